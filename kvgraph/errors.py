@@ -1,0 +1,41 @@
+"""The errors and warnings that kvgraph raises. Each message names the cause and the place."""
+
+
+class KvgraphError(Exception):
+    """The base of every error that kvgraph raises on purpose."""
+
+
+class InputError(KvgraphError, ValueError):
+    """A file, table, id or argument that cannot be used as given."""
+
+
+class BudgetError(KvgraphError, MemoryError):
+    """Something that has to be in memory at once is larger than the budget allows."""
+
+
+class StorageError(KvgraphError, OSError):
+    """A backend or a folder failed: a full disk, a missing permission."""
+
+
+class CorruptionError(StorageError):
+    """Stored data is cut, missing or altered."""
+
+
+class CompileError(KvgraphError, TypeError):
+    """A user's function cannot be compiled."""
+
+
+class ProgramError(KvgraphError, RuntimeError):
+    """A user's function raised an exception while it ran."""
+
+
+class CheckpointError(KvgraphError):
+    """A checkpoint folder belongs to another job, or is in use."""
+
+
+class KvgraphWarning(UserWarning):
+    """The base of kvgraph's warnings."""
+
+
+class ConvergenceWarning(KvgraphWarning):
+    """A run stopped at its cap on supersteps, with work left to do."""

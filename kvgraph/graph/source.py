@@ -1,0 +1,47 @@
+"""What a reader hands to the graph builder: a stream of batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+#: Ids without nulls: a NumPy integer array, or an Arrow string or large_string array.
+Ids = Any
+
+
+@dataclass
+class EdgeBatch:
+    """Consecutive edges. Every batch of a source has the same attributes, with the same types.
+
+    Attributes are NumPy arrays of numbers or records. The one named "weight" is float64.
+    """
+
+    sources: Ids
+    targets: Ids
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass
+class VertexBatch:
+    """Vertices that exist with or without edges. Attributes are Arrow arrays of any type."""
+
+    ids: Ids
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Source:
+    """A graph as it is read, in one pass.
+
+    Batches may mix integer and text ids. If any are text, all become text, and integers take their
+    plain decimal form. The builder looks at `directed` and `details` only after the last batch, so
+    a reader may set them as it goes. An undirected edge is given once.
+    """
+
+    batches: Iterable[EdgeBatch | VertexBatch]
+    directed: bool = True
+    #: How the input was read (format, separator, header...), as JSON values. It is `Graph.details`.
+    details: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,184 @@
+"""The run options that every entry point takes, and how the memory budget is shared out."""
+
+from __future__ import annotations
+
+import operator
+import os
+import re
+from dataclasses import dataclass, field, fields, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from kvgraph.errors import BudgetError, InputError
+
+KIB, MIB = 1 << 10, 1 << 20
+BACKENDS = ("file", "memory", "lmdb", "rocksdb")
+MIN_BLOCK_SIZE, MAX_BLOCK_SIZE = 64, 1 << 30
+
+# Working buffers need this much to be efficient at all. Under a smaller budget they take it from
+# the fixed allowance that the process has on top of the budget.
+_MIN_WORKSPACE = 8 * MIB
+_MAX_WORKSPACE = 256 * MIB
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments that `Options` is made from. None leaves an option as it was."""
+
+    store: Any
+    memory: int | str | None
+    message_memory: int | str | None
+    threads: int | None
+    scratch: str | os.PathLike[str] | None
+    block_size: int | str | None
+    progress: bool | None
+    max_supersteps: int | None
+    checkpoint: str | os.PathLike[str] | None
+    checkpoint_every: int | None
+
+
+def parse_size(size: int | str, name: str = "size") -> int:
+    """Turn a size into bytes. MB is 10^6 and MiB is 2^20.
+
+    >>> parse_size("1.5 MB"), parse_size("2KiB")
+    (1500000, 2048)
+    """
+    if not isinstance(size, str):
+        return whole_number(size, name, least=0)
+    match = _SIZE.fullmatch(size)
+    if not match:
+        raise InputError(f"{name} must be a size such as 512MB or 2GiB, not {size!r}")
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def format_size(size: float) -> str:
+    """Write bytes the way `parse_size` reads them.
+
+    >>> format_size(128_000_000), format_size(1536)
+    ('128MB', '1.54kB')
+    """
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g}{unit}"
+        size /= 1000
+    return f"{size:.3g}TB"
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """Check an argument that has to be an integer of at least `least`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return operator.index(value)
+
+
+def container_limit(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int | None:
+    """The tightest memory limit on this process's control groups and their parents, if any."""
+    limits = []
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        base, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+        relative = Path(group.lstrip("/"))
+        for folder in (relative, *relative.parents):
+            file = base / folder / name
+            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return min(limits, default=None)
+
+
+def default_memory() -> int:
+    """Half of what the machine or container has, after the process's own 300 MiB."""
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max((min(machine, container_limit() or machine) - 300 * MIB) // 2, 16 * MIB)
+
+
+def default_threads() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked run options, with sizes in bytes.
+
+    The budget has two parts. Each thread gets a `workspace` for what it is sorting, parsing or
+    binning right now. The rest is the `pool`, which holds data between uses: messages up to
+    `message_limit`, and edges, ids and values in whatever room the messages leave.
+    """
+
+    store: Any = "file"
+    memory: int = field(default_factory=default_memory)
+    message_memory: int | None = None
+    threads: int = field(default_factory=default_threads)
+    scratch: Path | None = None
+    block_size: int = 512 * KIB
+    progress: bool | None = None
+    max_supersteps: int | None = None
+    checkpoint: Path | None = None
+    checkpoint_every: int = 10
+
+    def updated(self, **given: Unpack[RunOptions]) -> Options:
+        """These options, with every given one that is not None checked and put in."""
+        known = [option.name for option in fields(self)]
+        for name in given:
+            if name not in known:
+                raise TypeError(f"unknown option {name!r}; the run options are {', '.join(known)}")
+        changes = {name: _checked(name, value) for name, value in given.items() if value is not None}
+        options = replace(self, **changes)
+        if changes.get("message_memory", 0) > options.memory:
+            raise InputError(
+                f"message_memory ({format_size(changes['message_memory'])}) is a part of memory "
+                f"({format_size(options.memory)}) and cannot be larger"
+            )
+        return options
+
+    @property
+    def workers(self) -> int:
+        """The threads that run: as many of `threads` as the budget can give a workspace."""
+        return min(self.threads, max(2, self.memory // 3 // _MIN_WORKSPACE))
+
+    @property
+    def workspace(self) -> int:
+        """The bytes that one thread may use for working buffers."""
+        return min(max(self.memory // 3 // self.workers, _MIN_WORKSPACE), _MAX_WORKSPACE)
+
+    @property
+    def pool(self) -> int:
+        """The bytes of messages, edges, ids and values that may stay in memory."""
+        return self.memory - min(self.workspace * self.workers, self.memory // 3)
+
+    @property
+    def message_limit(self) -> int:
+        """The bytes of messages that may stay in memory."""
+        return self.pool * 3 // 4 if self.message_memory is None else min(self.message_memory, self.pool)
+
+    def require(self, size: int, what: str) -> None:
+        """Refuse something that has to be in memory at once and is larger than the budget."""
+        if size > max(self.memory, _MIN_WORKSPACE):
+            raise BudgetError(
+                f"{what} must fit in memory at once: that needs {format_size(size)}, and the budget is "
+                f"{format_size(self.memory)}. Raise memory= (--memory)."
+            )
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name == "store":
+        if isinstance(value, str) and value.lower() in BACKENDS:
+            return value.lower()
+        if not callable(value):
+            raise InputError(f"store must be one of {', '.join(BACKENDS)} or a Backend class, not {value!r}")
+    elif name in ("memory", "message_memory", "block_size"):
+        value = parse_size(value, name)
+        if name == "memory" and value == 0:
+            raise InputError("memory must be more than 0; message_memory=0 sends every message to the backend")
+        if name == "block_size" and not MIN_BLOCK_SIZE <= value <= MAX_BLOCK_SIZE:
+            raise InputError(f"block_size must lie between {MIN_BLOCK_SIZE}B and 1GiB, not {format_size(value)}")
+    elif name in ("threads", "max_supersteps", "checkpoint_every"):
+        return whole_number(value, name, least=1)
+    elif name in ("scratch", "checkpoint"):
+        return Path(value).expanduser().absolute()
+    return value

@@ -1,0 +1,55 @@
+"""A progress line on standard error, shown on a terminal unless `progress=` says otherwise."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kvgraph.options import Options
+
+_display: Any = None
+
+
+@contextmanager
+def progress(options: Options, title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Yield `update(done, note="")`. Lines opened inside another share its display."""
+    global _display
+    if not (sys.stderr.isatty() if options.progress is None else options.progress):
+        yield lambda done, note="": None
+        return
+    outermost = _display is None
+    if outermost:
+        _display = _new_display()
+        _display.start()
+    display = _display
+    task = display.add_task(title, total=total, note="")
+    try:
+        yield lambda done, note="": display.update(task, completed=done, note=note)
+    finally:
+        display.remove_task(task)
+        if outermost:
+            _display = None
+            display.stop()
+
+
+def notice(text: str) -> None:
+    """Tell the user something that is no warning: that a run resumes, say."""
+    print(f"kvgraph: {text}", file=sys.stderr, flush=True)
+
+
+def _new_display() -> Any:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )
