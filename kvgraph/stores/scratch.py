@@ -52,7 +52,6 @@ class Scratch:
                 # The lock file gets its name once it is locked, so nobody finds it free.
                 lock = os.open(root / "new", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
                 undo.callback(os.close, lock)
-                undo.callback(_release, root)
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 os.rename(root / "new", root / _LOCK_FILE)
                 self.path.mkdir(mode=0o700)

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
+from lmdb.verify import VerifyError, verify
 
 from kvgraph.errors import CorruptionError
 from kvgraph.options import KIB, MIB
 from kvgraph.stores.backend import Backend
 
 _FIRST_MAP_SIZE = 64 * MIB
-_MAX_RESIDENT = 4 * MIB
+_MAX_RESIDENT = MIB
 _FAULT_SIZE = 64 * KIB  # touching one page of the map makes about this much of it resident
 _DELETES_PER_COMMIT = 16  # each commit rewrites the list of free pages it drew on, so keep those short
 
@@ -39,7 +40,7 @@ class LmdbBackend(Backend):
             self._env = lmdb.open(
                 self._file.name, self._map_size, subdir=False, lock=False, sync=False, meminit=False
             )
-        self._file_size = self._size_on_disk()
+        self._as_left = self._file_state()
 
     def put(self, partition: int, key: bytes, block: memoryview) -> None:
         self._write(lambda transaction: transaction.put(partition.to_bytes(8) + key, block))
@@ -58,7 +59,7 @@ class LmdbBackend(Backend):
         def delete_some(transaction: lmdb.Transaction) -> bool:
             cursor = transaction.cursor()
             for _ in range(_DELETES_PER_COMMIT):
-                if not cursor.set_range(prefix) or cursor.key()[:8] != prefix:
+                if not cursor.set_range(prefix) or bytes(cursor.key()[:8]) != prefix:
                     return False
                 self._resident += len(cursor.value()) + _FAULT_SIZE
                 cursor.delete()
@@ -78,19 +79,17 @@ class LmdbBackend(Backend):
             while True:
                 try:
                     with self._env.begin(write=True, buffers=True) as transaction:
-                        outcome = change(transaction)
+                        return change(transaction)
                 except lmdb.MapFullError:
                     self._map_size *= 2
                     self._remap()
-                else:
-                    self._file_size = self._size_on_disk()
-                    return outcome
+                finally:
+                    self._as_left = self._file_state()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
         with self._lock, self._os_errors():
-            if self._size_on_disk() < self._file_size:  # reading the map past the end would be a SIGBUS
-                raise CorruptionError(f"{self._file.name} has been cut short")
+            self._check_file()
             yield
             self._resident += _FAULT_SIZE
             if self._resident >= _MAX_RESIDENT:
@@ -100,14 +99,23 @@ class LmdbBackend(Backend):
         self._env.set_mapsize(self._map_size)
         self._resident = 0
 
-    def _size_on_disk(self) -> int:
-        return os.fstat(self._file.fileno()).st_size
+    def _check_file(self) -> None:
+        """LMDB trusts its pages, and a cut or altered file can crash it. Check one that others have changed."""
+        state = self._file_state()
+        if state != self._as_left:
+            if state[0] < self._as_left[0] or verify(self._file.name):
+                raise CorruptionError(f"{self._file.name} has been cut or altered")
+            self._as_left = state
+
+    def _file_state(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
 
     @contextmanager
     def _os_errors(self) -> Iterator[None]:
         try:
             yield
-        except lmdb.Error as error:
+        except (lmdb.Error, VerifyError) as error:
             # LMDB reports a write that stopped part of the way as an input/output error.
             if isinstance(error, lmdb.DiskError) or os.strerror(errno.EIO) in str(error):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
