@@ -1,0 +1,152 @@
+"""Seeded random graphs of any size, as streams.
+
+Edge number i is a function of the seed and i alone. So the output does not depend on the threads or
+the budget, and nothing has to be remembered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+
+from kvgraph.errors import InputError
+from kvgraph.graph.source import EdgeBatch, Source
+from kvgraph.io.settings import Job, ReadSettings
+from kvgraph.jit import inlined, kernel
+from kvgraph.options import Options, RunOptions, whole_number
+from kvgraph.threads import ordered_map
+
+MAX_SCALE = 40
+
+# Graph500's chances for the four quadrants are 0.57, 0.19, 0.19 and 0.05. These are their running
+# sums, as limits on 16 random bits.
+_A, _AB, _ABC = (np.uint64(round(share * 65536)) for share in (0.57, 0.76, 0.95))
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONE = np.uint64(1)
+
+
+def rmat(
+    scale: int,
+    edge_factor: int = 16,
+    *,
+    seed: int = 0,
+    weights: bool = False,
+    directed: bool = True,
+    **run_options: Unpack[RunOptions],
+) -> Source:
+    """An R-MAT graph with Graph500's parameters: `edge_factor * 2**scale` edges in random order.
+
+    Ids are below `2**scale`, shuffled so that they say nothing of the degree. Loops and parallel edges
+    are kept, and an id that no edge has is no vertex. Weights are uniform in (0, 1].
+    """
+    scale, edge_factor = whole_number(scale, "scale", 1), whole_number(edge_factor, "edge_factor", 1)
+    if scale > MAX_SCALE:
+        raise InputError(f"scale is the logarithm of the number of ids and at most {MAX_SCALE}, not {scale}")
+
+    def fill(keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
+        _rmat_edges(keys, start, scale, sources, targets)
+
+    details = {"format": "rmat", "scale": scale, "edge_factor": edge_factor, "seed": seed}
+    return _generated(edge_factor << scale, fill, weights, directed, details, run_options)
+
+
+def uniform(
+    vertices: int,
+    degree: int = 16,
+    *,
+    seed: int = 0,
+    weights: bool = False,
+    directed: bool = True,
+    **run_options: Unpack[RunOptions],
+) -> Source:
+    """Each of the vertices 0 to `vertices - 1` gets `degree` edges, to targets drawn independently.
+
+    >>> next(iter(uniform(3, 2).batches)).sources.tolist()
+    [0, 0, 1, 1, 2, 2]
+    """
+    vertices, degree = whole_number(vertices, "vertices", 1), whole_number(degree, "degree", 1)
+
+    def fill(keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
+        _uniform_edges(keys, start, vertices, degree, sources, targets)
+
+    details = {"format": "uniform", "vertices": vertices, "degree": degree, "seed": seed}
+    return _generated(vertices * degree, fill, weights, directed, details, run_options)
+
+
+def _generated(
+    edges: int,
+    fill: Callable[[np.ndarray, int, np.ndarray, np.ndarray], None],
+    weights: bool,
+    directed: bool,
+    details: dict[str, Any],
+    run_options: RunOptions,
+) -> Source:
+    if edges >= 1 << 58:
+        raise InputError(f"cannot generate {edges:,} edges")
+    details["seed"] = whole_number(details["seed"], "seed", 0)
+    keys = np.random.SeedSequence(details["seed"]).generate_state(
+        5, np.uint64
+    )  # edges, weights, 3 to shuffle
+    job = Job(ReadSettings(), Options().updated(**run_options))
+    step = min(job.batch_bytes // 24, 1 << 18)
+
+    def batch(start: int) -> EdgeBatch:
+        sources, targets = np.empty((2, min(step, edges - start)), np.int64)
+        fill(keys, start, sources, targets)
+        attributes = {"weight": np.empty(len(sources))} if weights else {}
+        if weights:
+            _weights(keys, start, attributes["weight"])
+        return EdgeBatch(sources, targets, attributes)
+
+    return Source(ordered_map(batch, range(0, edges, step), job.options.workers), directed, details)
+
+
+@inlined
+def _random(key: Any, counter: Any) -> Any:
+    """Output number `counter` of SplitMix64."""
+    bits = key + np.uint64(counter) * _GOLDEN
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def _shuffled(vertex: Any, scale: int, keys: np.ndarray) -> Any:
+    """A bijection on `scale` bits: adding, multiplying by an odd number and a shifted xor each are one."""
+    mask = (_ONE << np.uint64(scale)) - _ONE
+    for turn in range(2, 5):
+        vertex = ((vertex + (keys[turn] >> np.uint64(20))) * (keys[turn] | _ONE)) & mask
+        vertex ^= vertex >> np.uint64((scale + 1) // 2)
+    return vertex
+
+
+@kernel
+def _rmat_edges(keys: np.ndarray, start: int, scale: int, sources: np.ndarray, targets: np.ndarray) -> None:
+    words = (scale + 3) // 4  # a random word decides four levels; those to spare are masked off
+    for i in range(len(sources)):
+        source = target = np.uint64(0)
+        for word in range(words):
+            bits = _random(keys[0], (start + i) * words + word)
+            for level in range(4):
+                draw = (bits >> np.uint64(16 * level)) & np.uint64(0xFFFF)
+                lower = np.uint64(draw >= _AB)
+                source = (source << _ONE) | lower
+                target = (target << _ONE) | (np.uint64(draw >= _A) ^ lower ^ np.uint64(draw >= _ABC))
+        sources[i], targets[i] = _shuffled(source, scale, keys), _shuffled(target, scale, keys)
+
+
+@kernel
+def _uniform_edges(
+    keys: np.ndarray, start: int, vertices: int, degree: int, sources: np.ndarray, targets: np.ndarray
+) -> None:
+    for i in range(len(sources)):
+        sources[i] = (start + i) // degree
+        targets[i] = _random(keys[0], start + i) % np.uint64(vertices)
+
+
+@kernel
+def _weights(keys: np.ndarray, start: int, weights: np.ndarray) -> None:
+    for i in range(len(weights)):
+        weights[i] = ((_random(keys[1], start + i) >> np.uint64(11)) + _ONE) * 2.0**-53

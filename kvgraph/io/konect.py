@@ -1,0 +1,50 @@
+"""KONECT's `out.*` files: `% sym`, `% asym` or `% bip`, then rows of `u v [weight [timestamp]]`."""
+
+from __future__ import annotations
+
+import re
+
+from kvgraph.graph.source import EdgeBatch
+from kvgraph.io.arrays import as_text, compute, scalar
+from kvgraph.io.columns import edge_columns
+from kvgraph.io.delimited import edge_batch, edge_shape
+from kvgraph.io.layout import read_comments
+from kvgraph.io.rows import Rows, map_rows
+from kvgraph.io.settings import Batches, Job, check_count
+from kvgraph.io.text import TextFile
+from kvgraph.io.tokens import Dialect
+
+BANNER = re.compile(r"\s*%\s*(sym|asym|bip)(\s+\w+)?\s*$")
+_COUNTS = re.compile(r"\s*%\s*(\d{1,18})\s+\d+(\s+\d+)?\s*$")
+_COLUMNS = ["source", "target", "weight", "timestamp"]
+
+
+def read_konect(text: TextFile, job: Job) -> Batches:
+    """In a bipartite file each column has ids of its own, which get the prefixes L and R."""
+    banner = BANNER.match(text.peek(1)[0])
+    if not banner:
+        raise text.error(text.line, "a KONECT file starts with '% sym', '% asym' or '% bip'")
+    bipartite = banner[1] == "bip"
+    if bipartite and job.settings.ids == "integer":
+        raise text.error(text.line, "the ids of a bipartite file become L1, R1 and so on, which are text")
+    job.suggest_direction(banner[1] == "asym")
+    job.source.details["structure"] = banner[1]
+    declared = next((int(match[1]) for match in map(_COUNTS.match, read_comments(text)) if match), None)
+    names = _COLUMNS[: max(len("".join(text.peek(1)).split()), 2)]
+    columns = edge_columns(names, job.settings, text.name, header=True)
+    shape = edge_shape(columns, len(_COLUMNS) if len(names) > 2 or job.settings.weight is False else 2)
+
+    def convert(rows: Rows) -> EdgeBatch:
+        batch = edge_batch(rows, columns, job)
+        if bipartite:
+            batch.sources, batch.targets = (
+                compute("binary_join_element_wise", scalar(side), as_text(ids), scalar(""))
+                for side, ids in (("L", batch.sources), ("R", batch.targets))
+            )
+        return batch
+
+    found = 0
+    for batch in map_rows(text, Dialect(quotes=False), shape, job, convert):
+        found += len(batch.sources)
+        yield batch
+    check_count(text.name, "edges", declared, found, binding=False)

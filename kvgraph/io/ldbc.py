@@ -1,0 +1,77 @@
+"""LDBC Graphalytics: edges in NAME.e, vertices in NAME.v, and the direction in NAME.properties."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from kvgraph.errors import InputError
+from kvgraph.graph.source import VertexBatch
+from kvgraph.io.columns import edge_columns
+from kvgraph.io.delimited import edge_batch, edge_shape
+from kvgraph.io.parts import CODECS, extension
+from kvgraph.io.rows import Shape, map_rows
+from kvgraph.io.settings import Batches, Job, check_count, quoted
+from kvgraph.io.text import TextFile
+from kvgraph.io.tokens import Dialect
+
+_DIALECT = Dialect(quotes=False)
+
+
+def sibling(path: str, suffix: str) -> str | None:
+    """The file of the same name with another extension, compressed or not."""
+    stem = Path(path).with_suffix("") if extension(path)[1] else Path(path)
+    names = (f"{stem.with_suffix(suffix)}{codec}" for codec in ("", *CODECS))
+    return next((name for name in names if Path(name).is_file()), None)
+
+
+def read_ldbc(path: str, job: Job) -> Batches:
+    """`path` is any of the three files."""
+    described = sibling(path, ".properties")
+    properties = _read_properties(described, job) if described else {}
+    direction = properties.get("directed", "true").lower()
+    if direction not in ("true", "false"):
+        raise InputError(f"{described}: directed must be true or false, not {quoted(direction)}")
+    job.suggest_direction(direction == "true")
+    for what, suffix, read in (("edges", ".e", _read_edges), ("vertices", ".v", _read_vertices)):
+        named = properties.get("edge-file" if what == "edges" else "vertex-file")
+        file = path if extension(path)[0] == suffix else sibling(path, suffix)
+        if file is None and named:
+            file = sibling(str(Path(path).parent / Path(named).name), suffix)
+        if what == "vertices" and (job.settings.vertices is not None or not (file or described)):
+            return
+        if file is None:
+            raise InputError(f"{path}: the {suffix} file with the graph's {what} is not beside it")
+        found = 0
+        with TextFile(file, job.settings.encoding) as text:
+            for batch in read(text, properties, job) if text.start(0) else ():
+                found += len(batch.ids if isinstance(batch, VertexBatch) else batch.sources)
+                yield batch
+        if (declared := properties.get(f"meta.{what}", "")).isdecimal():
+            check_count(f"the graph of {described}", what, int(declared), found, binding=False)
+
+
+def _read_properties(path: str, job: Job) -> dict[str, str]:
+    """The keys that matter here, without their prefix `graph.NAME.`."""
+    keys = ("directed", "edge-file", "vertex-file", "meta.edges", "meta.vertices", "edge-properties.names")
+    properties = {}
+    with TextFile(path, job.settings.encoding) as text:
+        text.start(0)
+        for line in text.take_while(bool):
+            name, _, value = (part.strip() for part in line.partition("="))
+            if name.startswith("graph."):
+                properties.update({key: value for key in keys if name.endswith(f".{key}")})
+    return properties
+
+
+def _read_edges(text: TextFile, properties: dict[str, str], job: Job) -> Batches:
+    named = properties.get("edge-properties.names", "").replace(",", " ").split()
+    unnamed = [""] * (len(text.peek(1)[0].split()) - 2)
+    names = ["source", "target", *(named or unnamed)]
+    columns = edge_columns(names, job.settings, text.name, header=len(named) > 1)
+    return map_rows(
+        text, _DIALECT, edge_shape(columns, len(names)), job, lambda rows: edge_batch(rows, columns, job)
+    )
+
+
+def _read_vertices(text: TextFile, properties: dict[str, str], job: Job) -> Batches:
+    return map_rows(text, _DIALECT, Shape([0], 1, 1), job, lambda rows: VertexBatch(rows.ids([0], job)[0]))

@@ -1,0 +1,202 @@
+"""`read`: from whatever the caller has to a graph.
+
+It takes two steps, so that several processes can share an input: `find_parts` lists the files, and
+`open_source` streams any of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Unpack
+
+from kvgraph.errors import InputError
+from kvgraph.graph.source import Source
+from kvgraph.io import tables
+from kvgraph.io.adjacency import read_adjacency
+from kvgraph.io.delimited import read_delimited
+from kvgraph.io.dimacs import read_dimacs
+from kvgraph.io.formats import FORMATS, format_by_content, format_by_name, named_format, open_texts
+from kvgraph.io.giraph import read_giraph
+from kvgraph.io.konect import read_konect
+from kvgraph.io.ldbc import read_ldbc
+from kvgraph.io.matrix_market import read_matrix_market
+from kvgraph.io.networks import read_networkx
+from kvgraph.io.parts import STANDARD, extension, find_parts
+from kvgraph.io.settings import Batches, Column, Job, ReadSettings
+from kvgraph.io.sparse import read_scipy
+from kvgraph.io.text import TextFile
+from kvgraph.io.vertices import read_vertices
+from kvgraph.options import Options, RunOptions
+
+if TYPE_CHECKING:
+    from kvgraph.graph.graph import Graph
+
+_IN_PARTS = {"delimited": read_delimited, "adjacency": read_adjacency, "giraph": read_giraph}
+_IN_ONE_FILE = {"konect": read_konect, "mtx": read_matrix_market, "dimacs": read_dimacs}
+
+
+def read(
+    data: Any,
+    *,
+    format: str | None = None,
+    directed: bool | None = None,
+    source: Column | None = None,
+    target: Column | None = None,
+    weight: Column | bool | None = None,
+    edge_attributes: Sequence[Column] = (),
+    vertices: Any = None,
+    vertex_id: Column | None = None,
+    vertex_header: bool | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    quotes: bool | None = None,
+    skip_lines: int | None = None,
+    encoding: str | None = None,
+    ids: str | None = None,
+    **run_options: Unpack[RunOptions],
+) -> Graph:
+    """Read a graph under the memory budget. Whatever is not given is worked out from the input.
+
+    Args:
+        data: A path, a folder or glob of part files, a list of these, or "-" for standard input; a
+            saved graph; an Arrow table or stream (pandas, Polars, DuckDB); a SciPy sparse matrix;
+            a NetworkX graph; or a generator from `kvgraph.io.generate`.
+        format: "delimited", "konect", "mtx", "dimacs", "ldbc", "adjacency", "giraph", "parquet" or "arrow".
+        directed: Overrides the direction that the input states. Without either, a graph is directed.
+        source, target, weight: Columns by name, or by position from 0. `weight=False` reads no weights.
+        edge_attributes: Further columns of numbers to keep.
+        vertices: A file, a table or a sequence of ids: vertices that exist with or without edges. Its
+            column `vertex_id` holds the ids, and the others become vertex attributes.
+        header, vertex_header: Whether the first row of the edges, or of the vertices, names the columns.
+        separator: A character, or "comma", "tab", "semicolon", "bar" or "space" (any run of blanks).
+        decimal: The decimal mark, "." or ",".
+        quotes: False makes a double quote an ordinary character.
+        skip_lines: Lines to pass over at the top of each file.
+        encoding: Any that Python knows. The default is UTF-8.
+        ids: "text" keeps every id as text; "integer" reads 007 and 7.0 as 7.
+
+    Raises:
+        InputError: The input cannot be read, or could be read in two ways. It names the file, the
+            line and the cause.
+    """
+    given = locals()
+    settings = ReadSettings(**{name: given[name] for name in ReadSettings.__dataclass_fields__})
+    options = Options().updated(**run_options)
+    from kvgraph.graph.build import build_graph
+    from kvgraph.graph.saved import is_saved_graph, open_graph
+
+    if isinstance(data, str | os.PathLike) and is_saved_graph(path := os.path.expanduser(data)):
+        settings.allow_only("", "a saved graph, which is opened as it was built")
+        return open_graph(path, options)
+    opened = open_source(data, settings, options)
+    with closing(opened.batches):  # type: ignore[type-var]
+        return build_graph(opened, options)
+
+
+def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
+    """A stream over a list of parts, or over anything else that `read` takes except a saved graph."""
+    job = Job(settings, options)
+    if isinstance(data, str | os.PathLike | list | tuple):
+        if not isinstance(data, str | os.PathLike) and not all(
+            isinstance(x, str | os.PathLike) for x in data
+        ):
+            raise InputError(
+                "a list given to read holds paths; for a list of edges use Graph.from_edge_tuples"
+            )
+        parts = find_parts(data)
+        if parts.count(STANDARD) + (isinstance(settings.vertices, str) and settings.vertices == STANDARD) > 1:
+            raise InputError("standard input can be read only once")
+        edges = _read_files(parts, job)
+    else:
+        edges = _read_object(data, job)
+    if isinstance(settings.vertices, str | os.PathLike):
+        find_parts(settings.vertices)  # a wrong name should not wait for the edges
+    job.source.batches = _checked(edges, job)
+    return job.source
+
+
+def _checked(edges: Batches, job: Job) -> Batches:
+    yield from edges
+    if job.settings.vertices is not None:
+        yield from read_vertices(job.settings.vertices, job)
+    job.floats.finish()
+
+
+def _begin(job: Job, format: str, allowed: str) -> None:
+    allowed += " directed vertices vertex_id vertex_header"
+    if isinstance(job.settings.vertices, str | os.PathLike):
+        allowed += " encoding decimal quotes"
+    job.settings.allow_only(allowed, f"{format} input")
+    job.source.details["format"] = format
+
+
+def _is_instance(data: Any, module: str, *classes: str) -> bool:
+    """Like `isinstance`, without importing a module that the caller has not."""
+    return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], x) for x in classes))
+
+
+def _read_object(data: Any, job: Job) -> Batches:
+    if isinstance(data, Source):
+        _begin(job, data.details.get("format", "stream"), "")
+        yield from data.batches
+        job.suggest_direction(data.directed)
+        job.source.details.update(data.details)
+    elif _is_instance(data, "networkx", "Graph"):
+        _begin(job, "networkx", "weight edge_attributes ids")
+        yield from read_networkx(data, job)
+    elif _is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
+        _begin(job, "scipy", "weight")
+        yield from read_scipy(data, job)
+    elif hasattr(data, "__arrow_c_stream__"):
+        _begin(job, "table", FORMATS["arrow"])
+        with tables.open_stream(data, "the table") as table:
+            yield from tables.table_edges(table, job)
+    else:
+        raise InputError(
+            f"cannot read a graph from {type(data).__name__}: give a path, a table, a SciPy sparse matrix or "
+            "a NetworkX graph. For arrays of ids, use Graph.from_edges."
+        )
+
+
+def _read_files(parts: list[str], job: Job) -> Batches:
+    settings = job.settings
+    format = named_format(settings.format) if settings.format is not None else format_by_name(parts[0])
+    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0)
+    with closing(texts):  # type: ignore[type-var]
+        if format is None:
+            head = next(texts)
+            format = format_by_content(head)
+            texts = _alike(itertools.chain([head], texts), format)
+        _begin(job, format, f"format {FORMATS[format]}")
+        if len(parts) > 1:
+            job.source.details["parts"] = len(parts)
+            if format == "ldbc" or format in _IN_ONE_FILE:
+                raise InputError(f"the {format} format has a graph in one file, and {len(parts)} are given")
+        if codec := extension(parts[0])[1]:
+            job.source.details["compression"] = codec
+        if format in _IN_PARTS:
+            yield from _IN_PARTS[format](texts, job)
+        elif format in _IN_ONE_FILE:
+            yield from _IN_ONE_FILE[format](next(texts), job)
+        elif format == "ldbc":
+            yield from read_ldbc(parts[0], job)
+        else:
+            yield from _read_tables(parts, format, job)
+
+
+def _alike(texts: Iterator[TextFile], format: str) -> Iterator[TextFile]:
+    for text in texts:
+        if (other := format_by_content(text)) != format:
+            raise InputError(f"{text.name} is in the {other} format, and the files before it are {format}")
+        yield text
+
+
+def _read_tables(parts: list[str], format: str, job: Job) -> Batches:
+    for part in parts:
+        with tables.OPENERS[format](part, job) as table:
+            yield from tables.table_edges(table, job)

@@ -1,0 +1,138 @@
+"""What a caller can say about an input, and the state that the readers of one input share."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from kvgraph.errors import InputError, KvgraphWarning
+from kvgraph.graph.source import EdgeBatch, Source, VertexBatch
+from kvgraph.io.ids import FloatWatch
+from kvgraph.options import MIB, Options, whole_number
+
+Batches = Iterator[EdgeBatch | VertexBatch]
+#: A column's name, or its position counted from 0.
+Column = str | int
+
+#: "space" stands for any run of spaces and tabs.
+SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+_MAX_BATCH_BYTES = 24 * MIB
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """The arguments of `read` that describe the input, checked. None leaves a matter to the input."""
+
+    format: str | None = None
+    directed: bool | None = None
+    source: Column | None = None
+    target: Column | None = None
+    weight: Column | bool | None = None
+    edge_attributes: tuple[Column, ...] = ()
+    vertices: Any = None
+    vertex_id: Column | None = None
+    vertex_header: bool | None = None
+    header: bool | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    quotes: bool | None = None
+    skip_lines: int | None = None
+    encoding: str | None = None
+    ids: str | None = None
+
+    def __post_init__(self) -> None:
+        flag = (True, False)
+        choices = {"ids": ("integer", "text"), "decimal": (".", ","), "directed": flag, "header": flag}
+        for name, allowed in (choices | {"vertex_header": flag, "quotes": flag}).items():
+            if (value := getattr(self, name)) is not None and value not in allowed:
+                raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}")
+        if self.skip_lines is not None:
+            whole_number(self.skip_lines, "skip_lines", least=0)
+        if self.vertices is None and (self.vertex_id is not None or self.vertex_header is not None):
+            raise InputError("vertex_id and vertex_header describe the vertex file, but vertices= names none")
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), self.encoding)
+            except LookupError:
+                raise InputError(f"unknown encoding {self.encoding!r}; try cp1252 or utf-16") from None
+        if self.separator is not None:
+            object.__setattr__(self, "separator", _separator(self.separator))
+        kept = self.edge_attributes
+        object.__setattr__(
+            self, "edge_attributes", (kept,) if isinstance(kept, Column) else tuple(kept or ())
+        )
+
+    def allow_only(self, allowed: str, what: str) -> None:
+        """Refuse any setting but those in `allowed`, a list of names between spaces."""
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            unset = value is None or (setting.name == "edge_attributes" and not value)
+            if not unset and setting.name not in allowed.split():
+                raise InputError(f"the setting {setting.name} does not apply to {what}")
+
+
+def _separator(given: str) -> str:
+    separator = (SEPARATORS | {"\\t": "\t"}).get(given, given)
+    if not isinstance(separator, str) or len(separator.encode()) != 1 or separator in '"\r\n-0123456789':
+        raise InputError(f"separator must be one ASCII mark or one of {', '.join(SEPARATORS)}, not {given!r}")
+    return separator
+
+
+def quoted(value: object) -> str:
+    """A value from a file as it can stand in a message: short, with control characters escaped."""
+    if isinstance(value, str):
+        return repr(value if len(value) <= 60 else value[:57] + "...")
+    return text if len(text := repr(value)) <= 60 else text[:57] + "..."
+
+
+@dataclass
+class Job:
+    """One pass over one input."""
+
+    settings: ReadSettings
+    options: Options
+    source: Source = field(default_factory=lambda: Source(()))
+    floats: FloatWatch = field(default_factory=FloatWatch)
+
+    def __post_init__(self) -> None:
+        self.suggest_direction(True)
+
+    def suggest_direction(self, directed: bool) -> None:
+        """Take the direction that the input states, unless the caller stated one."""
+        self.source.directed = directed if self.settings.directed is None else bool(self.settings.directed)
+
+    @property
+    def batch_bytes(self) -> int:
+        """What a batch may take while it is made. Each thread has one, one waits and one is in use."""
+        workers = self.options.workers
+        return min(self.options.workspace * workers // 2 // (workers + 2), _MAX_BATCH_BYTES)
+
+    def wants_weight(self, present: bool, name: str) -> bool:
+        """Whether to read the weights of a format that has one place for them."""
+        weight = self.settings.weight
+        if not (weight is None or isinstance(weight, bool) or weight == "weight"):
+            raise InputError(f"{name} has no columns to choose from: weight can only be True or False")
+        if weight and not present:
+            raise InputError(f"{name} has no weights")
+        return present and weight is not False
+
+    def numbered_vertices(self, start: int, count: int) -> Batches:
+        """The vertices `start`, `start + 1` and so on, for formats that declare how many there are."""
+        step = self.batch_bytes // 64
+        for low in range(start, start + count, step):
+            yield VertexBatch(np.arange(low, min(low + step, start + count), dtype=np.int64))
+
+
+def check_count(name: str, what: str, declared: int | None, found: int, *, binding: bool) -> None:
+    """Hold a count from a header against the file. Only some formats' counts can be relied on."""
+    if declared is None or declared == found:
+        return
+    message = f"{name} declares {declared} {what} but holds {found}"
+    if binding:
+        raise InputError(f"{message}: the file is cut short, or its header is wrong")
+    warnings.warn(message, KvgraphWarning, stacklevel=2)

@@ -1,0 +1,150 @@
+"""The `vertices=` input: vertices that exist with or without edges, and their attributes."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.errors import InputError
+from kvgraph.graph.source import VertexBatch
+from kvgraph.io import tables
+from kvgraph.io.arrays import compute, matches, to_arrow
+from kvgraph.io.columns import names_vertices, vertex_columns
+from kvgraph.io.formats import format_by_name, open_texts
+from kvgraph.io.layout import Layout, guess_decimal, guess_separator, is_number, read_comments, read_layout
+from kvgraph.io.objects import python_ids
+from kvgraph.io.parts import extension, find_parts
+from kvgraph.io.rows import Rows, Shape, map_rows
+from kvgraph.io.settings import Batches, Job, quoted
+from kvgraph.io.text import TextFile
+from kvgraph.io.tokens import NOT_PLAIN
+
+# A column has the first of these types that holds all its cells.
+_INTEGER, _FLOAT, _TEXT = range(3)
+_SHORT_NUMBER = r"-?(0|[1-9][0-9]{0,14})"  # 007 and a long run of digits are codes, to be kept as they are
+_FRACTION = r"[+-]?([0-9]+M[0-9]*|M[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[0-9]+[eE][+-]?[0-9]+|(?i:nan|[+-]?inf)"
+
+
+def read_vertices(data: Any, job: Job) -> Batches:
+    """`data` is a path, a table, or the ids themselves. A list of strings is a list of ids."""
+    if isinstance(data, str | os.PathLike):
+        parts = find_parts(data)
+        if opener := tables.OPENERS.get(format_by_name(parts[0]) or ""):
+            for part in parts:
+                with opener(part, job) as table:
+                    yield from tables.table_vertices(table, job)
+        else:
+            yield from _read_text(parts, job)
+    elif hasattr(data, "__arrow_c_stream__") or isinstance(data, pa.Array):
+        if isinstance(data, pa.Array | pa.ChunkedArray) or type(data).__name__ == "Series":  # a column
+            data = pa.table([data if isinstance(data, pa.Array) else pa.chunked_array(data)], ["id"])
+        with tables.open_stream(data, "the vertex table") as table:
+            yield from tables.table_vertices(table, job)
+    else:
+        yield from _read_ids(data, job)
+
+
+def _read_ids(data: Any, job: Job) -> Batches:
+    def fail(_row: int, cause: str) -> InputError:
+        return InputError(f"vertices: {cause}")
+
+    step = job.batch_bytes // 128
+    if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "iu":
+        for start in range(0, len(data), step):
+            yield VertexBatch(tables.id_array(to_arrow(data[start : start + step]), "vertices", job, fail))
+    elif isinstance(data, Iterable):
+        ids = iter(data)
+        while some := list(itertools.islice(ids, step)):
+            yield VertexBatch(python_ids(some, job, fail))
+    else:
+        raise InputError(f"vertices must be a path, a table or a sequence of ids, not {type(data).__name__}")
+
+
+def _read_text(parts: list[str], job: Job) -> Batches:
+    """A first pass finds each attribute's type. A pipe can be read only once, so its attributes are text."""
+    types: dict[str, int] = {}
+    if all(map(os.path.isfile, parts)):
+        for found in _each_chunk(parts, job, None):
+            types = {name: max(kind, types.get(name, kind)) for name, kind in found.items()}
+    yield from _each_chunk(parts, job, types)
+
+
+def _each_chunk(parts: list[str], job: Job, types: dict[str, int] | None) -> Iterator[Any]:
+    """Without `types`, the types that each chunk needs. With them, its vertices."""
+    for text in open_texts(parts, job.settings.encoding, 0):
+        layout = _read_layout(text, job)
+        if layout.names:
+            yield from _part_chunks(text, layout, job, types)
+
+
+def _part_chunks(text: TextFile, layout: Layout, job: Job, types: dict[str, int] | None) -> Iterable[Any]:
+    position, attributes = vertex_columns(layout.names, job.settings, f"{text.name}, line {layout.line}")
+    if types is None and not attributes:
+        return ()
+    decimal = job.settings.decimal or guess_decimal(layout, list(attributes.values()))
+
+    def convert(rows: Rows) -> Any:
+        if types is None:
+            return {name: _type(rows, column, decimal) for name, column in attributes.items()}
+        columns = {name: _column(rows, i, types.get(name, _TEXT), decimal) for name, i in attributes.items()}
+        return VertexBatch(rows.ids([position], job)[0], columns)
+
+    shape = Shape([position, *attributes.values()], position + 1, len(layout.names))
+    # With one column, only the header tells that "#python" is a row.
+    dialect = (
+        replace(layout.dialect, comments="") if layout.dialect.rows_win and not attributes else layout.dialect
+    )
+    return map_rows(text, dialect, shape, job, convert)
+
+
+def _read_layout(text: TextFile, job: Job) -> Layout:
+    settings, edges = job.settings, job.source.details
+    comments = read_comments(text)
+    lines = text.peek(100)
+    separator = guess_separator(lines, settings.quotes is not False, names_vertices)
+    # Where the edges' ids may hold spaces, "New York" is one id. With one column, any mark will do.
+    words = [line.split()[0] for line in lines[1:] if line.strip()]
+    spaced = edges.get("separator") == "space" or (words and all(map(is_number, words)))
+    if separator is None or (separator == " " and not spaced):
+        separator = "," if extension(text.path)[0] == ".csv" else "\t"
+    if settings.separator not in (None, " ") and any(str(settings.separator) in line for line in lines):
+        separator = str(settings.separator)
+
+    def known(cells: Any) -> bool:
+        return names_vertices(cells) or settings.vertex_id in cells
+
+    layout = read_layout(
+        text, replace(settings, separator=separator, header=settings.vertex_header), comments, known
+    )
+    if layout.header is None and (edges.get("header") is not False or len(layout.names) > 1):
+        raise text.error(
+            layout.line,
+            f"cannot tell whether {quoted(separator.join(layout.sample[0]))} is a header or a vertex. Say which "
+            "with vertex_header=True (--vertex-header) or vertex_header=False (--no-vertex-header).",
+        )
+    if not layout.header and layout.names:  # cells may be left off the end of any row
+        layout.names += [""] * (max(map(len, layout.sample)) - len(layout.names))
+    return layout
+
+
+def _type(rows: Rows, column: int, decimal: str) -> int:
+    if ((rows.values(column) != NOT_PLAIN) | ~rows.filled(column)).all():
+        return _INTEGER
+    fraction = _FRACTION.replace("M", f"[{decimal}]")
+    return _FLOAT if matches(rows.text(column), f"|{_SHORT_NUMBER}|{fraction}").all() else _TEXT
+
+
+def _column(rows: Rows, column: int, kind: int, decimal: str) -> Any:
+    filled = rows.filled(column)
+    if kind == _INTEGER:
+        return to_arrow(rows.values(column).copy(), filled)
+    text = rows.text(column, filled)
+    if kind == _TEXT:
+        return text
+    return compute("cast", compute("replace_substring", text, pattern=decimal, replacement="."), pa.float64())
