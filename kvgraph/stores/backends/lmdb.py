@@ -100,7 +100,7 @@ class LmdbBackend(Backend):
         self._resident = 0
 
     def _check_file(self) -> None:
-        """LMDB trusts its pages, and a cut or altered file can crash it. Check one that others have changed."""
+        """A cut or altered file can crash LMDB, so one that others have changed is verified first."""
         state = self._file_state()
         if state != self._as_left:
             if state[0] < self._as_left[0] or verify(self._file.name):

@@ -11,11 +11,13 @@ import ctypes
 import errno
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import cast
 
 import rocksdict
 
@@ -23,6 +25,7 @@ from kvgraph.options import KIB, MIB
 from kvgraph.stores.backend import Backend
 
 _FAMILY_SIZE = 64 * MIB
+_STALL_SECONDS = 0.0005
 
 
 def _options() -> rocksdict.Options:
@@ -56,7 +59,7 @@ class _Family:
 
 
 class RocksDbBackend(Backend):
-    """One lock covers every call. That costs nothing, as rocksdict holds the GIL anyway."""
+    """One lock covers every call. That costs little, as rocksdict holds the GIL anyway."""
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
@@ -65,8 +68,9 @@ class RocksDbBackend(Backend):
         self._pid = os.getpid()
         self._partitions: dict[int, dict[bytes, _Family]] = {}
         self._families: list[_Family] = []
-        self._unlogged = rocksdict.WriteOptions()
-        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        self._write_options = rocksdict.WriteOptions()
+        self._write_options.disable_wal = True  # type: ignore[method-assign, assignment]
+        self._write_options.no_slowdown = True
         with self._turn():
             self._db = rocksdict.Rdict(str(directory), _options())
             self._start_family()
@@ -107,10 +111,23 @@ class RocksDbBackend(Backend):
 
     def _append(self, partition: int, key: bytes, block: bytes) -> None:
         family, serial = self._families[-1], next(self._serials).to_bytes(8)
-        family.db.put(serial, block, self._unlogged)
+        while not self._try_put(family, serial, block):
+            time.sleep(_STALL_SECONDS)
         family.written += len(block)
         family.blocks[partition, key] = serial, len(block)
         self._partitions.setdefault(partition, {})[key] = family
+
+    def _try_put(self, family: _Family, serial: bytes, block: bytes) -> bool:
+        """False while both write buffers are full. RocksDB would wait for ever if the disk is full too."""
+        try:
+            family.db.put(serial, block, self._write_options)
+        except Exception as error:
+            if "Write stall" not in str(error):
+                raise
+            if self._db.property_int_value("rocksdb.background-errors"):  # put reports all others itself
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            return False
+        return True
 
     def _start_family(self) -> None:
         # Making or dropping one takes time in proportion to how many there are, so they grow with the data.
@@ -123,7 +140,7 @@ class RocksDbBackend(Backend):
         for family in self._families[:-1]:
             if family.live_bytes() <= family.written // 4:
                 for (partition, key), (serial, _) in list(family.blocks.items()):
-                    self._append(partition, key, family.db[serial])
+                    self._append(partition, key, cast(bytes, family.db[serial]))
                     del family.blocks[partition, key]
                 self._drop_family(family)
 
