@@ -1,0 +1,80 @@
+"""A MessageStore on a backend that loses, changes or refuses blocks: an error, never a wrong answer."""
+
+from __future__ import annotations
+
+import errno
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from kvgraph.errors import CorruptionError, StorageError
+from kvgraph.stores.contract.model import Fixtures, Model, Opener, contents, scanned_contents
+
+#: What comes back in place of a block, given that block and another of the same size.
+_DAMAGE: dict[str, Any] = {
+    "missing": lambda block, other: None,
+    "empty": lambda block, other: b"",
+    "cut": lambda block, other: block[:-8],
+    "lengthened": lambda block, other: block + bytes(8),
+    "zeroed": lambda block, other: bytes(len(block)),
+    "first-byte": lambda block, other: bytes([block[0] ^ 1]) + block[1:],
+    "last-byte": lambda block, other: block[:-1] + bytes([block[-1] ^ 128]),
+    "swapped": lambda block, other: other,
+}
+
+
+class FaultContract(Fixtures):
+    @pytest.mark.parametrize("damage", _DAMAGE)
+    def test_a_damaged_block_is_an_error(self, new_store: Opener, tmp_path: Path, damage: str) -> None:
+        keys: list[bytes] = []
+        damaged: set[bytes] = set()
+
+        class Damaging(self.backend):  # type: ignore[name-defined]
+            def put(self, partition: int, key: bytes, block: memoryview) -> None:
+                keys.extend([key] if partition == 0 else [])
+                twins.setdefault(len(block), bytes(block))
+                super().put(partition, key, block)
+
+            def get(self, partition: int, key: bytes) -> Any:
+                block = super().get(partition, key)
+                return _DAMAGE[damage](bytes(block), twins[len(block)]) if key in damaged else block
+
+        twins: dict[int, bytes] = {}
+        store, model = new_store(Damaging, message="int64", block_size=256), Model()
+        for partition in (1, 0, 0):  # partition 1 supplies the blocks to swap in
+            store.add(partition, np.arange(60), np.arange(60) + partition)
+            model.add(partition, np.arange(60), np.arange(60) + partition)
+        assert len(keys) > 2
+        for key in keys:
+            damaged.add(key)
+            for read in (contents, scanned_contents):
+                with pytest.raises(CorruptionError):
+                    read(store, 0)
+            with pytest.raises(CorruptionError):
+                store.save(tmp_path / "saved")
+            damaged.clear()
+        assert not (tmp_path / "saved").exists()
+        assert contents(store, 0) == model.read(0)
+
+    def test_a_refused_block_loses_nothing_added_before(self, new_store: Opener, tmp_path: Path) -> None:
+        room = 1000
+
+        class Filling(self.backend):  # type: ignore[name-defined]
+            def put(self, partition: int, key: bytes, block: memoryview) -> None:
+                nonlocal room
+                if (room := room - 1) < 0:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                super().put(partition, key, block)
+
+        store = new_store(Filling, message="int64", block_size=256)
+        store.add(0, [1], [10])
+        room = 2
+        with pytest.raises(StorageError, match="is full") as caught:
+            store.add(0, np.arange(500), np.arange(500))
+        assert str(tmp_path) in str(caught.value)
+        room = 1000
+        store.add(0, [1], [11])
+        assert contents(store, 0) == [(1, [10, 11])]
