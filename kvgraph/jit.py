@@ -76,6 +76,8 @@ def kernel(function: Callable[..., Any], variant: str | None = "") -> Any:
 
     A function that closes over other code names that code in `variant`; None turns caching off.
     """
+    if variant:  # cached machine code is linked by name, so each variant needs its own
+        function.__qualname__ += "_" + xxhash.xxh3_64_hexdigest(variant.encode())
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
     if variant is not None:
         with suppress(RuntimeError):  # nothing is writable
@@ -85,6 +87,7 @@ def kernel(function: Callable[..., Any], variant: str | None = "") -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Mark a helper that kernels call. It stays a plain function for Python."""
+    function.__dict__["is_inlined"] = True
     return register_jitable(forceinline=True)(function)
 
 
@@ -117,8 +120,9 @@ def _unowned(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any])
 
 def _array_intrinsic(readonly: bool) -> Any:
     def typer(typing: Any, start: Any, length: Any, like: Any) -> Any:
-        row = like.shape if isinstance(like, types.NestedArray) else ()
-        item = like.dtype if isinstance(like, types.NumberClass | types.NestedArray) else like
+        like_type = getattr(like, "instance_type", like)
+        row = like_type.shape if isinstance(like_type, types.NestedArray) else ()
+        item = like_type.dtype if row else like_type
         kind = types.Array(item, 1 + len(row), "C", readonly=readonly)
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -130,7 +134,9 @@ def _array_intrinsic(readonly: bool) -> Any:
     return intrinsic(typer)
 
 
-#: `array_at(address, length, like)`: items of a type (`np.int32`), or like a value, record or vector.
+#: The length of an array whose real end is known elsewhere.
+UNSIZED = 1 << 40
+#: `array_at(address, length, like)`: items of a NumPy scalar type or a Numba type, or like a given value.
 array_at = _array_intrinsic(readonly=False)
 #: The same, read-only: what a user's function gets.
 view_at = _array_intrinsic(readonly=True)
@@ -173,12 +179,12 @@ def _call(typing: Any, target: Any, first: Any, second: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word = ir.IntType(64)
         function = builder.inttoptr(args[0], ir.FunctionType(word, [word, word]).as_pointer())
-        return builder.call(function, args[1:], attrs=("cold",))
+        return builder.call(function, args[1:])
 
     return types.int64(types.int64, types.int64, types.int64), build
 
 
-class CallbackFailed(BaseException):
+class CallbackFailed(Exception):
     """Unwinds a kernel after its callback raised. `Callback.reraise` has the real error."""
 
 

@@ -74,7 +74,9 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return operator.index(value)
 
 
-def container_limit(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int | None:
+def container_limit(
+    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> int | None:
     """The tightest memory limit on this process's control groups and their parents, if any."""
     limits = []
     for line in membership.read_text().splitlines() if membership.exists() else ():
@@ -115,7 +117,7 @@ class Options:
     message_memory: int | None = None
     threads: int = field(default_factory=default_threads)
     scratch: Path | None = None
-    block_size: int = 512 * KIB
+    block_size: int | None = None
     progress: bool | None = None
     max_supersteps: int | None = None
     checkpoint: Path | None = None
@@ -139,22 +141,27 @@ class Options:
     @property
     def workers(self) -> int:
         """The threads that run: as many of `threads` as the budget can give a workspace."""
-        return min(self.threads, max(2, self.memory // 3 // _MIN_WORKSPACE))
+        return min(self.threads, max(2, self.memory // 4 // _MIN_WORKSPACE))
 
     @property
     def workspace(self) -> int:
-        """The bytes that one thread may use for working buffers."""
-        return min(max(self.memory // 3 // self.workers, _MIN_WORKSPACE), _MAX_WORKSPACE)
+        """The bytes that one thread may use to read, sort or parse. Its bins take half as much again."""
+        return min(max(self.memory // 4 // self.workers, _MIN_WORKSPACE), _MAX_WORKSPACE)
 
     @property
     def pool(self) -> int:
         """The bytes of messages, edges, ids and values that may stay in memory."""
-        return self.memory - min(self.workspace * self.workers, self.memory // 3)
+        return self.memory - min(self.workspace * self.workers * 3 // 2, self.memory * 3 // 8)
 
     @property
     def message_limit(self) -> int:
         """The bytes of messages that may stay in memory."""
         return self.pool * 3 // 4 if self.message_memory is None else min(self.message_memory, self.pool)
+
+    @property
+    def io_size(self) -> int:
+        """The bytes in a block of messages. A merge holds one block of each run, so they scale down."""
+        return min(self.block_size or min(self.workspace // 96, 512 * KIB), self.workspace // 4)
 
     def require(self, size: int, what: str) -> None:
         """Refuse something that has to be in memory at once and is larger than the budget."""
@@ -174,9 +181,13 @@ def _checked(name: str, value: Any) -> Any:
     elif name in ("memory", "message_memory", "block_size"):
         value = parse_size(value, name)
         if name == "memory" and value == 0:
-            raise InputError("memory must be more than 0; message_memory=0 sends every message to the backend")
+            raise InputError(
+                "memory must be more than 0; message_memory=0 sends every message to the backend"
+            )
         if name == "block_size" and not MIN_BLOCK_SIZE <= value <= MAX_BLOCK_SIZE:
-            raise InputError(f"block_size must lie between {MIN_BLOCK_SIZE}B and 1GiB, not {format_size(value)}")
+            raise InputError(
+                f"block_size must lie between {MIN_BLOCK_SIZE}B and 1GiB, not {format_size(value)}"
+            )
     elif name in ("threads", "max_supersteps", "checkpoint_every"):
         return whole_number(value, name, least=1)
     elif name in ("scratch", "checkpoint"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _local = threading.local()
+_NEVER = ctypes.c_int64()
 
 
 class _Cancelled(BaseException):
@@ -20,8 +22,13 @@ class _Cancelled(BaseException):
 
 def check_cancelled() -> None:
     """Leave the current lane if another one failed or the user pressed Ctrl-C."""
-    if getattr(_local, "cancelled", None) is not None and _local.cancelled.is_set():
+    if cancel_flag().value:
         raise _Cancelled
+
+
+def cancel_flag() -> ctypes.c_int64:
+    """The word behind `check_cancelled`, which a long kernel can watch."""
+    return getattr(_local, "cancelled", _NEVER)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
@@ -48,51 +55,62 @@ class Lanes:
         self.threads = threads
         self._pool = ThreadPoolExecutor(max(threads, 1), "kvgraph")
 
-    def run(self, items: Sequence[int], work: Callable[[int, int, Iterator[int]], None]) -> None:
-        """Call `work(lane, first item, items)` for each stretch. With 0 threads, on this thread."""
-        if not items:
-            return
-        if self.threads == 0:
-            return work(0, items[0], iter(items))
-        count = min(self.threads, len(items))
-        left = [[len(items) * lane // count, len(items) * (lane + 1) // count] for lane in range(count)]
-        lock, cancelled = threading.Lock(), threading.Event()
+    def run(
+        self,
+        items: Sequence[int],
+        work: Callable[[int, int, Iterator[int]], None],
+        group: Callable[[int], object] = lambda item: 0,
+    ) -> None:
+        """Call `work(lane, first item, items)` for each stretch. With 0 threads, on this thread.
 
-        def claim(lane: int, steal: bool) -> int | None:
+        A stretch never runs from one `group` of items into the next.
+        """
+        count = min(max(self.threads, 1), len(items))
+        left = [[len(items) * lane // count, len(items) * (lane + 1) // count] for lane in range(count)]
+        lock, cancelled = threading.Lock(), ctypes.c_int64()
+
+        def claim(lane: int, after: int | None = None) -> int | None:
             with lock:
-                if steal and left[lane][0] == left[lane][1]:
+                if after is None and left[lane][0] == left[lane][1]:
                     longest = max(left, key=lambda span: span[1] - span[0])
                     middle = (longest[0] + longest[1]) // 2
                     left[lane], longest[1] = [middle, longest[1]], middle
                 if left[lane][0] == left[lane][1]:
                     return None
+                item = items[left[lane][0]]
+                if after is not None and group(item) != group(after):
+                    return None
                 left[lane][0] += 1
-                return items[left[lane][0] - 1]
+                return item
 
         def stretch(lane: int, item: int | None) -> Iterator[int]:
             while item is not None:
                 check_cancelled()
                 yield item
-                item = claim(lane, steal=False)
+                item = claim(lane, after=item)
 
         def drive(lane: int) -> None:
             _local.cancelled = cancelled
             try:
-                while (first := claim(lane, steal=True)) is not None:
+                while (first := claim(lane)) is not None:
                     work(lane, first, stretch(lane, first))
             except _Cancelled:
                 pass
             except BaseException:
-                cancelled.set()
+                cancelled.value = 1
                 raise
+            finally:
+                _local.cancelled = _NEVER
 
+        if self.threads == 0 and items:
+            return drive(0)
         futures = []
         try:
             for lane in range(count):
                 futures.append(self._pool.submit(drive, lane))
             wait(futures)
         except BaseException:
-            cancelled.set()
+            cancelled.value = 1
             wait(futures)
             raise
         for future in futures:

@@ -1,0 +1,63 @@
+"""The one way arrays become bytes, for spills, saved graphs and checkpoints alike.
+
+A block is little-endian 64-bit words, then data: an XXH3 checksum of all that follows, the number of
+arrays, each array's size in bytes, and the arrays, each padded to a multiple of 8 bytes. The checksum
+is seeded with the block's name, so a block that turns up under another name fails too.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from kvgraph.errors import CorruptionError
+
+#: The dtype and shape of each array in a block.
+Layout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
+
+
+def pack(name: bytes, arrays: Sequence[np.ndarray]) -> memoryview:
+    """Make a block."""
+    sizes = [array.nbytes for array in arrays]
+    parts: list[Any] = [struct.pack(f"<{2 + len(sizes)}Q", 0, len(sizes), *sizes)]
+    for array in arrays:
+        parts += np.ascontiguousarray(array).reshape(-1).view(np.uint8), bytes(-array.nbytes % 8)
+    block = np.concatenate([np.frombuffer(part, np.uint8) for part in parts]).data
+    struct.pack_into("<Q", block, 0, _checksum(name, block))
+    return block
+
+
+def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
+    """Check a block that should be `size` bytes long, and return its arrays as writable bytes."""
+    if block is None:
+        raise CorruptionError(f"a block is missing from {place}")
+    data = np.frombuffer(block, np.uint8)
+    if len(data) != size or size < 16:
+        raise CorruptionError(f"a block in {place} is cut or damaged: it has {len(data)} bytes, not {size}")
+    if not (data.flags.writeable and data.ctypes.data % 8 == 0):
+        data = data.copy()
+    checksum, count = struct.unpack_from("<2Q", data.data)
+    if checksum != _checksum(name, data.data):
+        raise CorruptionError(f"a block in {place} is damaged: its checksum does not match")
+    arrays, start = [], 16 + 8 * count
+    for length in struct.unpack_from(f"<{count}Q", data.data, 16):
+        arrays.append(data[start : start + length])
+        start += length + -length % 8
+    return arrays
+
+
+def layout_of(arrays: Sequence[np.ndarray]) -> Layout:
+    return tuple((array.dtype, array.shape) for array in arrays)
+
+
+def shaped(arrays: Sequence[np.ndarray], layout: Layout) -> tuple[np.ndarray, ...]:
+    """Give unpacked bytes their types and shapes back."""
+    return tuple(data.view(dtype).reshape(shape) for data, (dtype, shape) in zip(arrays, layout, strict=True))
+
+
+def _checksum(name: bytes, block: memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(block[8:], xxhash.xxh3_64_intdigest(name))

@@ -1,0 +1,178 @@
+"""Keeps count of what is in memory: for one job (`Budget`) and for the whole process (`POOL`)."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from kvgraph.errors import BudgetError
+from kvgraph.options import MIB, Options, default_memory, format_size
+from kvgraph.stores.heap import Heap
+
+# How much of the threads' workspace fits in the allowance that the process has on top of the budget.
+_SPARE = 48 * MIB
+_counting = threading.RLock()
+
+
+@dataclass
+class Traffic:
+    """What has gone to a backend and come back. Seconds are summed over threads."""
+
+    spilled_bytes: int = 0
+    read_bytes: int = 0
+    sort_seconds: float = 0.0
+    write_seconds: float = 0.0
+    read_seconds: float = 0.0
+
+    def add(self, **amounts: float) -> None:
+        with _counting:
+            for name, amount in amounts.items():
+                setattr(self, name, getattr(self, name) + amount)
+
+    def since(self, earlier: Traffic) -> Traffic:
+        return Traffic(*(getattr(self, f.name) - getattr(earlier, f.name) for f in fields(self)))
+
+
+class Pool:
+    """The shelved blocks of every graph and result in the process, least recently used first.
+
+    One pool serves them all, so that graphs and results that are merely alive give way to the call
+    that is running. Its limit is that of the tightest running call, or else of the last one.
+    """
+
+    def __init__(self) -> None:
+        self.traffic = Traffic()
+        #: Blocks that were collected. Finalisers only queue them, since they can run under any lock.
+        self.dead: deque[tuple[int, Callable[[], None] | None]] = deque()
+        self._lock = threading.Lock()
+        self._blocks: OrderedDict[int, tuple[weakref.ref[Any], int]] = OrderedDict()
+        self._budgets: weakref.WeakSet[Budget] = weakref.WeakSet()
+        self._limits: list[int] = []
+        self._limit = default_memory()
+        self._cached = 0
+        self._heap = Heap()
+
+    def enter(self, limit: int) -> None:
+        with self._lock:
+            self._limits.append(limit)
+            self._limit = min(self._limits)
+        self.trim()
+
+    def leave(self, limit: int) -> None:
+        with self._lock:
+            self._limits.remove(limit)
+            self._limit = min(self._limits, default=limit)
+
+    def register(self, budget: Budget) -> None:
+        with self._lock:
+            self._budgets.add(budget)
+
+    def admit(self, number: int, block: Any, size: int) -> None:
+        """Note that a block is in memory and has just been used."""
+        with self._lock:
+            if number in self._blocks:
+                return self._blocks.move_to_end(number)
+            self._blocks[number] = weakref.ref(block), size
+            self._cached += size
+        self.trim()
+
+    def sweep(self) -> None:
+        """Forget collected blocks, and free their disk space."""
+        while self.dead:
+            with self._lock:
+                number, drop = self.dead.popleft() if self.dead else (-1, None)
+                self._cached -= self._blocks.pop(number, (None, 0))[1]
+            if drop:
+                drop()
+
+    def trim(self) -> None:
+        """Evict blocks until they fit in the room that messages leave."""
+        self.sweep()
+        while True:
+            with self._lock:
+                held = sum(budget.buffered + budget.kept + budget.reserved for budget in self._budgets)
+                if not self._blocks or self._cached + held <= self._limit:
+                    break
+                reference, size = self._blocks.popitem(last=False)[1]
+                self._cached -= size
+            if (block := reference()) is not None:
+                block.evict()
+        self._heap.tidy(self._limit)
+
+
+POOL = Pool()
+
+
+class Budget:
+    """One job's options, and the bytes its stores hold. While it is entered, its limit binds the pool."""
+
+    def __init__(self, options: Options, pinned: int = 0) -> None:
+        self.options = options
+        self.traffic = Traffic()
+        self.workspace, self._pool, self._message_limit = (
+            options.workspace,
+            options.pool,
+            options.message_limit,
+        )
+        #: Bytes of messages waiting in stores' buffers.
+        self.buffered = 0
+        #: Bytes in backends that are themselves in memory.
+        self.kept = 0
+        #: Bytes that one vertex needs beyond the workspace.
+        self.reserved = 0
+        self._room = options.memory - pinned - max(0, options.memory - options.pool - _SPARE)
+        POOL.register(self)
+
+    @property
+    def message_limit(self) -> int:
+        return min(self._message_limit, max(self._pool - self.reserved, self._pool // 8))
+
+    def allocate(self, count: int, dtype: np.dtype[Any], what: str) -> np.ndarray:
+        """An array for something that cannot be split, such as a hub's edges. The pool makes way for it."""
+        size = count * dtype.itemsize
+        self.options.require(size, what)
+        array = np.empty(count, dtype)
+        if size > self.workspace // 4:
+            self._reserve(size)
+            weakref.finalize(array, self._reserve, -size)
+            POOL.trim()
+        return array
+
+    def _reserve(self, size: int) -> None:
+        with _counting:
+            self.reserved += size
+
+    def buffer(self, size: int) -> None:
+        """Count bytes into a store's buffers, or out of them."""
+        with _counting:
+            self.buffered += size
+
+    def keep(self, size: int) -> None:
+        """Count bytes into a memory backend, or out of it."""
+        with _counting:
+            self.kept += size
+
+    def check_room(self) -> None:
+        """For data that has no disk to go to: refuse to go past the whole budget."""
+        if self.kept + self.buffered <= self._room:
+            return
+        needed = self.options.memory - self._room + self.kept + self.buffered
+        raise BudgetError(
+            f"the memory backend needs at least {format_size(needed)}, and the budget is "
+            f"{format_size(self.options.memory)}. Raise memory= (--memory), or choose a backend that spills "
+            'to disk: store="file", "lmdb" or "rocksdb" (--store).'
+        )
+
+    def __enter__(self) -> Self:
+        POOL.enter(self.options.pool)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        POOL.leave(self.options.pool)
+        POOL.sweep()

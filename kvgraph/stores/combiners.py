@@ -1,0 +1,154 @@
+"""Combiners: sum, min, max or a user's function, folded over messages from first to last."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from kvgraph.errors import InputError
+from kvgraph.jit import inlined, kernel
+from kvgraph.stores.assign import assign, generated
+from kvgraph.stores.messages import Batch, Column, ItemType
+from kvgraph.usercode import UserCode
+
+_ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "min": min, "max": max}
+
+
+class Combiner:
+    """A way to merge two messages of one type.
+
+    The named ones work on numbers, and on vectors item by item. On records, sum goes field by field,
+    and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0.
+    """
+
+    def __init__(self, spec: Any, kind: ItemType, compiled: bool = True) -> None:
+        self.spec, self.kind = spec, kind
+        self.code = UserCode(spec) if callable(spec) else None
+        if not self.code and spec not in _ON_OBJECTS:
+            raise InputError(f'a combiner is "sum", "min", "max" or a function of two messages, not {spec!r}')
+        base = kind.dtype.base
+        fields = [base[name] for name in base.names] if base.names else [base]
+        if not self.code and not kind.packed and (kind.varying or any(f.kind not in "biuf" for f in fields)):
+            raise InputError(f"cannot take the {spec} of messages of type {kind}: give a function instead")
+        if spec == "sum" and any(field.kind == "b" for field in fields):
+            raise InputError('a sum does not fit in bool: use an integer type, or "max" for "any"')
+        #: Whether kernels can apply it.
+        self.compiled = not kind.varying and (compiled or not self.code)
+        whole = all(field.kind != "f" for field in fields)
+        #: Whether any order of folding gives the same bits, so that messages may be combined early.
+        self.exact = self.compiled and not self.code and (whole or (spec != "sum" and not base.names))
+        self.fingerprint = f"{self.code.fingerprint if self.code else spec} of {kind}"
+        #: A message that changes no other, if one is known.
+        self.identity = None if self.code or kind.varying or base.names else _identity(spec, base)
+
+    @functools.cached_property
+    def merge_into(self) -> Callable[..., None]:
+        """For kernels: `merge_into(array, position, message)`."""
+        if not self.code:
+            return _named_merge(self.spec, self.kind.dtype)
+        return _users_merge(self.code.jitable())
+
+    def merge(self, first: Any, second: Any) -> Any:
+        """The same for Python: two messages as one."""
+        if self.kind.packed:
+            return (self.spec if self.code else _ON_OBJECTS[self.spec])(first, second)
+        if self.code:
+            return self.kind.readable(self.kind.column([self.spec(first, second)]))[0]
+        pair = np.array([first, second], self.kind.dtype.base)
+        with np.errstate(all="ignore"):
+            self.merge_into(pair, 0, pair[1])
+        return pair[0]
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """The context in which to call a kernel that uses `merge_into`."""
+        return (
+            self.code.compiling("A combiner of numbers must be one that Numba can compile.")
+            if self.code
+            else nullcontext()
+        )
+
+    def kernel(self, make: Callable[[Any], Any]) -> Any:
+        """The kernel that `make` writes around this combiner, compiled once for each process."""
+        if (make, self.fingerprint) not in _kernels:
+            _kernels[make, self.fingerprint] = kernel(make(self), self.fingerprint)
+        return _kernels[make, self.fingerprint]
+
+    def fold(self, batch: Batch) -> Column:
+        """One message for each vertex of a batch."""
+        if not self.compiled:
+            bounds = batch.offsets.tolist()
+            messages = self.kind.readable(batch.messages)
+            groups = (messages[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False))
+            return self.kind.column([functools.reduce(self.merge, group) for group in groups])
+        folded = batch.messages.take(batch.offsets[:-1], axis=0)
+        if len(folded) < len(batch.messages):
+            with self.compiling():
+                self.kernel(_fold_groups)(batch.offsets, batch.messages, folded)
+        return folded
+
+
+_kernels: dict[tuple[Any, str], Any] = {}
+
+
+def _fold_groups(combiner: Combiner) -> Any:
+    merge_into = combiner.merge_into
+
+    def fold_groups(offsets: np.ndarray, messages: np.ndarray, folded: np.ndarray) -> None:
+        for group in range(len(folded)):
+            for position in range(offsets[group] + 1, offsets[group + 1]):
+                merge_into(folded, group, messages[position])
+
+    return fold_groups
+
+
+def _identity(name: str, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f":
+        return {"sum": -0.0, "min": math.inf, "max": -math.inf}[name]
+    if name == "sum" or dtype.kind == "b":
+        return name == "min"
+    return np.iinfo(dtype).max if name == "min" else np.iinfo(dtype).min
+
+
+@functools.cache
+def _users_merge(pair: Callable[[Any, Any], Any]) -> Callable[..., None]:
+    @inlined
+    def merge_into(array: np.ndarray, position: int, message: Any) -> None:
+        assign(array, position, pair(array[position], message))
+
+    return merge_into
+
+
+@functools.cache
+def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
+    better = "<" if name == "min" else ">"
+    if dtype.base.names and dtype.shape:
+        raise InputError(f"cannot take the {name} of a vector of records: give a function instead")
+    if dtype.names and name == "sum":
+        lines = [f"array[position][{field!r}] += message[{field!r}]" for field in dtype.names]
+    elif dtype.names:
+        new, old = (
+            "".join(f"{item}[{f!r}], " for f in dtype.names) for item in ("message", "array[position]")
+        )
+        lines = [f"if ({new}) {better} ({old}): array[position] = message"]
+    else:
+        indexes = "".join(f"[i{axis}]" for axis in range(len(dtype.shape)))
+        cell = f"array[position]{indexes}"
+        body = [f"old, new = {cell}, message{indexes}"]
+        if name == "sum":
+            body.append(f"{cell} = old + new")
+        elif dtype.base.kind == "f":
+            # Of two zeros, the sign of a sum prefers 0.0, and that of a negated sum of negations -0.0.
+            zero = "old + new" if name == "max" else "-(-old - new)"
+            body.append(f"best = new if (new {better} old) | (new != new) else old")
+            body.append(f"{cell} = {zero} if (old == 0) & (new == 0) else best")
+        else:
+            body.append(f"{cell} = new if new {better} old else old")
+        loops = [f"{'    ' * axis}for i{axis} in range({extent}):" for axis, extent in enumerate(dtype.shape)]
+        lines = loops + ["    " * len(loops) + line for line in body]
+    return inlined(generated(f"merge_{name}", "array, position, message", lines))

@@ -1,0 +1,71 @@
+"""Joins up the vertices whose messages a merge has spread over several batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.stores.budget import Budget
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.messages import Batch, concatenate
+
+
+def whole_vertices(fragments: Iterator[Batch], budget: Budget, partition: int) -> Iterator[Batch]:
+    """Hold each batch's last vertex back until it is known to be complete."""
+    vertex, held, size = np.empty(0, np.int64), [], 0
+
+    def release() -> Batch:
+        what = f"the messages of vertex {vertex[0]} in partition {partition}"
+        budget.options.require(size, what)
+        messages = _drained(held, budget, what)
+        return Batch(vertex, np.array([0, len(messages)]), messages)
+
+    for batch in fragments:
+        last = len(batch.ids) - 1
+        continues = int(size > 0 and batch.ids[0] == vertex[0])
+        if continues:
+            more = batch.part(0, 1).messages
+            size += more.nbytes
+            if size <= max(budget.options.memory, budget.workspace):  # past that, only count for the error
+                held.append(more)
+            if last == 0:
+                continue
+        if size:
+            yield release()
+        vertex, held = batch.ids[last:].copy(), [batch.part(last, last + 1).messages.copy()]
+        size = held[0].nbytes
+        if continues < last:
+            yield batch.part(continues, last)
+    if size:
+        yield release()
+
+
+def _drained(columns: list[Any], budget: Budget, what: str) -> Any:
+    """Join columns, freeing each as it is copied, so that a hub's messages are not in memory twice."""
+    if len(columns) == 1 or not isinstance(columns[0], np.ndarray):
+        return concatenate(columns)
+    stop = sum(map(len, columns))
+    joined = budget.allocate(stop, np.dtype((columns[0].dtype, columns[0].shape[1:])), what)
+    while columns:
+        column = columns.pop()
+        joined[stop - len(column) : stop] = column
+        stop -= len(column)
+    return joined
+
+
+def combined(fragments: Iterator[Batch], combiner: Combiner) -> Iterator[Batch]:
+    """Fold each vertex's messages in order, carrying an unfinished fold into the next batch."""
+    pending: Batch | None = None
+    for batch in fragments:
+        if pending and pending.ids[-1] == batch.ids[0]:
+            offsets = batch.offsets + 1
+            offsets[0] = 0
+            batch = Batch(batch.ids, offsets, concatenate([pending.messages[-1:], batch.messages]))
+            pending = pending.part(0, len(pending.ids) - 1)
+        if pending and len(pending.ids):
+            yield pending
+        pending = Batch(batch.ids, np.arange(len(batch.ids) + 1), combiner.fold(batch))
+    if pending:
+        yield pending

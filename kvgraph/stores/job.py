@@ -1,0 +1,44 @@
+"""What one call works with: its budget, shelf, threads, team and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self
+
+from kvgraph.options import Options
+from kvgraph.stores.budget import Budget
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.messages import ItemType
+from kvgraph.stores.shelf import Shelf
+from kvgraph.stores.store import MessageStore
+from kvgraph.stores.team import Sink, Team
+from kvgraph.threads import Lanes
+
+
+class Job:
+    """A context whose stores and threads end with it. What it has shelved lives on."""
+
+    def __init__(self, options: Options, pinned: int = 0) -> None:
+        """`pinned` is what the job's graph already holds on the memory backend."""
+        self.options = options
+        self.team = Team()
+        self.budget = Budget(options, pinned)
+        self.shelf = Shelf(self.budget)
+        self.lanes = Lanes(options.workers)
+        self._cleanup = ExitStack()
+
+    def exchange(
+        self, kind: Any, owner: Callable[[int], int], combiner: Combiner | None = None
+    ) -> tuple[Sink, MessageStore]:
+        """A new store, and the sink through which all workers add to it. Read after `team.gather`."""
+        store = self._cleanup.enter_context(MessageStore(self.budget, ItemType.parse(kind), combiner))
+        return self.team.connect(store, owner), store
+
+    def __enter__(self) -> Self:
+        self._cleanup.enter_context(self.budget)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:
+            self.lanes.close()

@@ -1,0 +1,208 @@
+"""One partition of a store: its buffered pieces and spilled runs, and how they are read in order."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, TypeVar
+
+from kvgraph.stores.budget import Budget
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.messages import Batch, ItemType, Piece
+from kvgraph.stores.runs import BufferedRun, Run, SpilledRun, merge_windows
+from kvgraph.stores.sorting import group_pieces, sort_pieces
+from kvgraph.stores.spill import Spill
+from kvgraph.threads import check_cancelled
+
+T = TypeVar("T")
+
+#: Partitions are numbered below this. The numbers above it hold the runs of a merge in passes.
+MAX_PARTITIONS = 1 << 62
+_OVERHEAD = 320  # bytes of Python objects around a buffered piece
+_temporary = itertools.count(MAX_PARTITIONS)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all partitions of a store share."""
+
+    kind: ItemType
+    combiner: Combiner | None
+    budget: Budget
+    spill: Spill
+
+    def window(self) -> int:
+        """The bytes of messages that are sorted at once. A sort needs several times that."""
+        return self.budget.workspace // 6
+
+    def fan_in(self) -> int:
+        """The bytes that a merge may hold over: a block of each run."""
+        return self.budget.workspace // 2
+
+
+class Partition:
+    """Each ordering key has a list: its spilled runs, then its buffered pieces, all as they were added.
+
+    Whoever changes a partition holds its lock. Readers work from a copy of the lists.
+    """
+
+    def __init__(self, number: int, setting: Setting) -> None:
+        self.number, self._setting = number, setting
+        self.lock = threading.RLock()
+        self.count = self.nbytes = self.buffered = 0
+        #: An item for each read under way: a counter that needs no lock.
+        self.readers: list[None] = []
+        #: Set when an add failed halfway, so that the partition is never read as if it were whole.
+        self.broken = False
+        self._runs: dict[int, list[SpilledRun]] = {}
+        self._pieces: dict[int, list[Piece]] = {}
+
+    def append(self, key: int, piece: Piece) -> None:
+        with self.lock:
+            self._pieces.setdefault(key, []).append(piece)
+            self._account(piece, 1)
+
+    def retract(self, key: int, piece: Piece) -> bool:
+        """Take back a piece if it is still in memory."""
+        with self.lock:
+            for position, held in enumerate(self._pieces.get(key, ())):
+                if held is piece:
+                    self._account(self._pieces[key].pop(position), -1)
+                    return True
+            return False
+
+    def flush(self) -> None:
+        """Write the buffered messages out as sorted runs. After an error they are still buffered."""
+        setting = self._setting
+        with self.lock:
+            for key, pieces in self._pieces.items():
+                while pieces:
+                    count = _leading(pieces, setting.window())
+                    run = SpilledRun(setting.spill, self.number, setting.kind)
+                    run.extend(self._sorted(pieces[:count]), setting.budget.options.io_size)
+                    self._runs.setdefault(key, []).append(run)
+                    self._buffer(-_footprint(pieces[:count]))
+                    del pieces[:count]
+            self._pieces.clear()
+
+    def clear(self) -> None:
+        with self.lock:
+            self._buffer(-self.buffered)
+            self._runs, self._pieces = {}, {}
+            self.count = self.nbytes = 0
+            self.broken = False
+            self._setting.spill.drop(self.number)
+
+    def scan(self) -> Iterator[tuple[int, Piece]]:
+        """Every piece and block with its key, by key and then as added."""
+        for key, part in self._parts():
+            if isinstance(part, Piece):
+                yield key, part
+            else:
+                yield from ((key, part.load(block)) for block in range(len(part.sizes)))
+
+    def fragments(self) -> Iterator[Batch]:
+        """All messages in order, a window at a time. A batch's last vertex may go on in the next."""
+        window = self._setting.window()
+        if self.nbytes <= window:
+            if pieces := [piece for _, piece in self.scan()]:
+                batch = self._timed(group_pieces, pieces)
+                del pieces
+                yield batch
+            return
+        with ExitStack() as cleanup:
+            runs = self._as_runs()
+            while sum(max(run.sizes) for run in runs) > self._setting.fan_in() and len(runs) > 2:
+                runs = self._merged_once(runs, cleanup)
+            for pieces in merge_windows(runs, window):
+                check_cancelled()
+                batch = self._timed(group_pieces, pieces)
+                pieces.clear()
+                yield batch
+
+    def _parts(self) -> list[tuple[int, Any]]:
+        with self.lock:
+            keys = sorted(self._runs.keys() | self._pieces.keys())
+            return [
+                (key, part) for key in keys for part in (*self._runs.get(key, ()), *self._pieces.get(key, ()))
+            ]
+
+    def _as_runs(self) -> list[Run]:
+        """Sort the buffered pieces where they lie, a window at a time, and list them among the runs."""
+        window = self._setting.window()
+        with self.lock:
+            for pieces in self._pieces.values():
+                start = 0
+                while start < len(pieces):
+                    span = slice(start, start + _leading(pieces[start:], window))
+                    merged = self._timed(sort_pieces, pieces[span])
+                    self._buffer(_footprint([merged]) - _footprint(pieces[span]))
+                    pieces[span] = [merged]
+                    start += 1
+            parts = [part for _, part in self._parts()]
+        block_size = max(window // (2 * len(parts)), 4096)
+        return [BufferedRun(part, block_size) if isinstance(part, Piece) else part for part in parts]
+
+    def _merged_once(self, runs: Sequence[Run], cleanup: ExitStack) -> list[Run]:
+        """Merge neighbouring runs, as many at a time as have room for a block each, into temporary ones."""
+        setting, window = self._setting, self._setting.window()
+        earlier = cleanup.pop_all()
+        number = next(_temporary)
+        cleanup.callback(setting.spill.drop, number)
+        merged: list[Run] = []
+        with earlier:
+            start = 0
+            while start < len(runs):
+                held = itertools.accumulate(max(run.sizes) for run in itertools.islice(runs, start, None))
+                stop = start + max(
+                    2, sum(1 for _ in itertools.takewhile(lambda size: size <= setting.fan_in(), held))
+                )
+                run = SpilledRun(setting.spill, number, setting.kind)
+                block_size = min(setting.budget.options.io_size, window // 16)
+                for pieces in merge_windows(runs[start:stop], window):
+                    check_cancelled()
+                    run.extend(self._sorted(pieces), block_size)
+                merged.append(run)
+                start = stop
+        return merged
+
+    def _sorted(self, pieces: Sequence[Piece]) -> Piece:
+        combiner = self._setting.combiner
+        if not (combiner and combiner.exact) or isinstance(pieces[0].ids, range):
+            return self._timed(sort_pieces, pieces)
+        batch = self._timed(group_pieces, pieces)
+        narrow = all(getattr(piece.ids, "dtype", None) == pieces[0].ids.dtype for piece in pieces)
+        return Piece(batch.ids.astype(pieces[0].ids.dtype) if narrow else batch.ids, combiner.fold(batch))
+
+    def _timed(self, sort: Callable[[Sequence[Piece]], T], pieces: Sequence[Piece]) -> T:
+        started = perf_counter()
+        result = sort(pieces)
+        self._setting.budget.traffic.add(sort_seconds=perf_counter() - started)
+        return result
+
+    def _account(self, piece: Piece, sign: int) -> None:
+        self.count += sign * len(piece.ids)
+        self.nbytes += sign * (piece.nbytes + (8 * len(piece.ids) if isinstance(piece.ids, range) else 0))
+        self._buffer(sign * _footprint([piece]))
+
+    def _buffer(self, size: int) -> None:
+        self.buffered += size
+        self._setting.budget.buffer(size)
+
+
+def _footprint(pieces: Sequence[Piece]) -> int:
+    return sum(piece.nbytes + _OVERHEAD for piece in pieces)
+
+
+def _leading(pieces: Sequence[Piece], size: int) -> int:
+    """How many pieces from the front make one run: at least one, and a range of ids only alone."""
+    total = 0
+    for count, piece in enumerate(pieces):
+        total += piece.nbytes
+        if count and (total > size or isinstance(piece.ids, range) or isinstance(pieces[0].ids, range)):
+            return count
+    return len(pieces)

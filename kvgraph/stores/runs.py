@@ -1,0 +1,114 @@
+"""Sorted runs of messages, cut into blocks, and their merge."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import struct
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from kvgraph.stores.messages import ItemType, Piece
+from kvgraph.stores.spill import Spill
+
+_numbers = itertools.count()
+
+
+class Run(Protocol):
+    """Messages in ascending id order, as blocks whose first ids and sizes are known without reading."""
+
+    @property
+    def firsts(self) -> Sequence[int]: ...
+
+    @property
+    def sizes(self) -> Sequence[int]: ...
+
+    def load(self, block: int) -> Piece: ...
+
+
+class SpilledRun:
+    """A run in a backend, under keys of (first vertex id, run, block number).
+
+    A block holds its ids (none, if they count up from the first), then its messages.
+    """
+
+    __slots__ = ("_kind", "_number", "_partition", "_spill", "firsts", "sizes")
+
+    def __init__(self, spill: Spill, partition: int, kind: ItemType) -> None:
+        self._spill, self._partition, self._kind, self._number = spill, partition, kind, next(_numbers)
+        self.firsts, self.sizes = array("q"), array("q")
+
+    def extend(self, piece: Piece, block_size: int) -> None:
+        """Write sorted messages that follow those written so far."""
+        for ids, messages in piece.split(block_size):
+            self.firsts.append(int(ids[0]))
+            stored = np.empty(0, np.uint8) if isinstance(ids, range) else ids
+            arrays = (stored, *self._kind.flatten(messages))
+            self.sizes.append(self._spill.put(self._partition, self._key(len(self.sizes)), arrays))
+
+    def load(self, block: int) -> Piece:
+        ids, *arrays = self._spill.get(self._partition, self._key(block), self.sizes[block])
+        messages = self._kind.unflatten(arrays)
+        if len(ids) == 0:
+            return Piece(range(self.firsts[block], self.firsts[block] + len(messages)), messages)
+        return Piece(ids.view(ID_TYPES[len(ids) // len(messages)]), messages)
+
+    def _key(self, block: int) -> bytes:
+        return struct.pack(">QQI", self.firsts[block] + (1 << 63), self._number, block)
+
+
+#: The types that ids are kept in, by size. Any other is widened to int64.
+ID_TYPES = {2: np.dtype(np.uint16), 4: np.dtype(np.uint32), 8: np.dtype(np.int64)}
+
+
+class BufferedRun:
+    """A sorted piece in memory, seen as a run."""
+
+    def __init__(self, piece: Piece, block_size: int) -> None:
+        self._blocks = list(piece.split(block_size))
+        self.firsts = [int(block.ids[0]) for block in self._blocks]
+        self.sizes = [block.nbytes for block in self._blocks]
+
+    def load(self, block: int) -> Piece:
+        return self._blocks[block]
+
+
+def merge_windows(runs: Sequence[Run], window: int) -> Iterator[list[Piece]]:
+    """Yield lists of pieces which, each sorted stably, continue one stream in (id, run) order.
+
+    Blocks are loaded in order of their first ids, about `window` bytes at a time. Whatever comes
+    before the next unloaded block is then complete. At most a block for each run is held over. A
+    vertex with many messages spans several windows.
+    """
+    ranks = np.repeat(np.arange(len(runs)), [len(run.sizes) for run in runs])
+    firsts = np.concatenate([np.asarray(run.firsts, np.int64) for run in runs])
+    loaded: list[list[Piece]] = [[] for _ in runs]
+    next_block = [0] * len(runs)
+    size = 0
+    for rank in ranks[np.argsort(firsts, kind="stable")].tolist():
+        run, block = runs[rank], next_block[rank]
+        if size and size + run.sizes[block] > window:
+            size = 0
+            if pieces := _take_before(loaded, run.firsts[block], rank):
+                yield pieces
+            del pieces
+        loaded[rank].append(run.load(block))
+        next_block[rank] += 1
+        size += run.sizes[block]
+    yield [piece for pieces in loaded for piece in pieces]
+
+
+def _take_before(loaded: list[list[Piece]], bound: int, bound_rank: int) -> list[Piece]:
+    """Remove and return the messages that precede those of id `bound` in run `bound_rank`."""
+    taken: list[Piece] = []
+    for rank, pieces in enumerate(loaded):
+        if pieces:
+            *whole, last = pieces  # a block is loaded only once the one before it is complete
+            find = bisect.bisect_right if rank <= bound_rank else bisect.bisect_left
+            cut = find(last.ids, bound, key=int)
+            taken += [*whole, last.part(0, cut)] if cut else whole
+            loaded[rank] = [last.part(cut, None)] if cut < len(last.ids) else []
+    return taken

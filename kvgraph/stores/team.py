@@ -1,0 +1,38 @@
+"""The executor protocol: how the workers of a job meet.
+
+Every worker runs the same code on the partitions it owns. Workers affect each other in two ways only:
+they add to each other's stores, and they gather small values at a barrier. Each must make these calls
+in the same order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from kvgraph.stores.store import MessageStore
+
+T = TypeVar("T")
+
+
+class Sink(Protocol):
+    """The writing half of a store."""
+
+    def add(
+        self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True
+    ) -> None: ...
+
+
+class Team:
+    """One worker alone. A cluster overrides the two methods."""
+
+    rank = 0
+    size = 1
+
+    def gather(self, value: T) -> list[T]:
+        """Wait until all that was added has arrived, and return every worker's value, by rank."""
+        return [value]
+
+    def connect(self, store: MessageStore, owner: Callable[[int], int]) -> Sink:
+        """A way to add to `store` on whichever worker has the rank `owner(partition)`."""
+        return store
