@@ -1,0 +1,1 @@
+"""Ids, edge partitions, routing tables, the loader and the saved format."""

@@ -1,0 +1,108 @@
+"""What a graph is made of. Derived graphs share whichever parts they leave unchanged."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from kvgraph.errors import InputError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.layout import Layout
+from kvgraph.stores.job import Job
+
+
+@dataclass
+class Contents:
+    """This worker's share of a graph. Use `dataclasses.replace` to derive another."""
+
+    ids: VertexColumn
+    attributes: dict[str, VertexColumn]
+    edges: Adjacency
+    num_edges: int
+    directed: bool
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def layout(self) -> Layout:
+        return self.edges.layout
+
+    @property
+    def has_text_ids(self) -> bool:
+        return not self.ids.is_plain
+
+    @property
+    def pinned_bytes(self) -> int:
+        """What the memory backend holds of this graph."""
+        parts: list[Any] = [self.ids, *self.attributes.values(), self.edges]
+        return sum(block.nbytes for part in parts for block in part.all_blocks() if block.pinned)
+
+    def in_edges(self, job: Job) -> Adjacency:
+        return self.edges.reverse(job) if self.directed else self.edges
+
+    def id_at(self, index: int) -> int | str:
+        """The id of one of this worker's vertices."""
+        partition, local = divmod(index, 1 << self.layout.bits)
+        found: int | str = self.ids.arrow(partition)[local].as_py()
+        return found
+
+    def index_of(self, job: Job, vertex: Any) -> int:
+        """A binary search over the partitions, then within one."""
+        wanted = str if self.has_text_ids else (int, np.integer)
+        index = -1
+        if isinstance(vertex, wanted) and not isinstance(vertex, bool):
+            key, mine = vertex if self.has_text_ids else int(vertex), sorted(self.ids.blocks)
+            if after := bisect.bisect_right(mine, key, key=lambda p: self.id_at(self.layout.start(p))):
+                ids = self.ids.arrow(mine[after - 1])
+                local = bisect.bisect_left(ids, key, key=lambda item: item.as_py())
+                if local < len(ids) and ids[local].as_py() == key:
+                    index = self.layout.start(mine[after - 1]) + local
+        if (index := max(job.team.gather(index))) < 0:
+            hint = (
+                ""
+                if isinstance(vertex, wanted)
+                else f" (its ids are {'text' if self.has_text_ids else 'integers'})"
+            )
+            raise InputError(f"the graph has no vertex with the id {vertex!r}{hint}")
+        return index
+
+    def fingerprint(self, job: Job) -> str:
+        """A digest of the ids, edges and attributes, however and wherever they are stored."""
+        if "fingerprint" not in self._known:
+            mine = sorted(self.ids.blocks)
+            found = job.team.gather(list(zip(mine, job.lanes.each(mine, self._digest), strict=True)))
+            names = list(self.attributes), list(self.edges.attributes)
+            summary = repr((self.directed, self.layout.bits, names, sorted(itertools.chain(*found))))
+            self._known["fingerprint"] = xxhash.xxh3_128_hexdigest(summary.encode())
+        return self._known["fingerprint"]
+
+    @cached_property
+    def _known(self) -> dict[str, str]:
+        return {}
+
+    def _digest(self, partition: int) -> str:
+        digest = xxhash.xxh3_128()
+        for column in (self.ids, *self.attributes.values()):
+            digest.update(column_digest(column, partition))
+        for block in self.edges.partitions[partition].all_blocks():
+            digest.update(block.get()[0].reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+
+def column_digest(column: VertexColumn, partition: int) -> bytes:
+    """A digest of what a partition of a column means, whatever lies under its nulls."""
+    digest = xxhash.xxh3_128()
+    for chunk in column.chunks(partition):
+        if isinstance(chunk, pa.Array):
+            digest.update(repr(chunk.to_pylist()).encode())
+        else:
+            for array in column.kind.flatten(chunk):
+                digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.digest()

@@ -1,0 +1,220 @@
+"""Edge partitions: each partition's out-edges, sorted by source, with an offset index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kvgraph.graph.layout import Layout
+from kvgraph.jit import kernel
+from kvgraph.stores.bins import Bins
+from kvgraph.stores.budget import Budget
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import ItemType
+from kvgraph.stores.shelf import Block, Shelf
+
+TARGET = "target"
+#: Columns of edges by name: int32 indexes under TARGET, and the attributes.
+EdgeColumns = dict[str, np.ndarray]
+
+
+@dataclass
+class EdgePartition:
+    """Local vertex `i` has the edges at positions `offsets[i]` to `offsets[i + 1]`, in input order.
+
+    Each column is cut into blocks of 2^`edge_bits` positions, wherever that falls. What the methods
+    return may be the shelf's own: do not change it.
+    """
+
+    count: int
+    #: How many vertices have an edge.
+    senders: int
+    edge_bits: int
+    index: Block
+    columns: dict[str, list[Block]]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.index.get()[0]
+
+    @property
+    def blocks(self) -> int:
+        return len(self.columns[TARGET])
+
+    def block(self, name: str, number: int) -> np.ndarray:
+        return self.columns[name][number].get()[0]
+
+    def covering(self, name: str, start: int, stop: int, budget: Budget, what: str) -> tuple[int, np.ndarray]:
+        """A stretch of a column that holds the positions `start` to `stop`, and its own first position."""
+        first, last = start >> self.edge_bits, (stop - 1) >> self.edge_bits
+        if first == last:
+            return first << self.edge_bits, self.block(name, first)
+        dtype, shape = self.columns[name][first].layout[0]
+        joined = budget.allocate(stop - start, np.dtype((dtype, shape[1:])), what)
+        for number in range(first, last + 1):
+            base = number << self.edge_bits
+            part = self.block(name, number)[max(start - base, 0) : stop - base]
+            joined[max(base - start, 0) :][: len(part)] = part
+        return start, joined
+
+    def batches(self, names: Iterable[str] | None = None) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        """All edges in order, a block at a time: their int32 local sources, and the named columns."""
+        offsets, names = self.offsets, list(self.columns if names is None else names)
+        for number in range(self.blocks):
+            start = number << self.edge_bits
+            sources = np.zeros(min(1 << self.edge_bits, self.count - start), np.int32)
+            _sources(offsets, np.searchsorted(offsets, start, "right") - 1, start, sources)
+            yield sources, {name: self.block(name, number) for name in names}
+
+    def expand(
+        self, vertices: np.ndarray, names: Sequence[str] = (TARGET,)
+    ) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        """The edges of some local vertices, in their order: whose each is (a position in `vertices`), and
+        the named columns. Only the blocks that hold them are read."""
+        offsets, vertices = self.offsets, np.ascontiguousarray(vertices, np.int64)
+        room = min(int((offsets[vertices + 1] - offsets[vertices]).sum()), 1 << 16)
+        cursor = np.zeros(2, np.int64)
+        while room:
+            which, positions = np.empty(room, np.int64), np.empty(room, np.int64)
+            count, number = _expand(offsets, vertices, self.edge_bits, cursor, which, positions)
+            if count:
+                yield (
+                    which[:count],
+                    {name: self.block(name, number).take(positions[:count], axis=0) for name in names},
+                )
+            if cursor[0] == len(vertices):
+                return
+
+    def all_blocks(self) -> Iterator[Block]:
+        yield self.index
+        for blocks in self.columns.values():
+            yield from blocks
+
+
+class EdgeWriter:
+    """Makes an `EdgePartition` from edges that come sorted by source."""
+
+    def __init__(self, shelf: Shelf, layout: Layout, partition: int, attributes: Iterable[str]) -> None:
+        self._shelf, self._edge_bits = shelf, layout.edge_bits
+        #: Whoever calls `append` also adds to the local vertices' degrees.
+        self.degrees = np.zeros(layout.size(partition), np.int64)
+        self._blocks: dict[str, list[Block]] = {name: [] for name in (TARGET, *attributes)}
+        self._waiting: list[EdgeColumns] = []
+        self._count = 0
+
+    def add(self, sources: np.ndarray, columns: EdgeColumns) -> None:
+        """Add edges by their local sources."""
+        self.degrees += np.bincount(sources, minlength=len(self.degrees))
+        self.append(columns)
+
+    def append(self, columns: EdgeColumns) -> None:
+        size, start, total = 1 << self._edge_bits, 0, len(columns[TARGET])
+        while start < total:
+            stop = min(start + size - self._count % size, total)
+            part = {name: columns[name][start:stop] for name in self._blocks}
+            self._count += stop - start
+            start = stop
+            if self._count % size:
+                self._waiting.append({name: column.copy() for name, column in part.items()})
+            else:
+                self._waiting.append(part)
+                self._shelve()
+
+    def finish(self) -> EdgePartition:
+        if self._waiting:
+            self._shelve()
+        index = self._shelf.put(np.concatenate([[0], np.cumsum(self.degrees)]))
+        return EdgePartition(
+            self._count, int(np.count_nonzero(self.degrees)), self._edge_bits, index, self._blocks
+        )
+
+    def _shelve(self) -> None:
+        for name, blocks in self._blocks.items():
+            blocks.append(self._shelf.put(np.concatenate([part[name] for part in self._waiting])))
+        self._waiting = []
+
+
+def sort_edges(
+    job: Job,
+    layout: Layout,
+    attributes: dict[str, np.dtype[Any]],
+    items: Sequence[int],
+    edges_of: Callable[[int], Iterable[tuple[np.ndarray, EdgeColumns]]],
+    group: Callable[[int], object] = lambda item: 0,
+) -> dict[int, EdgePartition]:
+    """Make edge partitions from edges in any order, by sending each as a message to its source.
+
+    `edges_of(item)` yields int32 source indexes with columns. A vertex's edges keep the items' order.
+    """
+    kind = ItemType.parse([(TARGET, np.int32), *attributes.items()] if attributes else np.int32)
+    sink, store = job.exchange(kind, layout.owner)
+
+    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
+        bins = Bins(sink, kind, layout.partitions, job.options.workspace // 2)
+        bins.key = first
+        for sources, columns in (batch for item in stretch for batch in edges_of(item)):
+            rows = np.empty(len(sources), kind.dtype) if attributes else columns[TARGET]
+            for name in kind.dtype.names or ():
+                rows[name] = columns[name]
+            bins.send(sources, layout.bits, rows)
+        bins.flush()
+
+    def receive(partition: int) -> EdgePartition:
+        writer = EdgeWriter(job.shelf, layout, partition, attributes)
+        for sources, offsets, rows in store.read_batches(partition, whole=False):
+            writer.degrees[sources] += np.diff(offsets)
+            writer.append({name: rows[name] for name in rows.dtype.names} if attributes else {TARGET: rows})
+        store.clear(partition)
+        return writer.finish()
+
+    job.lanes.run(items, send, group)
+    job.team.gather(None)
+    mine = layout.owned_by(job.team.rank)
+    partitions = dict(zip(mine, job.lanes.each(mine, receive), strict=True))
+    store.close()
+    return partitions
+
+
+@kernel
+def _sources(offsets: np.ndarray, vertex: int, start: int, sources: np.ndarray) -> None:
+    """Mark where each vertex's edges begin, then add the marks up."""
+    sources[0] = vertex
+    while offsets[vertex + 1] < start + len(sources):
+        vertex += 1
+        sources[offsets[vertex] - start] += 1
+    total = 0
+    for position in range(len(sources)):
+        total += sources[position]
+        sources[position] = total
+
+
+@kernel
+def _expand(
+    offsets: np.ndarray,
+    vertices: np.ndarray,
+    edge_bits: int,
+    cursor: np.ndarray,
+    which: np.ndarray,
+    out: np.ndarray,
+) -> tuple[int, int]:
+    """List edges of one block, from `cursor` (vertex, edges done) on. Return how many, and the block."""
+    item, done = cursor[0], cursor[1]
+    count, block = 0, -1
+    while item < len(vertices):
+        start, stop = offsets[vertices[item]] + done, offsets[vertices[item] + 1]
+        if start == stop:
+            item, done = item + 1, 0
+            continue
+        if count == len(out) or (count and start >> edge_bits != block):
+            break
+        block = start >> edge_bits
+        start, stop = start - (block << edge_bits), stop - (block << edge_bits)
+        length = min(min(stop, 1 << edge_bits) - start, len(out) - count)
+        for step in range(length):
+            which[np.uint64(count + step)], out[np.uint64(count + step)] = item, start + step
+        count, done = count + length, done + length
+    cursor[0], cursor[1] = item, done
+    return count, block

@@ -1,0 +1,198 @@
+"""Graph: ids, edge partitions and attributes, in memory or on disk as the budget has it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Iterable
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from kvgraph.errors import InputError
+from kvgraph.graph.columns import table_reader
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.loading import load
+from kvgraph.graph.saved import open_contents, save_contents
+from kvgraph.graph.sequences import Batcher
+from kvgraph.graph.source import Source
+from kvgraph.graph.views import describe, edge_batches
+from kvgraph.options import Options, RunOptions
+from kvgraph.stores.budget import POOL
+from kvgraph.stores.heap import peak_resident_bytes
+from kvgraph.stores.job import Job
+
+
+class Graph:
+    """An immutable graph. Its scratch space lasts until it is closed or collected.
+
+    Vertices have the caller's ids, integers or text, and an index: their rank among the ids.
+    """
+
+    def __init__(
+        self, contents: Contents, options: Options, load_stats: dict[str, Any] | None = None
+    ) -> None:
+        self._contents: Contents | None = contents
+        #: The options that runs on this graph inherit.
+        self.options = options
+        #: The time, peak memory and spilled bytes of loading.
+        self.load_stats = load_stats or {}
+
+    @classmethod
+    def from_edges(
+        cls,
+        sources: Any,
+        targets: Any,
+        weights: Any = None,
+        directed: bool = True,
+        *,
+        vertices: Any = None,
+        attributes: dict[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Graph:
+        """Make a graph from sequences or arrays with an item for each edge.
+
+        `vertices` adds ids that may have no edge, and `attributes` further columns of numbers.
+
+        >>> Graph.from_edges([5, -3], [900_000_000_000, 5]).ids.tolist()
+        [-3, 5, 900000000000]
+        """
+        batcher = Batcher()
+        edges = batcher.edges(sources, targets, weights, attributes or {})
+        source = Source(itertools.chain(edges, batcher.vertices(vertices)), directed)
+        return build_graph(source, Options().updated(**options))
+
+    @classmethod
+    def from_edge_tuples(
+        cls,
+        edges: Iterable[Any],
+        directed: bool = True,
+        *,
+        vertices: Any = None,
+        **options: Unpack[RunOptions],
+    ) -> Graph:
+        """Make a graph from an iterable of (source, target), or of (source, target, weight).
+
+        >>> Graph.from_edge_tuples([("a", "b"), ("b", "c")])
+        <Graph: directed, 3 vertices, 2 edges>
+        """
+        batcher = Batcher()
+        source = Source(itertools.chain(batcher.tuples(edges), batcher.vertices(vertices)), directed)
+        return build_graph(source, Options().updated(**options))
+
+    @property
+    def contents(self) -> Contents:
+        """The partitions themselves, for the engine and the operators."""
+        if self._contents is None:
+            raise InputError("the graph is closed")
+        return self._contents
+
+    @property
+    def num_vertices(self) -> int:
+        return self.contents.layout.num_vertices
+
+    @property
+    def num_edges(self) -> int:
+        """Loops and parallel edges count. An undirected edge counts once."""
+        return self.contents.num_edges
+
+    @property
+    def directed(self) -> bool:
+        return self.contents.directed
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """How the input was read."""
+        return self.contents.details
+
+    @property
+    def id_type(self) -> Any:
+        """The Arrow type of the ids."""
+        return self.contents.ids.arrow_type
+
+    @property
+    def ids(self) -> np.ndarray:
+        """A new array of all ids, ascending: `graph.ids[index]` is that vertex's id."""
+        return self.contents.ids.to_numpy()
+
+    @property
+    def edge_attributes(self) -> list[str]:
+        return list(self.contents.edges.attributes)
+
+    @property
+    def vertex_attributes(self) -> list[str]:
+        return list(self.contents.attributes)
+
+    def index_of(self, vertex: int | str) -> int:
+        """The index of the vertex with this id."""
+        with self.job() as job:
+            return self.contents.index_of(job, vertex)
+
+    def edges(self, *, both_ways: bool = False, indexes: bool = False) -> Any:
+        """Stream the edges as an Arrow reader, ascending by source: source, target, attributes.
+
+        An undirected edge comes once, from its smaller end, unless `both_ways` is set.
+        """
+        return edge_batches(self.contents, self.job, both_ways, indexes)
+
+    def vertices(self) -> Any:
+        """Stream the vertices as an Arrow reader, ascending: id, attributes."""
+        return table_reader({"id": self.contents.ids, **self.contents.attributes})
+
+    def describe(self) -> dict[str, Any]:
+        """Counts of vertices, edges and loops, and the spread of the degrees. It reads all edges."""
+        with self.job() as job:
+            return describe(self.contents, job)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `kg.read` opens at once. Only a saved graph is ever overwritten."""
+        with self.job() as job:
+            save_contents(self.contents, job, path)
+
+    def job(self, **options: Unpack[RunOptions]) -> Job:
+        """A context for work on this graph, under its options as far as these do not replace them."""
+        merged = self.options.updated(**options)
+        return Job(merged, self.contents.pinned_bytes if merged.store == "memory" else 0)
+
+    def close(self) -> None:
+        """Free the graph's memory and scratch space, but for what its results and derived graphs share."""
+        self._contents = None
+        POOL.sweep()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        if self._contents is None:
+            return "<Graph: closed>"
+        direction = "directed" if self.directed else "undirected"
+        return f"<Graph: {direction}, {self.num_vertices:,} vertices, {self.num_edges:,} edges>"
+
+
+def build_graph(source: Source, options: Options) -> Graph:
+    """Load a source."""
+    started, spilled = time.perf_counter(), POOL.traffic.spilled_bytes
+    with Job(options) as job:
+        ids, attributes, edges, num_edges = load(job, source)
+    spilled = POOL.traffic.spilled_bytes - spilled + job.budget.traffic.spilled_bytes
+    contents = Contents(ids, attributes, edges, num_edges, bool(source.directed), source.details)
+    return Graph(contents, options, _load_stats(started, spilled))
+
+
+def open_graph(path: str | os.PathLike[str], options: Options) -> Graph:
+    """Open a saved graph."""
+    started = time.perf_counter()
+    with Job(options) as job:
+        return Graph(open_contents(path, job), options, _load_stats(started, 0))
+
+
+def _load_stats(started: float, spilled: int) -> dict[str, Any]:
+    return {
+        "seconds": time.perf_counter() - started,
+        "peak_memory": peak_resident_bytes(),
+        "spilled_bytes": spilled,
+    }

@@ -1,0 +1,74 @@
+"""How a graph's vertices are cut into partitions. That depends on the graph alone."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass
+from functools import cached_property
+
+from kvgraph.errors import InputError
+
+#: Indexes are int32.
+MAX_VERTICES = (1 << 31) - 1
+#: A partition's float64 values fit in a core's cache, and its local indexes leave one bit of 16 free.
+MAX_BITS = 15
+#: Edges are shelved in blocks of 2^17.
+EDGE_BITS = 17
+
+
+def check_vertex_count(count: int) -> None:
+    if count > MAX_VERTICES:
+        raise InputError(
+            f"a graph can have at most {MAX_VERTICES:,} vertices, and this one has {count:,} or more"
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Partition `p` has the indexes whose high bits, all but the lowest `bits`, are `p`."""
+
+    num_vertices: int
+    bits: int
+    edge_bits: int
+    #: The rank of the worker that holds each partition.
+    owners: tuple[int, ...]
+
+    @classmethod
+    def choose(cls, num_vertices: int, num_edges: int, workers: int) -> Layout:
+        """Partitions as large as they may be, but enough of them to keep threads busy."""
+        check_vertex_count(num_vertices)
+        bits = min(max((num_vertices // 16).bit_length(), 12), MAX_BITS)
+        while bits > 6 and num_edges << bits > num_vertices << 22:
+            bits -= 1
+        return cls.spread(num_vertices, bits, EDGE_BITS, workers)
+
+    @classmethod
+    def spread(cls, num_vertices: int, bits: int, edge_bits: int, workers: int) -> Layout:
+        """Give each worker an equal stretch of partitions."""
+        count = -(-num_vertices >> bits)
+        return cls(num_vertices, bits, edge_bits, tuple(p * workers // count for p in range(count)))
+
+    @property
+    def partitions(self) -> int:
+        return len(self.owners)
+
+    def start(self, partition: int) -> int:
+        """The index of a partition's first vertex."""
+        return partition << self.bits
+
+    def size(self, partition: int) -> int:
+        return min(1 << self.bits, self.num_vertices - self.start(partition))
+
+    def owner(self, partition: int) -> int:
+        return self.owners[partition]
+
+    def owned_by(self, rank: int) -> list[int]:
+        return [partition for partition, owner in enumerate(self.owners) if owner == rank]
+
+    def group(self, partition: int) -> int:
+        """The same number for neighbouring partitions of one worker: the `group` of `Lanes.run`."""
+        return bisect.bisect_right(self._handovers, partition)
+
+    @cached_property
+    def _handovers(self) -> list[int]:
+        return [p for p in range(1, self.partitions) if self.owners[p] != self.owners[p - 1]]

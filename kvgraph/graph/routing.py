@@ -1,0 +1,167 @@
+"""Routing tables, which let a broadcast cross to a partition once rather than once for each edge.
+
+As in GraphX, and in Lakhotia, Kannan and Prasanna's partition-centric PageRank (USENIX ATC 2018). The
+vertices with an edge into a partition are its *slots*, numbered in order of their indexes.
+
+* The sending side lists, for each destination, its own vertices that have a slot there.
+* The receiving side keeps its in-edges in slot order as 16-bit words: the target's local index, with
+  the top bit set on the first edge of each slot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kvgraph.graph.edges import TARGET, EdgePartition
+from kvgraph.graph.layout import MAX_BITS, Layout
+from kvgraph.jit import UNSIZED, array_at, kernel
+from kvgraph.stores.bins import CAPACITY, COUNT, ROWS, Bins, bin_at, ship
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import ItemType, Piece, concatenate
+from kvgraph.stores.shelf import Block
+
+NEXT_SLOT = MAX_BITS
+LOCAL_MASK = (1 << MAX_BITS) - 1
+_WORDS = ItemType(np.dtype(np.uint16))
+
+
+@dataclass
+class Routes:
+    """One partition's two halves of the routing tables."""
+
+    #: Blocks of (runs, senders). A run is (destination, length, first slot) for the next `length` senders.
+    outgoing: list[Block]
+    #: Blocks of in-edge words.
+    incoming: list[Block]
+    #: A byte for each local vertex: does it have an in-edge?
+    reached: Block
+    slots: int
+
+    def all_blocks(self) -> list[Block]:
+        return [*self.outgoing, *self.incoming, self.reached]
+
+
+def build_routes(job: Job, layout: Layout, edges: dict[int, EdgePartition]) -> dict[int, Routes]:
+    """One pass over the edges, in source order, which is the order both sides need."""
+    sink, store = job.exchange(_WORDS, layout.owner)
+    outgoing: dict[int, list[Block]] = {}
+    # Slots are first numbered from the start of each stretch, since earlier stretches are not done yet.
+    stretches: dict[int, tuple[list[int], np.ndarray]] = {}
+
+    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
+        bins = Bins(sink, _WORDS, layout.partitions, job.options.workspace // 2, id_type=None)
+        bins.key = first
+        members, slots = stretches[first] = [], np.zeros(layout.partitions, np.int64)
+        for partition in stretch:
+            members.append(partition)
+            last_sender = np.full(layout.partitions, -1, np.int32)
+            outgoing[partition] = [
+                job.shelf.put(*_route_block(bins, layout.bits, sources, columns[TARGET], last_sender, slots))
+                for sources, columns in edges[partition].batches([TARGET])
+            ]
+        bins.flush()
+
+    def finish(partition: int) -> Routes:
+        blocks = outgoing.pop(partition)
+        for number, block in enumerate(blocks if earlier[partition].any() else ()):
+            runs, senders = block.get()
+            runs = runs.copy()
+            runs[:, 2] += earlier[partition][runs[:, 0]]
+            blocks[number] = job.shelf.put(runs, senders)
+        incoming, reached = [], np.zeros(layout.size(partition), np.uint8)
+        for words in _joined(store.scan(partition), 2 << layout.edge_bits):
+            _mark(words, reached)
+            incoming.append(job.shelf.put(words))
+        store.clear(partition)
+        return Routes(blocks, incoming, job.shelf.put(reached), int(total[partition]))
+
+    job.lanes.run(sorted(edges), send, layout.group)
+    found = job.team.gather({first: slots for first, (_, slots) in stretches.items()})
+    earlier: dict[int, np.ndarray] = {}
+    total = np.zeros(layout.partitions, np.int64)
+    for first, slots in sorted(item for worker in found for item in worker.items()):
+        earlier.update(dict.fromkeys(stretches[first][0] if first in stretches else (), total))
+        total = total + slots
+    routes = dict(zip(edges, job.lanes.each(list(edges), finish), strict=True))
+    store.close()
+    return routes
+
+
+def _route_block(
+    bins: Bins,
+    bits: int,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    last_sender: np.ndarray,
+    slots: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Send a block's in-edge words on their way, and return its runs and senders."""
+    openers = np.empty(len(targets) + 1, np.uint32)
+    lengths = np.zeros(len(slots), np.int64)
+    with bins.calls():
+        count = _open_slots(bins.address, bits, sources, targets, last_sender, lengths, openers)
+    senders = np.empty(count, np.uint16)
+    _by_destination(openers, bits, np.cumsum(lengths) - lengths, senders)
+    destinations = np.flatnonzero(lengths)
+    runs = np.stack([destinations, lengths[destinations], slots[destinations]], axis=1).astype(np.int32)
+    slots += lengths
+    return runs, senders
+
+
+def _joined(pieces: Iterator[Piece], length: int) -> Iterator[np.ndarray]:
+    """The pieces' messages again, in new arrays of `length`, but for the last."""
+    waiting: list[np.ndarray] = []
+    count = 0
+    for _, words in pieces:
+        while count + len(words) >= length:
+            yield np.concatenate([*waiting, words[: length - count]])
+            waiting, words, count = [], words[length - count :], 0
+        waiting.append(words)
+        count += len(words)
+    if count:
+        yield concatenate(waiting).copy()
+
+
+@kernel
+def _open_slots(
+    bins: int,
+    bits: int,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    last_sender: np.ndarray,
+    lengths: np.ndarray,
+    openers: np.ndarray,
+) -> int:
+    """Bin a word for each edge, and list (destination, sender) for each edge that opens a slot."""
+    count = 0
+    for edge in range(len(targets)):
+        source, destination = sources[edge], np.uint64(targets[edge] >> bits)
+        opens = np.int64(last_sender[destination] != source)
+        last_sender[destination] = source
+        lengths[destination] += opens
+        openers[np.uint64(count)] = (targets[edge] >> bits << bits) | source
+        count += opens
+        row = bin_at(bins, np.int64(destination))
+        if row[COUNT] == row[CAPACITY]:
+            ship(bins, np.int64(destination), 0)
+        word = (targets[edge] & ((1 << bits) - 1)) | (opens << NEXT_SLOT)
+        array_at(row[ROWS], UNSIZED, np.uint16)[np.uint64(row[COUNT])] = word
+        row[COUNT] += 1
+    return count
+
+
+@kernel
+def _by_destination(openers: np.ndarray, bits: int, cursors: np.ndarray, senders: np.ndarray) -> None:
+    for position in range(len(senders)):
+        destination = np.uint64(openers[position] >> bits)
+        senders[np.uint64(cursors[destination])] = openers[position] & ((1 << bits) - 1)
+        cursors[destination] += 1
+
+
+@kernel
+def _mark(words: np.ndarray, reached: np.ndarray) -> None:
+    for position in range(len(words)):
+        reached[words[position] & LOCAL_MASK] = 1

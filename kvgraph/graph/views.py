@@ -1,0 +1,115 @@
+"""Ways to look at a graph's edges: as a stream with ids, and as a summary."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.graph.arrow import to_arrow
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET, EdgeColumns
+from kvgraph.graph.lookup import Lookup
+from kvgraph.stores.job import Job
+
+
+def edge_batches(
+    graph: Contents,
+    new_job: Callable[[], Job],
+    both_ways: bool,
+    indexes: bool,
+    vertex_attributes: bool = False,
+) -> Any:
+    """An Arrow reader of source, target, edge attributes and, if asked for, both ends' attributes."""
+    layout, mine = graph.layout, sorted(graph.edges.partitions)
+    columns = ({} if indexes else {"id": graph.ids}) | (graph.attributes if vertex_attributes else {})
+    id_type = pa.int32() if indexes else graph.ids.arrow_type
+    fields = [("source", id_type), (TARGET, id_type)]
+    fields += [(name, to_arrow(np.empty(0, dtype)).type) for name, dtype in graph.edges.attributes.items()]
+    extras = [name for name in columns if name != "id"]
+    fields += [(f"{end}_{name}", columns[name].arrow_type) for end in ("source", TARGET) for name in extras]
+    schema = pa.schema(fields)
+    firsts = dict(
+        zip(mine, np.cumsum([0, *(graph.edges.partitions[p].blocks for p in mine)]).tolist(), strict=False)
+    )
+
+    def blocks(
+        partition: int, names: list[str] | None = None
+    ) -> Iterator[tuple[int, np.ndarray, EdgeColumns]]:
+        batches = graph.edges.partitions[partition].batches(names)
+        for number, (sources, edges) in enumerate(batches, firsts[partition]):
+            if not (graph.directed or both_ways):
+                once = sources + layout.start(partition) <= edges[TARGET]
+                sources, edges = sources[once], {name: column[once] for name, column in edges.items()}
+            if len(sources):
+                yield number, sources, edges
+
+    def requests(partition: int) -> Iterator[tuple[int, np.ndarray]]:
+        return ((number, edges[TARGET]) for number, _, edges in blocks(partition, [TARGET]))
+
+    def batches() -> Iterator[Any]:
+        with new_job() as job:
+            lookup = Lookup(job, layout, columns, mine, requests) if columns else None
+            for partition in mine:
+                for number, sources, edges in blocks(partition):
+                    near = {
+                        name: column.arrow(partition).take(to_arrow(sources))
+                        for name, column in columns.items()
+                    }
+                    far = lookup.take(number, edges[TARGET]) if lookup else {}
+                    if indexes:
+                        arrays = [to_arrow(sources + layout.start(partition)), to_arrow(edges[TARGET])]
+                    else:
+                        arrays = [near["id"], far["id"]]
+                    arrays += [to_arrow(edges[name]) for name in graph.edges.attributes]
+                    arrays += [end[name] for end in (near, far) for name in extras]
+                    yield from pa.table(arrays, schema=schema).to_batches()
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def describe(graph: Contents, job: Job) -> dict[str, Any]:
+    """The counts that `kvgraph info` shows."""
+    layout, routes = graph.layout, graph.edges.routing(job)
+
+    def survey(partition: int) -> tuple[int, int, Counter[int], Counter[int]]:
+        edges = graph.edges.partitions[partition]
+        start, outgoing = layout.start(partition), np.diff(edges.offsets)
+        loops = sum(
+            int((sources + start == found[TARGET]).sum()) for sources, found in edges.batches([TARGET])
+        )
+        incoming = np.zeros_like(outgoing)
+        for block in routes[partition].incoming:
+            incoming += np.bincount(block.get()[0] & ((1 << layout.bits) - 1), minlength=len(incoming))
+        return loops, int((outgoing + incoming == 0).sum()), _histogram(outgoing), _histogram(incoming)
+
+    surveys = [one for found in job.team.gather(job.lanes.each(sorted(routes), survey)) for one in found]
+    spreads = [_spread(sum((one[side] for one in surveys), Counter())) for side in (2, 3)]
+    return {
+        "directed": graph.directed,
+        "vertices": layout.num_vertices,
+        "edges": graph.num_edges,
+        "loops": sum(one[0] for one in surveys),
+        "isolated": sum(one[1] for one in surveys),
+        "partitions": layout.partitions,
+        **({"out_degree": spreads[0], "in_degree": spreads[1]} if graph.directed else {"degree": spreads[0]}),
+    }
+
+
+def _histogram(degrees: np.ndarray) -> Counter[int]:
+    return Counter(
+        dict(zip(*(found.tolist() for found in np.unique(degrees, return_counts=True)), strict=True))
+    )
+
+
+def _spread(histogram: Counter[int]) -> dict[str, float]:
+    if not histogram:
+        return {}
+    degrees, counts = np.array(sorted(histogram.items())).T
+    below = np.cumsum(counts)
+    shares = {"min": 0.0, "median": 0.5, "p99": 0.99, "max": 1.0}
+    spread = {name: int(degrees[np.searchsorted(below, share * below[-1])]) for name, share in shares.items()}
+    return {**spread, "mean": float((degrees * counts).sum() / below[-1])}
