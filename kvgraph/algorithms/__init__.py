@@ -1,0 +1,1 @@
+"""A module for each algorithm, written on the engine's public programs."""

@@ -1,0 +1,1 @@
+"""The superstep loop, programs, aggregators, mutations and checkpoints."""

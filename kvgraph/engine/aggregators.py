@@ -1,0 +1,78 @@
+"""Aggregators: values that all vertices contribute to in one superstep, and can read in the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kvgraph.errors import InputError
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.messages import ItemType
+from kvgraph.stores.objects import decode, encode
+
+
+@dataclass(frozen=True)
+class Aggregator:
+    """`merge` is "sum", "min", "max" or a function of two values.
+
+    Each superstep starts from `initial`, if one is given; a `persistent` aggregator starts from its last
+    value instead. Until something is contributed, it reads as `initial`, or else as the merge's identity
+    or zero.
+    """
+
+    merge: Any
+    value: Any = "float64"
+    persistent: bool = False
+    initial: Any = None
+
+
+class Aggregate:
+    """One aggregator during a run. Contributions fold by vertex, and partitions' folds by partition."""
+
+    def __init__(self, name: str, declared: Aggregator, compiled: bool) -> None:
+        self.name, self._declared = name, declared
+        self.kind = ItemType.parse(declared.value)
+        self.combiner = Combiner(declared.merge, self.kind, compiled)
+        #: The value, in a list; or an empty list while nothing has been contributed.
+        self.held: list[Any] = self._start()
+        self.fingerprint = repr((name, self.combiner.fingerprint, declared.persistent, self.held))
+
+    @property
+    def value(self) -> Any:
+        """The value as programs and the master see it."""
+        if self.held:
+            value = self.checked(self.held[0])
+        elif self.combiner.identity is not None:
+            value = np.full(self.kind.dtype.shape, self.combiner.identity, self.kind.dtype.base)[()]
+        else:
+            value = self.kind.readable(self.kind.zeros(1))[0]
+        return value.item() if isinstance(value, np.number | np.bool_) and not self.kind.packed else value
+
+    def checked(self, value: Any) -> Any:
+        """A private copy of a value, in the declared type."""
+        return decode(encode(value)) if self.kind.packed else self.kind.readable(self.kind.column([value]))[0]
+
+    def add(self, held: list[Any], value: Any) -> None:
+        """Fold one more value into a list like `held`."""
+        value = self.checked(value)
+        held[:] = [self.combiner.merge(held[0], value) if held else value]
+
+    def advance(self, partials: Iterable[Any]) -> None:
+        """End a superstep, given the partitions' folds in order."""
+        held = self.held if self._declared.persistent else self._start()
+        for partial in partials:
+            self.add(held, partial)
+        self.held = held
+
+    def _start(self) -> list[Any]:
+        return [] if self._declared.initial is None else [self.checked(self._declared.initial)]
+
+
+class Aggregates(dict[str, Aggregate]):
+    """A run's aggregators by name."""
+
+    def __missing__(self, name: str) -> Aggregate:
+        raise InputError(f"there is no aggregator {name!r}; the program declares {list(self) or 'none'}")

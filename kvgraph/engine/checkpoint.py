@@ -1,0 +1,223 @@
+"""Checkpoints: a run's state between two supersteps, in a folder. The format is in docs/formats.md.
+
+A checkpoint is taken before broadcasts are delivered, while there is one for each sender rather than one
+for each partition it reaches. Each worker writes one archive, with the partitions it owns.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from kvgraph.engine.context import Run
+from kvgraph.engine.mail import CHANNELS, Tally
+from kvgraph.errors import CheckpointError, CorruptionError, InputError
+from kvgraph.progress import notice
+from kvgraph.stores.archive import Archive, ArchiveWriter, write_archive
+from kvgraph.stores.atomic import storage_error
+from kvgraph.stores.objects import encode
+from kvgraph.stores.team import Team
+from kvgraph.usercode import UserCode
+
+FORMAT_VERSION = 1
+_KEPT = 2
+_NAME = re.compile(r"kvgraph-(\d+)-(\d+)-(\d+)of(\d+)\.checkpoint")
+_PARTIAL = re.compile(rf"\.{_NAME.pattern}\.kvgraph-partial-[0-9a-f]+")
+
+
+@contextmanager
+def locked_folder(folder: Path, team: Team) -> Iterator[None]:
+    """Hold a checkpoint folder for one job. The lock is on the folder itself, and dies with the process."""
+    if team.rank:
+        team.gather(None)
+        yield
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise storage_error(error, folder, "Name another folder with checkpoint= (--checkpoint).") from error
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CheckpointError(f"another run is using the checkpoint folder {folder}") from None
+        _remove(folder, _PARTIAL)
+        team.gather(None)
+        yield
+    finally:
+        os.close(handle)
+
+
+def remove_checkpoints(folder: Path) -> None:
+    _remove(folder, _NAME)
+
+
+def _remove(folder: Path, pattern: re.Pattern[str]) -> None:
+    for path in sorted(
+        folder.iterdir(), reverse=True
+    ):  # the first stage, which identifies the job, goes last
+        if pattern.fullmatch(path.name):
+            path.unlink()
+
+
+class Checkpoints:
+    """The checkpoints of one stage of a job: of one run, that is. The folder must be locked."""
+
+    def __init__(self, folder: Path, stage: int, run: Run) -> None:
+        self._folder, self._stage, self._run, self._team = folder, stage, run, run.job.team
+        self._identity = _identity(run)
+        self._saved = 0
+
+    def resume(self) -> bool:
+        """Put the newest whole checkpoint into the run, if there is one."""
+        for superstep, paths in self._team.gather(self._found())[0]:
+            damage = None
+            try:
+                archives = self._open(paths)
+                self._restore(archives)
+            except CorruptionError as error:
+                damage = str(error)
+            if not any(found := self._team.gather(damage)):
+                self._adopt(archives[0].directory["run"])
+                self._say(f"resuming at superstep {superstep} from the checkpoint in {self._folder}")
+                self._saved = superstep
+                return True
+            self._say(
+                f"the checkpoint of superstep {superstep} is damaged, so it is not used: {max(filter(None, found))}"
+            )
+            for partition in self._run.mail.current.partitions():
+                self._run.mail.current.clear(partition)
+            self._drop(paths)
+        return False
+
+    def save(self) -> None:
+        """Write a checkpoint, then prune the old ones."""
+        run, team = self._run, self._team
+        if run.superstep == self._saved:
+            return
+        name = f"kvgraph-{self._stage:03}-{run.superstep:08}-{team.rank}of{team.size}.checkpoint"
+        with write_archive(self._folder / name, "checkpoint", FORMAT_VERSION) as archive:
+            archive.directory.update(
+                identity=self._identity,
+                run=self._progress(),
+                partitions={p: self._save_partition(archive, p) for p in sorted(run.state.flags)},
+                messages=run.mail.current.save_into(archive),
+            )
+        self._saved = run.superstep
+        team.gather(None)
+        self._drop([path for _, paths in self._found()[_KEPT:] for path in paths])
+
+    def _progress(self) -> dict[str, Any]:
+        run = self._run
+        return {
+            "superstep": run.superstep,
+            "tally": asdict(run.tally),
+            "halted": run.halted,
+            "params": {name: run.params[name] for name in run.broadcast_params},
+            "master": run.master_state,
+            "aggregators": {name: aggregate.held for name, aggregate in run.aggregates.items()},
+            "steps": run.steps,
+        }
+
+    def _adopt(self, progress: dict[str, Any]) -> None:
+        run = self._run
+        run.superstep, run.tally, run.halted = (
+            progress["superstep"],
+            Tally(**progress["tally"]),
+            progress["halted"],
+        )
+        run.params |= progress["params"]
+        run.broadcast_params = set(progress["params"])
+        run.master_state, run.steps = progress["master"], progress["steps"]
+        for name, held in progress["aggregators"].items():
+            run.aggregates[name].held = [run.aggregates[name].checked(value) for value in held]
+
+    def _save_partition(self, archive: ArchiveWriter, partition: int) -> dict[str, Any]:
+        state = self._run.state
+        return {
+            "values": [archive.put(block.get()) for block in state.values.blocks[partition]],
+            "awake": archive.put([state.get_flags(partition)]),
+        }
+
+    def _restore(self, archives: list[Archive]) -> None:
+        run, state = self._run, self._run.state
+        mine = set(run.graph.layout.owned_by(self._team.rank))
+        for archive in archives:
+            saved = archive.directory
+            for partition in mine & saved["partitions"].keys():
+                entries = saved["partitions"][partition]
+                state.values.blocks[partition] = [
+                    run.job.shelf.put(*archive.get(e)) for e in entries["values"]
+                ]
+                state.set_flags(partition, archive.get(entries["awake"])[0])
+            numbers = [number for number in saved["messages"]["partitions"] if number // CHANNELS in mine]
+            run.mail.current.restore_from(archive, saved["messages"], numbers)
+
+    def _open(self, paths: list[Path]) -> list[Archive]:
+        archives = [Archive(path, "checkpoint", FORMAT_VERSION) for path in paths]
+        for archive in archives:
+            if others := [
+                part for part, mark in self._identity.items() if archive.directory["identity"][part] != mark
+            ]:
+                raise CheckpointError(
+                    f"the checkpoint in {self._folder} belongs to a run with a different {' and '.join(others)}. "
+                    "Run that one to its end, name another folder, or delete the .checkpoint files."
+                )
+        if len(paths) < int(paths[0].stem.rpartition("of")[2]):
+            raise CorruptionError("a worker's part of it is missing")
+        return archives
+
+    def _found(self) -> list[tuple[int, list[Path]]]:
+        """This stage's checkpoints, newest first."""
+        found: dict[tuple[int, int], list[Path]] = {}
+        for path in sorted(self._folder.iterdir()):
+            if (match := _NAME.fullmatch(path.name)) and int(match[1]) == self._stage:
+                found.setdefault((int(match[2]), int(match[4])), []).append(path)
+        return [(superstep, paths) for (superstep, _), paths in sorted(found.items(), reverse=True)]
+
+    def _drop(self, paths: list[Path]) -> None:
+        for path in paths if self._team.rank == 0 else ():
+            with suppress(FileNotFoundError):
+                path.unlink()
+
+    def _say(self, text: str) -> None:
+        if self._team.rank == 0:
+            notice(text)
+
+
+def _identity(run: Run) -> dict[str, str]:
+    """Digests of all that decides a run's result."""
+    program, job = run.program, run.job
+    combiner, mine = run.mail.combiner, run.graph.layout.owned_by(job.team.rank)
+    starts = job.team.gather([(p, xxhash.xxh3_128_hexdigest(run.initial.digest(p))) for p in mine])
+    parts = {
+        "graph": run.graph.fingerprint(job),
+        "program": [
+            run.code.fingerprint,
+            UserCode(program.master).fingerprint if program.master else None,
+            [str(program.value), str(program.message), combiner.fingerprint if combiner else None],
+            [aggregate.fingerprint for aggregate in run.aggregates.values()],
+        ],
+        "set of parameters": [[_parameter(*item) for item in run.params.items()], run.seed],
+        "set of initial values": sorted(item for found in starts for item in found),
+    }
+    return {name: xxhash.xxh3_128_hexdigest(encode(part)) for name, part in parts.items()}
+
+
+def _parameter(name: str, value: Any) -> Any:
+    if callable(value):
+        return name, UserCode(value).fingerprint
+    try:
+        return name, encode(np.asarray(value) if isinstance(value, np.ndarray) else value)
+    except InputError as error:
+        raise InputError(f"a checkpoint has to compare the parameter {name!r}, but {error}") from error

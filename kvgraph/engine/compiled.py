@@ -1,0 +1,225 @@
+"""Runs a vertex program that is compiled into the loop over a partition's vertices."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from typing import Any
+
+import numba
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from kvgraph.engine import vertex as reg
+from kvgraph.engine.context import Run
+from kvgraph.engine.interpreted import InterpretedRunner
+from kvgraph.engine.runner import WEIGHT, VertexRunner
+from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, Shape, VertexType, as_vertex
+from kvgraph.errors import CompileError
+from kvgraph.graph.arrow import to_numpy
+from kvgraph.graph.edges import TARGET
+from kvgraph.jit import UNSIZED, Callback, address, array_at, borrowed, inlined, kernel, view_at
+from kvgraph.stores.messages import Batch, Column
+from kvgraph.threads import cancel_flag, check_cancelled
+
+_ADVICE = "Compiled programs use numbers, tuples, math and NumPy. For any Python, set compile=False."
+_kernels: dict[Any, Any] = {}
+_making = threading.Lock()
+
+
+class CompiledRunner(VertexRunner):
+    """The Python side of a thread's registers."""
+
+    def __init__(self, run: Run, lane: int) -> None:
+        super().__init__(run, lane)
+        self._shape = shape = _shape(run)
+        self._kernel = _kernel_for(run, shape)
+        self._slots = {shape.slot(*key)[0]: key for key in shape.slots}
+        self._registers = r = np.zeros(shape.first_slot + 3 * len(shape.slots), np.int64)
+        self._value = np.zeros(1, shape.value.dtype)
+        self._aggregators = {name: np.zeros(3, c.kind.dtype) for name, c in shape.aggregators.items()}
+        self._loaded: dict[int, np.ndarray] = {}
+        this = weakref.proxy(self)
+        self._host = Callback(lambda slot, _: this._load(slot))
+        r[reg.HOST], r[reg.SEED], r[VALUE] = self._host.address, run.seed, address(self._value)
+        for name, held in self._aggregators.items():
+            r[shape.aggregator(name)] = address(held)
+
+    def begin(self) -> None:
+        run, r = self.run, self._registers
+        r[reg.DIRECT_BINS], r[reg.POSTED_BINS] = self.direct.address, self.posted.address
+        r[reg.SUPERSTEP], r[CANCELLED] = run.superstep, ctypes.addressof(cancel_flag())
+        r[reg.NUM_VERTICES], r[reg.BITS] = run.graph.layout.num_vertices, run.graph.layout.bits
+        for name, held in self._aggregators.items():
+            held[reg.PREVIOUS] = run.aggregates[name].value
+        self._params = tuple(_parameter(name, value) for name, value in run.params.items())
+
+    def enter_partition(self) -> None:
+        r = self._registers
+        r[reg.PARTITION], r[reg.START], r[reg.LAST_BROADCASTER] = self.partition, self.start, -1
+
+    def leave_partition(self) -> dict[str, Any]:
+        r, shape = self._registers, self._shape
+        self.tally.active += int(r[ACTIVE])
+        self.tally.broadcast += int(r[reg.BROADCAST_EDGES])
+        self.tally.repeated |= bool(r[reg.REPEATED])
+        folds = {
+            n: held[reg.FOLD].copy() for n, held in self._aggregators.items() if r[shape.aggregator(n) + 1]
+        }
+        r[ACTIVE : reg.FIXED_REGISTERS] = r[reg.FIXED_REGISTERS + 1 : shape.first_slot : 2] = r[
+            shape.first_slot :
+        ] = 0
+        self._loaded.clear()
+        return folds
+
+    def compute_span(
+        self, span: range, values: Column, base: int, flags: np.ndarray, batch: Batch, cursor: int
+    ) -> tuple[Column, int]:
+        r, messages = self._registers, batch.messages
+        lists, data = (
+            (messages.offsets, messages.data) if self._shape.message.varying else (batch.offsets, messages)
+        )
+        inbox = batch.ids, batch.offsets, lists, address(data)
+        r[LOCAL] = -1
+        try:
+            with self.run.code.compiling(_ADVICE):
+                cursor = self._kernel(
+                    r, span.start, span.stop, address(values), base, flags, inbox, cursor, self._params
+                )
+        except Exception as error:
+            self._raise_callback_errors()
+            if (local := int(r[LOCAL])) < 0:
+                raise
+            replay = self._replay(local, values[local - base : local - base + 1].copy(), batch)
+            raise self.run.failure(error, self.start + local, replay) from error
+        self._raise_callback_errors()
+        return values, cursor
+
+    def _raise_callback_errors(self) -> None:
+        for callback in (self._host, self.direct.callback, self.posted.callback):
+            callback.reraise()
+        check_cancelled()
+
+    def _replay(self, local: int, value: np.ndarray, batch: Batch) -> BaseException | None:
+        """Compiled code has no traceback. Run the vertex again in Python, without effects, to get one."""
+        runner = InterpretedRunner(self.run, self.lane)
+        runner.partition, runner.start, runner.size = self.partition, self.start, self.size
+        position = np.flatnonzero(batch.ids == local)
+        try:
+            runner.call(local, value, batch, int(position[0]) if len(position) else None, strict=True)
+        except Exception as error:
+            return error
+        return None
+
+    def _load(self, slot: int) -> None:
+        """Fill a slot for the current vertex."""
+        kind, *key = self._slots[slot]
+        graph, first = self.run.graph, 0
+        self._loaded.pop(slot, None)
+        if kind == "edge":
+            first, array = self.edge_column(key[0], key[1], int(self._registers[LOCAL]))
+        elif kind == "offsets":
+            array = self.edges(key[0]).offsets
+        else:
+            array = (graph.ids if key[0] == "id" else graph.attributes[key[0]]).get(self.partition)
+        self._loaded[slot] = array
+        self._registers[slot : slot + 3] = address(array), first, first + len(array)
+
+
+def _parameter(name: str, value: Any) -> Any:
+    """A parameter as the kernel takes it. Threads share it, so an array is read-only."""
+    if isinstance(value, list):
+        value = np.array(value)
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    try:
+        if not isinstance(value, set):
+            numba.typeof(value)
+            return value
+    except (ValueError, numba.TypingError):
+        pass
+    raise CompileError(f"cannot compile with the parameter {name!r}, a {type(value).__name__}. {_ADVICE}")
+
+
+def _shape(run: Run) -> Shape:
+    """Leave out what the program does not mention, so that one compilation serves many graphs."""
+    graph, names = run.graph, run.code.names
+    slots: dict[tuple[Any, ...], np.dtype[Any]] = {}
+    for incoming in (False, True):
+        slots["offsets", incoming] = np.dtype(np.int64)
+        slots["edge", incoming, TARGET] = np.dtype(np.int32)
+        slots["edge", incoming, WEIGHT] = np.dtype(np.float64)
+    if "id" in names and not graph.has_text_ids:
+        slots["vertex", "id"] = graph.ids.kind.dtype
+    if "edge_attribute" in names:
+        slots |= {("edge", False, name): dtype for name, dtype in graph.edges.attributes.items()}
+    for name, column in graph.attributes.items() if "attribute" in names else ():
+        like = column.kind.zeros(0) if column.is_plain else to_numpy(pa.nulls(0, column.kind))
+        if isinstance(like, np.ndarray) and not like.dtype.hasobject:
+            slots["vertex", name] = np.dtype((like.dtype, like.shape[1:]))
+    aggregators = {name: aggregate.combiner for name, aggregate in run.aggregates.items()}
+    directed = graph.directed and "send_both_ways" in names
+    return Shape(run.program.value, run.program.message, aggregators, slots, directed)
+
+
+def _kernel_for(run: Run, shape: Shape) -> Any:
+    with _making:
+        function, variant = run.code.jitable(), f"{run.code.fingerprint} {shape}"
+        if (function, variant) not in _kernels:
+            kind = VertexType(shape, f"Vertex_{xxhash.xxh3_64_hexdigest(str(shape).encode())}")
+            _kernels[function, variant] = kernel(_write_kernel(function, kind), variant)
+        return _kernels[function, variant]
+
+
+@inlined
+def _rows(data: int, lists: np.ndarray, first: int, last: int, like: Any) -> Any:
+    return view_at(data + first * view_at(0, 0, like).strides[0], last - first, like)
+
+
+@inlined
+def _lists(data: int, lists: np.ndarray, first: int, last: int, like: Any) -> Any:
+    return [_rows(data, lists, lists[item], lists[item + 1], like) for item in range(first, last)]
+
+
+def _write_kernel(function: Any, kind: VertexType) -> Any:
+    value_type, message_type = (
+        numba.from_dtype(each.dtype) for each in (kind.shape.value, kind.shape.message)
+    )
+    messages_between = _lists if kind.shape.message.varying else _rows
+
+    def compute_span(
+        registers: Any,
+        start: int,
+        stop: int,
+        values_at: int,
+        base: int,
+        flags: Any,
+        inbox: Any,
+        cursor: int,
+        params: Any,
+    ) -> int:
+        r, arguments = borrowed(registers), borrowed(params)
+        ids, offsets, lists, data = borrowed(inbox)
+        v = as_vertex(np.int64(r.ctypes.data), kind)
+        values, value = array_at(values_at, UNSIZED, value_type), array_at(r[VALUE], 1, value_type)
+        cancelled = view_at(r[CANCELLED], 1, np.int64)
+        for local in range(start, stop):
+            first = last = 0
+            if cursor < len(ids) and ids[np.uint64(cursor)] == local:
+                first, last = offsets[np.uint64(cursor)], offsets[np.uint64(cursor + 1)]
+                cursor += 1
+            elif not flags[np.uint64(local)]:
+                continue
+            if cancelled[0]:
+                break
+            # The program works on a copy, so that a failure can be replayed from the old value.
+            r[LOCAL], r[HALTED], r[DRAWS], value[0] = local, 0, 0, values[np.uint64(local - base)]
+            function(v, messages_between(data, lists, first, last, message_type), *arguments)
+            values[np.uint64(local - base)], flags[np.uint64(local)] = value[0], 1 - r[HALTED]
+            r[ACTIVE] += 1
+        return cursor
+
+    return compute_span

@@ -1,0 +1,108 @@
+"""Run: everything that one program's run on one graph consists of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from kvgraph.engine.aggregators import Aggregate, Aggregates
+from kvgraph.engine.mail import Mail, Tally
+from kvgraph.engine.program import Program
+from kvgraph.engine.state import InitialValues, VertexState
+from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.contents import Contents
+from kvgraph.options import whole_number
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.job import Job
+from kvgraph.usercode import UserCode
+
+#: Errors that pass through a user's function without being its fault.
+ENGINE_ERRORS = (BudgetError, CompileError, ProgramError, StorageError)
+_IN_EDGE_NAMES = {
+    "in_edges",
+    "in_degree",
+    "in_neighbors",
+    "in_weights",
+    "send_to_in_neighbors",
+    "send_both_ways",
+}
+
+
+class Run:
+    """The parts that never change come first, then those that a checkpoint saves."""
+
+    def __init__(
+        self, job: Job, graph: Contents, program: Program, params: Mapping[str, Any], initial: Any, seed: int
+    ) -> None:
+        if not isinstance(program, Program):
+            raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
+        self.job, self.program, self.seed = job, program, whole_number(seed, "seed", least=0) % (1 << 63)
+        self.code = UserCode(program.function)
+        self.initial = InitialValues(graph, program.value, initial)
+        self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
+        combiner = (
+            None
+            if program.combiner is None
+            else Combiner(program.combiner, program.message, program.compiled)
+        )
+
+        self.graph = graph
+        self.params = program.bind(params)
+        self.aggregates = Aggregates(
+            (name, Aggregate(name, declared, program.compiled))
+            for name, declared in program.aggregators.items()
+        )
+        self.state = VertexState(job, program.value, graph.layout.bits)
+        self.mail = Mail(job, program.message, combiner, lambda partition: self.graph.layout.owner(partition))
+        #: The number of the next superstep, and what the last one did.
+        self.superstep, self.tally = 0, Tally(awake=graph.layout.num_vertices)
+        #: The parameters that the master has given new values.
+        self.broadcast_params: set[str] = set()
+        self.master_state: dict[str, Any] = {}
+        self.halted = False
+        self.steps: list[dict[str, Any]] = []
+
+    @property
+    def finished(self) -> bool:
+        return self.halted or not (self.tally.awake or self.tally.messages)
+
+    def start(self) -> None:
+        """Give every vertex its first value."""
+        layout = self.graph.layout
+        mine = layout.owned_by(self.job.team.rank)
+        self.job.lanes.each(
+            mine, lambda partition: self.state.start(partition, layout.size(partition), self.initial)
+        )
+
+    def adjacency(self, incoming: bool) -> Adjacency:
+        """The out-edges, or the in-edges, which are made before a superstep if the program names them."""
+        edges = self.graph.edges.flipped if incoming and self.graph.directed else self.graph.edges
+        if edges is None:
+            raise InputError("a program that uses in-edges must name them in its own code or its helpers'")
+        return edges
+
+    def failure(self, error: BaseException, index: int, trace: BaseException | None = None) -> ProgramError:
+        """Word an exception in the program. `trace` is a replay of it, where it came from compiled code."""
+        place = self.code.place(trace or error) or self.code.definition
+        return ProgramError(
+            f"{self.program.name} failed at vertex {self.graph.id_at(index)!r} in superstep {self.superstep}: "
+            f"{type(error).__name__}: {trace if type(trace) is type(error) else error}\n{place}"
+        )
+
+    @contextmanager
+    def blaming(self, function: Any, role: str) -> Iterator[None]:
+        """Word an exception in a function of the user's that belongs to no one vertex."""
+        try:
+            yield
+        except ENGINE_ERRORS:
+            raise
+        except Exception as error:
+            if not callable(function) or getattr(function, "__module__", "").startswith("kvgraph."):
+                raise
+            code = UserCode(function)
+            raise ProgramError(
+                f"{role} failed in superstep {self.superstep}: {type(error).__name__}: {error}\n"
+                f"{code.place(error) or code.definition}"
+            ) from error

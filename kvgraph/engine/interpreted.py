@@ -1,0 +1,301 @@
+"""Runs a vertex program as plain Python: for objects, for a debugger, and to explain a compiled failure."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.context import ENGINE_ERRORS, Run
+from kvgraph.engine.randomness import uniform
+from kvgraph.engine.runner import WEIGHT, VertexRunner
+from kvgraph.graph.edges import TARGET
+from kvgraph.stores.bins import Bins
+from kvgraph.stores.messages import Batch, Column, ItemType
+from kvgraph.stores.objects import encode
+from kvgraph.stores.ragged import Packed, Ragged
+
+_OUTBOX_BYTES = 1 << 18
+
+
+class Numbers(np.ndarray[Any, Any]):
+    """An array that adds from first to last, as compiled code does. NumPy's own sum goes pairwise."""
+
+    def sum(self, *args: Any, **kwargs: Any) -> Any:
+        plain = self.view(np.ndarray)
+        return plain.sum(*args, **kwargs) if args or kwargs or not self.size else plain.cumsum()[-1]
+
+    def mean(self, *args: Any, **kwargs: Any) -> Any:
+        return self.view(np.ndarray).mean(*args, **kwargs) if args or kwargs else self.sum() / self.size
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(Numbers)
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    """A read-only array whose integers do not overflow before compiled code's would."""
+    if array.dtype.kind in "iu" and array.itemsize < 8:
+        array = array.astype(np.int64)
+    view = array.view(
+        np.recarray if array.dtype.names else Numbers if array.dtype.kind == "f" else np.ndarray
+    )
+    view.flags.writeable = False
+    return view
+
+
+def _plain(item: Any) -> Any:
+    return item.item() if isinstance(item, np.number | np.bool_) else item
+
+
+def _to_bytes(kind: ItemType, item: Any) -> bytes:
+    if kind.packed:
+        return encode(item)
+    column = kind.column([item])
+    data: bytes = (column.used if kind.varying else column).tobytes()
+    return data
+
+
+def _from_bytes(kind: ItemType, items: list[bytes]) -> Column:
+    packed = Packed.of_bytes(items)
+    if kind.varying:
+        return kind.unflatten((packed.offsets // kind.dtype.itemsize, packed.data))
+    return kind.unflatten((packed.data,))
+
+
+class Outbox:
+    """Collects messages that Python sends one at a time, and bins them in batches."""
+
+    def __init__(self, bins: Bins | None, kind: ItemType, bits: int) -> None:
+        """Without bins, messages are checked and dropped."""
+        self._bins, self._kind, self._bits = bins, kind, bits
+        self._targets: list[int] = []
+        self._which: list[int] = []
+        self._items: list[bytes] = []
+        self._size = 0
+
+    def add(self, targets: list[int], message: Any) -> None:
+        self._items.append(_to_bytes(self._kind, message))
+        self._which += [len(self._items) - 1] * len(targets)
+        self._targets += targets
+        self._size += len(self._items[-1]) + 64 * len(targets)
+        if self._size > _OUTBOX_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._bins and self._targets:
+            messages = _from_bytes(self._kind, self._items)
+            self._bins.send(np.array(self._targets, np.int32), self._bits, messages, np.array(self._which))
+        self._targets, self._which, self._items, self._size = [], [], [], 0
+
+
+class Vertex:
+    """`v` in a program. docs/programs.md describes each member; `kvgraph.engine.vertex` compiles them."""
+
+    __slots__ = ("_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
+
+    def __init__(self, runner: InterpretedRunner, local: int, value: Any) -> None:
+        self._runner, self._local, self._value = runner, local, value
+        self._halted, self._draws, self._broadcasts = False, 0, 0
+
+    @property
+    def value(self) -> Any:
+        kind = self._runner.run.program.value
+        return self._value if kind.varying else _plain(kind.readable(self._value)[0])
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        kind = self._runner.run.program.value
+        if kind.varying:
+            self._value = value if kind.packed else kind.column([value])[0]
+        else:
+            self._value[:] = kind.column([value])
+
+    @property
+    def id(self) -> Any:
+        return self._runner.vertex_column("id")[self._local]
+
+    @property
+    def index(self) -> int:
+        return self._runner.start + self._local
+
+    @property
+    def superstep(self) -> int:
+        return self._runner.run.superstep
+
+    @property
+    def num_vertices(self) -> int:
+        return self._runner.run.graph.layout.num_vertices
+
+    @property
+    def out_degree(self) -> int:
+        return len(self._runner.edge_range(False, self._local))
+
+    @property
+    def in_degree(self) -> int:
+        return len(self._runner.edge_range(True, self._local))
+
+    @property
+    def neighbors(self) -> np.ndarray:
+        return self._runner.edge_array(False, TARGET, self._local)
+
+    @property
+    def in_neighbors(self) -> np.ndarray:
+        return self._runner.edge_array(True, TARGET, self._local)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._runner.edge_array(False, WEIGHT, self._local)
+
+    @property
+    def in_weights(self) -> np.ndarray:
+        return self._runner.edge_array(True, WEIGHT, self._local)
+
+    def attribute(self, name: str) -> Any:
+        return self._runner.vertex_column(name)[self._local]
+
+    def edge_attribute(self, name: str) -> np.ndarray:
+        if name not in self._runner.run.graph.edges.attributes:
+            raise KeyError(f"the graph has no edge attribute {name!r}")
+        return self._runner.edge_array(False, name, self._local)
+
+    def send(self, target: int, message: Any) -> None:
+        target, count = operator.index(target), self._runner.run.graph.layout.num_vertices
+        if not 0 <= target < count:
+            raise IndexError(
+                f"cannot send to {target}: a target is an index from 0 to {count - 1}, not an id"
+            )
+        self._runner.sends.add([target], message)
+
+    def send_to_neighbors(self, message: Any) -> None:
+        degree, tally = self.out_degree, self._runner.tally
+        self._runner.broadcasts.add([self.index] if degree else [], message)
+        self._broadcasts += degree > 0
+        tally.broadcast += degree
+        tally.repeated |= self._broadcasts > 1
+
+    def send_to_in_neighbors(self, message: Any) -> None:
+        targets = self.in_neighbors
+        for start in range(0, len(targets), 1 << 14):
+            self._runner.sends.add(targets[start : start + (1 << 14)].tolist(), message)
+
+    def send_both_ways(self, message: Any) -> None:
+        self.send_to_neighbors(message)
+        if self._runner.run.graph.directed:
+            self.send_to_in_neighbors(message)
+
+    def vote_to_halt(self) -> None:
+        self._halted = True
+
+    def aggregate(self, name: str, value: Any) -> None:
+        self._runner.run.aggregates[name].add(self._runner.folds.setdefault(name, []), value)
+
+    def aggregated(self, name: str) -> Any:
+        return self._runner.run.aggregates[name].value
+
+    def random(self) -> float:
+        self._draws += 1
+        with np.errstate(over="ignore"):
+            return float(uniform(self._runner.run.seed, self.index, self.superstep, self._draws - 1))
+
+
+class InterpretedRunner(VertexRunner):
+    """The same engine and stores as for compiled code, with Python in the middle."""
+
+    def __init__(self, run: Run, lane: int) -> None:
+        super().__init__(run, lane)
+        self._open_outboxes(None, None)
+        self.enter_partition()
+
+    def begin(self) -> None:
+        self._open_outboxes(self.direct, self.posted)
+
+    def enter_partition(self) -> None:
+        self.folds: dict[str, list[Any]] = {}
+        self._loaded: dict[Any, Any] = {}
+
+    def leave_partition(self) -> dict[str, Any]:
+        self.sends.flush()
+        self.broadcasts.flush()
+        self._loaded = {}
+        return {name: held[0] for name, held in self.folds.items() if held}
+
+    def compute_span(
+        self, span: range, values: Column, base: int, flags: np.ndarray, batch: Batch, cursor: int
+    ) -> tuple[Column, int]:
+        kind = self.run.program.value
+        stop = int(np.searchsorted(batch.ids, span.stop))
+        positions = dict(zip(batch.ids[cursor:stop].tolist(), range(cursor, stop), strict=True))
+        items = [item.tobytes() for item in Ragged(values.offsets, values.data)] if kind.varying else values
+        for local in sorted(
+            positions.keys() | (np.flatnonzero(flags[span.start : span.stop]) + span.start).tolist()
+        ):
+            try:
+                if kind.varying:
+                    value = _from_bytes(kind, [items[local - base]])[0]
+                else:
+                    value = values[local - base : local - base + 1]
+                vertex = self.call(local, value, batch, positions.get(local))
+                if kind.varying:
+                    items[local - base] = _to_bytes(kind, vertex.value)
+            except ENGINE_ERRORS:
+                raise
+            except Exception as error:
+                raise self.run.failure(error, self.start + local) from error
+            flags[local] = not vertex._halted
+            self.tally.active += 1
+        return _from_bytes(kind, items) if kind.varying else values, stop
+
+    def call(
+        self, local: int, value: Any, batch: Batch, position: int | None, strict: bool = False
+    ) -> Vertex:
+        """Call the program for one vertex, whose messages are at `position` in `batch`, if it has any.
+
+        `strict` makes NumPy raise where it would give inf or NaN, as compiled code does for scalars.
+        """
+        kind = self.run.program.message
+        messages = batch.messages[
+            slice(0) if position is None else slice(*batch.offsets[position : position + 2])
+        ]
+        if kind.varying:
+            messages = list(messages) if kind.packed else [_widened(message) for message in messages]
+        vertex = Vertex(self, local, value)
+        with np.errstate(
+            all="ignore", divide="raise" if strict else "ignore", invalid="raise" if strict else "ignore"
+        ):
+            self.run.program.function(
+                vertex, messages if kind.varying else _widened(messages), *self.run.params.values()
+            )
+        return vertex
+
+    def vertex_column(self, name: str) -> Any:
+        graph = self.run.graph
+        if name not in self._loaded:
+            if name != "id" and name not in graph.attributes:
+                raise KeyError(f"the graph has no vertex attribute {name!r}")
+            column = graph.ids if name == "id" else graph.attributes[name]
+            items = column.get(self.partition)
+            flat = isinstance(items, np.ndarray) and items.ndim == 1 and not items.dtype.names
+            self._loaded[name] = (
+                items.tolist() if flat else _widened(items) if isinstance(items, np.ndarray) else items
+            )
+        return self._loaded[name]
+
+    def edge_range(self, incoming: bool, local: int) -> range:
+        if incoming not in self._loaded:
+            self._loaded[incoming] = self.edges(incoming).offsets.tolist()
+        return range(*self._loaded[incoming][local : local + 2])
+
+    def edge_array(self, incoming: bool, name: str, local: int) -> np.ndarray:
+        wanted = self.edge_range(incoming, local)
+        if not wanted:
+            dtype = np.int32 if name == TARGET else self.run.graph.edges.attributes.get(name, np.float64)
+            return _widened(np.empty(0, dtype))
+        first, array = self._loaded.get((incoming, name), (0, ()))
+        if wanted.start < first or wanted.stop > first + len(array):
+            first, array = self._loaded[incoming, name] = self.edge_column(incoming, name, local)
+        return _widened(array[wanted.start - first : wanted.stop - first])
+
+    def _open_outboxes(self, direct: Bins | None, posted: Bins | None) -> None:
+        kind, bits = self.run.program.message, self.run.graph.layout.bits
+        self.sends, self.broadcasts = Outbox(direct, kind, bits), Outbox(posted, kind, bits)

@@ -1,0 +1,102 @@
+"""The superstep loop.
+
+All vertices start awake. A superstep computes each vertex that is awake or has messages, and it stays
+awake unless it votes to halt. What is sent in one superstep is read in the next. At the barrier between
+them the aggregators fold, the master runs, and a checkpoint may be taken. The run has converged when no
+vertex is awake and no message is on its way, or when the master halts it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from time import perf_counter
+from typing import Any
+
+from kvgraph.engine.broadcast import deliver
+from kvgraph.engine.checkpoint import Checkpoints
+from kvgraph.engine.compiled import CompiledRunner
+from kvgraph.engine.context import Run
+from kvgraph.engine.interpreted import InterpretedRunner
+from kvgraph.engine.mail import DIRECT, ROUTED, Tally
+from kvgraph.engine.master import Master
+from kvgraph.engine.part import PartRunner
+from kvgraph.engine.runner import Runner
+from kvgraph.progress import progress
+from kvgraph.stores.budget import POOL
+from kvgraph.threads import Lanes
+
+
+def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -> None:
+    """Go on until the run has converged, or has done `cap` supersteps."""
+    runners: dict[int, Runner] = {}
+    with progress(run.job.options, run.program.name.strip("_"), cap) as update:
+        while not run.finished and (cap is None or run.superstep < cap):
+            meter = _Meter(run)
+            deliver(run.job, run.mail, run.graph.edges, run.tally)
+            meter.lap("deliver")
+            _compute(run, runners)
+            meter.lap("compute")
+            _barrier(run, runners, meter.read)
+            meter.lap("barrier")
+            if checkpoints and not run.finished and run.superstep % run.job.options.checkpoint_every == 0:
+                checkpoints.save()
+            meter.lap("checkpoint")
+            update(run.superstep, f"superstep {run.superstep:,}: {run.tally.active:,} active")
+
+
+def _compute(run: Run, runners: dict[int, Runner]) -> None:
+    program = run.program
+    if run.uses_in_edges:
+        run.graph.in_edges(run.job)
+    kind = PartRunner if program.per_partition else CompiledRunner if program.compiled else InterpretedRunner
+
+    def work(lane: int, first: int, partitions: Iterator[int]) -> None:
+        if lane not in runners:
+            runners[lane] = kind(run, lane)
+        runners[lane].stretch(first, partitions)
+
+    # Threads would only take turns at the interpreter, and a debugger wants the main one.
+    lanes = Lanes(0) if kind is InterpretedRunner else run.job.lanes
+    lanes.run(sorted(run.state.awake.keys() | run.mail.waiting(DIRECT, ROUTED)), work, run.graph.layout.group)
+
+
+def _barrier(run: Run, runners: dict[int, Runner], measure: Callable[[], dict[str, Any]]) -> None:
+    reports = [runner.report() for runner in runners.values()]
+    reports.append((Tally(awake=sum(run.state.awake.values())), {}))
+    everyones = run.job.team.gather((reports, measure()))
+    run.mail.swap()
+    run.tally = sum((tally for reports, _ in everyones for tally, _ in reports), Tally())
+    partials = sorted(item for reports, _ in everyones for _, found in reports for item in found.items())
+    for name, aggregate in run.aggregates.items():
+        with run.blaming(aggregate.combiner.spec, f"the aggregator {name!r}"):
+            aggregate.advance(folds[name] for _, folds in partials if name in folds)
+    traffic = {name: sum(measured[name] for _, measured in everyones) for name in everyones[0][1]}
+    run.steps.append(
+        {"superstep": run.superstep, "active": run.tally.active, "messages": run.tally.messages, **traffic}
+    )
+    if run.program.master:
+        with run.blaming(run.program.master, "the master"):
+            run.program.master(Master(run))
+    run.superstep += 1
+
+
+class _Meter:
+    """Measures one superstep: the wall time of each phase, and this worker's traffic."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._row = run, len(run.steps)
+        self._messages, self._graph = replace(run.job.budget.traffic), replace(POOL.traffic)
+        self._started = self._last = perf_counter()
+        self._laps: dict[str, float] = {}
+
+    def read(self) -> dict[str, Any]:
+        graph = POOL.traffic.since(self._graph)
+        messages = asdict(self._run.job.budget.traffic.since(self._messages))
+        return {**messages, "graph_spilled_bytes": graph.spilled_bytes, "graph_read_bytes": graph.read_bytes}
+
+    def lap(self, phase: str) -> None:
+        now = perf_counter()
+        self._laps[f"{phase}_seconds"], self._last = now - self._last, now
+        if self._row < len(self._run.steps):
+            self._run.steps[self._row].update(self._laps, seconds=now - self._started)

@@ -1,0 +1,130 @@
+"""Runs a program that works on a whole partition's arrays at a time, with NumPy or kernels of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.inbox import Inbox
+from kvgraph.engine.runner import Runner
+from kvgraph.graph.edges import EdgePartition
+from kvgraph.stores.messages import Batch, Column, Piece
+
+
+class Part:
+    """`part` in a program with `per_partition=True`. It is called if a vertex is awake or has messages.
+
+    Its vertices have the indexes `start` to `start + size`; arrays here go by local index, from 0.
+    Several partitions are computed at once, on threads.
+    """
+
+    def __init__(self, runner: Runner, inbox: Inbox, flags: np.ndarray) -> None:
+        self._runner, self._run, self._inbox = runner, runner.run, inbox
+        self._last_broadcaster = -1
+        self.folds: dict[str, list[Any]] = {}
+        self.number, self.start, self.size = runner.partition, runner.start, runner.size
+        self.superstep, self.num_vertices = self._run.superstep, self._run.graph.layout.num_vertices
+        #: The partition of an index is `index >> bits`.
+        self.bits = self._run.graph.layout.bits
+        #: The bytes that this call may use for arrays of its own.
+        self.workspace = self._run.job.options.workspace // 2
+        #: True for the vertices that have not voted to halt. Change it in place.
+        self.awake = flags.view(np.bool_)
+
+    @cached_property
+    def values(self) -> Column:
+        """The vertices' values. Change them in place, or assign new ones."""
+        return self._run.state.values.get(self.number)
+
+    @property
+    def edges(self) -> EdgePartition:
+        return self._runner.edges(incoming=False)
+
+    @property
+    def in_edges(self) -> EdgePartition:
+        return self._runner.edges(incoming=True)
+
+    def attribute(self, name: str, fill: Any = None) -> Column:
+        """A vertex attribute, with `fill` for nulls."""
+        return self._run.graph.attributes[name].get(self.number, fill)
+
+    def messages(self) -> Iterator[Batch]:
+        """The messages, grouped by ascending local index and combined. They can be read once."""
+        return self._inbox.batches()
+
+    def pieces(self) -> Iterator[Piece]:
+        """The messages with their local targets, without the cost of grouping. Do not change them."""
+        return self._inbox.pieces()
+
+    def send(self, targets: Any, messages: Any, which: Any = ()) -> None:
+        """Send to indexes: a message for each, or for target `i` the message `which[i]`."""
+        targets, which = np.asarray(targets), np.require(which, np.int64, "CW")
+        messages = self._writable(messages)
+        if len(targets) != (len(which) or len(messages)) and len(targets):
+            raise ValueError(f"got {len(targets)} targets for {len(which) or len(messages)} messages")
+        _check_range(targets, self.num_vertices, "target")
+        _check_range(which, len(messages), "position in which")
+        self._runner.direct.send(np.require(targets, np.int32, "CW"), self.bits, messages, which)
+
+    def send_to_neighbors(self, senders: Any, messages: Any) -> None:
+        """Broadcast a message for each of some local vertices, which must not descend, from call to call."""
+        senders, messages, tally = np.asarray(senders), self._writable(messages), self._runner.tally
+        if len(senders) != len(messages):
+            raise ValueError(f"got {len(senders)} senders for {len(messages)} messages")
+        _check_range(senders, self.size, "sender")
+        if not len(senders):
+            return
+        senders = senders.astype(np.int32)
+        if (step := np.diff(senders, prepend=self._last_broadcaster).min()) < 0:
+            raise ValueError("senders must be in ascending order")
+        offsets, self._last_broadcaster = self.edges.offsets, int(senders[-1])
+        degrees = offsets[senders + 1] - offsets[senders]
+        tally.broadcast += int(degrees.sum())
+        tally.repeated |= bool(step == 0)
+        which = np.flatnonzero(degrees)
+        self._runner.posted.send(senders[which] + self.start, self.bits, messages, which)
+
+    def vote_to_halt(self) -> None:
+        """For all the partition's vertices."""
+        self.awake[:] = False
+
+    def aggregate(self, name: str, value: Any) -> None:
+        self._run.aggregates[name].add(self.folds.setdefault(name, []), value)
+
+    def aggregated(self, name: str) -> Any:
+        return self._run.aggregates[name].value
+
+    def _writable(self, messages: Any) -> Column:
+        """Numba would compile its kernels a second time for a read-only array."""
+        column = self._run.program.message.column(messages)
+        return np.require(column, requirements="W") if isinstance(column, np.ndarray) else column
+
+
+def _check_range(numbers: np.ndarray, limit: int, what: str) -> None:
+    if len(numbers) and (
+        numbers.dtype.kind not in "iu" or numbers.ndim != 1 or numbers.min() < 0 or numbers.max() >= limit
+    ):
+        raise IndexError(f"a {what} must be an integer from 0 to {limit - 1}")
+
+
+class PartRunner(Runner):
+    def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
+        run, part = self.run, Part(self, inbox, flags)
+        self.tally.active += self.size
+        with run.blaming(run.program.function, f"{run.program.name}, in partition {self.partition},"):
+            run.program.function(part, *run.params.values())
+            if "values" in vars(part):
+                self._save(run.program.value.column(part.values))
+        inbox.clear()
+        return {name: held[0] for name, held in part.folds.items() if held}
+
+    def _save(self, values: Column) -> None:
+        state = self.run.state
+        if len(values) != self.size:
+            raise ValueError(f"got {len(values)} values for {self.size} vertices")
+        step = 1 << state.slice_bits
+        for number, start in enumerate(range(0, self.size, step)):
+            state.set_slice(self.partition, number, values[start : start + step].copy())

@@ -1,0 +1,103 @@
+"""Programs: a user's function, with the types of its values and messages."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.aggregators import Aggregator
+from kvgraph.errors import InputError
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.messages import ItemType
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Program:
+    """What `@program` and `@partition_program` make. Calling it calls the plain function."""
+
+    function: Function
+    value: ItemType
+    message: ItemType
+    combiner: Any = None
+    aggregators: dict[str, Aggregator] = field(default_factory=dict)
+    master: Function | None = None
+    compile: bool = True
+    per_partition: bool = False
+
+    def __post_init__(self) -> None:
+        kinds = [parameter.kind for parameter in inspect.signature(self.function).parameters.values()]
+        if len(kinds) < self._fixed or max(kinds) > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+            first = "part" if self.per_partition else "v, messages"
+            raise InputError(f"{self.name} must take ({first}), and then any parameters as plain arguments")
+        if self.combiner is not None:
+            Combiner(self.combiner, self.message)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", "the program")
+
+    @property
+    def compiled(self) -> bool:
+        """Objects anywhere, or lists as values, need the interpreter."""
+        kinds = [self.value, *(ItemType.parse(aggregator.value) for aggregator in self.aggregators.values())]
+        return self.compile and not self.message.packed and not any(kind.varying for kind in kinds)
+
+    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """All parameters in the function's order. An integer becomes a float where a float is meant."""
+        declared = dict(list(inspect.signature(self.function).parameters.items())[self._fixed :])
+        if unknown := [name for name in given if name not in declared]:
+            raise InputError(
+                f"{self.name} has no parameter {unknown[0]!r}; it has {list(declared) or 'none'}"
+            )
+        bound = {}
+        for name, parameter in declared.items():
+            if (value := given.get(name, parameter.default)) is parameter.empty:
+                raise InputError(f"{self.name} needs the parameter {name!r}: give it in params= (--param)")
+            value = value.item() if isinstance(value, np.int64 | np.float64 | np.bool_) else value
+            wants_float = parameter.annotation in (float, "float") or isinstance(parameter.default, float)
+            bound[name] = float(value) if wants_float and type(value) is int else value
+        return bound
+
+    @property
+    def _fixed(self) -> int:
+        return 1 if self.per_partition else 2
+
+
+def program(
+    function: Function | None = None,
+    *,
+    value: Any = "float64",
+    message: Any = "float64",
+    combiner: Any = None,
+    aggregators: Mapping[str, Any] | None = None,
+    master: Function | None = None,
+    compile: bool = True,
+    per_partition: bool = False,
+) -> Any:
+    """Declare `function(v, messages, ...)` a vertex program, for `kg.run`.
+
+    `value` and `message` are NumPy dtypes, "int64[]" and the like for lists, or `object`. `combiner` is
+    "sum", "min", "max" or a function of two messages. `aggregators` maps names to an `Aggregator`, or
+    to just a merge of float64 values. `master(m)` runs after each superstep. With `compile=False` the
+    function stays plain Python, for a debugger. With `per_partition=True` it is `function(part, ...)`,
+    and works on a whole partition's arrays at a time.
+    """
+    declared = {
+        name: each if isinstance(each, Aggregator) else Aggregator(each)
+        for name, each in (aggregators or {}).items()
+    }
+    kinds = ItemType.parse(value), ItemType.parse(message)
+
+    def declare(function: Function) -> Program:
+        return Program(function, *kinds, combiner, declared, master, compile, per_partition)
+
+    return declare if function is None else declare(function)

@@ -1,0 +1,121 @@
+"""Runner: one thread's way of computing partitions. This part is common to all kinds of program."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.broadcast import fits_densely
+from kvgraph.engine.context import Run
+from kvgraph.engine.inbox import Inbox
+from kvgraph.engine.mail import DIRECT, POSTED, Tally
+from kvgraph.graph.edges import EdgePartition
+from kvgraph.stores.messages import Batch, Column
+
+WEIGHT = "weight"
+
+
+class Runner(ABC):
+    """It lasts for a run. `begin` starts a superstep, and `stretch` is called for each stretch in it."""
+
+    def __init__(self, run: Run, lane: int) -> None:
+        self.run, self.lane = run, lane
+        self.tally = Tally()
+        #: For each partition computed, the folds of the aggregators that it contributed to.
+        self.partials: dict[int, dict[str, Any]] = {}
+        self.partition = self.start = self.size = 0
+
+    def stretch(self, first: int, partitions: Iterator[int]) -> None:
+        run, layout = self.run, self.run.graph.layout
+        self.direct, self.posted = (run.mail.bins(self.lane, c, layout.partitions) for c in (DIRECT, POSTED))
+        for bins in (self.direct, self.posted):
+            bins.sink, bins.key, bins.sent = run.mail.to_incoming, first, 0
+        self.begin()
+        dense, routes = fits_densely(run.job, run.mail, layout.bits), run.graph.edges.routes or {}
+        for self.partition in partitions:
+            self.start, self.size = layout.start(self.partition), layout.size(self.partition)
+            inbox = Inbox(run.mail, self.partition, self.size, routes.get(self.partition), dense)
+            flags = run.state.get_flags(self.partition)
+            self.partials[self.partition] = self.compute(inbox, flags)
+            run.state.set_flags(self.partition, flags)
+            self.posted.flush()
+        self.direct.release()
+        self.tally.direct += self.direct.sent
+
+    def report(self) -> tuple[Tally, dict[int, dict[str, Any]]]:
+        """Hand over what was done since the last report."""
+        done = self.tally, self.partials
+        self.tally, self.partials = Tally(), {}
+        return done
+
+    def begin(self) -> None:  # noqa: B027 - most runners have nothing to prepare
+        """Prepare for a stretch."""
+
+    @abstractmethod
+    def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
+        """Compute the current partition, update its flags in place, and return its aggregators' folds."""
+
+    def edges(self, incoming: bool) -> EdgePartition:
+        return self.run.adjacency(incoming).partitions[self.partition]
+
+
+class VertexRunner(Runner):
+    """Calls a function for each active vertex, in ascending order."""
+
+    def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
+        state, bits = self.run.state, self.run.state.slice_bits
+        self.enter_partition()
+        position = 0
+        for batch, end in self._batches(inbox):
+            cursor = 0
+            while position < end:
+                number = position >> bits
+                stop = min(end, (number + 1) << bits)
+                if (cursor < len(batch.ids) and batch.ids[cursor] < stop) or flags[position:stop].any():
+                    values = state.get_slice(self.partition, number)
+                    span = range(position, stop)
+                    values, cursor = self.compute_span(span, values, number << bits, flags, batch, cursor)
+                    state.set_slice(self.partition, number, values)
+                position = stop
+        return self.leave_partition()
+
+    def _batches(self, inbox: Inbox) -> Iterator[tuple[Batch, int]]:
+        """The batches, each with the local index up to which it has all the messages."""
+        with self.run.blaming(self.run.program.combiner, "the combiner"):
+            for batch in inbox.batches():
+                yield batch, int(batch.ids[-1]) + 1
+        yield (
+            Batch(np.empty(0, np.int64), np.zeros(1, np.int64), self.run.program.message.zeros(0)),
+            self.size,
+        )
+
+    def edge_column(self, incoming: bool, name: str, local: int) -> tuple[int, np.ndarray]:
+        """A stretch of an edge column that covers a vertex, and its first position. No weights means ones."""
+        edges, run = self.edges(incoming), self.run
+        start, stop = edges.offsets[local : local + 2].tolist()
+        what = (
+            f"the {stop - start:,} edges of vertex {run.graph.id_at(self.start + local)!r}"
+            if stop - start > 1 << 16
+            else ""
+        )
+        if name in edges.columns:
+            return edges.covering(name, start, stop, run.job.budget, what)
+        ones = run.job.budget.allocate(max(stop - start, 1 << 14), np.dtype(np.float64), what)
+        ones[:] = 1.0
+        return start, ones
+
+    @abstractmethod
+    def enter_partition(self) -> None: ...
+
+    @abstractmethod
+    def compute_span(
+        self, span: range, values: Column, base: int, flags: np.ndarray, batch: Batch, cursor: int
+    ) -> tuple[Column, int]:
+        """Compute the active local vertices in `span`. `values` starts at `base`, and `cursor` is the first
+        unread position in `batch`. Return the new values and cursor."""
+
+    @abstractmethod
+    def leave_partition(self) -> dict[str, Any]: ...

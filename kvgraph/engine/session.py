@@ -1,0 +1,113 @@
+"""`run`, and the Session behind it, in which an algorithm can run several programs as one job."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
+from time import perf_counter
+from typing import Any, Self, Unpack
+
+from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
+from kvgraph.engine.context import Run
+from kvgraph.engine.loop import run_supersteps
+from kvgraph.engine.program import Program
+from kvgraph.engine.result import Result
+from kvgraph.engine.stats import Stats
+from kvgraph.errors import ConvergenceWarning, InputError
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.graph import Graph
+from kvgraph.options import RunOptions
+
+
+def run(
+    graph: Graph,
+    program: Program,
+    *,
+    params: Mapping[str, Any] | None = None,
+    initial: Any = None,
+    seed: int = 0,
+    **options: Unpack[RunOptions],
+) -> Result:
+    """Run a program until every vertex has halted and no message is left, or the master halts it.
+
+    `params` gives the function's further arguments. Values start as zeros (None for objects), or from
+    `initial`: a constant, an array by index, a vertex attribute's name, an earlier result, or for records
+    a dict of those by field. `seed` keys `v.random()`. There is no cap on supersteps but `max_supersteps`.
+    """
+    with Session(graph, **options) as session:
+        return session.result(session.run(graph.contents, program, params, initial, seed, last=True))
+
+
+class Session:
+    """One call's job, checkpoint folder, cap on supersteps and statistics.
+
+    Each `run` is a stage. A finished stage leaves a checkpoint of its end, so a job that is started again
+    passes quickly through the stages it had done. They all go when the session ends well.
+    """
+
+    def __init__(self, graph: Graph, **options: Unpack[RunOptions]) -> None:
+        if not isinstance(graph, Graph):
+            raise InputError(f"expected a Graph, not {type(graph).__name__}: make one with kg.read")
+        self.graph, self.job = graph, graph.job(**options)
+        self.converged = True
+        #: The aggregators' values after the latest stage.
+        self.aggregated: dict[str, Any] = {}
+        self._steps: list[dict[str, Any]] = []
+        self._stages, self._started = 0, perf_counter()
+        self._cleanup = ExitStack()
+
+    def run(
+        self,
+        graph: Contents,
+        program: Program,
+        params: Mapping[str, Any] | None = None,
+        initial: Any = None,
+        seed: int = 0,
+        last: bool = False,
+    ) -> VertexColumn:
+        """Run one stage, and return its values. `last` says that no other follows."""
+        options = self.job.options
+        run = Run(self.job, graph, program, params or {}, initial, seed)
+        checkpoints = Checkpoints(options.checkpoint, self._stages, run) if options.checkpoint else None
+        if not (checkpoints and checkpoints.resume()):
+            run.start()
+        cap = None if options.max_supersteps is None else options.max_supersteps - len(self._steps)
+        run_supersteps(run, cap, checkpoints)
+        if checkpoints and not (last and run.finished):
+            checkpoints.save()
+        run.mail.close()
+        self._stages += 1
+        self._steps += [
+            step | {"superstep": number} for number, step in enumerate(run.steps, len(self._steps))
+        ]
+        self.converged &= run.finished
+        self.aggregated = {name: aggregate.value for name, aggregate in run.aggregates.items()}
+        return run.state.values
+
+    def result(self, values: VertexColumn, **extras: VertexColumn) -> Result:
+        """The result for the session's graph, with these columns."""
+        stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
+        if not self.converged:
+            message = f"stopped at the cap of {len(self._steps):,} supersteps before converging"
+            warnings.warn(
+                f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning, stacklevel=3
+            )
+        return Result(self.graph.contents, {"value": values, **extras}, stats, self.aggregated)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self.job)
+            if self.job.options.checkpoint:
+                cleanup.enter_context(locked_folder(self.job.options.checkpoint, self.job.team))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        with self._cleanup:
+            folder = self.job.options.checkpoint
+            if folder and not error and self.converged and self._stages:
+                self.job.team.gather(None)
+                if self.job.team.rank == 0:
+                    remove_checkpoints(folder)

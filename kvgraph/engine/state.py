@@ -1,0 +1,129 @@
+"""The vertices' values and halted flags during a run, shelved like everything else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.result import Result
+from kvgraph.errors import InputError
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents, column_digest
+from kvgraph.options import MIB
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import Column, ItemType
+from kvgraph.stores.objects import encode
+from kvgraph.stores.shelf import Block
+
+_SLICE_BYTES = MIB
+_OBJECT_SLICE_BITS = 7
+
+#: Gives the first values of the local vertices `start` to `stop` of a partition.
+Initial = Callable[[int, int, int], Column]
+
+
+class VertexState:
+    """Values are kept in slices of 2^`slice_bits` vertices, so that large ones need not fit together."""
+
+    def __init__(self, job: Job, kind: ItemType, partition_bits: int) -> None:
+        self._shelf = job.shelf
+        self.values = VertexColumn(kind, {})
+        fitting = max(_SLICE_BYTES // kind.dtype.itemsize, 1).bit_length() - 1
+        self.slice_bits = min(_OBJECT_SLICE_BITS if kind.varying else fitting, partition_bits)
+        #: A byte for each vertex: 1 unless it has voted to halt.
+        self.flags: dict[int, Block] = {}
+        #: How many vertices are awake, for the partitions that have any.
+        self.awake: dict[int, int] = {}
+
+    def start(self, partition: int, size: int, initial: Initial) -> None:
+        """Give a partition its first values, all awake."""
+        step = 1 << self.slice_bits
+        slices = (initial(partition, start, min(start + step, size)) for start in range(0, size, step))
+        self.values.blocks[partition] = [
+            self._shelf.put(*self.values.kind.flatten(items)) for items in slices
+        ]
+        self.set_flags(partition, np.ones(size, np.uint8))
+
+    def get_slice(self, partition: int, number: int) -> Column:
+        """A slice to change in place and `set_slice` again."""
+        return self.values.kind.unflatten(self.values.blocks[partition][number].get())
+
+    def set_slice(self, partition: int, number: int, items: Column) -> None:
+        self.values.blocks[partition][number] = self._shelf.put(*self.values.kind.flatten(items))
+
+    def get_flags(self, partition: int) -> np.ndarray:
+        return self.flags[partition].get()[0]
+
+    def set_flags(self, partition: int, flags: np.ndarray) -> None:
+        self.flags[partition] = self._shelf.put(flags)
+        if count := int(np.count_nonzero(flags)):
+            self.awake[partition] = count
+        else:
+            self.awake.pop(partition, None)
+
+    def wake_all(self) -> None:
+        for partition, block in self.flags.items():
+            self.set_flags(partition, np.ones(block.nbytes, np.uint8))
+
+
+class InitialValues:
+    """What `initial=` means: a constant, an array by index, a vertex attribute's name, an earlier result,
+    or for records a dict of those by field."""
+
+    def __init__(self, graph: Contents, kind: ItemType, given: Any) -> None:
+        self._graph, self._kind = graph, kind
+        self._fields: dict[str, InitialValues] = {}
+        self._given = given
+        if isinstance(given, Mapping) and kind.dtype.names:
+            if unknown := [name for name in given if name not in kind.dtype.names]:
+                raise InputError(f"initial names the field {unknown[0]!r}, and the values are {kind}")
+            self._fields = {
+                name: InitialValues(graph, ItemType(kind.dtype[name]), given[name]) for name in given
+            }
+        elif isinstance(given, str):
+            if given not in graph.attributes:
+                raise InputError(
+                    f"the graph has no vertex attribute {given!r}; it has {list(graph.attributes)}"
+                )
+            self._given = graph.attributes[given]
+        elif isinstance(given, Result):
+            self._given = given.column_for(graph)
+        elif self._is_array and len(given) != graph.layout.num_vertices:
+            raise InputError(f"initial has {len(given)} values for {graph.layout.num_vertices} vertices")
+        self._cached: dict[int, Any] = {}
+
+    @property
+    def _is_array(self) -> bool:
+        return isinstance(self._given, np.ndarray) and self._given.ndim > len(self._kind.dtype.shape)
+
+    def __call__(self, partition: int, start: int, stop: int) -> Column:
+        kind, given = self._kind, self._given
+        if given is None or self._fields:
+            values = kind.zeros(stop - start)
+            for name, part in self._fields.items():
+                values[name] = part(partition, start, stop)
+            return values
+        if isinstance(given, VertexColumn):
+            if start == 0:
+                listed = kind.varying and not given.is_plain
+                self._cached[partition] = (
+                    given.arrow(partition).to_pylist() if listed else given.get(partition)
+                )
+            last = stop == self._graph.layout.size(partition)
+            items = (self._cached.pop(partition) if last else self._cached[partition])[start:stop]
+        elif self._is_array:
+            items = given[self._graph.layout.start(partition) :][start:stop]
+        else:
+            return kind.column([given])[np.zeros(stop - start, np.int64)]
+        return kind.column(items.tolist() if kind.packed and isinstance(items, np.ndarray) else items).copy()
+
+    def digest(self, partition: int) -> bytes:
+        """What a checkpoint compares, to know that a run started from the same values."""
+        if self._fields:
+            return b"".join(name.encode() + part.digest(partition) for name, part in self._fields.items())
+        if isinstance(self._given, VertexColumn):
+            return column_digest(self._given, partition)
+        count = self._graph.layout.size(partition) if self._is_array else 1
+        return encode(self._kind.flatten(self(partition, 0, count)))

@@ -1,0 +1,353 @@
+"""`v` in compiled code. `kvgraph.engine.interpreted.Vertex` is the same in Python.
+
+`v` is the address of an array of registers, which the thread's kernel and its Python side share. Ids,
+offsets, edges and attributes each have a *slot* of three registers: an address, and the first and last
+positions that it covers. A slot is empty until the program first asks for it, and is then filled by a
+callback. So a superstep reads only the blocks that its active vertices use.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import ir
+from numba.core.errors import TypingError
+from numba.core.rewrites import Rewrite, register_rewrite
+from numba.extending import intrinsic, models, overload, overload_attribute, overload_method, register_model
+
+from kvgraph.engine.randomness import uniform
+from kvgraph.engine.runner import WEIGHT
+from kvgraph.graph.edges import TARGET
+from kvgraph.jit import UNSIZED, array_at, call_back, inlined, view_at
+from kvgraph.stores.assign import assign, generated
+from kvgraph.stores.bins import append, append_list
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.messages import ItemType
+from kvgraph.usercode import USER_SCOPE
+
+(
+    # Set for a stretch, or for a partition:
+    HOST, CANCELLED, DIRECT_BINS, POSTED_BINS, SUPERSTEP, NUM_VERTICES, BITS, SEED, VALUE, PARTITION, START,
+    # The vertex being computed:
+    LOCAL, HALTED, DRAWS,
+    # Counted by the kernel:
+    ACTIVE, BROADCAST_EDGES, LAST_BROADCASTER, REPEATED,
+    # Then two registers for each aggregator (its address, and whether it has a value), and the slots.
+    FIXED_REGISTERS,
+) = range(19)  # fmt: skip
+#: An aggregator's array holds this partition's fold, last superstep's value, and a contribution.
+FOLD, PREVIOUS, CONTRIBUTION = range(3)
+_INLINE = {"jit_options": {"forceinline": True}, "strict": False}
+
+
+@dataclass
+class Shape:
+    """All that compiled code has to know about a program and a graph."""
+
+    value: ItemType
+    message: ItemType
+    aggregators: dict[str, Combiner]
+    #: The dtype of each slot, by ("vertex", name), ("offsets", incoming) or ("edge", incoming, name).
+    slots: dict[tuple[Any, ...], np.dtype[Any]]
+    directed: bool
+
+    def __str__(self) -> str:
+        aggregators = {name: combiner.fingerprint for name, combiner in self.aggregators.items()}
+        return repr((str(self.value), str(self.message), aggregators, self.slots, self.directed))
+
+    def aggregator(self, name: str) -> int:
+        """An aggregator's first register."""
+        if name not in self.aggregators:
+            raise TypingError(
+                f"kvgraph: there is no aggregator {name!r}; the program declares {list(self.aggregators)}"
+            )
+        return FIXED_REGISTERS + 2 * list(self.aggregators).index(name)
+
+    def slot(self, *key: Any) -> tuple[int, Any]:
+        """A slot's first register, and the Numba type of its items."""
+        if key == ("vertex", "id") and key not in self.slots:
+            raise TypingError(
+                "kvgraph: compiled code cannot read a text id. Use v.index, and pass graph.index_of(id) as a parameter"
+            )
+        if key not in self.slots:
+            raise TypingError(f"kvgraph: the graph has no numeric {key[0]} attribute {key[-1]!r}")
+        return self.first_slot + 3 * list(self.slots).index(key), numba.from_dtype(self.slots[key])
+
+    @property
+    def first_slot(self) -> int:
+        return FIXED_REGISTERS + 2 * len(self.aggregators)
+
+
+class VertexType(types.Type):
+    def __init__(self, shape: Shape, name: str) -> None:
+        self.shape = shape
+        super().__init__(name)
+
+
+@register_model(VertexType)
+class _VertexModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VertexType) -> None:
+        super().__init__(manager, kind, manager.lookup(types.int64).get_value_type())
+
+
+@intrinsic
+def as_vertex(typing: Any, address: Any, kind: Any) -> Any:
+    return kind.instance_type(types.int64, kind), lambda context, builder, signature, args: args[0]
+
+
+@intrinsic
+def _address(typing: Any, v: Any) -> Any:
+    return types.int64(v), lambda context, builder, signature, args: args[0]
+
+
+@inlined
+def registers(v: Any) -> np.ndarray:
+    return array_at(_address(v), UNSIZED, np.int64)
+
+
+@inlined
+def _whole(r: np.ndarray, slot: int, like: Any) -> np.ndarray:
+    """A slot's array for the whole partition."""
+    if not r[slot]:
+        call_back(r[HOST], slot, 0)
+    return view_at(r[slot], UNSIZED, like)
+
+
+@inlined
+def _own_edges(r: np.ndarray, offsets_slot: int, slot: int, like: Any) -> np.ndarray:
+    """The current vertex's stretch of an edge column."""
+    offsets = _whole(r, offsets_slot, np.int64)
+    start, stop = offsets[np.uint64(r[LOCAL])], offsets[np.uint64(r[LOCAL] + 1)]
+    if start < stop and (start < r[slot + 1] or stop > r[slot + 2]):
+        call_back(r[HOST], slot, 0)
+    return view_at(r[slot] + (start - r[slot + 1]) * view_at(0, 0, like).strides[0], stop - start, like)
+
+
+def attribute(name: str) -> Any:
+    return overload_attribute(VertexType, name, **_INLINE)
+
+
+def method(name: str) -> Any:
+    return overload_method(VertexType, name, prefer_literal=True, **_INLINE)
+
+
+def literal(name: Any) -> str:
+    if not isinstance(name, types.StringLiteral):
+        raise TypingError("kvgraph: in compiled code, the name must be a string written in place")
+    return str(name.literal_value)
+
+
+def _register_attribute(name: str, register: int) -> None:
+    attribute(name)(lambda v: lambda v: registers(v)[register])
+
+
+def _edge_getter(v: VertexType, incoming: bool, name: str) -> Any:
+    offsets, (slot, like) = v.shape.slot("offsets", incoming)[0], v.shape.slot("edge", incoming, name)
+    return lambda v: _own_edges(registers(v), offsets, slot, like)
+
+
+def _vertex_getter(v: VertexType, name: str) -> Any:
+    slot, like = v.shape.slot("vertex", name)
+
+    def get(v: Any) -> Any:
+        r = registers(v)
+        return _whole(r, slot, like)[np.uint64(r[LOCAL])]
+
+    return get
+
+
+def _by_name(getter: Any) -> Any:
+    get = inlined(getter)
+    return lambda v, name: get(v)
+
+
+def _degree_getter(v: VertexType, incoming: bool) -> Any:
+    slot = v.shape.slot("offsets", incoming)[0]
+
+    def get(v: Any) -> Any:
+        r = registers(v)
+        offsets = _whole(r, slot, np.int64)
+        return offsets[np.uint64(r[LOCAL] + 1)] - offsets[np.uint64(r[LOCAL])]
+
+    return get
+
+
+_register_attribute("superstep", SUPERSTEP)
+_register_attribute("num_vertices", NUM_VERTICES)
+attribute("index")(lambda v: lambda v: registers(v)[START] + registers(v)[LOCAL])
+attribute("id")(lambda v: _vertex_getter(v, "id"))
+attribute("out_degree")(lambda v: _degree_getter(v, False))
+attribute("in_degree")(lambda v: _degree_getter(v, True))
+attribute("neighbors")(lambda v: _edge_getter(v, False, TARGET))
+attribute("in_neighbors")(lambda v: _edge_getter(v, True, TARGET))
+attribute("weights")(lambda v: _edge_getter(v, False, WEIGHT))
+attribute("in_weights")(lambda v: _edge_getter(v, True, WEIGHT))
+method("attribute")(lambda v, name: _by_name(_vertex_getter(v, literal(name))))
+method("edge_attribute")(lambda v, name: _by_name(_edge_getter(v, False, literal(name))))
+
+
+@attribute("value")
+def _value(v: VertexType) -> Any:
+    like = numba.from_dtype(v.shape.value.dtype)
+    return lambda v: array_at(registers(v)[VALUE], 1, like)[0]
+
+
+def put(v: Any, bins: int, number: int, local: int, message: Any) -> None:
+    """Append a message to a bin, in compiled code."""
+    raise NotImplementedError
+
+
+@overload(put, **_INLINE)
+def _put(v: VertexType, bins: Any, number: Any, local: Any, message: Any) -> Any:
+    like = numba.from_dtype(v.shape.message.dtype)
+    if not v.shape.message.varying:
+        return lambda v, bins, number, local, message: assign(
+            append(bins, number, local, np.uint16, like), 0, message
+        )
+    if not isinstance(message, types.Array | types.List | types.UniTuple) or getattr(message, "ndim", 1) != 1:
+        raise TypingError(
+            f"kvgraph: a message of type {v.shape.message} is a flat array or list, not {message}"
+        )
+
+    def put_list(v: Any, bins: int, number: int, local: int, message: Any) -> None:
+        out = append_list(bins, number, local, len(message), like)
+        for position in range(len(message)):
+            assign(out, position, message[position])
+
+    return put_list
+
+
+@method("send")
+def _send(v: VertexType, target: Any, message: Any) -> Any:
+    if not isinstance(target, types.Integer):
+        raise TypingError(f"kvgraph: the target of a send is a vertex's index, an integer, not {target}")
+
+    def send(v: Any, target: int, message: Any) -> None:
+        r, index = registers(v), np.int64(target)
+        if np.uint64(index) >= np.uint64(r[NUM_VERTICES]):
+            raise IndexError("cannot send to that target: it must be a vertex's index, not an id")
+        put(v, r[DIRECT_BINS], index >> r[BITS], index & ((1 << r[BITS]) - 1), message)
+
+    return send
+
+
+@method("send_to_neighbors")
+def _send_to_neighbors(v: VertexType, message: Any) -> Any:
+    def send_to_neighbors(v: Any, message: Any) -> None:
+        r, degree = registers(v), v.out_degree
+        if degree:
+            r[BROADCAST_EDGES] += degree
+            r[REPEATED] |= r[LAST_BROADCASTER] == r[LOCAL]
+            r[LAST_BROADCASTER] = r[LOCAL]
+            put(v, r[POSTED_BINS], r[PARTITION], r[LOCAL], message)
+
+    return send_to_neighbors
+
+
+@method("send_to_in_neighbors")
+def _send_to_in_neighbors(v: VertexType, message: Any) -> Any:
+    def send_to_in_neighbors(v: Any, message: Any) -> None:
+        for neighbor in v.in_neighbors:
+            v.send(neighbor, message)
+
+    return send_to_in_neighbors
+
+
+@method("send_both_ways")
+def _send_both_ways(v: VertexType, message: Any) -> Any:
+    directed = v.shape.directed
+
+    def send_both_ways(v: Any, message: Any) -> None:
+        v.send_to_neighbors(message)
+        if directed:
+            v.send_to_in_neighbors(message)
+
+    return send_both_ways
+
+
+@method("vote_to_halt")
+def _vote_to_halt(v: VertexType) -> Any:
+    def vote_to_halt(v: Any) -> None:
+        registers(v)[HALTED] = 1
+
+    return vote_to_halt
+
+
+@method("random")
+def _random(v: VertexType) -> Any:
+    def random(v: Any) -> float:
+        r = registers(v)
+        r[DRAWS] += 1
+        return uniform(r[SEED], r[START] + r[LOCAL], r[SUPERSTEP], r[DRAWS] - 1)
+
+    return random
+
+
+@method("aggregate")
+def _aggregate(v: VertexType, name: Any, value: Any) -> Any:
+    register, combiner = v.shape.aggregator(literal(name)), v.shape.aggregators[literal(name)]
+    like, merge_into = numba.from_dtype(combiner.kind.dtype), combiner.merge_into
+
+    def aggregate(v: Any, name: str, value: Any) -> None:
+        r = registers(v)
+        held = array_at(r[register], 3, like)
+        assign(held, CONTRIBUTION, value)
+        if r[register + 1]:
+            merge_into(held, np.int64(FOLD), held[CONTRIBUTION])
+        else:
+            held[FOLD], r[register + 1] = held[CONTRIBUTION], 1
+
+    return aggregate
+
+
+@method("aggregated")
+def _aggregated(v: VertexType, name: Any) -> Any:
+    register = v.shape.aggregator(literal(name))
+    like = numba.from_dtype(v.shape.aggregators[literal(name)].kind.dtype)
+    return lambda v, name: view_at(registers(v)[register], 3, like)[PREVIOUS]
+
+
+def _set_attribute(target: Any, name: str, value: Any) -> None:
+    raise NotImplementedError
+
+
+@overload(_set_attribute, prefer_literal=True, **_INLINE)
+def _checked_set_attribute(target: Any, name: Any, value: Any) -> Any:
+    if not isinstance(target, VertexType):
+        return generated("set_attribute", "target, name, value", [f"target.{literal(name)} = value"])
+    if literal(name) != "value":
+        raise TypingError(f"kvgraph: v.{literal(name)} cannot be set: a vertex keeps its state in v.value")
+    like = numba.from_dtype(target.shape.value.dtype)
+    return lambda target, name, value: assign(array_at(registers(target)[VALUE], 1, like), 0, value)
+
+
+@register_rewrite("before-inference")
+class _CheckedAssignments(Rewrite):
+    """Turns `x.name = y` in a user's function into a call.
+
+    Numba's own assignment casts first, so `v.value = math.inf` would put nonsense in an integer, and a
+    record could not take a tuple.
+    """
+
+    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+        self._block = block
+        return USER_SCOPE in function.func_id.func.__globals__ and any(block.find_insts(ir.SetAttr))
+
+    def apply(self) -> Any:
+        block = self._block.copy()
+        block.clear()
+        for statement in self._block.body:
+            if not isinstance(statement, ir.SetAttr):
+                block.append(statement)
+                continue
+            place = statement.loc
+            setter, name, result = (block.scope.redefine(f"$set_{part}", place) for part in "abc")
+            call = ir.Expr.call(setter, (statement.target, name, statement.value), (), place)
+            block.append(ir.Assign(ir.Global("set_attribute", _set_attribute, place), setter, place))
+            block.append(ir.Assign(ir.Const(statement.attr, place), name, place))
+            block.append(ir.Assign(call, result, place))
+        return block
