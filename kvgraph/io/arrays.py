@@ -1,4 +1,4 @@
-"""Between Arrow and NumPy by their buffers. PyArrow's own conversions import pandas, which is slow."""
+"""Arrow for readers and writers: views without copies, and functions on text that never import pandas."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-#: For passing buffers: unlike Arrow's default pool, it hands freed memory back.
-POOL = pa.system_memory_pool()
+from kvgraph.graph import arrow
 
 
 def to_numpy(array: Any) -> np.ndarray:
@@ -24,22 +23,18 @@ def to_numpy(array: Any) -> np.ndarray:
 
 
 def to_arrow(values: Any, valid: np.ndarray | None = None) -> Any:
-    """View a NumPy array of numbers as an Arrow array. An Arrow array is returned as it is."""
+    """View a NumPy array as an Arrow array. An Arrow array is returned as it is."""
     if not isinstance(values, np.ndarray):
         return values
     if values.dtype == bool:
-        return to_arrow(values.view(np.uint8), valid).cast(pa.bool_())
-    data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [_bitmap(valid), data])
-
-
-def _bitmap(valid: np.ndarray | None) -> Any:
-    return None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+        return arrow.to_arrow(values.view(np.uint8), valid).cast(pa.bool_())
+    return arrow.to_arrow(values, valid)
 
 
 def from_bytes(offsets: np.ndarray, data: Any, valid: np.ndarray | None = None) -> Any:
     """A string array over UTF-8 bytes, from int32 offsets."""
-    buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
+    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
@@ -59,7 +54,7 @@ def compute(function: str, *arguments: Any, **options: Any) -> Any:
     """Call one of Arrow's functions. They are imported on first use: a file of integers needs none."""
     import pyarrow.compute
 
-    return getattr(pyarrow.compute, function)(*arguments, **options, memory_pool=POOL)
+    return getattr(pyarrow.compute, function)(*arguments, **options, memory_pool=arrow.POOL)
 
 
 def as_text(values: Any) -> Any:
@@ -87,8 +82,3 @@ def take(values: Any, positions: np.ndarray) -> Any:
     return (
         values[positions] if isinstance(values, np.ndarray) else compute("take", values, to_arrow(positions))
     )
-
-
-def is_text(kind: Any) -> bool:
-    """Whether an Arrow type is one of the string types."""
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))

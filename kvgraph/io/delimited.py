@@ -120,6 +120,9 @@ class _Table:
         ragged = job.settings.weight is False and not any(names) and max(columns.positions) < len(names) - 1
         shape = edge_shape(columns, ANY_WIDTH if ragged else len(names), *([] if kind is None else [kind]))
 
+        if layout.dialect.separator == " " and not ragged:  # nothing shows which field a short row lacks
+            shape = replace(shape, least=len(names))
+
         def convert(rows: Rows) -> EdgeBatch:
             if self._layout.header and job.settings.ids != "text":
                 _refuse_repeated_header(rows, columns, names)

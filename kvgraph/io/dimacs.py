@@ -40,4 +40,4 @@ def read_dimacs(text: TextFile, job: Job) -> Batches:
         yield batch
     # Published colouring instances often count each edge twice.
     check_count(text.name, "edges", declared, found, binding=arcs)
-    yield from job.numbered_vertices(1, vertices)
+    yield from job.numbered_vertices(1, vertices, text.name)

@@ -17,9 +17,9 @@ from kvgraph.io.ids import MAX_EXACT, Fail
 from kvgraph.io.objects import python_ids
 from kvgraph.io.parts import PathLike
 from kvgraph.io.settings import Batches, Job, quoted
-from kvgraph.io.text import MAX_LINE_BYTES, Chunk, TextFile, end_of_lines
+from kvgraph.io.text import MAX_LINE_BYTES, Chunk, TextFile, end_of_lines, long_line
 from kvgraph.io.writers import json_text, write_text
-from kvgraph.options import format_size
+from kvgraph.options import MIB
 
 if TYPE_CHECKING:
     from kvgraph.graph.graph import Graph
@@ -31,7 +31,7 @@ _WRITE_ROWS = 1 << 14
 def read_giraph(texts: Iterable[TextFile], job: Job) -> Batches:
     """The first value that is not null decides whether the values are float64 or text."""
     reader = _Reader(job)
-    longest = max(job.options.memory // _BYTES_PER_BYTE, MAX_LINE_BYTES)
+    longest = max(job.options.memory // _BYTES_PER_BYTE // MIB * MIB, MAX_LINE_BYTES)
     for text in texts:
         for chunk in text.chunks(
             job.batch_bytes // _BYTES_PER_BYTE * 2, MAX_LINE_BYTES, end_of_lines, longest
@@ -50,11 +50,7 @@ class _Reader:
         lines, ids, values, degrees, edges = [], [], [], [], []
         for number, line in enumerate(chunk.data.splitlines(), chunk.line):
             if len(line) > longest:
-                raise text.error(
-                    number,
-                    f"the line is longer than {format_size(longest)}, the limit for JSON under this budget. "
-                    "Raise memory= (--memory), or use an edge list.",
-                )
+                raise text.error(number, long_line(longest))
             if (content := text.decode(line, number).strip()) and not content.startswith("#"):
                 vertex, value, pairs = _parse_line(content, text, number)
                 lines.append(number)

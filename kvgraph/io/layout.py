@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kvgraph.io.columns import names_edges
 from kvgraph.io.ids import NUMBER
 from kvgraph.io.settings import SEPARATORS, ReadSettings
-from kvgraph.io.text import TextFile
+from kvgraph.io.text import TextFile, long_line
 from kvgraph.io.tokens import Dialect
 
 _SAMPLE_LINES = 1000
@@ -91,22 +91,23 @@ def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edg
     splits = {separator: split(lines, separator, quotes) for separator in SEPARATORS.values()}
     scores = {}
     for separator, rows in splits.items():
-        wide = [row.cells for row in rows if len(row.cells) > 1]
-        integers = sum(all(map(_is_integer, cells[:2])) for cells in wide)
-        named = separator != " " and any(map(known, wide[:_MAX_TITLE_ROWS]))
-        likely = named or 2 * integers > len(wide) or 2 * len(wide) > len(rows)
-        padded = sum(cells[0].endswith((",", ";")) for cells in wide) == len(wide)
-        if wide:
-            scores[separator] = (likely, integers * (2 * integers >= len(rows)), separator != " ", named)
-            scores[separator] += (not padded, len(wide))  # type: ignore[assignment]
+        if wide := [row.cells for row in rows if len(row.cells) > 1]:
+            integers = sum(all(map(_is_integer, cells[:2])) for cells in wide)
+            integers = integers if 2 * integers >= len(rows) else 0
+            named = separator != " " and any(map(known, wide[:_MAX_TITLE_ROWS]))
+            likely = named or 2 * len(wide) + (integers > 0) > len(rows)
+            padding = all(cells[0].endswith((",", ";")) for cells in wide)
+            scores[separator] = (likely, integers, separator != " ", named, not padding, len(wide))
     best = max(scores, key=scores.__getitem__, default=None)
-    spaced = [row.cells for row in splits[" "]]
+    spaced, tabbed = ([row.cells for row in splits[separator]] for separator in " \t")
     if best == "," and all(_ends_in_decimal_comma(cells) for cells in spaced[len(spaced) > 1 :]):
         return " "
-    if best == "\t" and len({len(cells) for cells in spaced}) == 1:
-        ragged = any(len(row.cells) != len(spaced[0]) for row in splits["\t"])
-        mixed = any(len(row.cells) == 1 or "" in row.cells[:2] for row in splits["\t"])
-        return " " if ragged and mixed else best  # tabs that line columns up, or that take turns with spaces
+    if best in (" ", "\t") and any(len(cells) == 1 or "" in cells for cells in tabbed):
+        # Tabs may line columns up or take turns with spaces, but two in a row may also be an empty cell.
+        if len(set(map(len, spaced))) == 1 and len(set(map(len, tabbed))) > 1:
+            return " "
+        if any("" in cells for cells in tabbed):
+            return "\t"
     return best
 
 
@@ -120,6 +121,8 @@ def read_layout(
     """Work out the layout of a file, and consume its title and its header."""
     quotes, separator = settings.quotes is not False, settings.separator
     lines = text.peek(_SAMPLE_LINES)
+    if lines and not lines[0].endswith(("\r", "\n")):
+        raise text.error(text.line, long_line())
     if lines and (hint := re.fullmatch(r'"?sep=([,;|\t])"?\s*', lines[0])):  # Excel's
         separator, lines[0] = separator or hint[1], ""
     separator = separator or guess_separator(lines, quotes, known) or " "
@@ -169,22 +172,24 @@ def _title_rows(rows: list[Row], separator: str, header: bool | None, known: Kno
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     for top, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         cells, below = row.cells, [row.cells for row in rows[top + 1 :]]
-        if all(map(is_number, cells[:2])):
-            return top if all(len(row.cells) != len(cells) for row in rows[:top]) and header is None else 0
+        above = [row.cells for row in rows[:top]]
+        if is_number(cells[0]):
+            numbers = header is None and len(cells) == width > 1 and _all_numbers([cells, *below], 1)
+            words = all(len(title) != width and not any(map(is_number, title[:2])) for title in above)
+            return top if numbers and words else 0
         fits = len(cells) == width or (separator != " " and len(cells) > width)
         if header is False or not fits:
             continue
-        if known(cells) or (header and not top) or _is_header(cells, below, separator):
-            numbers = _all_numbers(below, 0)
-            if numbers or all(_is_title(row.cells, len(cells)) for row in rows[:top]):
-                return top
-        if header and all(len(row.cells) == 1 for row in rows[:top]):
+        named = known(cells) or (header and not top) or _is_header(cells, below, separator)
+        if named and (_all_numbers(below, 0) or all(_is_title(title, len(cells)) for title in above)):
+            return top
+        if header and all(len(title) == 1 for title in above):
             return top
     return 0
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    return len(cells) != width or all(" " in cell for cell in cells[:1]) or cells[0].endswith(":")
+    return len(cells) != width or " " in cells[0] or cells[0].endswith(":")
 
 
 def guess_decimal(layout: Layout, columns: Sequence[int]) -> str:

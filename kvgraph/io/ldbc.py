@@ -43,7 +43,10 @@ def read_ldbc(path: str, job: Job) -> Batches:
             raise InputError(f"{path}: the {suffix} file with the graph's {what} is not beside it")
         found = 0
         with TextFile(file, job.settings.encoding) as text:
-            for batch in read(text, properties, job) if text.start(0) else ():
+            filled = text.start(0)
+            if not filled and not described and not sibling(path, ".v"):
+                raise InputError(f"{file} is empty")
+            for batch in read(text, properties, job) if filled else ():
                 found += len(batch.ids if isinstance(batch, VertexBatch) else batch.sources)
                 yield batch
         if (declared := properties.get(f"meta.{what}", "")).isdecimal():

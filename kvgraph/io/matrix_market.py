@@ -47,7 +47,7 @@ def read_matrix_market(text: TextFile, job: Job) -> Batches:
             attributes = {name: sign * values[mirrored] for name, values in batch.attributes.items()}
             yield EdgeBatch(batch.targets[mirrored], batch.sources[mirrored], attributes)
     check_count(text.name, "entries", declared, found, binding=True)
-    yield from job.numbered_vertices(1, vertices)
+    yield from job.numbered_vertices(1, vertices, text.name)
 
 
 def _read_banner(text: TextFile, job: Job) -> tuple[str, str]:

@@ -87,8 +87,8 @@ def read(
     given = locals()
     settings = ReadSettings(**{name: given[name] for name in ReadSettings.__dataclass_fields__})
     options = Options().updated(**run_options)
-    from kvgraph.graph.build import build_graph
-    from kvgraph.graph.saved import is_saved_graph, open_graph
+    from kvgraph.graph.graph import build_graph, open_graph
+    from kvgraph.graph.saved import is_saved_graph
 
     if isinstance(data, str | os.PathLike) and is_saved_graph(path := os.path.expanduser(data)):
         settings.allow_only("", "a saved graph, which is opened as it was built")

@@ -16,7 +16,7 @@ from kvgraph.io import tokens
 from kvgraph.io.arrays import compute, equals, first, from_bytes, scalar, to_arrow, to_numpy
 from kvgraph.io.ids import MAX_EXACT, check_lengths, to_integers
 from kvgraph.io.settings import SEPARATORS, Job, quoted
-from kvgraph.io.text import LONG_LINE, MAX_LINE_BYTES, Chunk, TextFile, end_of_lines
+from kvgraph.io.text import Chunk, TextFile, end_of_lines, long_line
 from kvgraph.io.tokens import NOT_PLAIN, Dialect
 from kvgraph.threads import ordered_map
 
@@ -168,10 +168,9 @@ def _not_a_number(name: str, value: str, decimal: str) -> str:
 
 def _describe(fault: int, fields: int, chunk: Chunk, line: int, dialect: Dialect, shape: Shape) -> str:
     if fault == tokens.TOO_LONG:
-        return LONG_LINE
+        return long_line()
     if fault == tokens.UNCLOSED:
-        within = " within the limit on a line's length" if len(chunk.data) - fields > MAX_LINE_BYTES else ""
-        return f"a quote is not closed{within}. {_QUOTE_ADVICE}"
+        return f"a quote is not closed. {_QUOTE_ADVICE}"
     if fault == tokens.AFTER_QUOTE:
         return f"a quote is not closed, or text follows the closing one. {_QUOTE_ADVICE}"
     expected = shape.least if fault == tokens.TOO_FEW else shape.most

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.errors import InputError, KvgraphWarning
+from kvgraph.graph.layout import MAX_VERTICES
 from kvgraph.graph.source import EdgeBatch, Source, VertexBatch
 from kvgraph.io.ids import FloatWatch
 from kvgraph.options import MIB, Options, whole_number
@@ -121,8 +122,10 @@ class Job:
             raise InputError(f"{name} has no weights")
         return present and weight is not False
 
-    def numbered_vertices(self, start: int, count: int) -> Batches:
+    def numbered_vertices(self, start: int, count: int, name: str) -> Batches:
         """The vertices `start`, `start + 1` and so on, for formats that declare how many there are."""
+        if count > MAX_VERTICES:
+            raise InputError(f"{name} declares {count:,} vertices, and the limit is {MAX_VERTICES:,}")
         step = self.batch_bytes // 64
         for low in range(start, start + count, step):
             yield VertexBatch(np.arange(low, min(low + step, start + count), dtype=np.int64))

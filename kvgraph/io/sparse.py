@@ -38,7 +38,7 @@ def read_scipy(matrix: Any, job: Job) -> Batches:
         kept = rows <= columns if halve else slice(None)
         attributes = {"weight": matrix.data[piece][kept].astype(np.float64)} if weighted else {}
         yield EdgeBatch(rows[kept].astype(np.int64), columns[kept].astype(np.int64), attributes)
-    yield from job.numbered_vertices(0, matrix.shape[0])
+    yield from job.numbered_vertices(0, matrix.shape[0], "the matrix")
 
 
 def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:

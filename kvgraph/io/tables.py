@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.errors import InputError, KvgraphError
+from kvgraph.graph.arrow import is_text
 from kvgraph.graph.source import EdgeBatch, VertexBatch
-from kvgraph.io.arrays import as_text, compute, first, from_strings, is_text, to_numpy
+from kvgraph.io.arrays import as_text, compute, first, from_strings, to_numpy
 from kvgraph.io.columns import edge_columns, vertex_columns
 from kvgraph.io.ids import FLOAT_ADVICE, Fail, check_lengths, to_integers
 from kvgraph.io.parts import STANDARD, extension

@@ -18,7 +18,6 @@ from kvgraph.io.parts import STANDARD, extension
 from kvgraph.options import KIB, MIB
 
 MAX_LINE_BYTES = MIB
-LONG_LINE = f"the line is longer than the limit of {MAX_LINE_BYTES // MIB} MiB"
 LF, CR = 10, 13
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)")
@@ -31,6 +30,11 @@ class Chunk(NamedTuple):
     data: bytearray
     line: int
     lines: int
+
+
+def long_line(longest: int = MAX_LINE_BYTES) -> str:
+    advice = "" if longest == MAX_LINE_BYTES else ", which grows with memory= (--memory)"
+    return f"the line is longer than the limit of {longest // MIB} MiB{advice}"
 
 
 def count_lines(data: bytearray, end: int) -> int:
@@ -117,7 +121,7 @@ class TextFile:
         """Consume lines that `peek` has returned."""
         for _ in range(count):
             if not (match := _LINE.match(self._buffer)):
-                raise self.error(self.line, LONG_LINE)
+                raise self.error(self.line, long_line())
             del self._buffer[: match.end()]
             self.line += 1
 
@@ -132,8 +136,8 @@ class TextFile:
     ) -> Iterator[Chunk]:
         """Consume the rest, about `size` bytes and at most `most_lines` lines at a time.
 
-        `cut(data, end)` says where the last whole record in `data[:end]` ends, or 0. A record that
-        is longer than `longest` bytes is handed over unfinished, for the parser to refuse.
+        `cut(data, end)` says where the last whole record in `data[:end]` ends, or 0. Reading stops at
+        a record that is longer than `longest` bytes.
         """
         wanted = size
         while self._fill(wanted):
@@ -141,10 +145,12 @@ class TextFile:
             reach = min(wanted, len(data))
             stretched = wanted > size
             if not (end := cut(data, reach)):
-                if reach <= longest + 1 and not (self._ended and reach == len(data)):
-                    wanted = max(2 * wanted, size + 1)
+                if reach > longest + 1:
+                    raise self._too_long(longest)
+                if not self._ended or reach < len(data):
+                    wanted *= 2
                     continue
-                end = reach
+                end = reach  # the parser will say what is wrong with it
             lines = count_lines(data, end)
             if lines > most_lines and not stretched:
                 wanted = size = max(end * most_lines // lines * 7 // 8, 2)
@@ -160,13 +166,13 @@ class TextFile:
     def check(self, chunk: Chunk) -> None:
         """Refuse a chunk that is not text. Any thread may call this."""
         if not chunk.data.isascii() or 0 in chunk.data:
-            self.decode(chunk.data, chunk.line, whole=len(chunk.data) <= MAX_LINE_BYTES)
+            self.decode(chunk.data, chunk.line)
 
     def decode(self, data: bytearray, line: int, whole: bool = True) -> str:
         """Decode the lines that start at `line`. Unless `whole`, they may stop inside a character."""
         try:
             stop = len(data)
-            text = codecs.utf_8_decode(data if whole else data.rstrip(b"\n"), "strict", whole)[0]
+            text = codecs.utf_8_decode(data, "strict", whole)[0]
         except UnicodeDecodeError as error:
             stop = error.start
         if 0 in data:
@@ -174,6 +180,11 @@ class TextFile:
         if stop < len(data):
             raise self._not_text(line + count_lines(data, stop), f"it holds the byte {data[stop]:#04x}")
         return text
+
+    def _too_long(self, longest: int) -> InputError:
+        if end_of_lines(self._buffer, longest):
+            return self.error(self.line, f"a quote is not closed within the limit of {longest // MIB} MiB")
+        return self.error(self.line, long_line(longest))
 
     def _not_text(self, line: int, cause: str) -> InputError:
         return self.error(

@@ -25,8 +25,8 @@ from kvgraph.io.settings import Batches, Job, quoted
 from kvgraph.io.text import TextFile
 from kvgraph.io.tokens import NOT_PLAIN
 
-# A column has the first of these types that holds all its cells.
-_INTEGER, _FLOAT, _TEXT = range(3)
+# Bits for the types that can hold a column's cells. It gets the first that can, or else text.
+_INTEGER, _FLOAT = 1, 2
 _SHORT_NUMBER = r"-?(0|[1-9][0-9]{0,14})"  # 007 and a long run of digits are codes, to be kept as they are
 _FRACTION = r"[+-]?([0-9]+M[0-9]*|M[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[0-9]+[eE][+-]?[0-9]+|(?i:nan|[+-]?inf)"
 
@@ -71,7 +71,7 @@ def _read_text(parts: list[str], job: Job) -> Batches:
     types: dict[str, int] = {}
     if all(map(os.path.isfile, parts)):
         for found in _each_chunk(parts, job, None):
-            types = {name: max(kind, types.get(name, kind)) for name, kind in found.items()}
+            types = {name: kinds & types.get(name, kinds) for name, kinds in found.items()}
     yield from _each_chunk(parts, job, types)
 
 
@@ -91,8 +91,8 @@ def _part_chunks(text: TextFile, layout: Layout, job: Job, types: dict[str, int]
 
     def convert(rows: Rows) -> Any:
         if types is None:
-            return {name: _type(rows, column, decimal) for name, column in attributes.items()}
-        columns = {name: _column(rows, i, types.get(name, _TEXT), decimal) for name, i in attributes.items()}
+            return {name: _types(rows, column, decimal) for name, column in attributes.items()}
+        columns = {name: _column(rows, i, types.get(name, 0), decimal) for name, i in attributes.items()}
         return VertexBatch(rows.ids([position], job)[0], columns)
 
     shape = Shape([position, *attributes.values()], position + 1, len(layout.names))
@@ -125,26 +125,26 @@ def _read_layout(text: TextFile, job: Job) -> Layout:
     if layout.header is None and (edges.get("header") is not False or len(layout.names) > 1):
         raise text.error(
             layout.line,
-            f"cannot tell whether {quoted(separator.join(layout.sample[0]))} is a header or a vertex. Say which "
-            "with vertex_header=True (--vertex-header) or vertex_header=False (--no-vertex-header).",
+            f"cannot tell whether {quoted(separator.join(layout.sample[0]))} is a header or a vertex. "
+            "Say which with vertex_header=True (--vertex-header) or False (--no-vertex-header).",
         )
     if not layout.header and layout.names:  # cells may be left off the end of any row
         layout.names += [""] * (max(map(len, layout.sample)) - len(layout.names))
     return layout
 
 
-def _type(rows: Rows, column: int, decimal: str) -> int:
-    if ((rows.values(column) != NOT_PLAIN) | ~rows.filled(column)).all():
-        return _INTEGER
+def _types(rows: Rows, column: int, decimal: str) -> int:
+    integers = ((rows.values(column) != NOT_PLAIN) | ~rows.filled(column)).all()
     fraction = _FRACTION.replace("M", f"[{decimal}]")
-    return _FLOAT if matches(rows.text(column), f"|{_SHORT_NUMBER}|{fraction}").all() else _TEXT
+    floats = matches(rows.text(column), f"|{_SHORT_NUMBER}|{fraction}").all()
+    return _INTEGER * bool(integers) | _FLOAT * bool(floats)
 
 
-def _column(rows: Rows, column: int, kind: int, decimal: str) -> Any:
+def _column(rows: Rows, column: int, kinds: int, decimal: str) -> Any:
     filled = rows.filled(column)
-    if kind == _INTEGER:
+    if kinds & _INTEGER:
         return to_arrow(rows.values(column).copy(), filled)
     text = rows.text(column, filled)
-    if kind == _TEXT:
+    if not kinds & _FLOAT:
         return text
     return compute("cast", compute("replace_substring", text, pattern=decimal, replacement="."), pa.float64())

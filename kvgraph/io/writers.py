@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.errors import InputError
-from kvgraph.io.arrays import POOL, as_text, compute, from_strings, scalar
+from kvgraph.graph.arrow import POOL
+from kvgraph.io.arrays import as_text, compute, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
 from kvgraph.options import MIB, default_threads
 from kvgraph.stores.atomic import atomic_file
