@@ -45,6 +45,8 @@ def _kernels_digest() -> str:
 class _Cache(FunctionCache):
     """Keeps each variant of a kernel in files of its own, so that processes cannot mix them up."""
 
+    _cache_file: Any
+
     def __init__(self, function: Callable[..., Any], variant: str) -> None:
         super().__init__(function)
         self._variant, self._shared_file = variant, self._cache_file
@@ -216,7 +218,7 @@ class Callback:
             return 1
 
         self._pointer = self._prototype(guarded)
-        self.address = ctypes.c_void_p.from_buffer(self._pointer).value
+        self.address = ctypes.c_int64.from_buffer(self._pointer).value
 
     def reraise(self) -> None:
         """Raise what the function raised, if anything."""

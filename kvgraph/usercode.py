@@ -177,7 +177,14 @@ def _reason(report: str) -> str:
     """The one telling line of a nested Numba report."""
     if ours := re.search(r"kvgraph: (.*)", report):
         return ours[1]
-    noise = ("Failed in ", "TypingError: Failed", "No implementation", "There are ", "- ", "With argument")
+    noise: tuple[str, ...] = (
+        "Failed in ",
+        "TypingError: Failed",
+        "No implementation",
+        "There are ",
+        "- ",
+        "With argument",
+    )
     noise += (
         "Overload ",
         "Rejected ",

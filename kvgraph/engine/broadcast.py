@@ -8,6 +8,7 @@ messages. A vertex cannot tell the difference.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from kvgraph.engine.mail import BROADCAST_KEYS, CHANNELS, DIRECT, POSTED, ROUTED
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.routing import Routes
-from kvgraph.jit import UNSIZED, array_at, kernel, raw_rows
+from kvgraph.jit import UNSIZED, array_at, inlined, kernel, raw_rows
 from kvgraph.stores.bins import CAPACITY, COUNT, FIRST, IDS, ROWS, Bins, bin_at, ship
 from kvgraph.stores.job import Job
 from kvgraph.stores.messages import Piece
@@ -78,6 +79,11 @@ def _route(bins: Bins, routes: Routes, size: int, posted: Iterator[Piece], every
                 _route_some(bins.address, *block.get(), staged, sent)
 
 
+@inlined
+def _run_at(runs: np.ndarray, run: int) -> Any:
+    return np.int64(runs[run, 0]), np.int64(runs[run, 1]), np.int64(runs[run, 2])
+
+
 @kernel
 def _stage(senders: np.ndarray, rows: np.ndarray, staged: np.ndarray, sent: np.ndarray) -> None:
     for position in range(len(senders)):
@@ -89,7 +95,7 @@ def _route_all(bins: int, runs: np.ndarray, senders: np.ndarray, staged: np.ndar
     """Every slot gets a message, so the slots' numbers need not be written."""
     position = 0
     for run in range(len(runs)):
-        destination, left, slot = np.int64(runs[run, 0]), np.int64(runs[run, 1]), np.int64(runs[run, 2])
+        destination, left, slot = _run_at(runs, run)
         row = bin_at(bins, destination)
         while left:
             if row[COUNT] == row[CAPACITY] or (row[COUNT] and row[FIRST] + row[COUNT] != slot):
@@ -110,7 +116,7 @@ def _route_some(
     """Write every slot, and keep those whose sender has sent: there is no branch to mispredict."""
     position = 0
     for run in range(len(runs)):
-        destination, left, slot = np.int64(runs[run, 0]), np.int64(runs[run, 1]), np.int64(runs[run, 2])
+        destination, left, slot = _run_at(runs, run)
         row = bin_at(bins, destination)
         while left:
             if row[COUNT] == row[CAPACITY]:

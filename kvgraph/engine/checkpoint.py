@@ -92,9 +92,8 @@ class Checkpoints:
                 self._say(f"resuming at superstep {superstep} from the checkpoint in {self._folder}")
                 self._saved = superstep
                 return True
-            self._say(
-                f"the checkpoint of superstep {superstep} is damaged, so it is not used: {max(filter(None, found))}"
-            )
+            damage = max(filter(None, found))
+            self._say(f"the checkpoint of superstep {superstep} is damaged, and is not used: {damage}")
             for partition in self._run.mail.current.partitions():
                 self._run.mail.current.clear(partition)
             self._drop(paths)
@@ -170,7 +169,7 @@ class Checkpoints:
                 part for part, mark in self._identity.items() if archive.directory["identity"][part] != mark
             ]:
                 raise CheckpointError(
-                    f"the checkpoint in {self._folder} belongs to a run with a different {' and '.join(others)}. "
+                    f"the checkpoint in {self._folder} is of a run with a different {' and '.join(others)}. "
                     "Run that one to its end, name another folder, or delete the .checkpoint files."
                 )
         if len(paths) < int(paths[0].stem.rpartition("of")[2]):

@@ -86,8 +86,9 @@ class Run:
     def failure(self, error: BaseException, index: int, trace: BaseException | None = None) -> ProgramError:
         """Word an exception in the program. `trace` is a replay of it, where it came from compiled code."""
         place = self.code.place(trace or error) or self.code.definition
+        vertex = self.graph.id_at(index)
         return ProgramError(
-            f"{self.program.name} failed at vertex {self.graph.id_at(index)!r} in superstep {self.superstep}: "
+            f"{self.program.name} failed at vertex {vertex!r} in superstep {self.superstep}: "
             f"{type(error).__name__}: {trace if type(trace) is type(error) else error}\n{place}"
         )
 

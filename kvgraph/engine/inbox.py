@@ -136,7 +136,7 @@ def _expand_slots(
         count += np.uint64(slot == slots[item])
         position += np.uint64(1)
     cursor[0], cursor[1], cursor[2] = position, slot, item
-    return np.int64(count)
+    return int(count)
 
 
 def _fold_every_slot(combiner: Combiner) -> Any:
@@ -183,4 +183,4 @@ def _compact(has: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> int:
     for local in range(len(has)):
         ids[count], rows[count] = local, rows[local]
         count += has[local]
-    return np.int64(count)
+    return int(count)

@@ -61,13 +61,13 @@ class Part:
 
     def send(self, targets: Any, messages: Any, which: Any = ()) -> None:
         """Send to indexes: a message for each, or for target `i` the message `which[i]`."""
-        targets, which = np.asarray(targets), np.require(which, np.int64, "CW")
+        targets, which = np.asarray(targets), np.require(which, np.int64, ["C", "W"])
         messages = self._writable(messages)
         if len(targets) != (len(which) or len(messages)) and len(targets):
             raise ValueError(f"got {len(targets)} targets for {len(which) or len(messages)} messages")
         _check_range(targets, self.num_vertices, "target")
         _check_range(which, len(messages), "position in which")
-        self._runner.direct.send(np.require(targets, np.int32, "CW"), self.bits, messages, which)
+        self._runner.direct.send(np.require(targets, np.int32, ["C", "W"]), self.bits, messages, which)
 
     def send_to_neighbors(self, senders: Any, messages: Any) -> None:
         """Broadcast a message for each of some local vertices, which must not descend, from call to call."""

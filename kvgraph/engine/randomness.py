@@ -9,7 +9,7 @@ from kvgraph.jit import inlined
 
 @inlined
 def uniform(seed: int, index: int, superstep: int, draw: int) -> float:
-    """A float in [0, 1), by rounds of SplitMix64's finaliser. In Python, silence NumPy's overflow warnings."""
+    """A float in [0, 1), by rounds of SplitMix64's finaliser. It overflows on purpose."""
     bits = np.uint64(0)
     for word in (seed, index, superstep, draw):
         bits += np.uint64(word) + np.uint64(0x9E3779B97F4A7C15)

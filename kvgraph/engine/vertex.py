@@ -62,9 +62,7 @@ class Shape:
     def aggregator(self, name: str) -> int:
         """An aggregator's first register."""
         if name not in self.aggregators:
-            raise TypingError(
-                f"kvgraph: there is no aggregator {name!r}; the program declares {list(self.aggregators)}"
-            )
+            raise TypingError(f"kvgraph: there is no aggregator {name!r}, only {list(self.aggregators)}")
         return FIXED_REGISTERS + 2 * list(self.aggregators).index(name)
 
     def slot(self, *key: Any) -> tuple[int, Any]:

@@ -58,7 +58,9 @@ class Adjacency:
         return self.flipped
 
     def all_blocks(self) -> Iterator[Block]:
-        for part in (*self.partitions.values(), *(self.routes or {}).values()):
-            yield from part.all_blocks()
+        for partition in self.partitions.values():
+            yield from partition.all_blocks()
+        for routes in (self.routes or {}).values():
+            yield from routes.all_blocks()
         if self.flipped:
             yield from self.flipped.all_blocks()

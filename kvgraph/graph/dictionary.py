@@ -190,7 +190,7 @@ def as_integers(ids: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     """Ids as writable int64 bits."""
     if dtype == np.uint64 and ids.dtype.kind == "i" and len(ids) and ids.min() < 0:
         raise InputError(f"some ids are uint64, so the id {ids.min()} cannot be among them")
-    return np.require(ids, dtype, "CW").view(np.int64)
+    return np.require(ids, dtype, ["C", "W"]).view(np.int64)
 
 
 def as_text(ids: Any) -> Any:

@@ -94,7 +94,7 @@ class _Keys:
     def cuts(self, keys: Column, splitters: Column) -> list[int]:
         """Where each bucket starts and ends among some sorted keys."""
         if self.dtype:
-            return [0, *np.searchsorted(keys, splitters).tolist(), len(keys)]
+            return [0, *np.asarray(np.searchsorted(keys, splitters)).tolist(), len(keys)]
         text = ragged_to_text(keys)  # Python orders text by code point, which is the order of UTF-8
         return [
             0,

@@ -139,7 +139,7 @@ def _open_slots(
     count = 0
     for edge in range(len(targets)):
         source, destination = sources[edge], np.uint64(targets[edge] >> bits)
-        opens = np.int64(last_sender[destination] != source)
+        opens = int(last_sender[destination] != source)
         last_sender[destination] = source
         lengths[destination] += opens
         openers[np.uint64(count)] = (targets[edge] >> bits << bits) | source

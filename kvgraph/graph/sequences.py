@@ -47,7 +47,8 @@ class Batcher:
                 width = width or length
                 if length != width or length not in (2, 3):
                     raise InputError(
-                        f"edge {position} is {row!r}: all must be (source, target), or all (source, target, weight)"
+                        f"edge {position} is {row!r}: all must be (source, target), "
+                        "or all (source, target, weight)"
                     )
             yield self._batch(
                 dict(zip(("sources", "targets", "weight"), zip(*rows, strict=True), strict=False)), start

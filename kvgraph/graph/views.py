@@ -75,7 +75,7 @@ def describe(graph: Contents, job: Job) -> dict[str, Any]:
     """The counts that `kvgraph info` shows."""
     layout, routes = graph.layout, graph.edges.routing(job)
 
-    def survey(partition: int) -> tuple[int, int, Counter[int], Counter[int]]:
+    def survey(partition: int) -> tuple[Any, ...]:
         edges = graph.edges.partitions[partition]
         start, outgoing = layout.start(partition), np.diff(edges.offsets)
         loops = sum(

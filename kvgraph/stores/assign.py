@@ -53,8 +53,8 @@ def _statements(target: str, kind: Any, source: str, given: Any) -> list[str]:
         check = f"if len({source}) != len({target}): raise ValueError('a vector has the wrong length')"
         if isinstance(given, types.BaseTuple):
             row = kind.dtype if kind.ndim == 1 else kind.copy(ndim=kind.ndim - 1)
-            parts = [(f"{target}[{i}]", row, f"{source}[{i}]", part) for i, part in enumerate(given)]
-            return [check, *(line for part in parts for line in _statements(*part))]
+            items = [(f"{target}[{i}]", row, f"{source}[{i}]", part) for i, part in enumerate(given)]
+            return [check, *(line for item in items for line in _statements(*item))]
         i = f"i{kind.ndim}"
         rows = [
             each.dtype if getattr(each, "ndim", 1) == 1 else each.copy(ndim=each.ndim - 1)

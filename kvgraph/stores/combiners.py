@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -84,7 +85,7 @@ class Combiner:
         if not self.compiled:
             bounds = batch.offsets.tolist()
             messages = self.kind.readable(batch.messages)
-            groups = (messages[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False))
+            groups = (messages[start:stop] for start, stop in itertools.pairwise(bounds))
             return self.kind.column([functools.reduce(self.merge, group) for group in groups])
         folded = batch.messages.take(batch.offsets[:-1], axis=0)
         if len(folded) < len(batch.messages):

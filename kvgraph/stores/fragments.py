@@ -14,7 +14,8 @@ from kvgraph.stores.messages import Batch, concatenate
 
 def whole_vertices(fragments: Iterator[Batch], budget: Budget, partition: int) -> Iterator[Batch]:
     """Hold each batch's last vertex back until it is known to be complete."""
-    vertex, held, size = np.empty(0, np.int64), [], 0
+    vertex, size = np.empty(0, np.int64), 0
+    held: list[Any] = []
 
     def release() -> Batch:
         what = f"the messages of vertex {vertex[0]} in partition {partition}"

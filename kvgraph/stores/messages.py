@@ -34,7 +34,7 @@ class ItemType:
             dtype = np.dtype(spec[:-2] if varying else spec)
         except (TypeError, ValueError) as error:
             raise InputError(f'{spec!r} is no NumPy dtype, list type such as "int64[]", or object') from error
-        if dtype == object and not varying:
+        if dtype.kind == "O" and not varying:
             return cls(np.dtype(np.uint8), varying=True, packed=True)
         if dtype.hasobject or dtype.itemsize == 0 or (varying and dtype.kind not in "biuf"):
             raise InputError(f"{spec!r} has no fixed size: use object for text and other Python values")

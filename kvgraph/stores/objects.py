@@ -11,7 +11,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from kvgraph.errors import InputError
 
 _TUPLE, _SET, _FROZENSET, _BIG_INT, _COMPLEX, _SCALAR, _ARRAY, _BYTEARRAY = range(8)
-_COLLECTIONS = {tuple: _TUPLE, set: _SET, frozenset: _FROZENSET}
+_COLLECTIONS: dict[type, int] = {tuple: _TUPLE, set: _SET, frozenset: _FROZENSET}
 _NATIVE = frozenset({type(None), bool, int, float, str, bytes})
 
 
@@ -52,8 +52,8 @@ def _plain(value: Any) -> Any:
         fields = [dtype_to_descr(array.dtype), list(array.shape), array.tobytes()]
         return msgpack.ExtType(_ARRAY if kind is np.ndarray else _SCALAR, encode(fields))
     raise InputError(
-        f"cannot store an object of type {kind.__qualname__}. Use None, bool, int, float, complex, str, bytes, "
-        "list, tuple, dict, set, frozenset, or NumPy scalars and arrays without objects."
+        f"cannot store an object of type {kind.__qualname__}. Use None, bool, int, float, complex, "
+        "str, bytes, list, tuple, dict, set, frozenset, or NumPy scalars and arrays without objects."
     )
 
 

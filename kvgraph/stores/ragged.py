@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -64,7 +65,7 @@ class Ragged:
 
     def __iter__(self) -> Iterator[Any]:
         bounds = self.offsets.tolist()
-        return (self._item(self.data[start:stop]) for start, stop in zip(bounds, bounds[1:], strict=False))
+        return (self._item(self.data[start:stop]) for start, stop in itertools.pairwise(bounds))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self[:10])}{'...' if len(self) > 10 else ''})"

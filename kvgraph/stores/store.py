@@ -236,11 +236,10 @@ class MessageStore:
 def _checked_ids(ids: Any) -> Any:
     if isinstance(ids, range) and ids.step == 1 and ids.start >= -(1 << 63) and ids.stop < 1 << 63:
         return ids
-    dtype = getattr(ids, "dtype", None)
-    narrow = isinstance(dtype, np.dtype) and dtype == ID_TYPES.get(dtype.itemsize, ID_TYPES[8])
+    dtype = ids.dtype if isinstance(ids, np.ndarray) else ID_TYPES[8]
     try:
-        if isinstance(dtype, np.dtype) and dtype.kind == "f" and len(ids):
+        if dtype.kind == "f" and len(ids):
             raise InputError("they are floats")
-        return converted(ids, dtype if narrow and dtype is not None else ID_TYPES[8])
+        return converted(ids, dtype if dtype == ID_TYPES.get(dtype.itemsize, ID_TYPES[8]) else ID_TYPES[8])
     except InputError as error:
         raise InputError(f"vertex ids must be a flat sequence of int64: {error}") from None

@@ -1,0 +1,39 @@
+import contextlib
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kvgraph.graph.layout import Layout
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public graphs that lies beside the checkout."""
+    if not DATA.is_dir():
+        pytest.skip(f"the public graphs are not in {DATA}")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def small_partitions():
+    """`with small_partitions():` cuts the graphs made in it into partitions of 4 vertices and blocks of
+    8 edges, so that a small graph crosses every boundary that a large one does."""
+
+    @contextlib.contextmanager
+    def cut(bits=2, edge_bits=3):
+        def choose(num_vertices, num_edges, workers):
+            return Layout.spread(num_vertices, bits, edge_bits, workers)
+
+        with mock.patch.object(Layout, "choose", choose):
+            yield
+
+    return cut
