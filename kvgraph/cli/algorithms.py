@@ -1,0 +1,136 @@
+"""A command for each algorithm."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import kvgraph as kg
+from kvgraph.cli import facts
+from kvgraph.cli.declaring import flag
+from kvgraph.cli.task import Task
+
+if TYPE_CHECKING:
+    from kvgraph.engine.result import Result
+    from kvgraph.graph.graph import Graph
+
+
+@dataclass
+class Search:
+    """The options of `sssp` and `bfs`."""
+
+    starts: list[str] = flag(..., "--from", metavar="ID", help="The start vertex. Repeat it for several.")
+    predecessors: bool = flag(False, "--predecessors", help="Add a column with the vertex before each.")
+
+    def perform(self, task: Task, algorithm: Callable[..., Result]) -> None:
+        def compute(graph: Graph, **options: Any) -> Result:
+            starts = _ids(graph, self.starts)
+            options |= {"predecessors": True} if self.predecessors else {}
+            return algorithm(graph, starts if len(starts) > 1 else starts[0], **options)
+
+        task.perform(compute, facts.reach, largest=False)
+
+
+def _ids(graph: Graph, typed: list[str]) -> list[int | str]:
+    """Ids in the graph's own type. What is no integer stays text, for the graph to refuse."""
+    integers = not graph.contents.has_text_ids
+    return [int(text) if integers and re.fullmatch("[-+]?[0-9]{1,20}", text) else text for text in typed]
+
+
+def pagerank(
+    task: Task,
+    damping: float = flag(0.85, metavar="SHARE", help="The chance of following an edge."),
+    tolerance: float = flag(1e-6, metavar="SHARE", help="Stop when no rank changes by more than this."),
+    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many instead."),
+    weighted: bool = flag(False, "--weighted", help="Follow edges in proportion to their weights."),
+    starts: list[str] | None = flag(
+        None, "--personalize", "--from", metavar="ID", help="Restart at this vertex alone. Repeatable."
+    ),
+) -> None:
+    """Rank the vertices by PageRank.
+
+    Example: kvgraph pagerank edges.csv -o ranks.parquet
+    """
+
+    def compute(graph: Graph, **options: Any) -> Result:
+        options |= {"weighted": True} if weighted else {}
+        options |= {"personalize": _ids(graph, starts)} if starts else {}
+        return kg.pagerank(graph, damping=damping, tolerance=tolerance, iterations=iterations, **options)
+
+    task.perform(compute)
+
+
+def sssp(task: Task, search: Search) -> None:
+    """Find the weighted distance from a start to each vertex.
+
+    Example: kvgraph sssp roads.gr --from 1 -o distances.csv
+    """
+    search.perform(task, kg.sssp)
+
+
+def bfs(task: Task, search: Search) -> None:
+    """Count the hops from a start to each vertex.
+
+    Example: kvgraph bfs follows.csv --from alice --predecessors -o hops.csv
+    """
+    search.perform(task, kg.bfs)
+
+
+def components(
+    task: Task,
+    threshold: float | None = flag(None, metavar="WEIGHT", help="Use only edges of at least this weight."),
+) -> None:
+    """Label each connected component with its smallest id.
+
+    Example: kvgraph components matches.csv --threshold 0.9 -o clusters.csv
+    """
+    task.perform(partial(kg.components, threshold=threshold), facts.components, largest=False)
+
+
+def scc(task: Task) -> None:
+    """Label each strongly connected component with its smallest id.
+
+    Example: kvgraph scc links.tsv.gz -o groups.csv
+    """
+    task.perform(kg.scc, facts.components, largest=False)
+
+
+def communities(
+    task: Task,
+    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many, by LDBC's rule."),
+) -> None:
+    """Find communities by label propagation.
+
+    Example: kvgraph communities friends.csv --undirected -o communities.csv
+    """
+    task.perform(partial(kg.communities, iterations=iterations), largest=False)
+
+
+def kcore(task: Task) -> None:
+    """Find each vertex's core number.
+
+    Example: kvgraph kcore friends.csv --top 20
+    """
+    task.perform(kg.kcore)
+
+
+def triangles(task: Task) -> None:
+    """Count the triangles at each vertex.
+
+    Example: kvgraph triangles friends.csv --memory 256MB
+    """
+    task.perform(kg.triangles, facts.triangles)
+
+
+def lcc(task: Task) -> None:
+    """Find each vertex's local clustering coefficient.
+
+    Example: kvgraph lcc friends.csv --undirected -o clustering.csv
+    """
+    task.perform(kg.lcc, facts.mean)
+
+
+COMMANDS = (pagerank, sssp, bfs, components, scc, communities, kcore, triangles, lcc)

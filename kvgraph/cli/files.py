@@ -1,0 +1,111 @@
+"""A command's files: loading the input, and checking the outputs before any work is done."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import kvgraph as kg
+from kvgraph.cli.flags import Input, given
+from kvgraph.errors import InputError
+
+if TYPE_CHECKING:
+    from kvgraph.graph.graph import Graph
+
+_STANDARD = "-"
+_LDBC = (".e", ".v", ".properties")
+
+
+def load(input: Input) -> Graph:
+    """Read the graph as the options describe it."""
+    settings = given(input.reading, input.resources)
+    if input.no_weight and settings.setdefault("weight", False) is not False:
+        raise InputError("--weight-column and --no-weight contradict each other")
+    graph: Graph = kg.read(input.graph, **settings)
+    if not input.simple:
+        return graph
+    with graph:
+        simple: Graph = kg.simplify(graph)
+    simple.load_stats = graph.load_stats
+    return simple
+
+
+def check_outputs(input: Input, *outputs: str | None, also_read: Iterable[str] = ()) -> None:
+    """Refuse outputs, `--stats` among them, that would replace an input or each other."""
+    paths = [path for path in (*outputs, input.stats) if path is not None]
+    places = [path if path == _STANDARD else Path(path).expanduser().resolve() for path in paths]
+    if len(set(places)) < len(places):
+        raise InputError(f"two outputs would both go to {max(places, key=places.count)}")
+    if input.stats is not None:
+        check_folder(input.stats)
+    inputs = [path for path in (input.graph, input.reading.vertices, *also_read) if path is not None]
+    folders = [Path(path).expanduser().resolve() for path in inputs if path != _STANDARD]
+    for path, place in zip(paths, places, strict=True):
+        if isinstance(place, Path):
+            if place.is_file() and any(os.path.samestat(place.stat(), file) for file in _files(inputs)):
+                raise InputError(f"cannot write {path}: it is an input of this command")
+            if any(folder in place.parents for folder in folders):
+                raise InputError(f"cannot write {path}: in that folder it would become a part of the input")
+
+
+def check_folder(path: str) -> None:
+    """Refuse a file of any extension that could not be written."""
+    from kvgraph.io.parts import extension
+    from kvgraph.io.writers import check_output
+
+    check_output(path, [extension(path)[0]])
+
+
+def check_graph_output(path: str) -> None:
+    """Refuse a place for `write_graph`. Only a saved graph is ever replaced."""
+    from kvgraph.stores.archive import archive_kind
+
+    check_folder(path)
+    file = Path(path).expanduser()
+    if path != _STANDARD and os.path.lexists(file) and (_is_export(path) or archive_kind(file) != "graph"):
+        raise InputError(f"{path} exists and is not a saved graph, so it is left alone. Choose another name.")
+
+
+def write_graph(graph: Graph, path: str) -> None:
+    """Save a graph, or export it if the extension is that of another format."""
+    if _is_export(path):
+        kg.write(graph, path)
+    else:
+        graph.save(Path(path).expanduser())
+
+
+def write_stats(path: str | None, stats: Mapping[str, Any]) -> None:
+    """Write JSON, with the peak memory of the whole command so far."""
+    from kvgraph.stores.atomic import atomic_file
+    from kvgraph.stores.heap import peak_resident_bytes
+
+    if path is None:
+        return
+    text = json.dumps({**stats, "peak_memory": peak_resident_bytes()}, indent=2, allow_nan=False)
+    if path == _STANDARD:
+        print(text)
+    else:
+        with atomic_file(Path(path).expanduser()) as file:
+            file.write(f"{text}\n".encode())
+
+
+def _is_export(path: str) -> bool:
+    from kvgraph.io.export import GRAPH_EXTENSIONS
+    from kvgraph.io.parts import extension
+
+    return path == _STANDARD or extension(path)[0] in GRAPH_EXTENSIONS
+
+
+def _files(inputs: list[str]) -> Iterator[os.stat_result]:
+    from kvgraph.io.ldbc import sibling
+    from kvgraph.io.parts import extension, find_parts
+
+    for part in find_parts(inputs):
+        beside = [sibling(part, suffix) for suffix in _LDBC] if extension(part)[0] in _LDBC else []
+        for file in (part, *filter(None, beside)):
+            with suppress(OSError):
+                yield os.fstat(0) if file == _STANDARD else os.stat(file)

@@ -1,0 +1,88 @@
+"""The options that commands share. A field has the name of the keyword argument that it becomes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from kvgraph.cli.declaring import argument, flag
+from kvgraph.options import BACKENDS
+
+_reading = partial(flag, None, rich_help_panel="Reading (worked out from the file unless given)")
+_resource = partial(flag, None, rich_help_panel="Resources")
+_superstep = partial(flag, None, rich_help_panel="Long runs")
+_output = partial(flag, rich_help_panel="Output")
+
+
+@dataclass
+class Reading:
+    """What `kg.read` is told about the input."""
+
+    format: str | None = _reading(
+        metavar="NAME", help="delimited, konect, mtx, dimacs, ldbc, adjacency, giraph, parquet or arrow."
+    )
+    directed: bool | None = _reading("--directed/--undirected", help="Override the file's direction.")
+    source: str | None = _reading("--source-column", metavar="COLUMN", help="A name, or a position from 0.")
+    target: str | None = _reading("--target-column", metavar="COLUMN", help="Likewise, for the targets.")
+    weight: str | None = _reading("--weight-column", metavar="COLUMN", help="Likewise, for the weights.")
+    edge_attributes: list[str] | None = _reading(
+        "--edge-attribute", metavar="COLUMN", help="Another column of numbers to keep. Repeatable."
+    )
+    vertices: str | None = _reading(metavar="FILE", help="Isolated vertices and vertex attributes.")
+    vertex_id: str | None = _reading(metavar="COLUMN", help="The vertex file's column of ids.")
+    vertex_header: bool | None = _reading(help="Whether the vertex file has a header.")
+    header: bool | None = _reading(help="Whether the first row names the columns.")
+    separator: str | None = _reading(metavar="MARK", help="A character, or tab, space, semicolon or bar.")
+    decimal: str | None = _reading(metavar="MARK", help="The decimal mark: a point or a comma.")
+    quotes: bool | None = _reading(help="Whether double quotes enclose fields.")
+    skip_lines: int | None = _reading(metavar="N", help="Lines to pass over at the top of each file.")
+    encoding: str | None = _reading(metavar="NAME", help="If the text is not UTF-8: cp1252, utf-16...")
+    ids: str | None = _reading(metavar="TYPE", help="Read the ids as text, or as integer.")
+
+
+@dataclass
+class Resources:
+    """The run options that bind from reading to writing."""
+
+    store: str | None = _resource(metavar="NAME", help=f"{', '.join(BACKENDS)}. The default is file.")
+    memory: str | None = _resource(metavar="SIZE", help="The whole budget, such as 512MB or 2GiB.")
+    message_memory: str | None = _resource(metavar="SIZE", help="The part of it that buffers messages.")
+    threads: int | None = _resource(metavar="N", help="The default is one for each core.")
+    scratch: str | None = _resource(metavar="DIR", help="Where to spill what does not fit.")
+    block_size: str | None = _resource(metavar="SIZE", help="The unit of reading and writing spills.")
+    progress: bool | None = _resource(help="Show progress. The default is to on a terminal.")
+
+
+@dataclass
+class Supersteps:
+    """The run options for the computation alone."""
+
+    max_supersteps: int | None = _superstep(metavar="N", help="Stop after so many, with exit status 3.")
+    checkpoint: str | None = _superstep(metavar="DIR", help="Keep checkpoints here, and resume from them.")
+    checkpoint_every: int | None = _superstep(metavar="N", help="Supersteps between them. The default is 10.")
+
+
+@dataclass
+class Output:
+    output: str | None = _output(
+        None, "-o", "--output", metavar="FILE", help="A .csv, .tsv, .parquet or .arrow file; - for CSV here."
+    )
+    top: int = _output(10, min=0, metavar="N", help="Rows in the summary, which is shown without -o.")
+
+
+@dataclass
+class Input:
+    """Everything that it takes to load a graph."""
+
+    reading: Reading
+    resources: Resources
+    graph: str = argument(..., metavar="GRAPH", help="A file, a folder or glob of parts, or - for a pipe.")
+    no_weight: bool = _reading("--no-weight", help="Read no weights.")
+    simple: bool = _reading("--simple", help="Make the graph undirected, and drop repeated pairs.")
+    stats: str | None = _output(None, metavar="FILE", help="Write times, sizes and counts as JSON.")
+
+
+def given(*groups: Any) -> dict[str, Any]:
+    """The options that the user set, as keyword arguments."""
+    return {name: value for group in groups for name, value in vars(group).items() if value is not None}

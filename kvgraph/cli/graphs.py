@@ -1,0 +1,92 @@
+"""The commands that describe, save and make graphs."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from time import perf_counter
+
+import kvgraph as kg
+from kvgraph.cli import files, summary
+from kvgraph.cli.declaring import argument, flag
+from kvgraph.cli.flags import Input, Resources, given
+from kvgraph.errors import InputError
+
+
+class Model(StrEnum):
+    RMAT = "rmat"
+    UNIFORM = "uniform"
+
+
+def info(input: Input) -> None:
+    """Say how a file is read, and what graph it holds.
+
+    Example: kvgraph info edges.csv
+    """
+    files.check_outputs(input)
+    with files.load(input) as graph:
+        counts = graph.describe()
+        facts = {
+            **graph.details,
+            "id_type": "text" if graph.contents.has_text_ids else "integer",
+            "direction": "directed" if counts.pop("directed") else "undirected",
+            **counts,
+            "edge_attributes": graph.edge_attributes,
+            "vertex_attributes": graph.vertex_attributes,
+        }
+        files.write_stats(input.stats, {**facts, "load": graph.load_stats})
+    if input.stats != "-":
+        summary.show_facts({name.replace("_", " "): x for name, x in facts.items() if x not in ([], {})})
+
+
+def build(
+    input: Input,
+    output: str = flag(
+        ..., "-o", "--output", metavar="FILE", help="A .kvg file. With .csv, .parquet or .jsonl, it converts."
+    ),
+) -> None:
+    """Save a graph in a form that opens at once.
+
+    Example: kvgraph build edges.csv -o web.kvg
+    """
+    files.check_outputs(input, output)
+    files.check_graph_output(output)
+    with files.load(input) as graph:
+        started = perf_counter()
+        files.write_graph(graph, output)
+        stats = {"vertices": graph.num_vertices, "edges": graph.num_edges, "load": graph.load_stats}
+        files.write_stats(input.stats, {**stats, "write": {"seconds": perf_counter() - started}})
+        if "-" not in (output, input.stats):
+            summary.show_facts({output: summary.sizes(graph)})
+
+
+def generate(
+    resources: Resources,
+    model: Model = argument(Model.RMAT, help="Skewed degrees, or one out-degree for all."),
+    output: str = flag(
+        ..., "-o", "--output", metavar="FILE", help="A .txt, .csv, .parquet or .kvg file; - for CSV here."
+    ),
+    scale: int | None = flag(None, metavar="N", help="For rmat: the ids are below 2 to this power."),
+    vertices: int | None = flag(None, metavar="N", help="For uniform: how many there are."),
+    degree: int = flag(16, "--edge-factor", "--degree", metavar="N", help="Edges for each id."),
+    seed: int = flag(0, metavar="N", help="The same seed gives the same graph."),
+    weights: bool = flag(False, "--weights", help="Add weights above 0 and up to 1."),
+    directed: bool = flag(True, "--directed/--undirected", help="Kept in .kvg, .parquet and .arrow files."),
+) -> None:
+    """Write a seeded random graph of any size.
+
+    Example: kvgraph generate rmat --scale 20 -o rmat.txt
+    """
+    from kvgraph.io.export import write_source
+    from kvgraph.io.generate import rmat, uniform
+
+    make, size, other = (rmat, scale, vertices) if model is Model.RMAT else (uniform, vertices, scale)
+    if size is None or other is not None:
+        raise InputError("give a size as in `generate rmat --scale 20` or `generate uniform --vertices 1000`")
+    options = given(resources)
+    source = make(size, degree, seed=seed, weights=weights, directed=directed, **options)
+    if output.lower().endswith(".kvg"):
+        files.check_graph_output(output)
+        with kg.read(source, **options) as graph:
+            files.write_graph(graph, output)
+    else:
+        write_source(source, output)

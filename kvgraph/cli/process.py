@@ -1,0 +1,103 @@
+"""How a command ends, and what it says on standard error."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import typer
+
+from kvgraph.errors import KvgraphError, KvgraphWarning
+from kvgraph.progress import notice
+
+FAILED, STOPPED_AT_CAP = 1, 3
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Stopped(BaseException):
+    """Unwinds the command after a signal, so that scratch space and unfinished files are removed."""
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Turn errors, warnings and signals into plain lines and an exit status."""
+    try:
+        with _stopping_on_signals(), _announcing_compilation(), warnings.catch_warnings():
+            warnings.simplefilter("default", KvgraphWarning)
+            warnings.showwarning = _show_warning
+            yield
+            sys.stdout.flush()
+    except _Stopped as stop:
+        raise typer.Exit(128 + stop.args[0]) from None
+    except BrokenPipeError:
+        _discard_output()
+        raise typer.Exit(128 + signal.SIGPIPE) from None
+    except (KvgraphError, OSError, MemoryError) as error:
+        fallback = "out of memory: give a smaller budget with --memory"
+        _say("error", str(error) if isinstance(error, KvgraphError | OSError) else fallback)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
+        raise typer.Exit(FAILED) from None
+
+
+def _discard_output() -> None:
+    """Python would try to flush standard output again as it exits, and complain."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+def _say(kind: str, text: str) -> None:
+    from kvgraph.engine.result import printable
+
+    notice(f"{kind}: " + "\n".join(map(printable, text.split("\n"))))
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say("warning", " ".join(str(message).strip().splitlines()))
+
+
+@contextmanager
+def _announcing_compilation() -> Iterator[None]:
+    from kvgraph import jit
+
+    def announce() -> None:
+        jit.on_compile = None
+        notice("compiling for a first run; later runs start faster")
+
+    jit.on_compile = announce
+    try:
+        yield
+    finally:
+        jit.on_compile = None
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """A signal that was ignored, as under nohup, stays so."""
+    report_lost = sys.unraisablehook
+
+    def stop(number: int, _frame: object) -> None:
+        raise _Stopped(number)
+
+    def stop_again(lost: Any) -> None:
+        """Python drops an exception that lands in a finalizer or in a callback from C."""
+        if isinstance(lost.exc_value, _Stopped):
+            threading.Timer(0.01, os.kill, (os.getpid(), *lost.exc_value.args)).start()
+        else:
+            report_lost(lost)
+
+    with ExitStack() as undo:
+        undo.callback(setattr, sys, "unraisablehook", report_lost)
+        sys.unraisablehook = stop_again
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                undo.callback(signal.signal, number, signal.signal(number, stop))
+        yield

@@ -1,0 +1,109 @@
+"""`kvgraph run`: a user's program, from its file."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+import traceback
+import types
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import kvgraph as kg
+from kvgraph.cli.declaring import argument, flag
+from kvgraph.cli.task import Task
+from kvgraph.errors import InputError, KvgraphError, ProgramError
+
+if TYPE_CHECKING:
+    from kvgraph.engine.program import Program
+
+_MODULE = "kvgraph_program"
+
+
+def run(
+    program: str = argument(..., metavar="FILE.py:PROGRAM", help="A function under @kg.program."),
+    task: Task = argument(),
+    params: list[str] | None = flag(
+        None, "--param", metavar="NAME=VALUE", help="A parameter: a Python literal, or text. Repeatable."
+    ),
+    initial: str | None = flag(None, metavar="VALUE", help="The first values: a literal or an attribute."),
+    seed: int = flag(0, min=0, metavar="N", help="The key of v.random()."),
+    graph_output: str | None = flag(None, metavar="FILE", help="Write the graph as the program leaves it."),
+) -> None:
+    """Run a vertex program of your own.
+
+    Example: kvgraph run walks.py:walk edges.csv --param length=10 -o walks.parquet
+    """
+    file, name = (program, "") if program.endswith(".py") else program.rpartition(":")[::2]
+    if not file:
+        raise InputError(f"name the program first, as FILE.py:PROGRAM, and then the graph; not {program}")
+    found = _find_program(file, name)
+    values = dict(_parameter(found, text) for text in params or ())
+    found.bind(values)  # a wrong name should not wait for the graph
+    start = None if initial is None else _literal(initial)
+    task.perform(
+        partial(kg.run, program=found, params=values, initial=start, seed=seed),
+        lambda result: {f"aggregator {name}": value for name, value in result.aggregated.items()},
+        graph_output=graph_output,
+        also_read=[file],
+    )
+
+
+def _find_program(file: str, name: str) -> Program:
+    """The name may be left out where the file has one program."""
+    from kvgraph.engine.program import Program
+
+    scope = vars(_import(file))
+    programs = {key: value for key, value in scope.items() if isinstance(value, Program)}
+    if not name and len(programs) == 1:
+        (name,) = programs
+    if name in programs:
+        return programs[name]
+    if name in scope:
+        raise InputError(f"{name} in {file} is not a program: decorate the function with @kg.program")
+    wanted = f"{file} has no program {name!r}" if name else f"name a program as in {file}:PROGRAM"
+    raise InputError(f"{wanted}; it has {', '.join(programs) or 'none'}")
+
+
+def _import(file: str) -> types.ModuleType:
+    """Like a script, the file can import its neighbours. Its `__main__` block does not run."""
+    path = Path(file).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"{file}: no such file")
+    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+    module.__file__ = str(path)
+    sys.path.append(str(path.parent))  # last, so that a neighbour such as numbers.py hides no library
+    try:
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        cause = (
+            [str(error) + "\n"] if isinstance(error, KvgraphError) else traceback.format_exception_only(error)
+        )
+        lines = [*cause[-1:], *cause[:-1], *traceback.format_list(frames[-1:])]
+        raise ProgramError(f"cannot load {file}: {''.join(lines).rstrip()}") from error
+    return module
+
+
+def _parameter(program: Program, text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--param takes NAME=VALUE, not {text!r}")
+    declared = inspect.signature(program.function).parameters.get(name)
+    is_text = declared and (declared.annotation in (str, "str") or isinstance(declared.default, str))
+    return name, value if is_text else _literal(value)
+
+
+def _literal(text: str) -> Any:
+    """
+    >>> [_literal(text) for text in ("3", "-inf", "true", "(1, 2.5)", "alice", "007")]
+    [3, -inf, True, (1, 2.5), 'alice', '007']
+    """
+    if text.lower() in ("inf", "-inf", "nan"):
+        return float(text)
+    with suppress(ValueError, SyntaxError, TypeError):
+        return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+    return text

@@ -1,0 +1,79 @@
+"""What a command prints for a person to read. It is plain text, whatever the ids hold."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from kvgraph.options import format_size
+
+if TYPE_CHECKING:
+    from kvgraph.engine.result import Result
+    from kvgraph.graph.graph import Graph
+
+
+def show_result(graph: Graph, result: Result, facts: Mapping[str, Any], top: int, largest: bool) -> None:
+    """The graph, the run, the algorithm's own facts and the top rows."""
+    stats = result.stats
+    ending = "converged" if result.converged else "NOT converged"
+    spilled = stats["spilled_bytes"] + stats["graph_spilled_bytes"] + stats["load"].get("spilled_bytes", 0)
+    show_facts(
+        {
+            "graph": sizes(graph),
+            **({"changed to": sizes(result.graph)} if result.graph else {}),
+            "supersteps": f"{stats['supersteps']:,}, {ending}",
+            "messages": stats["messages"],
+            "spilled": format_size(spilled),
+            "time": f"{stats['load'].get('seconds', 0):.2f} s to load, {stats['seconds']:.2f} s to run",
+            **facts,
+        }
+    )
+    if top and len(result):
+        print()
+        _show_rows(_top_rows(result, top, largest))
+
+
+def sizes(graph: Graph) -> str:
+    direction = "directed" if graph.directed else "undirected"
+    return f"{direction}, {graph.num_vertices:,} vertices, {graph.num_edges:,} edges"
+
+
+def show_facts(facts: Mapping[str, Any]) -> None:
+    """A line for each, with the values in a column."""
+    _show_rows([(name, _worded(value)) for name, value in facts.items()])
+
+
+def _worded(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {_worded(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return f"{value:,}" if isinstance(value, int) else _rounded(value)
+
+
+def _rounded(value: Any) -> Any:
+    if not isinstance(value, float):
+        return value
+    return f"{value:.0f}" if 1e7 <= abs(value) < 1e15 else f"{value:.7g}"
+
+
+def _top_rows(result: Result, count: int, largest: bool) -> list[Sequence[Any]]:
+    table = result.top(count, largest)
+    columns = (map(_rounded, column.to_pylist()) for column in table.columns)
+    return [table.schema.names, *zip(*columns, strict=True)]
+
+
+def _show_rows(rows: Sequence[Sequence[Any]]) -> None:
+    from kvgraph.engine.result import printable
+
+    encoding = sys.stdout.encoding or "utf-8"
+    cells = [
+        [printable(cell).encode(encoding, "backslashreplace").decode(encoding) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,62 @@
+"""What every computing command does: check, load, compute, write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from kvgraph.cli import files, summary
+from kvgraph.cli.flags import Input, Output, Supersteps, given
+from kvgraph.cli.process import STOPPED_AT_CAP
+from kvgraph.errors import InputError
+from kvgraph.options import Options
+
+if TYPE_CHECKING:
+    from kvgraph.engine.result import Result
+
+
+@dataclass
+class Task:
+    """The shared options of a command that computes a value for each vertex."""
+
+    output: Output
+    input: Input
+    supersteps: Supersteps
+
+    def perform(
+        self,
+        compute: Callable[..., Result],
+        facts: Callable[[Result], dict[str, Any]] = lambda result: {},
+        *,
+        largest: bool = True,
+        graph_output: str | None = None,
+        also_read: Iterable[str] = (),
+    ) -> None:
+        """Call `compute(graph, **options)`. The summary has the `facts`, and the rows that are `largest`."""
+        from kvgraph.io.writers import check_output
+
+        path, stats, options = self.output.output, self.input.stats, given(self.supersteps)
+        checked = Options().updated(**options, **given(self.input.resources))
+        if self.supersteps.checkpoint_every is not None and checked.checkpoint is None:
+            raise InputError("--checkpoint-every needs a folder: name one with --checkpoint")
+        if path is not None:
+            check_output(path)
+        if graph_output is not None:
+            files.check_graph_output(graph_output)
+        files.check_outputs(self.input, path, graph_output, also_read=also_read)
+
+        with files.load(self.input) as graph, compute(graph, **options) as result:
+            started = perf_counter()
+            if path is not None:
+                result.write(path)
+            if graph_output is not None:
+                files.write_graph(result.graph or graph, graph_output)
+            files.write_stats(stats, {**result.stats, "write": {"seconds": perf_counter() - started}})
+            if path is None and "-" not in (stats, graph_output):
+                summary.show_result(graph, result, facts(result), self.output.top, largest)
+        if not result.converged:
+            raise typer.Exit(STOPPED_AT_CAP)
