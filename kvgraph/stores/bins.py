@@ -15,6 +15,7 @@ import numpy as np
 
 from kvgraph.jit import UNSIZED, Callback, address, array_at, call_back, inlined, kernel, raw_rows
 from kvgraph.options import KIB
+from kvgraph.stores.budget import POOL
 from kvgraph.stores.messages import Column, ItemType
 from kvgraph.stores.team import Sink
 from kvgraph.threads import check_cancelled
@@ -129,7 +130,7 @@ class Bins:
         count, first = int(row[COUNT]), int(row[FIRST])
         ids, rows, heap = self._buffers[number]
         messages = rows[:count] if heap is None else self._kind.unflatten((rows[: count + 1], heap))
-        give = count == row[CAPACITY] and heap is None  # anything less is copied, and the buffers reused
+        give = 2 * count >= row[CAPACITY] and heap is None  # less is copied, and the buffers stay
         row[COUNT], row[HEAP_USED], row[FIRST] = 0, 0, first + count
         if give:
             self._forget(number)
@@ -150,13 +151,13 @@ class Bins:
             self.release()
         id_size = np.dtype(self._id_type).itemsize if self._id_type else 0
         capacity = max(self._bin_bytes // (id_size + (32 if kind.varying else kind.dtype.itemsize)), 1)
-        ids = np.empty(capacity, self._id_type) if self._id_type else None
+        ids = POOL.recycler.empty(capacity, np.dtype(self._id_type)) if self._id_type else None
         if kind.varying:
             rows = np.zeros(capacity + 1, np.int64)
             heap = np.empty(max(self._bin_bytes * 2 // 3 // kind.dtype.itemsize, heap_needed), kind.dtype)
             row[ROWS], row[HEAP], row[HEAP_CAPACITY] = address(rows[1:]), address(heap), len(heap)
         else:
-            rows, heap = np.empty(capacity, kind.dtype), None
+            rows, heap = POOL.recycler.empty(capacity, kind.dtype), None
             row[ROWS] = address(rows)
         row[IDS], row[CAPACITY] = 0 if ids is None else address(ids), capacity
         self._buffers[number] = ids, rows, heap

@@ -25,8 +25,8 @@ def pack(name: bytes, arrays: Sequence[np.ndarray]) -> memoryview:
     sizes = [array.nbytes for array in arrays]
     parts: list[Any] = [struct.pack(f"<{2 + len(sizes)}Q", 0, len(sizes), *sizes)]
     for array in arrays:
-        parts += np.ascontiguousarray(array).reshape(-1).view(np.uint8), bytes(-array.nbytes % 8)
-    block = np.concatenate([np.frombuffer(part, np.uint8) for part in parts]).data
+        parts += array.ravel().view(np.uint8), bytes(-array.nbytes % 8)
+    block = memoryview(bytearray().join(parts))
     struct.pack_into("<Q", block, 0, _checksum(name, block))
     return block
 

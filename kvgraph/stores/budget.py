@@ -14,6 +14,7 @@ import numpy as np
 from kvgraph.errors import BudgetError
 from kvgraph.options import MIB, Options, default_memory, format_size
 from kvgraph.stores.heap import Heap
+from kvgraph.stores.recycler import Recycler
 
 # How much of the threads' workspace fits in the allowance that the process has on top of the budget.
 _SPARE = 48 * MIB
@@ -50,9 +51,11 @@ class Pool:
         self.traffic = Traffic()
         #: Blocks that were collected. Finalisers only queue them, since they can run under any lock.
         self.dead: deque[tuple[int, Callable[[], None] | None]] = deque()
+        #: What all budgets hold that the pool cannot evict.
+        self.held = 0
+        self.recycler = Recycler()
         self._lock = threading.Lock()
         self._blocks: OrderedDict[int, tuple[weakref.ref[Any], int]] = OrderedDict()
-        self._budgets: weakref.WeakSet[Budget] = weakref.WeakSet()
         self._limits: list[int] = []
         self._limit = default_memory()
         self._cached = 0
@@ -68,10 +71,8 @@ class Pool:
         with self._lock:
             self._limits.remove(limit)
             self._limit = min(self._limits, default=limit)
-
-    def register(self, budget: Budget) -> None:
-        with self._lock:
-            self._budgets.add(budget)
+            if not self._limits:
+                self.recycler.reset()
 
     def admit(self, number: int, block: Any, size: int) -> None:
         """Note that a block is in memory and has just been used."""
@@ -94,10 +95,11 @@ class Pool:
     def trim(self) -> None:
         """Evict blocks until they fit in the room that messages leave."""
         self.sweep()
-        while True:
+        if (excess := self._cached + self.held + self.recycler.spare_bytes - self._limit) > 0:
+            self.recycler.free(excess)
+        while self._cached + self.held > self._limit:
             with self._lock:
-                held = sum(budget.buffered + budget.kept + budget.reserved for budget in self._budgets)
-                if not self._blocks or self._cached + held <= self._limit:
+                if not self._blocks:
                     break
                 reference, size = self._blocks.popitem(last=False)[1]
                 self._cached -= size
@@ -127,7 +129,6 @@ class Budget:
         #: Bytes that one vertex needs beyond the workspace.
         self.reserved = 0
         self._room = options.memory - pinned - max(0, options.memory - options.pool - _SPARE)
-        POOL.register(self)
 
     @property
     def message_limit(self) -> int:
@@ -147,16 +148,19 @@ class Budget:
     def _reserve(self, size: int) -> None:
         with _counting:
             self.reserved += size
+            POOL.held += size
 
     def buffer(self, size: int) -> None:
         """Count bytes into a store's buffers, or out of them."""
         with _counting:
             self.buffered += size
+            POOL.held += size
 
     def keep(self, size: int) -> None:
         """Count bytes into a memory backend, or out of it."""
         with _counting:
             self.kept += size
+            POOL.held += size
 
     def check_room(self) -> None:
         """For data that has no disk to go to: refuse to go past the whole budget."""
@@ -168,6 +172,11 @@ class Budget:
             f"{format_size(self.options.memory)}. Raise memory= (--memory), or choose a backend that spills "
             'to disk: store="file", "lmdb" or "rocksdb" (--store).'
         )
+
+    def __del__(self) -> None:
+        if self.buffered or self.kept:  # a store was dropped without being closed
+            self.buffer(-self.buffered)
+            self.keep(-self.kept)
 
     def __enter__(self) -> Self:
         POOL.enter(self.options.pool)

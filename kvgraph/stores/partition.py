@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, TypeVar
 
+import numpy as np
+
 from kvgraph.stores.budget import Budget
 from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.messages import Batch, ItemType, Piece
+from kvgraph.stores.ragged import Ragged
 from kvgraph.stores.runs import BufferedRun, Run, SpilledRun, merge_windows
 from kvgraph.stores.sorting import group_pieces, sort_pieces
 from kvgraph.stores.spill import Spill
@@ -195,7 +198,15 @@ class Partition:
 
 
 def _footprint(pieces: Sequence[Piece]) -> int:
-    return sum(piece.nbytes + _OVERHEAD for piece in pieces)
+    """The bytes that pieces keep alive. A view keeps all of its base."""
+    total = _OVERHEAD * len(pieces)
+    for ids, messages in pieces:
+        for array in (
+            (ids, messages.offsets, messages.data) if isinstance(messages, Ragged) else (ids, messages)
+        ):
+            if not isinstance(array, range):
+                total += array.base.nbytes if isinstance(array.base, np.ndarray) else array.nbytes
+    return total
 
 
 def _leading(pieces: Sequence[Piece], size: int) -> int:

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kvgraph.jit import kernel, raw_rows
+from kvgraph.jit import address, array_at, kernel, prefetch, raw_rows
 from kvgraph.stores.messages import Batch, Column, Piece, concatenate
 from kvgraph.stores.ragged import Ragged
 
 _SMALL = 1024  # fewer messages than this are not worth a kernel
+_CACHE = 1 << 20  # bytes past which the scattered writes are prefetched
+_AHEAD = 24
 
 
 def sort_pieces(pieces: Sequence[Piece]) -> Piece:
@@ -22,8 +24,12 @@ def sort_pieces(pieces: Sequence[Piece]) -> Piece:
     if len(pieces) == 1 and isinstance(pieces[0].ids, range):
         return pieces[0]
     pieces = _joined_if_small(pieces)
-    if span := _narrow_span(pieces):
-        return Piece(*_counting_sort(pieces, span, keep_ids=True)[1:])
+    if counted := _counting_sort(pieces, keep_ids=True):
+        return Piece(*counted[2:])
+    return _word_sort(pieces)
+
+
+def _word_sort(pieces: Sequence[Piece]) -> Piece:
     ids = np.concatenate([piece.ids for piece in pieces])
     order = stable_order(ids)
     return Piece(ids[order], _take(concatenate([piece.messages for piece in pieces]), order))
@@ -32,12 +38,12 @@ def sort_pieces(pieces: Sequence[Piece]) -> Piece:
 def group_pieces(pieces: Sequence[Piece]) -> Batch:
     """A new batch with all the messages."""
     pieces = _joined_if_small(pieces)
-    if span := _narrow_span(pieces):
-        ends, _, messages = _counting_sort(pieces, span, keep_ids=False)
+    if counted := _counting_sort(pieces, keep_ids=False):
+        low, ends, _, messages = counted
         ids, offsets = np.empty(len(ends) + 1, np.int64), np.empty(len(ends) + 2, np.int64)
-        count = _occupied(ends, span.start, ids, offsets)
+        count = _occupied(ends, low, ids, offsets)
         return Batch(ids[:count], offsets[: count + 1], messages)
-    ids, messages = sort_pieces(pieces)
+    ids, messages = _word_sort(pieces)
     offsets = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1], [True]]))
     return Batch(ids[offsets[:-1]].astype(np.int64), offsets, messages)
 
@@ -65,74 +71,69 @@ def _take(column: Column, order: np.ndarray) -> Column:
 
 
 def _joined_if_small(pieces: Sequence[Piece]) -> list[Piece]:
-    """The pieces with arrays for ids, all of one type; joined, if a call for each would cost more."""
+    """The pieces with arrays for ids, all of one type; joined, if they are tiny."""
     ids = [piece.id_array() for piece in pieces]
-    if sum(map(len, ids)) < _SMALL * len(ids) or any(each.dtype != ids[0].dtype for each in ids):
+    if sum(map(len, ids)) < _SMALL * (len(ids) - 1) or any(each.dtype != ids[0].dtype for each in ids):
         return [Piece(np.concatenate(ids), concatenate([piece.messages for piece in pieces]))]
     return [Piece(each, piece.messages) for each, piece in zip(ids, pieces, strict=True)]
 
 
-def _narrow_span(pieces: Sequence[Piece]) -> range | None:
-    """The range of the ids, if counting over it pays."""
-    count = sum(len(piece.ids) for piece in pieces)
-    if count < _SMALL or isinstance(pieces[0].messages, Ragged):
-        return None
-    bounds = [_bounds(piece.ids) for piece in pieces]
-    low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
-    return range(low, high + 1) if high - low < max(min(count * 16, 1 << 16), count // 2) else None
-
-
 def _counting_sort(
-    pieces: Sequence[Piece], span: range, keep_ids: bool
-) -> tuple[np.ndarray, np.ndarray, Column]:
-    """Return where each id's messages end, the sorted ids if they are wanted, and the messages."""
-    cursors = np.zeros(len(span), np.uint32)
-    for piece in pieces:
-        _count(piece.ids, span.start, cursors)
-    count, like = _accumulate(cursors), pieces[0].messages
-    ids = np.empty(count if keep_ids else 0, pieces[0].ids.dtype)
-    messages = np.empty((count, *like.shape[1:]), like.dtype)
-    rows = raw_rows(messages)
-    for piece in pieces:
-        _scatter(piece.ids, raw_rows(piece.messages), span.start, cursors, ids, rows)
-    return cursors, ids, messages
+    pieces: Sequence[Piece], keep_ids: bool
+) -> tuple[int, np.ndarray, np.ndarray, Column] | None:
+    """If counting pays: the lowest id, where each id's messages end, the sorted ids if wanted, the messages.
+
+    The kernels take all pieces at once, by address, since each call may have to wait for the GIL.
+    """
+    count, (like_ids, like) = sum([len(piece.ids) for piece in pieces]), pieces[0]
+    if count < _SMALL or isinstance(like, Ragged):
+        return None
+    table = np.array([(address(ids), address(messages), len(ids)) for ids, messages in pieces])
+    ids = np.empty(count if keep_ids else 0, like_ids.dtype)
+    low, high = _bounds(table, ids)
+    if high - low >= max(min(count * 16, 1 << 16), count // 2):
+        return None
+    ends, messages = np.empty(high - low + 1, np.uint32), np.empty((count, *like.shape[1:]), like.dtype)
+    _count_and_scatter(table, low, ends, ids, raw_rows(messages))
+    return low, ends, ids, messages
 
 
 @kernel
-def _bounds(ids: np.ndarray) -> tuple[int, int]:
-    low = high = ids[0]
-    for position in range(len(ids)):
-        low, high = min(low, ids[position]), max(high, ids[position])
+def _bounds(table: np.ndarray, like: np.ndarray) -> tuple[int, int]:
+    low = high = array_at(table[0, 0], 1, like.dtype.type)[0]
+    for piece in range(len(table)):
+        ids = array_at(table[piece, 0], table[piece, 2], like.dtype.type)
+        for position in range(len(ids)):
+            low, high = min(low, ids[position]), max(high, ids[position])
     return low, high
 
 
 @kernel
-def _count(ids: np.ndarray, low: int, counts: np.ndarray) -> None:
-    for position in range(len(ids)):
-        counts[np.uint64(ids[position] - low)] += 1
-
-
-@kernel
-def _accumulate(counts: np.ndarray) -> int:
-    """Turn counts into starts, and return their total."""
-    total = 0
-    for position in range(len(counts)):
-        counts[position], total = total, total + counts[position]
-    return total
-
-
-@kernel
-def _scatter(
-    ids: np.ndarray, rows: np.ndarray, low: int, cursors: np.ndarray, out_ids: np.ndarray, out: np.ndarray
+def _count_and_scatter(
+    table: np.ndarray, low: int, cursors: np.ndarray, out_ids: np.ndarray, out: np.ndarray
 ) -> None:
-    keep_ids = len(out_ids) > 0
-    for position in range(len(ids)):
-        bucket = np.uint64(ids[position] - low)
-        cursor = cursors[bucket]
-        cursors[bucket] = cursor + 1
-        out[cursor] = rows[position]
-        if keep_ids:
-            out_ids[cursor] = ids[position]
+    for bucket in range(len(cursors)):
+        cursors[bucket] = 0
+    for piece in range(len(table)):
+        ids = array_at(table[piece, 0], table[piece, 2], out_ids.dtype.type)
+        for position in range(len(ids)):
+            cursors[np.uint64(ids[position] - low)] += 1
+    total = 0
+    for bucket in range(len(cursors)):
+        cursors[bucket], total = total, total + cursors[bucket]
+    keep_ids, far = len(out_ids) > 0, out.nbytes > _CACHE
+    for piece in range(len(table)):
+        ids = array_at(table[piece, 0], table[piece, 2], out_ids.dtype.type)
+        rows = array_at(table[piece, 1], len(ids), out[0])
+        for position in range(len(ids)):
+            if far and position + _AHEAD < len(ids):
+                later = cursors[np.uint64(ids[np.uint64(position + _AHEAD)] - low)]
+                prefetch(np.int64(out.ctypes.data) + later * out.itemsize)
+            place = np.uint64(ids[position] - low)
+            cursor = cursors[place]
+            cursors[place], out[cursor] = cursor + 1, rows[position]
+            if keep_ids:
+                out_ids[cursor] = ids[position]
 
 
 @kernel

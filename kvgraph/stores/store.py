@@ -215,6 +215,9 @@ class MessageStore:
         """Flush the fullest partitions until the buffers are within the budget."""
         budget = self._budget
         while budget.buffered > budget.message_limit:
+            if 2 * added_to.buffered >= budget.buffered:  # no other can be fuller
+                added_to.flush()
+                continue
             # Flushing a partition that is being read would free nothing yet. One that another thread is
             # flushing is left to it.
             idle = [p for n in list(self._filled) if (p := self._partitions[n]).buffered and not p.readers]
@@ -236,7 +239,7 @@ class MessageStore:
 def _checked_ids(ids: Any) -> Any:
     if isinstance(ids, range) and ids.step == 1 and ids.start >= -(1 << 63) and ids.stop < 1 << 63:
         return ids
-    dtype = ids.dtype if isinstance(ids, np.ndarray) else ID_TYPES[8]
+    dtype: np.dtype[Any] = ids.dtype if isinstance(ids, np.ndarray) else ID_TYPES[8]
     try:
         if dtype.kind == "f" and len(ids):
             raise InputError("they are floats")
