@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections import OrderedDict, deque
@@ -173,8 +174,8 @@ class Budget:
             'to disk: store="file", "lmdb" or "rocksdb" (--store).'
         )
 
-    def __del__(self) -> None:
-        if self.buffered or self.kept:  # a store was dropped without being closed
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():  # a store may have been dropped without being closed
             self.buffer(-self.buffered)
             self.keep(-self.kept)
 

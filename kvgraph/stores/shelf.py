@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -89,7 +90,9 @@ class Block:
                     self._load = partial(self._shelf.spill.get, self._number, b"shelved", size)
         self._arrays = None
 
-    def __del__(self) -> None:
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():  # the module's globals may be gone, and the scratch folder already is
+            return
         shelf, free = self._shelf, None
         if shelf and self.pinned:
             free = partial(shelf.budget.keep, -self.nbytes)
