@@ -26,6 +26,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numba.cpython import hashing  # noqa: F401 - it defines symbols that cached code may use
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
@@ -62,7 +64,12 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         self._context = context
         self._select(signature, context)
-        compiled = super().load_overload(signature, context)
+        # Numba would first import its whole compiler, and SciPy's linear algebra with it. Machine code
+        # needs only the symbols of the runtime and of the hashing module.
+        rtsys.initialize(context)
+        compiled = None
+        with self._guard_against_spurious_io_errors():
+            compiled = self._load_overload(signature, context)
         if compiled is None and on_compile:
             on_compile()
         return compiled
