@@ -10,10 +10,10 @@ import fcntl
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -30,42 +30,50 @@ from kvgraph.usercode import UserCode
 
 FORMAT_VERSION = 1
 _KEPT = 2
+_LOCK_FILE = ".kvgraph-checkpoints.lock"
 _NAME = re.compile(r"kvgraph-(\d+)-(\d+)-(\d+)of(\d+)\.checkpoint")
 _PARTIAL = re.compile(rf"\.{_NAME.pattern}\.kvgraph-partial-[0-9a-f]+")
 
 
 @contextmanager
 def locked_folder(folder: Path, team: Team) -> Iterator[None]:
-    """Hold a checkpoint folder for one job. The lock is on the folder itself, and dies with the process."""
-    if team.rank:
+    """Hold a checkpoint folder for one job. The lock dies with the process."""
+    with ExitStack() as cleanup:
+        if team.rank == 0:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                cleanup.enter_context(_lock(folder / _LOCK_FILE))
+                cleanup.callback((folder / _LOCK_FILE).unlink, missing_ok=True)
+                _remove(folder, _PARTIAL)
+            except BlockingIOError:
+                raise CheckpointError(f"another run is using the checkpoint folder {folder}") from None
+            except OSError as error:
+                advice = "Name another folder with checkpoint= (--checkpoint)."
+                raise storage_error(error, folder, advice) from error
         team.gather(None)
         yield
-        return
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise storage_error(error, folder, "Name another folder with checkpoint= (--checkpoint).") from error
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CheckpointError(f"another run is using the checkpoint folder {folder}") from None
-        _remove(folder, _PARTIAL)
-        team.gather(None)
-        yield
-    finally:
-        os.close(handle)
+
+
+def _lock(path: Path) -> BinaryIO:
+    """NFS shares a lock between machines only if it is on a file that is open for writing."""
+    while True:
+        with ExitStack() as undo:
+            file = undo.enter_context(open(path, "ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with suppress(FileNotFoundError):  # its last holder may have removed it meanwhile
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    undo.pop_all()
+                    return file
 
 
 def remove_checkpoints(folder: Path) -> None:
+    """The folder must be locked."""
     _remove(folder, _NAME)
 
 
 def _remove(folder: Path, pattern: re.Pattern[str]) -> None:
-    for path in sorted(
-        folder.iterdir(), reverse=True
-    ):  # the first stage, which identifies the job, goes last
+    """The first stage, which identifies the job, goes last."""
+    for path in sorted(folder.iterdir(), reverse=True):
         if pattern.fullmatch(path.name):
             path.unlink()
 
@@ -80,7 +88,8 @@ class Checkpoints:
 
     def resume(self) -> bool:
         """Put the newest whole checkpoint into the run, if there is one."""
-        for superstep, paths in self._team.gather(self._found())[0]:
+        checkpoints = self._team.gather(self._found(self._stage))[0]
+        for superstep, paths in checkpoints:
             damage = None
             try:
                 archives = self._open(paths)
@@ -97,10 +106,12 @@ class Checkpoints:
             for partition in self._run.mail.current.partitions():
                 self._run.mail.current.clear(partition)
             self._drop(paths)
+        if checkpoints:
+            self._say("no earlier checkpoint is left, so those supersteps are run again")
         return False
 
     def save(self) -> None:
-        """Write a checkpoint, then prune the old ones."""
+        """Write a checkpoint. Keep the one before it, and the last of each earlier stage."""
         run, team = self._run, self._team
         if run.superstep == self._saved:
             return
@@ -114,10 +125,13 @@ class Checkpoints:
             )
         self._saved = run.superstep
         team.gather(None)
-        self._drop([path for _, paths in self._found()[_KEPT:] for path in paths])
+        old = self._found(self._stage)[_KEPT:] + self._found(self._stage - 1)[1:]
+        self._drop([path for _, paths in old for path in paths])
 
     def _progress(self) -> dict[str, Any]:
         run = self._run
+        for name, value in run.master_state.items():
+            _encoded(value, f"save the master's state[{name!r}]")
         return {
             "superstep": run.superstep,
             "tally": asdict(run.tally),
@@ -130,14 +144,12 @@ class Checkpoints:
 
     def _adopt(self, progress: dict[str, Any]) -> None:
         run = self._run
-        run.superstep, run.tally, run.halted = (
-            progress["superstep"],
-            Tally(**progress["tally"]),
-            progress["halted"],
-        )
+        run.superstep, run.halted = progress["superstep"], progress["halted"]
+        run.tally = Tally(**progress["tally"])
         run.params |= progress["params"]
         run.broadcast_params = set(progress["params"])
         run.master_state, run.steps = progress["master"], progress["steps"]
+        run.steps[-1].setdefault("checkpoint_seconds", 0.0)  # the row was saved before that was known
         for name, held in progress["aggregators"].items():
             run.aggregates[name].held = [run.aggregates[name].checked(value) for value in held]
 
@@ -176,11 +188,11 @@ class Checkpoints:
             raise CorruptionError("a worker's part of it is missing")
         return archives
 
-    def _found(self) -> list[tuple[int, list[Path]]]:
-        """This stage's checkpoints, newest first."""
+    def _found(self, stage: int) -> list[tuple[int, list[Path]]]:
+        """A stage's checkpoints, newest first."""
         found: dict[tuple[int, int], list[Path]] = {}
         for path in sorted(self._folder.iterdir()):
-            if (match := _NAME.fullmatch(path.name)) and int(match[1]) == self._stage:
+            if (match := _NAME.fullmatch(path.name)) and int(match[1]) == stage:
                 found.setdefault((int(match[2]), int(match[4])), []).append(path)
         return [(superstep, paths) for (superstep, _), paths in sorted(found.items(), reverse=True)]
 
@@ -216,7 +228,12 @@ def _identity(run: Run) -> dict[str, str]:
 def _parameter(name: str, value: Any) -> Any:
     if callable(value):
         return name, UserCode(value).fingerprint
+    plain = np.asarray(value) if isinstance(value, np.ndarray) else value
+    return name, _encoded(plain, f"compare the parameter {name!r}")
+
+
+def _encoded(value: Any, purpose: str) -> bytes:
     try:
-        return name, encode(np.asarray(value) if isinstance(value, np.ndarray) else value)
+        return encode(value)
     except InputError as error:
-        raise InputError(f"a checkpoint has to compare the parameter {name!r}, but {error}") from error
+        raise InputError(f"a checkpoint has to {purpose}, but {error}") from error
