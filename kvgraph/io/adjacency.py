@@ -17,10 +17,11 @@ from kvgraph.io.text import LF, MAX_LINE_BYTES, Chunk, TextFile, count_lines, en
 from kvgraph.io.tokens import Dialect
 from kvgraph.threads import ordered_map
 
-_COMMENT = re.compile(rb"(?m)^[ \t]*#.*")
+_COMMENT = re.compile(rb"(?m)^[ \t]*(#|%(?![0-9A-F]{2})).*")
 _COLON = re.compile(rb"(?m)^[ \t]*(?:([0-9]+):(?=[0-9]+(?:[\s,]|$))|([^\s,]+?)[ \t]*:(?=\s))")
+_NO_COLON = rb"\1\2 "
 _OTHER_SYNTAX = re.compile(r"\S[ \t,]+(->|[0-9]+:[0-9.]+[\s,]|[\[({])")
-_FIRST = re.compile(rb"[^\s,]+")
+_FIRST = re.compile(rb"[^ \r\n]+")
 _ONE_PER_LINE = Dialect(quotes=False, comments="")
 _BYTES_PER_BYTE = 32  # a neighbour can take two bytes in the file, and some sixty while it is parsed
 
@@ -52,11 +53,11 @@ def _pieces(text: TextFile, separators: bytes, job: Job) -> Iterator[Chunk]:
         unfinished = not (whole := end_of_lines(data, end))
         return whole or max(data.rfind(mark, 0, end) for mark in separators) + 1
 
-    head = b""
+    head, blanks = b"", bytes.maketrans(separators, b" " * len(separators))
     for chunk in text.chunks(job.batch_bytes // _BYTES_PER_BYTE, MAX_LINE_BYTES, cut):
         data = bytearray(head) + chunk.data
-        vertex = _FIRST.search(data.translate(bytes.maketrans(separators, b" " * len(separators))))
-        head = bytes(vertex[0]) + b" " if unfinished and vertex else b""
+        vertex = _FIRST.search(_COLON.sub(_NO_COLON, data, 1).translate(blanks)) if unfinished else None
+        head = bytes(vertex[0]) + b" " if vertex else b""
         yield chunk._replace(data=data)
 
 
@@ -64,10 +65,10 @@ def _parse(text: TextFile, chunk: Chunk, separators: bytes, job: Job) -> Batches
     """Put each id on a line of its own for the tokenizer, then find the line that it came from."""
     text.check(chunk)
     data = bytes(chunk.data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if b"#" in data:
+    if b"#" in data or b"%" in data:
         data = _COMMENT.sub(b"", data)
     if b":" in data:
-        data = _COLON.sub(rb"\1\2 ", data)
+        data = _COLON.sub(_NO_COLON, data)
     spread = bytearray(data.translate(bytes.maketrans(separators, b"\n" * len(separators))))
     rows = Rows(
         text, Chunk(spread, chunk.line, count_lines(spread, len(spread)) + 1), _ONE_PER_LINE, Shape([0], 1, 1)

@@ -75,4 +75,4 @@ class FloatWatch:
 
     def finish(self) -> None:
         if self._all_numbers and self._found:
-            raise self._found[-1][1]
+            raise min(self._found, key=lambda found: found[0])[1]

@@ -11,9 +11,11 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from kvgraph.errors import InputError
+from kvgraph.graph.graph import Graph, build_graph, open_graph
+from kvgraph.graph.saved import is_saved_graph
 from kvgraph.graph.source import Source
 from kvgraph.io import tables
 from kvgraph.io.adjacency import read_adjacency
@@ -31,9 +33,6 @@ from kvgraph.io.sparse import read_scipy
 from kvgraph.io.text import TextFile
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import Options, RunOptions
-
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
 
 _IN_PARTS = {"delimited": read_delimited, "adjacency": read_adjacency, "giraph": read_giraph}
 _IN_ONE_FILE = {"konect": read_konect, "mtx": read_matrix_market, "dimacs": read_dimacs}
@@ -87,9 +86,6 @@ def read(
     given = locals()
     settings = ReadSettings(**{name: given[name] for name in ReadSettings.__dataclass_fields__})
     options = Options().updated(**run_options)
-    from kvgraph.graph.graph import build_graph, open_graph
-    from kvgraph.graph.saved import is_saved_graph
-
     if isinstance(data, str | os.PathLike) and is_saved_graph(path := os.path.expanduser(data)):
         settings.allow_only("", "a saved graph, which is opened as it was built")
         return open_graph(path, options)

@@ -69,15 +69,14 @@ def open_parquet(path: str, job: Job) -> Iterator[Table]:
         names = [file.schema_arrow.names[position] for position in positions]
         distinct = list(dict.fromkeys(names))
         for group in range(file.num_row_groups):
-            # Dictionary encoding hides how long the rows are, so look at a few.
             about = file.metadata.row_group(group)
-            for probe in file.iter_batches(_PROBE_ROWS, [group], distinct, use_threads=False):
-                row_bytes = max(probe.nbytes // len(probe), about.total_byte_size // about.num_rows)
-                for batch in file.iter_batches(
-                    _slice_rows(row_bytes, job), [group], distinct, use_threads=False
-                ):
-                    yield batch.select(names)
-                break
+            if not about.num_rows:
+                continue
+            # Dictionary encoding hides how long the rows are, so look at a few.
+            probe = next(file.iter_batches(_PROBE_ROWS, [group], distinct, use_threads=False))
+            step = _slice_rows(max(probe.nbytes // len(probe), about.total_byte_size // about.num_rows), job)
+            for batch in file.iter_batches(step, [group], distinct, use_threads=False):
+                yield batch.select(names)
 
     settings = {"buffer_size": 256 * KIB, "pre_buffer": False, "page_checksum_verification": True}
     with _explained(path, "Parquet"), pa.OSFile(path) as raw:

@@ -152,7 +152,7 @@ class TextFile:
                     continue
                 end = reach  # the parser will say what is wrong with it
             lines = count_lines(data, end)
-            if lines > most_lines and not stretched:
+            if lines > max(most_lines, 2) and not stretched:
                 wanted = size = max(end * most_lines // lines * 7 // 8, 2)
                 continue
             self._buffer = data[end:]

@@ -36,7 +36,7 @@ MTX = "%%MatrixMarket matrix coordinate "
         ("out.k", "% sym unweighted\n1 2\n", {}, [(1, 2)], {1, 2}, False),
         (
             "a.adj",
-            "# x\n1 2 3\r\n\n2:\t3, 1 \n9\n# y",
+            "# x\n1 2 3\r\n\n2:\t3, 1 \n9\n% z\n# y",
             {},
             [(1, 2), (1, 3), (2, 3), (2, 1)],
             {1, 2, 3, 9},
@@ -111,6 +111,12 @@ def test_an_adjacency_line_has_no_limit(file):
     assert load(file(f"{line}\nx y\n", "a.adj")).edges == [
         *(("hub", str(i)) for i in range(200_000)),
         ("x", "y"),
+    ]
+
+
+def test_a_long_adjacency_line_with_a_colon(file):
+    assert load(file("1:" + ",".join(map(str, range(500))), "a.adj"), 4096).edges == [
+        (1, i) for i in range(500)
     ]
 
 

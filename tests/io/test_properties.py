@@ -14,7 +14,11 @@ import scipy.sparse
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from kvgraph.errors import InputError
+from kvgraph.io.reading import open_source
+from kvgraph.io.settings import ReadSettings
 from kvgraph.io.writers import write_table
+from kvgraph.options import Options
 from tests.io.helpers import load
 
 quick = settings(
@@ -116,3 +120,35 @@ def test_written_text_reads_back(tmp_path, name, edges):
         text = io.StringIO(stream.read().decode(), newline="")
     rows = list(csv.reader(text, delimiter="," if "csv" in name else "\t"))[1:]
     assert [(s, t, float(w)) for s, t, w in rows] == [(str(s), str(t), w) for s, t, w in edges]
+
+
+@pytest.mark.filterwarnings("ignore::kvgraph.errors.KvgraphWarning")
+@settings(quick, max_examples=150)
+@given(
+    st.sampled_from(
+        ["", "from,to,weight\n", "1 2\n", "% sym\n", "p edge 9 1\n", "[1,2,[]]\n", "%%MatrixMarket matrix "]
+    ),
+    st.lists(st.sampled_from([*'12a,, \t\n\n\r";#%.-[]:é', "1,2", "1 2\n", "e 1 2", "007"]), max_size=20),
+    st.sampled_from(["e.txt", "e.adj"]),
+)
+def test_any_text_gives_one_answer_or_an_input_error(file, start, pieces, name):
+    def outcome(size):
+        try:
+            loaded = load(path, size)
+            return repr(loaded.edges), loaded.ids
+        except InputError:
+            return None
+
+    path = file(start + "".join(pieces), name)
+    assert outcome(64 if name == "e.txt" else 2048) == outcome(1 << 20)
+
+
+@pytest.mark.parametrize("name", ["e.csv", "e.csv.gz", "e.parquet", "e.arrow"])
+def test_batches_are_small_under_a_small_budget(tmp_path, name):
+    ids = pa.array([f"{i % 7:x>500}" for i in range(20_000)])
+    rows = pa.table([ids, ids], ["source", "target"])
+    write_table(tmp_path / name, rows.schema, rows.to_batches())
+    options = Options().updated(memory="16MB", threads=2)
+    batches = list(open_source(tmp_path / name, ReadSettings(), options).batches)
+    assert sum(len(batch.sources) for batch in batches) == 20_000
+    assert max(batch.sources.nbytes + batch.targets.nbytes for batch in batches) < options.workspace / 4
