@@ -33,6 +33,10 @@ class CheckpointError(KvgraphError):
     """A checkpoint folder belongs to another job, or is in use."""
 
 
+class ClusterError(KvgraphError, RuntimeError):
+    """A cluster cannot be used, or has lost a worker that the call cannot do without."""
+
+
 class KvgraphWarning(UserWarning):
     """The base of kvgraph's warnings."""
 

@@ -36,6 +36,7 @@ class RunOptions(TypedDict, total=False):
     max_supersteps: int | None
     checkpoint: str | os.PathLike[str] | None
     checkpoint_every: int | None
+    cluster: Any
 
 
 def parse_size(size: int | str, name: str = "size") -> int:
@@ -122,6 +123,7 @@ class Options:
     max_supersteps: int | None = None
     checkpoint: Path | None = None
     checkpoint_every: int = 10
+    cluster: Any = None
 
     def updated(self, **given: Unpack[RunOptions]) -> Options:
         """These options, with every given one that is not None checked and put in."""
@@ -192,4 +194,6 @@ def _checked(name: str, value: Any) -> Any:
         return whole_number(value, name, least=1)
     elif name in ("scratch", "checkpoint"):
         return Path(value).expanduser().absolute()
+    elif name == "cluster" and not hasattr(value, "run_on_scheduler"):
+        raise InputError(f"cluster must be a dask.distributed.Client, not {value!r}")
     return value

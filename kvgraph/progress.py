@@ -5,17 +5,24 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from kvgraph.options import Options
 
 _display: Any = None
+#: On a cluster's worker: what takes this thread's progress and notices to the client.
+RELAY: ContextVar[Any] = ContextVar("relay", default=None)
 
 
 @contextmanager
 def progress(options: Options, title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
     """Yield `update(done, note="")`. Lines opened inside another share its display."""
     global _display
+    if relay := RELAY.get():
+        with relay.progress(title, total) as update:
+            yield update
+        return
     if not (sys.stderr.isatty() if options.progress is None else options.progress):
         yield lambda done, note="": None
         return
@@ -36,7 +43,10 @@ def progress(options: Options, title: str, total: int | None = None) -> Iterator
 
 def notice(text: str) -> None:
     """Tell the user something that is no warning: that a run resumes, say."""
-    print(f"kvgraph: {text}", file=sys.stderr, flush=True)
+    if relay := RELAY.get():
+        relay.notice(text)
+    else:
+        print(f"kvgraph: {text}", file=sys.stderr, flush=True)
 
 
 def _new_display() -> Any:

@@ -14,6 +14,8 @@ R = TypeVar("R")
 
 _local = threading.local()
 _NEVER = ctypes.c_int64()
+_INTERRUPTED = 2
+_running: dict[int, ctypes.c_int64] = {}  # for each thread that is in `Lanes.run`, its lanes' flag
 
 
 class _Cancelled(BaseException):
@@ -29,6 +31,12 @@ def check_cancelled() -> None:
 def cancel_flag() -> ctypes.c_int64:
     """The word behind `check_cancelled`, which a long kernel can watch."""
     return getattr(_local, "cancelled", _NEVER)
+
+
+def interrupt(thread: threading.Thread) -> None:
+    """Do to the lanes that another thread is running now, if any, what Ctrl-C does to the main thread's."""
+    if (flag := _running.get(thread.ident or 0)) is not None:
+        flag.value = _INTERRUPTED
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
@@ -102,19 +110,25 @@ class Lanes:
             finally:
                 _local.cancelled = _NEVER
 
-        if self.threads == 0 and items:
-            return drive(0)
         futures = []
+        _running[threading.get_ident()] = cancelled
         try:
             for lane in range(count):
-                futures.append(self._pool.submit(drive, lane))
+                if self.threads:
+                    futures.append(self._pool.submit(drive, lane))
+                else:
+                    drive(lane)
             wait(futures)
         except BaseException:
             cancelled.value = 1
             wait(futures)
             raise
+        finally:
+            _running.pop(threading.get_ident(), None)
         for future in futures:
             future.result()
+        if cancelled.value == _INTERRUPTED:
+            raise KeyboardInterrupt
 
     def each(self, items: Sequence[int], work: Callable[[int], R]) -> list[R]:
         """Call `work` on every item, and return the results in the items' order."""

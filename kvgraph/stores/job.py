@@ -12,7 +12,7 @@ from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.messages import ItemType
 from kvgraph.stores.shelf import Shelf
 from kvgraph.stores.store import MessageStore
-from kvgraph.stores.team import Sink, Team
+from kvgraph.stores.team import TEAM, Sink, Team
 from kvgraph.threads import Lanes
 
 
@@ -22,7 +22,7 @@ class Job:
     def __init__(self, options: Options, pinned: int = 0) -> None:
         """`pinned` is what the job's graph already holds on the memory backend."""
         self.options = options
-        self.team = Team()
+        self.team = TEAM.get(Team())
         self.budget = Budget(options, pinned)
         self.shelf = Shelf(self.budget)
         self.lanes = Lanes(options.workers)

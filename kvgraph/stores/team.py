@@ -8,6 +8,7 @@ in the same order.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from kvgraph.stores.store import MessageStore
@@ -24,7 +25,7 @@ class Sink(Protocol):
 
 
 class Team:
-    """One worker alone. A cluster overrides the two methods."""
+    """One worker alone. A cluster overrides the methods."""
 
     rank = 0
     size = 1
@@ -36,3 +37,14 @@ class Team:
     def connect(self, store: MessageStore, owner: Callable[[int], int]) -> Sink:
         """A way to add to `store` on whichever worker has the rank `owner(partition)`."""
         return store
+
+    def adopt(self, run: Any) -> bool:
+        """Give a new run the state that an earlier team left off with, if there is any."""
+        return False
+
+    def regroup(self, run: Any) -> None:
+        """Between two supersteps: end the call here, if another team is to go on with the run."""
+
+
+#: The team of the jobs that this thread makes. Unset, each job is alone.
+TEAM: ContextVar[Team] = ContextVar("team")

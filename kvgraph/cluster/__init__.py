@@ -1,0 +1,1 @@
+"""Runs the one engine on the workers of a Dask cluster."""
