@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,8 @@ class Part:
         self.bits = self._run.graph.layout.bits
         #: The bytes that this call may use for arrays of its own.
         self.workspace = self._run.job.options.workspace // 2
+        #: Allocates what cannot be split, such as a hub's edges: `edges.covering` takes it.
+        self.budget = self._run.job.budget
         #: True for the vertices that have not voted to halt. Change it in place.
         self.awake = flags.view(np.bool_)
 
@@ -68,6 +71,12 @@ class Part:
         _check_range(targets, self.num_vertices, "target")
         _check_range(which, len(messages), "position in which")
         self._runner.direct.send(np.require(targets, np.int32, ["C", "W"]), self.bits, messages, which)
+
+    @contextmanager
+    def outbox(self) -> Iterator[int]:
+        """The bins in which a kernel sends, with `kvgraph.stores.bins.append`. Nothing is checked."""
+        with self._runner.direct.calls():
+            yield self._runner.direct.address
 
     def send_to_neighbors(self, senders: Any, messages: Any) -> None:
         """Broadcast a message for each of some local vertices, which must not descend, from call to call."""
