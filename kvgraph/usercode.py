@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
+import dataclasses
 import enum
 import functools
 import linecache
@@ -113,6 +115,10 @@ class UserCode:
         elif isinstance(value, list | dict):
             self._seen.add(id(value))
             self._add(tuple(value.items() if isinstance(value, dict) else value), names)
+        elif _is_settings(value):
+            self._seen.add(id(value))
+            fields = getattr(value, "__dataclass_fields__", None) or vars(value)
+            self._add(tuple((name, getattr(value, name, None)) for name in fields), names)
         elif isinstance(value, functools.partial):
             self._add((value.func, value.args, value.keywords), names)
         elif _is_users(value) and isinstance(value, types.ModuleType):
@@ -162,6 +168,13 @@ def _is_users(value: Any) -> bool:
     if not isinstance(value, types.FunctionType) or "is_inlined" in value.__dict__:
         return False
     return (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+
+
+def _is_settings(value: Any) -> bool:
+    """Is this a namespace, or an instance of a user's dataclass?"""
+    if dataclasses.is_dataclass(kind := type(value)):
+        return not kind.__module__.startswith("kvgraph.")
+    return isinstance(value, types.SimpleNamespace | argparse.Namespace)
 
 
 def _names(code: types.CodeType) -> set[str]:
