@@ -36,6 +36,7 @@ class RunOptions(TypedDict, total=False):
     max_supersteps: int | None
     checkpoint: str | os.PathLike[str] | None
     checkpoint_every: int | None
+    keep_checkpoints: bool | None
     cluster: Any
 
 
@@ -123,6 +124,7 @@ class Options:
     max_supersteps: int | None = None
     checkpoint: Path | None = None
     checkpoint_every: int = 10
+    keep_checkpoints: bool = False
     cluster: Any = None
 
     def updated(self, **given: Unpack[RunOptions]) -> Options:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -48,8 +49,10 @@ class Task:
         if graph_output is not None:
             files.check_graph_output(graph_output)
         files.check_outputs(self.input, path, graph_output, also_read=also_read)
+        _claim(checked.checkpoint)
 
-        with files.load(self.input) as graph, compute(graph, **options) as result:
+        # The checkpoints stay until the result is safe in its file.
+        with files.load(self.input) as graph, compute(graph, **options, keep_checkpoints=True) as result:
             started = perf_counter()
             if path is not None:
                 result.write(path)
@@ -60,3 +63,15 @@ class Task:
                 summary.show_result(graph, result, facts(result), self.output.top, largest)
         if not result.converged:
             raise typer.Exit(STOPPED_AT_CAP)
+        _claim(checked.checkpoint, and_clear=True)
+
+
+def _claim(folder: Path | None, and_clear: bool = False) -> None:
+    """Hold a checkpoint folder for a moment, which fails if it is in use or cannot be written."""
+    from kvgraph.engine.checkpoint import locked_folder, remove_checkpoints
+    from kvgraph.stores.team import Team
+
+    if folder is not None:
+        with locked_folder(folder, Team()):
+            if and_clear:
+                remove_checkpoints(folder)

@@ -78,6 +78,7 @@ class Session:
         if checkpoints and not (last and run.finished):
             checkpoints.save()
         run.mail.close()
+        run.cache.clear()
         self._stages += 1
         self._steps += [
             step | {"superstep": number} for number, step in enumerate(run.steps, len(self._steps))
@@ -106,7 +107,7 @@ class Session:
 
     def __exit__(self, error: object, *_: object) -> None:
         with self._cleanup:
-            folder = self.job.options.checkpoint
+            folder = None if self.job.options.keep_checkpoints else self.job.options.checkpoint
             if folder and not error and self.converged and self._stages:
                 self.job.team.gather(None)
                 if self.job.team.rank == 0:
