@@ -78,6 +78,69 @@ def _remove(folder: Path, pattern: re.Pattern[str]) -> None:
             path.unlink()
 
 
+class Snapshot:
+    """A run's state between two supersteps, as each worker's archive holds its part of it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def write(self, archive: ArchiveWriter) -> None:
+        run = self._run
+        archive.directory.update(
+            run=self._progress(),
+            partitions={p: self._save_partition(archive, p) for p in sorted(run.state.flags)},
+            messages=run.mail.current.save_into(archive),
+        )
+
+    def _progress(self) -> dict[str, Any]:
+        run = self._run
+        for name, value in run.master_state.items():
+            _encoded(value, f"save the master's state[{name!r}]")
+        return {
+            "superstep": run.superstep,
+            "tally": asdict(run.tally),
+            "halted": run.halted,
+            "params": {name: run.params[name] for name in run.broadcast_params},
+            "master": run.master_state,
+            "aggregators": {name: aggregate.held for name, aggregate in run.aggregates.items()},
+            "steps": run.steps,
+        }
+
+    def adopt(self, archives: list[Archive]) -> None:
+        """Take on what is the same for all workers, once each has restored its partitions."""
+        run, progress = self._run, archives[0].directory["run"]
+        run.superstep, run.halted = progress["superstep"], progress["halted"]
+        run.tally = Tally(**progress["tally"])
+        run.params |= progress["params"]
+        run.broadcast_params = set(progress["params"])
+        run.master_state, run.steps = progress["master"], progress["steps"]
+        run.steps[-1].setdefault("checkpoint_seconds", 0.0)  # the row was saved before that was known
+        for name, held in progress["aggregators"].items():
+            run.aggregates[name].held = [run.aggregates[name].checked(value) for value in held]
+
+    def _save_partition(self, archive: ArchiveWriter, partition: int) -> dict[str, Any]:
+        state = self._run.state
+        return {
+            "values": [archive.put(block.get()) for block in state.values.blocks[partition]],
+            "awake": archive.put([state.get_flags(partition)]),
+        }
+
+    def restore(self, archives: list[Archive]) -> None:
+        """Take this worker's partitions from whichever archives have them."""
+        run, state = self._run, self._run.state
+        mine = set(run.graph.layout.owned_by(run.job.team.rank))
+        for archive in archives:
+            saved = archive.directory
+            for partition in mine & saved["partitions"].keys():
+                entries = saved["partitions"][partition]
+                state.values.blocks[partition] = [
+                    run.job.shelf.put(*archive.get(e)) for e in entries["values"]
+                ]
+                state.set_flags(partition, archive.get(entries["awake"])[0])
+            numbers = [number for number in saved["messages"]["partitions"] if number // CHANNELS in mine]
+            run.mail.current.restore_from(archive, saved["messages"], numbers)
+
+
 class Checkpoints:
     """The checkpoints of one stage of a job: of one run, that is. The folder must be locked."""
 
@@ -93,11 +156,11 @@ class Checkpoints:
             damage = None
             try:
                 archives = self._open(paths)
-                self._restore(archives)
+                Snapshot(self._run).restore(archives)
             except CorruptionError as error:
                 damage = str(error)
             if not any(found := self._team.gather(damage)):
-                self._adopt(archives[0].directory["run"])
+                Snapshot(self._run).adopt(archives)
                 self._say(f"resuming at superstep {superstep} from the checkpoint in {self._folder}")
                 self._saved = superstep
                 return True
@@ -117,62 +180,12 @@ class Checkpoints:
             return
         name = f"kvgraph-{self._stage:03}-{run.superstep:08}-{team.rank}of{team.size}.checkpoint"
         with write_archive(self._folder / name, "checkpoint", FORMAT_VERSION) as archive:
-            archive.directory.update(
-                identity=self._identity,
-                run=self._progress(),
-                partitions={p: self._save_partition(archive, p) for p in sorted(run.state.flags)},
-                messages=run.mail.current.save_into(archive),
-            )
+            archive.directory.update(identity=self._identity)
+            Snapshot(run).write(archive)
         self._saved = run.superstep
         team.gather(None)
         old = self._found(self._stage)[_KEPT:] + self._found(self._stage - 1)[1:]
         self._drop([path for _, paths in old for path in paths])
-
-    def _progress(self) -> dict[str, Any]:
-        run = self._run
-        for name, value in run.master_state.items():
-            _encoded(value, f"save the master's state[{name!r}]")
-        return {
-            "superstep": run.superstep,
-            "tally": asdict(run.tally),
-            "halted": run.halted,
-            "params": {name: run.params[name] for name in run.broadcast_params},
-            "master": run.master_state,
-            "aggregators": {name: aggregate.held for name, aggregate in run.aggregates.items()},
-            "steps": run.steps,
-        }
-
-    def _adopt(self, progress: dict[str, Any]) -> None:
-        run = self._run
-        run.superstep, run.halted = progress["superstep"], progress["halted"]
-        run.tally = Tally(**progress["tally"])
-        run.params |= progress["params"]
-        run.broadcast_params = set(progress["params"])
-        run.master_state, run.steps = progress["master"], progress["steps"]
-        run.steps[-1].setdefault("checkpoint_seconds", 0.0)  # the row was saved before that was known
-        for name, held in progress["aggregators"].items():
-            run.aggregates[name].held = [run.aggregates[name].checked(value) for value in held]
-
-    def _save_partition(self, archive: ArchiveWriter, partition: int) -> dict[str, Any]:
-        state = self._run.state
-        return {
-            "values": [archive.put(block.get()) for block in state.values.blocks[partition]],
-            "awake": archive.put([state.get_flags(partition)]),
-        }
-
-    def _restore(self, archives: list[Archive]) -> None:
-        run, state = self._run, self._run.state
-        mine = set(run.graph.layout.owned_by(self._team.rank))
-        for archive in archives:
-            saved = archive.directory
-            for partition in mine & saved["partitions"].keys():
-                entries = saved["partitions"][partition]
-                state.values.blocks[partition] = [
-                    run.job.shelf.put(*archive.get(e)) for e in entries["values"]
-                ]
-                state.set_flags(partition, archive.get(entries["awake"])[0])
-            numbers = [number for number in saved["messages"]["partitions"] if number // CHANNELS in mine]
-            run.mail.current.restore_from(archive, saved["messages"], numbers)
 
     def _open(self, paths: list[Path]) -> list[Archive]:
         archives = [Archive(path, "checkpoint", FORMAT_VERSION) for path in paths]

@@ -43,6 +43,7 @@ def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -
                 checkpoints.save()
             meter.lap("checkpoint")
             update(run.superstep, f"superstep {run.superstep:,}: {run.tally.active:,} active")
+            run.job.team.regroup(run)
 
 
 def _compute(run: Run, runners: dict[int, Runner]) -> None:

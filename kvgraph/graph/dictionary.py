@@ -45,6 +45,7 @@ class Coded:
 
     chunk: int
     block: Block
+    part: int = 0
 
 
 @dataclass
@@ -164,7 +165,7 @@ class Encoder:
         chunk = len(self._coded.chunks)
         if isinstance(batch, EdgeBatch):
             attributes = [np.array(batch.attributes[name][start:stop]) for name in batch.attributes]
-            self._coded.edges.append(Coded(chunk, self._shelf.put(*codes, *attributes)))
+            self._coded.edges.append(Coded(chunk, self._shelf.put(*codes, *attributes), batch.part))
         elif batch.attributes:
             table = serialize(pa.table(batch.attributes).slice(start, stop - start))
             self._coded.vertices.append(Coded(chunk, self._shelf.put(*codes, table)))

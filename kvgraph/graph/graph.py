@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
+from kvgraph.dispatch import clustered
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import table_reader
 from kvgraph.graph.contents import Contents
@@ -40,6 +41,7 @@ class Graph:
         self.load_stats = load_stats or {}
 
     @classmethod
+    @clustered
     def from_edges(
         cls,
         sources: Any,
@@ -64,6 +66,7 @@ class Graph:
         return build_graph(source, Options().updated(**options))
 
     @classmethod
+    @clustered
     def from_edge_tuples(
         cls,
         edges: Iterable[Any],

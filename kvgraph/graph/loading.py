@@ -70,8 +70,8 @@ def _vertex_columns(job: Job, coded: CodedInput, ranking: Ranking) -> dict[str, 
 
 def _edges(job: Job, coded: CodedInput, ranking: Ranking, directed: bool) -> Adjacency:
     attributes = next(filter(None, job.team.gather(coded.edge_attributes)), {})
-    # Workers read consecutive parts of the input, so rank and then batch is the input's order.
-    batches, coded.edges = dict(enumerate(coded.edges, job.team.rank << 40)), []
+    # Whichever workers read the parts, part and then batch is the input's order.
+    batches, coded.edges = {batch.part << 32 | n: batch for n, batch in enumerate(coded.edges)}, []
 
     def edges_of(item: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         batch = batches.pop(item)
@@ -83,7 +83,7 @@ def _edges(job: Job, coded: CodedInput, ranking: Ranking, directed: bool) -> Adj
         edges = sources, dict(zip((TARGET, *(coded.edge_attributes or ())), (targets, *columns), strict=True))
         yield edges if directed else both_ways(*edges)
 
-    partitions = sort_edges(job, ranking.layout, attributes, list(batches), edges_of)
+    partitions = sort_edges(job, ranking.layout, attributes, list(batches), edges_of, lambda item: item >> 32)
     return Adjacency.of(job, ranking.layout, attributes, partitions)
 
 

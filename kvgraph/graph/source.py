@@ -22,6 +22,8 @@ class EdgeBatch:
     sources: Ids
     targets: Ids
     attributes: dict[str, np.ndarray] = field(default_factory=dict)
+    #: Where several workers share an input: the number of the first part that this one is reading in a row.
+    part: int = 0
 
 
 @dataclass

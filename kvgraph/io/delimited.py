@@ -30,18 +30,23 @@ def read_delimited(texts: Iterable[TextFile], job: Job) -> Iterator[EdgeBatch]:
         for match in filter(None, map(_SNAP_COUNTS.match, comments)):
             declared, name = (declared or 0) + int(match[1]), name or text.name
             job.source.details["format"] = "snap"
+        if table is None and job.piece and job.piece.lead and job.piece.lead[0] != text.name:
+            table = _Table.following(text, *job.piece.lead, job)
         if table is None:
             layout = read_layout(text, job.settings, comments, partial(_is_known, job.settings))
         else:
             layout = table.next_layout(text, comments)
         if layout.names:
-            table = table or _Table(text, layout, job)
+            table, job.lead = table or _Table(text, layout, job), job.lead or (text.name, layout)
             for batch in table.read(text, layout):
                 found += len(batch.sources)
                 yield batch
     if table is not None:
         table.finish()
-    check_count(name, "edges", declared, found, binding=False)
+    if job.piece:
+        job.piece.declared = declared
+    else:
+        check_count(name, "edges", declared, found, binding=False)
 
 
 def _is_known(settings: ReadSettings, cells: Sequence[str]) -> bool:
@@ -68,7 +73,7 @@ class _Table:
     """What the parts of one edge list have in common."""
 
     def __init__(self, text: TextFile, layout: Layout, job: Job) -> None:
-        self._job, self._layout, self._first = job, layout, text
+        self._job, self._layout, self._first, self._name = job, layout, text, text.name
         if len(layout.names) < 2:
             raise text.error(
                 layout.line,
@@ -89,6 +94,14 @@ class _Table:
         if self._decimal != "." and self._columns.attributes:
             job.source.details["decimal"] = self._decimal
 
+    @classmethod
+    def following(cls, text: TextFile, name: str, layout: Layout, job: Job) -> _Table:
+        """The table that another process began with the file `name`, and that goes on in `text`."""
+        table = cls(text, layout, job)
+        table._name, table._in_doubt = name, False
+        table._gephi_column(layout)
+        return table
+
     def next_layout(self, text: TextFile, comments: list[str]) -> Layout:
         """The layout of a further part, which may repeat the header or go without."""
         settings, known = self._job.settings, self._layout
@@ -102,10 +115,10 @@ class _Table:
             return layout
         if layout.header:
             if sorted(map(str.lower, layout.names)) != sorted(map(str.lower, known.names)):
-                raise text.error(layout.line, f"the header differs from that of {self._first.name}")
+                raise text.error(layout.line, f"the header differs from that of {self._name}")
             return layout
         if self._job.settings.header and not any(map(is_number, layout.sample[0])):
-            raise text.error(layout.line, f"the header differs from that of {self._first.name}")
+            raise text.error(layout.line, f"the header differs from that of {self._name}")
         return replace(layout, dialect=known.dialect, names=known.names, header=False)
 
     def read(self, text: TextFile, layout: Layout) -> Iterator[EdgeBatch]:

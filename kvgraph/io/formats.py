@@ -91,7 +91,9 @@ def format_by_content(text: TextFile) -> str:
     return "giraph" if _GIRAPH_LINE.match(lines[0][:4096]) else "delimited"
 
 
-def open_texts(parts: Sequence[str], encoding: str | None, skip_lines: int) -> Iterator[TextFile]:
+def open_texts(
+    parts: Sequence[str], encoding: str | None, skip_lines: int, *, needed: bool = True
+) -> Iterator[TextFile]:
     """Each part that is not empty, open at its first line until the next is asked for."""
     empty = True
     for part in parts:
@@ -99,7 +101,7 @@ def open_texts(parts: Sequence[str], encoding: str | None, skip_lines: int) -> I
             if text.start(skip_lines):
                 empty = False
                 yield text
-    if empty:
+    if empty and needed:
         which = (
             f"{text.name} is"
             if len(parts) == 1

@@ -47,7 +47,7 @@ def find_parts(data: PathLike | Sequence[PathLike]) -> list[str]:
         raise InputError(f"{given}: only local files are read; download it first")
     if not re.search(r"[*?[]", path):
         raise InputError(f"{given}: no such file or folder")
-    found = sorted(filter(_is_part, glob.glob(path, recursive=True)), key=_natural)
+    found = sorted(filter(_is_part, glob.glob(path, recursive=True)), key=natural_order)
     if not found:
         raise InputError(f"{given}: no file matches this pattern")
     # `**` matches a folder and also the files in it.
@@ -68,7 +68,7 @@ def _folder_parts(folder: Path) -> list[str]:
         parts += [os.path.join(parent, name) for name in filter(_is_part, files)]
     if not parts:
         raise InputError(f"{folder}: the folder holds no files to read")
-    parts.sort(key=_natural)
+    parts.sort(key=natural_order)
     kinds = {extension(part)[0].rstrip(".0123456789"): part for part in parts}
     if ".e" in kinds and len(parts) == len(kinds) and set(kinds) <= {".e", ".v", ".properties"}:
         return [kinds[".e"]]
@@ -81,6 +81,6 @@ def _folder_parts(folder: Path) -> list[str]:
     return parts
 
 
-def _natural(path: str) -> tuple[list[str | int], str]:
+def natural_order(path: str) -> tuple[list[str | int], str]:
     """Sorts part-2 before part-10."""
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split("([0-9]+)", path))], path

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, Unpack
 
+from kvgraph.dispatch import clustered
 from kvgraph.errors import InputError
 from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
@@ -38,6 +39,7 @@ _IN_PARTS = {"delimited": read_delimited, "adjacency": read_adjacency, "giraph":
 _IN_ONE_FILE = {"konect": read_konect, "mtx": read_matrix_market, "dimacs": read_dimacs}
 
 
+@clustered
 def read(
     data: Any,
     *,
@@ -107,7 +109,7 @@ def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
         parts = find_parts(data)
         if parts.count(STANDARD) + (isinstance(settings.vertices, str) and settings.vertices == STANDARD) > 1:
             raise InputError("standard input can be read only once")
-        edges = _read_files(parts, job)
+        edges = read_files(parts, job)
     else:
         edges = _read_object(data, job)
     if isinstance(settings.vertices, str | os.PathLike):
@@ -159,13 +161,15 @@ def _read_object(data: Any, job: Job) -> Batches:
         )
 
 
-def _read_files(parts: list[str], job: Job) -> Batches:
+def read_files(parts: list[str], job: Job) -> Batches:
+    """The batches of some files, without those of `vertices=`."""
     settings = job.settings
     format = named_format(settings.format) if settings.format is not None else format_by_name(parts[0])
-    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0)
+    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=job.piece is None)
     with closing(texts):  # type: ignore[type-var]
         if format is None:
-            head = next(texts)
+            if (head := next(texts, None)) is None:
+                return
             format = format_by_content(head)
             texts = _alike(itertools.chain([head], texts), format)
         _begin(job, format, f"format {FORMATS[format]}")

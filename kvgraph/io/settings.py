@@ -92,6 +92,17 @@ def quoted(value: object) -> str:
 
 
 @dataclass
+class Piece:
+    """Some of an input's parts, when other processes read the rest."""
+
+    #: The `lead` of the job that began the input.
+    lead: Any
+    #: The edges that these parts declare, if any do, and those they hold. Only the totals have to agree.
+    declared: int | None = None
+    edges: int = 0
+
+
+@dataclass
 class Job:
     """One pass over one input."""
 
@@ -99,6 +110,9 @@ class Job:
     options: Options
     source: Source = field(default_factory=lambda: Source(()))
     floats: FloatWatch = field(default_factory=FloatWatch)
+    piece: Piece | None = None
+    #: The name and the layout of the delimited file that sets the layout for the parts after it.
+    lead: Any = None
 
     def __post_init__(self) -> None:
         self.suggest_direction(True)

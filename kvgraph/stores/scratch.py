@@ -45,7 +45,7 @@ class Scratch:
         self._finalizer.atexit = False  # _release_all does it, after the stores have closed their files
         try:
             parent.mkdir(parents=True, exist_ok=True)
-            _reclaim(parent)
+            reclaim(parent)
             with _creating:
                 _owned.add(root)
                 root.mkdir(mode=0o700)
@@ -64,15 +64,14 @@ class Scratch:
         self._finalizer()
 
 
-def default_parent(mounts: Path = Path("/proc/self/mountinfo")) -> Path:
-    """The first of TMPDIR, /var/tmp, /tmp and the home folder that is writable and not a RAM disk."""
+def default_parent(mounts: Path = Path("/proc/self/mountinfo"), preferred: str | None = None) -> Path:
+    """The first of `preferred`, TMPDIR, /var/tmp, /tmp and home that is writable and not a RAM disk."""
     in_ram = set()
     for line in mounts.read_text(errors="replace").splitlines() if mounts.exists() else ():
         if line.partition(" - ")[2].startswith(("tmpfs ", "ramfs ", "devtmpfs ")):
             in_ram.add(os.makedev(*map(int, line.split()[2].split(":"))))
-    folders = [
-        name for name in (os.environ.get("TMPDIR"), "/var/tmp", "/tmp", os.path.expanduser("~")) if name
-    ]
+    names = preferred, os.environ.get("TMPDIR"), "/var/tmp", "/tmp", os.path.expanduser("~")
+    folders = [name for name in names if name]
     for name in folders:
         if os.path.isdir(name) and os.access(name, os.W_OK | os.X_OK) and os.stat(name).st_dev not in in_ram:
             return Path(name)
@@ -98,7 +97,7 @@ def _terminate(number: int, frame: FrameType | None) -> None:
         os._exit(128 + number)  # a container's first process is immune to signals that it does not handle
 
 
-def _reclaim(parent: Path) -> None:
+def reclaim(parent: Path) -> None:
     """Remove this user's scratch folders whose owners are dead."""
     for root in parent.glob(_PATTERN):
         with suppress(OSError):

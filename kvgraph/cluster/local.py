@@ -1,0 +1,53 @@
+"""Clients for the command line: to a running cluster, or to one that is started on this machine."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distributed import Client, LocalCluster
+
+from kvgraph.errors import ClusterError
+from kvgraph.options import default_threads, whole_number
+from kvgraph.stores.scratch import Scratch
+
+_LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def local_cluster(workers: int, threads: int | None = None) -> Iterator[Any]:
+    """A Dask client with so many worker processes. Everything listens on 127.0.0.1 only."""
+    workers = whole_number(workers, "workers", least=1)
+    scratch = Scratch()
+    settings = {
+        "n_workers": workers,
+        "threads_per_worker": threads or max(default_threads() // workers, 1),
+        "host": _LOOPBACK,
+        "protocol": "tcp",
+        "dashboard_address": f"{_LOOPBACK}:0",
+        "worker_dashboard_address": f"{_LOOPBACK}:0",
+        "memory_limit": None,  # kvgraph keeps to its own budget
+        "local_directory": str(scratch.path),
+        "silence_logs": logging.CRITICAL,
+    }
+    try:
+        with (
+            LocalCluster(processes=True, **settings) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            yield client
+    finally:
+        scratch.close()
+
+
+@contextmanager
+def running_cluster(address: str) -> Iterator[Any]:
+    """A Dask client for the scheduler at an address. TLS settings come from Dask's configuration."""
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    with client:
+        yield client

@@ -1,0 +1,106 @@
+"""Pickles a call for the workers, and an error for the client.
+
+Code that is not part of an installed package goes by value, with its source lines for error messages.
+So a program from a script, a notebook or a module beside them needs no copy on the workers.
+"""
+
+from __future__ import annotations
+
+import io
+import linecache
+import pickle
+import sys
+import sysconfig
+import threading
+import traceback
+import types
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from kvgraph.errors import ClusterError, InputError, KvgraphError
+
+_registry = threading.RLock()  # cloudpickle has one list of modules for the process
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, stand_in: Callable[[Any], Any], undo: ExitStack) -> None:
+        super().__init__(file, 5)
+        self.persistent_id = stand_in
+        self.sources: dict[str, list[str]] = {}
+        self._undo = undo
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+        elif isinstance(value, types.FunctionType | type | types.ModuleType):
+            module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
+            if module and _is_loose(module):
+                cloudpickle.register_pickle_by_value(module)
+                self._undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        return super().reducer_override(value)
+
+
+def _is_loose(module: types.ModuleType) -> bool:
+    """Is this Python source outside every installed package, and not yet marked to go by value?"""
+    name, file = module.__name__, Path(getattr(module, "__file__", None) or "")
+    return (
+        file.suffix == ".py"
+        and sys.modules.get(name) is module
+        and name.partition(".")[0] != "kvgraph"
+        and name not in cloudpickle.list_registry_pickle_by_value()
+        and not {"site-packages", "dist-packages"} & set(file.parts)
+        and not file.is_relative_to(sysconfig.get_path("stdlib"))
+    )
+
+
+def pack(value: Any, stand_in: Callable[[Any], Any] = lambda value: None) -> bytes:
+    """Pickle a value. Where `stand_in` returns something for an object in it, that goes in its place."""
+    file = io.BytesIO()
+    with _registry, ExitStack() as undo:
+        pickler = _Pickler(file, stand_in, undo)
+        try:
+            pickler.dump(value)
+        except KvgraphError:
+            raise
+        except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"this call cannot be sent to a cluster's workers: {error}") from error
+    pickle.dump(pickler.sources, file)
+    return file.getvalue()
+
+
+def unpack(data: bytes, resolve: Callable[[Any], Any] | None = None, *, sources: bool = False) -> Any:
+    """The reverse of `pack`. With `sources`, tracebacks in this process will quote the sender's code."""
+    file = io.BytesIO(data)
+    unpickler = pickle.Unpickler(file)
+    if resolve:
+        unpickler.persistent_load = resolve  # type: ignore[method-assign, assignment]
+    try:
+        value = unpickler.load()
+    except ImportError as error:
+        raise ClusterError(f"the call needs a package that a worker lacks: {error}") from error
+    for name, lines in pickle.load(file).items() if sources else ():
+        linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
+    return value
+
+
+def pack_error(error: BaseException, address: str) -> bytes:
+    """An error with its cause. One that kvgraph did not word gets the worker's traceback as a note."""
+    text = "".join(traceback.format_exception(error))
+    if not isinstance(error, KvgraphError):
+        error.add_note(f"On the worker at {address}:\n{text}")
+    for pair in ((error, error.__cause__), (error, None)) if isinstance(error, Exception) else ():
+        with suppress(Exception):  # not every exception survives pickling
+            unpack(data := pack(pair))
+            return data
+    return pack((ClusterError(f"the worker at {address} failed:\n{text}"), None))
+
+
+def unpack_error(data: bytes) -> BaseException:
+    error: BaseException
+    error, cause = unpack(data)
+    error.__cause__ = cause
+    return error

@@ -1,0 +1,194 @@
+"""One call on one worker: a thread that runs the function on this worker's shares.
+
+It is no Dask task. The scheduler would run a task again after a failure, and would make the members of
+a team wait for free threads one by one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from kvgraph.cluster import shares, shipping
+from kvgraph.cluster.depot import Arrays, Depot, Fetcher
+from kvgraph.cluster.parking import Parked, Parking
+from kvgraph.cluster.protocol import Entry, Key, Member, Outcome
+from kvgraph.cluster.relay import Relay, relay_warnings
+from kvgraph.cluster.shares import Share
+from kvgraph.cluster.team import LinkedTeam
+from kvgraph.engine.result import Result
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.graph import Graph
+from kvgraph.options import Options
+from kvgraph.progress import RELAY
+from kvgraph.stores.budget import POOL
+from kvgraph.stores.heap import peak_resident_bytes
+from kvgraph.stores.team import TEAM
+from kvgraph.threads import interrupt
+
+if TYPE_CHECKING:
+    from kvgraph.cluster.agent import Agent
+
+_PATIENCE = 10  # seconds that a call gets to unwind, before it is left to end by itself
+
+
+@dataclass
+class Argument:
+    """A graph or a result that a call takes. A graph comes with the options that it was given."""
+
+    key: Key
+    options: dict[str, Any] | None = None
+    load_stats: dict[str, Any] | None = None
+
+
+@dataclass
+class Order:
+    """What the client sends to every member. The call's arguments stand for themselves by position."""
+
+    key: Key
+    members: list[Member]
+    call: bytes
+    arguments: list[Argument]
+    #: Where an earlier team parked the run that this one goes on with.
+    parked: Key | None = None
+
+
+class Task(LinkedTeam):
+    """It is also the call's team: what runs in it finds it with `current`."""
+
+    def __init__(self, agent: Agent, order: Order) -> None:
+        super().__init__([member.address for member in order.members], order.members.index(agent.member))
+        self.key, self.relay = order.key, Relay()
+        self.defaults = agent.defaults(order.members)
+        self.parking = Parking(self, agent.held.get((*order.parked, "parked")) if order.parked else None)
+        self.outcome: Outcome | None = None
+        self.ended = asyncio.Event()
+        self._agent, self._order, self._loop = agent, order, asyncio.get_running_loop()
+        self._fetcher, self._freed = Fetcher(self._ask), False
+        self._thread = threading.Thread(target=self._run, name="kvgraph-call", daemon=True)
+
+    @staticmethod
+    def current() -> Task:
+        task = TEAM.get()
+        assert isinstance(task, Task)
+        return task
+
+    def start(self) -> None:
+        relay_warnings()
+        self.open(self._agent.worker, key=self.key)
+        self._thread.start()
+
+    async def stop(self) -> None:
+        """End the call, however far it has come."""
+        self._freed = True
+        self.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                while self._thread.is_alive():
+                    interrupt(self._thread)
+                    await asyncio.sleep(0.005)
+
+    def adopt(self, run: Any) -> bool:
+        return self.parking.adopt(run)
+
+    def regroup(self, run: Any) -> None:
+        self.parking.regroup(run)
+
+    def held(self, key: Key) -> Any:
+        return self._agent.held[key]
+
+    def keep(self, thing: Any, *names: str | int) -> None:
+        """Hold something on this worker, under the call's key, until the client frees it."""
+        with self._changed:
+            if not self._freed:
+                self._agent.held[(*self.key, *names)] = thing
+
+    def depot(self, *names: str) -> Depot:
+        self.keep(depot := Depot(self._agent.member, (*self.key, *names)), *names)
+        return depot
+
+    def read(self, entry: Entry) -> Arrays:
+        """A block's arrays, from whichever worker offers it."""
+        if entry.member != self._agent.member:
+            return self._fetcher.read(entry)
+        depot: Depot = self.held(entry.depot)
+        return depot.blocks[entry.number].get()
+
+    def _ask(self, entry: Entry) -> list[Arrays]:
+        asking = self._agent.ask(entry.member, "parcel", entry.depot, entry.number)
+        future = asyncio.run_coroutine_threadsafe(asking, self._loop)
+        future.add_done_callback(lambda _: self._wake())
+        try:
+            with self._changed:
+                self._wait(future.done)
+        finally:
+            future.cancel()
+        parcel: list[Arrays] = future.result()
+        return parcel
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        TEAM.set(self)
+        RELAY.set(self.relay)
+        outcome, spilled = Outcome(), POOL.traffic.spilled_bytes
+        try:
+            try:
+                self._call(outcome)
+            except Parked:
+                outcome.parked = True
+            self.finish()
+        except BaseException as error:
+            outcome.error = shipping.pack_error(error, self._agent.member.address)
+        outcome.usage = {
+            "sent_bytes": self.sent_bytes,
+            "moved_bytes": self._fetcher.fetched_bytes,
+            "spilled_bytes": self.spilled_bytes,
+            "graph_spilled_bytes": POOL.traffic.spilled_bytes - spilled,
+            "peak_memory": peak_resident_bytes(),
+        }
+        self.outcome = outcome
+        with suppress(RuntimeError):  # the worker has closed
+            self._loop.call_soon_threadsafe(self.ended.set)
+
+    def _call(self, outcome: Outcome) -> None:
+        arguments = [self._resolved(argument) for argument in self._order.arguments]
+        function, args, kwargs = shipping.unpack(self._order.call, arguments.__getitem__, sources=True)
+        outcome.value = shipping.pack(function(*args, **kwargs), lambda thing: self._kept(thing, outcome))
+
+    def _resolved(self, argument: Argument) -> Graph | Share | None:
+        share: Share | None = self._agent.held.get(argument.key)
+        if argument.options is None:
+            return share
+        assert isinstance(share, Contents)
+        shares.reconcile(share.edges, self)
+        if not all(self.gather(bool(share._known))):
+            share._known.clear()
+        return Graph(share, replace(self.defaults, **argument.options), argument.load_stats)
+
+    def _kept(self, thing: Any, outcome: Outcome) -> tuple[int, dict[str, Any]] | None:
+        """Keep a graph or a result of the call's here, and return what the client needs for a handle."""
+        if not isinstance(thing, Graph | Share):
+            return None
+        share, number = thing.contents if isinstance(thing, Graph) else thing, len(outcome.shares)
+        self.keep(share, number)
+        outcome.shares.append((shares.header_of(share), shares.weights_of(share)))
+        if isinstance(thing, Graph):
+            given = chosen(thing.options, self.defaults)
+            return number, {"options": given, "load_stats": thing.load_stats}
+        if isinstance(thing, Result) and thing.graph is not None:
+            changed, thing.graph = thing.graph, None
+            return number, {"graph": self._kept(changed, outcome)}
+        return number, {}
+
+
+def chosen(options: Options, defaults: Options) -> dict[str, Any]:
+    """The options that differ from a machine's defaults. The others are left to each worker."""
+    found = {name: value for name, value in vars(options).items() if value != getattr(defaults, name)}
+    found.pop("cluster", None)
+    return found
