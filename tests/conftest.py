@@ -1,4 +1,6 @@
 import contextlib
+import shutil
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -37,3 +39,18 @@ def small_partitions():
             yield
 
     return cut
+
+
+@pytest.fixture(scope="session")
+def small_disk():
+    """`small_disk(folder, "8m")` gives a prefix for a command, which then finds a disk of that size in the
+    folder. The mount is in a namespace of the command's own, and ends with it."""
+
+    def prefix(folder, size):
+        mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
+        under = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder)]
+        if not shutil.which("unshare") or subprocess.run([*under, "true"], capture_output=True).returncode:
+            pytest.skip("mounting a small tmpfs is not permitted here")
+        return under
+
+    return prefix

@@ -1,8 +1,6 @@
 """The disk backends against real files and real limits. Tests that could crash run in a child."""
 
 import os
-import shutil
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -78,13 +76,8 @@ FILL = """
 """
 
 
-def test_a_full_disk_is_an_error_that_names_the_folder(run_python, tmp_path, disk_backend):
-    # The mount is in a namespace of the child's own, and ends with it.
-    mount = 'mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"'
-    under = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(tmp_path)]
-    if not shutil.which("unshare") or subprocess.run([*under, "true"], capture_output=True).returncode:
-        pytest.skip("mounting a small tmpfs is not permitted here")
-    message = run_python(FILL, disk_backend, tmp_path, under=under)
+def test_a_full_disk_is_an_error_that_names_the_folder(run_python, tmp_path, disk_backend, small_disk):
+    message = run_python(FILL, disk_backend, tmp_path, under=small_disk(tmp_path, "8m"))
     assert f"the disk that holds {tmp_path}" in message and "is full" in message
 
 
