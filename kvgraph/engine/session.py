@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any, Self, Unpack
 
+from kvgraph.dispatch import clustered
 from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
 from kvgraph.engine.context import Run
 from kvgraph.engine.loop import run_supersteps
@@ -21,6 +22,7 @@ from kvgraph.graph.graph import Graph
 from kvgraph.options import RunOptions
 
 
+@clustered
 def run(
     graph: Graph,
     program: Program,
@@ -71,7 +73,7 @@ class Session:
         options = self.job.options
         run = Run(self.job, graph, program, params or {}, initial, seed)
         checkpoints = Checkpoints(options.checkpoint, self._stages, run) if options.checkpoint else None
-        if not (checkpoints and checkpoints.resume()):
+        if not (self.job.team.adopt(run) or (checkpoints and checkpoints.resume())):
             run.start()
         cap = None if options.max_supersteps is None else options.max_supersteps - len(self._steps)
         run_supersteps(run, cap, checkpoints)
