@@ -47,6 +47,8 @@ class Run:
             if program.combiner is None
             else Combiner(program.combiner, program.message, program.compiled)
         )
+        #: What `Part.cached` has made.
+        self.cache: dict[str, Any] = {}
 
         self.graph = graph
         self.params = program.bind(params)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,8 @@ from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.runner import Runner
 from kvgraph.graph.edges import EdgePartition
 from kvgraph.stores.messages import Batch, Column, Piece
+
+_making = threading.Lock()
 
 
 class Part:
@@ -105,6 +108,22 @@ class Part:
 
     def aggregated(self, name: str) -> Any:
         return self._run.aggregates[name].value
+
+    @property
+    def spare(self) -> int:
+        """The bytes that `allocate` can give out on this worker, to all partitions together."""
+        return self._run.job.budget.spare
+
+    def allocate(self, count: int, dtype: Any) -> np.ndarray:
+        """An array that may be larger than the workspace. Edges and messages spill to make room."""
+        return self._run.job.budget.allocate(count, np.dtype(dtype), f"an array of {self._run.program.name}")
+
+    def cached(self, name: str, make: Callable[[], Any]) -> Any:
+        """An object that this worker's threads share. No checkpoint holds it: it may only save work."""
+        with _making:
+            if name not in self._run.cache:
+                self._run.cache[name] = make()
+            return self._run.cache[name]
 
     def _writable(self, messages: Any) -> Column:
         """Numba would compile its kernels a second time for a read-only array."""

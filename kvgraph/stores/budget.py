@@ -135,6 +135,11 @@ class Budget:
     def message_limit(self) -> int:
         return min(self._message_limit, max(self._pool - self.reserved, self._pool // 8))
 
+    @property
+    def spare(self) -> int:
+        """The bytes that an algorithm may choose to `allocate`, and still leave as much for messages."""
+        return max(min(self._pool, self._room - self.kept), 0) // 2
+
     def allocate(self, count: int, dtype: np.dtype[Any], what: str) -> np.ndarray:
         """An array for something that cannot be split, such as a hub's edges. The pool makes way for it."""
         size = count * dtype.itemsize
