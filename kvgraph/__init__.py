@@ -21,7 +21,11 @@ _MODULES = {
     "engine.program": "program",
     "engine.result": "Result",
     "engine.session": "run",
+    "algorithms.bfs": "bfs",
+    "algorithms.communities": "communities",
+    "algorithms.components": "components",
     "algorithms.pagerank": "pagerank",
+    "algorithms.scc": "scc",
     "algorithms.sssp": "sssp",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -1,42 +1,29 @@
-"""PageRank (Brin and Page, 1998), by power iteration as LDBC Graphalytics defines it.
+"""Every vertex's PageRank (Brin and Page, 1998), by power iteration as LDBC Graphalytics defines it.
 
 Each vertex broadcasts one share of its rank, so a round crosses the routing tables once and folds the
-shares in cache.
+shares in cache. Weights make the shares differ, and then each edge carries a message of its own.
 """
 
 from __future__ import annotations
 
+import math
+import sys
+from collections.abc import Mapping
 from typing import Any, Unpack
 
+import numpy as np
+
+from kvgraph.algorithms._inputs import check_weights, id_list, indexes_of, real_number, require_weights
 from kvgraph.engine.master import Master
 from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
-from kvgraph.engine.session import run
+from kvgraph.engine.session import Session
 from kvgraph.errors import InputError
 from kvgraph.graph.graph import Graph
 from kvgraph.options import RunOptions, whole_number
 
-
-def _stop_when_settled(master: Master) -> None:
-    if master.superstep > 0 and master.aggregated("change") <= master.params["tolerance"]:
-        master.halt()
-
-
-@program(combiner="sum", aggregators={"sinks": "sum", "change": "max"}, master=_stop_when_settled)
-def _pagerank(v: Any, messages: Any, damping: float, tolerance: float, last: int) -> None:
-    even = 1.0 / v.num_vertices
-    rank = even
-    if v.superstep > 0:
-        received = messages[0] if len(messages) else 0.0
-        rank = (1.0 - damping) * even + damping * (received + v.aggregated("sinks") * even)
-        v.aggregate("change", abs(rank - v.value) / max(rank, even))
-    v.value = rank
-    if v.superstep == last:
-        v.vote_to_halt()
-    elif v.out_degree:
-        v.send_to_neighbors(rank / v.out_degree)
-    else:
-        v.aggregate("sinks", rank)
+#: No sum of weights up to this one overflows.
+_MAX_WEIGHT = 1e280
 
 
 def pagerank(
@@ -45,21 +32,113 @@ def pagerank(
     damping: float = 0.85,
     tolerance: float = 1e-6,
     iterations: int | None = None,
+    weighted: bool = False,
+    personalize: Any = None,
     **options: Unpack[RunOptions],
 ) -> Result:
-    """Rank the vertices. The ranks add up to 1.
+    """Rank the vertices by how often a random walk is there. The ranks add up to 1.
 
-    Loops and parallel edges each count, and the rank of a vertex without out-edges is shared by all. It
-    stops when no rank changes by more than `tolerance` times the larger of itself and 1/n, or after exactly
-    `iterations` rounds.
+    With the chance `damping` the walk follows an out-edge, chosen by weight if `weighted`; loops and
+    parallel edges each count. Otherwise, or if there is no edge to follow, it restarts at any vertex, or
+    at those in `personalize`: an id, several ids, or a dict of id to weight.
 
-    >>> pagerank(Graph.from_edge_tuples([("p", "r"), ("q", "r")])).values.round(4).tolist()
+    It stops when no rank changes by more than `tolerance` times the larger of itself and 1/n, or when
+    only rounding is left to change them; or else after exactly `iterations` rounds.
+
+    >>> graph = Graph.from_edge_tuples([("p", "r"), ("q", "r")])
+    >>> pagerank(graph).values.round(4).tolist()
     [0.2128, 0.2128, 0.5745]
+    >>> pagerank(graph, personalize="p").values.round(4).tolist()
+    [0.5405, 0.0, 0.4595]
     """
+    damping, tolerance = real_number(damping, "damping"), real_number(tolerance, "tolerance")
     if not 0 <= damping < 1:
         raise InputError(f"damping must be at least 0 and below 1, not {damping}")
     if not tolerance > 0:
         raise InputError(f"tolerance must be above 0, not {tolerance}")
-    last = -1 if iterations is None else whole_number(iterations, "iterations", least=0)
-    params = {"damping": damping, "tolerance": tolerance if iterations is None else -1.0, "last": last}
-    return run(graph, _pagerank, params=params, **options)
+    with Session(graph, **options) as session:
+        if iterations is None:
+            last = _rounds_until_exact(graph.num_vertices, damping)
+        else:
+            last, tolerance = whole_number(iterations, "iterations", least=0), -1.0
+        if weighted:
+            require_weights(graph.contents, "weighted= (--weighted)")
+            rule = f"PageRank needs weights from 0 to {_MAX_WEIGHT}"
+            check_weights(session.job, graph.contents, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
+        params = {
+            "damping": damping,
+            "tolerance": tolerance,
+            "last": last,
+            "weighted": bool(weighted) or None,
+        }
+        if personalize is not None:
+            params["favored"], params["chances"] = _restarts(session, personalize)
+        return session.result(session.run(graph.contents, _pagerank, params, last=True))
+
+
+def _stop_when_settled(master: Master) -> None:
+    if master.superstep > 0 and master.aggregated("change") <= master.params["tolerance"]:
+        master.halt()
+
+
+# A branch for a parameter that is None is not even compiled.
+@program(combiner="sum", aggregators={"sinks": "sum", "change": "max"}, master=_stop_when_settled)
+def _pagerank(
+    v: Any,
+    messages: Any,
+    damping: float,
+    tolerance: float,
+    last: int,
+    weighted: Any = None,
+    favored: Any = None,
+    chances: Any = None,
+) -> None:
+    even = restart = 1.0 / v.num_vertices
+    if favored is not None:
+        place = np.searchsorted(favored, v.index)
+        restart = chances[place] if place < len(favored) and favored[place] == v.index else 0.0
+    rank = restart
+    if v.superstep > 0:
+        received = messages[0] if len(messages) else 0.0
+        rank = (1.0 - damping) * restart + damping * (received + v.aggregated("sinks") * restart)
+        v.aggregate("change", abs(rank - v.value) / max(rank, even))
+    v.value = rank
+    if v.superstep == last:
+        v.vote_to_halt()
+    elif weighted is not None:
+        neighbors, weights = v.neighbors, v.weights
+        total = weights.sum()
+        if total:
+            for edge in range(len(neighbors)):
+                v.send(neighbors[edge], rank * (weights[edge] / total))
+        else:
+            v.aggregate("sinks", rank)
+    elif v.out_degree:
+        v.send_to_neighbors(rank / v.out_degree)
+    else:
+        v.aggregate("sinks", rank)
+
+
+def _rounds_until_exact(num_vertices: int, damping: float) -> int:
+    """A round shrinks the sum of the errors, at most 2 at first, by `damping`. After this many, that sum
+    is below the last bit of 1/n, and ranks that still change are only going round in rounding errors."""
+    error = sys.float_info.epsilon / 4 / max(num_vertices, 1)
+    return math.ceil(math.log(error) / math.log(damping)) if damping else 1
+
+
+def _restarts(session: Session, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The indexes at which the walk restarts, ascending, and the chance of each."""
+    if hasattr(personalize, "iloc"):
+        raise InputError("personalize is ambiguous as a pandas Series: pass its .tolist() or .to_dict()")
+    ids = id_list(personalize, "personalize")
+    weights = np.ones(len(ids))
+    for place, (vertex, weight) in enumerate(personalize.items() if isinstance(personalize, Mapping) else ()):
+        weights[place] = real_number(weight, f"the weight of {vertex!r} in personalize")
+        if not 0 <= weights[place] <= _MAX_WEIGHT:
+            raise InputError(
+                f"the weight of {vertex!r} in personalize must be from 0 to {_MAX_WEIGHT}, not {weight}"
+            )
+    if not weights.any():
+        raise InputError("personalize needs a weight above 0")
+    favored, firsts = np.unique(indexes_of(session.job, session.graph.contents, ids), return_index=True)
+    return favored, weights[firsts] / math.fsum(weights[firsts])

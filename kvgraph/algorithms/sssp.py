@@ -1,29 +1,97 @@
-"""Shortest paths, as in the Pregel paper (Malewicz et al., 2010): a vertex tells its neighbours of each
-improvement. A superstep touches only the partitions that an improvement reaches."""
+"""The distance from a start to every vertex, as in the Pregel paper (Malewicz et al., 2010).
+
+A vertex tells its neighbours of each improvement, so a superstep touches only the partitions that an
+improvement reaches. Edges are streamed a block at a time: not even one vertex's have to fit in memory.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any, Unpack
 
+import numpy as np
+
+from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
+from kvgraph.algorithms._inputs import check_weights, id_list, indexes_of
+from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
-from kvgraph.engine.session import run
+from kvgraph.engine.runner import WEIGHT
+from kvgraph.engine.session import Session
+from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
+from kvgraph.jit import kernel
 from kvgraph.options import RunOptions
+from kvgraph.stores.messages import ItemType
+
+# Values and messages are rows of a distance and, only if it is asked for, the index it came by way of.
+_DISTANCE, _VIA = range(2)
 
 
-@program(combiner="min")
-def _sssp(v: Any, messages: Any, start: int) -> None:
-    best = messages[0] if len(messages) else 0.0 if v.index == start else math.inf
-    if best < v.value:
-        v.value = best
-        neighbors, weights = v.neighbors, v.weights
-        for edge in range(len(neighbors)):
-            v.send(neighbors[edge], best + weights[edge])
-    v.vote_to_halt()
+def sssp(graph: Graph, source: Any, *, predecessors: bool = False, **options: Unpack[RunOptions]) -> Result:
+    """The least total weight of a path along out-edges from `source`, an id or several; else inf.
+
+    Without weights each edge weighs 1. A negative or NaN weight is an error. `predecessors` adds the
+    column "predecessor": the id before each vertex on a shortest path, or null. Following it always
+    leads to a start.
+
+    >>> graph = Graph.from_edge_tuples([("a", "b", 9), ("a", "b", 4), ("b", "c", 0), ("d", "a", 1)])
+    >>> result = sssp(graph, "a", predecessors=True)
+    >>> result.to_dict()
+    {'a': 0.0, 'b': 4.0, 'c': 4.0, 'd': inf}
+    >>> result.to_dict("predecessor")
+    {'a': None, 'b': 'a', 'c': 'b', 'd': None}
+    """
+    with Session(graph, **options) as session:
+        job, contents = session.job, graph.contents
+        starts = np.unique(indexes_of(job, contents, id_list(source, "source")))
+        check_weights(job, contents, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
+        unreached = [math.inf, NOBODY] if predecessors else [math.inf]
+        row = np.dtype((np.float64, (len(unreached),)))
+        relax = program(_sssp, value=row, message=row, per_partition=True)
+        found = session.run(contents, relax, {"starts": starts}, unreached, last=True)
+        extras = {"predecessor": ids_for(session, found, lambda rows: rows[:, _VIA])} if predecessors else {}
+        distances = mapped(job, ItemType.parse(np.float64), lambda rows: rows[:, _DISTANCE], found)
+        return session.result(distances, **extras)
 
 
-def sssp(graph: Graph, source: Any, **options: Unpack[RunOptions]) -> Result:
-    """The distance from `source` along out-edges; inf where there is no path."""
-    return run(graph, _sssp, params={"start": graph.index_of(source)}, initial=math.inf, **options)
+def _sssp(part: Part, starts: Any) -> None:
+    improved = np.zeros(part.size, np.bool_)
+    if part.superstep == 0:
+        first, last = np.searchsorted(starts, [part.start, part.start + part.size])
+        improved[starts[first:last] - part.start] = True
+        part.values[improved, _DISTANCE] = 0.0
+    for targets, offers in part.pieces():
+        _accept(targets, offers, part.values, improved)
+    part.vote_to_halt()
+    if not len(senders := np.flatnonzero(improved)):
+        return
+    own = part.values[senders]
+    own[:, _VIA:] = (senders + part.start)[:, None]
+    if WEIGHT not in part.edges.columns:
+        own[:, _DISTANCE] += 1.0
+        return part.send_to_neighbors(senders, own)
+    for which, edges in part.edges.expand(senders, (TARGET, WEIGHT)):
+        part.send(edges[TARGET], _extended(own, which, edges[WEIGHT]))
+
+
+@kernel
+def _accept(targets: np.ndarray, offers: np.ndarray, best: np.ndarray, improved: np.ndarray) -> None:
+    """Only a strictly shorter path counts, which keeps cycles of weight 0 out of the predecessors."""
+    for position in range(len(targets)):
+        target = np.uint64(targets[position])
+        if offers[position, _DISTANCE] < best[target, _DISTANCE]:
+            for column in range(best.shape[1]):
+                best[target, column] = offers[position, column]
+            improved[target] = True
+
+
+@kernel
+def _extended(own: np.ndarray, which: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """What each edge offers its target."""
+    offers = np.empty((len(which), own.shape[1]))
+    for edge in range(len(which)):
+        offers[edge, _DISTANCE] = own[which[edge], _DISTANCE] + weights[edge]
+        if own.shape[1] > _VIA:
+            offers[edge, _VIA] = own[which[edge], _VIA]
+    return offers

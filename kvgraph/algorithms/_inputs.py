@@ -1,0 +1,98 @@
+"""Checks of what several algorithms are given: vertices by id, and weights."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.runner import WEIGHT
+from kvgraph.errors import InputError
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET
+from kvgraph.stores.job import Job
+
+
+def real_number(value: Any, name: str) -> float:
+    """Check an argument that has to be a number."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
+        raise InputError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def id_list(given: Any, name: str) -> list[Any]:
+    """One id or several, as a list of Python's own values."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes) and getattr(given, "ndim", 1)
+    ids = (given.to_pylist() if hasattr(given, "to_pylist") else list(given)) if several else [given]
+    if not ids:
+        raise InputError(f"{name} is empty: it needs at least one id")
+    return [vertex.item() if isinstance(vertex, np.generic | np.ndarray) else vertex for vertex in ids]
+
+
+def indexes_of(job: Job, graph: Contents, ids: list[Any]) -> np.ndarray:
+    """The index of each id, in one pass over the graph's."""
+    kind = str if graph.has_text_ids else int
+    fitting = [isinstance(vertex, kind) and not isinstance(vertex, bool) for vertex in ids]
+    wanted = sorted(set(itertools.compress(ids, fitting)))
+
+    def search(partition: int) -> list[tuple[Any, int]]:
+        start = graph.layout.start(partition)
+        first, last = graph.id_at(start), graph.id_at(start + graph.layout.size(partition) - 1)
+        within = wanted[bisect.bisect_left(wanted, first) : bisect.bisect_right(wanted, last)]
+        if not within:
+            return []
+        own = graph.ids.get(partition)
+        sought = np.array(within, own.dtype)
+        places = np.searchsorted(own, sought)
+        return list(itertools.compress(zip(within, places + start, strict=True), own[places] == sought))
+
+    searches = job.team.gather(job.lanes.each(sorted(graph.ids.blocks), search))
+    found = {vertex: index for worker in searches for pairs in worker for vertex, index in pairs}
+    # The graph's own search words the error for an id that it lacks.
+    return np.array(
+        [
+            found[vertex] if fits and vertex in found else graph.index_of(job, vertex)
+            for vertex, fits in zip(ids, fitting, strict=True)
+        ],
+        np.int64,
+    )
+
+
+def require_weights(graph: Contents, argument: str) -> None:
+    """Refuse an argument that asks for weights where there are none."""
+    if WEIGHT not in graph.edges.attributes and graph.num_edges:
+        raise InputError(
+            f"{argument} needs weights, and this graph has none: name their column with weight= (--weight)"
+        )
+
+
+def check_weights(job: Job, graph: Contents, allowed: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+    """Name the first edge whose weight is not allowed, on every worker."""
+    if WEIGHT not in graph.edges.attributes:
+        return
+
+    def first_fault(partition: int) -> tuple[int, int, float] | None:
+        edges = graph.edges.partitions[partition]
+        for number in range(edges.blocks):
+            weights = edges.block(WEIGHT, number)
+            if not (good := allowed(weights)).all():
+                place = int(good.argmin())
+                local = int(np.searchsorted(edges.offsets, (number << edges.edge_bits) + place, "right")) - 1
+                target = int(edges.block(TARGET, number)[place])
+                return graph.layout.start(partition) + local, target, float(weights[place])
+        return None
+
+    searches = job.team.gather(job.lanes.each(sorted(graph.edges.partitions), first_fault))
+    if faults := [fault for worker in searches for fault in worker if fault]:
+        source, target, weight = min(faults)
+        ends = f"from {_id_of(job, graph, source)!r} to {_id_of(job, graph, target)!r}"
+        raise InputError(f"the edge {ends} has the weight {weight}: {rule}")
+
+
+def _id_of(job: Job, graph: Contents, index: int) -> Any:
+    owner = graph.layout.owner(index >> graph.layout.bits)
+    return job.team.gather(graph.id_at(index) if owner == job.team.rank else None)[owner]

@@ -1,0 +1,171 @@
+"""Finds the strong components of a graph that fits in one worker's budget, by Tarjan's search (1972).
+
+All edges are sent to the first vertex, whose partition searches them in linear time and answers. This is
+Salihoglu and Widom's "finishing computations serially" (VLDB 2014). The edges travel, and are searched,
+as one list of words: for each vertex with edges the complement of its index, and then its targets.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kvgraph.algorithms._columns import own_indexes
+from kvgraph.engine.aggregators import Aggregator
+from kvgraph.engine.master import Master
+from kvgraph.engine.part import Part
+from kvgraph.engine.program import program
+from kvgraph.engine.session import Session
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET
+from kvgraph.jit import kernel
+from kvgraph.stores.ragged import Ragged
+
+_MEASURE, _SEND, _SEARCH, _LABEL = range(4)
+#: A vertex's word, its cursor and a row in each of `_search`'s six tables.
+_VERTEX_BYTES = 4 + 8 + 6 * 4
+_UNSEEN, _DONE = 0, np.iinfo(np.int32).max
+_ANSWERS_AT_ONCE = 1 << 16
+
+
+def search_in_memory(session: Session, graph: Contents) -> VertexColumn | None:
+    """For each vertex the index of a leader in its component; or None, if the graph is too large.
+
+    Whether it fits is decided within the stage, so that a checkpoint holds the decision.
+    """
+    senders = sum(session.job.team.gather(sum(edges.senders for edges in graph.edges.partitions.values())))
+    leaders = session.run(graph, _tarjan, {"senders": senders, "edges": graph.edges.count})
+    return leaders if session.converged and session.aggregated["fits"] else None
+
+
+def _give_up_if_large(master: Master) -> None:
+    if not master.aggregated("fits"):
+        master.halt()
+
+
+@program(
+    value="int32",
+    message="int32[]",
+    aggregators={"fits": Aggregator("min", "int64", persistent=True, initial=1)},
+    master=_give_up_if_large,
+    per_partition=True,
+)
+def _tarjan(part: Part, senders: int, edges: int) -> None:
+    # Measure again before the search: a run may have been resumed under a smaller budget.
+    searching = part.number == 0 and part.superstep in (_MEASURE, _SEARCH)
+    if searching and 4 * edges + _VERTEX_BYTES * senders > part.spare:
+        part.aggregate("fits", 0)
+    elif part.superstep == _SEND:
+        _send_edges(part)
+    elif part.superstep == _SEARCH and part.number == 0:
+        _search(part, senders, edges)
+    elif part.superstep == _LABEL:
+        part.values = own_indexes(part)
+        for targets, leaders in part.pieces():
+            part.values[targets] = leaders.used
+        part.vote_to_halt()
+
+
+def _send_edges(part: Part) -> None:
+    last = -1
+    for sources, edges in part.edges.batches([TARGET]):
+        words = _as_words(part.start, sources, edges[TARGET], last)
+        part.send([0], Ragged(np.array([0, len(words)]), words))
+        last = int(sources[-1])
+
+
+def _search(part: Part, senders: int, edges: int) -> None:
+    words, filled = part.allocate(senders + edges + 1, np.int32), 0
+    for _, lists in part.pieces():
+        words[filled : filled + len(lists.used)] = lists.used
+        filled += len(lists.used)
+    words[filled] = -1
+    cursors = part.allocate(senders, np.int64)
+    indexes, buckets, order, low, path, stack = part.allocate(6 * (senders + 1), np.int32).reshape(6, -1)
+    _renumber(words, part.num_vertices, cursors, indexes, buckets)
+    _depth_first(words, cursors, order, low, path, stack)
+    for start in range(0, senders, _ANSWERS_AT_ONCE):
+        span = slice(start, min(start + _ANSWERS_AT_ONCE, senders))
+        leaders = indexes[low[span]]
+        led = np.flatnonzero(leaders != indexes[span])
+        part.send(indexes[span][led], Ragged(np.arange(len(led) + 1), leaders[led]))
+
+
+@kernel
+def _as_words(start: int, sources: np.ndarray, targets: np.ndarray, last: int) -> np.ndarray:
+    words, count = np.empty(2 * len(targets), np.int32), 0
+    for edge in range(len(targets)):
+        words[count] = ~(start + sources[edge])
+        count += sources[edge] != last
+        words[count], last = targets[edge], sources[edge]
+        count += 1
+    return words[:count]
+
+
+@kernel
+def _renumber(
+    words: np.ndarray, num_vertices: int, cursors: np.ndarray, indexes: np.ndarray, buckets: np.ndarray
+) -> None:
+    """Number the vertices with edges from 0. Any other target is on no cycle, and gets the next number."""
+    count, shift = 0, 0
+    for position in range(len(words) - 1):
+        if words[position] < 0:
+            indexes[count], cursors[count] = ~words[position], position + 1
+            count += 1
+    # A bucket holds the number of the first vertex with given high bits, which narrows the search.
+    while (num_vertices - 1) >> shift >= count:
+        shift += 1
+    number = 0
+    for bucket in range(count + 1):
+        while number < count and indexes[number] >> shift < bucket:
+            number += 1
+        buckets[bucket] = number
+    indexes[count] = -1
+    for position in range(len(words) - 1):
+        target = words[position]
+        if target >= 0:
+            first, size = buckets[target >> shift], 1 << shift
+            while size > 1:
+                size >>= 1
+                first += size * (indexes[min(first + size, count - 1)] <= target)
+            first = min(first, count - 1)
+            words[position] = first if indexes[first] == target else count
+
+
+@kernel
+def _depth_first(
+    words: np.ndarray,
+    cursors: np.ndarray,
+    order: np.ndarray,
+    low: np.ndarray,
+    path: np.ndarray,
+    stack: np.ndarray,
+) -> None:
+    """Tarjan's algorithm without recursion. It leaves each vertex's leader in `low`."""
+    order[:], order[len(cursors)] = _UNSEEN, _DONE
+    seen = stacked = 0
+    for root in range(len(cursors)):
+        path[0], depth = root, int(order[root] == _UNSEEN)
+        while depth:
+            vertex = path[depth - 1]
+            if order[vertex] == _UNSEEN:
+                seen += 1
+                order[vertex] = low[vertex] = seen
+                stack[stacked] = vertex
+                stacked += 1
+            cursor, lowest = cursors[vertex], low[vertex]
+            while words[cursor] >= 0 and order[words[cursor]] != _UNSEEN:
+                lowest = min(lowest, order[words[cursor]])
+                cursor += 1
+            cursors[vertex], low[vertex] = cursor, lowest
+            if words[cursor] >= 0:
+                path[depth] = words[cursor]
+                depth += 1
+                continue
+            depth -= 1
+            if lowest < order[vertex]:
+                low[path[depth - 1]] = min(low[path[depth - 1]], lowest)
+                continue
+            while order[vertex] != _DONE:
+                stacked -= 1
+                order[stack[stacked]], low[stack[stacked]] = _DONE, vertex

@@ -1,0 +1,222 @@
+"""A community label for every vertex, by label propagation (Raghavan, Albert and Kumara, 2007).
+
+Each vertex takes the commonest label among its neighbours. If all do so at once, as in LDBC
+Graphalytics, two labels can swap places for ever. So to settle, each round marks every *label* as giving
+or taking, and vertices move only from a giving label to a taking one. The neighbours that a vertex joins
+then stay where they are, every move adds to the edges within communities, and the moves must end. Any two
+labels get the marks they need within 62 rounds, and on average within four.
+
+Late rounds cost what changes in them. A vertex remembers by how much its favourite label leads, hears of
+its neighbours' moves, and asks for all their labels again only when that lead may be gone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Unpack
+
+import numpy as np
+
+from kvgraph.algorithms._columns import ids_for, own_indexes
+from kvgraph.algorithms._priorities import priority
+from kvgraph.engine.master import Master
+from kvgraph.engine.part import Part
+from kvgraph.engine.program import program
+from kvgraph.engine.result import Result
+from kvgraph.engine.session import Session
+from kvgraph.graph.edges import TARGET
+from kvgraph.graph.graph import Graph
+from kvgraph.jit import kernel
+from kvgraph.options import RunOptions, whole_number
+
+#: `lead` is how many votes the favourite can lose against any other label and still be the right choice.
+_VOTER = [("label", "int32"), ("favorite", "int32"), ("lead", "int32"), ("moved", "bool")]
+# A round is TELL and MOVE; or, after few moves, ANNOUNCE, ASK, ANSWER and MOVE.
+_TELL, _ANNOUNCE, _ASK, _ANSWER, _MOVE = range(5)
+#: Once the vertices that moved have fewer of the edges than this, asking is cheaper than telling all.
+_FEW = 1 / 16
+#: Votes are counted in a hash table, but a vertex with more than this has them sorted instead.
+_MAX_HASHED = 1 << 17
+#: In place of a round's number: break ties by the smallest label.
+_SMALLEST = -1
+
+
+def communities(graph: Graph, *, iterations: int | None = None, **options: Unpack[RunOptions]) -> Result:
+    """Label the vertices so that each has one of the commonest labels among its neighbours.
+
+    A label is the id of the vertex that it spread from. Every edge is a vote at both its ends, so a mutual
+    neighbour counts twice, and a loop is a vote for the vertex's own label. Weights are ignored.
+
+    With `iterations`, it is LDBC's CDLP instead: that many times, all vertices at once take the
+    commonest label, the smallest winning a tie.
+
+    >>> graph = Graph.from_edge_tuples([("u", "v")], directed=False)
+    >>> len(set(communities(graph).values))
+    1
+    >>> communities(graph, iterations=1).to_dict()
+    {'u': 'v', 'v': 'u'}
+    """
+    with Session(graph, **options) as session:
+        params: dict[str, Any] = {"directed": graph.directed}
+        if iterations is not None:
+            params["last"] = whole_number(iterations, "iterations", least=0)
+        voters = session.run(graph.contents, _cdlp if "last" in params else _communities, params, last=True)
+        return session.result(ids_for(session, voters, lambda found: found["label"]))
+
+
+@program(value=_VOTER, message="int32", per_partition=True)
+def _cdlp(part: Part, directed: bool, last: int) -> None:
+    voters = _voters(part)
+    _count_votes(part, _SMALLEST)
+    voters["label"] = voters["favorite"]
+    if part.superstep == last:
+        return part.vote_to_halt()
+    _send_around(part, directed, np.arange(part.size), voters["label"])
+
+
+def _next_phase(master: Master) -> None:
+    phase, turn = master.params["phase"], master.params["turn"]
+    if phase != _MOVE:
+        master.broadcast(phase=_MOVE if phase == _TELL else phase + 1)
+    elif not master.aggregated("restless"):
+        master.halt()
+    elif not (moved := master.aggregated("moved edges")):
+        master.broadcast(turn=turn + 1)
+    else:
+        master.broadcast(
+            phase=_ANNOUNCE if moved < master.aggregated("edges") * _FEW else _TELL, turn=turn + 1
+        )
+
+
+@program(
+    value=_VOTER,
+    message="int32",
+    aggregators={"restless": "sum", "moved edges": "sum", "edges": "sum"},
+    master=_next_phase,
+    per_partition=True,
+)
+def _communities(part: Part, directed: bool, phase: int = _TELL, turn: int = 0) -> None:
+    voters = _voters(part)
+    if phase in (_TELL, _ANNOUNCE):
+        senders = np.arange(part.size) if phase == _TELL else np.flatnonzero(voters["moved"])
+        _send_around(part, directed, senders, voters["label"][senders])
+    elif phase == _ASK:
+        for targets, labels in part.pieces():
+            _hear_moves(targets, labels, voters)
+        unsure = np.flatnonzero(voters["lead"] < 0)
+        _send_around(part, directed, unsure, unsure + part.start)
+    elif phase == _ANSWER:
+        for asked, askers in part.pieces():
+            part.send(askers, voters["label"][asked])
+    else:
+        _count_votes(part, turn)
+        part.aggregate("restless", _move(voters, turn))
+        movers = np.flatnonzero(voters["moved"])
+        for edges in _directions(part, directed):
+            part.aggregate("edges", edges.count)
+            if len(movers):
+                part.aggregate("moved edges", (edges.offsets[movers + 1] - edges.offsets[movers]).sum())
+
+
+def _voters(part: Part) -> np.ndarray:
+    if part.superstep == 0:
+        part.values["label"] = part.values["favorite"] = own_indexes(part)
+    return part.values
+
+
+def _directions(part: Part, directed: bool) -> Iterator[Any]:
+    yield part.edges
+    if directed:
+        yield part.in_edges
+
+
+def _send_around(part: Part, directed: bool, senders: np.ndarray, messages: np.ndarray) -> None:
+    if not len(senders):
+        return
+    messages = messages.astype(np.int32)
+    part.send_to_neighbors(senders, messages)
+    for which, edges in part.in_edges.expand(senders) if directed else ():
+        part.send(edges[TARGET], messages, which)
+
+
+def _count_votes(part: Part, turn: int) -> None:
+    """Give each vertex that was sent its neighbours' labels a new favourite."""
+    for targets, offsets, labels in part.messages():
+        counts = np.diff(offsets)
+        for hub in np.flatnonzero(counts > _MAX_HASHED):
+            labels[offsets[hub] : offsets[hub + 1]].sort()
+        table = np.empty((4 * min(counts.max(), _MAX_HASHED), 2), np.int32)
+        _elect(targets, offsets, labels, table, _MAX_HASHED, part.values, part.start, turn)
+
+
+@kernel
+def _elect(
+    targets: np.ndarray,
+    offsets: np.ndarray,
+    labels: np.ndarray,
+    table: np.ndarray,
+    max_hashed: int,
+    voters: np.ndarray,
+    start: int,
+    turn: int,
+) -> None:
+    """Find each target's commonest label. `table` has room for (label, votes) with open addressing."""
+    for item in range(len(targets)):
+        voter, first, stop = voters[targets[item]], offsets[item], offsets[item + 1]
+        own, hashed, salt = voter.label, stop - first <= max_hashed, priority(start + targets[item], turn)
+        bits = 1
+        while hashed and 1 << bits < 2 * (stop - first):
+            bits += 1
+        table[: 1 << bits] = 0
+        best, best_tie, most, second, own_votes, votes = -1, 0, 0, 0, 0, 0
+        for position in range(first, stop):
+            label = labels[position]
+            if hashed:
+                slot = np.uint64((label * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - bits))
+                while table[slot, 1] and table[slot, 0] != label:
+                    slot = (slot + np.uint64(1)) & np.uint64((1 << bits) - 1)
+                votes = table[slot, 1] + 1
+                table[slot, 0], table[slot, 1] = label, votes
+            else:
+                votes = votes + 1 if position > first and label == labels[position - 1] else 1
+            own_votes += label == own
+            if label == best:
+                most = votes
+            elif votes < most:
+                second = max(second, votes)
+            else:
+                # To settle, a vertex keeps its label in a tie, and else picks one at random.
+                tie = label if turn == _SMALLEST else -1 if label == own else priority(label, salt)
+                second = most
+                if votes > most or tie < best_tie:
+                    best, best_tie, most = label, tie, votes
+        voter.favorite = best
+        voter.lead = min(most - (second if best == own else max(second, own_votes + 1)), 1 << 30)
+
+
+@kernel
+def _move(voters: np.ndarray, turn: int) -> int:
+    """Move from giving labels to taking ones. Return how many vertices wanted to move.
+
+    Two rounds share a bit of the labels' priorities, and give it opposite meanings.
+    """
+    restless, bit, taking = 0, turn // 2 % 31, turn % 2
+    for local in range(len(voters)):
+        voter = voters[local]
+        voter.moved = False
+        if voter.label != voter.favorite:
+            restless += 1
+            if priority(voter.favorite, 0) >> bit & 1 == taking != priority(voter.label, 0) >> bit & 1:
+                voter.label, voter.moved = voter.favorite, True
+    return restless
+
+
+@kernel
+def _hear_moves(targets: np.ndarray, labels: np.ndarray, voters: np.ndarray) -> None:
+    """A neighbour that moves to another label may have left the favourite, which costs it two votes."""
+    for position in range(len(targets)):
+        voter = voters[targets[position]]
+        if labels[position] != voter.favorite:
+            voter.lead = max(voter.lead - 2, -(1 << 30))
+        elif voter.lead < 1 << 30:
+            voter.lead += 1
