@@ -1,0 +1,92 @@
+"""`kvgraph run`."""
+
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = """\
+import kvgraph as kg
+from neighbouring_module import OFFSET
+
+@kg.program(value="int64", aggregators={"total": "sum"})
+def scaled(v, messages, factor):
+    v.value += v.out_degree * factor + OFFSET
+    v.aggregate("total", v.out_degree)
+    v.vote_to_halt()
+
+@kg.program(value=object)
+def echo(v, messages, anything=None, text=""):
+    v.value = repr((anything, text, v.random()))
+    v.vote_to_halt()
+
+@kg.program(value=object)
+def fails(v, messages):
+    if v.superstep == 2:
+        v.value = 1 / v.out_degree
+
+def plain(v, messages): ...
+
+if __name__ == "__main__":
+    raise SystemExit("the main block ran")
+"""
+
+
+@pytest.fixture(autouse=True)
+def programs(in_a_new_folder):
+    Path("jobs").mkdir()
+    Path("jobs/mine.py").write_text(PROGRAMS)
+    Path("jobs/neighbouring_module.py").write_text("OFFSET = 100\n")
+
+
+def test_a_program_runs_with_its_parameters_and_first_values(kvgraph):
+    command = "run jobs/mine.py:scaled edges.csv --param factor=3"
+    assert kvgraph(command, "-o", "-").values == {"p": 103, "q": 103, "r": 100}
+    assert kvgraph(command, "--initial", -100).facts.items() >= {"aggregator total": "2", "p": "3"}.items()
+    Path("ages.csv").write_text("id,age\np,10\nq,20\nr,30\n")
+    assert kvgraph(f"{command} --vertices ages.csv --initial age -o -").values == {
+        "p": 113,
+        "q": 123,
+        "r": 130,
+    }
+
+
+def test_parameters_are_literals_unless_they_are_declared_as_text(kvgraph):
+    command = "run jobs/mine.py:echo edges.csv --param anything=(1,2.5) --param text=12"
+    first, again, other = (kvgraph(command, "--seed", seed, "-o", "-").rows for seed in (1, 1, 2))
+    assert first[0][1].startswith("((1, 2.5), '12', 0.") and first == again != other
+    assert "((1, 2.5), '12', 0." in kvgraph(command).facts["p"]
+
+
+def test_an_exception_names_the_vertex_the_superstep_and_the_line(kvgraph):
+    error = kvgraph("run jobs/mine.py:fails edges.csv").error
+    assert "vertex 'r' in superstep 2: ZeroDivisionError" in error
+    assert 'mine.py", line 18\n    v.value = 1 / v.out_degree' in error and "Traceback" not in error
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("jobs/mine.py:missing", "has no program 'missing'; it has scaled, echo, fails"),
+        ("jobs/mine.py", "name a program"),
+        ("jobs/mine.py:plain", "@kg.program"),
+        ("missing.py:scaled", "missing.py: no such file"),
+        ("edges.csv", "FILE.py:PROGRAM"),
+        ("jobs/mine.py:scaled", "needs the parameter 'factor'"),
+        ("jobs/mine.py:scaled --param factr=2", "no parameter 'factr'"),
+        ("jobs/mine.py:scaled --param factor", "NAME=VALUE"),
+        ("jobs/mine.py:echo --stats jobs/mine.py", "an input of this command"),
+    ],
+)
+def test_mistakes_in_naming_a_program_are_explained(words, said, kvgraph):
+    assert said in kvgraph("run", *words.split(), "edges.csv").error
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"), [("def (", "SyntaxError"), ("import missing", "ModuleNotFoundError")]
+)
+def test_a_file_that_cannot_be_loaded_is_quoted(line, kind, kvgraph):
+    Path("broken.py").write_text(f"\n{line}\n")
+    error = kvgraph("run broken.py:anything edges.csv").error
+    assert f"cannot load broken.py: {kind}" in error and f"line 2\n    {line}" in error.replace(
+        ", in <module>", ""
+    )
