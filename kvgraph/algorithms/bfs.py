@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
 from kvgraph.algorithms._inputs import id_list, indexes_of
+from kvgraph.dispatch import clustered
 from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
 from kvgraph.engine.session import Session
@@ -23,6 +24,7 @@ from kvgraph.options import RunOptions
 _UNREACHED = -1
 
 
+@clustered
 def bfs(graph: Graph, source: Any, *, predecessors: bool = False, **options: Unpack[RunOptions]) -> Result:
     """The number of out-edges on a shortest path from `source`, an id or several. Weights are ignored.
 

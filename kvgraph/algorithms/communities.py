@@ -19,6 +19,7 @@ import numpy as np
 
 from kvgraph.algorithms._columns import ids_for, own_indexes
 from kvgraph.algorithms._priorities import priority
+from kvgraph.dispatch import clustered
 from kvgraph.engine.master import Master
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
@@ -41,6 +42,7 @@ _MAX_HASHED = 1 << 17
 _SMALLEST = -1
 
 
+@clustered
 def communities(graph: Graph, *, iterations: int | None = None, **options: Unpack[RunOptions]) -> Result:
     """Label the vertices so that each has one of the commonest labels among its neighbours.
 

@@ -20,6 +20,7 @@ from kvgraph.algorithms._columns import own_indexes
 from kvgraph.algorithms._inputs import check_weights, real_number, require_weights
 from kvgraph.algorithms._priorities import find, priority
 from kvgraph.algorithms._trees import smallest_ids
+from kvgraph.dispatch import clustered
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
@@ -31,6 +32,7 @@ from kvgraph.jit import kernel
 from kvgraph.options import RunOptions
 
 
+@clustered
 def components(graph: Graph, *, threshold: float | None = None, **options: Unpack[RunOptions]) -> Result:
     """Label each vertex with the smallest id that a path joins it to, whatever the edges' directions.
 

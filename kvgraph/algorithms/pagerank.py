@@ -14,6 +14,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from kvgraph.algorithms._inputs import check_weights, id_list, indexes_of, real_number, require_weights
+from kvgraph.dispatch import clustered
 from kvgraph.engine.master import Master
 from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
@@ -26,6 +27,7 @@ from kvgraph.options import RunOptions, whole_number
 _MAX_WEIGHT = 1e280
 
 
+@clustered
 def pagerank(
     graph: Graph,
     *,

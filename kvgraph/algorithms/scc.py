@@ -24,6 +24,7 @@ from kvgraph.algorithms._priorities import priority
 from kvgraph.algorithms._tarjan import search_in_memory
 from kvgraph.algorithms._trees import smallest_ids
 from kvgraph.algorithms.components import components
+from kvgraph.dispatch import clustered
 from kvgraph.engine.master import Master
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
@@ -47,6 +48,7 @@ _INDEX_MASK = (1 << 31) - 1
 _Edges = Iterable[tuple[np.ndarray, np.ndarray]]
 
 
+@clustered
 def scc(graph: Graph, **options: Unpack[RunOptions]) -> Result:
     """Label each vertex with the smallest id that it both reaches and is reached from.
 

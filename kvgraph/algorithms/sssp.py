@@ -13,6 +13,7 @@ import numpy as np
 
 from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
 from kvgraph.algorithms._inputs import check_weights, id_list, indexes_of
+from kvgraph.dispatch import clustered
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
@@ -28,6 +29,7 @@ from kvgraph.stores.messages import ItemType
 _DISTANCE, _VIA = range(2)
 
 
+@clustered
 def sssp(graph: Graph, source: Any, *, predecessors: bool = False, **options: Unpack[RunOptions]) -> Result:
     """The least total weight of a path along out-edges from `source`, an id or several; else inf.
 
