@@ -1,5 +1,8 @@
 """The errors and warnings that kvgraph raises. Each message names the cause and the place."""
 
+import sys
+import warnings
+
 
 class KvgraphError(Exception):
     """The base of every error that kvgraph raises on purpose."""
@@ -43,3 +46,11 @@ class KvgraphWarning(UserWarning):
 
 class ConvergenceWarning(KvgraphWarning):
     """A run stopped at its cap on supersteps, with work left to do."""
+
+
+def warn_caller(text: str, category: type[Warning]) -> None:
+    """Warn at the line that called into kvgraph, however deep inside it this is."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("kvgraph."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(text, category, stacklevel=depth)

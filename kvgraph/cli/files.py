@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,11 +21,31 @@ _STANDARD = "-"
 _LDBC = (".e", ".v", ".properties")
 
 
-def load(input: Input) -> Graph:
-    """Read the graph as the options describe it."""
+@contextmanager
+def load(input: Input) -> Iterator[Graph]:
+    """Read the graph as the options describe it, on a cluster if they name one."""
     settings = given(input.reading, input.resources)
     if input.no_weight and settings.setdefault("weight", False) is not False:
         raise InputError("--weight-column and --no-weight contradict each other")
+    with _cluster(input) as client, _read(input, settings | {"cluster": client}) as graph:
+        yield graph
+
+
+def _cluster(input: Input) -> AbstractContextManager[Any]:
+    if not input.clustered:
+        return nullcontext()
+    if input.scheduler is not None and input.workers is not None:
+        raise InputError("--scheduler uses a running cluster and --workers starts one: choose one of them")
+    if importlib.util.find_spec("distributed") is None:
+        raise InputError('a cluster needs Dask: pip install "kvgraph[dask]"')
+    from kvgraph.cluster.clients import local_cluster, running_cluster
+
+    if input.workers is not None:
+        return local_cluster(input.workers, input.resources.threads)
+    return running_cluster(str(input.scheduler))
+
+
+def _read(input: Input, settings: dict[str, Any]) -> Graph:
     graph: Graph = kg.read(input.graph, **settings)
     if not input.simple:
         return graph
@@ -104,7 +125,11 @@ def _files(inputs: list[str]) -> Iterator[os.stat_result]:
     from kvgraph.io.ldbc import sibling
     from kvgraph.io.parts import extension, find_parts
 
-    for part in find_parts(inputs):
+    parts = []
+    for path in inputs:
+        with suppress(InputError):  # reading will say so, unless a cluster's workers have it
+            parts += find_parts(path)
+    for part in parts:
         beside = [sibling(part, suffix) for suffix in _LDBC] if extension(part)[0] in _LDBC else []
         for file in (part, *filter(None, beside)):
             with suppress(OSError):

@@ -12,6 +12,7 @@ from kvgraph.options import BACKENDS
 _reading = partial(flag, None, rich_help_panel="Reading (worked out from the file unless given)")
 _resource = partial(flag, None, rich_help_panel="Resources")
 _superstep = partial(flag, None, rich_help_panel="Long runs")
+_cluster = partial(flag, None, rich_help_panel="On a Dask cluster (resources are then for each worker)")
 _output = partial(flag, rich_help_panel="Output")
 
 
@@ -80,7 +81,13 @@ class Input:
     graph: str = argument(..., metavar="GRAPH", help="A file, a folder or glob of parts, or - for a pipe.")
     no_weight: bool = _reading("--no-weight", help="Read no weights.")
     simple: bool = _reading("--simple", help="Make the graph undirected, and drop repeated pairs.")
+    scheduler: str | None = _cluster(metavar="ADDRESS", help="Run on this scheduler's workers.")
+    workers: int | None = _cluster(metavar="N", help="Start so many worker processes on this machine.")
     stats: str | None = _output(None, metavar="FILE", help="Write times, sizes and counts as JSON.")
+
+    @property
+    def clustered(self) -> bool:
+        return self.scheduler is not None or self.workers is not None
 
 
 def given(*groups: Any) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Task:
         checked = Options().updated(**options, **given(self.input.resources))
         if self.supersteps.checkpoint_every is not None and checked.checkpoint is None:
             raise InputError("--checkpoint-every needs a folder: name one with --checkpoint")
-        if path is not None:
+        if path is not None and not (self.input.clustered and path.endswith("/")):  # a folder of parts
             check_output(path)
         if graph_output is not None:
             files.check_graph_output(graph_output)

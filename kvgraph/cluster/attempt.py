@@ -54,12 +54,13 @@ class Attempt:
         self,
         call: bytes,
         arguments: Sequence[Argument] = (),
+        options: dict[str, Any] | None = None,
         parked: Attempt | None = None,
         wants_stop: Callable[[], bool] = lambda: False,
     ) -> Attempt:
         """Run a packed (function, args, kwargs). Once `wants_stop()`, a run in it parks at a barrier."""
         workers, members = self.workers, self.members
-        order = Order(self.key, members, call, list(arguments), parked.key if parked else None)
+        order = Order(self.key, members, call, list(arguments), options or {}, parked.key if parked else None)
         try:
             workers.ask_all(members, "prepare", order)
             workers.ask_all(members, "start", self.key)

@@ -47,8 +47,9 @@ class Call:
     ) -> None:
         self._workers = workers
         self._inputs: list[tuple[Spread, dict[str, Any] | None, dict[str, Any] | None]] = []
-        given = checked_options(kwargs)
-        self._packed = shipping.pack((function, args, kwargs | given), self._stand_in)
+        given = self._given = checked_options(kwargs)
+        others = {name: value for name, value in kwargs.items() if name not in given}
+        self._packed = shipping.pack((function, args, others), self._stand_in)
         #: The options that were chosen for the call, or for its first graph.
         self.options = next((options for _, options, _ in self._inputs if options is not None), {}) | given
 
@@ -70,7 +71,8 @@ class Call:
             try:
                 if parked and not set(parked.members) <= set(placer.members):
                     raise WorkerLost(min(set(parked.members) - set(placer.members)).address)
-                self._run(placer, attempt, parked, _Doorkeeper(placer))
+                _placements, arguments = self._placed(placer)
+                placer.count(attempt.run(self._packed, arguments, self._given, parked, _Doorkeeper(placer)))
                 if not attempt.parked:
                     return attempt
                 parked = attempt
@@ -79,10 +81,11 @@ class Call:
                 parked, furthest = None, max(furthest, attempt.position)
                 self._survive(lost, losses)
 
-    def _run(self, placer: Placer, attempt: Attempt, *regrouping: Any) -> Attempt:
+    def _placed(self, placer: Placer) -> tuple[list[Placement], list[Argument]]:
+        """The arguments last as long as their placements do."""
         placements = placer.place([spread for spread, *_ in self._inputs])
-        arguments = [Argument(p.key, *rest) for p, (_, *rest) in zip(placements, self._inputs, strict=True)]
-        return placer.count(attempt.run(self._packed, arguments, *regrouping))
+        pairs = zip(placements, self._inputs, strict=True)
+        return placements, [Argument(place.key, options, stats) for place, (_, options, stats) in pairs]
 
     def _survive(self, lost: WorkerLost, losses: int) -> None:
         if "checkpoint" in self.options and losses <= MAX_LOSSES:
@@ -101,7 +104,12 @@ class Call:
         ) from None
 
     def _again(self, number: int, placer: Placer) -> Placement:
-        return self._run(placer, placer.attempt()).placements[number]
+        """Make one of the call's values again. The checkpoint folder now belongs to a later call."""
+        _placements, arguments = self._placed(placer)
+        for argument in arguments:
+            argument.options = argument.options and argument.options | {"checkpoint": None}
+        given = {name: value for name, value in self._given.items() if name != "checkpoint"}
+        return placer.count(placer.attempt().run(self._packed, arguments, given)).placements[number]
 
     def _stand_in(self, thing: Any) -> int | None:
         if not isinstance(thing, Graph | Result):

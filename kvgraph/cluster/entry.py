@@ -8,6 +8,8 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+import pyarrow as pa
+
 from kvgraph.cluster import loading, shipping
 from kvgraph.cluster.attempt import Placement
 from kvgraph.cluster.calls import Call, checked_options, totals
@@ -16,6 +18,7 @@ from kvgraph.cluster.placing import Placer, Spread
 from kvgraph.cluster.relay import Replay
 from kvgraph.cluster.team import WorkerLost
 from kvgraph.cluster.workers import Workers
+from kvgraph.engine.result import Result
 from kvgraph.errors import ClusterError, InputError, KvgraphError
 from kvgraph.graph.graph import Graph
 from kvgraph.io.parts import STANDARD
@@ -29,9 +32,21 @@ _LOADERS = ("read", "from_edges", "from_edge_tuples")
 def dispatch(client: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Do on a client's cluster what `function(*args, **kwargs)` does on one machine."""
     workers = Workers.of(Options().updated(cluster=client).cluster)
-    if function.__name__ not in _LOADERS:
-        return Call(workers, function, args, kwargs).perform()
-    return _load(workers, function, args, kwargs)
+    if function.__name__ in _LOADERS:
+        return _load(workers, function, args, kwargs)
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    if "data" in bound.arguments:
+        bound.arguments["data"] = _portable(bound.arguments["data"])
+    return Call(workers, function, bound.args, bound.kwargs).perform()
+
+
+def _portable(data: Any) -> Any:
+    """A file or a table to join, in a form that means the same in another process."""
+    if _is_path(data):
+        return _absolute(data)
+    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, Result):
+        return pa.RecordBatchReader.from_stream(data).read_all()
+    return data
 
 
 def _load(
@@ -55,7 +70,7 @@ def _load(
             (placement,) = placer.place([spread])
         except WorkerLost as lost:
             raise ClusterError(f"{lost}, so the graph was not loaded") from None
-    stats = totals(placer.usage, placement) | {"seconds": perf_counter() - started}
+    stats: dict[str, Any] = totals(placer.usage, placement) | {"seconds": perf_counter() - started}
     stats["spilled_bytes"] = sum(
         row["spilled_bytes"] + row["graph_spilled_bytes"] for row in stats["workers"]
     )

@@ -147,7 +147,7 @@ class ClusterResult(_Handle, Result):
         return columns
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Stream the rows to one file on the client. A folder, or a name that ends in /, gets Parquet parts."""
+        """Stream the rows to one file on the client. A folder, or a name ending in /, gets parts."""
         if os.fspath(path).endswith(os.sep) or os.path.isdir(path):
             self.write_parts(path)
         else:

@@ -101,7 +101,7 @@ def _read(
     """This worker's batches. The first part settles the format and the columns for all."""
     paths, readers = [part.path for part in parts], assign(parts, task.size)
     first = next((number for number, part in enumerate(parts) if part.size), 0)
-    probed = _probe(paths[first:], settings, options) if task.rank == readers[first] else None
+    probed: Any = _probe(paths[first:], settings, options) if task.rank == readers[first] else None
     lead, details = task.gather(probed)[readers[first]]
     if len(parts) > 1:
         settings = replace(settings, format=settings.format or format_by_name(paths[0]))

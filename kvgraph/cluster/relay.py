@@ -10,11 +10,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from kvgraph.cluster.protocol import Outcome, Report
-from kvgraph.errors import KvgraphWarning
+from kvgraph.errors import KvgraphWarning, warn_caller
 from kvgraph.options import Options
 from kvgraph.progress import RELAY, notice, progress
-
-_CALLERS_DEPTH = 7  # from `Replay.close` up to whoever called the public function
 
 
 class Relay:
@@ -94,4 +92,4 @@ class Replay:
     def warn(self) -> None:
         """Issue the workers' warnings, under this process's filters."""
         for category, text in self._warnings:
-            warnings.warn(text, category, stacklevel=_CALLERS_DEPTH)
+            warn_caller(text, category)

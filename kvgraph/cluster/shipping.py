@@ -77,7 +77,7 @@ def unpack(data: bytes, resolve: Callable[[Any], Any] | None = None, *, sources:
     file = io.BytesIO(data)
     unpickler = pickle.Unpickler(file)
     if resolve:
-        unpickler.persistent_load = resolve  # type: ignore[method-assign, assignment]
+        unpickler.persistent_load = resolve  # type: ignore[method-assign]
     try:
         value = unpickler.load()
     except ImportError as error:

@@ -52,6 +52,8 @@ class Order:
     members: list[Member]
     call: bytes
     arguments: list[Argument]
+    #: The run options among its keyword arguments.
+    options: dict[str, Any]
     #: Where an earlier team parked the run that this one goes on with.
     parked: Key | None = None
 
@@ -159,7 +161,9 @@ class Task(LinkedTeam):
     def _call(self, outcome: Outcome) -> None:
         arguments = [self._resolved(argument) for argument in self._order.arguments]
         function, args, kwargs = shipping.unpack(self._order.call, arguments.__getitem__, sources=True)
-        outcome.value = shipping.pack(function(*args, **kwargs), lambda thing: self._kept(thing, outcome))
+        outcome.value = shipping.pack(
+            function(*args, **kwargs, **self._order.options), lambda thing: self._kept(thing, outcome)
+        )
 
     def _resolved(self, argument: Argument) -> Graph | Share | None:
         share: Share | None = self._agent.held.get(argument.key)

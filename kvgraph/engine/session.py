@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from time import perf_counter
@@ -15,7 +14,7 @@ from kvgraph.engine.loop import run_supersteps
 from kvgraph.engine.program import Program
 from kvgraph.engine.result import Result
 from kvgraph.engine.stats import Stats
-from kvgraph.errors import ConvergenceWarning, InputError
+from kvgraph.errors import ConvergenceWarning, InputError, warn_caller
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.graph import Graph
@@ -94,9 +93,7 @@ class Session:
         stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
         if not self.converged:
             message = f"stopped at the cap of {len(self._steps):,} supersteps before converging"
-            warnings.warn(
-                f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning, stacklevel=3
-            )
+            warn_caller(f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning)
         return Result(self.graph.contents, {"value": values, **extras}, stats, self.aggregated)
 
     def __enter__(self) -> Self:
