@@ -21,12 +21,22 @@ _MODULES = {
     "engine.program": "program",
     "engine.result": "Result",
     "engine.session": "run",
+    "operators.aggregate": "aggregate_messages",
+    "operators.direction": "degrees reverse",
+    "operators.joining": "join",
+    "operators.mapping": "map_edges map_vertices",
+    "operators.merging": "merge_edges order_pairs",
+    "operators.subgraph": "subgraph",
+    "operators.triplets": "triplets",
     "algorithms.bfs": "bfs",
     "algorithms.communities": "communities",
     "algorithms.components": "components",
+    "algorithms.kcore": "core_subgraph kcore",
+    "algorithms.lcc": "lcc",
     "algorithms.pagerank": "pagerank",
     "algorithms.scc": "scc",
     "algorithms.sssp": "sssp",
+    "algorithms.triangles": "triangles",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

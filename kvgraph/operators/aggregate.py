@@ -1,0 +1,169 @@
+"""aggregate_messages, as in GraphX (Gonzalez et al., OSDI 2014): a function of one edge, and a merge.
+
+The target's columns that the function names are shipped to the edges. One superstep then calls the
+function on each edge where it is stored, and a second merges what it sent.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from kvgraph.dispatch import clustered
+from kvgraph.engine.part import Part
+from kvgraph.engine.program import program
+from kvgraph.engine.result import Result
+from kvgraph.engine.session import Session
+from kvgraph.errors import InputError
+from kvgraph.graph.arrow import to_arrow
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET, EdgePartition
+from kvgraph.graph.graph import Graph
+from kvgraph.operators.deriving import by_partition, make_column
+from kvgraph.operators.edge import FAR, NEAR, SOURCE_ACTIVE, TARGET_ACTIVE, EdgeFunction
+from kvgraph.operators.expressions import items, vertex_column, vertex_mask
+from kvgraph.operators.shipping import Shipment
+from kvgraph.operators.triplets import packed
+from kvgraph.options import RunOptions
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import ItemType
+
+#: For each `active_end`: the flags that an edge looks at, and how many of them must be set.
+_ACTIVE_ENDS = {
+    "source": ((SOURCE_ACTIVE,), 1),
+    "target": ((TARGET_ACTIVE,), 1),
+    "either": ((SOURCE_ACTIVE, TARGET_ACTIVE), 1),
+    "both": ((SOURCE_ACTIVE, TARGET_ACTIVE), 2),
+}
+
+
+@clustered
+def aggregate_messages(
+    graph: Graph,
+    send: Callable[..., None],
+    merge: Any = "sum",
+    *,
+    message: Any = "float64",
+    values: Any = None,
+    active: Any = None,
+    active_end: str = "source",
+    default: Any = None,
+    params: Mapping[str, Any] | None = None,
+    **options: Unpack[RunOptions],
+) -> Result:
+    """Call the compiled function `send(e, ...)` on every edge, and merge the messages at each vertex.
+
+    `e` has the columns of `kg.triplets` that hold numbers, `source_index` and `target_index`, and the methods
+    `send_to_source(message)` and `send_to_target(message)`. `values`, a result say, adds `e.source_value`
+    and `e.target_value`. An undirected edge is visited from each of its ends, and a loop once.
+
+    `merge` is "sum", "min", "max" or a function of two messages. A vertex that gets none has the value
+    `default`; without one, zero for "sum" and otherwise null. With `active`, a condition as for
+    `kg.subgraph`, only the edges are visited whose `active_end` meets it: "source", "target", "either" or
+    "both".
+
+    >>> def heavier(e):
+    ...     e.send_to_target(e.source_value * e.weight)
+    >>> graph = Graph.from_edges([1, 2], [3, 3], [0.5, 2.0])
+    >>> aggregate_messages(graph, heavier, values=np.array([10.0, 1.0, 0.0])).to_dict()
+    {1: 0.0, 2: 0.0, 3: 7.0}
+    """
+    kind = ItemType.parse(message)
+    if kind.varying:
+        raise InputError(f"aggregate_messages takes numbers, records or vectors, not {kind}: use kg.run")
+    if active_end not in _ACTIVE_ENDS:
+        raise InputError(f"active_end must be one of {', '.join(_ACTIVE_ENDS)}, not {active_end!r}")
+    if merge is None:
+        raise InputError('merge must be "sum", "min", "max" or a function of two messages')
+    fill = kind.column([default]) if default is not None else kind.zeros(1) if merge == "sum" else None
+    arguments = _arguments(send, params or {})
+    with Session(graph, **options) as session:
+        job, contents = session.job, graph.contents
+        if values is not None:
+            contents = replace(
+                contents, attributes=contents.attributes | {"value": vertex_column(job, contents, values)}
+            )
+        names, needed = ((), 0) if active is None else _ACTIVE_ENDS[active_end]
+        flags = dict.fromkeys(names, vertex_mask(job, contents, active, "active")) if names else {}
+        function = EdgeFunction(send, arguments, contents, kind, flags, needed)
+
+        @program(
+            value=[("merged", kind.dtype), ("got", bool)], message=kind, combiner=merge, per_partition=True
+        )
+        def aggregate_messages(part: Part, identity: Any) -> None:
+            if part.superstep == 0:
+                function.scan(part)
+            for batch in part.messages():
+                part.values["merged"][batch.ids], part.values["got"][batch.ids] = batch.messages, True
+            part.vote_to_halt()
+
+        prepared, identity = _with_ends(job, contents, function), [function.identity, *arguments]
+        found = session.run(prepared, aggregate_messages, {"identity": identity}, last=True)
+        return session.result(_filled(job, contents, found, kind, fill))
+
+
+def _arguments(send: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The function's arguments after the edge, in order."""
+    if not inspect.isfunction(send := getattr(send, "py_func", send)):
+        raise InputError(f"send must be a plain function of one edge, not {type(send).__name__}")
+    try:
+        bound = inspect.signature(send).bind(None, **given)
+    except TypeError as error:
+        raise InputError(f"{send.__name__} must take an edge, and then what params= gives: {error}") from None
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise InputError(f"{send.__name__} must take its parameters as plain arguments")
+    return bound.args[1:]
+
+
+def _with_ends(job: Job, graph: Contents, function: EdgeFunction) -> Contents:
+    """The graph for the scan: the sources' columns as one attribute, the targets' beside the edges."""
+    layout, near, far = graph.layout, function.near, function.far
+
+    def records(columns: dict[str, VertexColumn]) -> Callable[[int], np.ndarray]:
+        return lambda partition: packed({name: items(column, partition) for name, column in columns.items()})
+
+    attributes = {NEAR: make_column(job, layout, function.near_type, records(near))} if near else {}
+    kept = {name: graph.edges.attributes[name] for name in function.attributes}
+    only_active = far[TARGET_ACTIVE].get if function.requires(TARGET_ACTIVE) else None
+    shipment = Shipment(job, graph, function.far_type, records(far), only_active) if far else None
+
+    def attach(partition: int) -> EdgePartition:
+        edges = graph.edges.partitions[partition]
+        columns = {name: edges.columns[name] for name in (TARGET, *kept)}
+        if shipment:
+            numbers: Sequence[int] = []
+            if shipment.reached(partition):
+                numbers = function.blocks_to_scan(edges, attributes[NEAR].get(partition) if near else None)
+            columns[FAR] = [job.shelf.put(np.empty(0, function.far_type))] * edges.blocks
+            for number, values in zip(numbers, shipment.take(partition, numbers), strict=True):
+                if not only_active or values[TARGET_ACTIVE].any():
+                    columns[FAR][number] = job.shelf.put(values.copy())
+        return replace(edges, columns=columns)
+
+    partitions = by_partition(job, layout, attach)
+    dtypes = kept | ({FAR: function.far_type} if far else {})
+    edges = replace(graph.edges, attributes=dtypes, partitions=partitions, flipped=None)
+    return replace(graph, attributes=attributes, edges=edges)
+
+
+def _filled(job: Job, graph: Contents, found: VertexColumn, kind: ItemType, fill: Any) -> VertexColumn:
+    """The merged messages, with `fill` or else a null where there was none."""
+    column = VertexColumn(to_arrow(kind.zeros(0)).type if fill is None else kind, {})
+
+    def finish(partition: int) -> None:
+        records = found.get(partition)
+        merged, got = records["merged"].copy(), records["got"].copy()
+        if fill is None:
+            merged = to_arrow(merged).take(to_arrow(np.arange(len(got)), valid=got))
+        else:
+            merged[~got] = fill
+        column.put(job.shelf, partition, merged)
+
+    by_partition(job, graph.layout, finish)
+    return column

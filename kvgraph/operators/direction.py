@@ -1,0 +1,53 @@
+"""Operators about the direction of edges: reversing them, and counting them at either end."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Unpack
+
+import numpy as np
+
+from kvgraph.dispatch import clustered
+from kvgraph.engine.result import Result
+from kvgraph.engine.session import Session
+from kvgraph.errors import InputError
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.routing import LOCAL_MASK
+from kvgraph.operators.deriving import derived, job_for, make_column
+from kvgraph.options import RunOptions
+
+
+@clustered
+def reverse(graph: Graph, **options: Unpack[RunOptions]) -> Graph:
+    """Turn every edge around, with its attributes. An undirected graph stays as it is.
+
+    >>> reverse(Graph.from_edges([1], [2])).edges().read_all().to_pylist()
+    [{'source': 2, 'target': 1}]
+    """
+    with job_for(graph, options) as job:
+        return derived(graph, job, replace(graph.contents, edges=graph.contents.in_edges(job)))
+
+
+@clustered
+def degrees(graph: Graph, direction: str = "both", **options: Unpack[RunOptions]) -> Result:
+    """Count each vertex's "in" edges, "out" edges or "both". Parallel edges each count.
+
+    A directed loop counts once at each end. In an undirected graph the three are the same, and a loop counts
+    once. Nothing is sent: the offsets and the routing tables have the answer.
+
+    >>> degrees(Graph.from_edges([1, 1, 2], [2, 3, 3]), "in").to_dict()
+    {1: 0, 2: 1, 3: 2}
+    """
+    if direction not in ("in", "out", "both"):
+        raise InputError(f'direction must be "in", "out" or "both", not {direction!r}')
+    with Session(graph, **options) as session:
+        edges, direction = graph.contents.edges, direction if graph.directed else "out"
+        routes = {} if direction == "out" else edges.routing(session.job)
+
+        def count(partition: int) -> np.ndarray:
+            counts = np.diff(edges.partitions[partition].offsets) * (direction != "in")
+            for block in routes[partition].incoming if routes else ():
+                counts += np.bincount(block.get()[0] & LOCAL_MASK, minlength=len(counts))
+            return counts
+
+        return session.result(make_column(session.job, edges.layout, np.int64, count))

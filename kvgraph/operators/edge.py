@@ -1,0 +1,213 @@
+"""`e` in `aggregate_messages`, and the loop that a function of one edge is compiled into.
+
+`e` is one NumPy record, with a field for each column that the function names. The loop copies three rows
+into it: the source's, the target's and the edge's own. Its methods append to the engine's bins.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import overload_method
+
+from kvgraph.engine.part import Part
+from kvgraph.errors import CompileError, KvgraphError, ProgramError
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET, EdgePartition
+from kvgraph.jit import array_at, borrowed, kernel, raw_rows
+from kvgraph.operators.expressions import no_items, row_type
+from kvgraph.operators.triplets import SOURCE, WEIGHT, end_columns, packed
+from kvgraph.stores.assign import assign
+from kvgraph.stores.bins import append
+from kvgraph.stores.messages import ItemType
+from kvgraph.usercode import UserCode
+
+#: The vertex attribute with the sources' rows, and the edge attribute with the targets'.
+NEAR, FAR = "_near", "_far"
+SOURCE_ACTIVE, TARGET_ACTIVE = "_source_active", "_target_active"
+_INDEXES = {f"{SOURCE}_index": "_source", f"{TARGET}_index": "_target"}
+_NO_ROWS = np.empty(0, np.uint8)
+_kernels: dict[Any, Any] = {}
+_making = threading.Lock()
+
+
+class EdgeFunction:
+    """A user's function, with what it reads. An edge is visited if `needed` of its `flags` are set."""
+
+    def __init__(
+        self,
+        function: Callable[..., None],
+        arguments: Sequence[Any],
+        graph: Contents,
+        message: ItemType,
+        flags: dict[str, VertexColumn],
+        needed: int,
+    ) -> None:
+        self._code, self._graph = UserCode(getattr(function, "py_func", function)), graph
+        self._arguments, self._flags, self._needed = tuple(map(_argument, arguments)), flags, needed
+        constants = (c for f in self._code.functions for c in f.__code__.co_consts if isinstance(c, str))
+        names, ends = self._code.names | set(constants), end_columns(graph)
+        numeric = {n: (end, c) for n, (end, c) in ends.items() if c and no_items(c).dtype.kind in "biufcV"}
+        numeric |= {flag: (SOURCE if flag == SOURCE_ACTIVE else TARGET, c) for flag, c in flags.items()}
+        read = {name: found for name, found in numeric.items() if name in names or name in flags}
+        #: The columns that it reads of the source, of the target and of the edge.
+        self.near = {name: column for name, (end, column) in read.items() if end == SOURCE}
+        self.far = {name: column for name, (end, column) in read.items() if end == TARGET}
+        self.attributes = [name for name in graph.edges.attributes if name in names]
+        self.near_type, self.far_type = (
+            np.dtype([(name, row_type(no_items(column))) for name, column in columns.items()])
+            for columns in (self.near, self.far)
+        )
+        own_type = np.dtype([(name, graph.edges.attributes[name]) for name in self.attributes])
+        indexes = {name: _INDEXES[name] for name, (_, column) in ends.items() if column is None}
+        self._record, self._places = _record_type(message, [self.near_type, self.far_type, own_type], indexes)
+        usable = dict.fromkeys([*indexes, *numeric, *graph.edges.attributes, WEIGHT])
+        self._advice = (
+            "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
+            f"{', '.join(name for name in usable if name not in flags)}, send_to_source and send_to_target."
+        )
+        #: What a checkpoint compares.
+        self.identity = f"{self._code.fingerprint} {self._record} {needed}"
+
+    def requires(self, flag: str) -> bool:
+        """Is no edge visited that lacks this flag?"""
+        return flag in self._flags and self._needed == len(self._flags)
+
+    def blocks_to_scan(self, edges: EdgePartition, near: Any) -> Sequence[int]:
+        """All blocks, or those with an edge of an active source."""
+        if not self.requires(SOURCE_ACTIVE):
+            return range(edges.blocks)
+        offsets = edges.offsets
+        active = np.flatnonzero(near[SOURCE_ACTIVE] & (offsets[1:] > offsets[:-1]))
+        firsts, stops = offsets[active] >> edges.edge_bits, (offsets[active + 1] - 1 >> edges.edge_bits) + 1
+        opened, closed = (np.bincount(ends, minlength=edges.blocks + 1) for ends in (firsts, stops))
+        return list(np.flatnonzero(np.cumsum(opened - closed)).tolist())
+
+    def scan(self, part: Part) -> None:
+        """Visit a partition's edges."""
+        edges, near = part.edges, part.attribute(NEAR) if self.near else None
+        record = np.zeros(1, self._record)
+        record["_bits"] = part.bits
+        if WEIGHT not in self.attributes:
+            record[WEIGHT] = 1.0
+        for number in self.blocks_to_scan(edges, near):
+            far = edges.block(FAR, number) if self.far else None
+            if far is not None and not len(far):  # none of the block's targets is active
+                continue
+            own = (
+                packed({name: edges.block(name, number) for name in self.attributes})
+                if self.attributes
+                else None
+            )
+            rows = tuple(_NO_ROWS if each is None else raw_rows(each) for each in (near, far, own))
+            block = part.start, edges.offsets, number << edges.edge_bits, edges.block(TARGET, number)
+            record["_source"] = -1
+            try:
+                with self._code.compiling(self._advice), part.outbox() as bins:
+                    record["_bins"] = bins
+                    self._kernel()(record, self._places, *block, rows, self._needed, self._arguments)
+            except KvgraphError:
+                raise
+            except Exception as error:
+                if (source := int(record["_source"][0])) < 0:
+                    raise
+                name, vertex = self._code.function.__name__, self._graph.id_at(source)
+                raise ProgramError(
+                    f"{name} failed at an edge of vertex {vertex!r}: "
+                    f"{type(error).__name__}: {error}\n{self._code.definition}"
+                ) from error
+
+    def _kernel(self) -> Any:
+        with _making:
+            function = self._code.jitable()
+            if function not in _kernels:
+                _kernels[function] = kernel(_write_kernel(function), self._code.fingerprint)
+            return _kernels[function]
+
+
+def _argument(value: Any) -> Any:
+    """Threads share a parameter, so an array is read-only."""
+    if isinstance(value, list | np.ndarray):
+        value = np.asarray(value).view()
+        value.flags.writeable = False
+    try:
+        numba.typeof(value)
+    except (ValueError, numba.TypingError):
+        raise CompileError(f"cannot compile with a parameter that is a {type(value).__name__}") from None
+    return value
+
+
+def _record_type(
+    message: ItemType, rows: list[np.dtype[Any]], indexes: dict[str, str]
+) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The type of `e`, and where in it each of the rows goes. What no row supplies is constant."""
+    fixed: dict[str, Any] = dict.fromkeys(["_bins", "_bits", "_source", "_target", *indexes], np.int64)
+    fixed |= {WEIGHT: np.float64, SOURCE_ACTIVE: bool, TARGET_ACTIVE: bool, "_message": message.dtype}
+    supplied = {name for row in rows for name in row.names or ()}
+    fields, places, size = {}, [], 0
+    for row in [*(np.dtype([item]) for item in fixed.items() if item[0] not in supplied), *rows]:
+        fields |= {name: (found[0], size + found[1]) for name, found in (row.fields or {}).items()}
+        places.append(size)
+        size += -(-row.itemsize // 8) * 8
+    formats, offsets = zip(*fields.values(), strict=True)
+    layout: Any = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size + 8}
+    shown = [fields[name][1] if name in indexes else fields[hidden][1] for name, hidden in _INDEXES.items()]
+    return np.dtype(layout), (*places[-len(rows) :], *shown)
+
+
+def _write_kernel(function: Any) -> Any:
+    def scan_block(
+        record: Any,
+        places: Any,
+        start: int,
+        offsets: np.ndarray,
+        first: int,
+        targets: np.ndarray,
+        rows: Any,
+        needed: int,
+        params: Any,
+    ) -> None:
+        e, at, arguments = record[0], np.int64(record.ctypes.data), borrowed(params)
+        near, far, own = borrowed(rows)
+        source = np.searchsorted(offsets, first, "right") - 1
+        for edge in range(len(targets)):
+            while offsets[np.uint64(source + 1)] <= first + edge:
+                source += 1
+            if len(near):
+                array_at(at + places[0], 1, near[0])[0] = near[np.uint64(source)]
+            if len(far):
+                array_at(at + places[1], 1, far[0])[0] = far[edge]
+            if e._source_active + e._target_active >= needed:
+                if len(own):
+                    array_at(at + places[2], 1, own[0])[0] = own[edge]
+                e._source = array_at(at + places[3], 1, np.int64)[0] = start + source
+                e._target = array_at(at + places[4], 1, np.int64)[0] = targets[edge]
+                function(e, *arguments)
+
+    return scan_block
+
+
+def _add_method(name: str, end: str) -> None:
+    @overload_method(types.Record, name, jit_options={"forceinline": True}, strict=False)
+    def _send(e: Any, message: Any) -> Any:
+        if "_message" not in e.fields:
+            return None
+        like = e.typeof("_message")
+
+        def send(e: Any, message: Any) -> None:
+            index = e[end]
+            assign(
+                append(e._bins, index >> e._bits, index & ((1 << e._bits) - 1), np.uint16, like), 0, message
+            )
+
+        return send
+
+
+_add_method("send_to_source", "_source")
+_add_method("send_to_target", "_target")

@@ -1,0 +1,143 @@
+"""Joining rows onto the vertices by id. The ids are sorted, so each partition's first one routes the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.dispatch import clustered
+from kvgraph.engine.result import Result
+from kvgraph.errors import InputError
+from kvgraph.graph.arrow import POOL, deserialize, serialize, to_arrow, to_numpy
+from kvgraph.graph.attributes import place_rows
+from kvgraph.graph.columns import VertexColumn, table_reader
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.dictionary import as_text, unified
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.source import VertexBatch
+from kvgraph.io import settings
+from kvgraph.io.vertices import read_vertices
+from kvgraph.operators.deriving import by_partition, derived, for_all, job_for
+from kvgraph.options import RunOptions
+from kvgraph.stores.job import Job
+from kvgraph.stores.sorting import stable_order
+
+
+@clustered
+def join(
+    graph: Graph, data: Any, name: str | None = None, *, on: str | None = None, **options: Unpack[RunOptions]
+) -> Graph:
+    """Add the columns of `data` as vertex attributes, matched by id.
+
+    `data` is a result, a table (Arrow, pandas, Polars, DuckDB), a file's path, or a dict from ids to values.
+    `on` names a table's id column, if that is neither called id nor the first. `name` names the attribute,
+    for a result's value, a dict's or a table's only column. An attribute of the same name is replaced.
+
+    A vertex without a row gets nulls, a row without a vertex is ignored, and two different rows for one
+    vertex are an error.
+
+    >>> graph = join(Graph.from_edges([1], [2]), pa.table({"id": [2, 9], "city": ["Oslo", "Rome"]}))
+    >>> graph.vertices().read_all().to_pydict()
+    {'id': [1, 2], 'city': [None, 'Oslo']}
+    """
+    if name is not None and (not isinstance(name, str) or name in ("", "id")):
+        raise InputError(f"vertex attributes cannot be named {name!r}")
+    if on is not None and isinstance(data, Result | Mapping):
+        raise InputError("on= names a table's id column: a result and a dict have their own ids")
+    with job_for(graph, options) as job:
+        contents = graph.contents
+        if isinstance(data, Result):
+            columns = _of_result(job, contents, data, name or "value")
+        else:
+            columns = _matched(job, contents, _read(job, contents, data, on))
+            if not columns or (name and len(columns) > 1):
+                wanted = f"one column to name {name!r}" if name else "a column"
+                raise InputError(f"the table must have {wanted} beside its ids, and it has {list(columns)}")
+            columns = {name: columns.popitem()[1]} if name else columns
+        return derived(graph, job, replace(contents, attributes=contents.attributes | columns))
+
+
+def _of_result(job: Job, graph: Contents, result: Result, name: str) -> dict[str, VertexColumn]:
+    """Its value, and those of its further columns that the graph lacks. Its own are shared."""
+    ids, known = result.columns["id"], {"id", "value", name, *graph.attributes}
+    columns = {name: result.columns["value"]} | {n: c for n, c in result.columns.items() if n not in known}
+    if all(job.team.gather(ids is graph.ids)):
+        return columns
+    reader = table_reader({"id": ids, **columns})
+
+    def batches() -> Iterator[VertexBatch]:
+        yield VertexBatch(np.empty(0, np.int64), {n: pa.nulls(0, c.arrow_type) for n, c in columns.items()})
+        for rows in reader:
+            yield VertexBatch(to_numpy(rows[0]) if ids.is_plain else rows[0], {n: rows[n] for n in columns})
+
+    return _matched(job, graph, batches())
+
+
+def _read(job: Job, graph: Contents, data: Any, on: str | None) -> Iterator[Any]:
+    """Every worker is given the same data, so the first alone reads it."""
+    if isinstance(data, Mapping):
+        try:
+            data = pa.table({"id": _ids_of(data, graph), "value": pa.array(list(data.values()))})
+        except (pa.ArrowException, OverflowError, TypeError) as error:
+            raise InputError(f"the dict's ids and its values must each be of one type: {error}") from error
+    elif not (isinstance(data, str) or hasattr(data, "__fspath__") or hasattr(data, "__arrow_c_stream__")):
+        raise InputError(f"expected a result, a table, a path or a dict, not {type(data).__name__}")
+    if job.team.rank == 0:
+        how = settings.ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
+        yield from read_vertices(data, settings.Job(how, job.options))
+
+
+def _ids_of(data: Mapping[Any, Any], graph: Contents) -> Any:
+    unsigned = graph.ids.arrow_type == pa.uint64()
+    return pa.array(list(data), pa.uint64() if unsigned else None)
+
+
+def _matched(job: Job, graph: Contents, batches: Iterator[VertexBatch]) -> dict[str, VertexColumn]:
+    import pyarrow.compute as pc
+
+    layout, schema = graph.layout, None
+    firsts = for_all(job, by_partition(job, layout, lambda p: graph.id_at(layout.start(p))))
+    bounds = np.array(firsts, object if graph.has_text_ids else graph.ids.kind.dtype)
+    sink, store = job.exchange("uint8[]", layout.owner)
+    for batch in batches:
+        if batch.attributes:
+            schema = unified([schema, pa.schema([(n, array.type) for n, array in batch.attributes.items()])])
+        ids, possible = _comparable(graph, batch.ids)
+        homes = np.where(possible, np.searchsorted(bounds, to_numpy(ids), "right") - 1, -1)
+        order, table = stable_order(homes), pa.table({"id": ids, **batch.attributes})
+        found, starts = np.unique(homes[order], return_index=True)
+        for home, rows in zip(found.tolist(), np.split(order, starts[1:]), strict=False):
+            if home >= 0:
+                sink.add(
+                    home, [0], [serialize(pc.take(table, to_arrow(rows), memory_pool=POOL))], job.team.rank
+                )
+    if (schema := unified(job.team.gather(schema))) is None:
+        return {}
+
+    def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
+        own = graph.ids.get(partition)
+        for data in (data for piece in store.scan(partition) for data in piece.messages):
+            table = deserialize(data)
+            ids = to_numpy(table["id"].combine_chunks(POOL))
+            local = np.searchsorted(own, ids, "right") - 1
+            if len(rows := np.flatnonzero(own[local] == ids)):
+                yield local[rows] + layout.start(partition), pc.take(table, to_arrow(rows), memory_pool=POOL)
+        store.clear(partition)
+
+    return place_rows(job, layout, graph.ids, schema, layout.owned_by(job.team.rank), rows_of)
+
+
+def _comparable(graph: Contents, ids: Any) -> tuple[Any, np.ndarray]:
+    """Ids in the graph's own type, and which of them that type can hold."""
+    if graph.has_text_ids:
+        return as_text(to_arrow(ids) if isinstance(ids, np.ndarray) else ids), np.ones(len(ids), bool)
+    if not isinstance(ids, np.ndarray):
+        if len(ids):
+            raise InputError("the graph's ids are integers, and the ids to join are text: convert them first")
+        ids = np.empty(0, np.int64)
+    limits = np.iinfo(graph.ids.kind.dtype)
+    return to_arrow(ids.astype(limits.dtype)), (ids >= limits.min) & (ids <= limits.max)

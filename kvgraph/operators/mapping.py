@@ -1,0 +1,144 @@
+"""New attributes from old ones. The graph's structure and its other attributes are shared, not copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.dispatch import clustered
+from kvgraph.errors import InputError
+from kvgraph.graph.arrow import to_numpy
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET
+from kvgraph.graph.graph import Graph
+from kvgraph.operators.deriving import by_partition, derived, for_all, job_for
+from kvgraph.operators.expressions import Rows, evaluate, row_type, vertex_column
+from kvgraph.operators.triplets import SOURCE, WEIGHT, EdgeRows
+from kvgraph.options import RunOptions
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import ItemType, converted
+from kvgraph.stores.shelf import Block
+
+
+@clustered
+def map_vertices(graph: Graph, attributes: Mapping[str, Any], **options: Unpack[RunOptions]) -> Graph:
+    """Add, replace or drop vertex attributes.
+
+    Each name maps to a NumPy function of many vertices, another attribute's name, a result for the same
+    vertices, an array by index, a number, or None to drop it. Functions read `v.id`, `v.index` and the
+    attributes as they were before the call.
+
+    >>> graph = map_vertices(Graph.from_edges([1], [2]), {"double": lambda v: 2 * v.id})
+    >>> graph.vertices().read_all().to_pydict()
+    {'id': [1, 2], 'double': [2, 4]}
+    """
+    with job_for(graph, options) as job:
+        contents = graph.contents
+        _check_names(attributes, contents.attributes, {"id"}, "vertex")
+        made = {
+            name: vertex_column(job, contents, how) for name, how in attributes.items() if how is not None
+        }
+        return derived(
+            graph, job, replace(contents, attributes=_updated(contents.attributes, attributes, made))
+        )
+
+
+@clustered
+def map_edges(graph: Graph, attributes: Mapping[str, Any], **options: Unpack[RunOptions]) -> Graph:
+    """Add, replace or drop edge attributes. `{"weight": "length"}` makes another column the weight.
+
+    Each name maps to a NumPy function of many edges, another column's name, a number, or None to drop it.
+    Functions read the columns of `kg.triplets`, `e.source_index` and `e.target_index`. The source of an
+    undirected edge is its smaller end.
+
+    >>> graph = map_edges(Graph.from_edges([1], [4]), {"weight": lambda e: e.target - e.source})
+    >>> graph.edges().read_all().to_pylist()
+    [{'source': 1, 'target': 4, 'weight': 3.0}]
+    """
+    with job_for(graph, options) as job:
+        contents, edges = graph.contents, graph.contents.edges
+        _check_names(attributes, edges.attributes, {SOURCE, TARGET}, "edge")
+        aliases = {
+            name: how
+            for name, how in attributes.items()
+            if isinstance(how, str) and how in edges.attributes
+            if name != WEIGHT or edges.attributes[how] == np.float64
+        }
+        functions = {
+            n: _function(how) for n, how in attributes.items() if how is not None and n not in aliases
+        }
+        dtypes, blocks = _compute(job, contents, functions)
+        partitions = {}
+        for partition, own in edges.partitions.items():
+            made = blocks[partition] | {name: own.columns[old] for name, old in aliases.items()}
+            partitions[partition] = replace(own, columns=_updated(own.columns, attributes, made))
+        dtypes |= {name: edges.attributes[old] for name, old in aliases.items()}
+        dtypes = _updated(edges.attributes, attributes, dtypes)
+        mapped = replace(edges, attributes=dtypes, partitions=partitions, flipped=None)
+        return derived(graph, job, replace(contents, edges=mapped))
+
+
+def _check_names(changes: Any, present: Mapping[str, Any], reserved: set[str], what: str) -> None:
+    if not isinstance(changes, Mapping):
+        raise InputError(f'expected a dict by attribute name, such as {{"x": function}}, not {changes!r}')
+    for name, how in changes.items():
+        if not isinstance(name, str) or not name or name in reserved:
+            raise InputError(f"{what} attributes cannot be named {name!r}")
+        if how is None and name not in present:
+            raise InputError(f"the graph has no {what} attribute {name!r} to drop; it has {list(present)}")
+
+
+def _updated(old: Mapping[str, Any], changes: Mapping[str, Any], made: Mapping[str, Any]) -> dict[str, Any]:
+    """Replaced columns keep their places, and new ones follow in the order they were given."""
+    names = [name for name in dict.fromkeys([*old, *changes]) if name in made or name not in changes]
+    return {name: made[name] if name in made else old[name] for name in names}
+
+
+def _function(how: Any) -> Callable[[Rows], Any]:
+    if isinstance(how, str):
+        return itemgetter(how)
+    if not (callable(how) or np.isscalar(how)):
+        raise InputError(f"expected a function, a column's name, a number or None, not {type(how).__name__}")
+    return how if callable(how) else lambda edges: how
+
+
+def _compute(
+    job: Job, graph: Contents, functions: dict[str, Callable[[Rows], Any]]
+) -> tuple[dict[str, np.dtype[Any]], dict[int, dict[str, list[Block]]]]:
+    """The new columns' types, and their blocks by partition."""
+    rows = EdgeRows(job, graph, functions.values())
+    seen: dict[int, set[tuple[str, np.dtype[Any]]]] = {}
+
+    def compute(partition: int) -> dict[str, list[Block]]:
+        blocks: dict[str, list[Block]] = {name: [] for name in functions}
+        seen[partition] = set()
+        for _, edges in rows.blocks(partition) if functions else ():
+            for name, function in functions.items():
+                column = _numbers(name, evaluate(function, edges))
+                seen[partition].add((name, row_type(column)))
+                blocks[name].append(job.shelf.put(column))
+        return blocks
+
+    blocks, dtypes = by_partition(job, graph.layout, compute), {}
+    everyones = set().union(*for_all(job, seen))
+    for name, empty in zip(functions, rows.empty, strict=True):
+        found = [dtype for each, dtype in everyones if each == name] or [row_type(_numbers(name, empty))]
+        if len(found) > 1:
+            raise InputError(
+                f"the function for {name!r} must always return one type, not {sorted(map(str, found))}"
+            )
+        dtypes[name] = found[0]
+    return dtypes, blocks
+
+
+def _numbers(name: str, found: Any) -> np.ndarray:
+    if isinstance(found, pa.Array):
+        found = np.empty(0, object) if found.null_count else to_numpy(found)
+    if found.dtype.hasobject:
+        raise InputError(f"an edge attribute holds numbers, without gaps, and {name!r} would not")
+    return converted(found, np.dtype(np.float64) if name == WEIGHT else ItemType.parse(row_type(found)).dtype)

@@ -1,0 +1,141 @@
+"""Merging parallel edges. Each edge is a message to its own pair of ends, and the store does the sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from kvgraph.dispatch import clustered
+from kvgraph.errors import InputError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET, EdgeColumns
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.loading import both_ways
+from kvgraph.operators.deriving import by_partition, derived, job_for, with_edges, write_edges
+from kvgraph.operators.triplets import SOURCE, WEIGHT, packed
+from kvgraph.options import RunOptions
+from kvgraph.stores.combiners import Combiner
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import Batch, ItemType
+from kvgraph.stores.sorting import stable_order
+
+_TARGET_BITS = 31
+
+
+@clustered
+def merge_edges(
+    graph: Graph, merge: Any = "sum", *, count: str | None = None, **options: Unpack[RunOptions]
+) -> Graph:
+    """Make one edge of all that have the same source and target. Loops stay.
+
+    `merge` says what becomes of their attributes: "sum", "min", "max", "first", "last", a function of two
+    values, or a dict of those by attribute, in which the rest keep the first. Values fold in the order of
+    the input, and integers are summed in 64 bits. `count` names a new attribute for how many were merged.
+
+    >>> graph = Graph.from_edges([1, 1, 2], [2, 2, 1], [0.5, 2.0, 7.0])
+    >>> merge_edges(graph, count="calls").edges().read_all().to_pydict()
+    {'source': [1, 2], 'target': [2, 1], 'weight': [2.5, 7.0], 'calls': [2, 1]}
+    """
+    with job_for(graph, options) as job:
+        return derived(graph, job, _merged(job, graph.contents, merge, count, False, graph.directed))
+
+
+@clustered
+def order_pairs(
+    graph: Graph,
+    merge: Any = "first",
+    *,
+    count: str | None = None,
+    directed: bool | None = None,
+    **options: Unpack[RunOptions],
+) -> Graph:
+    """Point every edge from its smaller id to its larger, and keep one of each pair. Loops stay.
+
+    `merge` and `count` are as for `kg.merge_edges`; the edges that already pointed that way come first.
+    With `directed=False` the result is undirected. By default it is what the graph is.
+
+    >>> order_pairs(Graph.from_edges([2, 1, 3], [1, 2, 2])).edges().read_all().to_pydict()
+    {'source': [1, 2], 'target': [2, 3]}
+    """
+    with job_for(graph, options) as job:
+        directed = graph.directed if directed is None else bool(directed)
+        return derived(graph, job, _merged(job, graph.contents, merge, count, True, directed))
+
+
+def _merged(
+    job: Job, graph: Contents, merge: Any, count: str | None, order: bool, directed: bool
+) -> Contents:
+    layout, old = graph.layout, graph.edges.attributes
+    rules = _rules(old, merge)
+    attributes = {name: _widened(dtype) if rules[name] == "sum" else dtype for name, dtype in old.items()}
+    combiners = {
+        name: Combiner(rule, ItemType(attributes[name]))
+        for name, rule in rules.items()
+        if rule not in ("first", "last")
+    }
+    if count is not None:
+        if not isinstance(count, str) or count in ("", SOURCE, TARGET):
+            raise InputError(f"edge attributes cannot be named {count!r}")
+        attributes[count] = np.dtype(np.float64 if count == WEIGHT else np.int64)
+    sink, store = job.exchange(list(old.items()) or np.uint8, layout.owner)
+
+    def send(partition: int) -> None:
+        for local, columns in graph.edges.partitions[partition].batches():
+            sources, targets = local + layout.start(partition), columns[TARGET]
+            if order and graph.directed and directed:
+                ends = np.minimum(sources, targets), np.maximum(sources, targets)
+                sources, columns = ends[0], columns | {TARGET: ends[1]}
+            elif graph.directed and not directed:
+                sources, columns = both_ways(sources, columns)
+            elif directed and not graph.directed:
+                once = sources <= targets
+                sources, columns = sources[once], {name: column[once] for name, column in columns.items()}
+            pairs = sources.astype(np.int64) << _TARGET_BITS | columns[TARGET]
+            rows = packed({name: columns[name] for name in old}) if old else np.zeros(len(pairs), np.uint8)
+            by_home = stable_order(homes := sources >> layout.bits)
+            found, starts = np.unique(homes[by_home], return_index=True)
+            for home, which in zip(found.tolist(), np.split(by_home, starts[1:]), strict=False):
+                sink.add(home, pairs[which], rows[which], partition, copy=False)
+
+    def fold(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        for pairs, offsets, rows in store.read_batches(partition):
+            columns = {TARGET: (pairs & ((1 << _TARGET_BITS) - 1)).astype(np.int32)}
+            for name, dtype in attributes.items():
+                if name == count:
+                    columns[name] = np.diff(offsets).astype(dtype)
+                elif name in combiners:
+                    values = np.ascontiguousarray(rows[name], dtype.base)
+                    columns[name] = combiners[name].fold(Batch(pairs, offsets, values))
+                else:
+                    columns[name] = rows[name][offsets[:-1] if rules[name] == "first" else offsets[1:] - 1]
+            yield (pairs >> _TARGET_BITS) - layout.start(partition), columns
+        store.clear(partition)
+
+    by_partition(job, layout, send)
+    job.team.gather(None)
+    partitions = by_partition(job, layout, lambda p: write_edges(job, layout, p, attributes, fold(p)))
+    return with_edges(job, graph, Adjacency.of(job, layout, attributes, partitions), directed)
+
+
+def _rules(attributes: dict[str, np.dtype[Any]], merge: Any) -> dict[str, Any]:
+    """How each attribute is merged."""
+    for rule in merge.values() if isinstance(merge, Mapping) else [merge]:
+        if not (callable(rule) or rule in ("sum", "min", "max", "first", "last")):
+            raise InputError(
+                f'merge must be "sum", "min", "max", "first", "last" or a function, not {rule!r}'
+            )
+    if not isinstance(merge, Mapping):
+        return dict.fromkeys(attributes, merge)
+    if unknown := [name for name in merge if name not in attributes]:
+        raise InputError(f"the graph has no edge attribute {unknown[0]!r}; it has {list(attributes)}")
+    return {name: merge.get(name, "first") for name in attributes}
+
+
+def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.names:
+        return np.dtype([(name, _widened(dtype[name])) for name in dtype.names])
+    narrow = dtype.base.kind in "biu" and dtype.base.itemsize < 8
+    return np.dtype((np.int64, dtype.shape)) if narrow else dtype

@@ -1,0 +1,163 @@
+"""Brings vertices' values to the edges that point at them.
+
+An edge is stored with its source, so only its target's values have to travel. The routing tables of
+the reversed edges list, for each edge partition, the vertices that are a target there. A value crosses
+once to each of those partitions, however many edges want it, as in GraphX (Gonzalez et al., OSDI 2014).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET
+from kvgraph.jit import kernel, raw_rows
+from kvgraph.stores.bins import Bins, append
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import ItemType
+
+#: The bytes that an edge takes, beside its value, while it waits for it.
+_WAITING_BYTES = 12
+_PLACE_BITS = 16
+
+
+class Shipment:
+    """Ships `values_of(partition)`, or of those only the ones that `wanted_of(partition)` marks."""
+
+    def __init__(
+        self,
+        job: Job,
+        graph: Contents,
+        dtype: Any,
+        values_of: Callable[[int], np.ndarray],
+        wanted_of: Callable[[int], np.ndarray] | None = None,
+    ) -> None:
+        self._job, self._graph, self._kind = job, graph, ItemType.parse(dtype)
+        layout, routes = graph.layout, graph.in_edges(job).routing(job)
+        sink, self._store = job.exchange(self._kind, layout.owner)
+
+        def send(lane: int, first: int, stretch: Iterator[int]) -> None:
+            bins = Bins(sink, self._kind, layout.partitions, job.options.workspace // 2, np.uint32)
+            bins.key = first
+            for partition in stretch:
+                wanted = wanted_of(partition) if wanted_of else np.ones(layout.size(partition), bool)
+                if wanted.any():
+                    rows = raw_rows(self._kind.column(values_of(partition)))
+                    with bins.calls():
+                        for block in routes[partition].outgoing:
+                            _ship(bins.address, *block.get(), layout.start(partition), wanted, rows)
+            bins.flush()
+
+        job.lanes.run(sorted(routes), send, layout.group)
+        job.team.gather(None)
+
+    def reached(self, partition: int) -> bool:
+        """Was anything shipped to this edge partition?"""
+        return self._store.count(partition) > 0
+
+    def take(self, partition: int, numbers: Sequence[int] | None = None) -> Iterator[np.ndarray]:
+        """The targets' values for each of a partition's blocks, or for some. Zeros, where none was shipped.
+
+        A partition can be taken once. The arrays are views: copy what is to be kept.
+        """
+        edges, dtype = self._graph.edges.partitions[partition], self._kind.dtype
+        numbers = range(edges.blocks) if numbers is None else numbers
+        step = max(
+            self._job.options.workspace // 2 // (_WAITING_BYTES + dtype.itemsize) >> edges.edge_bits, 1
+        )
+        for start in range(0, len(numbers), step):
+            blocks = [edges.block(TARGET, number) for number in numbers[start : start + step]]
+            ends = np.cumsum([len(block) for block in blocks])
+            yield from np.split(self._values(partition, blocks, int(ends[-1])), ends[:-1])
+        self._store.clear(partition)
+
+    def _values(self, partition: int, blocks: list[np.ndarray], count: int) -> np.ndarray:
+        """Bin the edges by their targets' partitions, so that one partition's values serve them in cache."""
+        layout, dtype = self._graph.layout, self._kind.dtype
+        bounds, waiting = np.zeros(layout.partitions + 2, np.int64), np.empty(count, np.int64)
+        for targets in blocks:
+            _count_by_partition(targets, layout.bits, bounds[2:])
+        bounds, done = np.cumsum(bounds), 0
+        for targets in blocks:
+            _bin_by_partition(targets, layout.bits, done, bounds[1:], waiting)
+            done += len(targets)
+        values = np.zeros(count, dtype)
+        staged = self._job.budget.allocate(1 << layout.bits, dtype, "a partition's shipped values")
+        homes, home = np.full(1 << layout.bits, -1, np.int32), 0
+        state = layout.bits, bounds, waiting, homes, raw_rows(staged), raw_rows(values)
+        for indexes, shipped in self._store.scan(partition):
+            home = _stage(indexes, raw_rows(shipped), home, *state)
+        _serve(home, *state[1:])
+        return values
+
+
+@kernel
+def _ship(
+    bins: int, runs: np.ndarray, senders: np.ndarray, start: int, wanted: np.ndarray, rows: np.ndarray
+) -> None:
+    position = 0
+    for run in range(len(runs)):
+        for sender in senders[position : position + runs[run, 1]]:
+            if wanted[sender]:
+                append(bins, np.int64(runs[run, 0]), start + sender, np.uint32, rows[sender])[0] = rows[
+                    sender
+                ]
+        position += runs[run, 1]
+
+
+@kernel
+def _count_by_partition(targets: np.ndarray, bits: int, counts: np.ndarray) -> None:
+    for edge in range(len(targets)):
+        counts[np.uint64(targets[edge] >> bits)] += 1
+
+
+@kernel
+def _bin_by_partition(
+    targets: np.ndarray, bits: int, first: int, cursors: np.ndarray, waiting: np.ndarray
+) -> None:
+    """Each edge waits as its position and its target's local index, in one word."""
+    for edge in range(len(targets)):
+        home = np.uint64(targets[edge] >> bits)
+        waiting[np.uint64(cursors[home])] = (first + edge) << _PLACE_BITS | targets[edge] & ((1 << bits) - 1)
+        cursors[home] += 1
+
+
+@kernel
+def _stage(
+    indexes: np.ndarray,
+    rows: np.ndarray,
+    home: int,
+    bits: int,
+    bounds: np.ndarray,
+    waiting: np.ndarray,
+    homes: np.ndarray,
+    staged: np.ndarray,
+    values: np.ndarray,
+) -> int:
+    """Spread values out by local index. When the next partition's begin, serve the last one's edges."""
+    for position in range(len(indexes)):
+        index = np.intp(indexes[position])
+        if index >> bits != home:
+            _serve(home, bounds, waiting, homes, staged, values)
+            home = int(index >> bits)
+        local = np.uint64(index & ((1 << bits) - 1))
+        staged[local], homes[local] = rows[position], home
+    return home
+
+
+@kernel
+def _serve(
+    home: int,
+    bounds: np.ndarray,
+    waiting: np.ndarray,
+    homes: np.ndarray,
+    staged: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    for word in waiting[bounds[home] : bounds[home + 1]]:
+        local = np.uint64(word & ((1 << _PLACE_BITS) - 1))
+        if homes[local] == home:
+            values[np.uint64(word >> _PLACE_BITS)] = staged[local]

@@ -1,0 +1,155 @@
+"""Subgraphs, by a condition on the vertices, on the edges, or both."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.dispatch import clustered
+from kvgraph.errors import InputError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.arrow import to_arrow, to_numpy
+from kvgraph.graph.attributes import place_rows
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, sort_edges
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.layout import Layout
+from kvgraph.operators.deriving import (
+    by_partition,
+    count_edges,
+    derived,
+    for_all,
+    job_for,
+    make_column,
+    with_edges,
+    write_edges,
+)
+from kvgraph.operators.expressions import as_mask, evaluate, vertex_mask
+from kvgraph.operators.shipping import Shipment
+from kvgraph.operators.triplets import EdgeRows
+from kvgraph.options import RunOptions
+from kvgraph.stores.job import Job
+
+
+@clustered
+def subgraph(
+    graph: Graph, *, vertices: Any = None, edges: Any = None, **options: Unpack[RunOptions]
+) -> Graph:
+    """Keep the vertices that meet one condition, and of the edges between them those that meet another.
+
+    `vertices` is a NumPy function of many vertices, a set of ids, or booleans: an attribute's name, a
+    result or an array by index. `edges` is a function of many edges as for `kg.map_edges`, or a boolean
+    attribute's name. A vertex that loses all its edges stays. Ids stay too, and indexes are given afresh.
+
+    >>> graph = Graph.from_edges([1, 2, 3], [2, 3, 4], [0.9, 0.2, 0.8])
+    >>> subgraph(graph, vertices=lambda v: v.id < 4, edges=lambda e: e.weight > 0.5)
+    <Graph: directed, 3 vertices, 1 edges>
+    """
+    if not (edges is None or isinstance(edges, str) or callable(edges)):
+        raise InputError(f"edges must be a function or an attribute's name, not {type(edges).__name__}")
+    with job_for(graph, options) as job:
+        contents = graph.contents
+        keep = None if vertices is None else vertex_mask(job, contents, vertices, "vertices")
+        if edges is not None:
+            contents = _meeting(job, contents, itemgetter(edges) if isinstance(edges, str) else edges)
+        return derived(graph, job, contents if keep is None else induced(job, contents, keep))
+
+
+def _meeting(job: Job, graph: Contents, condition: Callable[[Any], Any]) -> Contents:
+    rows = EdgeRows(job, graph, [condition])
+
+    def masks(partition: int) -> Iterator[np.ndarray]:
+        return (as_mask(evaluate(condition, edges), "edges") for _, edges in rows.blocks(partition))
+
+    return with_edges(job, graph, filter_edges(job, graph.edges, masks), graph.directed)
+
+
+def filter_edges(job: Job, edges: Adjacency, masks_of: Callable[[int], Iterable[np.ndarray]]) -> Adjacency:
+    """Keep the edges that a mask for each block marks. A partition that loses none is shared."""
+
+    def keep(partition: int) -> EdgePartition:
+        own, masks = edges.partitions[partition], iter(masks_of(partition))
+        for whole, mask in enumerate(masks):
+            if not mask.all():
+                everything = itertools.repeat(np.ones(1 << own.edge_bits, bool), whole)
+                kept = _masked(own.batches(), itertools.chain(everything, [mask], masks))
+                return write_edges(job, edges.layout, partition, edges.attributes, kept)
+        return own
+
+    kept = Adjacency.of(job, edges.layout, edges.attributes, by_partition(job, edges.layout, keep))
+    return edges if kept.count == edges.count else kept
+
+
+def _masked(
+    batches: Iterable[tuple[np.ndarray, EdgeColumns]], masks: Iterable[np.ndarray]
+) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+    for (sources, columns), mask in zip(batches, masks, strict=True):
+        kept = np.flatnonzero(mask)
+        yield sources.take(kept), {name: column.take(kept, axis=0) for name, column in columns.items()}
+
+
+def induced(job: Job, graph: Contents, keep: VertexColumn) -> Contents:
+    """The marked vertices and the edges between them, laid out as if they had been loaded."""
+    old, attributes = graph.layout, graph.edges.attributes
+    starts = np.cumsum([0, *for_all(job, by_partition(job, old, lambda p: int(keep.get(p).sum())))])
+    if starts[-1] == old.num_vertices:
+        return graph
+    indexes = make_column(
+        job, old, np.int32, lambda p: np.where(keep.get(p), starts[p] + keep.get(p).cumsum() - 1, -1)
+    )
+    # A target that is not shipped reads as zero.
+    shipment = Shipment(job, graph, np.int32, lambda p: indexes.get(p) + 1, keep.get)
+
+    def between_kept(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        batches, marked = graph.edges.partitions[partition].batches(attributes), keep.get(partition)
+        for (sources, columns), targets in zip(batches, shipment.take(partition), strict=True):
+            yield from _masked(
+                [(sources, columns | {TARGET: targets - 1})], [marked[sources] & (targets > 0)]
+            )
+
+    kept = by_partition(job, old, lambda p: write_edges(job, old, p, attributes, between_kept(p)))
+    stored = sum(for_all(job, {partition: edges.count for partition, edges in kept.items()}))
+    layout = Layout.choose(int(starts[-1]), stored if graph.directed else stored // 2, job.team.size)
+
+    def renumbered(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        new = indexes.get(partition)
+        return ((new[sources], columns) for sources, columns in kept.pop(partition).batches())
+
+    partitions = sort_edges(job, layout, attributes, sorted(kept), renumbered, old.group)
+    edges = Adjacency(layout, attributes, partitions, stored)
+    ids, *columns = _moved(job, layout, [graph.ids, *graph.attributes.values()], indexes)
+    return replace(
+        graph,
+        ids=ids,
+        attributes=dict(zip(graph.attributes, columns, strict=True)),
+        edges=edges,
+        num_edges=count_edges(job, edges, graph.directed),
+    )
+
+
+def _moved(
+    job: Job, layout: Layout, columns: list[VertexColumn], indexes: VertexColumn
+) -> list[VertexColumn]:
+    """Columns in a new layout, without the vertices whose new index is negative."""
+    schema = pa.schema([(str(number), column.arrow_type) for number, column in enumerate(columns)])
+
+    def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
+        new = indexes.get(partition)
+        if len(kept := np.flatnonzero(new >= 0)):
+            table = pa.table([column.arrow(partition) for column in columns], schema=schema)
+            yield new[kept], table.take(to_arrow(kept))
+
+    def like(old: VertexColumn, new: VertexColumn) -> VertexColumn:
+        if not old.is_plain or old.kind.varying:
+            return new
+        return make_column(job, layout, old.kind, lambda partition: to_numpy(new.arrow(partition)))
+
+    placed = place_rows(job, layout, columns[0], schema, sorted(indexes.blocks), rows_of)
+    return list(map(like, columns, placed.values()))
