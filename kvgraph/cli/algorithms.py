@@ -27,9 +27,7 @@ class Search:
 
     def perform(self, task: Task, algorithm: Callable[..., Result]) -> None:
         def compute(graph: Graph, **options: Any) -> Result:
-            starts = _ids(graph, self.starts)
-            options |= {"predecessors": True} if self.predecessors else {}
-            return algorithm(graph, starts if len(starts) > 1 else starts[0], **options)
+            return algorithm(graph, _ids(graph, self.starts), predecessors=self.predecessors, **options)
 
         task.perform(compute, facts.reach, largest=False)
 
@@ -56,8 +54,7 @@ def pagerank(
     """
 
     def compute(graph: Graph, **options: Any) -> Result:
-        options |= {"weighted": True} if weighted else {}
-        options |= {"personalize": _ids(graph, starts)} if starts else {}
+        options |= {"weighted": weighted, "personalize": _ids(graph, starts) if starts else None}
         return kg.pagerank(graph, damping=damping, tolerance=tolerance, iterations=iterations, **options)
 
     task.perform(compute)

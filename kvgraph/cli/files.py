@@ -47,12 +47,12 @@ def _cluster(input: Input) -> AbstractContextManager[Any]:
 
 def _read(input: Input, settings: dict[str, Any]) -> Graph:
     graph: Graph = kg.read(input.graph, **settings)
-    if not input.simple:
+    if not input.order_pairs:
         return graph
     with graph:
-        simple: Graph = kg.simplify(graph)
-    simple.load_stats = graph.load_stats
-    return simple
+        ordered: Graph = kg.order_pairs(graph)
+    ordered.load_stats = graph.load_stats
+    return ordered
 
 
 def check_outputs(input: Input, *outputs: str | None, also_read: Iterable[str] = ()) -> None:

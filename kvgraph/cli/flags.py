@@ -52,7 +52,7 @@ class Resources:
     threads: int | None = _resource(metavar="N", help="The default is one for each core.")
     scratch: str | None = _resource(metavar="DIR", help="Where to spill what does not fit.")
     block_size: str | None = _resource(metavar="SIZE", help="The unit of reading and writing spills.")
-    progress: bool | None = _resource(help="Show progress. The default is to on a terminal.")
+    progress: bool | None = _resource(help="Show progress. By default, on a terminal.")
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Input:
     resources: Resources
     graph: str = argument(..., metavar="GRAPH", help="A file, a folder or glob of parts, or - for a pipe.")
     no_weight: bool = _reading("--no-weight", help="Read no weights.")
-    simple: bool = _reading("--simple", help="Make the graph undirected, and drop repeated pairs.")
+    order_pairs: bool = _reading("--order-pairs", help="Put the smaller id first, and drop repeated edges.")
     scheduler: str | None = _cluster(metavar="ADDRESS", help="Run on this scheduler's workers.")
     workers: int | None = _cluster(metavar="N", help="Start so many worker processes on this machine.")
     stats: str | None = _output(None, metavar="FILE", help="Write times, sizes and counts as JSON.")

@@ -7,18 +7,21 @@ import inspect
 import sys
 import traceback
 import types
+import warnings
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import kvgraph as kg
 from kvgraph.cli.declaring import argument, flag
 from kvgraph.cli.task import Task
-from kvgraph.errors import InputError, KvgraphError, ProgramError
+from kvgraph.errors import InputError, KvgraphError, KvgraphWarning, ProgramError
 
 if TYPE_CHECKING:
     from kvgraph.engine.program import Program
+    from kvgraph.engine.result import Result
+    from kvgraph.graph.columns import VertexColumn
+    from kvgraph.graph.graph import Graph
 
 _MODULE = "kvgraph_program"
 
@@ -44,12 +47,39 @@ def run(
     values = dict(_parameter(found, text) for text in params or ())
     found.bind(values)  # a wrong name should not wait for the graph
     start = None if initial is None else _literal(initial)
+
+    def compute(graph: Graph, **options: Any) -> Result:
+        result: Result = kg.run(graph, found, params=values, initial=start, seed=seed, **options)
+        try:
+            result.batches().close()
+        except InputError:
+            warnings.warn(
+                "the values fit no one column type, so they become text", KvgraphWarning, stacklevel=1
+            )
+            result.columns["value"] = _as_text(result.columns["value"], graph)
+        return result
+
     task.perform(
-        partial(kg.run, program=found, params=values, initial=start, seed=seed),
+        compute,
         lambda result: {f"aggregator {name}": value for name, value in result.aggregated.items()},
         graph_output=graph_output,
         also_read=[file],
     )
+
+
+def _as_text(objects: VertexColumn, graph: Graph) -> VertexColumn:
+    import pyarrow as pa
+
+    from kvgraph.graph.columns import VertexColumn
+    from kvgraph.io.arrays import from_strings
+
+    text, piece = VertexColumn(pa.string(), {}), VertexColumn(pa.string(), {})
+    with graph.job() as job:
+        for partition in objects.blocks:
+            for chunk in objects.chunks(partition):
+                piece.put(job.shelf, 0, from_strings([repr(value) for value in chunk]))
+                text.blocks.setdefault(partition, []).extend(piece.blocks[0])
+    return text
 
 
 def _find_program(file: str, name: str) -> Program:

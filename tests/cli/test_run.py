@@ -24,6 +24,11 @@ def fails(v, messages):
     if v.superstep == 2:
         v.value = 1 / v.out_degree
 
+@kg.program(value=object)
+def mixed(v, messages):
+    v.value = {1} if v.out_degree else (1, "a")
+    v.vote_to_halt()
+
 def plain(v, messages): ...
 
 if __name__ == "__main__":
@@ -55,6 +60,11 @@ def test_parameters_are_literals_unless_they_are_declared_as_text(kvgraph):
     first, again, other = (kvgraph(command, "--seed", seed, "-o", "-").rows for seed in (1, 1, 2))
     assert first[0][1].startswith("((1, 2.5), '12', 0.") and first == again != other
     assert "((1, 2.5), '12', 0." in kvgraph(command).facts["p"]
+
+
+def test_objects_that_make_no_column_are_written_as_text(kvgraph):
+    ending = kvgraph("run jobs/mine.py:mixed edges.csv -o -")
+    assert ending.rows == [["p", "{1}"], ["q", "{1}"], ["r", "(1, 'a')"]] and "become text" in ending.err
 
 
 def test_an_exception_names_the_vertex_the_superstep_and_the_line(kvgraph):
