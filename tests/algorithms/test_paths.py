@@ -1,0 +1,119 @@
+"""bfs and sssp."""
+
+import math
+
+import networkx as nx
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kvgraph as kg
+from tests.algorithms.samples import graph_of, run_options, samples
+
+
+@settings(max_examples=60)
+@given(samples(), st.integers(1, 3), run_options)
+def test_hops_match_networkx(small_partitions, sample, count, options):
+    network, starts = sample.network(), sample.ids[:count]
+    result = kg.bfs(sample.graph(small_partitions), starts, predecessors=True, **options)
+    hops = {vertex: depth for depth, layer in enumerate(nx.bfs_layers(network, starts)) for vertex in layer}
+    assert result.to_dict() == dict.fromkeys(sample.ids) | hops
+    before = network.pred if sample.directed else network.adj
+    nearer = {v: min(u for u in before[v] if hops.get(u) == hops[v] - 1) for v in hops if hops[v]}
+    assert result.to_dict("predecessor") == dict.fromkeys(sample.ids) | nearer
+
+
+@settings(max_examples=60)
+@given(samples(), st.integers(1, 3), st.booleans(), run_options)
+def test_distances_match_networkx_and_predecessors_form_trees(
+    small_partitions, sample, count, weighted, options
+):
+    if not weighted:
+        sample.edges = [(source, target, 1.0) for source, target, _ in sample.edges]
+    network, starts = sample.network(), sample.ids[:count]
+    sample.edges = [edge[: 2 + weighted] for edge in sample.edges]
+    graph = sample.graph(small_partitions)
+    reached = nx.multi_source_dijkstra_path_length(network, starts)
+    result = kg.sssp(graph, starts, predecessors=True, **options)
+    assert (
+        result.to_dict() == kg.sssp(graph, starts).to_dict() == dict.fromkeys(sample.ids, math.inf) | reached
+    )
+    links = [(u, v) for v, u in result.to_dict("predecessor").items() if u is not None]
+    assert {v for _, v in links} == reached.keys() - set(starts)
+    assert nx.is_directed_acyclic_graph(nx.DiGraph(links))
+    for u, v in links:
+        assert reached[v] == reached[u] + min(edge["weight"] for edge in network[u][v].values())
+
+
+def test_the_lightest_parallel_edge_counts():
+    assert kg.sssp(graph_of("a>b:9 a>b:4 b>c:0 d>a:1"), "a").to_dict() == {
+        "a": 0,
+        "b": 4,
+        "c": 4,
+        "d": math.inf,
+    }
+
+
+def test_a_cycle_of_weight_zero_is_not_followed():
+    result = kg.sssp(graph_of("z>b:1 b>a:0 a>b:0 a>a:0 b>z:0"), "z", predecessors=True)
+    assert result.to_dict("predecessor") == {"a": "b", "b": "z", "z": None}
+
+
+@pytest.mark.parametrize("weight", [-0.5, math.nan, -math.inf])
+def test_a_bad_weight_is_named_even_where_no_path_leads(small_partitions, weight):
+    weights = np.ones(40)
+    weights[[29, 35]] = weight
+    with small_partitions():
+        graph = kg.Graph.from_edges(np.arange(40) // 3 + 100, np.arange(40) + 500, weights)
+    with pytest.raises(kg.InputError, match=f"edge from 109 to 529 has the weight {weight}"):
+        kg.sssp(graph, 100)
+
+
+@pytest.mark.parametrize("search", [kg.bfs, kg.sssp])
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (4, "id 4"),
+        ([1, 1 << 70], f"id {1 << 70}"),
+        ("1", r"id '1' \(its ids are integers\)"),
+        ([1, 1.0], "id 1.0"),
+        (True, "id True"),
+        (None, "id None"),
+        ([[1]], r"id \[1\]"),
+        ([], "source is empty"),
+    ],
+)
+def test_an_unknown_start_is_named(search, source, message):
+    with pytest.raises(kg.InputError, match=message):
+        search(kg.Graph.from_edges([1, 3], [3, 5]), source)
+
+
+@pytest.mark.parametrize(
+    "source", [np.int32(3), np.array(3), np.array([3, 3]), {3}, range(3, 4), pa.array([3])]
+)
+def test_starts_come_in_any_container(source):
+    assert kg.bfs(kg.Graph.from_edges([1, 3], [3, 5]), source).values.tolist() == [-1, 0, 1]
+
+
+def test_unreached_vertices_are_written_as_such(tmp_path):
+    graph = graph_of("a>b c>a")
+    kg.bfs(graph, "a", predecessors=True).write(tmp_path / "hops.csv")
+    kg.sssp(graph, "a").write(tmp_path / "distances.csv")
+    assert (tmp_path / "hops.csv").read_text().split() == ["id,value,predecessor", "a,0,", "b,1,a", "c,,"]
+    assert (tmp_path / "distances.csv").read_text().split()[-1] == "c,inf"
+
+
+@pytest.mark.parametrize("search", [kg.bfs, kg.sssp])
+def test_a_superstep_touches_only_the_frontier(small_partitions, search):
+    with small_partitions():
+        graph = kg.Graph.from_edges(range(10), range(1, 11), np.ones(10), vertices=range(400))
+    assert [step["active"] <= 4 for step in search(graph, 0).stats["steps"][1:]] == [True] * 10
+
+
+@pytest.mark.parametrize("search", [kg.bfs, kg.sssp])
+def test_a_vertex_may_have_more_edges_than_fit_in_the_budget(search):
+    count = 2_200_000  # its targets alone are more than the least workspace
+    graph = kg.Graph.from_edges(np.zeros(count, int), np.arange(count) % 1000 + 1, np.ones(count))
+    assert search(graph, 0, memory="1MB").values.tolist() == [0] + [1] * 1000

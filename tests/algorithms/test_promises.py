@@ -1,0 +1,115 @@
+"""What every algorithm owes to the engine: one answer, the store as the only road, and checkpoints."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+
+import kvgraph as kg
+from kvgraph.stores.backends.file import FileBackend
+
+ALGORITHMS = {
+    "pagerank": partial(kg.pagerank, iterations=6),
+    "pagerank-personal": partial(kg.pagerank, damping=0.2, weighted=True, personalize={"v3": 1, "v20": 2}),
+    "sssp": partial(kg.sssp, source=["v3", "v20"], predecessors=True),
+    "bfs": partial(kg.bfs, source=["v3", "v20"], predecessors=True),
+    "components": partial(kg.components, threshold=0.5),
+    "scc": kg.scc,
+    "communities": kg.communities,
+    "cdlp": partial(kg.communities, iterations=4),
+}
+every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
+
+
+@pytest.fixture(scope="module")
+def graph(small_partitions):
+    random = np.random.default_rng(5)
+    sources, targets = ([f"v{end}" for end in ends] for ends in random.integers(0, 60, (2, 130)))
+    with small_partitions(4, 3):
+        return kg.Graph.from_edges(sources, targets, random.choice([0, 0.3, 0.7], 130))
+
+
+@every_algorithm
+def test_every_backend_budget_and_thread_count_gives_the_same_bits(graph, algorithm):
+    expected = algorithm(graph, threads=1).to_arrow()
+    for options in (
+        {"store": "memory", "threads": 4},
+        {"store": "file", "memory": 1},
+        {"store": "lmdb", "memory": "2kB", "block_size": 64},
+        {"store": "rocksdb", "message_memory": 0},
+    ):
+        assert algorithm(graph, **options).to_arrow().equals(expected), options
+
+
+@every_algorithm
+def test_messages_go_through_the_store(graph, algorithm):
+    written, read = [], []
+
+    class Recording(FileBackend):
+        def put(self, partition, key, block):
+            written.append(len(block))
+            super().put(partition, key, block)
+
+        def get(self, partition, key):
+            read.append(len(block := super().get(partition, key)))
+            return block
+
+    stats = algorithm(graph, store=Recording, message_memory=0).stats
+    senders = [pair for pair in itertools.pairwise(stats["steps"]) if pair[0]["messages"]]
+    assert senders
+    assert all(sender["spilled_bytes"] and receiver["read_bytes"] for sender, receiver in senders)
+    assert sum(written) >= stats["spilled_bytes"]
+    assert sum(read) >= stats["read_bytes"]
+
+
+def resumed_until_done(algorithm, graph, folder, budgets, step):
+    """Stop after every few supersteps, and go on under the next budget."""
+    for cap, memory in zip(itertools.count(step, step), itertools.cycle(budgets)):
+        result = algorithm(graph, checkpoint=folder, max_supersteps=cap, memory=memory)
+        if result.converged:
+            assert cap > step
+            return result
+        assert result.stats["supersteps"] == cap
+        assert list(folder.iterdir())
+
+
+@every_algorithm
+@pytest.mark.filterwarnings("ignore::kvgraph.errors.ConvergenceWarning")
+def test_a_stopped_run_resumes_under_another_budget(graph, algorithm, tmp_path, capfd):
+    expected = algorithm(graph)
+    step = max(expected.stats["supersteps"] // 4, 1)
+    result = resumed_until_done(algorithm, graph, tmp_path, [None, 1], step)
+    assert result.to_arrow().equals(expected.to_arrow())
+    assert "resuming at superstep" in capfd.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("budgets", [[1], [1, 1, 1, None]])
+@pytest.mark.filterwarnings("ignore::kvgraph.errors.ConvergenceWarning")
+def test_scc_resumes_while_it_shortens_a_ring(tmp_path, budgets):
+    graph = kg.Graph.from_edges([*range(200), 200], [*range(1, 200), 0, 5])
+    assert resumed_until_done(kg.scc, graph, tmp_path, budgets, 13).values.tolist() == [0] * 200 + [200]
+
+
+@every_algorithm
+def test_a_cap_is_reported(graph, algorithm):
+    with pytest.warns(kg.ConvergenceWarning):
+        result = algorithm(graph, max_supersteps=2)
+    assert (result.converged, result.stats["supersteps"], len(result.values)) == (
+        False,
+        2,
+        graph.num_vertices,
+    )
+
+
+@pytest.mark.parametrize("algorithm", [kg.pagerank, kg.components, kg.scc, kg.communities])
+def test_an_empty_graph_has_an_empty_result(algorithm):
+    result = algorithm(kg.Graph.from_edges([], []))
+    assert (result.to_dict(), result.converged) == ({}, True)
+
+
+@every_algorithm
+def test_only_a_graph_will_do(algorithm):
+    with pytest.raises(kg.InputError, match="expected a Graph"):
+        algorithm("edges.csv")
