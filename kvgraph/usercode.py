@@ -25,7 +25,21 @@ from kvgraph.errors import CompileError
 USER_SCOPE = "__kvgraph_user_code__"
 
 _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
+_NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum, range)
+_NOISE = re.compile(
+    r"(\w+: )?Failed in |No implementation|There are |- |With argument|Overload |Rejected |>>> |During:|File "
+    r"|raised from|No match|Internal error"
+)
+_REWORDINGS = {
+    r"use of yield in a closure": "a generator expression must be a list here: put it in square brackets",
+    r"compiler re-entrant": "a helper calls itself: write it as a loop",
+    r"opcode \(IMPORT_NAME\)": "an import must be outside the function",
+    r"Unknown attribute '(\w+)' of type Vertex_": r"a vertex has no member '\1'",
+    r"Unknown attribute '(\w+)' of type Module\(<module '([\w.]+)'": r"Numba has no \2.\1",
+    r"Untyped global name '(\w+)'.*<class '([\w.]+)'>": r"compiled code cannot use \1, which is a \2",
+    r"Cannot unify (.*) for '([^.']+)": r"the variable \2 must keep one type, and it has \1",
+}
 _prepared: dict[tuple[str, tuple[tuple[str, int], ...]], Callable[..., Any]] = {}
 
 
@@ -79,7 +93,7 @@ class UserCode:
         except (NumbaError, UnsupportedBytecodeError) as error:
             report = re.sub(r"\x1b\[[\d;]*m", "", str(error))
             files = {function.__code__.co_filename for function in self.functions}
-            mentions = re.findall(r'File "([^"]+)", line (\d+)|at (\S.*?) \((\d+)', report)
+            mentions = re.findall(r'File "([^"]+)", line (\d+)|(?:at|from) (\S.*?) \((\d+)', report)
             lines = [
                 _quote(file, int(line or other_line))
                 for name, line, other_name, other_line in mentions
@@ -119,28 +133,39 @@ class UserCode:
             self._seen.add(id(value))
             fields = getattr(value, "__dataclass_fields__", None) or vars(value)
             self._add(tuple((name, getattr(value, name, None)) for name in fields), names)
+            self._add(_members(value, names), names)
         elif isinstance(value, functools.partial):
             self._add((value.func, value.args, value.keywords), names)
         elif _is_users(value) and isinstance(value, types.ModuleType):
             used = {name: item for name, item in sorted(vars(value).items()) if name in names}
             for name, item in used.items():
                 self._add((name, item), names - {name})
+        elif isinstance(value, staticmethod | classmethod | types.MethodType):
+            self._add((value.__func__, getattr(value, "__self__", None)), names | _names_of(value.__func__))
         elif _is_users(value):
             self._seen.add(id(value))
             self.functions.append(value)
             mentioned = _names(value.__code__)
             self.names |= mentioned
             used = {name: value.__globals__[name] for name in sorted(mentioned & value.__globals__.keys())}
-            cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
-            self._add((value.__code__, value.__defaults__, tuple(used.items()), cells), mentioned)
+            cells = tuple(map(_contents, value.__closure__ or ()))
+            defaults = value.__defaults__, value.__kwdefaults__
+            self._add((value.__code__, defaults, tuple(used.items()), cells), mentioned)
         elif isinstance(value, type) and issubclass(value, enum.Enum):
             self._add(tuple(value), names)
         else:
             update(repr((getattr(value, "__name__", ""), getattr(value, "_fields", ""))).encode())
+            if members := _members(value, names):
+                self._seen.add(id(value))
+                self._add(members, names)
 
     def _copy(self, value: Any, names: set[str], copies: dict[int, Any]) -> Any:
         if id(value) in copies:
             return copies[id(value)]
+        if isinstance(value, np.ndarray):  # Numba keeps only the address of a large one
+            return value.copy()
+        if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+            return np.array(value)
         if not _is_users(value):
             return value
         if isinstance(value, types.ModuleType):
@@ -157,7 +182,7 @@ class UserCode:
         for name in sorted(mentioned & value.__globals__.keys()):
             scope[name] = self._copy(value.__globals__[name], mentioned, copies)
         for cell, original in zip(cells, value.__closure__ or (), strict=True):
-            cell.cell_contents = self._copy(original.cell_contents, mentioned, copies)
+            cell.cell_contents = self._copy(_contents(original), mentioned, copies)
         return copy
 
 
@@ -168,6 +193,35 @@ def _is_users(value: Any) -> bool:
     if not isinstance(value, types.FunctionType) or "is_inlined" in value.__dict__:
         return False
     return (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+
+
+def _members(value: Any, names: set[str]) -> tuple[tuple[str, Any], ...]:
+    """Of a user's class or instance, the members that these names reach, directly or through its methods."""
+    kind = value if isinstance(value, type) else type(value)
+    owners = [each for each in kind.__mro__[::-1] if each.__module__.partition(".")[0] not in _NOT_SEARCHED]
+    if not owners:
+        return ()
+    members = {
+        name: item for owner in (*owners, value) for name, item in getattr(owner, "__dict__", {}).items()
+    }
+    used: set[str] = set()
+    reached = (names | {"__call__", "__init__"}) & members.keys()
+    while reached - used:
+        used |= reached
+        reached = {name for each in used for name in _names_of(members[each])} & members.keys()
+    return tuple((name, members[name]) for name in sorted(used))
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # a variable that is not assigned yet
+        return None
+
+
+def _names_of(member: Any) -> set[str]:
+    function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+    return _names(function.__code__) if isinstance(function, types.FunctionType) else set()
 
 
 def _is_settings(value: Any) -> bool:
@@ -190,29 +244,15 @@ def _reason(report: str) -> str:
     """The one telling line of a nested Numba report."""
     if ours := re.search(r"kvgraph: (.*)", report):
         return ours[1]
-    noise: tuple[str, ...] = (
-        "Failed in ",
-        "TypingError: Failed",
-        "No implementation",
-        "There are ",
-        "- ",
-        "With argument",
-    )
-    noise += (
-        "Overload ",
-        "Rejected ",
-        ">>> ",
-        "During:",
-        "File ",
-        "raised from",
-        "No match",
-        "Internal error",
-    )
+    for pattern, wording in _REWORDINGS.items():
+        if match := re.search(pattern, report):
+            return match.expand(wording)
     lines = [line.strip() for line in report.splitlines()]
     calls = [line[4:] for line in lines if line.startswith(">>> ")]
     for line in lines:
-        if line and not line.startswith(noise):
-            return re.sub(r"Record\(_program.*", "vertex", line)[:300]
+        if line and not _NOISE.match(line):
+            line = re.sub(r"^TypingError: |\.? Raised from .*|<iv=None>", "", line)
+            return re.sub(r"Vertex_[0-9a-f]{16}", "Vertex", line)[:300]
         if line.startswith("File ") and calls:
             return f"Numba has no {calls[-1][:200]}"
     return "Numba does not support it"

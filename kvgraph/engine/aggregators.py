@@ -46,7 +46,7 @@ class Aggregate:
         if self.held:
             value = self.checked(self.held[0])
         elif self.combiner.identity is not None:
-            value = np.full(self.kind.dtype.shape, self.combiner.identity, self.kind.dtype.base)[()]
+            value = np.full(self.kind.dtype.shape, self.combiner.identity or 0, self.kind.dtype.base)[()]
         else:
             value = self.kind.readable(self.kind.zeros(1))[0]
         return value.item() if isinstance(value, np.number | np.bool_) and not self.kind.packed else value

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from kvgraph.engine import rewrites  # noqa: F401 - registers itself with Numba
 from kvgraph.engine import vertex as reg
 from kvgraph.engine.context import Run
 from kvgraph.engine.interpreted import InterpretedRunner
@@ -19,6 +20,7 @@ from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, Shape, VertexType, as_vertex
 from kvgraph.errors import CompileError
 from kvgraph.graph.arrow import to_numpy
+from kvgraph.graph.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET
 from kvgraph.jit import UNSIZED, Callback, address, array_at, borrowed, inlined, kernel, view_at
 from kvgraph.stores.messages import Batch, Column
@@ -108,7 +110,7 @@ class CompiledRunner(VertexRunner):
         runner.partition, runner.start, runner.size = self.partition, self.start, self.size
         position = np.flatnonzero(batch.ids == local)
         try:
-            runner.call(local, value, batch, int(position[0]) if len(position) else None, strict=True)
+            runner.call(local, value, batch, int(position[0]) if len(position) else None)
         except Exception as error:
             return error
         return None
@@ -124,6 +126,7 @@ class CompiledRunner(VertexRunner):
             array = self.edges(key[0]).offsets
         else:
             array = (graph.ids if key[0] == "id" else graph.attributes[key[0]]).get(self.partition)
+            array = np.ascontiguousarray(array, self._shape.slots[kind, key[0]].base)
         self._loaded[slot] = array
         self._registers[slot : slot + 3] = address(array), first, first + len(array)
 
@@ -153,7 +156,7 @@ def _shape(run: Run) -> Shape:
         slots["edge", incoming, TARGET] = np.dtype(np.int32)
         slots["edge", incoming, WEIGHT] = np.dtype(np.float64)
     if "id" in names and not graph.has_text_ids:
-        slots["vertex", "id"] = graph.ids.kind.dtype
+        slots["vertex", "id"] = common_dtype({graph.ids.kind.dtype}) or np.dtype(np.int64)
     if "edge_attribute" in names:
         slots |= {("edge", False, name): dtype for name, dtype in graph.edges.attributes.items()}
     for name, column in graph.attributes.items() if "attribute" in names else ():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.engine.context import ENGINE_ERRORS, Run
+from kvgraph.engine.numbers import Numbers, Record, Records, arithmetic, widened
 from kvgraph.engine.randomness import uniform
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.graph.edges import TARGET
@@ -19,33 +20,16 @@ from kvgraph.stores.ragged import Packed, Ragged
 _OUTBOX_BYTES = 1 << 18
 
 
-class Numbers(np.ndarray[Any, Any]):
-    """An array that adds from first to last, as compiled code does. NumPy's own sum goes pairwise."""
-
-    def sum(self, *args: Any, **kwargs: Any) -> Any:
-        plain = self.view(np.ndarray)
-        return plain.sum(*args, **kwargs) if args or kwargs or not self.size else plain.cumsum()[-1]
-
-    def mean(self, *args: Any, **kwargs: Any) -> Any:
-        return self.view(np.ndarray).mean(*args, **kwargs) if args or kwargs else self.sum() / self.size
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array.view(Numbers)
-
-
-def _widened(array: np.ndarray) -> np.ndarray:
-    """A read-only array whose integers do not overflow before compiled code's would."""
-    if array.dtype.kind in "iu" and array.itemsize < 8:
-        array = array.astype(np.int64)
-    view = array.view(
-        np.recarray if array.dtype.names else Numbers if array.dtype.kind == "f" else np.ndarray
-    )
-    view.flags.writeable = False
-    return view
-
-
 def _plain(item: Any) -> Any:
     return item.item() if isinstance(item, np.number | np.bool_) else item
+
+
+def _read_only(parameter: Any) -> Any:
+    if type(parameter) is not np.ndarray:
+        return parameter
+    view = parameter.view(Records if parameter.dtype.names else Numbers)
+    view.flags.writeable = False
+    return view
 
 
 def _to_bytes(kind: ItemType, item: Any) -> bytes:
@@ -101,7 +85,9 @@ class Vertex:
     @property
     def value(self) -> Any:
         kind = self._runner.run.program.value
-        return self._value if kind.varying else _plain(kind.readable(self._value)[0])
+        if kind.varying:
+            return self._value
+        return self._value.view((Record, kind.dtype))[0] if kind.dtype.names else _plain(self._value[0])
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -211,6 +197,7 @@ class InterpretedRunner(VertexRunner):
         self._open_outboxes(self.direct, self.posted)
 
     def enter_partition(self) -> None:
+        self._params = [_read_only(value) for value in self.run.params.values()]
         self.folds: dict[str, list[Any]] = {}
         self._loaded: dict[Any, Any] = {}
 
@@ -246,26 +233,17 @@ class InterpretedRunner(VertexRunner):
             self.tally.active += 1
         return _from_bytes(kind, items) if kind.varying else values, stop
 
-    def call(
-        self, local: int, value: Any, batch: Batch, position: int | None, strict: bool = False
-    ) -> Vertex:
-        """Call the program for one vertex, whose messages are at `position` in `batch`, if it has any.
-
-        `strict` makes NumPy raise where it would give inf or NaN, as compiled code does for scalars.
-        """
+    def call(self, local: int, value: Any, batch: Batch, position: int | None) -> Vertex:
+        """Call the program for one vertex, whose messages are at `position` in `batch`, if it has any."""
         kind = self.run.program.message
         messages = batch.messages[
             slice(0) if position is None else slice(*batch.offsets[position : position + 2])
         ]
         if kind.varying:
-            messages = list(messages) if kind.packed else [_widened(message) for message in messages]
+            messages = list(messages) if kind.packed else [widened(message) for message in messages]
         vertex = Vertex(self, local, value)
-        with np.errstate(
-            all="ignore", divide="raise" if strict else "ignore", invalid="raise" if strict else "ignore"
-        ):
-            self.run.program.function(
-                vertex, messages if kind.varying else _widened(messages), *self.run.params.values()
-            )
+        with arithmetic():
+            self.run.program.function(vertex, messages if kind.varying else widened(messages), *self._params)
         return vertex
 
     def vertex_column(self, name: str) -> Any:
@@ -277,7 +255,7 @@ class InterpretedRunner(VertexRunner):
             items = column.get(self.partition)
             flat = isinstance(items, np.ndarray) and items.ndim == 1 and not items.dtype.names
             self._loaded[name] = (
-                items.tolist() if flat else _widened(items) if isinstance(items, np.ndarray) else items
+                items.tolist() if flat else widened(items) if isinstance(items, np.ndarray) else items
             )
         return self._loaded[name]
 
@@ -290,11 +268,11 @@ class InterpretedRunner(VertexRunner):
         wanted = self.edge_range(incoming, local)
         if not wanted:
             dtype = np.int32 if name == TARGET else self.run.graph.edges.attributes.get(name, np.float64)
-            return _widened(np.empty(0, dtype))
+            return widened(np.empty(0, dtype))
         first, array = self._loaded.get((incoming, name), (0, ()))
         if wanted.start < first or wanted.stop > first + len(array):
             first, array = self._loaded[incoming, name] = self.edge_column(incoming, name, local)
-        return _widened(array[wanted.start - first : wanted.stop - first])
+        return widened(array[wanted.start - first : wanted.stop - first])
 
     def _open_outboxes(self, direct: Bins | None, posted: Bins | None) -> None:
         kind, bits = self.run.program.message, self.run.graph.layout.bits

@@ -123,7 +123,7 @@ class Result:
         write_table(path, reader.schema, reader)
 
     def top(self, count: int = 10, largest: bool = True) -> Any:
-        """An Arrow table of the rows with the largest or smallest values; the first, if they have no order."""
+        """An Arrow table of the rows with the largest or smallest values, or the first if unordered."""
         reader = self.batches()
         best, kind = pa.Table.from_batches([], reader.schema), reader.schema.field(1).type
         for batch in reader:

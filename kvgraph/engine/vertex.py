@@ -14,20 +14,17 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.core import ir
 from numba.core.errors import TypingError
-from numba.core.rewrites import Rewrite, register_rewrite
 from numba.extending import intrinsic, models, overload, overload_attribute, overload_method, register_model
 
 from kvgraph.engine.randomness import uniform
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET
 from kvgraph.jit import UNSIZED, array_at, call_back, inlined, view_at
-from kvgraph.stores.assign import assign, generated
+from kvgraph.stores.assign import assign
 from kvgraph.stores.bins import append, append_list
 from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.messages import ItemType
-from kvgraph.usercode import USER_SCOPE
 
 (
     # Set for a stretch, or for a partition:
@@ -41,7 +38,7 @@ from kvgraph.usercode import USER_SCOPE
 ) = range(19)  # fmt: skip
 #: An aggregator's array holds this partition's fold, last superstep's value, and a contribution.
 FOLD, PREVIOUS, CONTRIBUTION = range(3)
-_INLINE = {"jit_options": {"forceinline": True}, "strict": False}
+INLINE = {"jit_options": {"forceinline": True}, "strict": False}
 
 
 @dataclass
@@ -69,7 +66,8 @@ class Shape:
         """A slot's first register, and the Numba type of its items."""
         if key == ("vertex", "id") and key not in self.slots:
             raise TypingError(
-                "kvgraph: compiled code cannot read a text id. Use v.index, and pass graph.index_of(id) as a parameter"
+                "kvgraph: compiled code cannot read a text id. "
+                "Use v.index, and pass graph.index_of(id) as a parameter"
             )
         if key not in self.slots:
             raise TypingError(f"kvgraph: the graph has no numeric {key[0]} attribute {key[-1]!r}")
@@ -126,11 +124,11 @@ def _own_edges(r: np.ndarray, offsets_slot: int, slot: int, like: Any) -> np.nda
 
 
 def attribute(name: str) -> Any:
-    return overload_attribute(VertexType, name, **_INLINE)
+    return overload_attribute(VertexType, name, **INLINE)
 
 
 def method(name: str) -> Any:
-    return overload_method(VertexType, name, prefer_literal=True, **_INLINE)
+    return overload_method(VertexType, name, prefer_literal=True, **INLINE)
 
 
 def literal(name: Any) -> str:
@@ -191,6 +189,8 @@ method("edge_attribute")(lambda v, name: _by_name(_edge_getter(v, False, literal
 @attribute("value")
 def _value(v: VertexType) -> Any:
     like = numba.from_dtype(v.shape.value.dtype)
+    if like == types.float32:
+        return lambda v: np.float64(array_at(registers(v)[VALUE], 1, like)[0])
     return lambda v: array_at(registers(v)[VALUE], 1, like)[0]
 
 
@@ -199,24 +199,30 @@ def put(v: Any, bins: int, number: int, local: int, message: Any) -> None:
     raise NotImplementedError
 
 
-@overload(put, **_INLINE)
+@overload(put, **INLINE)
 def _put(v: VertexType, bins: Any, number: Any, local: Any, message: Any) -> Any:
     like = numba.from_dtype(v.shape.message.dtype)
     if not v.shape.message.varying:
         return lambda v, bins, number, local, message: assign(
             append(bins, number, local, np.uint16, like), 0, message
         )
-    if not isinstance(message, types.Array | types.List | types.UniTuple) or getattr(message, "ndim", 1) != 1:
+    if (
+        not isinstance(message, types.Array | types.List | types.BaseTuple)
+        or getattr(message, "ndim", 1) != 1
+    ):
         raise TypingError(
             f"kvgraph: a message of type {v.shape.message} is a flat array or list, not {message}"
         )
+
+    def put_tuple(v: Any, bins: int, number: int, local: int, message: Any) -> None:
+        assign(append_list(bins, number, local, len(message), like).reshape(1, len(message)), 0, message)
 
     def put_list(v: Any, bins: int, number: int, local: int, message: Any) -> None:
         out = append_list(bins, number, local, len(message), like)
         for position in range(len(message)):
             assign(out, position, message[position])
 
-    return put_list
+    return put_tuple if isinstance(message, types.BaseTuple) else put_list
 
 
 @method("send")
@@ -307,45 +313,3 @@ def _aggregated(v: VertexType, name: Any) -> Any:
     register = v.shape.aggregator(literal(name))
     like = numba.from_dtype(v.shape.aggregators[literal(name)].kind.dtype)
     return lambda v, name: view_at(registers(v)[register], 3, like)[PREVIOUS]
-
-
-def _set_attribute(target: Any, name: str, value: Any) -> None:
-    raise NotImplementedError
-
-
-@overload(_set_attribute, prefer_literal=True, **_INLINE)
-def _checked_set_attribute(target: Any, name: Any, value: Any) -> Any:
-    if not isinstance(target, VertexType):
-        return generated("set_attribute", "target, name, value", [f"target.{literal(name)} = value"])
-    if literal(name) != "value":
-        raise TypingError(f"kvgraph: v.{literal(name)} cannot be set: a vertex keeps its state in v.value")
-    like = numba.from_dtype(target.shape.value.dtype)
-    return lambda target, name, value: assign(array_at(registers(target)[VALUE], 1, like), 0, value)
-
-
-@register_rewrite("before-inference")
-class _CheckedAssignments(Rewrite):
-    """Turns `x.name = y` in a user's function into a call.
-
-    Numba's own assignment casts first, so `v.value = math.inf` would put nonsense in an integer, and a
-    record could not take a tuple.
-    """
-
-    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-        self._block = block
-        return USER_SCOPE in function.func_id.func.__globals__ and any(block.find_insts(ir.SetAttr))
-
-    def apply(self) -> Any:
-        block = self._block.copy()
-        block.clear()
-        for statement in self._block.body:
-            if not isinstance(statement, ir.SetAttr):
-                block.append(statement)
-                continue
-            place = statement.loc
-            setter, name, result = (block.scope.redefine(f"$set_{part}", place) for part in "abc")
-            call = ir.Expr.call(setter, (statement.target, name, statement.value), (), place)
-            block.append(ir.Assign(ir.Global("set_attribute", _set_attribute, place), setter, place))
-            block.append(ir.Assign(ir.Const(statement.attr, place), name, place))
-            block.append(ir.Assign(call, result, place))
-        return block

@@ -14,6 +14,7 @@ def assign(array: Any, position: int, item: Any) -> None:
     raise NotImplementedError
 
 
+# Marked as @inlined marks a helper, which also puts this file in the digest that keys the cache.
 assign.__dict__["is_inlined"] = True
 
 
@@ -30,8 +31,17 @@ def _assign(array: Any, position: Any, item: Any) -> Any:
     return generated("assign", "array, position, item", _statements("array[position]", row, "item", item))
 
 
+def field_setter(record: Any, field: str, given: Any) -> Any:
+    """A function `(target, name, value)` that sets one field of a record, with the same checks."""
+    if field not in record.fields:
+        raise TypingError(f"kvgraph: the record has no field {field!r}, only {', '.join(record.dtype.names)}")
+    lines = _statements(f"target[{field!r}]", record.typeof(field), "value", given)
+    return generated("set_field", "target, name, value", lines)
+
+
 def _statements(target: str, kind: Any, source: str, given: Any) -> list[str]:
     given = types.unliteral(given)
+    given = given.type if isinstance(given, types.Optional) else given
     numbers = (types.Number, types.Boolean)
     if isinstance(kind, types.Record) and isinstance(given, types.Record | types.BaseTuple):
         if given == kind:
@@ -63,8 +73,11 @@ def _statements(target: str, kind: Any, source: str, given: Any) -> list[str]:
         body = _statements(f"{target}[{i}]", rows[0], f"{source}[{i}]", rows[1])
         return [check, f"for {i} in range(len({source})):", *(f"    {line}" for line in body)]
     if isinstance(kind, numbers) and isinstance(given, numbers):
-        lines = [f"{target} = {source}"]
+        lines, refuse = [f"{target} = {source}"], f"raise ValueError('a number does not fit in {kind}')"
+        if isinstance(kind, types.Integer) and isinstance(given, types.Float):
+            # Casting a float that is out of range is undefined, so that is checked first.
+            lines.insert(0, f"if not {float(kind.minval)} <= {source} < {kind.maxval + 1.0}: {refuse}")
         if isinstance(kind, types.Integer | types.Boolean) and given != kind:
-            lines.append(f"if {target} != {source}: raise ValueError('a number does not fit in {kind}')")
+            lines.append(f"if {target} != {source}: {refuse}")
         return lines
     raise TypingError(f"kvgraph: a value of type {given} does not fit the declared type, {kind}")

@@ -47,10 +47,13 @@ def _plain(value: Any) -> Any:
         return msgpack.ExtType(_COMPLEX, encode([value.real, value.imag]))
     if kind is bytearray:
         return msgpack.ExtType(_BYTEARRAY, bytes(value))
-    if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+    is_array = isinstance(value, np.ndarray) and (
+        kind is np.ndarray or kind.__module__.startswith("kvgraph.")
+    )
+    if (is_array or isinstance(value, np.generic)) and not value.dtype.hasobject:
         array = np.asarray(value)
         fields = [dtype_to_descr(array.dtype), list(array.shape), array.tobytes()]
-        return msgpack.ExtType(_ARRAY if kind is np.ndarray else _SCALAR, encode(fields))
+        return msgpack.ExtType(_ARRAY if is_array else _SCALAR, encode(fields))
     raise InputError(
         f"cannot store an object of type {kind.__qualname__}. Use None, bool, int, float, complex, "
         "str, bytes, list, tuple, dict, set, frozenset, or NumPy scalars and arrays without objects."
