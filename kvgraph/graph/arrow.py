@@ -46,6 +46,8 @@ def to_numpy(array: Any, fill: Any = None) -> np.ndarray:
         return items.reshape(len(array), kind.list_size, *items.shape[1:])
     if pa.types.is_boolean(kind):
         return to_numpy(array.cast(pa.uint8()), bool(fill)).view(bool)
+    if is_text(kind):
+        return np.array(array.to_pylist(), object)
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return np.array(array.to_numpy(zero_copy_only=False))
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
