@@ -81,10 +81,12 @@ def test_an_unknown_start_is_named(start, kvgraph):
 def test_every_algorithm_resumes_from_every_superstep(words, kvgraph):
     kvgraph("generate uniform --vertices 30 --degree 2 --weights -o edges.csv")
     command = f"{words} edges.csv -o -"
-    expected = kvgraph(command, "--stats", "stats.json").rows
-    for cap in range(1, json.loads(Path("stats.json").read_text())["supersteps"] + 1):
+    expected = kvgraph(command).rows
+    for cap in range(1, 200):
         ending = kvgraph(command, "--checkpoint", "saved", "--max-supersteps", cap)
         assert ending.status in (0, 3) and ("resuming" in ending.err) == (cap > 1), ending.err
+        if ending.status == 0:
+            break
     assert ending.rows == expected and os.listdir("saved") == []
 
 
