@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kvgraph.engine.aggregators import Aggregate, Aggregates
-from kvgraph.engine.mail import Mail, Tally
+from kvgraph.engine.mail import CHANNELS, Mail, Tally
 from kvgraph.engine.program import Program
 from kvgraph.engine.state import InitialValues, VertexState
 from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError
@@ -58,6 +58,7 @@ class Run:
         )
         self.state = VertexState(job, program.value, graph.layout.bits)
         self.mail = Mail(job, program.message, combiner, lambda partition: self.graph.layout.owner(partition))
+        self.mail.current.name_vertex = self.mail.incoming.name_vertex = self._name_vertex
         #: The number of the next superstep, and what the last one did.
         self.superstep, self.tally = 0, Tally(awake=graph.layout.num_vertices)
         #: The parameters that the master has given new values.
@@ -77,6 +78,9 @@ class Run:
         self.job.lanes.each(
             mine, lambda partition: self.state.start(partition, layout.size(partition), self.initial)
         )
+
+    def _name_vertex(self, number: int, local: int) -> str:
+        return f"vertex {self.graph.id_at(self.graph.layout.start(number // CHANNELS) + local)!r}"
 
     def adjacency(self, incoming: bool) -> Adjacency:
         """The out-edges, or the in-edges, which are made before a superstep if the program names them."""

@@ -13,6 +13,7 @@ import numpy as np
 from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.runner import Runner
 from kvgraph.graph.edges import EdgePartition
+from kvgraph.graph.routing import mark_targets
 from kvgraph.stores.messages import Batch, Column, Piece
 
 _making = threading.Lock()
@@ -39,6 +40,8 @@ class Part:
         self.budget = self._run.job.budget
         #: True for the vertices that have not voted to halt. Change it in place.
         self.awake = flags.view(np.bool_)
+        #: For the statistics: the vertices that were awake, or whose messages have been read.
+        self.active = flags.copy()
 
     @cached_property
     def values(self) -> Column:
@@ -59,11 +62,15 @@ class Part:
 
     def messages(self) -> Iterator[Batch]:
         """The messages, grouped by ascending local index and combined. They can be read once."""
-        return self._inbox.batches()
+        for batch in self._inbox.batches():
+            self.active[batch.ids] = 1
+            yield batch
 
     def pieces(self) -> Iterator[Piece]:
         """The messages with their local targets, without the cost of grouping. Do not change them."""
-        return self._inbox.pieces()
+        for piece in self._inbox.pieces():
+            mark_targets(piece.ids, self.active)
+            yield piece
 
     def send(self, targets: Any, messages: Any, which: Any = ()) -> None:
         """Send to indexes: a message for each, or for target `i` the message `which[i]`."""
@@ -141,12 +148,12 @@ def _check_range(numbers: np.ndarray, limit: int, what: str) -> None:
 class PartRunner(Runner):
     def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
         run, part = self.run, Part(self, inbox, flags)
-        self.tally.active += self.size
         with run.blaming(run.program.function, f"{run.program.name}, in partition {self.partition},"):
             run.program.function(part, *run.params.values())
             if "values" in vars(part):
                 self._save(run.program.value.column(part.values))
         inbox.clear()
+        self.tally.active += int(np.count_nonzero(part.active))
         return {name: held[0] for name, held in part.folds.items() if held}
 
     def _save(self, values: Column) -> None:

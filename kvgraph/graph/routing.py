@@ -73,7 +73,7 @@ def build_routes(job: Job, layout: Layout, edges: dict[int, EdgePartition]) -> d
             blocks[number] = job.shelf.put(runs, senders)
         incoming, reached = [], np.zeros(layout.size(partition), np.uint8)
         for words in _joined(store.scan(partition), 2 << layout.edge_bits):
-            _mark(words, reached)
+            mark_targets(words, reached)
             incoming.append(job.shelf.put(words))
         store.clear(partition)
         return Routes(blocks, incoming, job.shelf.put(reached), int(total[partition]))
@@ -162,6 +162,7 @@ def _by_destination(openers: np.ndarray, bits: int, cursors: np.ndarray, senders
 
 
 @kernel
-def _mark(words: np.ndarray, reached: np.ndarray) -> None:
+def mark_targets(words: np.ndarray, reached: np.ndarray) -> None:
+    """Flag the local vertices that some 16-bit targets or in-edge words name."""
     for position in range(len(words)):
         reached[words[position] & LOCAL_MASK] = 1

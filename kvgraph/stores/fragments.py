@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.messages import Batch, concatenate
 
 
-def whole_vertices(fragments: Iterator[Batch], budget: Budget, partition: int) -> Iterator[Batch]:
+def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[int], str]) -> Iterator[Batch]:
     """Hold each batch's last vertex back until it is known to be complete."""
     vertex, size = np.empty(0, np.int64), 0
     held: list[Any] = []
 
     def release() -> Batch:
-        what = f"the messages of vertex {vertex[0]} in partition {partition}"
+        what = f"the messages of {name(int(vertex[0]))}"
         budget.options.require(size, what)
         messages = _drained(held, budget, what)
         return Batch(vertex, np.array([0, len(messages)]), messages)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -48,6 +49,8 @@ class MessageStore:
 
     def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None = None) -> None:
         self.kind, self.combiner = kind, combiner
+        #: How an error names a vertex, given its partition and id.
+        self.name_vertex: Callable[[int, int], str] = "vertex {1} in partition {0}".format
         self._budget = budget
         self._spill = Spill(budget, budget.traffic)
         self._setting = Setting(kind, combiner, budget, self._spill)
@@ -97,7 +100,9 @@ class MessageStore:
             if self.combiner:
                 yield from combined(source.fragments(), self.combiner)
             elif whole and source.nbytes > self._setting.window():
-                yield from whole_vertices(source.fragments(), self._budget, partition)
+                yield from whole_vertices(
+                    source.fragments(), self._budget, partial(self.name_vertex, partition)
+                )
             else:
                 yield from source.fragments()
 
