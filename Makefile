@@ -1,0 +1,33 @@
+# Each target sets up its own environment first. VENV and PYTHON choose where, and with what.
+VENV ?= .venv
+PYTHON ?= python3
+BIN = $(VENV)/bin
+
+.PHONY: example test lint benchmark-quick benchmark
+
+example: $(VENV)/has-kvgraph
+	$(BIN)/kvgraph pagerank docs/examples/links.csv
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: $(VENV)/has-lint $(VENV)/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark-quick: $(VENV)/has-test
+	$(BIN)/python -m benchmarks quick
+
+benchmark: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks full
+
+$(VENV)/has-kvgraph: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-%: $(VENV)/has-kvgraph
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

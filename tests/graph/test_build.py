@@ -1,0 +1,157 @@
+"""Building a graph, against plain lists."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kvgraph as kg
+from kvgraph.graph import layout
+
+INTEGERS = st.one_of(st.integers(-5, 20), st.integers(-(2**63), 2**63 - 1))
+TEXTS = st.one_of(st.text("ab\0é\U0001f600", max_size=3), st.sampled_from(["007", "7", "NA", ""]))
+
+
+def edge_lists(ids):
+    return st.tuples(
+        st.lists(st.tuples(ids, ids, st.floats(0, 9)), min_size=1, max_size=40), st.lists(ids, max_size=5)
+    )
+
+
+def rows(reader):
+    return list(zip(*(column.to_pylist() for column in reader.read_all().columns), strict=True))
+
+
+def in_order(vertex):
+    return vertex.encode() if isinstance(vertex, str) else vertex
+
+
+@settings(max_examples=60)
+@given(
+    st.one_of(edge_lists(INTEGERS), edge_lists(TEXTS)),
+    st.booleans(),
+    st.sampled_from([{}, {"memory": 1000, "message_memory": 0, "block_size": 64}, {"store": "memory"}]),
+)
+def test_a_graph_holds_what_it_was_given(small_partitions, tmp_path_factory, given, directed, options):
+    edges, extra = given
+    with small_partitions():
+        built = kg.Graph.from_edge_tuples(edges, directed, vertices=extra, **options)
+    built.save(path := tmp_path_factory.mktemp("saved") / "graph.kvg")
+    ids = sorted({end for edge in edges for end in edge[:2]} | set(extra), key=in_order)
+    stored = []
+    for source, target, weight in edges:
+        stored.append((source, target, weight))
+        if not directed and source != target:
+            stored.append((target, source, weight))
+    for graph in (built, kg.read(path, **options)):
+        assert (graph.ids.tolist(), graph.num_edges, graph.directed) == (ids, len(edges), directed)
+        assert rows(graph.edges(both_ways=True)) == sorted(stored, key=lambda edge: in_order(edge[0]))
+        assert len(rows(graph.edges())) == len(edges)
+        assert [graph.index_of(vertex) for vertex in ids] == list(range(len(ids)))
+        summary = graph.describe()
+        assert summary["loops"] == sum(source == target for source, target, _ in edges)
+        assert summary["isolated"] == len(set(extra) - {end for edge in edges for end in edge[:2]})
+
+
+@pytest.mark.parametrize("kind", ["int64", "uint64", "text"])
+def test_a_dictionary_larger_than_the_budget(kind):
+    random = np.random.default_rng(1)
+    ids = random.integers(0, 2**64, 120_000 if kind == "text" else 900_000, np.uint64)
+    ids = np.char.add("https://example.org/", ids.astype(str)) if kind == "text" else ids.view(kind)
+    sources, targets = random.choice(ids, (2, len(ids)))
+    graph = kg.Graph.from_edges(sources, targets, memory="4MB")
+    assert graph.load_stats["spilled_bytes"] > 4e6
+    expected, codes = np.unique(np.concatenate([sources, targets]), return_inverse=True)
+    assert np.array_equal(graph.ids, expected)
+    found, order = graph.edges(indexes=True).read_all(), np.argsort(codes[: len(ids)], kind="stable")
+    assert np.array_equal(found["source"], codes[: len(ids)][order])
+    assert np.array_equal(found["target"], codes[len(ids) :][order])
+
+
+def test_a_graph_that_fits_never_touches_the_disk(tmp_path):
+    graph = kg.Graph.from_edges(np.arange(200_000), np.arange(200_000) // 3, scratch=tmp_path / "unused")
+    result = kg.pagerank(graph, iterations=2)
+    assert graph.load_stats["spilled_bytes"] == result.stats["spilled_bytes"] == 0
+    assert not (tmp_path / "unused").exists()
+
+
+def test_scratch_lasts_until_the_graph_and_its_results_are_closed(tmp_path):
+    graph = kg.Graph.from_edges(np.arange(50_000), np.arange(50_000) + 1, scratch=tmp_path, memory=1000)
+    result = kg.pagerank(graph, iterations=1)
+    graph.close()
+    assert result.ids.tolist() == list(range(50_001))
+    assert any(path.is_file() for path in tmp_path.rglob("*"))
+    result.close()
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+    with pytest.raises(kg.InputError, match="closed"):
+        kg.pagerank(graph)
+
+
+@pytest.mark.parametrize(
+    ("ids", "arrow_type"),
+    [
+        (np.array([3, 1], np.int32), pa.int32()),
+        (np.array([2**64 - 1, 1], np.uint64), pa.uint64()),
+        ([2**64 - 1, 1], pa.uint64()),
+        (pd.Series([3, 1], index=[9, 0], dtype="Int16"), pa.int16()),
+        (pd.Series(["b", "a"], dtype="category"), None),
+        (pl.Series(["b", "a"]), None),
+        (pa.chunked_array([["b"], ["a"]]), pa.string()),
+        (range(3, 0, -2), pa.int64()),
+    ],
+)
+def test_typed_ids_come_back_as_given(ids, arrow_type):
+    graph = kg.Graph.from_edges(ids, ids)
+    assert graph.ids.tolist() == sorted(ids.to_pylist() if isinstance(ids, pa.ChunkedArray) else list(ids))
+    assert arrow_type in (None, graph.id_type)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2], [1]), "2 sources, 1 targets"),
+        (([1.0], [2.0]), "integers or text, not double"),
+        (([1, None], [1, 2]), r"sources\[1\] is missing"),
+        (([1], ["a"]), "all integers or all text"),
+        (([1, "a"], [1, 2]), "sources must be all"),
+        (([2**70], [1]), "64-bit"),
+        (([True], [False]), "not bool"),
+        (([1], [2], ["heavy"]), "must hold numbers"),
+        (([1, 2], [2, 3], [1.0, None]), "weight of edge 1 is missing"),
+        ((np.array([2**63], np.uint64), [-1]), "id -1"),
+    ],
+)
+def test_bad_edges_are_refused(arguments, message):
+    with pytest.raises(kg.InputError, match=message):
+        kg.Graph.from_edges(*arguments)
+
+
+def test_a_tuple_of_another_length_is_named():
+    with pytest.raises(kg.InputError, match=r"edge 1 is \(2, 3, 4\)"):
+        kg.Graph.from_edge_tuples([(1, 2), (2, 3, 4)])
+
+
+@pytest.mark.parametrize("vertex", [3, -9, 2**70, "1", 1.5, None])
+def test_an_unknown_id_is_named(vertex):
+    with pytest.raises(kg.InputError, match="no vertex with the id"):
+        kg.Graph.from_edges([1], [2]).index_of(vertex)
+
+
+def test_no_edges_give_an_empty_result(tmp_path):
+    kg.Graph.from_edges([], []).save(tmp_path / "empty.kvg")
+    result = kg.pagerank(kg.read(tmp_path / "empty.kvg"))
+    assert (result.to_dict(), result.converged, len(result.to_arrow())) == ({}, True, 0)
+
+
+def test_too_many_vertices_are_refused(monkeypatch):
+    monkeypatch.setattr(layout, "MAX_VERTICES", 3)
+    with pytest.raises(kg.InputError, match="at most 3 vertices"):
+        kg.Graph.from_edges([1, 2], [3, 4])
+
+
+def test_the_memory_backend_names_the_others_past_the_budget():
+    with pytest.raises(kg.BudgetError, match=r'needs at least .* 1MB.*"file", "lmdb" or "rocksdb"'):
+        kg.Graph.from_edges(np.arange(300_000), np.arange(300_000), store="memory", memory="1MB")

@@ -1,0 +1,158 @@
+"""Small versions of the budget's promises. Each job runs in its own process, whose peak size is measured."""
+
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import kvgraph as kg
+
+MEASURED = """
+import sys
+import numpy as np
+import kvgraph as kg
+from kvgraph.io.generate import rmat, uniform
+from kvgraph.stores.heap import peak_resident_bytes
+
+{script}
+job(small=True)  # compiles, so that only the job's own memory is left to measure
+before = peak_resident_bytes()
+job(small=False)
+print(before, peak_resident_bytes())
+"""
+BUDGET = 32_000_000
+
+
+def assert_bounded(tmp_path, script, *arguments):
+    """`script` defines `job(small)`, which asserts its own answers."""
+    (tmp_path / "job.py").write_text(MEASURED.format(script=textwrap.dedent(script)))
+    command = ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", sys.executable, "job.py", *arguments]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    before, peak = map(int, done.stdout.split())
+    assert peak <= BUDGET + 300 * 2**20
+    assert peak - before <= BUDGET + 110 * 2**20
+
+
+@pytest.mark.parametrize("store", ["file", "lmdb", "rocksdb"])
+def test_a_flood_of_uncombined_messages(tmp_path, store):
+    script = """
+    @kg.program(value="int64", message=("int64", 16))
+    def flood(v, messages):
+        if v.superstep == 0:
+            for neighbor in v.neighbors:
+                v.send(neighbor, np.full(16, v.index))
+        for message in messages:
+            v.value += message[15]
+        v.vote_to_halt()
+
+    def job(small):
+        count = 2000 if small else 200_000
+        result = kg.run(kg.read(uniform(count, 16), memory="32MB"), flood, store=sys.argv[1])
+        assert result.values.sum() == 16 * count * (count - 1) // 2
+        assert small or result.stats["spilled_bytes"] > 350e6
+    """
+    assert_bounded(tmp_path, script, store)
+
+
+def test_from_a_file_of_text_ids_to_parquet(tmp_path):
+    names = np.char.add("https://example.org/a/long/path/to/page/", np.arange(1_000_000).astype(str))
+    with open(tmp_path / "False.csv", "w") as file:
+        file.write("source,target\n")
+        order = np.random.default_rng(0).permutation(len(names))
+        file.writelines(f"{a},{b}\n" for a, b in zip(names[order], names[order // 2], strict=True))
+    (tmp_path / "True.csv").write_text("source,target\na,b\n")
+    script = """
+    def job(small):
+        kg.pagerank(kg.read(f"{small}.csv", memory="32MB"), iterations=3).write("bounded.parquet")
+    """
+    assert_bounded(tmp_path, script)
+    from pyarrow import parquet
+
+    unbounded = kg.pagerank(kg.read(tmp_path / "False.csv"), iterations=3)
+    assert parquet.read_table(tmp_path / "bounded.parquet").equals(unbounded.to_arrow())
+    assert unbounded.ids.tolist() == sorted(names.tolist())
+
+
+def test_values_larger_than_the_budget(tmp_path):
+    script = """
+    @kg.program(value=("float64", 512), message="float64")
+    def wide(v, messages):
+        v.value[:] += v.index + len(messages)
+        if v.superstep == 0:
+            v.send(v.index, 1.0)
+        v.vote_to_halt()
+
+    def job(small):
+        result, seen = kg.run(kg.read(uniform(100 if small else 100_000, 1), memory="32MB"), wide), 0
+        for batch in result.batches():
+            assert (batch["value"].values.to_numpy()[::512] == 2 * batch["id"].to_numpy() + 1).all()
+            seen += len(batch)
+        assert seen == len(result)
+    """
+    assert_bounded(tmp_path, script)
+
+
+def test_a_hub_with_more_combinable_messages_than_fit(tmp_path):
+    script = """
+    @kg.program(combiner="sum")
+    def shout(v, messages, count):
+        for _ in range(count if v.superstep == 0 else 0):
+            v.send(0, 0.5)
+        v.value = messages[0] if len(messages) else 0.0
+        v.vote_to_halt()
+
+    def job(small):
+        count = 200_000 if small else 15_000_000
+        graph = kg.Graph.from_edges([1], [2], memory="2MB" if small else "32MB")
+        assert kg.run(graph, shout, params={"count": count}).values.tolist() == [count, 0]
+    """
+    assert_bounded(tmp_path, script)
+
+
+def test_thousands_of_partitions_with_few_file_descriptors(tmp_path):
+    script = """
+    from kvgraph.graph.layout import Layout
+    Layout.choose = lambda vertices, edges, workers: Layout.spread(vertices, 2, 10, workers)
+
+    def job(small):
+        count = 8 if small else 3000
+        graph = kg.Graph.from_edges(range(count), [*range(1, count), 0], memory=1000, message_memory=0)
+        assert np.allclose(kg.pagerank(graph, iterations=1).values, 1 / count)
+    """
+    assert_bounded(tmp_path, script)
+
+
+@kg.program
+def crowd(v, messages, count):
+    for _ in range(count if v.superstep == 0 else 0):
+        v.send(0, 1.0)
+    v.value = len(messages) + len(v.neighbors)
+    v.vote_to_halt()
+
+
+def test_messages_that_cannot_fit_name_the_size():
+    with pytest.raises(kg.BudgetError, match=r"messages of vertex 7 .* needs 16MB, and the budget is 10MB"):
+        kg.run(kg.Graph.from_edges([7], [8]), crowd, params={"count": 1_000_000}, memory="10MB")
+
+
+def test_edges_that_cannot_fit_name_the_size():
+    graph = kg.Graph.from_edges(np.full(3_000_000, 7), np.full(3_000_000, 8), memory="10MB")
+    assert kg.pagerank(graph).converged  # a broadcast needs no vertex's edges at once
+    with pytest.raises(kg.BudgetError, match=r"3,000,000 edges of vertex 7 .* needs 12MB"):
+        kg.run(graph, crowd, params={"count": 0})
+
+
+def test_a_superstep_reads_only_what_is_active():
+    """The graph is all on disk, so the bytes read show what a superstep touches."""
+
+    def bytes_per_superstep(rest):
+        others = np.repeat(np.arange(100, 100 + rest), 4)
+        sources, targets = np.concatenate([np.arange(20), others]), np.concatenate([np.arange(1, 21), others])
+        steps = kg.sssp(kg.Graph.from_edges(sources, targets, memory=1000), 0).stats["steps"]
+        assert [step["active"] for step in steps[1:]] == [1] * 20
+        return steps[10]["graph_read_bytes"]
+
+    assert 0 < bytes_per_superstep(3_000_000) <= 1.1 * bytes_per_superstep(300_000)
