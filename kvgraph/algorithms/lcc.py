@@ -1,6 +1,6 @@
 """Local clustering coefficients (Watts and Strogatz, 1998), as LDBC Graphalytics defines them.
 
-They are `kvgraph.algorithms.wedges`' counts of the edges among a vertex's neighbours, over how many there
+They are `kvgraph.algorithms._wedges`' counts of the edges among a vertex's neighbours, over how many there
 could be.
 """
 
@@ -11,7 +11,7 @@ from typing import Unpack
 
 import numpy as np
 
-from kvgraph.algorithms.wedges import linked_neighbors
+from kvgraph.algorithms._wedges import linked_neighbors
 from kvgraph.dispatch import clustered
 from kvgraph.engine.result import Result
 from kvgraph.engine.session import Session

@@ -1,13 +1,13 @@
 """Triangles: how many each vertex is a corner of.
 
-`kvgraph.algorithms.wedges` finds each once, from its corner of least degree, so a hub sends nothing.
+`kvgraph.algorithms._wedges` finds each once, from its corner of least degree, so a hub sends nothing.
 """
 
 from __future__ import annotations
 
 from typing import Unpack
 
-from kvgraph.algorithms.wedges import linked_neighbors
+from kvgraph.algorithms._wedges import linked_neighbors
 from kvgraph.dispatch import clustered
 from kvgraph.engine.result import Result
 from kvgraph.engine.session import Session

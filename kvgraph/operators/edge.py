@@ -93,7 +93,7 @@ class EdgeFunction:
         """Visit a partition's edges."""
         edges, near = part.edges, part.attribute(NEAR) if self.near else None
         record = np.zeros(1, self._record)
-        record["_bits"] = part.bits
+        record["_bits"], scan_block = part.bits, self._kernel()
         if WEIGHT not in self.attributes:
             record[WEIGHT] = 1.0
         for number in self.blocks_to_scan(edges, near):
@@ -111,24 +111,29 @@ class EdgeFunction:
             try:
                 with self._code.compiling(self._advice), part.outbox() as bins:
                     record["_bins"] = bins
-                    self._kernel()(record, self._places, *block, rows, self._needed, self._arguments)
+                    scan_block(record, self._places, *block, rows, self._needed, self._arguments)
             except KvgraphError:
                 raise
             except Exception as error:
-                if (source := int(record["_source"][0])) < 0:
-                    raise
-                name, vertex = self._code.function.__name__, self._graph.id_at(source)
-                raise ProgramError(
-                    f"{name} failed at an edge of vertex {vertex!r}: "
-                    f"{type(error).__name__}: {error}\n{self._code.definition}"
-                ) from error
+                raise self._failure(error, int(record["_source"][0])) from error
+
+    def _failure(self, error: Exception, source: int) -> KvgraphError:
+        """Before the first edge it is the compiler's, which has a bare KeyError for a missing field."""
+        name, place = self._code.function.__name__, self._code.definition
+        if source < 0:
+            reason = f"there is no field {error}" if isinstance(error, KeyError) else error
+            return CompileError(f"cannot compile {name}: {reason}\n{place}\n{self._advice}")
+        vertex = self._graph.id_at(source)
+        return ProgramError(
+            f"{name} failed at an edge of vertex {vertex!r}: {type(error).__name__}: {error}\n{place}"
+        )
 
     def _kernel(self) -> Any:
         with _making:
-            function = self._code.jitable()
-            if function not in _kernels:
-                _kernels[function] = kernel(_write_kernel(function), self._code.fingerprint)
-            return _kernels[function]
+            function, variant = key = self._code.jitable(), f"{self._code.fingerprint} {self._record}"
+            if key not in _kernels:
+                _kernels[key] = kernel(_write_kernel(function), variant)
+            return _kernels[key]
 
 
 def _argument(value: Any) -> Any:
@@ -150,7 +155,8 @@ def _record_type(
     fixed: dict[str, Any] = dict.fromkeys(["_bins", "_bits", "_source", "_target", *indexes], np.int64)
     fixed |= {WEIGHT: np.float64, SOURCE_ACTIVE: bool, TARGET_ACTIVE: bool, "_message": message.dtype}
     supplied = {name for row in rows for name in row.names or ()}
-    fields, places, size = {}, [], 0
+    fields: dict[str, tuple[Any, int]] = {}
+    places, size = [], 0
     for row in [*(np.dtype([item]) for item in fixed.items() if item[0] not in supplied), *rows]:
         fields |= {name: (found[0], size + found[1]) for name, found in (row.fields or {}).items()}
         places.append(size)

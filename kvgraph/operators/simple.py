@@ -13,7 +13,7 @@ import numpy as np
 
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.edges import TARGET, EdgePartition, EdgeWriter
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, EdgeWriter
 from kvgraph.jit import kernel
 from kvgraph.operators.deriving import by_partition, spans
 from kvgraph.stores.job import Job
@@ -38,29 +38,32 @@ def simple_graph(job: Job, graph: Contents, mutual: bool = False) -> Contents:
         offsets = np.zeros((2, layout.size(partition) + 1), np.int64)
         offsets[: len(own)] = [edges.offsets for edges in own]
         for first, stop in spans(offsets.sum(axis=0), layout.edge_bits):
-            bounds = offsets[:, first : stop + 1]
-            count = int((bounds[:, -1] - bounds[:, 0]).sum())
-            hub = stop == first + 1 and count > 1 << layout.edge_bits
-            what = (
-                f"the {count:,} edges of vertex {graph.id_at(layout.start(partition) + first)!r}"
-                if hub
-                else ""
-            )
-            lists = [np.empty(0, np.int32)] * 2
-            for side, edges in enumerate(own):
-                if (low := int(bounds[side, 0])) < (high := int(bounds[side, -1])):
-                    base, targets = edges.covering(TARGET, low, high, job.budget, what)
-                    lists[side] = targets[low - base : high - base]
-            table = job.budget.allocate(1 << _table_bits(count), np.dtype(np.int32), what)
-            table[:] = -1
-            out, both = job.budget.allocate(count, np.dtype(np.int32), what), np.zeros(count, np.uint8)
-            index, degrees = layout.start(partition) + first, writer.degrees[first:stop]
-            count = _distinct(index, bounds - bounds[:, :1], *lists, table, out, both, degrees)
-            writer.append({TARGET: out[:count], MUTUAL: both[:count]})
+            index, bounds = layout.start(partition) + first, offsets[:, first : stop + 1]
+            writer.append(_neighbors(job, graph, own, index, bounds, writer.degrees[first:stop]))
         return writer.finish()
 
     edges = Adjacency.of(job, layout, attributes, by_partition(job, layout, simplify))
     return replace(graph, attributes={}, edges=edges, num_edges=edges.count // 2, directed=False)
+
+
+def _neighbors(
+    job: Job, graph: Contents, sides: list[EdgePartition], index: int, bounds: np.ndarray, degrees: np.ndarray
+) -> EdgeColumns:
+    """The distinct neighbours of the vertices from `index` on, whose edges are within `bounds`."""
+    count, what = int((bounds[:, -1] - bounds[:, 0]).sum()), "a block of edges"
+    slots, word = 1 << _table_bits(count), np.dtype(np.int32)
+    if count > 1 << graph.layout.edge_bits:
+        what = f"the {count:,} edges of vertex {graph.id_at(index)!r}, with a table of them,"
+        job.options.require((slots + 2 * count) * word.itemsize + count, what)
+    lists = [np.empty(0, word)] * 2
+    for side, edges in enumerate(sides):
+        if (start := int(bounds[side, 0])) < (stop := int(bounds[side, -1])):
+            base, targets = edges.covering(TARGET, start, stop, job.budget, what)
+            lists[side] = targets[start - base : stop - base]
+    table, out = (job.budget.allocate(length, word, what) for length in (slots, count))
+    table[:], both = -1, np.zeros(count, np.uint8)
+    count = _distinct(index, bounds - bounds[:, :1], *lists, table, out, both, degrees)
+    return {TARGET: out[:count], MUTUAL: both[:count]}
 
 
 def _bare(edges: Adjacency) -> Adjacency:

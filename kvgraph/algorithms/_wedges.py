@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kvgraph.algorithms.closing import close_lists
+from kvgraph.algorithms._closing import close_lists
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.engine.session import Session
@@ -137,7 +137,7 @@ def _pack(
         source = np.int64(sources[edge])
         place = np.int64(theirs[edge]) << _RANK_SHIFT | np.int64(targets[edge]) << 1
         words[np.uint64(count)] = source << _SOURCE_SHIFT | place | mutual[edge]
-        count += place > np.int64(own[np.uint64(source)]) << _RANK_SHIFT | (start + source) << 1
+        count += int(place > (np.int64(own[np.uint64(source)]) << _RANK_SHIFT | (start + source) << 1))
     return count
 
 

@@ -1,4 +1,4 @@
-"""The inner loop of `kvgraph.algorithms.wedges`: finds the triangles in the lists that a partition received.
+"""The inner loop of `kvgraph.algorithms._wedges`: finds the triangles in the lists that a partition received.
 
 A list is its sender u, then items: a later neighbour's index, doubled, plus one if the edge is mutual. The
 lists are taken a window at a time. The vertices that a window names get small codes, so that a *cell* for
@@ -20,8 +20,8 @@ from kvgraph.operators.simple import MUTUAL
 from kvgraph.stores.ragged import Ragged
 from kvgraph.threads import check_cancelled
 
-#: The most that an item of a window can take in all the arrays below.
-_ITEM_BYTES = 64
+#: What an item of a window takes in all the arrays below. It is twice that if no vertex is named twice.
+_ITEM_BYTES = 32
 _MAX_WINDOW = 1 << 21
 # A cell has three fields: the edges between v and w, if it is marked; the visits; and the edges between u
 # and v, summed over the visits.
@@ -33,7 +33,7 @@ _AHEAD = 4  # lists that are prefetched
 def close_lists(part: Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Add to the values of the triangles' middle corners, and yield the others with what they are owed."""
     edges, offsets = part.edges, part.edges.offsets
-    for lists in _windows(part, min(part.workspace // _ITEM_BYTES * 2, _MAX_WINDOW)):
+    for lists in _windows(part, min(part.workspace // _ITEM_BYTES, _MAX_WINDOW)):
         items, senders = lists.data, lists.data[lists.offsets[:-1]].astype(np.int64)
         table = np.zeros(1 << (min(2 * len(items), part.num_vertices) - 1).bit_length(), np.int32)
         named, found = np.empty(len(items) + 1, np.int32), np.empty((len(items), 3), np.int32)
