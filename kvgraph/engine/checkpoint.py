@@ -24,7 +24,7 @@ from kvgraph.errors import CheckpointError, CorruptionError, InputError
 from kvgraph.progress import notice
 from kvgraph.stores.archive import Archive, ArchiveWriter, write_archive
 from kvgraph.stores.atomic import storage_error
-from kvgraph.stores.objects import encode
+from kvgraph.stores.objects import decode, encode
 from kvgraph.stores.team import Team
 from kvgraph.usercode import UserCode
 
@@ -83,6 +83,8 @@ class Snapshot:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        #: The rows of statistics that no longer change, so that a long run packs each only once.
+        self._packed_steps: list[bytes] = []
 
     def write(self, archive: ArchiveWriter) -> None:
         run = self._run
@@ -96,6 +98,7 @@ class Snapshot:
         run = self._run
         for name, value in run.master_state.items():
             _encoded(value, f"save the master's state[{name!r}]")
+        self._packed_steps += map(encode, run.steps[len(self._packed_steps) : -1])
         return {
             "superstep": run.superstep,
             "tally": asdict(run.tally),
@@ -103,7 +106,7 @@ class Snapshot:
             "params": {name: run.params[name] for name in run.broadcast_params},
             "master": run.master_state,
             "aggregators": {name: aggregate.held for name, aggregate in run.aggregates.items()},
-            "steps": run.steps,
+            "steps": [*self._packed_steps, *map(encode, run.steps[-1:])],
         }
 
     def adopt(self, archives: list[Archive]) -> None:
@@ -113,7 +116,7 @@ class Snapshot:
         run.tally = Tally(**progress["tally"])
         run.params |= progress["params"]
         run.broadcast_params = set(progress["params"])
-        run.master_state, run.steps = progress["master"], progress["steps"]
+        run.master_state, run.steps = progress["master"], list(map(decode, progress["steps"]))
         run.steps[-1].setdefault("checkpoint_seconds", 0.0)  # the row was saved before that was known
         for name, held in progress["aggregators"].items():
             run.aggregates[name].held = [run.aggregates[name].checked(value) for value in held]
@@ -146,7 +149,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path, stage: int, run: Run) -> None:
         self._folder, self._stage, self._run, self._team = folder, stage, run, run.job.team
-        self._identity = _identity(run)
+        self._identity, self._snapshot = _identity(run), Snapshot(run)
         self._saved = 0
 
     def resume(self) -> bool:
@@ -156,11 +159,11 @@ class Checkpoints:
             damage = None
             try:
                 archives = self._open(paths)
-                Snapshot(self._run).restore(archives)
+                self._snapshot.restore(archives)
             except CorruptionError as error:
                 damage = str(error)
             if not any(found := self._team.gather(damage)):
-                Snapshot(self._run).adopt(archives)
+                self._snapshot.adopt(archives)
                 self._say(f"resuming at superstep {superstep} from the checkpoint in {self._folder}")
                 self._saved = superstep
                 return True
@@ -181,7 +184,7 @@ class Checkpoints:
         name = f"kvgraph-{self._stage:03}-{run.superstep:08}-{team.rank}of{team.size}.checkpoint"
         with write_archive(self._folder / name, "checkpoint", FORMAT_VERSION) as archive:
             archive.directory.update(identity=self._identity)
-            Snapshot(run).write(archive)
+            self._snapshot.write(archive)
         self._saved = run.superstep
         team.gather(None)
         old = self._found(self._stage)[_KEPT:] + self._found(self._stage - 1)[1:]
