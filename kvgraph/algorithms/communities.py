@@ -12,7 +12,6 @@ its neighbours' moves, and asks for all their labels again only when that lead m
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, Unpack
 
 import numpy as np
@@ -31,11 +30,12 @@ from kvgraph.jit import kernel
 from kvgraph.options import RunOptions, whole_number
 
 #: `lead` is how many votes the favourite can lose against any other label and still be the right choice.
-_VOTER = [("label", "int32"), ("favorite", "int32"), ("lead", "int32"), ("moved", "bool")]
-# A round is TELL and MOVE; or, after few moves, ANNOUNCE, ASK, ANSWER and MOVE.
-_TELL, _ANNOUNCE, _ASK, _ANSWER, _MOVE = range(5)
-#: Once the vertices that moved have fewer of the edges than this, asking is cheaper than telling all.
-_FEW = 1 / 16
+_VOTER = [("label", "int32"), ("favorite", "int32"), ("lead", "int32")]
+# A round: all TELL their labels, or the unsure ASK and get an ANSWER; some MOVE; their neighbours HEAR.
+_TELL, _ASK, _ANSWER, _MOVE, _HEAR = range(5)
+_NEXT = {_TELL: _MOVE, _ASK: _ANSWER, _ANSWER: _MOVE, _MOVE: _HEAR}
+#: While the unsure vertices have less than this share of the edges, asking is cheaper than telling all.
+_FEW = 0.5
 #: Votes are counted in a hash table, but a vertex with more than this has them sorted instead.
 _MAX_HASHED = 1 << 17
 #: In place of a round's number: break ties by the smallest label.
@@ -78,58 +78,60 @@ def _cdlp(part: Part, directed: bool, last: int) -> None:
 
 def _next_phase(master: Master) -> None:
     phase, turn = master.params["phase"], master.params["turn"]
-    if phase != _MOVE:
-        master.broadcast(phase=_MOVE if phase == _TELL else phase + 1)
-    elif not master.aggregated("restless"):
+    if phase == _MOVE and not master.aggregated("restless"):
         master.halt()
-    elif not (moved := master.aggregated("moved edges")):
-        master.broadcast(turn=turn + 1)
+    elif phase == _HEAR:
+        unsure, edges = master.aggregated("unsure edges"), master.aggregated("edges")
+        master.broadcast(phase=_TELL if unsure >= edges * _FEW else _ASK if unsure else _MOVE, turn=turn + 1)
     else:
-        master.broadcast(
-            phase=_ANNOUNCE if moved < master.aggregated("edges") * _FEW else _TELL, turn=turn + 1
-        )
+        master.broadcast(phase=_NEXT[phase])
 
 
 @program(
     value=_VOTER,
     message="int32",
-    aggregators={"restless": "sum", "moved edges": "sum", "edges": "sum"},
+    aggregators={"restless": "sum", "unsure edges": "sum", "edges": "sum"},
     master=_next_phase,
     per_partition=True,
 )
 def _communities(part: Part, directed: bool, phase: int = _TELL, turn: int = 0) -> None:
     voters = _voters(part)
-    if phase in (_TELL, _ANNOUNCE):
-        senders = np.arange(part.size) if phase == _TELL else np.flatnonzero(voters["moved"])
-        _send_around(part, directed, senders, voters["label"][senders])
+    if phase == _TELL:
+        _send_around(part, directed, np.arange(part.size), voters["label"])
     elif phase == _ASK:
-        for targets, labels in part.pieces():
-            _hear_moves(targets, labels, voters)
         unsure = np.flatnonzero(voters["lead"] < 0)
         _send_around(part, directed, unsure, unsure + part.start)
     elif phase == _ANSWER:
         for asked, askers in part.pieces():
             part.send(askers, voters["label"][asked])
-    else:
+    elif phase == _MOVE:
         _count_votes(part, turn)
-        part.aggregate("restless", _move(voters, turn))
-        movers = np.flatnonzero(voters["moved"])
-        for edges in _directions(part, directed):
+        restless = np.flatnonzero(voters["label"] != voters["favorite"])
+        part.aggregate("restless", len(restless))
+        movers = restless[
+            _takes(voters["favorite"][restless], turn) > _takes(voters["label"][restless], turn)
+        ]
+        voters["label"][movers] = voters["favorite"][movers]
+        _send_around(part, directed, movers, voters["label"][movers])
+    else:
+        for targets, labels in part.pieces():
+            _hear_moves(targets, labels, voters)
+        unsure = np.flatnonzero(voters["lead"] < 0)
+        for edges in (part.edges, part.in_edges) if directed else (part.edges,):
             part.aggregate("edges", edges.count)
-            if len(movers):
-                part.aggregate("moved edges", (edges.offsets[movers + 1] - edges.offsets[movers]).sum())
+            if len(unsure):
+                part.aggregate("unsure edges", (edges.offsets[unsure + 1] - edges.offsets[unsure]).sum())
+
+
+def _takes(labels: np.ndarray, turn: int) -> np.ndarray:
+    """1 for a taking label, else 0. Two rounds give opposite meanings to one bit of its priority."""
+    return (priority(labels.astype(np.int64), 0) >> (turn // 2 % 31) ^ turn) & 1
 
 
 def _voters(part: Part) -> np.ndarray:
     if part.superstep == 0:
         part.values["label"] = part.values["favorite"] = own_indexes(part)
     return part.values
-
-
-def _directions(part: Part, directed: bool) -> Iterator[Any]:
-    yield part.edges
-    if directed:
-        yield part.in_edges
 
 
 def _send_around(part: Part, directed: bool, senders: np.ndarray, messages: np.ndarray) -> None:
@@ -194,23 +196,6 @@ def _elect(
                     best, best_tie, most = label, tie, votes
         voter.favorite = best
         voter.lead = min(most - (second if best == own else max(second, own_votes + 1)), 1 << 30)
-
-
-@kernel
-def _move(voters: np.ndarray, turn: int) -> int:
-    """Move from giving labels to taking ones. Return how many vertices wanted to move.
-
-    Two rounds share a bit of the labels' priorities, and give it opposite meanings.
-    """
-    restless, bit, taking = 0, turn // 2 % 31, turn % 2
-    for local in range(len(voters)):
-        voter = voters[local]
-        voter.moved = False
-        if voter.label != voter.favorite:
-            restless += 1
-            if priority(voter.favorite, 0) >> bit & 1 == taking != priority(voter.label, 0) >> bit & 1:
-                voter.label, voter.moved = voter.favorite, True
-    return restless
 
 
 @kernel

@@ -6,8 +6,8 @@ algorithm (Dijkstra, 1976), or the small-star step of Kiveris et al. (SoCC 2014)
 scrambled order, which keeps the trees shallow (Goel et al., SODA 2014): the number of supersteps grows
 with the logarithm of a chain's length. The number of messages under way never grows.
 
-Most edges never become a message. As far as the budget reaches, a worker sifts them through an ordinary
-union-find in memory, and sends only those that join two of its sets.
+Most edges never become a message: as far as the budget reaches, a worker sends only those that tell it
+something new (`_sieve`).
 """
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ import numpy as np
 
 from kvgraph.algorithms._columns import own_indexes
 from kvgraph.algorithms._inputs import check_weights, real_number, require_weights
-from kvgraph.algorithms._priorities import find, priority
+from kvgraph.algorithms._priorities import priority
+from kvgraph.algorithms._sieve import Sieve
 from kvgraph.algorithms._trees import smallest_ids
 from kvgraph.dispatch import clustered
 from kvgraph.engine.part import Part
@@ -58,7 +59,7 @@ def _components(part: Part, threshold: float | None, directed: bool) -> None:
         part.values = own_indexes(part)
         return _send_edges(part, threshold, directed)
     if part.superstep == 1:
-        _take_roots(_sieve(part), part.start, part.values)
+        part.values = Sieve.of(part).roots(part.start, part.size)
     # The best parent is chosen before anything is passed on, so that a hub is done in one step.
     before = part.values.copy()
     for targets, others in part.pieces():
@@ -71,67 +72,13 @@ def _components(part: Part, threshold: float | None, directed: bool) -> None:
 
 
 def _send_edges(part: Part, threshold: float | None, directed: bool) -> None:
-    forest = _sieve(part)
+    sieve = Sieve.of(part)
     for sources, edges in part.edges.batches([TARGET] if threshold is None else None):
         targets = edges[TARGET]
         if threshold is not None:
             strong = edges[WEIGHT] >= threshold
             sources, targets = sources[strong], targets[strong]
-        part.send(*_sift(forest, part.start, sources, targets, directed))
-
-
-def _sieve(part: Part) -> np.ndarray:
-    """The worker's own union-find, over as many of the first indexes as there is room for.
-
-    Threads share it without locks. All it ever holds are connections that were sent, each to an earlier
-    vertex, so a lost write costs a message more and nothing else.
-    """
-
-    def plant() -> np.ndarray:
-        forest = part.allocate(min(part.num_vertices, part.spare // 4), np.int32)
-        _plant(forest)
-        return forest
-
-    return part.cached("sieve", plant)
-
-
-@kernel
-def _plant(forest: np.ndarray) -> None:
-    for index in range(len(forest)):
-        forest[index] = index
-
-
-@kernel
-def _sift(
-    forest: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray, directed: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Unite the ends of each edge. Return the pairs of roots that were joined, the later one first."""
-    later, earlier = np.empty(len(targets), np.int32), np.empty(len(targets), np.int32)
-    count, source, root = 0, -1, 0
-    for edge in range(len(targets)):
-        if sources[edge] != source:
-            source = sources[edge]
-            root = find(forest, start + source)
-        target = np.int64(targets[edge])
-        if target < len(forest) and forest[np.uint64(target)] == root:
-            continue
-        if not directed and target > start + source:
-            continue
-        root, other = find(forest, root), find(forest, target)
-        if root != other:
-            if priority(other, 0) < priority(root, 0):
-                root, other = other, root
-            if other < len(forest):
-                forest[other] = root
-            later[count], earlier[count] = other, root
-            count += 1
-    return later[:count], earlier[:count]
-
-
-@kernel
-def _take_roots(forest: np.ndarray, start: int, parents: np.ndarray) -> None:
-    for local in range(len(parents)):
-        parents[local] = find(forest, start + local)
+        part.send(*sieve.sift(part.start, sources, targets, directed))
 
 
 @kernel
