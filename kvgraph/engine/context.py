@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from kvgraph.engine.aggregators import Aggregate, Aggregates
@@ -58,7 +60,8 @@ class Run:
         )
         self.state = VertexState(job, program.value, graph.layout.bits)
         self.mail = Mail(job, program.message, combiner, lambda partition: self.graph.layout.owner(partition))
-        self.mail.current.name_vertex = self.mail.incoming.name_vertex = self._name_vertex
+        for store in (self.mail.current, self.mail.incoming):  # no cycle, so that scratch is freed at once
+            store.name_vertex = partial(Run._name_vertex, weakref.proxy(self))
         #: The number of the next superstep, and what the last one did.
         self.superstep, self.tally = 0, Tally(awake=graph.layout.num_vertices)
         #: The parameters that the master has given new values.
