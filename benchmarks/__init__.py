@@ -1,0 +1,1 @@
+"""The benchmark harness: `python -m benchmarks --help`. docs/benchmarks.md has the method and figures."""

@@ -1,0 +1,1 @@
+"""A module for each suite. Its `run(bench)` returns tables, and its cases run in their own processes."""
