@@ -69,6 +69,11 @@ def reference(text: str | Path, name: str, work: Callable[[dict[str, np.ndarray]
     return answer
 
 
+def busiest(text: str | Path) -> int:
+    """The index of the vertex with the most out-edges."""
+    return int(reference(text, "busiest", lambda graph: np.bincount(graph["sources"]).argmax()))
+
+
 def ranks(text: str | Path, iterations: int, share_sinks: bool = True) -> np.ndarray:
     """PageRank by LDBC's definition. GraphX instead lets the sinks' rank leak, and scales at the end."""
 

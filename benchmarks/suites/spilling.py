@@ -66,15 +66,11 @@ def _runner(meter: Meter, text: str, program: str, combiner: bool, threads: int)
         ),
         "Shortest paths": (
             programs.combined_distances if combiner else programs.distances,
-            {"start": _start(text)},
+            {"start": data.busiest(text)},
         ),
         "Peeling": (programs.peel, {"least": 4}),
     }[program]
     return lambda **options: kg.run(graph, chosen, params=params, **options)
-
-
-def _start(text: str) -> int:
-    return int(data.reference(text, "start", lambda graph: np.bincount(graph["sources"]).argmax()))
 
 
 def calibrate(
@@ -167,7 +163,7 @@ def _check(text: str, program: str, result: Any) -> None:
             text,
             result.ids,
             result.values,
-            data.reference(text, "distances", lambda g: _distances(g, _start(text))),
+            data.reference(text, "distances", lambda g: _distances(g, data.busiest(text))),
         )
     else:
         ids = data.reference(text, "ids", lambda graph: graph["ids"])
