@@ -13,7 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.extending import overload_method
+from numba.extending import intrinsic, models, overload_method, register_model
 
 from kvgraph.engine.part import Part
 from kvgraph.errors import CompileError, KvgraphError, ProgramError
@@ -167,6 +167,19 @@ def _record_type(
     return np.dtype(layout), (*places[-len(rows) :], *shown)
 
 
+class _EdgeType(types.Record):
+    """A record with methods. On a plain one, Numba may take a method's name for a missing field."""
+
+
+register_model(_EdgeType)(models.RecordModel)
+
+
+@intrinsic
+def _as_edge(typing: Any, record: Any) -> Any:
+    fields = [(name, {"type": field.type, "offset": field.offset}) for name, field in record.fields.items()]
+    return _EdgeType(fields, record.size, record.aligned)(record), lambda context, builder, _, args: args[0]
+
+
 def _write_kernel(function: Any) -> Any:
     def scan_block(
         record: Any,
@@ -179,7 +192,7 @@ def _write_kernel(function: Any) -> Any:
         needed: int,
         params: Any,
     ) -> None:
-        e, at, arguments = record[0], np.int64(record.ctypes.data), borrowed(params)
+        e, at, arguments = _as_edge(record[0]), np.int64(record.ctypes.data), borrowed(params)
         near, far, own = borrowed(rows)
         source = np.searchsorted(offsets, first, "right") - 1
         for edge in range(len(targets)):
@@ -200,10 +213,8 @@ def _write_kernel(function: Any) -> Any:
 
 
 def _add_method(name: str, end: str) -> None:
-    @overload_method(types.Record, name, jit_options={"forceinline": True}, strict=False)
+    @overload_method(_EdgeType, name, jit_options={"forceinline": True}, strict=False)
     def _send(e: Any, message: Any) -> Any:
-        if "_message" not in e.fields:
-            return None
         like = e.typeof("_message")
 
         def send(e: Any, message: Any) -> None:

@@ -1,5 +1,8 @@
 """aggregate_messages, against a loop over a list of edges."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -119,6 +122,15 @@ def test_resuming_from_a_checkpoint(tmp_path):
             kg.aggregate_messages(graph, both_ends, checkpoint=tmp_path, **other)
     resumed = kg.aggregate_messages(graph, both_ends, values=2.0, checkpoint=tmp_path, memory="1MB")
     assert resumed.values.tobytes() == kg.aggregate_messages(graph, both_ends, values=2.0).values.tobytes()
+
+
+def test_it_compiles_in_a_process_that_has_compiled_before():
+    """Numba looks up attributes in the order their templates were loaded."""
+    script = (
+        "import numba, kvgraph as kg; numba.njit(lambda: 0)(); graph = kg.Graph.from_edges([1], [2]);"
+        "print(kg.aggregate_messages(graph, lambda e: e.send_to_target(e.source)).values)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[0. 1.]\n"
 
 
 def test_errors_name_the_cause():
