@@ -26,11 +26,12 @@ def real_number(value: Any, name: str) -> float:
 
 def id_list(given: Any, name: str) -> list[Any]:
     """One id or several, as a list of Python's own values."""
-    several = isinstance(given, Iterable) and not isinstance(given, str | bytes) and getattr(given, "ndim", 1)
-    ids = (given.to_pylist() if hasattr(given, "to_pylist") else list(given)) if several else [given]
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable) or getattr(given, "ndim", None) == 0:
+        given = [given]
+    ids = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
     if not ids:
         raise InputError(f"{name} is empty: it needs at least one id")
-    return [vertex.item() if isinstance(vertex, np.generic | np.ndarray) else vertex for vertex in ids]
+    return [vertex.tolist() if isinstance(vertex, np.generic | np.ndarray) else vertex for vertex in ids]
 
 
 def indexes_of(job: Job, graph: Contents, ids: list[Any]) -> np.ndarray:

@@ -73,7 +73,7 @@ def _sift(
 
     count, last, root = 0, -1, 0
     for edge in range(len(targets)):
-        source, target = start + sources[edge], np.int64(targets[edge])
+        source, target = start + sources[edge], targets[edge]
         if is_marked(source) and is_marked(target):
             continue
         if not directed and target > source and target >= len(parents):

@@ -67,7 +67,7 @@ def pagerank(
             require_weights(graph.contents, "weighted= (--weighted)")
             rule = f"PageRank needs weights from 0 to {_MAX_WEIGHT}"
             check_weights(session.job, graph.contents, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
-        params = {
+        params: dict[str, Any] = {
             "damping": damping,
             "tolerance": tolerance,
             "last": last,
