@@ -20,6 +20,7 @@ import xxhash
 
 from kvgraph.engine.context import Run
 from kvgraph.engine.mail import CHANNELS, Tally
+from kvgraph.engine.mutations.saving import restore_changes, save_changes
 from kvgraph.errors import CheckpointError, CorruptionError, InputError
 from kvgraph.progress import notice
 from kvgraph.stores.archive import Archive, ArchiveWriter, write_archive
@@ -90,6 +91,7 @@ class Snapshot:
         run = self._run
         archive.directory.update(
             run=self._progress(),
+            changes=save_changes(run, archive),
             partitions={p: self._save_partition(archive, p) for p in sorted(run.state.flags)},
             messages=run.mail.current.save_into(archive),
         )
@@ -131,6 +133,7 @@ class Snapshot:
     def restore(self, archives: list[Archive]) -> None:
         """Take this worker's partitions from whichever archives have them."""
         run, state = self._run, self._run.state
+        restore_changes(run, archives)
         mine = set(run.graph.layout.owned_by(run.job.team.rank))
         for archive in archives:
             saved = archive.directory
@@ -171,6 +174,7 @@ class Checkpoints:
             self._say(f"the checkpoint of superstep {superstep} is damaged, and is not used: {damage}")
             for partition in self._run.mail.current.partitions():
                 self._run.mail.current.clear(partition)
+            self._run.rewind()
             self._drop(paths)
         if checkpoints:
             self._say("no earlier checkpoint is left, so those supersteps are run again")
@@ -234,6 +238,7 @@ def _identity(run: Run) -> dict[str, str]:
             UserCode(program.master).fingerprint if program.master else None,
             [str(program.value), str(program.message), combiner.fingerprint if combiner else None],
             [aggregate.fingerprint for aggregate in run.aggregates.values()],
+            program.missing_ids,
         ],
         "set of parameters": [[_parameter(*item) for item in run.params.items()], run.seed],
         "set of initial values": sorted(item for found in starts for item in found),

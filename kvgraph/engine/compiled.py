@@ -16,6 +16,8 @@ from kvgraph.engine import rewrites  # noqa: F401 - registers itself with Numba
 from kvgraph.engine import vertex as reg
 from kvgraph.engine.context import Run
 from kvgraph.engine.interpreted import InterpretedRunner
+from kvgraph.engine.mutations import compiled  # noqa: F401 - registers itself with Numba
+from kvgraph.engine.mutations.requests import IDS
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, Shape, VertexType, as_vertex
 from kvgraph.errors import CompileError
@@ -46,6 +48,8 @@ class CompiledRunner(VertexRunner):
         this = weakref.proxy(self)
         self._host = Callback(lambda slot, _: this._load(slot))
         r[reg.HOST], r[reg.SEED], r[VALUE] = self._host.address, run.seed, address(self._value)
+        self._log_bins = self.log.bins if self.log else []
+        r[reg.LOGS :][: len(self._log_bins)] = [bins.address for bins in self._log_bins]
         for name, held in self._aggregators.items():
             r[shape.aggregator(name)] = address(held)
 
@@ -53,7 +57,8 @@ class CompiledRunner(VertexRunner):
         run, r = self.run, self._registers
         r[reg.DIRECT_BINS], r[reg.POSTED_BINS] = self.direct.address, self.posted.address
         r[reg.SUPERSTEP], r[CANCELLED] = run.superstep, ctypes.addressof(cancel_flag())
-        r[reg.NUM_VERTICES], r[reg.BITS] = run.graph.layout.num_vertices, run.graph.layout.bits
+        r[reg.INDEXES], r[reg.BITS] = run.graph.layout.num_vertices, run.graph.layout.bits
+        r[reg.NUM_VERTICES] = run.num_vertices
         for name, held in self._aggregators.items():
             held[reg.PREVIOUS] = run.aggregates[name].value
         self._params = tuple(_parameter(name, value) for name, value in run.params.items())
@@ -70,9 +75,8 @@ class CompiledRunner(VertexRunner):
         folds = {
             n: held[reg.FOLD].copy() for n, held in self._aggregators.items() if r[shape.aggregator(n) + 1]
         }
-        r[ACTIVE : reg.FIXED_REGISTERS] = r[reg.FIXED_REGISTERS + 1 : shape.first_slot : 2] = r[
-            shape.first_slot :
-        ] = 0
+        r[ACTIVE : reg.FIXED_REGISTERS] = r[shape.first_slot :] = 0
+        r[reg.FIXED_REGISTERS + 1 : shape.first_slot : 2] = 0
         self._loaded.clear()
         return folds
 
@@ -100,8 +104,9 @@ class CompiledRunner(VertexRunner):
         return values, cursor
 
     def _raise_callback_errors(self) -> None:
-        for callback in (self._host, self.direct.callback, self.posted.callback):
-            callback.reraise()
+        self._host.reraise()
+        for bins in (self.direct, self.posted, *self._log_bins):
+            bins.callback.reraise()
         check_cancelled()
 
     def _replay(self, local: int, value: np.ndarray, batch: Batch) -> BaseException | None:
@@ -165,7 +170,8 @@ def _shape(run: Run) -> Shape:
             slots["vertex", name] = np.dtype((like.dtype, like.shape[1:]))
     aggregators = {name: aggregate.combiner for name, aggregate in run.aggregates.items()}
     directed = graph.directed and "send_both_ways" in names
-    return Shape(run.program.value, run.program.message, aggregators, slots, directed)
+    ids, holds_sends = (run.logs.kinds[IDS], run.logs.holds_sends) if run.logs else (None, False)
+    return Shape(run.program.value, run.program.message, aggregators, slots, directed, ids, holds_sends)
 
 
 def _kernel_for(run: Run, shape: Shape) -> Any:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from kvgraph.engine.aggregators import Aggregate, Aggregates
 from kvgraph.engine.mail import CHANNELS, Mail, Tally
+from kvgraph.engine.mutations.requests import METHODS, Logs
 from kvgraph.engine.program import Program
 from kvgraph.engine.state import InitialValues, VertexState
 from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError
 from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.options import whole_number
 from kvgraph.stores.combiners import Combiner
@@ -49,10 +52,16 @@ class Run:
             if program.combiner is None
             else Combiner(program.combiner, program.message, program.compiled)
         )
+        #: The graph that the run was given, and the logs of requests, if the program can change it.
+        self.input, self.logs = graph, None
+        if not program.per_partition and self.code.names & METHODS:
+            self.logs = Logs(job, graph, program.message, program.value, self.code.names)
+            if combiner and "remove_vertex" in self.code.names:
+                combiner.exact = False  # messages combined early could not be counted when they are dropped
         #: What `Part.cached` has made.
         self.cache: dict[str, Any] = {}
 
-        self.graph = graph
+        self.graph, self.num_removed = graph, 0
         self.params = program.bind(params)
         self.aggregates = Aggregates(
             (name, Aggregate(name, declared, program.compiled))
@@ -73,6 +82,34 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.halted or not (self.tally.awake or self.tally.messages)
+
+    @property
+    def num_vertices(self) -> int:
+        """A removed vertex still has an index in the layout, and does not count here."""
+        return self.graph.layout.num_vertices - self.num_removed
+
+    def own_graph(self) -> Contents:
+        """The graph, to be changed in place. It shares its blocks with the input, and nothing else."""
+        if self.graph is self.input:
+            graph = self.input
+            self.graph = replace(
+                graph,
+                ids=VertexColumn(graph.ids.kind, dict(graph.ids.blocks)),
+                attributes={n: VertexColumn(c.kind, dict(c.blocks)) for n, c in graph.attributes.items()},
+                edges=_copy(graph.edges),
+            )
+        return self.graph
+
+    def rewind(self) -> None:
+        """Forget the graph and the vertices' state that a damaged checkpoint has left."""
+        self.graph, self.num_removed = self.input, 0
+        self.state = VertexState(self.job, self.program.value, self.input.layout.bits)
+
+    def close(self) -> None:
+        self.mail.close()
+        self.cache.clear()
+        if self.logs:
+            self.logs.close()
 
     def start(self) -> None:
         """Give every vertex its first value."""
@@ -116,3 +153,7 @@ class Run:
                 f"{role} failed in superstep {self.superstep}: {type(error).__name__}: {error}\n"
                 f"{code.place(error) or code.definition}"
             ) from error
+
+
+def _copy(edges: Adjacency) -> Adjacency:
+    return replace(edges, partitions=dict(edges.partitions), flipped=edges.flipped and _copy(edges.flipped))

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from kvgraph.engine.context import ENGINE_ERRORS, Run
+from kvgraph.engine.mutations.interpreted import LogOutbox, Mutating
+from kvgraph.engine.mutations.requests import SEND, LogWriter
 from kvgraph.engine.numbers import Numbers, Record, Records, arithmetic, widened
+from kvgraph.engine.outbox import Outbox, from_bytes, to_bytes
 from kvgraph.engine.randomness import uniform
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.graph.edges import TARGET
 from kvgraph.stores.bins import Bins
-from kvgraph.stores.messages import Batch, Column, ItemType
-from kvgraph.stores.objects import encode
-from kvgraph.stores.ragged import Packed, Ragged
-
-_OUTBOX_BYTES = 1 << 18
+from kvgraph.stores.messages import Batch, Column
+from kvgraph.stores.ragged import Ragged
 
 
 def _plain(item: Any) -> Any:
@@ -32,48 +32,7 @@ def _read_only(parameter: Any) -> Any:
     return view
 
 
-def _to_bytes(kind: ItemType, item: Any) -> bytes:
-    if kind.packed:
-        return encode(item)
-    column = kind.column([item])
-    data: bytes = (column.used if kind.varying else column).tobytes()
-    return data
-
-
-def _from_bytes(kind: ItemType, items: list[bytes]) -> Column:
-    packed = Packed.of_bytes(items)
-    if kind.varying:
-        return kind.unflatten((packed.offsets // kind.dtype.itemsize, packed.data))
-    return kind.unflatten((packed.data,))
-
-
-class Outbox:
-    """Collects messages that Python sends one at a time, and bins them in batches."""
-
-    def __init__(self, bins: Bins | None, kind: ItemType, bits: int) -> None:
-        """Without bins, messages are checked and dropped."""
-        self._bins, self._kind, self._bits = bins, kind, bits
-        self._targets: list[int] = []
-        self._which: list[int] = []
-        self._items: list[bytes] = []
-        self._size = 0
-
-    def add(self, targets: list[int], message: Any) -> None:
-        self._items.append(_to_bytes(self._kind, message))
-        self._which += [len(self._items) - 1] * len(targets)
-        self._targets += targets
-        self._size += len(self._items[-1]) + 64 * len(targets)
-        if self._size > _OUTBOX_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._bins and self._targets:
-            messages = _from_bytes(self._kind, self._items)
-            self._bins.send(np.array(self._targets, np.int32), self._bits, messages, np.array(self._which))
-        self._targets, self._which, self._items, self._size = [], [], [], 0
-
-
-class Vertex:
+class Vertex(Mutating):
     """`v` in a program. docs/programs.md describes each member; `kvgraph.engine.vertex` compiles them."""
 
     __slots__ = ("_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
@@ -111,7 +70,7 @@ class Vertex:
 
     @property
     def num_vertices(self) -> int:
-        return self._runner.run.graph.layout.num_vertices
+        return self._runner.run.num_vertices
 
     @property
     def out_degree(self) -> int:
@@ -151,7 +110,7 @@ class Vertex:
             raise IndexError(
                 f"cannot send to {target}: a target is an index from 0 to {count - 1}, not an id"
             )
-        self._runner.sends.add([target], message)
+        self._runner.send([target], message)
 
     def send_to_neighbors(self, message: Any) -> None:
         degree, tally = self.out_degree, self._runner.tally
@@ -163,7 +122,7 @@ class Vertex:
     def send_to_in_neighbors(self, message: Any) -> None:
         targets = self.in_neighbors
         for start in range(0, len(targets), 1 << 14):
-            self._runner.sends.add(targets[start : start + (1 << 14)].tolist(), message)
+            self._runner.send(targets[start : start + (1 << 14)].tolist(), message)
 
     def send_both_ways(self, message: Any) -> None:
         self.send_to_neighbors(message)
@@ -190,11 +149,11 @@ class InterpretedRunner(VertexRunner):
 
     def __init__(self, run: Run, lane: int) -> None:
         super().__init__(run, lane)
-        self._open_outboxes(None, None)
+        self._open_outboxes(None, None, None)
         self.enter_partition()
 
     def begin(self) -> None:
-        self._open_outboxes(self.direct, self.posted)
+        self._open_outboxes(self.direct, self.posted, self.log)
 
     def enter_partition(self) -> None:
         self._params = [_read_only(value) for value in self.run.params.values()]
@@ -204,6 +163,7 @@ class InterpretedRunner(VertexRunner):
     def leave_partition(self) -> dict[str, Any]:
         self.sends.flush()
         self.broadcasts.flush()
+        self.requests.flush()
         self._loaded = {}
         return {name: held[0] for name, held in self.folds.items() if held}
 
@@ -219,19 +179,19 @@ class InterpretedRunner(VertexRunner):
         ):
             try:
                 if kind.varying:
-                    value = _from_bytes(kind, [items[local - base]])[0]
+                    value = from_bytes(kind, [items[local - base]])[0]
                 else:
                     value = values[local - base : local - base + 1]
                 vertex = self.call(local, value, batch, positions.get(local))
                 if kind.varying:
-                    items[local - base] = _to_bytes(kind, vertex.value)
+                    items[local - base] = to_bytes(kind, vertex.value)
             except ENGINE_ERRORS:
                 raise
             except Exception as error:
                 raise self.run.failure(error, self.start + local) from error
             flags[local] = not vertex._halted
             self.tally.active += 1
-        return _from_bytes(kind, items) if kind.varying else values, stop
+        return from_bytes(kind, items) if kind.varying else values, stop
 
     def call(self, local: int, value: Any, batch: Batch, position: int | None) -> Vertex:
         """Call the program for one vertex, whose messages are at `position` in `batch`, if it has any."""
@@ -245,6 +205,13 @@ class InterpretedRunner(VertexRunner):
         with arithmetic():
             self.run.program.function(vertex, messages if kind.varying else widened(messages), *self._params)
         return vertex
+
+    def send(self, targets: list[int], message: Any) -> None:
+        if self.run.logs and self.run.logs.holds_sends:
+            for target in targets:
+                self.requests.request(SEND, 0, target, item=message)
+        else:
+            self.sends.add(targets, message)
 
     def vertex_column(self, name: str) -> Any:
         graph = self.run.graph
@@ -274,6 +241,7 @@ class InterpretedRunner(VertexRunner):
             first, array = self._loaded[incoming, name] = self.edge_column(incoming, name, local)
         return widened(array[wanted.start - first : wanted.stop - first])
 
-    def _open_outboxes(self, direct: Bins | None, posted: Bins | None) -> None:
+    def _open_outboxes(self, direct: Bins | None, posted: Bins | None, log: LogWriter | None) -> None:
+        self.requests = LogOutbox(self.run, log)
         kind, bits = self.run.program.message, self.run.graph.layout.bits
         self.sends, self.broadcasts = Outbox(direct, kind, bits), Outbox(posted, kind, bits)

@@ -2,8 +2,8 @@
 
 All vertices start awake. A superstep computes each vertex that is awake or has messages, and it stays
 awake unless it votes to halt. What is sent in one superstep is read in the next. At the barrier between
-them the aggregators fold, the master runs, and a checkpoint may be taken. The run has converged when no
-vertex is awake and no message is on its way, or when the master halts it.
+them the aggregators fold, the graph changes as asked, the master runs, and a checkpoint may be taken. The
+run has converged when no vertex is awake and no message is on its way, or when the master halts it.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from kvgraph.engine.context import Run
 from kvgraph.engine.interpreted import InterpretedRunner
 from kvgraph.engine.mail import DIRECT, ROUTED, Tally
 from kvgraph.engine.master import Master
+from kvgraph.engine.mutations.barrier import apply_requests
 from kvgraph.engine.part import PartRunner
 from kvgraph.engine.runner import Runner
 from kvgraph.progress import progress
@@ -65,17 +66,18 @@ def _compute(run: Run, runners: dict[int, Runner]) -> None:
 def _barrier(run: Run, runners: dict[int, Runner], measure: Callable[[], dict[str, Any]]) -> None:
     reports = [runner.report() for runner in runners.values()]
     reports.append((Tally(awake=sum(run.state.awake.values())), {}))
-    everyones = run.job.team.gather((reports, measure()))
+    everyones, measured = zip(*run.job.team.gather((reports, measure())), strict=True)
     run.mail.swap()
-    run.tally = sum((tally for reports, _ in everyones for tally, _ in reports), Tally())
-    partials = sorted(item for reports, _ in everyones for _, found in reports for item in found.items())
+    run.tally = sum((tally for reports in everyones for tally, _ in reports), Tally())
+    partials = sorted(item for reports in everyones for _, found in reports for item in found.items())
     for name, aggregate in run.aggregates.items():
         with run.blaming(aggregate.combiner.spec, f"the aggregator {name!r}"):
             aggregate.advance(folds[name] for _, folds in partials if name in folds)
-    traffic = {name: sum(measured[name] for _, measured in everyones) for name in everyones[0][1]}
-    run.steps.append(
-        {"superstep": run.superstep, "active": run.tally.active, "messages": run.tally.messages, **traffic}
-    )
+    row = {"superstep": run.superstep, "active": run.tally.active, "messages": run.tally.messages}
+    if run.logs:
+        row |= apply_requests(run, run.logs)
+        measured = tuple(run.job.team.gather(measure()))
+    run.steps.append(row | {name: sum(each[name] for each in measured) for name in measured[0]})
     if run.program.master:
         with run.blaming(run.program.master, "the master"):
             run.program.master(Master(run))

@@ -15,7 +15,7 @@ class Master:
         self._run = run
         #: The superstep that has just ended.
         self.superstep = run.superstep
-        self.num_vertices = run.graph.layout.num_vertices
+        self.num_vertices = run.num_vertices
         #: How many vertices have not voted to halt, and how many messages are on their way.
         self.awake, self.messages = run.tally.awake, run.tally.messages
         #: The master's own notes. They last from one superstep to the next, and through a checkpoint.

@@ -36,7 +36,7 @@ class Records(np.recarray[Any, Any]):
         return len(self) > 0
 
 
-class Record(np.record):
+class Record(np.record):  # type: ignore[misc]
     """A record whose fields refuse what would change an integer."""
 
     def __setattr__(self, name: str, value: Any) -> None:

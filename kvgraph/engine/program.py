@@ -29,12 +29,15 @@ class Program:
     master: Function | None = None
     compile: bool = True
     per_partition: bool = False
+    missing_ids: str = "create"
 
     def __post_init__(self) -> None:
         kinds = [parameter.kind for parameter in inspect.signature(self.function).parameters.values()]
         if len(kinds) < self._fixed or max(kinds) > inspect.Parameter.POSITIONAL_OR_KEYWORD:
             first = "part" if self.per_partition else "v, messages"
             raise InputError(f"{self.name} must take ({first}), and then any parameters as plain arguments")
+        if self.missing_ids not in ("create", "error"):
+            raise InputError(f'missing_ids is "create" or "error", not {self.missing_ids!r}')
         if self.combiner is not None:
             Combiner(self.combiner, self.message)
 
@@ -82,6 +85,7 @@ def program(
     master: Function | None = None,
     compile: bool = True,
     per_partition: bool = False,
+    missing_ids: str = "create",
 ) -> Any:
     """Declare `function(v, messages, ...)` a vertex program, for `kg.run`.
 
@@ -89,7 +93,8 @@ def program(
     "sum", "min", "max" or a function of two messages. `aggregators` maps names to an `Aggregator`, or
     to just a merge of float64 values. `master(m)` runs after each superstep. With `compile=False` the
     function stays plain Python, for a debugger. With `per_partition=True` it is `function(part, ...)`,
-    and works on a whole partition's arrays at a time.
+    and works on a whole partition's arrays at a time. A message to an id that no vertex has creates that
+    vertex, unless `missing_ids` is "error".
     """
     declared = {
         name: each if isinstance(each, Aggregator) else Aggregator(each)
@@ -98,6 +103,6 @@ def program(
     kinds = ItemType.parse(value), ItemType.parse(message)
 
     def declare(function: Function) -> Program:
-        return Program(function, *kinds, combiner, declared, master, compile, per_partition)
+        return Program(function, *kinds, combiner, declared, master, compile, per_partition, missing_ids)
 
     return declare if function is None else declare(function)

@@ -42,7 +42,7 @@ class Result:
         self.stats = stats
         #: The aggregators' last values.
         self.aggregated = aggregated or {}
-        #: The graph as the program left it, if the program changed it.
+        #: The graph as the program left it, if it is a program that can change the graph.
         self.graph = changed
 
     @property

@@ -6,6 +6,8 @@ Before types are inferred, these statements in a user's function become calls:
   could not take a tuple.
 * `if x` and `not x`. Messages and edges are read-only arrays, and are true unless empty, as a list is.
 * `min(x, default=y)` and `max`, which Numba lacks.
+
+`try` is refused: a caught exception could leave half a message in a bin.
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ from numba import types
 from numba.core import ir
 from numba.core.errors import TypingError
 from numba.core.rewrites import Rewrite, register_rewrite
+from numba.core.unsafe import eh
 from numba.extending import intrinsic, overload
 
 from kvgraph.engine.vertex import INLINE, VALUE, VertexType, literal, registers
@@ -82,9 +85,12 @@ class _AsInPython(Rewrite):
 
     def _rewrite(self, statement: Any) -> bool:
         """Append a statement to the new block, or what replaces it. Say whether it was replaced."""
-        place, value = statement.loc, getattr(statement, "value", None)
+        place = statement.loc
+        value: Any = getattr(statement, "value", None)
         operation = value.op if isinstance(statement, ir.Assign) and isinstance(value, ir.Expr) else None
         callee = self._callee(value) if operation == "call" else None
+        if callee is eh.mark_try_block:
+            raise TypingError("kvgraph: compiled code cannot catch an exception", loc=place)
         if isinstance(statement, ir.SetAttr):
             name = self._new(ir.Const(statement.attr, place))
             self._new(self._call(_set_attribute, [statement.target, name, value], place))

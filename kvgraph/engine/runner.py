@@ -24,6 +24,7 @@ class Runner(ABC):
     def __init__(self, run: Run, lane: int) -> None:
         self.run, self.lane = run, lane
         self.tally = Tally()
+        self.log = run.logs.writer() if run.logs else None
         #: For each partition computed, the folds of the aggregators that it contributed to.
         self.partials: dict[int, dict[str, Any]] = {}
         self.partition = self.start = self.size = 0
@@ -67,6 +68,8 @@ class VertexRunner(Runner):
 
     def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
         state, bits = self.run.state, self.run.state.slice_bits
+        if self.log:
+            self.log.enter(self.partition)
         self.enter_partition()
         position = 0
         for batch, end in self._batches(inbox):
@@ -80,7 +83,10 @@ class VertexRunner(Runner):
                     values, cursor = self.compute_span(span, values, number << bits, flags, batch, cursor)
                     state.set_slice(self.partition, number, values)
                 position = stop
-        return self.leave_partition()
+        folds = self.leave_partition()
+        if self.log:
+            self.log.flush()
+        return folds
 
     def _batches(self, inbox: Inbox) -> Iterator[tuple[Batch, int]]:
         """The batches, each with the local index up to which it has all the messages."""
@@ -93,7 +99,7 @@ class VertexRunner(Runner):
         )
 
     def edge_column(self, incoming: bool, name: str, local: int) -> tuple[int, np.ndarray]:
-        """A stretch of an edge column that covers a vertex, and its first position. No weights means ones."""
+        """A stretch of an edge column that covers a vertex, and its first position. Weights default to 1."""
         edges, run = self.edges(incoming), self.run
         start, stop = edges.offsets[local : local + 2].tolist()
         what = (

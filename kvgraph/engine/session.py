@@ -11,6 +11,7 @@ from kvgraph.dispatch import clustered
 from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
 from kvgraph.engine.context import Run
 from kvgraph.engine.loop import run_supersteps
+from kvgraph.engine.mutations.finishing import finished_graph
 from kvgraph.engine.program import Program
 from kvgraph.engine.result import Result
 from kvgraph.engine.stats import Stats
@@ -55,6 +56,8 @@ class Session:
         self.converged = True
         #: The aggregators' values after the latest stage.
         self.aggregated: dict[str, Any] = {}
+        #: The graph that the latest stage's values are of, if its program can change the graph.
+        self.changed: Graph | None = None
         self._steps: list[dict[str, Any]] = []
         self._stages, self._started = 0, perf_counter()
         self._cleanup = ExitStack()
@@ -78,23 +81,25 @@ class Session:
         run_supersteps(run, cap, checkpoints)
         if checkpoints and not (last and run.finished):
             checkpoints.save()
-        run.mail.close()
-        run.cache.clear()
+        run.close()
+        left, values = finished_graph(run)
+        self.changed = Graph(left, self.graph.options) if run.logs else None
         self._stages += 1
         self._steps += [
             step | {"superstep": number} for number, step in enumerate(run.steps, len(self._steps))
         ]
         self.converged &= run.finished
         self.aggregated = {name: aggregate.value for name, aggregate in run.aggregates.items()}
-        return run.state.values
+        return values
 
     def result(self, values: VertexColumn, **extras: VertexColumn) -> Result:
-        """The result for the session's graph, with these columns."""
+        """The result for the session's graph, or for what the last stage made of it, with these columns."""
         stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
         if not self.converged:
             message = f"stopped at the cap of {len(self._steps):,} supersteps before converging"
             warn_caller(f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning)
-        return Result(self.graph.contents, {"value": values, **extras}, stats, self.aggregated)
+        graph = (self.changed or self.graph).contents
+        return Result(graph, {"value": values, **extras}, stats, self.aggregated, self.changed)
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:

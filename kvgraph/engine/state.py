@@ -13,7 +13,7 @@ from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.options import MIB
 from kvgraph.stores.job import Job
-from kvgraph.stores.messages import Column, ItemType
+from kvgraph.stores.messages import Column, ItemType, concatenate
 from kvgraph.stores.objects import encode
 from kvgraph.stores.shelf import Block
 
@@ -36,6 +36,8 @@ class VertexState:
         self.flags: dict[int, Block] = {}
         #: How many vertices are awake, for the partitions that have any.
         self.awake: dict[int, int] = {}
+        #: For the partitions that have removed vertices: which they are, and how many.
+        self.removed: dict[int, tuple[Block, int]] = {}
 
     def start(self, partition: int, size: int, initial: Initial) -> None:
         """Give a partition its first values, all awake."""
@@ -64,8 +66,44 @@ class VertexState:
             self.awake.pop(partition, None)
 
     def wake_all(self) -> None:
-        for partition, block in self.flags.items():
-            self.set_flags(partition, np.ones(block.nbytes, np.uint8))
+        for partition in self.flags:
+            self.set_flags(partition, (~self.get_removed(partition)).view(np.uint8))
+
+    def get_removed(self, partition: int) -> np.ndarray:
+        """Which vertices are removed. Do not change it."""
+        if partition in self.removed:
+            return self.removed[partition][0].get()[0]
+        return np.zeros(self.flags[partition].nbytes, bool)
+
+    def set_removed(self, partition: int, removed: np.ndarray) -> None:
+        if count := int(np.count_nonzero(removed)):
+            self.removed[partition] = self._shelf.put(removed), count
+        else:
+            self.removed.pop(partition, None)
+
+    def grow(self, partition: int, size: int) -> None:
+        """Make a partition larger, or a new one. The new vertices count as removed."""
+        kind, step = self.values.kind, 1 << self.slice_bits
+        blocks = self.values.blocks.setdefault(partition, [])
+        if not blocks:
+            self.set_flags(partition, np.zeros(0, np.uint8))
+        flags = self.get_flags(partition)
+        for start in range(len(flags) // step * step, size, step):
+            old = kind.unflatten(blocks.pop().get()) if start < len(flags) else kind.zeros(0)
+            items = concatenate([old, kind.zeros(min(step, size - start) - len(old))])
+            blocks.append(self._shelf.put(*kind.flatten(items)))
+        more = 0, size - len(flags)
+        self.set_removed(partition, np.pad(self.get_removed(partition), more, constant_values=True))
+        self.set_flags(partition, np.pad(flags, more))
+
+    def replace(self, partition: int, local: np.ndarray, items: Column, which: np.ndarray) -> None:
+        """Give the vertex `local[i]`, ascending, the value `items[which[i]]`."""
+        numbers, starts = np.unique(local >> self.slice_bits, return_index=True)
+        for number, part in zip(numbers.tolist(), np.split(np.arange(len(local)), starts[1:]), strict=False):
+            old = self.get_slice(partition, number)
+            picks = np.arange(len(old))
+            picks[local[part] - (number << self.slice_bits)] = len(old) + np.arange(len(part))
+            self.set_slice(partition, number, concatenate([old, items[which[part]]])[picks])
 
 
 class InitialValues:
@@ -118,6 +156,17 @@ class InitialValues:
         else:
             return kind.column([given])[np.zeros(stop - start, np.int64)]
         return kind.column(items.tolist() if kind.packed and isinstance(items, np.ndarray) else items).copy()
+
+    def default(self) -> Column:
+        """One value, for a vertex that a message or an edge creates: what is constant here, or else zeros."""
+        if self._fields:
+            value = self._kind.zeros(1)
+            for name, part in self._fields.items():
+                value[name] = part.default()
+            return value
+        return (
+            self._kind.zeros(1) if isinstance(self._given, VertexColumn) or self._is_array else self(0, 0, 1)
+        )
 
     def digest(self, partition: int) -> bytes:
         """What a checkpoint compares, to know that a run started from the same values."""

@@ -29,13 +29,15 @@ from kvgraph.stores.messages import ItemType
 (
     # Set for a stretch, or for a partition:
     HOST, CANCELLED, DIRECT_BINS, POSTED_BINS, SUPERSTEP, NUM_VERTICES, BITS, SEED, VALUE, PARTITION, START,
+    # How many indexes there are, removed vertices' too; and the bins of the four logs of requests:
+    INDEXES, LOGS, _, _, _,
     # The vertex being computed:
     LOCAL, HALTED, DRAWS,
     # Counted by the kernel:
     ACTIVE, BROADCAST_EDGES, LAST_BROADCASTER, REPEATED,
     # Then two registers for each aggregator (its address, and whether it has a value), and the slots.
     FIXED_REGISTERS,
-) = range(19)  # fmt: skip
+) = range(24)  # fmt: skip
 #: An aggregator's array holds this partition's fold, last superstep's value, and a contribution.
 FOLD, PREVIOUS, CONTRIBUTION = range(3)
 INLINE = {"jit_options": {"forceinline": True}, "strict": False}
@@ -51,10 +53,23 @@ class Shape:
     #: The dtype of each slot, by ("vertex", name), ("offsets", incoming) or ("edge", incoming, name).
     slots: dict[tuple[Any, ...], np.dtype[Any]]
     directed: bool
+    #: For a program that changes the graph: how ids are logged, and whether sends by index are too.
+    ids: ItemType | None
+    holds_sends: bool
 
     def __str__(self) -> str:
         aggregators = {name: combiner.fingerprint for name, combiner in self.aggregators.items()}
-        return repr((str(self.value), str(self.message), aggregators, self.slots, self.directed))
+        return repr(
+            (
+                str(self.value),
+                str(self.message),
+                aggregators,
+                self.slots,
+                self.directed,
+                self.ids,
+                self.holds_sends,
+            )
+        )
 
     def aggregator(self, name: str) -> int:
         """An aggregator's first register."""
@@ -229,10 +244,12 @@ def _put(v: VertexType, bins: Any, number: Any, local: Any, message: Any) -> Any
 def _send(v: VertexType, target: Any, message: Any) -> Any:
     if not isinstance(target, types.Integer):
         raise TypingError(f"kvgraph: the target of a send is a vertex's index, an integer, not {target}")
+    if v.shape.holds_sends:
+        return lambda v, target, message: v._hold(target, message)
 
     def send(v: Any, target: int, message: Any) -> None:
         r, index = registers(v), np.int64(target)
-        if np.uint64(index) >= np.uint64(r[NUM_VERTICES]):
+        if np.uint64(index) >= np.uint64(r[INDEXES]):
             raise IndexError("cannot send to that target: it must be a vertex's index, not an id")
         put(v, r[DIRECT_BINS], index >> r[BITS], index & ((1 << r[BITS]) - 1), message)
 

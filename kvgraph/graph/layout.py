@@ -48,6 +48,12 @@ class Layout:
         count = -(-num_vertices >> bits)
         return cls(num_vertices, bits, edge_bits, tuple(p * workers // count for p in range(count)))
 
+    def grown(self, num_vertices: int, workers: int) -> Layout:
+        """With more vertices. The workers take the new partitions in turn."""
+        check_vertex_count(num_vertices)
+        more = tuple(p % workers for p in range(self.partitions, -(-num_vertices >> self.bits)))
+        return Layout(num_vertices, self.bits, self.edge_bits, self.owners + more)
+
     @property
     def partitions(self) -> int:
         return len(self.owners)

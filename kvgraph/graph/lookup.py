@@ -77,6 +77,10 @@ class Lookup:
         table = pa.concat_tables(tables or [self._schema.empty_table()])
         return pc.take(table, to_arrow(rows, valid=rows >= 0), memory_pool=POOL)
 
+    def close(self) -> None:
+        """Free the answers' store before the job ends."""
+        self._answers.close()
+
     def _data(self, number: int) -> Iterator[np.ndarray]:
         return (data for piece in self._answers.scan(number) for data in piece.messages)
 

@@ -27,12 +27,14 @@ class Job:
         self.shelf = Shelf(self.budget)
         self.lanes = Lanes(options.workers)
         self._cleanup = ExitStack()
+        self._stores: list[MessageStore] = []
 
     def exchange(
         self, kind: Any, owner: Callable[[int], int], combiner: Combiner | None = None
     ) -> tuple[Sink, MessageStore]:
         """A new store, and the sink through which all workers add to it. Read after `team.gather`."""
-        store = self._cleanup.enter_context(MessageStore(self.budget, ItemType.parse(kind), combiner))
+        store = MessageStore(self.budget, ItemType.parse(kind), combiner)
+        self._stores = [*(each for each in self._stores if not each.closed), store]
         return self.team.connect(store, owner), store
 
     def __enter__(self) -> Self:
@@ -41,4 +43,6 @@ class Job:
 
     def __exit__(self, *_: object) -> None:
         with self._cleanup:
+            for store in self._stores:
+                self._cleanup.enter_context(store)
             self.lanes.close()

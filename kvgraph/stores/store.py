@@ -56,7 +56,7 @@ class MessageStore:
         self._setting = Setting(kind, combiner, budget, self._spill)
         self._partitions: dict[int, Partition] = {}
         self._filled: set[int] = set()
-        self._closed = False
+        self.closed = False
 
     @property
     def stats(self) -> Traffic:
@@ -182,7 +182,7 @@ class MessageStore:
 
     def close(self) -> None:
         """Forget all messages and remove the store's files."""
-        self._closed = True
+        self.closed = True
         self._budget.buffer(-sum(partition.buffered for partition in self._partitions.values()))
         self._partitions, self._filled = {}, set()
         self._spill.close()
@@ -199,7 +199,7 @@ class MessageStore:
     def _partition(self, number: int) -> Partition:
         if found := self._partitions.get(number):
             return found
-        if self._closed:
+        if self.closed:
             raise InputError("the store is closed")
         if (number := whole_number(number, "a partition", least=0)) >= MAX_PARTITIONS:
             raise InputError(f"partitions are numbered below 2^62, not {number}")

@@ -1,0 +1,61 @@
+"""What a barrier's changes look like on their way to the partitions that they affect."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.context import Run
+from kvgraph.engine.mutations.requests import SET_WEIGHT
+from kvgraph.graph.layout import Layout
+from kvgraph.stores.bins import Bins
+from kvgraph.stores.messages import ItemType
+
+#: Marks on a vertex: it is to be removed; it is added, or named by a new edge; it has a message by id.
+UNWANTED, WANTED, MESSAGED = range(3)
+#: An edit is to a vertex's out-edges or to its in-edges. Each side is a partition of the store.
+OUT, IN = range(2)
+SIDES = 2
+#: Beside the requests about an edge, an edit may drop all of a vertex's edges, or undo ADD_EDGE.
+CLEAR, CANCEL = SET_WEIGHT + 1, SET_WEIGHT + 2
+EDIT = ItemType.parse([("kind", "i4"), ("other", "i4"), ("weight", "f8")])
+
+
+class Changes:
+    """Stores keyed by local index: of marks, of added vertices' values, and of edits."""
+
+    def __init__(self, run: Run) -> None:
+        job, layout = run.job, run.graph.layout
+        self.to_marks, self.marks = job.exchange("int32", layout.owner)
+        self.to_values, self.values = job.exchange(run.program.value, layout.owner)
+        self.to_edits, self.edits = job.exchange(EDIT, lambda number: layout.owner(number // SIDES))
+
+    def edited(self) -> set[int]:
+        return {number // SIDES for number in self.edits.partitions()}
+
+    def close(self) -> None:
+        for store in (self.marks, self.values, self.edits):
+            store.close()
+
+
+class EditBins:
+    """One thread's way to send edits."""
+
+    def __init__(self, changes: Changes, layout: Layout, allowance: int, key: int) -> None:
+        self._bits = layout.bits
+        self._bins = [
+            Bins(changes.to_edits, EDIT, layout.partitions, allowance, channel=(SIDES, side))
+            for side in (OUT, IN)
+        ]
+        self._bins[OUT].key = self._bins[IN].key = key
+
+    def send(self, side: int, vertices: np.ndarray, others: Any, kinds: Any, weights: Any = 1.0) -> None:
+        """Edit the edges between some vertices and others, as the former hold them."""
+        edits = np.empty(len(vertices), EDIT.dtype)
+        edits["kind"], edits["other"], edits["weight"] = kinds, others, weights
+        self._bins[side].send(vertices.astype(np.int32), self._bits, edits)
+
+    def flush(self) -> None:
+        for bins in self._bins:
+            bins.flush()

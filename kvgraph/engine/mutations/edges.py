@@ -1,0 +1,167 @@
+"""Rewrites the edge partitions that have edits, by merging their blocks with the sorted edits."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kvgraph.engine.context import Run
+from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, SIDES, Changes
+from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
+from kvgraph.engine.runner import WEIGHT
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgeWriter
+from kvgraph.stores.messages import Batch
+
+#: How many edits are worked on at once, unless one vertex has more.
+_EDITS = 1 << 15
+#: The working memory that an edit takes.
+_EDIT_BYTES = 64
+
+
+def add_weights(run: Run) -> None:
+    """Give a graph without weights a weight of 1 on every edge."""
+    edges, shelf = run.own_graph().edges, run.job.shelf
+    for side in filter(None, (edges, edges.flipped)):
+        side.attributes = side.attributes | {WEIGHT: np.dtype(np.float64)}
+        for partition, own in side.partitions.items():
+            ones = [shelf.put(np.ones(block.layout[0][1])) for block in own.columns[TARGET]]
+            side.partitions[partition] = replace(own, columns=own.columns | {WEIGHT: ones})
+
+
+def change_edges(run: Run, changes: Changes) -> int:
+    """Apply the edits. Return how many new edges were dropped, on all workers."""
+    job = run.job
+    if not any(job.team.gather(bool(numbers := changes.edits.partitions()))):
+        return 0
+    graph = run.own_graph()
+    counts = job.lanes.each(numbers, lambda number: _Rewrite(run, *divmod(number, SIDES)).apply(changes))
+    totals: Counter[str] = Counter()
+    for count in (count for found in job.team.gather(counts) for count in found):
+        totals.update(count)
+    graph.num_edges += totals["edges"]
+    for side in filter(None, (graph.edges, graph.edges.flipped)):
+        side.count, side.routes = side.count + totals["stored"], None
+    return totals["dropped"]
+
+
+def _pairs(vertices: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """A number for each edge that sorts by its local vertex, and then by its other end."""
+    return vertices.astype(np.int64) << 32 | others
+
+
+def _find(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which keys are among some sorted ones, and the last place of each that is."""
+    places = np.searchsorted(ordered, keys, "right") - 1
+    found = ordered[places] == keys if len(ordered) else np.zeros(len(keys), bool)
+    return found, places[found]
+
+
+class _Edits:
+    """All edits to some vertices, by kind."""
+
+    def __init__(self, batch: Batch, size: int, by_other: bool) -> None:
+        vertices, edits = np.repeat(batch.ids, np.diff(batch.offsets)), batch.messages
+        kinds, pairs = edits["kind"], _pairs(vertices, edits["other"])
+        self.edited, self.cleared = np.zeros((2, size), bool)
+        self.edited[vertices[kinds != ADD_EDGE]] = self.cleared[vertices[kinds == CLEAR]] = True
+        self.removed = np.sort(pairs[kinds == REMOVE_EDGE])
+        reweighed = np.flatnonzero(kinds == SET_WEIGHT)
+        reweighed = reweighed[np.argsort(pairs[reweighed], kind="stable")]
+        self.reweighed, self.weights = pairs[reweighed], edits["weight"][reweighed]
+        added = np.flatnonzero(kinds == ADD_EDGE)
+        cancelled = _find(np.sort(pairs[kinds == CANCEL]), pairs[added])[0]
+        self.dropped, added = pairs[added[cancelled]], added[~cancelled]
+        added = added[np.argsort(pairs[added], kind="stable")] if by_other else added
+        #: The edges to add, in their final order, and the keys that they are in order of.
+        self.added, self.added_weights = pairs[added], edits["weight"][added]
+        self.added_keys = self.added if by_other else vertices[added]
+
+
+class _Rewrite:
+    """One side of one partition. New out-edges follow a vertex's old ones; in-edges stay sorted by source."""
+
+    def __init__(self, run: Run, partition: int, side: int) -> None:
+        self._run, self._partition, self._side = run, partition, side
+        self._adjacency = adjacency = run.adjacency(incoming=side == IN)
+        self._old = adjacency.partitions[partition]
+        self._writer = EdgeWriter(run.job.shelf, adjacency.layout, partition, adjacency.attributes)
+        self._blocks = self._old.batches()
+        self._rest: tuple[np.ndarray, EdgeColumns] = np.empty(0, np.int32), {}
+        self._counts: Counter[str] = Counter()
+
+    def apply(self, changes: Changes) -> Counter[str]:
+        """Return the changes in the counts of edges."""
+        number, size = self._partition * SIDES + self._side, len(self._writer.degrees)
+        for batch in changes.edits.read_batches(number):
+            cuts = np.unique(batch.offsets[:-1] // _EDITS, return_index=True)[1].tolist()
+            for start, stop in zip(cuts, [*cuts[1:], len(batch.ids)], strict=True):
+                part = batch.part(start, stop)
+                self._run.job.options.require(len(part.messages) * _EDIT_BYTES, "the changes to one vertex")
+                self._merge(_Edits(part, size, by_other=self._side == IN), int(part.ids[-1]) + 1)
+        changes.edits.clear(number)
+        for vertices, columns in self._old_edges(size):
+            self._writer.add(vertices, columns)
+        new = self._adjacency.partitions[self._partition] = self._writer.finish()
+        self._counts["stored"] = new.count - self._old.count
+        return self._counts if self._side == OUT else Counter()
+
+    def _old_edges(self, end: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        """The old edges that are still unread, of the local vertices before `end`."""
+        while block := self._rest if len(self._rest[0]) else next(self._blocks, None):
+            vertices, columns = block
+            cut = int(np.searchsorted(vertices, end))
+            self._rest = vertices[cut:], {name: column[cut:] for name, column in columns.items()}
+            if not cut:
+                return
+            yield vertices[:cut], {name: column[:cut] for name, column in columns.items()}
+
+    def _merge(self, edits: _Edits, end: int) -> None:
+        done = 0
+        for vertices, columns in self._old_edges(end):
+            vertices, columns = self._without_removed(edits, vertices, columns)
+            keys = _pairs(vertices, columns[TARGET]) if self._side == IN else vertices
+            # The last key may go on in the next block, so edges added under it wait.
+            stop = int(np.searchsorted(edits.added_keys, keys[-1])) if len(keys) else done
+            if stop > done:
+                places = np.searchsorted(keys, edits.added_keys[done:stop], "right")
+                new_vertices, new = self._added(edits, slice(done, stop))
+                vertices, done = np.insert(vertices, places, new_vertices), stop
+                columns = {name: np.insert(column, places, new[name], 0) for name, column in columns.items()}
+            self._writer.add(vertices, columns)
+        self._writer.add(*self._added(edits, slice(done, None)))
+        self._counts["edges"] += self._count(edits.added)
+        self._counts["dropped"] += self._count(edits.dropped)
+
+    def _without_removed(
+        self, edits: _Edits, vertices: np.ndarray, columns: EdgeColumns
+    ) -> tuple[np.ndarray, EdgeColumns]:
+        """Old edges, but for those that go, and with their new weights."""
+        suspects = np.flatnonzero(edits.edited[vertices])
+        pairs = _pairs(vertices[suspects], columns[TARGET][suspects])
+        if len(edits.reweighed) and WEIGHT in columns:
+            found, places = _find(edits.reweighed, pairs)
+            columns[WEIGHT] = columns[WEIGHT].copy()
+            columns[WEIGHT][suspects[found]] = edits.weights[places]
+        going = edits.cleared[vertices[suspects]] | _find(edits.removed, pairs)[0]
+        self._counts["edges"] -= self._count(pairs[going])
+        keep = np.ones(len(vertices), bool)
+        keep[suspects[going]] = False
+        return vertices[keep], {name: column[keep] for name, column in columns.items()}
+
+    def _added(self, edits: _Edits, which: slice) -> tuple[np.ndarray, EdgeColumns]:
+        """New edges have zeros for the attributes other than their weight."""
+        pairs = edits.added[which]
+        columns = {name: np.zeros(len(pairs), dtype) for name, dtype in self._adjacency.attributes.items()}
+        if WEIGHT in columns:
+            columns[WEIGHT] = edits.added_weights[which]
+        return pairs >> 32, columns | {TARGET: pairs.astype(np.int32)}
+
+    def _count(self, pairs: np.ndarray) -> int:
+        """An undirected edge counts at its smaller end."""
+        if self._run.graph.directed:
+            return len(pairs)
+        vertices = (pairs >> 32) + self._adjacency.layout.start(self._partition)
+        return int(np.count_nonzero(vertices <= pairs.astype(np.int32)))

@@ -1,0 +1,90 @@
+"""The members of `v` that change the graph, in Python. `compiled` has the same for kernels."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import struct
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.context import Run
+from kvgraph.engine.mutations import requests as log
+from kvgraph.engine.mutations.requests import BY_ID, IDS, MESSAGES, REQUESTS, VALUES, LogWriter
+from kvgraph.engine.outbox import Outbox, to_bytes
+from kvgraph.errors import InputError
+
+_REQUEST = struct.Struct("=iiid")
+
+
+class LogOutbox:
+    """Checks requests that Python makes one at a time. Without a writer, they are then dropped."""
+
+    def __init__(self, run: Run, writer: LogWriter | None) -> None:
+        self._run, self._kinds = run, run.logs.kinds if run.logs else ()
+        self._boxes = [
+            Outbox(writer.bins[n] if writer else None, kind, 0) for n, kind in enumerate(self._kinds)
+        ]
+
+    def request(self, kind: int, source: Any, target: Any, weight: Any = 1.0, item: Any = None) -> None:
+        """Log all of a request, or nothing. `item` is its message or value."""
+        if not self._kinds:
+            raise InputError("a program that changes the graph must say so in its own code or its helpers'")
+        entries: list[tuple[int, bytes]] = []
+        ends = [self._end(vertex, entries) for vertex in (source, target)]
+        if not isinstance(weight, numbers.Real):
+            raise TypeError(f"a weight is a number, not {type(weight).__name__}")
+        entries.append((REQUESTS, _REQUEST.pack(kind, *ends, weight)))
+        if kind in (log.SEND, log.ADD_VERTEX):
+            number = MESSAGES if kind == log.SEND else VALUES
+            entries.append((number, to_bytes(self._kinds[number], item)))
+        for number, data in entries:
+            self._boxes[number].add_bytes([0], data)
+
+    def flush(self) -> None:
+        for box in self._boxes:
+            box.flush()
+
+    def _end(self, vertex: Any, entries: list[tuple[int, bytes]]) -> int:
+        if type(vertex) is not tuple:
+            if not 0 <= operator.index(vertex) < self._run.graph.layout.num_vertices:
+                raise IndexError(f"{vertex} is no vertex's index: name an id with v.by_id(id)")
+            return operator.index(vertex)
+        (given,), ids = vertex, self._kinds[IDS]
+        if not isinstance(given, str if ids.varying else int | np.integer) or isinstance(given, bool):
+            raise TypeError(
+                f"the graph's ids are {'text' if ids.varying else 'integers'}, not {type(given).__name__}"
+            )
+        entries.append((IDS, given.encode() if isinstance(given, str) else to_bytes(ids, given)))
+        return BY_ID
+
+
+class Mutating:
+    """A part of `Vertex`."""
+
+    __slots__ = ()
+    _runner: Any
+
+    def by_id(self, id: Any) -> tuple[Any]:
+        return (id,)
+
+    def send_to_id(self, id: Any, message: Any) -> None:
+        if self._runner.run.logs and not self._runner.run.logs.holds_sends:
+            raise InputError("a program that sends by id must say so in its own code or its helpers'")
+        self._runner.requests.request(log.SEND, 0, (id,), item=message)
+
+    def add_vertex(self, id: Any, value: Any) -> None:
+        self._runner.requests.request(log.ADD_VERTEX, 0, (id,), item=value)
+
+    def remove_vertex(self, vertex: Any) -> None:
+        self._runner.requests.request(log.REMOVE_VERTEX, 0, vertex)
+
+    def add_edge(self, source: Any, target: Any, weight: float = 1.0) -> None:
+        self._runner.requests.request(log.ADD_EDGE, source, target, weight)
+
+    def remove_edge(self, source: Any, target: Any) -> None:
+        self._runner.requests.request(log.REMOVE_EDGE, source, target)
+
+    def set_weight(self, source: Any, target: Any, weight: float) -> None:
+        self._runner.requests.request(log.SET_WEIGHT, source, target, weight)

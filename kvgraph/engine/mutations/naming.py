@@ -1,0 +1,171 @@
+"""Finds the index of every id in the logs, and gives new ids the next indexes, in ascending order.
+
+The ids are ranked together with those of the partitions that might hold them, by the loader's own sort.
+Equal ids then meet at their rank, however many there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.engine.context import Run
+from kvgraph.engine.mutations.requests import (
+    ADD_EDGE,
+    ADD_VERTEX,
+    BY_ID,
+    IDS,
+    INDEX,
+    SEND,
+    Logs,
+    Reader,
+    ends_of,
+)
+from kvgraph.engine.mutations.vertices import add_indexes
+from kvgraph.graph.arrow import ragged_to_text, text_to_ragged, to_arrow, to_numpy
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.dictionary import Coded, Encoder
+from kvgraph.graph.lookup import Lookup
+from kvgraph.graph.ranking import Ranking, rank_ids
+from kvgraph.graph.source import EdgeBatch, Ids
+from kvgraph.stores.bins import Bins
+from kvgraph.stores.job import Job
+
+#: Each id that is ranked makes a claim: its index, or one of these. The greatest wins.
+_WANTED, _UNKNOWN = -1, -2
+#: The `part` of a batch of the graph's own ids. A batch from a log has its partition's number.
+_EXISTING = -1
+
+
+def find_indexes(run: Run, logs: Logs) -> None:
+    """Fill `logs.indexes`. An id that is unknown, and that nothing creates, gets a negative one."""
+    job, encoder = run.job, Encoder(run.job)
+    for partition in _encode_logs(run, logs, encoder):
+        ids, start = ids_of(run.graph, partition), run.graph.layout.start(partition)
+        claims = np.arange(start, start + len(ids), dtype=np.int32)
+        encoder.add(EdgeBatch(ids, ids, {"claim": claims}, _EXISTING))
+    coded = encoder.finish()
+    ranking, batches = rank_ids(job, coded, 0), coded.edges
+    indexes = _settle_claims(job, ranking, batches)
+    _create(run, logs, ranking, indexes)
+
+    def answer(number: int) -> None:
+        found = to_numpy(lookup.take(number, ranks_of(ranking, batches[number])).column(0).combine_chunks())
+        logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)
+
+    asking = [number for number, batch in enumerate(batches) if batch.part != _EXISTING]
+    lookup = Lookup(
+        job, ranking.layout, {"": indexes}, asking, lambda n: [(n, ranks_of(ranking, batches[n]))]
+    )
+    job.lanes.each(asking, answer)
+    lookup.close()
+
+
+def ids_of(graph: Contents, partition: int) -> Ids:
+    """A partition's ids, as the loader takes them."""
+    return graph.ids.arrow(partition) if graph.has_text_ids else graph.ids.get(partition)
+
+
+def ranks_of(ranking: Ranking, batch: Coded) -> np.ndarray:
+    return ranking.indexes[batch.chunk].get()[0][batch.block.get()[0]]
+
+
+def _encode_logs(run: Run, logs: Logs, encoder: Encoder) -> list[int]:
+    """Return this worker's partitions in whose range of ids any worker's logged id lies."""
+    team, text = run.job.team, run.graph.has_text_ids
+    lows, highs = _id_ranges(run, logs)
+    hit = np.zeros(len(lows), bool)
+    for partition in logs.stores[IDS].partitions():
+        reader = Reader.of(logs.stores[IDS], partition)
+        for requests in logs.requests(partition):
+            kinds = requests["kind"][np.nonzero(ends_of(requests) == BY_ID)[0]]
+            claims = np.where(np.isin(kinds, (SEND, ADD_VERTEX, ADD_EDGE)), _WANTED, _UNKNOWN).astype(
+                np.int32
+            )
+            for where, piece in reader.pieces(len(claims)):
+                ids = ragged_to_text(piece.copy()) if text else piece
+                encoder.add(EdgeBatch(ids, ids, {"claim": claims[where]}, partition))
+                ordered = np.sort(to_numpy(ids) if text else ids)
+                hit |= np.searchsorted(ordered, lows, "left") < np.searchsorted(ordered, highs, "right")
+    hit = np.any(team.gather(hit), axis=0)
+    return [partition for partition in run.graph.layout.owned_by(team.rank) if hit[partition]]
+
+
+def _id_ranges(run: Run, logs: Logs) -> np.ndarray:
+    """The least ids of all partitions, and the greatest."""
+    import pyarrow.compute as pc
+
+    graph, known, layout = run.graph, logs.id_ranges, run.graph.layout
+    mine = [(partition, layout.size(partition)) for partition in layout.owned_by(run.job.team.rank)]
+    logs.id_ranges = {
+        key: known.get(key) or tuple(pc.min_max(graph.ids.arrow(key[0])).as_py().values()) for key in mine
+    }
+    everyones = sorted(item for found in run.job.team.gather(logs.id_ranges) for item in found.items())
+    return np.array(
+        [ends for _, ends in everyones], object if graph.has_text_ids else logs.kinds[IDS].dtype
+    ).T
+
+
+def _settle_claims(job: Job, ranking: Ranking, batches: list[Coded]) -> VertexColumn:
+    """The winning claim for each distinct id."""
+    layout, winners = ranking.layout, VertexColumn(INDEX, {})
+    sink, store = job.exchange(INDEX, layout.owner)
+
+    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
+        bins = Bins(sink, INDEX, layout.partitions, job.options.workspace // 2)
+        for number in stretch:
+            bins.send(ranks_of(ranking, batches[number]), layout.bits, batches[number].block.get()[2])
+        bins.flush()
+
+    def receive(partition: int) -> None:
+        best = np.full(layout.size(partition), _UNKNOWN, np.int32)
+        for piece in store.scan(partition):
+            np.maximum.at(best, piece.id_array(), piece.messages)
+        store.clear(partition)
+        winners.put(job.shelf, partition, best)
+
+    job.lanes.run(range(len(batches)), send)
+    job.team.gather(None)
+    job.lanes.each(layout.owned_by(job.team.rank), receive)
+    store.close()
+    return winners
+
+
+def _create(run: Run, logs: Logs, ranking: Ranking, indexes: VertexColumn) -> None:
+    """Number the wanted ids in `indexes`, and send them to the partitions that those indexes lie in."""
+    job, mine = run.job, sorted(indexes.blocks)
+    counts = {partition: int((indexes.get(partition) == _WANTED).sum()) for partition in mine}
+    everyones = sorted(item for found in job.team.gather(counts) for item in found.items())
+    starts = np.cumsum([run.graph.layout.num_vertices, *(count for _, count in everyones)]).tolist()
+    if starts[-1] == starts[0]:
+        return
+    layout = run.graph.layout.grown(starts[-1], job.team.size)
+    sink, store = job.exchange(logs.kinds[IDS], layout.owner)
+
+    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
+        bins = Bins(sink, store.kind, layout.partitions, job.options.workspace // 2)
+        for partition in stretch:
+            numbered = indexes.get(partition).copy()
+            wanted = np.flatnonzero(numbered == _WANTED)
+            numbered[wanted] = np.arange(starts[partition], starts[partition + 1])
+            indexes.put(job.shelf, partition, numbered)
+            bins.send(numbered[wanted], layout.bits, _as_logged(ranking.ids, partition, wanted))
+        bins.flush()
+
+    def new_ids(partition: int) -> Any:
+        batches = (batch.messages for batch in store.read_batches(partition, whole=False))
+        return Reader(batches).take(store.count(partition))
+
+    job.lanes.run([partition for partition in mine if counts[partition]], send)
+    job.team.gather(None)
+    add_indexes(run, layout, new_ids)
+    store.close()
+
+
+def _as_logged(ids: VertexColumn, partition: int, positions: np.ndarray) -> Any:
+    if ids.is_plain:
+        return ids.get(partition)[positions]
+    return text_to_ragged(ids.arrow(partition).take(to_arrow(positions)).cast("large_string"))

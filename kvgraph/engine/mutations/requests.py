@@ -1,0 +1,115 @@
+"""The log of what a partition's vertices have asked for in a superstep, in the order they asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.dictionary import TEXT, common_dtype
+from kvgraph.stores.bins import Bins
+from kvgraph.stores.job import Job
+from kvgraph.stores.messages import Column, ItemType, concatenate
+from kvgraph.stores.store import MessageStore
+
+#: A program changes the graph only if it mentions one of these.
+METHODS = {"send_to_id", "add_vertex", "remove_vertex", "add_edge", "remove_edge", "set_weight"}
+#: The kinds of request. A vertex or a message has a target alone.
+SEND, ADD_VERTEX, REMOVE_VERTEX, ADD_EDGE, REMOVE_EDGE, SET_WEIGHT = range(6)
+REQUEST = ItemType.parse([("kind", "i4"), ("source", "i4"), ("target", "i4"), ("weight", "f8")])
+#: An end that is named by id. Its id is the next one in the log of ids.
+BY_ID = -1
+#: The logs that vertices write: the requests, and beside them their ids, messages and first values.
+REQUESTS, IDS, MESSAGES, VALUES = range(4)
+INDEX = ItemType(np.dtype(np.int32))
+
+
+class Logs:
+    """Each log is a store in which a partition's entries all have the id 0, and so keep their order."""
+
+    def __init__(
+        self, job: Job, graph: Contents, message: ItemType, value: ItemType, names: set[str]
+    ) -> None:
+        self._job = job
+        ids = TEXT if graph.has_text_ids else ItemType.parse(common_dtype({graph.ids.kind.dtype}))
+        self.kinds = REQUEST, ids, message, value
+        #: Whether sends by index are logged too, to keep their order among sends by id.
+        self.holds_sends = "send_to_id" in names
+        self.stores = [self._local_store(kind) for kind in self.kinds]
+        #: The index of each logged id, once the barrier has found it.
+        self.indexes = self._local_store(INDEX)
+        #: The least and greatest id of this worker's partitions, by partition and size.
+        self.id_ranges: dict[tuple[int, int], tuple[Any, Any]] = {}
+
+    def writer(self) -> LogWriter:
+        return LogWriter(self.stores, self._job.options.workspace // 16)
+
+    def requests(self, partition: int) -> Iterator[np.ndarray]:
+        return (piece.messages for piece in self.stores[REQUESTS].scan(partition))
+
+    def clear(self, partition: int) -> None:
+        for store in (*self.stores, self.indexes):
+            store.clear(partition)
+
+    def close(self) -> None:
+        for store in (*self.stores, self.indexes):
+            store.close()
+
+    def _local_store(self, kind: ItemType) -> MessageStore:
+        rank = self._job.team.rank
+        return self._job.exchange(kind, lambda partition: rank)[1]
+
+
+class LogWriter:
+    """One thread's way into the logs: a single bin for each."""
+
+    def __init__(self, stores: list[MessageStore], allowance: int) -> None:
+        self._sinks = [_IntoPartition(store) for store in stores]
+        self.bins = [Bins(sink, sink.store.kind, 1, allowance) for sink in self._sinks]
+
+    def enter(self, partition: int) -> None:
+        for sink in self._sinks:
+            sink.partition = partition
+
+    def flush(self) -> None:
+        for bins in self.bins:
+            bins.flush()
+
+
+class _IntoPartition:
+    def __init__(self, store: MessageStore) -> None:
+        self.store, self.partition = store, 0
+
+    def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
+        self.store.add(self.partition, vertex_ids, messages, copy=copy)
+
+
+class Reader:
+    """Hands out a stream's items, so many at a time."""
+
+    def __init__(self, columns: Iterable[Column]) -> None:
+        self._columns, self._rest = iter(columns), np.empty(0)
+
+    @classmethod
+    def of(cls, store: MessageStore, partition: int) -> Reader:
+        return cls(piece.messages for piece in store.scan(partition))
+
+    def pieces(self, count: int) -> Iterator[tuple[slice, Column]]:
+        """The next items, which need not fit in memory together, each piece with its place among them."""
+        done = 0
+        while done < count:
+            rest = self._rest if len(self._rest) else next(self._columns)
+            piece, self._rest = rest[: count - done], rest[count - done :]
+            yield slice(done, done + len(piece)), piece
+            done += len(piece)
+
+    def take(self, count: int) -> Column:
+        """The next items, at least one."""
+        return concatenate([piece for _, piece in self.pieces(count)])
+
+
+def ends_of(requests: np.ndarray) -> np.ndarray:
+    """A new array with a row of source and target for each request. Its order is that of the logged ids."""
+    return np.stack([requests["source"], requests["target"]], axis=1)

@@ -1,0 +1,58 @@
+"""How an interpreted program's messages, made one at a time, reach the bins."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from kvgraph.stores.bins import Bins
+from kvgraph.stores.messages import Column, ItemType
+from kvgraph.stores.objects import encode
+from kvgraph.stores.ragged import Packed
+
+_OUTBOX_BYTES = 1 << 18
+
+
+def to_bytes(kind: ItemType, item: Any) -> bytes:
+    if kind.packed:
+        return encode(item)
+    column = kind.column([item])
+    data: bytes = (column.used if kind.varying else column).tobytes()
+    return data
+
+
+def from_bytes(kind: ItemType, items: list[bytes]) -> Column:
+    packed = Packed.of_bytes(items)
+    if kind.varying:
+        return kind.unflatten((packed.offsets // kind.dtype.itemsize, packed.data))
+    return kind.unflatten((packed.data,))
+
+
+class Outbox:
+    """Collects messages that Python sends one at a time, and bins them in batches."""
+
+    def __init__(self, bins: Bins | None, kind: ItemType, bits: int) -> None:
+        """Without bins, messages are checked and dropped."""
+        self._bins, self._kind, self._bits = bins, kind, bits
+        self._targets: list[int] = []
+        self._which: list[int] = []
+        self._items: list[bytes] = []
+        self._size = 0
+
+    def add(self, targets: list[int], message: Any) -> None:
+        self.add_bytes(targets, to_bytes(self._kind, message))
+
+    def add_bytes(self, targets: list[int], data: bytes) -> None:
+        self._items.append(data)
+        self._which += [len(self._items) - 1] * len(targets)
+        self._targets += targets
+        self._size += len(self._items[-1]) + 64 * len(targets)
+        if self._size > _OUTBOX_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._bins and self._targets:
+            messages = from_bytes(self._kind, self._items)
+            self._bins.send(np.array(self._targets, np.int32), self._bits, messages, np.array(self._which))
+        self._targets, self._which, self._items, self._size = [], [], [], 0

@@ -1,0 +1,243 @@
+"""Random programs on random graphs give the model's results, to the bit, however they are run."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kvgraph as kg
+from kvgraph.options import BACKENDS
+from tests.engine.cases import SETTINGS, cases, options, roll, rows
+
+SALTS = st.integers(0, 10**6)
+#: The percentage of vertices that broadcast: every slot is routed, or some are, or none.
+SHARES = st.sampled_from([100, 60, 8])
+
+
+def chatter(v, messages, salt, share, repeats):
+    """Each message, and the order of them all, shows in the value."""
+    total = v.value * 0.37 + v.id + v.num_vertices + v.in_degree
+    for message in messages:
+        total = total * 0.73 + message
+    v.value = total
+    if v.superstep >= 4:
+        v.vote_to_halt()
+        return
+    for number in range(roll(salt, v, 0, 3)):
+        v.send(roll(salt, v, 10 + number, v.num_vertices), total / (3 + number))
+    if roll(salt, v, 1, 100) < share:
+        for number in range(1 + roll(salt, v, 2, repeats)):
+            v.send_to_neighbors(total / (7 + number))
+    elif roll(salt, v, 3, 8) == 0:
+        v.send_both_ways(-total)
+    if roll(salt, v, 4, 4) == 0:
+        for neighbor, weight in zip(v.neighbors, v.weights):  # noqa: B905 - Numba has no `strict`
+            v.send(neighbor, total * weight)
+        for neighbor, weight in zip(v.in_neighbors, v.in_weights):  # noqa: B905
+            v.send(neighbor, total + weight)
+    if share < 100 and roll(salt, v, 5, 2):
+        v.vote_to_halt()
+
+
+def lopsided(first, second):
+    return first * 0.5 - second
+
+
+def check(case, graph, program, model, how, **arguments):
+    """Both modes agree with the model."""
+    for compiled in (True, False):
+        result = kg.run(graph, program(compiled), **arguments, **how)
+        assert result.converged
+        assert result.ids.tolist() == sorted(case.ids)
+        assert rows(result) == model.steps
+        yield result
+
+
+@pytest.mark.parametrize("store", BACKENDS)
+@pytest.mark.parametrize("combiner", [None, "sum", "min", "max", lopsided])
+@settings(max_examples=9)
+@given(cases(), SETTINGS, SALTS, SHARES, st.sampled_from([1, 1, 3]))
+def test_messages_arrive_in_one_order(small_partitions, store, combiner, case, setting, salt, share, repeats):
+    params = {"salt": salt, "share": share, "repeats": repeats}
+    model = case.model().run(chatter, 0.1, params, combiner)
+
+    def program(compiled):
+        return kg.program(chatter, combiner=combiner, compile=compiled)
+
+    graph, how = case.graph(small_partitions), options(store, setting)
+    for result in check(case, graph, program, model, how, params=params, initial=0.1):
+        assert result.to_dict() == model.by_id()
+
+
+State = namedtuple("State", "mark pair")
+STATE = [("mark", "int32"), ("pair", "float64", 2)]
+
+
+def gather(v, messages, salt, phase):
+    """Records that hold vectors, with aggregators of each kind."""
+    mark, left, right = v.value.mark + phase, v.value.pair[0], v.value.pair[1]
+    for message in messages:
+        mark = (mark * 31 + message.mark) % 1009
+        left, right = right * 0.3 + message.pair[0], left - message.pair[1] * 0.1
+    left += v.aggregated("sum") * 1e-3 + v.aggregated("folded") * 1e-2 + v.aggregated("visits")
+    v.value = (mark, (left, right + min(v.aggregated("least"), 5.0)))
+    v.aggregate("visits", 1)
+    if roll(salt, v, 0, 3):
+        v.aggregate("sum", left / 3)
+        v.aggregate("folded", right + v.index)
+        v.aggregate("least", left)
+    if roll(salt, v, 1, 10) < 7 and v.superstep % 4 < 2:
+        v.send_to_neighbors(state(mark, left / 7, v.index * 0.1))
+        v.send(roll(salt, v, 2, v.num_vertices), state(v.index, right, 0.3))
+    v.vote_to_halt()
+
+
+def state(mark, left, right):
+    return State(mark, (left, right))
+
+
+def conduct(master):
+    master.state["seen"] = master.state.get("seen", 0) + master.messages + master.awake + master.num_vertices
+    if not master.messages:
+        master.broadcast(phase=master.params["phase"] + master.state["seen"] % 5 + 1)
+        master.set_aggregated("visits", master.aggregated("visits") % 7)
+        master.wake_all()
+    if master.superstep == 5:
+        master.halt()
+
+
+def blend(first, second):
+    return state((first.mark * 3 + second.mark) % 1009, first.pair[1] + second.pair[0], second.pair[1])
+
+
+AGGREGATORS = {
+    "sum": ("sum", False, None),
+    "least": ("min", False, None),
+    "visits": ("sum", True, 3),
+    "folded": (lopsided, True, None),
+}
+
+
+@pytest.mark.parametrize("store", BACKENDS)
+@settings(max_examples=10)
+@given(cases(), SETTINGS, SALTS, st.sampled_from([None, blend]))
+def test_records_aggregators_and_the_master(small_partitions, store, case, setting, salt, combiner):
+    params, initial = {"salt": salt, "phase": 0}, state(5, 0.5, 0.25)
+    model = case.model().run(gather, initial, params, combiner, AGGREGATORS, conduct, State._make)
+    aggregators = {
+        name: kg.Aggregator(merge, "int64" if name == "visits" else "float64", persistent, first)
+        for name, (merge, persistent, first) in AGGREGATORS.items()
+    }
+
+    def program(compiled):
+        kinds = {"value": STATE, "message": STATE, "combiner": combiner}
+        return kg.program(gather, **kinds, aggregators=aggregators, master=conduct, compile=compiled)
+
+    graph, how = case.graph(small_partitions), options(store, setting)
+    for result in check(case, graph, program, model, how, params=params, initial=initial):
+        found = [(int(row["mark"]), tuple(row["pair"].tolist())) for row in result.values]
+        assert found == list(model.values.values())
+        assert result.aggregated == {name: model.aggregated(name) for name in AGGREGATORS}
+
+
+def relay(v, messages, salt):
+    """Lists of any length, none included."""
+    for message in messages:
+        v.value = (v.value * 31 + len(message)) % 1000003
+        for item in message:
+            v.value = (v.value * 17 + item) % 1000003
+    if v.superstep < 3:
+        if roll(salt, v, 0, 3):
+            v.send_to_neighbors(v.neighbors)
+        v.send(roll(salt, v, 1, v.num_vertices), v.neighbors[: roll(salt, v, 2, 4)])
+        v.send(0, (v.value, v.index))
+        if messages:
+            v.send(v.index, messages[-1])
+    v.vote_to_halt()
+
+
+@pytest.mark.parametrize("store", BACKENDS)
+@settings(max_examples=8)
+@given(cases(), SETTINGS, SALTS)
+def test_lists(small_partitions, store, case, setting, salt):
+    model = case.model().run(relay, 0, {"salt": salt})
+
+    def program(compiled):
+        return kg.program(relay, value="int64", message="int64[]", compile=compiled)
+
+    graph, how = case.graph(small_partitions), options(store, setting)
+    for result in check(case, graph, program, model, how, params={"salt": salt}):
+        assert result.to_dict() == model.by_id()
+
+
+def swap(v, messages, salt):
+    """Objects that msgpack alone would change."""
+    v.value = [v.value, *messages][-4:]
+    v.aggregate("names", {v.id})
+    if v.superstep < 3:
+        kinds = [
+            (v.id, 1),
+            {v.index, 2**70},
+            {(1, 2): b"x"},
+            np.float32(0.1),
+            None,
+            sorted(v.aggregated("names")),
+        ]
+        v.send_to_neighbors(kinds[roll(salt, v, 0, 6)])
+        v.send(roll(salt, v, 1, v.num_vertices), kinds[roll(salt, v, 2, 6)])
+    v.vote_to_halt()
+
+
+def typed(value):
+    return [typed(item) for item in value] if isinstance(value, list) else (type(value), value)
+
+
+@pytest.mark.parametrize("store", BACKENDS)
+@settings(max_examples=8)
+@given(cases("é{}".format), SETTINGS, SALTS, st.sampled_from([None, lambda a, b: [a, b]]))
+def test_objects(small_partitions, store, case, setting, salt, combiner):
+    model = case.model().run(swap, None, {"salt": salt}, combiner, {"names": (set.union, False, set())})
+    names = kg.Aggregator(set.union, object, initial=set())
+    program = kg.program(swap, value=object, message=object, combiner=combiner, aggregators={"names": names})
+    result = kg.run(case.graph(small_partitions), program, params={"salt": salt}, **options(store, setting))
+    assert typed(result.values.tolist()) == typed(list(model.values.values()))
+    assert result.aggregated == {"names": model.aggregated("names")}
+    assert rows(result) == model.steps
+
+
+def spread(v, messages):
+    """What `spread_by_partition` does, a vertex at a time."""
+    for message in messages:
+        v.value = v.value * 0.73 + message
+    if v.superstep < 3:
+        v.send((v.index * 5 + v.superstep) % v.num_vertices, v.value + v.index)
+        if v.index % 3:
+            v.send_to_neighbors(v.value / 3)
+    else:
+        v.vote_to_halt()
+
+
+def spread_by_partition(part):
+    for local, offsets, messages in part.messages():
+        for vertex, message in zip(np.repeat(local, np.diff(offsets)), messages, strict=True):
+            part.values[vertex] = part.values[vertex] * 0.73 + message
+    indexes = np.arange(part.size) + part.start
+    if part.superstep < 3:
+        part.send((indexes * 5 + part.superstep) % part.num_vertices, part.values + indexes)
+        senders = np.flatnonzero(indexes % 3)
+        part.send_to_neighbors(senders, part.values[senders] / 3)
+    else:
+        part.vote_to_halt()
+
+
+@pytest.mark.parametrize("store", BACKENDS)
+@settings(max_examples=8)
+@given(cases(), SETTINGS, st.sampled_from([None, "sum"]))
+def test_a_program_by_partition(small_partitions, store, case, setting, combiner):
+    model = case.model().run(spread, 0.1, {}, combiner)
+    program = kg.program(spread_by_partition, combiner=combiner, per_partition=True)
+    result = kg.run(case.graph(small_partitions), program, initial=0.1, **options(store, setting))
+    assert result.to_dict() == model.by_id()
+    assert rows(result) == model.steps
