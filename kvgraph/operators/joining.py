@@ -26,6 +26,9 @@ from kvgraph.options import RunOptions
 from kvgraph.stores.job import Job
 from kvgraph.stores.sorting import stable_order
 
+#: What a filtered DataFrame's row numbers are called in Arrow.
+_PANDAS_INDEX = "__index_level_0__"
+
 
 @clustered
 def join(
@@ -88,7 +91,9 @@ def _read(job: Job, graph: Contents, data: Any, on: str | None) -> Iterator[Any]
         raise InputError(f"expected a result, a table, a path or a dict, not {type(data).__name__}")
     if job.team.rank == 0:
         how = settings.ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
-        yield from read_vertices(data, settings.Job(how, job.options))
+        for batch in read_vertices(data, settings.Job(how, job.options)):
+            batch.attributes.pop(_PANDAS_INDEX, None)
+            yield batch
 
 
 def _ids_of(data: Mapping[Any, Any], graph: Contents) -> Any:

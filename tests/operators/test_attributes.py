@@ -101,7 +101,13 @@ def test_join_takes_frames_and_files(tmp_path):
     )
     frame.to_csv(tmp_path / "x.csv", index=False)
     frame.to_parquet(tmp_path / "x.parquet")
-    for data in (frame, frame.set_index("id"), tmp_path / "x.csv", str(tmp_path / "x.parquet")):
+    for data in (
+        frame,
+        frame.iloc[[1, 0, 0]],
+        frame.set_index("id"),
+        tmp_path / "x.csv",
+        str(tmp_path / "x.parquet"),
+    ):
         assert rows(kg.join(graph, data, "y").vertices()) == [("007", 1), ("7", 2), ("8", None)]
 
 
