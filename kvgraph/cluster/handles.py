@@ -64,8 +64,9 @@ class _Handle:
         return self._view[1]
 
     def release(self) -> None:
-        self._view = None
+        """Only what was derived from it still knows how to make it again."""
         self.spread.release()
+        self._view, self.spread = None, replace(self.spread, make=_never)
 
     def __del__(self) -> None:
         self.release()
@@ -97,7 +98,7 @@ class ClusterGraph(_Handle, Graph):
         self.spread = spread
         #: The options that were given. For the others, each worker has its own defaults.
         self.chosen = chosen
-        outline: Any = shares.assemble(spread.placement.header, spread.placement.owners, (), _no_blocks)
+        outline: Any = shares.assemble(spread.placement.header, spread.placement.owners, (), _never)
         super().__init__(outline, replace(Options(), **chosen, cluster=spread.workers.client), load_stats)
 
     num_vertices = _from_header(Graph.num_vertices)
@@ -137,7 +138,7 @@ class ClusterResult(_Handle, Result):
     def __init__(self, spread: Spread, changed: Graph | None) -> None:
         assert spread.placement is not None
         self.spread = spread
-        vars(self).update(vars(shares.assemble(spread.placement.header, (), (), _no_blocks)), graph=changed)
+        vars(self).update(vars(shares.assemble(spread.placement.header, (), (), _never)), graph=changed)
         self.options = Options(cluster=spread.workers.client)
 
     @property
@@ -163,5 +164,5 @@ class ClusterResult(_Handle, Result):
         self.spread.workers.free()
 
 
-def _no_blocks(entry: Any) -> Block:
-    raise AssertionError("an outline has no partitions")
+def _never(_: Any) -> Any:
+    raise AssertionError("an outline has no blocks, and what is closed is not made again")

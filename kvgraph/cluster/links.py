@@ -80,5 +80,5 @@ def _sealed(letter: Any) -> Any:
 
 
 def _opened(message: Any) -> Any:
-    _, body, frames = message
+    _, body, frames = message.data if isinstance(message, ToPickle) else message  # within one process
     return pickle.loads(body, buffers=frames)

@@ -45,6 +45,10 @@ class Placer:
     #: What each worker has used for the call so far, by address.
     usage: dict[str, Counter[str]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if "scratch" in self.options:
+            self.workers.scratch_folders.add(str(self.options["scratch"]))
+
     def attempt(self) -> Attempt:
         return Attempt(self.workers, self.members, self.replay)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import linecache
+import marshal
 import pickle
 import sys
 import sysconfig
@@ -36,7 +37,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
-        elif isinstance(value, types.FunctionType | type | types.ModuleType):
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
+        if isinstance(value, types.FunctionType | type | types.ModuleType):
             module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
             if module and _is_loose(module):
                 cloudpickle.register_pickle_by_value(module)

@@ -95,6 +95,11 @@ class LinkedTeam(Team):
             self._changed.notify_all()
         return _Sink(self, number, store, owner)
 
+    def disconnect(self, stores: Sequence[MessageStore]) -> None:
+        with self._adding, self._changed:
+            for number in [number for number, store in self._stores.items() if store in stores]:
+                del self._stores[number]
+
     def gather(self, value: T) -> list[T]:
         mine = Gathered(value, (self._connected, self._returned), self.stop_asked)
         with self._changed:
@@ -192,7 +197,8 @@ class LinkedTeam(Team):
             with self._adding:
                 while adds:
                     add = adds.pop(0)
-                    store = self._stores[add.store]
+                    if (store := self._stores.get(add.store)) is None or store.closed:
+                        raise ClusterError(_OUT_OF_STEP)
                     ids = add.ids if isinstance(add.ids, range) else usable(add.ids)
                     arrays = [usable(array) for array in add.messages]
                     messages = store.kind.unflatten(arrays) if store.kind.varying else arrays[0]

@@ -29,6 +29,8 @@ class Workers:
         self.client = client
         #: Calls take turns, since each may use a worker's whole budget.
         self.turn = threading.RLock()
+        #: The folders that calls have named with `scratch=`.
+        self.scratch_folders: set[str] = set()
         self._members: list[Member] = []
         self._count = 0
         self._unwanted: deque[tuple[Sequence[Member], Key]] = deque()
@@ -56,8 +58,10 @@ class Workers:
         found = self._sync(self._survey)
         dead = [member for member in self._members if member not in found]
         self._members = [m for m in self._members if m in found] + sorted(set(found) - set(self._members))
-        if folders := [member.scratch for member in dead if member.scratch]:
-            self.ask_all(self._members, "reclaim", folders)
+        if dead:
+            folders = self.scratch_folders | {member.scratch for member in dead if member.scratch}
+            with suppress(WorkerLost):
+                self.ask_all(self._members, "reclaim", sorted(folders))
         return list(self._members)
 
     def ask(self, member: Member, operation: str, *args: Any) -> Any:

@@ -45,4 +45,5 @@ class Job:
         with self._cleanup:
             for store in self._stores:
                 self._cleanup.enter_context(store)
+            self.team.disconnect(self._stores)
             self.lanes.close()

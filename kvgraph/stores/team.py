@@ -7,7 +7,7 @@ in the same order.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
@@ -37,6 +37,9 @@ class Team:
     def connect(self, store: MessageStore, owner: Callable[[int], int]) -> Sink:
         """A way to add to `store` on whichever worker has the rank `owner(partition)`."""
         return store
+
+    def disconnect(self, stores: Sequence[MessageStore]) -> None:
+        """Let nothing more arrive in some stores, so that they can be closed even without a barrier."""
 
     def adopt(self, run: Any) -> bool:
         """Give a new run the state that an earlier team left off with, if there is any."""
