@@ -29,10 +29,11 @@ _NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum, range)
 _NOISE = re.compile(
     r"(\w+: )?Failed in |No implementation|There are |- |With argument|Overload |Rejected |>>> |During:|File "
-    r"|raised from|No match|Internal error"
+    r"|raised from|No match|Internal error|Operator Overload|\* \("
 )
 _REWORDINGS = {
     r"use of yield in a closure": "a generator expression must be a list here: put it in square brackets",
+    r"Cannot modify readonly array": "messages, edges, parameters and globals are read-only: change a copy",
     r"compiler re-entrant": "a helper calls itself: write it as a loop",
     r"opcode \(IMPORT_NAME\)": "an import must be outside the function",
     r"Unknown attribute '(\w+)' of type Vertex_": r"a vertex has no member '\1'",

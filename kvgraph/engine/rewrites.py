@@ -108,8 +108,15 @@ class _AsInPython(Rewrite):
         return True
 
     def _callee(self, call: Any) -> Any:
-        definitions = self._function._definitions.get(call.func.name, ())
-        return definitions[0].value if [type(each) for each in definitions] == [ir.Global] else None
+        """The global that is called, if it is one. A branch among the arguments passes it on in copies."""
+        names, origins = [call.func.name], []
+        for name in names:
+            for each in self._function._definitions.get(name, ()):
+                if not isinstance(each, ir.Var):
+                    origins.append(each)
+                elif each.name not in names:
+                    names.append(each.name)
+        return origins[0].value if [type(each) for each in origins] == [ir.Global] else None
 
     def _call(self, function: Any, arguments: list[Any], place: Any) -> Any:
         return ir.Expr.call(self._new(ir.Global(function.__name__, function, place)), arguments, (), place)
