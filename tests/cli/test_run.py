@@ -29,6 +29,12 @@ def mixed(v, messages):
     v.value = {1} if v.out_degree else (1, "a")
     v.vote_to_halt()
 
+@kg.program(compile=False)
+def prune(v, messages):
+    if v.id == "p":
+        v.remove_vertex(v.index)
+    v.vote_to_halt()
+
 def plain(v, messages): ...
 
 if __name__ == "__main__":
@@ -65,6 +71,12 @@ def test_parameters_are_literals_unless_they_are_declared_as_text(kvgraph):
 def test_objects_that_make_no_column_are_written_as_text(kvgraph):
     ending = kvgraph("run jobs/mine.py:mixed edges.csv -o -")
     assert ending.rows == [["p", "{1}"], ["q", "{1}"], ["r", "(1, 'a')"]] and "become text" in ending.err
+
+
+def test_a_changed_graph_can_be_written(kvgraph):
+    ending = kvgraph("run jobs/mine.py:prune edges.csv --graph-output left.kvg")
+    assert ending.facts["changed to"] == "directed, 2 vertices, 1 edges"
+    assert kvgraph("build left.kvg -o -").rows == [["q", "r"]]
 
 
 def test_an_exception_names_the_vertex_the_superstep_and_the_line(kvgraph):

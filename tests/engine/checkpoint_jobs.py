@@ -54,6 +54,26 @@ def gossip(v, messages, rounds=8):
     v.vote_to_halt()
 
 
+@kg.program(compile=False)
+def rewire(v, messages):
+    v.value = v.value / 2 + sum(messages) + sum(v.weights)
+    if v.superstep >= 7:
+        return v.vote_to_halt()
+    chance = v.random()
+    new_id = type(v.id)(int(chance * 10_000))
+    v.send_to_neighbors(chance)
+    if chance < 0.05:
+        v.remove_vertex(v.index)
+    elif chance < 0.1:
+        v.send_to_id(new_id, v.value)
+    elif chance < 0.2:
+        v.add_edge(v.index, v.by_id(new_id), chance)
+    elif chance < 0.3 and v.out_degree:
+        v.remove_edge(v.index, v.neighbors[0])
+    elif v.out_degree:
+        v.set_weight(v.index, v.neighbors[-1], chance)
+
+
 def staged(graph, **options):
     with Session(graph, **options) as session:
         values = None
@@ -67,10 +87,11 @@ JOBS = {
     "floats": lambda graph, **options: kg.run(graph, stir, seed=3, **options),
     "objects": lambda graph, **options: kg.run(graph, gossip, **options),
     "stages": staged,
+    "mutations": lambda graph, **options: kg.run(graph, rewire, **options),
 }
 
 
-INTERPRETED = ["objects"]
+INTERPRETED = ["objects", "mutations"]
 
 
 def outcome(result):

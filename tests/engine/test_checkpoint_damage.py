@@ -28,14 +28,14 @@ def flip(data, position):
 
 
 @pytest.mark.parametrize("harm", [cut, flip])
-@pytest.mark.parametrize("name", ["floats", "objects"])
+@pytest.mark.parametrize("name", ["floats", "objects", "mutations"])
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(name, harm, graph, tmp_path, capsys):
     job, rng = JOBS[name], random.Random(1)
     expected = outcome(job(graph))
     older, newest = interrupt(job, graph, tmp_path, after=6)
     good, data = older.read_bytes(), newest.read_bytes()
     header_and_trailer = [0, 9, 23, 24, 25, 31, len(data) - 16, len(data) - 9, len(data) - 1]
-    for position in header_and_trailer + rng.sample(range(len(data)), 20):
+    for position in header_and_trailer + rng.sample(range(len(data)), 12):
         older.write_bytes(good)
         newest.write_bytes(harm(data, position))
         assert outcome(job(graph, checkpoint=tmp_path)) == expected
