@@ -70,7 +70,7 @@ class Parking:
         directories = task.gather(earlier.directory if earlier else None)
         readers: list[Any] = [_Reader(task, directory) for directory in directories if directory]
         snapshot = Snapshot(run)
-        snapshot.restore(readers)
+        snapshot.restore(readers, check_first=False)  # which would fetch everything twice
         task.gather(None)
         snapshot.adopt(readers)
         if earlier:

@@ -130,7 +130,7 @@ class Snapshot:
             "awake": archive.put([state.get_flags(partition)]),
         }
 
-    def restore(self, archives: list[Archive]) -> None:
+    def restore(self, archives: list[Archive], check_first: bool = True) -> None:
         """Take this worker's partitions from whichever archives have them."""
         run, state = self._run, self._run.state
         restore_changes(run, archives)
@@ -144,7 +144,7 @@ class Snapshot:
                 ]
                 state.set_flags(partition, archive.get(entries["awake"])[0])
             numbers = [number for number in saved["messages"]["partitions"] if number // CHANNELS in mine]
-            run.mail.current.restore_from(archive, saved["messages"], numbers)
+            run.mail.current.restore_from(archive, saved["messages"], numbers, check_first)
 
 
 class Checkpoints:

@@ -156,9 +156,13 @@ class MessageStore:
         return {"message": str(self.kind), "combined": self._early_combiner(), "partitions": saved}
 
     def restore_from(
-        self, archive: Archive, saved: dict[str, Any], partitions: Iterable[int] | None = None
+        self,
+        archive: Archive,
+        saved: dict[str, Any],
+        partitions: Iterable[int] | None = None,
+        check_first: bool = True,
     ) -> None:
-        """The reverse of `save_into`."""
+        """The reverse of `save_into`. `check_first` reads every block before anything is replaced."""
         if saved["message"] != str(self.kind):
             raise InputError(f"{archive.path} holds messages of type {saved['message']}, not {self.kind}")
         if saved["combined"] not in (None, self._early_combiner()):
@@ -167,8 +171,9 @@ class MessageStore:
             )
         wanted = saved["partitions"] if partitions is None else partitions
         chosen = {number: saved["partitions"].get(number, {"count": 0, "blocks": []}) for number in wanted}
-        for _, entry in (block for partition in chosen.values() for block in partition["blocks"]):
-            archive.get(entry)
+        for partition in chosen.values() if check_first else ():
+            for _, entry in partition["blocks"]:
+                archive.get(entry)
         for number, partition in chosen.items():
             self.clear(number)
             try:

@@ -1,0 +1,73 @@
+"""One answer: on any number of workers, with partitions on the move, and after a worker's death."""
+
+import functools
+
+import pytest
+
+import kvgraph as kg
+from tests.cluster import programs
+from tests.cluster.rig import assert_same
+
+START = -100
+CALLS = {
+    "pagerank": functools.partial(kg.pagerank, iterations=6),
+    "sssp": functools.partial(kg.sssp, source=START, predecessors=True),
+    "bfs": functools.partial(kg.bfs, source=START, predecessors=True),
+    "components": functools.partial(kg.components, threshold=0.8),
+    "scc": kg.scc,
+    "communities": kg.communities,
+    "kcore": kg.kcore,
+    "triangles": kg.triangles,
+    "lcc": kg.lcc,
+    "mutations": functools.partial(kg.run, program=programs.rewire),
+    "order": functools.partial(kg.run, program=programs.order_matters, seed=3),
+    "objects": functools.partial(kg.run, program=programs.paths),
+    "lists": functools.partial(kg.run, program=programs.neighbor_lists),
+}
+
+
+@pytest.fixture(scope="module")
+def expected(graph):
+    return functools.cache(lambda name: CALLS[name](graph))
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_the_answer_is_that_of_one_machine(rig, graph, expected, workers, name):
+    result = CALLS[name](graph, cluster=rig.use(workers))
+    assert_same(result, expected(name))
+    assert len(result.stats["workers"]) == workers
+    assert (result.stats["sent_bytes"] > 0) == (workers > 1)
+
+
+@pytest.mark.parametrize("store", ["file", "memory", "lmdb", "rocksdb"])
+def test_pagerank_through_every_backend(rig, graph, expected, store):
+    before = set(rig.folder.rglob("kvgraph-*"))
+    for workers in (1, 2, 3):
+        options = {"store": store, "message_memory": 0, "threads": 2, "cluster": rig.use(workers)}
+        result = CALLS["pagerank"](graph, **options)
+        assert_same(result, expected("pagerank"))
+        assert all(worker["spilled_bytes"] for worker in result.stats["workers"])
+        assert (
+            sum(worker["spilled_bytes"] for worker in result.stats["workers"]) >= result.stats.spilled_bytes
+        )
+    assert set(rig.folder.rglob("kvgraph-*")) <= before
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_partition_moves_at_every_superstep(rig, graph, expected, name):
+    with rig.moving() as plans:
+        result = CALLS[name](graph, cluster=rig.client)
+    assert_same(result, expected(name))
+    assert len(plans) > 1
+    assert result.stats["moved_bytes"] > 0
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_worker_is_killed_in_the_middle_of_a_superstep(rig, graph, expected, name, tmp_path, capsys):
+    with rig.killing(tmp_path / "killed", after=4):
+        result = CALLS[name](graph, cluster=rig.client, checkpoint=tmp_path / "saved", checkpoint_every=1)
+    assert (tmp_path / "killed").exists()
+    assert "resuming at superstep" in capsys.readouterr().err
+    assert_same(result, expected(name))
+    assert not list((tmp_path / "saved").iterdir())

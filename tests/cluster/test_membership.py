@@ -1,0 +1,113 @@
+"""Workers that join, die and are stopped."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import kvgraph as kg
+from kvgraph.cluster.relay import Replay
+from kvgraph.options import MIB
+from tests.cluster import programs
+from tests.cluster.rig import assert_same, eventually
+
+
+def test_a_worker_that_joins_is_taken_in(rig, graph):
+    def until_three(master):
+        from kvgraph.stores.team import TEAM
+
+        if TEAM.get().size == 3:
+            master.halt()
+
+    def rounds(v, messages):
+        v.value = sum(messages) * 0.1 + v.random()
+        v.send_to_neighbors(v.value)
+
+    def show(replay, rank, report):
+        if report.position[1] > 0:
+            rig.hidden = set()
+
+    with mock.patch.object(Replay, "show", show):
+        result = kg.run(graph, kg.program(rounds, master=until_three), cluster=rig.use(2))
+    assert all(worker["partitions"] for worker in result.stats["workers"])
+    assert len(result.stats["workers"]) == 3
+    with pytest.warns(kg.ConvergenceWarning):
+        expected = kg.run(graph, kg.program(rounds), max_supersteps=result.stats.supersteps)
+    assert result.stats.supersteps > 1
+    assert result.values.tobytes() == expected.values.tobytes()
+
+
+def test_a_death_without_a_checkpoint_or_a_source(rig, graph, tmp_path, capsys):
+    graph.save(tmp_path / "kept.kvg")
+    graph.save(tmp_path / "gone.kvg")
+    kept, gone = (kg.read(tmp_path / name, cluster=rig.client) for name in ("kept.kvg", "gone.kvg"))
+    ranks = kg.pagerank(kept)
+    os.remove(tmp_path / "gone.kvg")
+    with rig.killing(tmp_path / "killed", after=4), pytest.raises(kg.ClusterError, match="no checkpoint"):
+        kg.pagerank(kept, message_memory=0, scratch=tmp_path / "scratch")
+    assert eventually(lambda: not list((tmp_path / "scratch").iterdir()))
+    with pytest.raises(kg.ClusterError, match="held a part of this data"):
+        ranks.to_dict()
+    with pytest.raises(kg.ClusterError, match=r"cannot be read again: no worker finds .*gone\.kvg"):
+        kg.pagerank(gone, checkpoint=tmp_path / "saved")
+    found = kg.run(kept, programs.order_matters, initial=ranks)
+    assert_same(found, kg.run(graph, programs.order_matters, initial=kg.pagerank(graph)))
+    assert "making a result again" in capsys.readouterr().err
+
+
+def test_an_interrupt_stops_a_program_that_never_ends(rig, graph, tmp_path):
+    started = str(tmp_path / "started")
+
+    @kg.program(compile=False)
+    def slow(v, messages):
+        Path(started).touch()
+
+    def show(*_):
+        if Path(started).exists():
+            raise KeyboardInterrupt
+
+    def running():
+        import threading
+
+        return [thread.name for thread in threading.enumerate() if thread.name.startswith("kvgraph")]
+
+    with mock.patch.object(Replay, "show", show), pytest.raises(KeyboardInterrupt):
+        kg.run(graph, slow, cluster=rig.client)
+    assert eventually(lambda: not any(rig.on_workers(running).values()))
+    assert_same(kg.pagerank(graph, cluster=rig.client), kg.pagerank(graph))
+
+
+def test_workers_that_disagree_fail_and_do_not_hang(rig, graph):
+    def only_the_first(master):
+        from kvgraph.stores.team import TEAM
+
+        if TEAM.get().rank == 0:
+            master.halt()
+
+    program = kg.program(lambda v, messages: v.send(0, 1.0), master=only_the_first, compile=False)
+    with pytest.raises(kg.ClusterError, match="out of step"):
+        kg.run(graph, program, cluster=rig.client)
+
+
+def test_a_partition_with_many_budgets_of_messages_moves_within_the_budget(rig, graph):
+    def reset_peak():
+        from kvgraph.stores import heap
+
+        heap.release()
+        Path("/proc/self/clear_refs").write_text("5")
+        return heap.resident_bytes()
+
+    options = {"memory": 16 * MIB, "cluster": rig.client}
+    kg.run(graph, programs.flood, params={"rounds": 1}, **options)
+    before = rig.on_workers(reset_peak)
+
+    def first_moves_on(placer, weights, current):
+        return tuple((owner + (partition == 0)) % 3 for partition, owner in enumerate(current))
+
+    with rig.moving(first_moves_on):
+        result = kg.run(graph, programs.flood, params={"rounds": 20}, **options)
+    assert_same(result, kg.run(graph, programs.flood, params={"rounds": 20}))
+    assert result.stats["moved_bytes"] > 9 * 20 * MIB
+    for worker in result.stats["workers"]:
+        assert worker["peak_memory"] - before[worker["address"]] < (16 + 100) * MIB

@@ -1,0 +1,51 @@
+"""Operators on a cluster make the graphs and results that they make on one machine."""
+
+import pyarrow as pa
+import pytest
+
+import kvgraph as kg
+from tests.cluster.rig import assert_same, assert_same_graph, random_edges
+
+
+def send(edge):
+    edge.send_to_target(edge.source_x * edge.weight)
+    edge.send_to_source(edge.target_x)
+
+
+OPERATORS = {
+    "reverse": kg.reverse,
+    "merge_edges": kg.merge_edges,
+    "order_pairs": lambda g: kg.order_pairs(g, "sum", directed=False),
+    "core_subgraph": lambda g: kg.core_subgraph(g, 5),
+    "subgraph": lambda g: kg.subgraph(g, vertices=lambda v: v.index % 3 > 0, edges=lambda e: e.target_x > 9),
+    "map_edges": lambda g: kg.map_edges(g, {"weight": lambda e: e.target_x}),
+    "map_vertices": lambda g: kg.map_vertices(g, {"degree": kg.degrees(g), "name": lambda v: v.id + "!"}),
+    "join a stream": lambda g: kg.join(g, pa.table({"id": ["v5", "v12"], "age": [1, 2]}).to_reader()),
+    "join a file": lambda g: kg.join(g, "ages.csv"),
+    "join another graph's result": lambda g: kg.join(g, kg.degrees(kg.core_subgraph(g, 5)), "inner"),
+}
+
+
+@pytest.fixture(scope="module")
+def pair(shared_rig, small_partitions):
+    """A graph with text ids and an attribute, here and on three workers."""
+    sources, targets, weights = random_edges()
+    with small_partitions(5, 6):
+        graph = kg.Graph.from_edges([f"v{x}" for x in sources], [f"v{x}" for x in targets], weights)
+    attributes = {"x": lambda v: v.index / 7}
+    return kg.map_vertices(graph, attributes), kg.map_vertices(graph, attributes, cluster=shared_rig.use(3))
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_derived_graph(client, pair, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ages.csv").write_text("id,age\nv5,31\nv12,45\n")
+    expected, found = map(OPERATORS[name], pair)
+    assert found.options.cluster is client
+    assert_same_graph(found, expected)
+
+
+def test_messages_along_edges_and_triplets(rig, pair):
+    local, spread = pair
+    assert_same(kg.aggregate_messages(spread, send), kg.aggregate_messages(local, send))
+    assert kg.triplets(spread).read_all().equals(kg.triplets(local).read_all())
