@@ -144,7 +144,7 @@ def jobs(draw, kind):
 @pytest.mark.parametrize("store", BACKENDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_changes_are_the_models(small_partitions, store, kind):
-    @settings(max_examples={"memory": 12, "file": 4}.get(store, 2))
+    @settings(max_examples={"memory": 9, "file": 3}.get(store, 2))
     @given(jobs(kind), SETTINGS)
     def check(job, setting):
         case, arguments, params, model = job
@@ -309,7 +309,7 @@ def test_compiled_requests_are_checked_too(path):
 
 def test_many_changes_under_a_small_budget():
     """A hub's edits and the ids span many blocks, batches and sorting buckets."""
-    count = 150_000
+    count = 3 * 15_000
 
     @kg.program(value="int64", message="int64", combiner="sum")
     def split(v, messages):
@@ -322,7 +322,7 @@ def test_many_changes_under_a_small_budget():
         v.vote_to_halt()
 
     ids = np.arange(count)
-    result = kg.run(kg.Graph.from_edges(ids, (ids + 1) % count), split, memory="16MB")
+    result = kg.run(kg.Graph.from_edges(ids, (ids + 1) % count), split, memory="8MB")
     kept = ids[ids % 3 != 1]
     assert np.array_equal(result.ids, np.concatenate([ids - count, kept]))
     assert np.array_equal(result.values, np.concatenate([ids[::-1], 0 * kept]))

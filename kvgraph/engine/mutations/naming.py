@@ -51,17 +51,7 @@ def find_indexes(run: Run, logs: Logs) -> None:
     ranking, batches = rank_ids(job, coded, 0), coded.edges
     indexes = _settle_claims(job, ranking, batches)
     _create(run, logs, ranking, indexes)
-
-    def answer(number: int) -> None:
-        found = to_numpy(lookup.take(number, ranks_of(ranking, batches[number])).column(0).combine_chunks())
-        logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)
-
-    asking = [number for number, batch in enumerate(batches) if batch.part != _EXISTING]
-    lookup = Lookup(
-        job, ranking.layout, {"": indexes}, asking, lambda n: [(n, ranks_of(ranking, batches[n]))]
-    )
-    job.lanes.each(asking, answer)
-    lookup.close()
+    _answer(job, logs, ranking, indexes, batches)
 
 
 def ids_of(graph: Contents, partition: int) -> Ids:
@@ -163,6 +153,27 @@ def _create(run: Run, logs: Logs, ranking: Ranking, indexes: VertexColumn) -> No
     job.team.gather(None)
     add_indexes(run, layout, new_ids)
     store.close()
+
+
+def _answer(job: Job, logs: Logs, ranking: Ranking, indexes: VertexColumn, batches: list[Coded]) -> None:
+    """Look up each chunk's distinct ids at once, and log the indexes of its batches."""
+    asking: dict[int, list[int]] = {}
+    for number, batch in enumerate(batches):
+        if batch.part != _EXISTING:
+            asking.setdefault(batch.chunk, []).append(number)
+
+    def ranks(chunk: int) -> np.ndarray:
+        return ranking.indexes[chunk].get()[0]
+
+    def answer(chunk: int) -> None:
+        by_code = to_numpy(lookup.take(chunk, ranks(chunk)).column(0).combine_chunks())
+        for number in asking[chunk]:
+            found = by_code[batches[number].block.get()[0]]
+            logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)
+
+    lookup = Lookup(job, ranking.layout, {"": indexes}, list(asking), lambda chunk: [(chunk, ranks(chunk))])
+    job.lanes.each(list(asking), answer)
+    lookup.close()
 
 
 def _as_logged(ids: VertexColumn, partition: int, positions: np.ndarray) -> Any:
