@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from kvgraph.cluster import shares, shipping
+from kvgraph.cluster.allocator import reusing_memory
 from kvgraph.cluster.depot import Arrays, Depot, Fetcher
 from kvgraph.cluster.parking import Parked, Parking
 from kvgraph.cluster.protocol import Entry, Key, Member, Outcome
@@ -141,7 +142,8 @@ class Task(LinkedTeam):
         outcome, spilled = Outcome(), POOL.traffic.spilled_bytes
         try:
             try:
-                self._call(outcome)
+                with reusing_memory():
+                    self._call(outcome)
             except Parked:
                 outcome.parked = True
             self.finish()
