@@ -31,7 +31,7 @@ def read_delimited(texts: Iterable[TextFile], job: Job) -> Iterator[EdgeBatch]:
             declared, name = (declared or 0) + int(match[1]), name or text.name
             job.source.details["format"] = "snap"
         if table is None and job.piece and job.piece.lead and job.piece.lead[0] != text.name:
-            table = _Table.following(text, *job.piece.lead, job)
+            table = _Table.following(text, job.piece.lead, job)
         if table is None:
             layout = read_layout(text, job.settings, comments, partial(_is_known, job.settings))
         else:
@@ -95,8 +95,9 @@ class _Table:
             job.source.details["decimal"] = self._decimal
 
     @classmethod
-    def following(cls, text: TextFile, name: str, layout: Layout, job: Job) -> _Table:
-        """The table that another process began with the file `name`, and that goes on in `text`."""
+    def following(cls, text: TextFile, lead: tuple[str, Layout], job: Job) -> _Table:
+        """The table that another process began with the file `lead`, and that goes on in `text`."""
+        name, layout = lead
         table = cls(text, layout, job)
         table._name, table._in_doubt = name, False
         table._gephi_column(layout)
