@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import POOL, deserialize, serialize, to_arrow, to_numpy
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.layout import Layout
+from kvgraph.graph.rows import RowCodec
+from kvgraph.stores.bins import Bins
 from kvgraph.stores.job import Job
-from kvgraph.stores.sorting import stable_order
 
 
 def place_rows(
@@ -28,48 +27,36 @@ def place_rows(
 
     A vertex without a row gets nulls. One with two different rows is an error.
     """
-    import pyarrow.compute as pc
-
     if "id" in schema.names:
         raise InputError('a vertex attribute cannot be named "id"')
-    sink, store = job.exchange("uint8[]", layout.owner)
+    codecs = {field.name: RowCodec(field.type) for field in schema}
+    stores = {name: job.exchange(codec.kind, layout.owner) for name, codec in codecs.items()}
     columns = {field.name: VertexColumn(field.type, {}) for field in schema}
 
-    def send(item: int) -> None:
-        for indexes, table in rows_of(item):
-            order = stable_order(indexes)
-            indexes = indexes[order].astype(np.int32)
-            fields = [
-                table[f.name].cast(f.type) if f.name in table.schema.names else pa.nulls(len(table), f.type)
-                for f in schema
-            ]
-            table = pc.take(pa.table(fields, schema=schema), to_arrow(order), memory_pool=POOL)
-            table = table.append_column("id", to_arrow(indexes))
-            partitions, starts = np.unique(indexes >> layout.bits, return_index=True)
-            for partition, start, stop in zip(
-                partitions.tolist(), starts, [*starts[1:], len(table)], strict=True
-            ):
-                sink.add(partition, [0], [serialize(table.slice(start, stop - start))], item)
+    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
+        allowance = job.options.workspace // 2 // max(len(codecs), 1)
+        bins = {
+            name: Bins(stores[name][0], c.kind, layout.partitions, allowance) for name, c in codecs.items()
+        }
+        for indexes, table in (rows for item in stretch for rows in rows_of(item)):
+            for name in codecs.keys() & table.schema.names:
+                rows = codecs[name].encode(table[name].cast(codecs[name].arrow_type))
+                bins[name].send(indexes.astype(np.int32), layout.bits, rows)
+        for each in bins.values():
+            each.flush()
 
     def receive(partition: int) -> None:
-        tables = [deserialize(data) for piece in store.scan(partition) for data in piece.messages]
-        table = pa.concat_tables(tables or [schema.append(pa.field("id", pa.int32())).empty_table()])
-        store.clear(partition)
-        local = to_numpy(table["id"].combine_chunks(POOL)) - layout.start(partition)
-        rows = np.full(layout.size(partition), -1)
-        rows[local] = np.arange(len(local))
-        for repeat in np.flatnonzero(rows[local] != np.arange(len(local))).tolist():
-            if repr(table.slice(repeat, 1).to_pylist()) != repr(
-                table.slice(rows[local[repeat]], 1).to_pylist()
-            ):
-                vertex = ids.arrow(partition)[local[repeat]].as_py()
+        for name, (_, store) in stores.items():
+            rows, clash = codecs[name].arrange(store.scan(partition), layout.size(partition))
+            store.clear(partition)
+            if clash is not None:
+                vertex = ids.arrow(partition)[clash].as_py()
                 raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
-        for name, column in columns.items():
-            taken = pc.take(table[name], to_arrow(rows, valid=rows >= 0), memory_pool=POOL)
-            column.put(job.shelf, partition, taken)
+            columns[name].put(job.shelf, partition, codecs[name].decode(rows))
 
-    job.lanes.each(items, send)
+    job.lanes.run(items, send)
     job.team.gather(None)
     job.lanes.each(layout.owned_by(job.team.rank), receive)
-    store.close()
+    for _, store in stores.values():
+        store.close()
     return columns

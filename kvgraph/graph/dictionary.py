@@ -24,7 +24,7 @@ from kvgraph.stores.shelf import Block
 TEXT = ItemType(np.dtype(np.uint8), varying=True)
 INTEGER = ItemType(np.dtype(np.int64))
 #: The working memory that one id takes while it is sorted, beside its text.
-SORT_BYTES = 48
+SORT_BYTES = 64
 #: How many samples stand for a workspace's worth of ids.
 SAMPLES_PER_WORKSPACE = 128
 _AHEAD = 16  # lookups that are prefetched

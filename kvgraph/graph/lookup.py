@@ -1,31 +1,32 @@
-"""Turns indexes into what a vertex column holds for them, without random access to the column.
+"""Turns indexes into what vertex columns hold for them, without random access to the columns.
 
-Each request is a message to the partition that holds the vertex, and each answer a message back.
+Each question is a message to the vertex, and says where its answer goes: a line on a *sheet*. A sheet is a
+partition of the answers' stores.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.graph.arrow import POOL, deserialize, serialize, to_arrow
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.layout import Layout
+from kvgraph.graph.rows import RowCodec
+from kvgraph.stores.bins import Bins
 from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType
-from kvgraph.stores.ragged import Ragged
-from kvgraph.stores.sorting import stable_order
 
-_REQUEST = ItemType(np.dtype(np.uint16))
+_SHEET_BITS = 16
+_SHEET = 1 << _SHEET_BITS
 
 
 class Lookup:
     """Asks for many arrays of indexes at once; `take` then answers them one by one, in any order.
 
-    Requests are numbered by the caller, below 2^32. A negative index gives a null.
+    `requests_of(item)` yields each array with a number of the caller's. A negative index gives a null.
     """
 
     def __init__(
@@ -36,63 +37,61 @@ class Lookup:
         items: Sequence[int],
         requests_of: Callable[[int], Iterable[tuple[int, np.ndarray]]],
     ) -> None:
-        import pyarrow.compute as pc
+        team, allowance = job.team, job.options.workspace // 2
+        self._codecs = codecs = {name: RowCodec(column.arrow_type) for name, column in columns.items()}
+        #: Each request's sheets, with their numbers of lines.
+        self._sheets: dict[int, list[tuple[int, int]]] = {}
+        to_holders, questions = job.exchange("int64", layout.owner)
+        answers = {name: job.exchange(c.kind, lambda sheet: sheet % team.size) for name, c in codecs.items()}
+        self._answers = {name: store for name, (_, store) in answers.items()}
+        numbers = itertools.count(team.rank, team.size)
 
-        self._team, self._bits = job.team, layout.bits
-        self._schema = pa.schema([(name, column.arrow_type) for name, column in columns.items()])
-        to_holders, asked = job.exchange(_REQUEST, layout.owner)
-        to_askers, self._answers = job.exchange("uint8[]", lambda request: request >> 32)
+        def ask(lane: int, first: int, stretch: Iterator[int]) -> None:
+            bins = Bins(to_holders, questions.kind, layout.partitions, allowance)
+            for request, indexes in (found for item in stretch for found in requests_of(item)):
+                self._sheets[request] = []
+                for start in range(0, len(indexes), _SHEET):
+                    sheet, part = next(numbers), indexes[start : start + _SHEET]
+                    self._sheets[request].append((sheet, len(part)))
+                    lines = np.flatnonzero(part >= 0)
+                    bins.send(part[lines].astype(np.int32), layout.bits, lines + (sheet << _SHEET_BITS))
+            bins.flush()
 
-        def ask(item: int) -> None:
-            for request, indexes in requests_of(item):
-                wanted = _distinct(indexes)[0]
-                partitions, starts = np.unique(wanted >> layout.bits, return_index=True)
-                local = (wanted & ((1 << layout.bits) - 1)).astype(np.uint16)
-                for partition, part in zip(partitions.tolist(), np.split(local, starts[1:]), strict=False):
-                    to_holders.add(partition, range(len(part)), part, job.team.rank << 32 | request)
+        def answer(lane: int, first: int, stretch: Iterator[int]) -> None:
+            bins = {
+                name: Bins(answers[name][0], c.kind, sheets, allowance // len(codecs))
+                for name, c in codecs.items()
+            }
+            for partition in stretch:
+                rows = {name: codec.encode(columns[name].arrow(partition)) for name, codec in codecs.items()}
+                for local, lines in questions.scan(partition):
+                    for name, each in bins.items():
+                        each.send(lines, _SHEET_BITS, rows[name], local.astype(np.int64))
+                questions.clear(partition)
+            for each in bins.values():
+                each.flush()
 
-        def answer(partition: int) -> None:
-            table = pa.table([column.arrow(partition) for column in columns.values()], schema=self._schema)
-            for request, (_, local) in asked.scan_with_keys(partition):
-                data = serialize(pc.take(table, to_arrow(local), memory_pool=POOL))
-                to_askers.add(
-                    request, range(1), Ragged(np.array([0, len(data)]), data), partition, copy=False
-                )
-            asked.clear(partition)
+        job.lanes.run(items, ask)
+        sheets = max(team.gather(next(numbers)))
+        job.lanes.run(questions.partitions(), answer)
+        team.gather(None)
+        questions.close()
 
-        job.lanes.each(items, ask)
-        job.team.gather(None)
-        job.lanes.each(asked.partitions(), answer)
-        job.team.gather(None)
-        asked.close()
-
-    def take(self, request: int, indexes: np.ndarray) -> Any:
-        """The Arrow table for a request, given its indexes again."""
-        import pyarrow.compute as pc
-
-        number = self._team.rank << 32 | request
-        tables = [deserialize(data) for data in self._data(number)]
-        self._answers.clear(number)
-        rows = _distinct(indexes)[1]
-        table = pa.concat_tables(tables or [self._schema.empty_table()])
-        return pc.take(table, to_arrow(rows, valid=rows >= 0), memory_pool=POOL)
+    def take(self, request: int) -> Any:
+        """The Arrow table for a request. It can be taken once."""
+        sheets, found = self._sheets.pop(request), {}
+        for name, codec in self._codecs.items():
+            store, chunks = self._answers[name], []
+            for sheet, lines in sheets:
+                chunks.append(codec.decode(codec.arrange(store.scan(sheet), lines)[0]))
+                store.clear(sheet)
+            found[name] = pa.chunked_array(chunks, codec.arrow_type)
+        return pa.table(found)
 
     def close(self) -> None:
-        """Free the answers' store before the job ends."""
-        self._answers.close()
-
-    def _data(self, number: int) -> Iterator[np.ndarray]:
-        return (data for piece in self._answers.scan(number) for data in piece.messages)
-
-
-def _distinct(indexes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct indexes that are not negative, ascending, and each index's place among them or -1."""
-    order = stable_order(indexes)
-    ordered = indexes[order]
-    firsts = (np.diff(ordered, prepend=-1) != 0) & (ordered >= 0)
-    rows = np.empty(len(indexes), np.int64)
-    rows[order] = np.cumsum(firsts) - 1
-    return ordered[firsts], rows
+        """Free the answers' stores before the job ends."""
+        for store in self._answers.values():
+            store.close()
 
 
 def look_up(job: Job, layout: Layout, column: VertexColumn, indexes: VertexColumn) -> VertexColumn:
@@ -100,5 +99,6 @@ def look_up(job: Job, layout: Layout, column: VertexColumn, indexes: VertexColum
     mine = sorted(indexes.blocks)
     lookup = Lookup(job, layout, {"": column}, mine, lambda partition: [(partition, indexes.get(partition))])
     found = VertexColumn(column.arrow_type, {})
-    job.lanes.each(mine, lambda p: found.put(job.shelf, p, lookup.take(p, indexes.get(p)).column(0)))
+    job.lanes.each(mine, lambda partition: found.put(job.shelf, partition, lookup.take(partition).column(0)))
+    lookup.close()
     return found

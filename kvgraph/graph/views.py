@@ -59,7 +59,7 @@ def edge_batches(
                         name: column.arrow(partition).take(to_arrow(sources))
                         for name, column in columns.items()
                     }
-                    far = lookup.take(number, edges[TARGET]) if lookup else {}
+                    far = lookup.take(number) if lookup else {}
                     if indexes:
                         arrays = [to_arrow(sources + layout.start(partition)), to_arrow(edges[TARGET])]
                     else:

@@ -106,7 +106,7 @@ class EdgeRows:
                 records = next(shipped)
                 far |= {key: records[key] for key in records.dtype.names or ()}
             if self._lookup:
-                table = self._lookup.take(self._firsts[partition] + number, edges.block(TARGET, number))
+                table = self._lookup.take(self._firsts[partition] + number)
                 far |= {key: to_numpy(table[key].combine_chunks(POOL)) for key in table.schema.names}
             fetch = partial(self._fetch, partition, number, sources, own, far)
             yield sources, Rows("edges", self._names, len(sources), fetch)

@@ -95,7 +95,7 @@ class Bins:
         self.address = address(self._table)
 
     def send(self, targets: np.ndarray, bits: int, messages: Column, which: np.ndarray = _NO_CHOICE) -> None:
-        """Bin messages by int32 target: the high bits choose the bin, the low `bits` are the id.
+        """Bin messages by integer target: the high bits choose the bin, the low `bits` are the id.
 
         With `which`, target `i` gets message `which[i]`.
         """
@@ -188,4 +188,4 @@ def _send_lists(
         start, length = offsets[item], offsets[item + 1] - offsets[item]
         out = append_list(bins, target >> bits, target & ((1 << bits) - 1), length, data.dtype.type)
         for step in range(length):
-            out[step] = data[start + step]
+            out[step] = data[np.uint64(start + step)]

@@ -125,7 +125,7 @@ class Budget:
         )
         #: Bytes of messages waiting in stores' buffers.
         self.buffered = 0
-        #: Bytes in backends that are themselves in memory.
+        #: Bytes that backends hold in memory: whole blocks, or the records of those on disk.
         self.kept = 0
         #: Bytes that one vertex needs beyond the workspace.
         self.reserved = 0
@@ -133,7 +133,7 @@ class Budget:
 
     @property
     def message_limit(self) -> int:
-        return min(self._message_limit, max(self._pool - self.reserved, self._pool // 8))
+        return min(self._message_limit, max(self._pool - self.reserved - self.kept, self._pool // 4))
 
     @property
     def spare(self) -> int:
@@ -163,7 +163,7 @@ class Budget:
             POOL.held += size
 
     def keep(self, size: int) -> None:
-        """Count bytes into a memory backend, or out of it."""
+        """Count bytes into a backend's memory, or out of it."""
         with _counting:
             self.kept += size
             POOL.held += size

@@ -9,8 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from kvgraph.jit import kernel, raw_rows
+from kvgraph.jit import kernel, prefetch, raw_rows
 from kvgraph.stores.objects import decode, encode
+
+_AHEAD = 8  # items that a gather prefetches
 
 
 class Ragged:
@@ -43,6 +45,18 @@ class Ragged:
 
     def copy(self) -> Self:
         return type(self)(self.offsets - self.offsets[0], self.used.copy())
+
+    def followed_by(self, tails: Ragged) -> Ragged:
+        """Each item with the same item of `tails` appended."""
+        in_turns = Ragged.concatenate([self, tails])[np.arange(2 * len(self)).reshape(2, -1).T.reshape(-1)]
+        return Ragged(in_turns.offsets[::2].copy(), in_turns.data)
+
+    def without_last(self, counts: Any) -> tuple[Ragged, Ragged]:
+        """The reverse: the items less so many elements each, and those tails."""
+        offsets = np.repeat(self.offsets, 2)[1:]
+        offsets[1::2] -= counts
+        in_turns, evens = Ragged(offsets, self.data), np.arange(0, 2 * len(self), 2)
+        return in_turns[evens], in_turns[evens + 1]
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -95,5 +109,8 @@ class Packed(Ragged):
 @kernel
 def _gather(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
     for item in range(len(starts)):
-        for position in range(offsets[item + 1] - offsets[item]):
-            out[offsets[item] + position] = data[starts[item] + position]
+        if item + _AHEAD < len(starts):
+            prefetch(np.int64(data.ctypes.data) + starts[item + _AHEAD] * data.itemsize)
+        to, start = offsets[item], starts[item]
+        for position in range(offsets[item + 1] - to):
+            out[np.uint64(to + position)] = data[np.uint64(start + position)]

@@ -7,7 +7,7 @@ import itertools
 import struct
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class SpilledRun:
 
 
 #: The types that ids are kept in, by size. Any other is widened to int64.
-ID_TYPES = {2: np.dtype(np.uint16), 4: np.dtype(np.uint32), 8: np.dtype(np.int64)}
+ID_TYPES: dict[int, np.dtype[Any]] = {2: np.dtype(np.uint16), 4: np.dtype(np.uint32), 8: np.dtype(np.int64)}
 
 
 class BufferedRun:

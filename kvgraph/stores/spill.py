@@ -19,6 +19,8 @@ from kvgraph.stores.blocks import pack, unpack
 from kvgraph.stores.budget import Budget, Traffic
 from kvgraph.stores.scratch import Scratch, guard_against_sigterm
 
+_RECORD_BYTES = 500  # what a store and a backend keep in memory about a block on disk
+
 
 class Spill:
     """A backend and its scratch folder. Neither exists until the first block is put."""
@@ -29,6 +31,7 @@ class Spill:
         self.on_disk: bool = getattr(self._class, "on_disk", True)
         self._backend: Backend | None = None
         self._folder = budget.options.scratch or Path("the scratch folder")
+        #: What each partition's blocks take in memory.
         self._sizes: dict[int, int] = {}
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
@@ -40,11 +43,11 @@ class Spill:
         """Store arrays as one block, and return its size."""
         started = perf_counter()
         block = pack(partition.to_bytes(8) + key, arrays)
+        kept = _RECORD_BYTES if self.on_disk else len(block)
         with self._writing():
             backend = self._backend or self._open()
-            self._sizes[partition] = self._sizes.get(partition, 0) + len(block)
-            if not self.on_disk:
-                self._budget.keep(len(block))
+            self._sizes[partition] = self._sizes.get(partition, 0) + kept
+            self._budget.keep(kept)
             backend.put(partition, key, block)
         self._traffic.add(spilled_bytes=len(block), write_seconds=perf_counter() - started)
         return len(block)
@@ -66,15 +69,13 @@ class Spill:
     def drop(self, partition: int) -> None:
         size = self._sizes.pop(partition, None)
         if size is not None and self._backend:
-            if not self.on_disk:
-                self._budget.keep(-size)
+            self._budget.keep(-size)
             with self._writing():
                 self._backend.drop(partition)
 
     def close(self) -> None:
         """Close the backend and remove its folder."""
-        if not self.on_disk:
-            self._budget.keep(-sum(self._sizes.values()))
+        self._budget.keep(-sum(self._sizes.values()))
         self._backend, self._sizes = None, {}
         self._finalizer()
 

@@ -75,7 +75,7 @@ def _moved_edges(run: Run, layout: Layout, indexes: VertexColumn) -> Adjacency:
     def renumbered(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         new = indexes.get(partition)
         for number, (sources, columns) in enumerate(old.partitions[partition].batches(), firsts[partition]):
-            found = lookup.take(number, columns[TARGET]).column(0)
+            found = lookup.take(number).column(0)
             yield new[sources], columns | {TARGET: to_numpy(found.combine_chunks())}
 
     lookup = Lookup(job, old.layout, {"": indexes}, mine, targets)

@@ -166,7 +166,7 @@ def _answer(job: Job, logs: Logs, ranking: Ranking, indexes: VertexColumn, batch
         return ranking.indexes[chunk].get()[0]
 
     def answer(chunk: int) -> None:
-        by_code = to_numpy(lookup.take(chunk, ranks(chunk)).column(0).combine_chunks())
+        by_code = to_numpy(lookup.take(chunk).column(0).combine_chunks())
         for number in asking[chunk]:
             found = by_code[batches[number].block.get()[0]]
             logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)

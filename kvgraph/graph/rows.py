@@ -1,0 +1,113 @@
+"""Arrow arrays as messages, a row each, so that they can be binned like any others.
+
+A row of zeros, or an empty one, is a null. Equal values have equal rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.graph.arrow import POOL, text_to_ragged, to_numpy
+from kvgraph.stores.messages import Column, ItemType, Piece, concatenate
+from kvgraph.stores.ragged import Packed, Ragged
+
+_BYTES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+class RowCodec:
+    """Fixed-width types, and records and vectors of them, make fixed rows. Text makes a list of bytes.
+    Anything else goes through Python objects."""
+
+    def __init__(self, arrow_type: Any) -> None:
+        self.arrow_type, self._width = arrow_type, _width(arrow_type)
+        if self._width:
+            self.kind = ItemType(np.dtype((np.uint8, (self._width,))))
+        else:
+            self.kind = ItemType.parse("uint8[]" if arrow_type in _BYTES else object)
+
+    def encode(self, array: Any) -> Column:
+        array = array.combine_chunks(POOL) if isinstance(array, pa.ChunkedArray) else array
+        if self._width:
+            return _fixed_rows(array)
+        if self.kind.packed:
+            return Packed.of(array.to_pylist())
+        valid = to_numpy(array.is_valid())
+        text = text_to_ragged(array.cast(pa.large_binary())) if len(array) else self.kind.zeros(0)
+        if array.null_count:  # Arrow allows bytes under a null
+            text = text.without_last(np.diff(text.offsets) * ~valid)[0]
+        return text.followed_by(Ragged.from_lengths(valid, np.ones(valid.sum(), np.uint8)))
+
+    def decode(self, rows: Column) -> Any:
+        if self._width:
+            return _from_fixed_rows(rows, self.arrow_type)
+        if self.kind.packed:
+            return pa.array(list(rows), self.arrow_type, memory_pool=POOL)
+        valid = np.diff(rows.offsets) > 0
+        text = rows.without_last(valid)[0]
+        buffers = [_bitmap(valid), pa.py_buffer(text.offsets), pa.py_buffer(text.data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(text), buffers).cast(self.arrow_type)
+
+    def arrange(self, pieces: Iterable[Piece], size: int) -> tuple[Column, int | None]:
+        """Put rows at the positions that their ids name, with nulls elsewhere. Also return a position that
+        was given two different rows, if there is one."""
+        pieces = list(pieces)
+        positions = np.concatenate([np.empty(0, np.uint16), *(piece.ids for piece in pieces)])
+        rows = concatenate([*(piece.messages for piece in pieces), self.kind.zeros(1)])
+        chosen = np.full(size, len(positions))
+        chosen[positions] = np.arange(len(positions))
+        raw = rows if self._width else Ragged(rows.offsets, rows.data)
+        repeats = np.flatnonzero(chosen[positions] != np.arange(len(positions))).tolist()
+        clashes = (
+            positions[row] for row in repeats if not np.array_equal(raw[row], raw[chosen[positions[row]]])
+        )
+        return rows.take(chosen, axis=0) if self._width else rows[chosen], next(map(int, clashes), None)
+
+
+def _width(kind: Any) -> int:
+    """The bytes in a row, the first of which says that it is no null; 0 if they vary."""
+    if pa.types.is_struct(kind):
+        widths = [_width(field.type) for field in kind]
+        return 1 + sum(widths) if all(widths) else 0
+    if pa.types.is_fixed_size_list(kind):
+        return _width(kind.value_type) and 1 + kind.list_size * _width(kind.value_type)
+    flat = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind)
+    return 1 + -(-kind.bit_width // 8) if flat and not pa.types.is_null(kind) else 0
+
+
+def _fixed_rows(array: Any) -> np.ndarray:
+    kind, count = array.type, len(array)
+    rows = np.ones((count, _width(kind)), np.uint8)
+    if pa.types.is_struct(kind):
+        rows[:, 1:] = np.hstack([rows[:, :0], *map(_fixed_rows, array.flatten())])
+    elif pa.types.is_fixed_size_list(kind):
+        items = array.values.slice(array.offset * kind.list_size, count * kind.list_size)
+        rows[:, 1:] = _fixed_rows(items).reshape(rows[:, 1:].shape)
+    elif pa.types.is_boolean(kind):
+        rows[:, 1] = to_numpy(array)
+    elif count:
+        data = np.frombuffer(array.buffers()[1], np.uint8, rows[:, 1:].size, array.offset * kind.byte_width)
+        rows[:, 1:] = data.reshape(count, -1)
+    if array.null_count:
+        rows[to_numpy(array.is_null())] = 0
+    return rows
+
+
+def _from_fixed_rows(rows: np.ndarray, kind: Any) -> Any:
+    bitmap, data = _bitmap(rows[:, 0]), np.ascontiguousarray(rows[:, 1:])
+    if pa.types.is_struct(kind):
+        parts = np.split(data, np.cumsum([_width(field.type) for field in kind]), axis=1)
+        children = [_from_fixed_rows(part, field.type) for part, field in zip(parts, kind, strict=False)]
+    elif pa.types.is_fixed_size_list(kind):
+        children = [_from_fixed_rows(data.reshape(-1, _width(kind.value_type)), kind.value_type)]
+    else:
+        bits = np.packbits(data, bitorder="little") if pa.types.is_boolean(kind) else data.reshape(-1)
+        return pa.Array.from_buffers(kind, len(rows), [bitmap, pa.py_buffer(bits)])
+    return pa.Array.from_buffers(kind, len(rows), [bitmap], children=children)
+
+
+def _bitmap(valid: np.ndarray) -> Any:
+    return None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
