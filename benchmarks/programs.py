@@ -53,7 +53,7 @@ def peel(v: Any, messages: Any, least: int) -> None:
     if v.superstep > 1 and v.aggregated("removed") == 0:
         v.vote_to_halt()
     elif v.superstep > 0 and len(messages) < least:
-        v.remove()
+        v.remove_vertex(v.index)
         v.aggregate("removed", 1.0)
     else:
         for neighbor in v.neighbors:

@@ -29,7 +29,11 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         theirs = bench.measure(peer, needs=[library], text=text, name=name, rounds=bench.pick(1, 3))
         row = bench.must(ours, repeats=3, text=text, name=name)
         bench.faster(f"{name}, against {library}", row, theirs, times)
-        found = {"kvgraph, s": row["seconds"], "Peer": library, "Peer, s": theirs["seconds"] if theirs else "skipped"}
+        found = {
+            "kvgraph, s": row["seconds"],
+            "Peer": library,
+            "Peer, s": theirs["seconds"] if theirs else "skipped",
+        }
         rows.append({"Algorithm": name, "Graph": text.stem, **found})
     bounded = []
     jobs = {"components": large, "kcore": large, "communities": large, "triangles": small}
@@ -42,7 +46,15 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         bounded.append({"Algorithm": name, "Graph": text.stem, "Budget": MEMORY, **seconds, **resources(row)})
     chain = bench.must(long_path, length=bench.pick(5000, 10_000_000), memory="32MB")
     bench.at_most("Supersteps of components on a long shuffled path in 32MB", chain["supersteps"], 100, "")
-    bounded.append({"Algorithm": "components", "Graph": "path", "Budget": "32MB", "Seconds": chain["seconds"], **resources(chain)})
+    bounded.append(
+        {
+            "Algorithm": "components",
+            "Graph": "path",
+            "Budget": "32MB",
+            "Seconds": chain["seconds"],
+            **resources(chain),
+        }
+    )
     bench.within_budget("components of a path", chain, "32MB")
     return {"algorithms": rows, "bounded-algorithms": bounded}
 
@@ -74,7 +86,9 @@ def peer(meter: Meter, text: str, name: str, rounds: int) -> Row:
         from scipy import sparse
 
         matrix = sparse.csr_array((np.ones(len(sources)), (sources, targets)), (len(ids), len(ids)))
-        _, labels = meter.median_of(rounds, lambda: sparse.csgraph.connected_components(matrix, connection="weak"))
+        _, labels = meter.median_of(
+            rounds, lambda: sparse.csgraph.connected_components(matrix, connection="weak")
+        )
         answer = ids[np.unique(labels, return_index=True)[1]][labels]
     elif name == "bfs":
         graph = _igraph(len(ids), sources.astype(np.int64) << 32 | targets, directed=True)
@@ -109,7 +123,9 @@ def long_path(meter: Meter, length: int, memory: str) -> Row:
         ids = np.random.default_rng(0).permutation(length).astype(np.int32)
         kg.Graph.from_edges(ids[:-1], ids[1:], memory=memory).save(path)
 
-    graph = kg.read(data.made(meter.scratch.parent / "path.kvg", make), memory=memory, scratch=meter.scratch, threads=2)
+    graph = kg.read(
+        data.made(meter.scratch.parent / "path.kvg", make), memory=memory, scratch=meter.scratch, threads=2
+    )
     with meter.phase("call"):
         result = kg.components(graph)
     meter.stop()

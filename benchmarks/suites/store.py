@@ -6,7 +6,6 @@ import numpy as np
 
 from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
-from benchmarks.report import resources
 
 BACKENDS = ("memory", "file", "lmdb", "rocksdb")
 WORKLOADS: dict[str, Row] = {
@@ -32,7 +31,6 @@ def run(bench: Bench) -> dict[str, list[Row]]:
             row[store] = (
                 f"{size / found['add_seconds'] / 1e6:,.0f} / {size / found['read_seconds'] / 1e6:,.0f}"
             )
-            row["Peak disk, RocksDB"] = resources(found)["Peak disk"]
         rows.append(row)
     return {"store": rows}
 
