@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from distributed.core import send_recv
+from distributed.core import Status, send_recv
 
 from kvgraph import __version__
 from kvgraph.cluster import shares
@@ -30,10 +30,13 @@ from kvgraph.stores.scratch import default_parent, reclaim
 from kvgraph.stores.shelf import Shelf
 
 _TIDY_SECONDS = 2
+_CLOSING = (Status.closing, Status.closed)
 
 
-async def install(version: str, dask_worker: Any) -> Member:
-    """Give a worker its agent, unless it has one."""
+async def install(version: str, dask_worker: Any) -> Member | None:
+    """Give a worker its agent, unless it has one. One that is closing is no member."""
+    if dask_worker.status in _CLOSING:
+        return None
     if version != __version__:
         raise ClusterError(f"it has kvgraph {__version__}, and the client has {version}")
     if "kvgraph" not in dask_worker.extensions:
@@ -144,9 +147,11 @@ class Agent:
             return {}
         try:
             operation, args = pickle.loads(body)
-            return {"body": pickle.dumps((await getattr(self, operation)(*args), None), 5)}
+            reply = pickle.dumps((await getattr(self, operation)(*args), None), 5)
         except Exception as error:
-            return {"body": pickle.dumps((None, error))}
+            reply = pickle.dumps((None, error))
+        # A worker that closes stops its calls, and that must read as its loss, not as their failure.
+        return {} if self.worker.status in _CLOSING else {"body": reply}
 
     async def _accept(self, comm: Any, key: Key, sender: int) -> None:
         try:

@@ -120,7 +120,7 @@ class Workers:
     async def _greet(self, address: str) -> Member | None:
         try:
             greeting = self.client.run(install, __version__, workers=[address])
-            member: Member = (await self._watched(address, greeting))[address]
+            member: Member | None = (await self._watched(address, greeting))[address]
         except (WorkerLost, OSError):
             return None
         except Exception as error:

@@ -8,34 +8,52 @@ import pytest
 
 import kvgraph as kg
 from kvgraph.cluster.relay import Replay
+from kvgraph.cluster.task import Task
 from kvgraph.options import MIB
 from tests.cluster import programs
 from tests.cluster.rig import assert_same, eventually
 
 
-def test_a_worker_that_joins_is_taken_in(rig, graph):
-    def until_three(master):
-        from kvgraph.stores.team import TEAM
+def run_until(rig, graph, change, changed, **options):
+    """Call `change()` in mid-run, stop once `changed(addresses)`, and compare with one machine."""
+    pending = [change]
 
-        if TEAM.get().size == 3:
-            master.halt()
+    def master(m):
+        if changed(Task.current().addresses):
+            m.halt()
 
     def rounds(v, messages):
         v.value = sum(messages) * 0.1 + v.random()
         v.send_to_neighbors(v.value)
 
     def show(replay, rank, report):
-        if report.position[1] > 0:
-            rig.hidden = set()
+        if report.position[1] > 1 and pending:
+            pending.pop()()
 
     with mock.patch.object(Replay, "show", show):
-        result = kg.run(graph, kg.program(rounds, master=until_three), cluster=rig.use(2))
-    assert all(worker["partitions"] for worker in result.stats["workers"])
-    assert len(result.stats["workers"]) == 3
+        result = kg.run(graph, kg.program(rounds, master=master), cluster=rig.client, **options)
     with pytest.warns(kg.ConvergenceWarning):
         expected = kg.run(graph, kg.program(rounds), max_supersteps=result.stats.supersteps)
-    assert result.stats.supersteps > 1
+    assert result.stats.supersteps > 2
     assert result.values.tobytes() == expected.values.tobytes()
+    return result
+
+
+def test_a_worker_that_joins_is_taken_in(rig, graph):
+    rig.use(2)
+    result = run_until(rig, graph, rig.hidden.clear, lambda addresses: len(addresses) == 3)
+    assert [worker["partitions"] > 0 for worker in result.stats["workers"]] == [True] * 3
+
+
+def test_a_worker_that_is_shut_down_is_done_without(rig, graph, tmp_path):
+    leaving = min(rig.client.nthreads())
+    options = {"checkpoint": tmp_path, "checkpoint_every": 2}
+
+    def shut_down():
+        rig.client.restart_workers([leaving], timeout=300)
+
+    result = run_until(rig, graph, shut_down, lambda addresses: leaving not in addresses, **options)
+    assert not any(w["partitions"] for w in result.stats["workers"] if w["address"] == leaving)
 
 
 def test_a_death_without_a_checkpoint_or_a_source(rig, graph, tmp_path, capsys):
@@ -80,9 +98,7 @@ def test_an_interrupt_stops_a_program_that_never_ends(rig, graph, tmp_path):
 
 def test_workers_that_disagree_fail_and_do_not_hang(rig, graph):
     def only_the_first(master):
-        from kvgraph.stores.team import TEAM
-
-        if TEAM.get().rank == 0:
+        if Task.current().rank == 0:
             master.halt()
 
     program = kg.program(lambda v, messages: v.send(0, 1.0), master=only_the_first, compile=False)
