@@ -14,6 +14,8 @@ from kvgraph.options import default_threads, whole_number
 from kvgraph.stores.scratch import Scratch
 
 _LOOPBACK = "127.0.0.1"
+# Ctrl-C reaches every process of a terminal, and it is for the client to stop the workers.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 @contextmanager
@@ -30,6 +32,7 @@ def local_cluster(workers: int, threads: int | None = None) -> Iterator[Any]:
         "worker_dashboard_address": f"{_LOOPBACK}:0",
         "memory_limit": None,  # kvgraph keeps to its own budget
         "local_directory": str(scratch.path),
+        "preload": [_IGNORE_CTRL_C],
         "silence_logs": logging.CRITICAL,
     }
     try:
