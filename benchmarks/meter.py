@@ -15,6 +15,8 @@ from typing import Any
 
 from kvgraph.errors import ConvergenceWarning
 
+_LONG_ENOUGH = 20  # seconds, after which work is not repeated again
+
 
 class Meter:
     """Times phases. A case calls `stop` before it checks its answer, so that the check is not measured."""
@@ -39,6 +41,8 @@ class Meter:
             started = time.perf_counter()
             result = work()
             times.append(time.perf_counter() - started)
+            if sum(times) > _LONG_ENOUGH:
+                break
         self.row["seconds"] = statistics.median(times)
         return result
 

@@ -165,7 +165,7 @@ class Options:
     @property
     def io_size(self) -> int:
         """The bytes in a block of messages. A merge holds one block of each run, so they scale down."""
-        return min(self.block_size or min(self.workspace // 96, 512 * KIB), self.workspace // 4)
+        return min(self.block_size or min(self.workspace // 96, 2 * MIB), self.workspace // 4)
 
     def require(self, size: int, what: str) -> None:
         """Refuse something that has to be in memory at once and is larger than the budget."""

@@ -75,13 +75,13 @@ def _indexed(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def scipy(meter: Meter, text: str) -> Row:
-    """For 10 products, multiplying in COO form beats converting to CSR first."""
+    """Converting to CSR pays for itself within 10 products."""
     with meter.phase("load"):
         from scipy import sparse
 
         ids, sources, targets = _indexed(text)
         count = len(ids)
-        matrix = sparse.coo_array((np.ones(len(sources)), (targets, sources)), (count, count))
+        matrix = sparse.csr_array((np.ones(len(sources)), (targets, sources)), (count, count))
         degrees = np.bincount(sources, minlength=count)
     with meter.phase("rank"):
         ranks, sinks, shares = np.full(count, 1 / count), degrees == 0, 1 / np.maximum(degrees, 1)

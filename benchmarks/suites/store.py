@@ -15,7 +15,7 @@ WORKLOADS: dict[str, Row] = {
     "1 KiB, skewed": {"width": 128, "skewed": True},
     "8 B, blocks of 16 KiB": {"block_size": "16KiB"},
     "8 B, blocks of 128 KiB": {"block_size": "128KiB"},
-    "8 B, blocks of 2 MiB": {"block_size": "2MiB"},
+    "8 B, blocks of 512 KiB": {"block_size": "512KiB"},
 }
 _VERTICES, _ADD_BYTES = 1 << 15, 1 << 21
 

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.errors import InputError
+from kvgraph.graph import hashing
 from kvgraph.graph.arrow import POOL, ragged_to_text, serialize, text_to_ragged, to_numpy
 from kvgraph.graph.source import EdgeBatch, Ids, VertexBatch
-from kvgraph.jit import kernel, prefetch
 from kvgraph.stores.job import Job
 from kvgraph.stores.messages import Column, ItemType
 from kvgraph.stores.ragged import Ragged
@@ -27,7 +27,6 @@ INTEGER = ItemType(np.dtype(np.int64))
 SORT_BYTES = 64
 #: How many samples stand for a workspace's worth of ids.
 SAMPLES_PER_WORKSPACE = 128
-_AHEAD = 16  # lookups that are prefetched
 
 
 @dataclass
@@ -67,7 +66,7 @@ class Encoder:
         self._shelf, self._workspace = job.shelf, job.options.workspace
         self._coded = CodedInput()
         self._dtype: np.dtype[Any] | None = None
-        self._table = np.empty((0, 2), np.int64)  # an open-addressing hash table of (id, code + 1)
+        self._table = np.empty((0, 2), np.int64)
         self._count = 0
         self._waiting: list[tuple[list[Any], EdgeBatch | VertexBatch]] = []  # text, coded a chunk at once
         self._waiting_bytes = 0
@@ -117,22 +116,19 @@ class Encoder:
             stop = min(start + room, total)
             codes = [np.empty(stop - start, np.int32) for _ in ends]
             for end, out in zip(ends, codes, strict=True):
-                self._count = _encode(end[start:stop], self._table, self._count, out)
+                self._count = hashing.encode(end[start:stop], self._table, self._count, out)
             self._shelve(codes, batch, start, stop)
             start = stop
 
     def _make_room(self) -> None:
-        if self._table.nbytes * 2 > self._workspace * 3 // 2:
+        if self._table.nbytes * 3 > self._workspace * 2:  # the table and its successor
             return self._close_chunk()
-        ids = self._dictionary()
-        size = max(len(self._table) * 2, 1 << 12)
-        self._table = np.empty((0, 2), np.int64)
-        self._table = np.zeros((size, 2), np.int64)
-        _encode(ids, self._table, 0, np.empty(len(ids), np.int32))
+        old, self._table = self._table, np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
+        hashing.rehash(old, self._table)
 
     def _dictionary(self) -> np.ndarray:
         ids = np.empty(self._count + 1, np.int64)
-        _collect(self._table, ids)
+        hashing.collect(self._table, ids)
         return ids[1:]
 
     def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
@@ -211,32 +207,3 @@ def _sample(ids: Column, workspace: int) -> Column:
     random = np.random.default_rng(int(costs[-1]))
     picks = random.integers(0, costs[-1], -(-costs[-1] * SAMPLES_PER_WORKSPACE // workspace))
     return ids[np.searchsorted(costs, picks)]
-
-
-@kernel
-def _encode(ids: np.ndarray, table: np.ndarray, count: int, codes: np.ndarray) -> int:
-    """Look each id up, giving new ones the next codes. The table must have room for all of them."""
-    mask = np.uint64(len(table) - 1)
-    for position in range(-_AHEAD, len(ids)):
-        if position + _AHEAD < len(ids):  # the slot waits in `codes` while its cache line arrives
-            bits = np.uint64(ids[position + _AHEAD])
-            bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-            bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-            slot = (bits >> np.uint64(32)) & mask
-            codes[position + _AHEAD] = slot
-            prefetch(table.ctypes.data + slot * np.uint64(16))
-        if position >= 0:
-            slot, vertex = np.uint64(codes[position]), ids[position]
-            while table[slot, 1] and table[slot, 0] != vertex:
-                slot = (slot + np.uint64(1)) & mask
-            if not table[slot, 1]:
-                count += 1
-                table[slot, 0], table[slot, 1] = vertex, count
-            codes[position] = table[slot, 1] - 1
-    return count
-
-
-@kernel
-def _collect(table: np.ndarray, ids: np.ndarray) -> None:
-    for slot in range(len(table)):
-        ids[table[slot, 1]] = table[slot, 0]

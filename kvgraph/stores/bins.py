@@ -24,7 +24,7 @@ from kvgraph.threads import check_cancelled
 # their end offsets in HEAP. Without IDS, the messages belong to the ids that count up from FIRST.
 IDS, ROWS, COUNT, CAPACITY, FIRST, HEAP, HEAP_USED, HEAP_CAPACITY = range(8)
 _ROW_BYTES = 64
-_MAX_BIN = 500 * KIB  # sorts within a core's cache, and spills as one block of the default size
+_MAX_BIN = 2000 * KIB  # spills as one block of the default size
 _NO_CHOICE = np.empty(0, np.int64)
 
 
@@ -130,7 +130,7 @@ class Bins:
         count, first = int(row[COUNT]), int(row[FIRST])
         ids, rows, heap = self._buffers[number]
         messages = rows[:count] if heap is None else self._kind.unflatten((rows[: count + 1], heap))
-        give = 2 * count >= row[CAPACITY] and heap is None  # less is copied, and the buffers stay
+        give = 8 * count >= row[CAPACITY] and heap is None  # less is copied, and the buffers stay
         row[COUNT], row[HEAP_USED], row[FIRST] = 0, 0, first + count
         if give:
             self._forget(number)

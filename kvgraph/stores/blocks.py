@@ -23,12 +23,10 @@ Layout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
 def pack(name: bytes, arrays: Sequence[np.ndarray]) -> memoryview:
     """Make a block."""
     sizes = [array.nbytes for array in arrays]
-    parts: list[Any] = [struct.pack(f"<{2 + len(sizes)}Q", 0, len(sizes), *sizes)]
+    parts: list[Any] = [struct.pack(f"<{1 + len(sizes)}Q", len(sizes), *sizes)]
     for array in arrays:
         parts += array.ravel().view(np.uint8), bytes(-array.nbytes % 8)
-    block = memoryview(bytearray().join(parts))
-    struct.pack_into("<Q", block, 0, _checksum(name, block))
-    return block
+    return memoryview(b"".join([_checksum(name, parts).to_bytes(8, "little"), *parts]))
 
 
 def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
@@ -41,7 +39,7 @@ def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
     if not (data.flags.writeable and data.ctypes.data % 8 == 0):
         data = data.copy()
     checksum, count = struct.unpack_from("<2Q", data.data)
-    if checksum != _checksum(name, data.data):
+    if checksum != _checksum(name, [data[8:]]):
         raise CorruptionError(f"a block in {place} is damaged: its checksum does not match")
     arrays, start = [], 16 + 8 * count
     for length in struct.unpack_from(f"<{count}Q", data.data, 16):
@@ -59,5 +57,8 @@ def shaped(arrays: Sequence[np.ndarray], layout: Layout) -> tuple[np.ndarray, ..
     return tuple(data.view(dtype).reshape(shape) for data, (dtype, shape) in zip(arrays, layout, strict=True))
 
 
-def _checksum(name: bytes, block: memoryview) -> int:
-    return xxhash.xxh3_64_intdigest(block[8:], xxhash.xxh3_64_intdigest(name))
+def _checksum(name: bytes, parts: Sequence[Any]) -> int:
+    digest = xxhash.xxh3_64(seed=xxhash.xxh3_64_intdigest(name))
+    for part in parts:
+        digest.update(part)
+    return digest.intdigest()

@@ -11,6 +11,7 @@ from numpy.lib.recfunctions import repack_fields
 
 from kvgraph.errors import InputError
 from kvgraph.stores.ragged import Packed, Ragged
+from kvgraph.stores.repeats import Repeats
 
 #: Many messages: a NumPy array with a row each, or a `Ragged`.
 Column = Any
@@ -114,7 +115,10 @@ def concatenate(columns: Sequence[Column]) -> Column:
 
 
 class Piece(NamedTuple):
-    """Messages with a vertex id each. The ids are an integer array, or a `range`, which takes no room."""
+    """Messages with a vertex id each. The ids are an integer array, or a `range`, which takes no room.
+
+    Inside a store they may also be `Repeats`.
+    """
 
     ids: Any
     messages: Column
@@ -124,7 +128,9 @@ class Piece(NamedTuple):
         return self.messages.nbytes + (0 if isinstance(self.ids, range) else self.ids.nbytes)
 
     def id_array(self) -> np.ndarray:
-        return np.arange(self.ids.start, self.ids.stop) if isinstance(self.ids, range) else self.ids
+        if isinstance(self.ids, range):
+            return np.arange(self.ids.start, self.ids.stop)
+        return self.ids.expanded() if isinstance(self.ids, Repeats) else self.ids
 
     def part(self, start: int, stop: int | None) -> Piece:
         return Piece(self.ids[start:stop], self.messages[start:stop])

@@ -205,7 +205,8 @@ def _footprint(pieces: Sequence[Piece]) -> int:
             (ids, messages.offsets, messages.data) if isinstance(messages, Ragged) else (ids, messages)
         ):
             if not isinstance(array, range):
-                total += array.base.nbytes if isinstance(array.base, np.ndarray) else array.nbytes
+                base = getattr(array, "base", None)
+                total += base.nbytes if isinstance(base, np.ndarray) else array.nbytes
     return total
 
 

@@ -12,9 +12,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from kvgraph.stores.messages import ItemType, Piece
+from kvgraph.stores.repeats import Repeats
 from kvgraph.stores.spill import Spill
 
 _numbers = itertools.count()
+_NONE = np.empty(0, np.uint8)
 
 
 class Run(Protocol):
@@ -32,7 +34,8 @@ class Run(Protocol):
 class SpilledRun:
     """A run in a backend, under keys of (first vertex id, run, block number).
 
-    A block holds its ids (none, if they count up from the first), then its messages.
+    A block holds its ids (none, if they count up from the first), where each id's messages end (none, if
+    there is an id for each message), and its messages.
     """
 
     __slots__ = ("_kind", "_number", "_partition", "_spill", "firsts", "sizes")
@@ -45,15 +48,17 @@ class SpilledRun:
         """Write sorted messages that follow those written so far."""
         for ids, messages in piece.split(block_size):
             self.firsts.append(int(ids[0]))
-            stored = np.empty(0, np.uint8) if isinstance(ids, range) else ids
-            arrays = (stored, *self._kind.flatten(messages))
+            stored = (ids.ids, ids.ends) if isinstance(ids, Repeats) else (ids, _NONE)
+            arrays = (*((_NONE, _NONE) if isinstance(ids, range) else stored), *self._kind.flatten(messages))
             self.sizes.append(self._spill.put(self._partition, self._key(len(self.sizes)), arrays))
 
     def load(self, block: int) -> Piece:
-        ids, *arrays = self._spill.get(self._partition, self._key(block), self.sizes[block])
+        ids, ends, *arrays = self._spill.get(self._partition, self._key(block), self.sizes[block])
         messages = self._kind.unflatten(arrays)
         if len(ids) == 0:
             return Piece(range(self.firsts[block], self.firsts[block] + len(messages)), messages)
+        if len(ends := ends.view(np.uint32)):
+            return Piece(Repeats(ids.view(ID_TYPES[len(ids) // len(ends)]), ends), messages)
         return Piece(ids.view(ID_TYPES[len(ids) // len(messages)]), messages)
 
     def _key(self, block: int) -> bytes:
@@ -108,7 +113,11 @@ def _take_before(loaded: list[list[Piece]], bound: int, bound_rank: int) -> list
         if pieces:
             *whole, last = pieces  # a block is loaded only once the one before it is complete
             find = bisect.bisect_right if rank <= bound_rank else bisect.bisect_left
-            cut = find(last.ids, bound, key=int)
+            if isinstance(last.ids, Repeats):
+                groups = find(last.ids.ids, bound, key=int)
+                cut = int(last.ids.ends[groups - 1]) if groups else 0
+            else:
+                cut = find(last.ids, bound, key=int)
             taken += [*whole, last.part(0, cut)] if cut else whole
             loaded[rank] = [last.part(cut, None)] if cut < len(last.ids) else []
     return taken

@@ -10,13 +10,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kvgraph.jit import address, array_at, kernel, prefetch, raw_rows
+from kvgraph.jit import UNSIZED, address, array_at, inlined, kernel, prefetch, raw_rows
 from kvgraph.stores.messages import Batch, Column, Piece, concatenate
 from kvgraph.stores.ragged import Ragged
+from kvgraph.stores.repeats import Repeats
 
 _SMALL = 1024  # fewer messages than this are not worth a kernel
-_CACHE = 1 << 20  # bytes past which the scattered writes are prefetched
+_CACHE = 1 << 22  # bytes past which the scattered writes are prefetched
 _AHEAD = 24
+_MANY = 4  # messages for each id, from which a run keeps counts rather than an id for each message
+# The columns of the table of pieces. ENDS is 0 unless the ids are Repeats.
+_IDS, _LENGTH, _ENDS, _MESSAGES = range(4)
 
 
 def sort_pieces(pieces: Sequence[Piece]) -> Piece:
@@ -24,28 +28,26 @@ def sort_pieces(pieces: Sequence[Piece]) -> Piece:
     if len(pieces) == 1 and isinstance(pieces[0].ids, range):
         return pieces[0]
     pieces = _joined_if_small(pieces)
-    if counted := _counting_sort(pieces, keep_ids=True):
-        return Piece(*counted[2:])
-    return _word_sort(pieces)
-
-
-def _word_sort(pieces: Sequence[Piece]) -> Piece:
-    ids = np.concatenate([piece.ids for piece in pieces])
-    order = stable_order(ids)
-    return Piece(ids[order], _take(concatenate([piece.messages for piece in pieces]), order))
+    if not (batch := _counting_sort(pieces)):
+        return _word_sort(pieces)
+    ids = Repeats(batch.ids.astype(pieces[0].ids.dtype), batch.offsets[1:].astype(np.uint32))
+    return Piece(ids if len(ids.ids) * _MANY <= len(ids) else ids.expanded(), batch.messages)
 
 
 def group_pieces(pieces: Sequence[Piece]) -> Batch:
     """A new batch with all the messages."""
     pieces = _joined_if_small(pieces)
-    if counted := _counting_sort(pieces, keep_ids=False):
-        low, ends, _, messages = counted
-        ids, offsets = np.empty(len(ends) + 1, np.int64), np.empty(len(ends) + 2, np.int64)
-        count = _occupied(ends, low, ids, offsets)
-        return Batch(ids[:count], offsets[: count + 1], messages)
+    if batch := _counting_sort(pieces):
+        return batch
     ids, messages = _word_sort(pieces)
     offsets = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1], [True]]))
     return Batch(ids[offsets[:-1]].astype(np.int64), offsets, messages)
+
+
+def _word_sort(pieces: Sequence[Piece]) -> Piece:
+    ids = np.concatenate([piece.id_array() for piece in pieces])
+    order = stable_order(ids)
+    return Piece(ids[order], _take(concatenate([piece.messages for piece in pieces]), order))
 
 
 def stable_order(ids: np.ndarray) -> np.ndarray:
@@ -71,38 +73,45 @@ def _take(column: Column, order: np.ndarray) -> Column:
 
 
 def _joined_if_small(pieces: Sequence[Piece]) -> list[Piece]:
-    """The pieces with arrays for ids, all of one type; joined, if they are tiny."""
-    ids = [piece.id_array() for piece in pieces]
-    if sum(map(len, ids)) < _SMALL * (len(ids) - 1) or any(each.dtype != ids[0].dtype for each in ids):
-        return [Piece(np.concatenate(ids), concatenate([piece.messages for piece in pieces]))]
-    return [Piece(each, piece.messages) for each, piece in zip(ids, pieces, strict=True)]
+    """The pieces with ids of one type and no ranges; joined, if they are tiny."""
+    pieces = [
+        Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, range) else piece for piece in pieces
+    ]
+    tiny = sum([len(piece.messages) for piece in pieces]) < _SMALL * (len(pieces) - 1)
+    if tiny or any(piece.ids.dtype != pieces[0].ids.dtype for piece in pieces):
+        ids = np.concatenate([piece.id_array() for piece in pieces])
+        return [Piece(ids, concatenate([piece.messages for piece in pieces]))]
+    return pieces
 
 
-def _counting_sort(
-    pieces: Sequence[Piece], keep_ids: bool
-) -> tuple[int, np.ndarray, np.ndarray, Column] | None:
-    """If counting pays: the lowest id, where each id's messages end, the sorted ids if wanted, the messages.
-
-    The kernels take all pieces at once, by address, since each call may have to wait for the GIL.
-    """
-    count, (like_ids, like) = sum([len(piece.ids) for piece in pieces]), pieces[0]
+def _counting_sort(pieces: Sequence[Piece]) -> Batch | None:
+    """None, unless counting pays. The kernels take all pieces at once: each call may wait for the GIL."""
+    count, (like_ids, like) = sum([len(piece.messages) for piece in pieces]), pieces[0]
     if count < _SMALL or isinstance(like, Ragged):
         return None
-    table = np.array([(address(ids), address(messages), len(ids)) for ids, messages in pieces])
-    ids = np.empty(count if keep_ids else 0, like_ids.dtype)
-    low, high = _bounds(table, ids)
+    table = np.array(
+        [
+            (address(ids.ids), len(ids.ids), address(ids.ends), address(messages))
+            if isinstance(ids, Repeats)
+            else (address(ids), len(ids), 0, address(messages))
+            for ids, messages in pieces
+        ]
+    )
+    id_type = np.empty(0, like_ids.dtype)
+    low, high = _bounds(table, id_type)
     if high - low >= max(min(count * 16, 1 << 16), count // 2):
         return None
-    ends, messages = np.empty(high - low + 1, np.uint32), np.empty((count, *like.shape[1:]), like.dtype)
-    _count_and_scatter(table, low, ends, ids, raw_rows(messages))
-    return low, ends, ids, messages
+    cursors, messages = np.zeros(high - low + 1, np.uint32), np.empty((count, *like.shape[1:]), like.dtype)
+    ids, offsets = np.empty((2, min(len(cursors), count) + 2), np.int64)
+    vertices = _count_and_scatter(table, id_type, low, cursors, ids, offsets, raw_rows(messages))
+    return Batch(ids[:vertices], offsets[: vertices + 1], messages)
 
 
 @kernel
 def _bounds(table: np.ndarray, like: np.ndarray) -> tuple[int, int]:
-    low = high = array_at(table[0, 0], 1, like.dtype.type)[0]
+    low = high = array_at(table[0, _IDS], 1, like.dtype.type)[0]
     for piece in range(len(table)):
-        ids = array_at(table[piece, 0], table[piece, 2], like.dtype.type)
+        ids = array_at(table[piece, _IDS], table[piece, _LENGTH], like.dtype.type)
         for position in range(len(ids)):
             low, high = min(low, ids[position]), max(high, ids[position])
     return low, high
@@ -110,38 +119,58 @@ def _bounds(table: np.ndarray, like: np.ndarray) -> tuple[int, int]:
 
 @kernel
 def _count_and_scatter(
-    table: np.ndarray, low: int, cursors: np.ndarray, out_ids: np.ndarray, out: np.ndarray
-) -> None:
-    for bucket in range(len(cursors)):
-        cursors[bucket] = 0
+    table: np.ndarray,
+    like: np.ndarray,
+    low: int,
+    cursors: np.ndarray,
+    vertices: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Fill a batch's arrays, and return its number of vertices."""
     for piece in range(len(table)):
-        ids = array_at(table[piece, 0], table[piece, 2], out_ids.dtype.type)
+        ids = array_at(table[piece, _IDS], table[piece, _LENGTH], like.dtype.type)
+        ends, start = array_at(table[piece, _ENDS], len(ids), np.uint32), 0
         for position in range(len(ids)):
-            cursors[np.uint64(ids[position] - low)] += 1
-    total = 0
-    for bucket in range(len(cursors)):
-        cursors[bucket], total = total, total + cursors[bucket]
-    keep_ids, far = len(out_ids) > 0, out.nbytes > _CACHE
+            end = ends[position] if table[piece, _ENDS] else start + 1
+            cursors[np.uint64(ids[position] - low)] += end - start
+            start = end
+    count = total = offsets[0] = 0
+    for bucket in range(len(cursors)):  # every id is written, and only those with messages are kept
+        size, cursors[bucket] = cursors[bucket], total
+        total += size
+        vertices[np.uint64(count)], offsets[np.uint64(count + 1)] = low + bucket, total
+        count += size > 0
     for piece in range(len(table)):
-        ids = array_at(table[piece, 0], table[piece, 2], out_ids.dtype.type)
-        rows = array_at(table[piece, 1], len(ids), out[0])
-        for position in range(len(ids)):
-            if far and position + _AHEAD < len(ids):
-                later = cursors[np.uint64(ids[np.uint64(position + _AHEAD)] - low)]
-                prefetch(np.int64(out.ctypes.data) + later * out.itemsize)
-            place = np.uint64(ids[position] - low)
-            cursor = cursors[place]
-            cursors[place], out[cursor] = cursor + 1, rows[position]
-            if keep_ids:
-                out_ids[cursor] = ids[position]
-
-
-@kernel
-def _occupied(ends: np.ndarray, low: int, ids: np.ndarray, offsets: np.ndarray) -> int:
-    """List the ids that have messages, without a branch to mispredict."""
-    count = previous = offsets[0] = 0
-    for bucket in range(len(ends)):
-        ids[count], offsets[count + 1] = low + bucket, ends[bucket]
-        count += ends[bucket] > previous
-        previous = ends[bucket]
+        ids = array_at(table[piece, _IDS], table[piece, _LENGTH], like.dtype.type)
+        rows = array_at(table[piece, _MESSAGES], UNSIZED, out[0])
+        if table[piece, _ENDS]:
+            _scatter_groups(ids, array_at(table[piece, _ENDS], len(ids), np.uint32), rows, low, cursors, out)
+        else:
+            _scatter(ids, rows, low, cursors, out)
     return count
+
+
+@inlined
+def _scatter(ids: np.ndarray, rows: np.ndarray, low: int, cursors: np.ndarray, out: np.ndarray) -> None:
+    ahead = len(ids) - _AHEAD if out.nbytes > _CACHE else 0
+    for position in range(len(ids)):
+        if position < ahead:
+            later = cursors[np.uint64(ids[np.uint64(position + _AHEAD)] - low)]
+            prefetch(np.int64(out.ctypes.data) + later * out.itemsize)
+        place = np.uint64(ids[position] - low)
+        cursor = cursors[place]
+        cursors[place], out[cursor] = cursor + 1, rows[position]
+
+
+@inlined
+def _scatter_groups(
+    ids: np.ndarray, ends: np.ndarray, rows: np.ndarray, low: int, cursors: np.ndarray, out: np.ndarray
+) -> None:
+    start = 0
+    for group in range(len(ids)):
+        place, size = np.uint64(ids[group] - low), ends[group] - start
+        cursor = np.int64(cursors[place])
+        for step in range(size):
+            out[np.uint64(cursor + step)] = rows[np.uint64(start + step)]
+        cursors[place], start = cursor + size, start + size

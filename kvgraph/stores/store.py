@@ -19,6 +19,7 @@ from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.fragments import combined, whole_vertices
 from kvgraph.stores.messages import Batch, ItemType, Piece, converted
 from kvgraph.stores.partition import MAX_PARTITIONS, Partition, Setting
+from kvgraph.stores.repeats import Repeats
 from kvgraph.stores.runs import ID_TYPES
 from kvgraph.stores.spill import Spill
 
@@ -117,7 +118,11 @@ class MessageStore:
     def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
         """`scan`, with each piece's ordering key: all it takes to copy a partition to another store."""
         with self._reading(partition) as source:
-            yield from source.scan()
+            for key, piece in source.scan():
+                yield (
+                    key,
+                    Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece,
+                )
 
     def partitions(self) -> list[int]:
         """The partitions that hold messages, ascending."""

@@ -81,7 +81,8 @@ class RocksDbBackend(Backend):
                 self._families[-1].db.flush(wait=False)
                 self._start_family()
                 self._reclaim()
-            self._append(partition, key, bytes(block))
+            whole = isinstance(block.obj, bytes) and len(block.obj) == len(block)  # then no copy is needed
+            self._append(partition, key, cast(bytes, block.obj) if whole else bytes(block))
 
     def get(self, partition: int, key: bytes) -> bytes | None:
         with self._turn():

@@ -129,7 +129,7 @@ class MessageContract(Fixtures):
         _assert_numbered_in_order(store, ids)
 
     def test_more_runs_than_one_merge_can_hold(self, new_store: Opener) -> None:
-        store = new_store(message="int64")
+        store = new_store(message="int64", block_size="256KiB")
         ids = np.random.default_rng(0).integers(-(1 << 62), 1 << 62, 400_000) >> 48 << 48
         for numbers in np.array_split(np.arange(len(ids)), 40):
             store.add(0, ids[numbers], numbers)
