@@ -20,6 +20,8 @@ MIN_BLOCK_SIZE, MAX_BLOCK_SIZE = 64, 1 << 30
 # the fixed allowance that the process has on top of the budget.
 _MIN_WORKSPACE = 8 * MIB
 _MAX_WORKSPACE = 256 * MIB
+# How much of the threads' workspace fits in that allowance.
+_SPARE = 48 * MIB
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -167,12 +169,18 @@ class Options:
         """The bytes in a block of messages. A merge holds one block of each run, so they scale down."""
         return min(self.block_size or min(self.workspace // 96, 2 * MIB), self.workspace // 4)
 
+    @property
+    def room(self) -> int:
+        """The most that data can take if nothing spills: the budget, less most of the working buffers."""
+        return min(self.memory, self.pool + _SPARE)
+
     def require(self, size: int, what: str) -> None:
-        """Refuse something that has to be in memory at once and is larger than the budget."""
-        if size > max(self.memory, _MIN_WORKSPACE):
+        """Refuse something that has to be in memory at once and is larger than the budget has room for."""
+        if size > max(self.room, _MIN_WORKSPACE):
+            left = f", which has room for {format_size(self.room)}" if self.room < self.memory else ""
             raise BudgetError(
                 f"{what} must fit in memory at once: that needs {format_size(size)}, and the budget is "
-                f"{format_size(self.memory)}. Raise memory= (--memory)."
+                f"{format_size(self.memory)}{left}. Raise memory= (--memory)."
             )
 
 

@@ -156,3 +156,28 @@ def test_a_superstep_reads_only_what_is_active():
         return steps[10]["graph_read_bytes"]
 
     assert 0 < bytes_per_superstep(3_000_000) <= 1.1 * bytes_per_superstep(300_000)
+
+
+def test_a_hubs_messages_make_the_pool_give_way():
+    graph = kg.Graph.from_edges(np.arange(3_000_000), np.arange(3_000_000), memory="200MB")
+    assert graph.load_stats["spilled_bytes"] == 0
+    result = kg.run(graph, crowd, params={"count": 3})
+    assert result.values[0] == 9_000_001
+    assert result.stats["graph_spilled_bytes"] > 0
+
+
+def test_wide_edges_get_short_blocks():
+    wide = np.arange(20_000 * 128.0).reshape(-1, 128)
+    graph = kg.Graph.from_edges(np.zeros(20_000, int), np.arange(20_000), attributes={"wide": wide})
+    assert max(block.nbytes for block in graph.contents.edges.all_blocks()) <= 2**22
+    found = graph.edges().read_all()["wide"].combine_chunks().flatten().to_numpy()
+    assert np.array_equal(found, wide.reshape(-1))
+
+
+def test_too_many_spilled_blocks_are_refused(monkeypatch):
+    monkeypatch.setattr("kvgraph.stores.budget._RECORDS", 0)
+    with (
+        kg.open_store(memory="100kB", block_size=64) as store,
+        pytest.raises(kg.BudgetError, match="records"),
+    ):
+        store.add(0, np.arange(20_000), np.zeros(20_000))

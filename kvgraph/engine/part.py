@@ -16,7 +16,24 @@ from kvgraph.graph.edges import EdgePartition
 from kvgraph.graph.routing import mark_targets
 from kvgraph.stores.messages import Batch, Column, Piece
 
-_making = threading.Lock()
+_making = threading.RLock()
+
+
+class _ReadOnlyEdges(EdgePartition):
+    """Keeps a user's program from changing the graph's own arrays."""
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return _read_only(super().offsets)
+
+    def block(self, name: str, number: int) -> np.ndarray:
+        return _read_only(super().block(name, number))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 class Part:
@@ -46,25 +63,28 @@ class Part:
     @cached_property
     def values(self) -> Column:
         """The vertices' values. Change them in place, or assign new ones."""
-        return self._run.state.values.get(self.number)
+        values = self._run.state.values
+        size = sum(block.nbytes for block in values.blocks[self.number])
+        self._run.job.options.require(size, f"the values of partition {self.number}")
+        return values.get(self.number)
 
     @property
     def edges(self) -> EdgePartition:
-        return self._runner.edges(incoming=False)
+        return self._edges(incoming=False)
 
     @property
     def in_edges(self) -> EdgePartition:
-        return self._runner.edges(incoming=True)
+        return self._edges(incoming=True)
 
     def attribute(self, name: str, fill: Any = None) -> Column:
         """A vertex attribute, with `fill` for nulls."""
-        return self._run.graph.attributes[name].get(self.number, fill)
+        return self._run.graph.attributes[name].get(self.number, fill).copy()
 
     def messages(self) -> Iterator[Batch]:
         """The messages, grouped by ascending local index and combined. They can be read once."""
         for batch in self._inbox.batches():
             self.active[batch.ids] = 1
-            yield batch
+            yield batch._replace(offsets=batch.offsets.copy())
 
     def pieces(self) -> Iterator[Piece]:
         """The messages with their local targets, without the cost of grouping. Do not change them."""
@@ -131,6 +151,14 @@ class Part:
             if name not in self._run.cache:
                 self._run.cache[name] = make()
             return self._run.cache[name]
+
+    def _edges(self, incoming: bool) -> EdgePartition:
+        """Built-in algorithms go unguarded, or their kernels would be compiled for both kinds of array."""
+        edges, ours = (
+            self._runner.edges(incoming),
+            getattr(self._run.program.function, "__module__", "") or "",
+        )
+        return edges if ours.startswith("kvgraph.") else _ReadOnlyEdges(**vars(edges))
 
     def _writable(self, messages: Any) -> Column:
         """Numba would compile its kernels a second time for a read-only array."""

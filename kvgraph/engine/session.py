@@ -85,9 +85,9 @@ class Session:
         left, values = finished_graph(run)
         self.changed = Graph(left, self.graph.options) if run.logs else None
         self._stages += 1
-        self._steps += [
-            step | {"superstep": number} for number, step in enumerate(run.steps, len(self._steps))
-        ]
+        for number, step in enumerate(run.steps, len(self._steps)):
+            step["superstep"] = number
+        self._steps += run.steps
         self.converged &= run.finished
         self.aggregated = {name: aggregate.value for name, aggregate in run.aggregates.items()}
         return values

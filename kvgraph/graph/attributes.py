@@ -52,7 +52,7 @@ def place_rows(
             if clash is not None:
                 vertex = ids.arrow(partition)[clash].as_py()
                 raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
-            columns[name].put(job.shelf, partition, codecs[name].decode(rows))
+            columns[name].put(job.vertex_shelf, partition, codecs[name].decode(rows))
 
     job.lanes.run(items, send)
     job.team.gather(None)

@@ -93,7 +93,9 @@ class Encoder:
         coded = self._coded
         coded.id_types |= {end.dtype if isinstance(end, np.ndarray) else end.type for end in ends}
         if isinstance(batch, EdgeBatch):
-            found = {name: np.dtype((a.dtype, a.shape[1:])) for name, a in batch.attributes.items()}
+            found = {
+                name: ItemType.parse((a.dtype, a.shape[1:])).dtype for name, a in batch.attributes.items()
+            }
             if taken := found.keys() & {"source", "target"}:
                 raise InputError(f"an edge attribute cannot be named {taken.pop()!r}")
             if coded.edge_attributes not in (None, found):

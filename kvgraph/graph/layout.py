@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kvgraph.errors import InputError
@@ -12,8 +12,9 @@ from kvgraph.errors import InputError
 MAX_VERTICES = (1 << 31) - 1
 #: A partition's float64 values fit in a core's cache, and its local indexes leave one bit of 16 free.
 MAX_BITS = 15
-#: Edges are shelved in blocks of 2^17.
+#: Edges are shelved in blocks of 2^17, or of 4 MiB if that is less.
 EDGE_BITS = 17
+_BLOCK_BYTES = 1 << 22
 
 
 def check_vertex_count(count: int) -> None:
@@ -53,6 +54,10 @@ class Layout:
         check_vertex_count(num_vertices)
         more = tuple(p % workers for p in range(self.partitions, -(-num_vertices >> self.bits)))
         return Layout(num_vertices, self.bits, self.edge_bits, self.owners + more)
+
+    def for_edges_of(self, size: int) -> Layout:
+        """This layout, with shorter blocks if edges of `size` bytes would make them large."""
+        return replace(self, edge_bits=min(self.edge_bits, max((_BLOCK_BYTES // size).bit_length() - 1, 0)))
 
     @property
     def partitions(self) -> int:

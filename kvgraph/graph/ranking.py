@@ -122,7 +122,9 @@ def _id_column(
             sink.add(partition, range(start, stop), ids[start - first : stop - first], bucket)
 
     def receive(partition: int) -> None:
-        column.put(job.shelf, partition, keys.ids(concatenate([p.messages for p in store.scan(partition)])))
+        column.put(
+            job.vertex_shelf, partition, keys.ids(concatenate([p.messages for p in store.scan(partition)]))
+        )
         store.clear(partition)
 
     job.lanes.each(list(ranked), send)

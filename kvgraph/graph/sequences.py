@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from kvgraph.graph.arrow import POOL, is_text, to_numpy
 from kvgraph.graph.source import EdgeBatch, Ids, VertexBatch
 from kvgraph.stores.messages import converted
 
-_BATCH = 1 << 17
+_BATCH, _BATCH_BYTES = 1 << 17, 1 << 22
 
 
 class Batcher:
@@ -34,16 +34,20 @@ class Batcher:
             raise InputError(
                 "the lengths differ: " + ", ".join(f"{len(c)} {name}" for name, c in columns.items())
             )
-        for start in range(0, max(len(columns["sources"]), 1), _BATCH):
-            yield self._batch(
-                {name: column[start : start + _BATCH] for name, column in columns.items()}, start
-            )
+        width = sum(column[:1].nbytes for column in columns.values() if isinstance(column, np.ndarray))
+        step = max(min(_BATCH, _BATCH_BYTES // max(width, 1)), 1)
+        for start in range(0, max(len(columns["sources"]), 1), step):
+            yield self._batch({name: column[start : start + step] for name, column in columns.items()}, start)
 
     def tuples(self, edges: Iterable[Any]) -> Iterator[EdgeBatch]:
         edges, start, width = iter(edges), 0, 0
         while rows := list(itertools.islice(edges, _BATCH // 4)):
             for position, row in enumerate(rows, start):
-                length = len(row) if isinstance(row, Sized) and not isinstance(row, str | bytes) else 0
+                length = (
+                    len(row)
+                    if isinstance(row, Sized) and not isinstance(row, str | bytes | Mapping | Set)
+                    else 0
+                )
                 width = width or length
                 if length != width or length not in (2, 3):
                     raise InputError(

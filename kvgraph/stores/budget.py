@@ -17,8 +17,7 @@ from kvgraph.options import MIB, Options, default_memory, format_size
 from kvgraph.stores.heap import Heap
 from kvgraph.stores.recycler import Recycler
 
-# How much of the threads' workspace fits in the allowance that the process has on top of the budget.
-_SPARE = 48 * MIB
+_RECORDS = 64 * MIB  # what records of spilled blocks may take under the smallest budgets
 _counting = threading.RLock()
 
 
@@ -129,11 +128,13 @@ class Budget:
         self.kept = 0
         #: Bytes that one vertex needs beyond the workspace.
         self.reserved = 0
-        self._room = options.memory - pinned - max(0, options.memory - options.pool - _SPARE)
+        self._room = options.room - pinned
+        #: The stores to ask when room is needed.
+        self._stores: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
     def message_limit(self) -> int:
-        return min(self._message_limit, max(self._pool - self.reserved - self.kept, self._pool // 4))
+        return min(self._message_limit, max(max(self._pool - self.kept, self._pool // 4) - self.reserved, 0))
 
     @property
     def spare(self) -> int:
@@ -146,15 +147,24 @@ class Budget:
         self.options.require(size, what)
         array = np.empty(count, dtype)
         if size > self.workspace // 4:
-            self._reserve(size)
-            weakref.finalize(array, self._reserve, -size)
-            POOL.trim()
+            weakref.finalize(array, self.reserve, -size)
+            self.reserve(size)
         return array
 
-    def _reserve(self, size: int) -> None:
+    def reserve(self, size: int) -> None:
+        """Count such bytes in, and spill messages and blocks to make way for them; or count them out."""
         with _counting:
             self.reserved += size
             POOL.held += size
+            stores = list(self._stores) if size > 0 else None
+        if stores is not None:
+            for store in stores:
+                store.make_way()
+            POOL.trim()
+
+    def register(self, store: Any) -> None:
+        with _counting:
+            self._stores.add(store)
 
     def buffer(self, size: int) -> None:
         """Count bytes into a store's buffers, or out of them."""
@@ -167,6 +177,15 @@ class Budget:
         with _counting:
             self.kept += size
             POOL.held += size
+
+    def check_records(self) -> None:
+        """Each block on disk leaves a small record in memory. Refuse more of those than the budget holds."""
+        if self.kept > max(self._room, _RECORDS):
+            raise BudgetError(
+                f"so much has spilled that the records of its blocks need {format_size(self.kept)}, and the "
+                f"budget is {format_size(self.options.memory)}. Raise memory= (--memory), "
+                "or block_size if it is small."
+            )
 
     def check_room(self) -> None:
         """For data that has no disk to go to: refuse to go past the whole budget."""

@@ -41,7 +41,7 @@ class Combiner:
             raise InputError('a sum does not fit in bool: use an integer type, or "max" for "any"')
         #: Whether kernels can apply it.
         self.compiled = not kind.varying and (compiled or not self.code)
-        whole = all(field.kind != "f" for field in fields)
+        whole = all(field.kind != "f" and not (spec == "sum" and _is_narrow(field)) for field in fields)
         #: Whether any order of folding gives the same bits, so that messages may be combined early.
         self.exact = self.compiled and not self.code and (whole or (spec != "sum" and not base.names))
         self.fingerprint = f"{self.code.fingerprint if self.code else spec} of {kind}"
@@ -125,13 +125,30 @@ def _users_merge(pair: Callable[[Any, Any], Any]) -> Callable[..., None]:
     return merge_into
 
 
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    """A sum of such integers is checked. It is folded in order, so that it fails alike under every budget."""
+    return dtype.kind in "iu" and dtype.itemsize < 8
+
+
+def _sum(cell: str, addend: str, dtype: np.dtype[Any]) -> list[str]:
+    if not _is_narrow(dtype):
+        return [f"{cell} = {cell} + {addend}"]
+    limits, advice = np.iinfo(dtype), f"a sum does not fit in {dtype}: use a 64-bit type"
+    return [
+        f"total = int({cell}) + int({addend})",
+        f"if not {limits.min} <= total <= {limits.max}: raise OverflowError({advice!r})",
+        f"{cell} = total",
+    ]
+
+
 @functools.cache
 def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
     better = "<" if name == "min" else ">"
     if dtype.base.names and dtype.shape:
         raise InputError(f"cannot take the {name} of a vector of records: give a function instead")
     if dtype.names and name == "sum":
-        lines = [f"array[position][{field!r}] += message[{field!r}]" for field in dtype.names]
+        sums = (_sum(f"array[position][{f!r}]", f"message[{f!r}]", dtype[f]) for f in dtype.names)
+        lines = [line for statements in sums for line in statements]
     elif dtype.names:
         new, old = (
             "".join(f"{item}[{f!r}], " for f in dtype.names) for item in ("message", "array[position]")
@@ -142,7 +159,7 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
         cell = f"array[position]{indexes}"
         body = [f"old, new = {cell}, message{indexes}"]
         if name == "sum":
-            body.append(f"{cell} = old + new")
+            body += _sum(cell, "new", dtype.base)
         elif dtype.base.kind == "f":
             # Of two zeros, the sign of a sum prefers 0.0, and that of a negated sum of negations -0.0.
             zero = "old + new" if name == "max" else "-(-old - new)"

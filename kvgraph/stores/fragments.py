@@ -7,52 +7,63 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.stores.budget import Budget
+from kvgraph.stores.budget import POOL, Budget
 from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.messages import Batch, concatenate
 
 
 def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[int], str]) -> Iterator[Batch]:
     """Hold each batch's last vertex back until it is known to be complete."""
-    vertex, size = np.empty(0, np.int64), 0
+    vertex, size, reserved = np.empty(0, np.int64), 0, 0
     held: list[Any] = []
 
-    def release() -> Batch:
-        what = f"the messages of {name(int(vertex[0]))}"
-        budget.options.require(size, what)
-        messages = _drained(held, budget, what)
-        return Batch(vertex, np.array([0, len(messages)]), messages)
+    def release() -> Iterator[Batch]:
+        nonlocal reserved
+        if size > budget.workspace:
+            budget.options.require(size, f"the messages of {name(int(vertex[0]))}")
+        messages = _drained(held)
+        yield Batch(vertex, np.array([0, len(messages)]), messages)
+        budget.reserve(-reserved)
+        reserved = 0
 
-    for batch in fragments:
-        last = len(batch.ids) - 1
-        continues = int(size > 0 and batch.ids[0] == vertex[0])
-        if continues:
-            more = batch.part(0, 1).messages
-            size += more.nbytes
-            if size <= max(budget.options.memory, budget.workspace):  # past that, only count for the error
-                held.append(more)
-            if last == 0:
-                continue
+    try:
+        for batch in fragments:
+            last = len(batch.ids) - 1
+            continues = int(size > 0 and batch.ids[0] == vertex[0])
+            if continues:
+                more = batch.part(0, 1).messages
+                size += more.nbytes
+                if size <= max(budget.options.room, budget.workspace):  # past that, only count for the error
+                    held.append(more if last == 0 else more.copy())
+                    if size > budget.workspace // 4:
+                        reserved += more.nbytes
+                        budget.reserve(more.nbytes)
+                if last == 0:
+                    continue
+            if size:
+                yield from release()
+            vertex, held = batch.ids[last:].copy(), [batch.part(last, last + 1).messages.copy()]
+            size = held[0].nbytes
+            if continues < last:
+                yield batch.part(continues, last)
         if size:
-            yield release()
-        vertex, held = batch.ids[last:].copy(), [batch.part(last, last + 1).messages.copy()]
-        size = held[0].nbytes
-        if continues < last:
-            yield batch.part(continues, last)
-    if size:
-        yield release()
+            yield from release()
+    finally:
+        budget.reserve(-reserved)
 
 
-def _drained(columns: list[Any], budget: Budget, what: str) -> Any:
+def _drained(columns: list[Any]) -> Any:
     """Join columns, freeing each as it is copied, so that a hub's messages are not in memory twice."""
     if len(columns) == 1 or not isinstance(columns[0], np.ndarray):
         return concatenate(columns)
     stop = sum(map(len, columns))
-    joined = budget.allocate(stop, np.dtype((columns[0].dtype, columns[0].shape[1:])), what)
+    joined = np.empty((stop, *columns[0].shape[1:]), columns[0].dtype)
     while columns:
         column = columns.pop()
         joined[stop - len(column) : stop] = column
         stop -= len(column)
+        del column
+        POOL.trim()  # which also hands the freed memory back
     return joined
 
 

@@ -25,6 +25,8 @@ class Job:
         self.team = TEAM.get(Team())
         self.budget = Budget(options, pinned)
         self.shelf = Shelf(self.budget)
+        #: For ids and vertex attributes, which results share: they must not keep the edges' scratch alive.
+        self.vertex_shelf = Shelf(self.budget)
         self.lanes = Lanes(options.workers)
         self._cleanup = ExitStack()
         self._stores: list[MessageStore] = []

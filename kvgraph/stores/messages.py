@@ -83,11 +83,14 @@ def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
     """A contiguous array with a row of `dtype` for each item. Integers and text must keep their value."""
     target = dtype.base
     try:
+        if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
+            return _records(items, dtype)
         if isinstance(items, np.ndarray):
             given = items
         else:
-            given = np.array([tuple(item) for item in items], target) if target.names else np.asarray(items)
-            if target.kind in "iu" and given.dtype.kind in "fO" and all(type(item) is int for item in items):
+            given = np.array(items, target) if target.names else np.asarray(items)
+            suspect = target.kind in "iu" and given.dtype.kind in "fO"
+            if suspect and all(isinstance(item, int | np.integer) for item in np.array(items, object).flat):
                 given = np.array(items, target)  # NumPy's own guess takes large integers through floats
         if given.shape == (0,):
             return np.empty(0, dtype)
@@ -104,6 +107,22 @@ def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"cannot take these items as {dtype}: {error}") from error
     return array
+
+
+def _records(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
+    """Tuples, or records of another type, checked field by field."""
+    names, records = dtype.names or (), np.empty(len(items), dtype)
+    if isinstance(items, np.ndarray) and items.dtype.names:
+        if items.dtype.names != names:
+            raise ValueError(f"their type is {items.dtype}")
+        fields = [items[name] for name in names]
+    else:
+        fields = [list(field) for field in zip(*map(tuple, items), strict=True)]
+        if len(items) and len(fields) != len(names):
+            raise ValueError(f"a record takes a tuple of {len(names)} items")
+    for name, field in zip(names, fields, strict=False):
+        records[name] = converted(field, dtype[name])
+    return records
 
 
 def concatenate(columns: Sequence[Column]) -> Column:

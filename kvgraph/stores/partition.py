@@ -108,14 +108,18 @@ class Partition:
             else:
                 yield from ((key, part.load(block)) for block in range(len(part.sizes)))
 
+    def at_once(self) -> Iterator[Batch]:
+        """All messages as one batch, if there are any."""
+        if pieces := [piece for _, piece in self.scan()]:
+            batch = self._timed(group_pieces, pieces)
+            del pieces
+            yield batch
+
     def fragments(self) -> Iterator[Batch]:
         """All messages in order, a window at a time. A batch's last vertex may go on in the next."""
         window = self._setting.window()
         if self.nbytes <= window:
-            if pieces := [piece for _, piece in self.scan()]:
-                batch = self._timed(group_pieces, pieces)
-                del pieces
-                yield batch
+            yield from self.at_once()
             return
         with ExitStack() as cleanup:
             runs = self._as_runs()

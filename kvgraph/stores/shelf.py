@@ -83,6 +83,8 @@ class Block:
         """Let go of the arrays, writing them out first unless a copy exists."""
         arrays = self._arrays
         if self._load is None and self._shelf and arrays is not None:
+            if self._shelf.spill.inherited:  # it stays in the memory that a fork shares with its parent
+                return
             with self._writing:
                 if self._load is None:
                     self._shelf.spill.drop(self._number)  # whatever a failed attempt left

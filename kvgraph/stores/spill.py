@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -33,14 +34,21 @@ class Spill:
         self._folder = budget.options.scratch or Path("the scratch folder")
         #: What each partition's blocks take in memory.
         self._sizes: dict[int, int] = {}
-        self._lock = threading.Lock()
+        self._lock, self._pid = threading.Lock(), os.getpid()
         self._cleanup = ExitStack()
         self._finalizer = weakref.finalize(self, self._cleanup.close)
         if self.on_disk:
             guard_against_sigterm()
 
+    @property
+    def inherited(self) -> bool:
+        """Whether this process is a fork of the one that owns the backend, and so must not write to it."""
+        return os.getpid() != self._pid
+
     def put(self, partition: int, key: bytes, arrays: Sequence[np.ndarray]) -> int:
         """Store arrays as one block, and return its size."""
+        if self.inherited:
+            raise StorageError("a forked process cannot spill to its parent's store: open one of its own")
         started = perf_counter()
         block = pack(partition.to_bytes(8) + key, arrays)
         kept = _RECORD_BYTES if self.on_disk else len(block)
@@ -68,7 +76,7 @@ class Spill:
 
     def drop(self, partition: int) -> None:
         size = self._sizes.pop(partition, None)
-        if size is not None and self._backend:
+        if size is not None and self._backend and not self.inherited:
             self._budget.keep(-size)
             with self._writing():
                 self._backend.drop(partition)

@@ -58,6 +58,7 @@ class MessageStore:
         self._partitions: dict[int, Partition] = {}
         self._filled: set[int] = set()
         self.closed = False
+        budget.register(self)
 
     @property
     def stats(self) -> Traffic:
@@ -100,12 +101,16 @@ class MessageStore:
         with self._reading(partition) as source:
             if self.combiner:
                 yield from combined(source.fragments(), self.combiner)
-            elif whole and source.nbytes > self._setting.window():
+            elif not whole:
+                yield from source.fragments()
+            elif source.nbytes <= self._setting.window():
+                yield from source.at_once()
+            else:
+                if self._spill.on_disk and source.nbytes > self._budget.options.pool // 2:
+                    source.flush()  # it may all be one vertex's, which must not be in memory twice
                 yield from whole_vertices(
                     source.fragments(), self._budget, partial(self.name_vertex, partition)
                 )
-            else:
-                yield from source.fragments()
 
     def scan(self, partition: int) -> Iterator[Piece]:
         """Yield the messages without merging them: each vertex's are in order, but the ids are not.
@@ -140,6 +145,8 @@ class MessageStore:
 
     def save(self, path: str | os.PathLike[str], partitions: Iterable[int] | None = None) -> None:
         """Write all partitions, or the given ones, to a file that any backend can restore."""
+        if self.closed:
+            raise InputError("the store is closed")
         with write_archive(path, "store", FORMAT_VERSION) as archive:
             archive.directory.update(self.save_into(archive, partitions))
 
@@ -190,6 +197,12 @@ class MessageStore:
                 raise
             self._partition(number).count = partition["count"]
 
+    def make_way(self) -> None:
+        """Spill until the buffers are within a budget that has shrunk."""
+        for partition in self._idle() if self._budget.buffered > self._budget.message_limit else ():
+            if self._spill.on_disk and self._budget.buffered > self._budget.message_limit:
+                partition.flush()
+
     def close(self) -> None:
         """Forget all messages and remove the store's files."""
         self.closed = True
@@ -233,9 +246,8 @@ class MessageStore:
             if 2 * added_to.buffered >= budget.buffered:  # no other can be fuller
                 added_to.flush()
                 continue
-            # Flushing a partition that is being read would free nothing yet. One that another thread is
-            # flushing is left to it.
-            idle = [p for n in list(self._filled) if (p := self._partitions[n]).buffered and not p.readers]
+            # One that another thread is flushing is left to it.
+            idle = self._idle()
             fullest = max(idle, key=operator.attrgetter("buffered"), default=added_to)
             if fullest is not added_to and fullest.lock.acquire(blocking=False):
                 try:
@@ -247,8 +259,17 @@ class MessageStore:
                 if not idle or fullest is not added_to:
                     break
         POOL.trim()
-        if not self._spill.on_disk:
+        if self._spill.on_disk:
+            budget.check_records()
+        else:
             budget.check_room()
+
+    def _idle(self) -> list[Partition]:
+        """The partitions that a flush would free memory of, which one that is being read does not."""
+        found = map(self._partitions.get, list(self._filled))
+        return [
+            partition for partition in found if partition and partition.buffered and not partition.readers
+        ]
 
 
 def _checked_ids(ids: Any) -> Any:

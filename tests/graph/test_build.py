@@ -155,3 +155,40 @@ def test_too_many_vertices_are_refused(monkeypatch):
 def test_the_memory_backend_names_the_others_past_the_budget():
     with pytest.raises(kg.BudgetError, match=r'needs at least .* 1MB.*"file", "lmdb" or "rocksdb"'):
         kg.Graph.from_edges(np.arange(300_000), np.arange(300_000), store="memory", memory="1MB")
+
+
+@pytest.mark.parametrize("row", [{"source": 1, "target": 2}, {1, 2}, "ab"])
+def test_an_edge_must_have_its_ends_in_order(row):
+    with pytest.raises(kg.InputError, match="edge 0 is"):
+        kg.Graph.from_edge_tuples([row])
+
+
+def test_padded_records_on_edges():
+    @kg.program
+    def total(v, messages):
+        for record in v.edge_attribute("padded"):
+            v.value += record["big"]
+        v.vote_to_halt()
+
+    padded = np.array([(1, 0.5), (2, 0.25), (3, 4.0)], np.dtype([("small", "i1"), ("big", "f8")], align=True))
+    graph = kg.Graph.from_edges([1, 1, 2], [2, 2, 1], attributes={"padded": padded})
+    assert kg.run(graph, total).to_dict() == {1: 0.75, 2: 4.0}
+
+
+def test_a_partition_program_cannot_change_the_graph():
+    @kg.program(per_partition=True)
+    def meddle(part):
+        for _, columns in part.edges.batches():
+            columns["weight"] *= 0.5
+
+    with pytest.raises(kg.ProgramError, match="read-only"):
+        kg.run(kg.Graph.from_edges([1], [2], [3.0]), meddle)
+
+
+def test_a_result_does_not_keep_the_edges_scratch(tmp_path):
+    with kg.Graph.from_edges(
+        *np.random.default_rng(0).integers(0, 99, (2, 500_000)), scratch=tmp_path, memory=1000
+    ) as g:
+        result = kg.pagerank(g, iterations=1)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 100_000
+    assert len(result.ids) == 99
