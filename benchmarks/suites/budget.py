@@ -41,17 +41,13 @@ def run(bench: Bench) -> dict[str, list[Row]]:
             row = bench.must(command, words=[*words, "--memory", memory, "--store", store])
             expect(row["digest"] == unbounded["digest"], f"{name} on {store} differs from the unbounded run")
             bench.within_budget(name, row, memory)
-            rows.append(
-                {"Job": name, "Budget": memory, "Backend": store, "Seconds": row["seconds"], **resources(row)}
-            )
+            rows.append({"Job": name, "Budget": memory, "Backend": store, **resources(row)})
     size = bench.pick(1 << 22, 1 << 31)
     for store in bench.pick(BACKENDS[:1], BACKENDS):
         row = bench.must(add_and_read, store=store, size=size, partitions=1, memory="128MB")
         bench.within_budget("the store alone", row, "128MB")
         name = f"The store alone, {size / 1e9:.2g} GB in one partition"
-        rows.append(
-            {"Job": name, "Budget": "128MB", "Backend": store, "Seconds": row["seconds"], **resources(row)}
-        )
+        rows.append({"Job": name, "Budget": "128MB", "Backend": store, **resources(row)})
     return {"budget": rows}
 
 
