@@ -115,7 +115,7 @@ def _records(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
     if isinstance(items, np.ndarray) and items.dtype.names:
         if items.dtype.names != names:
             raise ValueError(f"their type is {items.dtype}")
-        fields = [items[name] for name in names]
+        fields: list[Any] = [items[name] for name in names]
     else:
         fields = [list(field) for field in zip(*map(tuple, items), strict=True)]
         if len(items) and len(fields) != len(names):
