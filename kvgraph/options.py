@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from kvgraph.errors import BudgetError, InputError
+from kvgraph.machine import default_memory, default_threads
 
 KIB, MIB = 1 << 10, 1 << 20
 BACKENDS = ("file", "memory", "lmdb", "rocksdb")
@@ -40,6 +42,7 @@ class RunOptions(TypedDict, total=False):
     checkpoint_every: int | None
     keep_checkpoints: bool | None
     cluster: Any
+    keep: str | Sequence[str] | None
 
 
 def parse_size(size: int | str, name: str = "size") -> int:
@@ -78,35 +81,6 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return operator.index(value)
 
 
-def container_limit(
-    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> int | None:
-    """The tightest memory limit on this process's control groups and their parents, if any."""
-    limits = []
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        base, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
-        relative = Path(group.lstrip("/"))
-        for folder in (relative, *relative.parents):
-            file = base / folder / name
-            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                limits.append(int(text))
-    return min(limits, default=None)
-
-
-def default_memory() -> int:
-    """Half of what the machine or container has, after the process's own 300 MiB."""
-    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max((min(machine, container_limit() or machine) - 300 * MIB) // 2, 16 * MIB)
-
-
-def default_threads() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass(frozen=True)
 class Options:
     """Checked run options, with sizes in bytes.
@@ -128,6 +102,7 @@ class Options:
     checkpoint_every: int = 10
     keep_checkpoints: bool = False
     cluster: Any = None
+    keep: tuple[str, ...] = ()
 
     def updated(self, **given: Unpack[RunOptions]) -> Options:
         """These options, with every given one that is not None checked and put in."""
@@ -204,6 +179,11 @@ def _checked(name: str, value: Any) -> Any:
         return whole_number(value, name, least=1)
     elif name in ("scratch", "checkpoint"):
         return Path(value).expanduser().absolute()
+    elif name == "keep":
+        names = tuple(value) if isinstance(value, list | tuple) else (value,)
+        if not all(isinstance(each, str) for each in names):
+            raise InputError(f"keep must be a vertex attribute's name, or a list of names, not {value!r}")
+        return tuple(dict.fromkeys(names))
     elif name == "cluster" and not hasattr(value, "run_on_scheduler"):
         raise InputError(f"cluster must be a dask.distributed.Client, not {value!r}")
     return value

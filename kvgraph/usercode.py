@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import argparse
-import dataclasses
-import enum
-import functools
 import linecache
 import re
-import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import xxhash
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
-from numba.extending import is_jitted, register_jitable
+from numba.extending import register_jitable
 
 from kvgraph.errors import CompileError
+from kvgraph.fingerprint import Fingerprinted, cell_contents, is_users, mentioned_names
 
 #: A global that marks the copies of users' functions.
 USER_SCOPE = "__kvgraph_user_code__"
 
-_LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
-_NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum, range)
 _NOISE = re.compile(
     r"(\w+: )?Failed in |No implementation|There are |- |With argument|Overload |Rejected |>>> |During:|File "
     r"|raised from|No match|Internal error|Operator Overload|\* \("
@@ -44,23 +36,8 @@ _REWORDINGS = {
 _prepared: dict[tuple[str, tuple[tuple[str, int], ...]], Callable[..., Any]] = {}
 
 
-class UserCode:
-    """A function, with a fingerprint of its code and of every global, closure value and helper it reads.
-
-    Numba freezes those values when it compiles. So the fingerprint keys both its cache and a
-    checkpoint, and a function whose globals have changed is compiled afresh.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        #: The function and its helpers.
-        self.functions: list[types.FunctionType] = []
-        #: Every attribute and global name that they mention.
-        self.names: set[str] = set()
-        self._digest = xxhash.xxh3_128()
-        self._seen: set[int] = set()
-        self._add(function, set())
-        self.fingerprint = self._digest.hexdigest()
+class UserCode(Fingerprinted):
+    """A function that kernels can call, and whose errors can be traced to its lines."""
 
     def jitable(self) -> Callable[..., Any]:
         """A copy that kernels can call, with array bounds checked."""
@@ -105,61 +82,6 @@ class UserCode:
             place = lines[0] if lines else self.definition
             raise CompileError(f"cannot compile {name}: {_reason(report)}\n{place}\n{advice}") from error
 
-    def _add(self, value: Any, names: set[str]) -> None:
-        """Feed the digest with what a value means to code that mentions `names`."""
-        update = self._digest.update
-        update(type(value).__name__.encode())
-        if isinstance(value, _PLAIN):
-            update(repr(value).encode() + b"\0")
-        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            update(repr((value.dtype, value.shape)).encode())
-            update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-        elif isinstance(value, types.CodeType):
-            update(value.co_code + value.co_exceptiontable)
-            self._add((value.co_names, value.co_varnames[: value.co_argcount], value.co_consts), names)
-        elif isinstance(value, tuple):
-            update(repr((len(value), getattr(value, "_fields", ()))).encode())
-            for item in value:
-                self._add(item, names)
-        elif isinstance(value, set | frozenset):
-            self._add(tuple(sorted(value, key=repr)), names)
-        elif is_jitted(value):
-            self._add(value.py_func, names)
-        elif id(value) in self._seen and not isinstance(value, types.ModuleType):
-            update(str(getattr(value, "__qualname__", "")).encode())
-        elif isinstance(value, list | dict):
-            self._seen.add(id(value))
-            self._add(tuple(value.items() if isinstance(value, dict) else value), names)
-        elif _is_settings(value):
-            self._seen.add(id(value))
-            fields = getattr(value, "__dataclass_fields__", None) or vars(value)
-            self._add(tuple((name, getattr(value, name, None)) for name in fields), names)
-            self._add(_members(value, names), names)
-        elif isinstance(value, functools.partial):
-            self._add((value.func, value.args, value.keywords), names)
-        elif _is_users(value) and isinstance(value, types.ModuleType):
-            used = {name: item for name, item in sorted(vars(value).items()) if name in names}
-            for name, item in used.items():
-                self._add((name, item), names - {name})
-        elif isinstance(value, staticmethod | classmethod | types.MethodType):
-            self._add((value.__func__, getattr(value, "__self__", None)), names | _names_of(value.__func__))
-        elif _is_users(value):
-            self._seen.add(id(value))
-            self.functions.append(value)
-            mentioned = _names(value.__code__)
-            self.names |= mentioned
-            used = {name: value.__globals__[name] for name in sorted(mentioned & value.__globals__.keys())}
-            cells = tuple(map(_contents, value.__closure__ or ()))
-            defaults = value.__defaults__, value.__kwdefaults__
-            self._add((value.__code__, defaults, tuple(used.items()), cells), mentioned)
-        elif isinstance(value, type) and issubclass(value, enum.Enum):
-            self._add(tuple(value), names)
-        else:
-            update(repr((getattr(value, "__name__", ""), getattr(value, "_fields", ""))).encode())
-            if members := _members(value, names):
-                self._seen.add(id(value))
-                self._add(members, names)
-
     def _copy(self, value: Any, names: set[str], copies: dict[int, Any]) -> Any:
         if id(value) in copies:
             return copies[id(value)]
@@ -167,7 +89,7 @@ class UserCode:
             return value.copy()
         if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
             return np.array(value)
-        if not _is_users(value):
+        if not is_users(value):
             return value
         if isinstance(value, types.ModuleType):
             module = types.ModuleType(value.__name__)
@@ -179,62 +101,12 @@ class UserCode:
         copy = types.FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells)
         copy.__qualname__ = f"{value.__name__}_{self.fingerprint}_{len(copies)}"
         copies[id(value)] = register_jitable(forceinline=True, boundscheck=True)(copy)
-        mentioned = _names(value.__code__)
+        mentioned = mentioned_names(value.__code__)
         for name in sorted(mentioned & value.__globals__.keys()):
             scope[name] = self._copy(value.__globals__[name], mentioned, copies)
         for cell, original in zip(cells, value.__closure__ or (), strict=True):
-            cell.cell_contents = self._copy(_contents(original), mentioned, copies)
+            cell.cell_contents = self._copy(cell_contents(original), mentioned, copies)
         return copy
-
-
-def _is_users(value: Any) -> bool:
-    """Is this a plain function or a module that Numba does not know already?"""
-    if isinstance(value, types.ModuleType):
-        return value.__name__.partition(".")[0] not in _LIBRARIES
-    if not isinstance(value, types.FunctionType) or "is_inlined" in value.__dict__:
-        return False
-    return (value.__module__ or "").partition(".")[0] not in _LIBRARIES
-
-
-def _members(value: Any, names: set[str]) -> tuple[tuple[str, Any], ...]:
-    """Of a user's class or instance, the members that these names reach, directly or through its methods."""
-    kind = value if isinstance(value, type) else type(value)
-    owners = [each for each in kind.__mro__[::-1] if each.__module__.partition(".")[0] not in _NOT_SEARCHED]
-    if not owners:
-        return ()
-    members = {
-        name: item for owner in (*owners, value) for name, item in getattr(owner, "__dict__", {}).items()
-    }
-    used: set[str] = set()
-    reached = (names | {"__call__", "__init__"}) & members.keys()
-    while reached - used:
-        used |= reached
-        reached = {name for each in used for name in _names_of(members[each])} & members.keys()
-    return tuple((name, members[name]) for name in sorted(used))
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # a variable that is not assigned yet
-        return None
-
-
-def _names_of(member: Any) -> set[str]:
-    function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
-    return _names(function.__code__) if isinstance(function, types.FunctionType) else set()
-
-
-def _is_settings(value: Any) -> bool:
-    """Is this a namespace, or an instance of a user's dataclass?"""
-    if dataclasses.is_dataclass(kind := type(value)):
-        return not kind.__module__.startswith("kvgraph.")
-    return isinstance(value, types.SimpleNamespace | argparse.Namespace)
-
-
-def _names(code: types.CodeType) -> set[str]:
-    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*nested)
 
 
 def _quote(file: str, line: int) -> str:

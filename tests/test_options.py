@@ -1,8 +1,9 @@
 import pytest
 
 import kvgraph as kg
-from kvgraph import options
-from kvgraph.options import Options, container_limit, parse_size
+from kvgraph import machine
+from kvgraph.machine import container_limit
+from kvgraph.options import Options, parse_size
 
 
 @pytest.mark.parametrize(
@@ -63,5 +64,5 @@ def test_a_containers_limit_is_found(tmp_path, membership, files, limit):
 
 
 def test_the_default_budget_leaves_room_in_a_container(monkeypatch):
-    monkeypatch.setattr(options, "container_limit", lambda: 2**30)
+    monkeypatch.setattr(machine, "container_limit", lambda: 2**30)
     assert 2**28 < Options().memory < 2**30 - 300 * 2**20

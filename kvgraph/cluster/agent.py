@@ -23,7 +23,8 @@ from kvgraph.cluster.shares import Header
 from kvgraph.cluster.task import Order, Task
 from kvgraph.cluster.team import WorkerLost
 from kvgraph.errors import ClusterError, StorageError
-from kvgraph.options import MIB, Options, default_memory
+from kvgraph.machine import default_memory
+from kvgraph.options import MIB, Options
 from kvgraph.stores import heap
 from kvgraph.stores.budget import POOL, Budget
 from kvgraph.stores.scratch import default_parent, reclaim

@@ -10,7 +10,8 @@ from typing import Any
 from distributed import Client, LocalCluster
 
 from kvgraph.errors import ClusterError
-from kvgraph.options import default_threads, whole_number
+from kvgraph.machine import default_threads
+from kvgraph.options import whole_number
 from kvgraph.stores.scratch import Scratch
 
 _LOOPBACK = "127.0.0.1"

@@ -18,7 +18,8 @@ from kvgraph.errors import InputError
 from kvgraph.graph.arrow import POOL
 from kvgraph.io.arrays import as_text, compute, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
-from kvgraph.options import MIB, default_threads
+from kvgraph.machine import default_threads
+from kvgraph.options import MIB
 from kvgraph.stores.atomic import atomic_file
 from kvgraph.threads import ordered_map
 

@@ -13,7 +13,8 @@ from typing import Any, Self
 import numpy as np
 
 from kvgraph.errors import BudgetError
-from kvgraph.options import MIB, Options, default_memory, format_size
+from kvgraph.machine import default_memory
+from kvgraph.options import MIB, Options, format_size
 from kvgraph.stores.heap import Heap
 from kvgraph.stores.recycler import Recycler
 
