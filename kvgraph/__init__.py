@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 # The names are imported on first use, so that `kvgraph --help` loads neither Numba nor PyArrow.
 _MODULES = {
     "errors": "BudgetError CheckpointError ClusterError CompileError ConvergenceWarning CorruptionError "
-    "InputError KvgraphError KvgraphWarning ProgramError StorageError",
+    "InputError KvgraphError KvgraphWarning ProgramError StorageError SumError",
     "stores.backend": "Backend",
     "stores.messages": "Batch Piece",
     "stores.ragged": "Ragged",

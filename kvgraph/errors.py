@@ -16,6 +16,10 @@ class BudgetError(KvgraphError, MemoryError):
     """Something that has to be in memory at once is larger than the budget allows."""
 
 
+class SumError(KvgraphError, OverflowError):
+    """The total of some integers does not fit their type."""
+
+
 class StorageError(KvgraphError, OSError):
     """A backend or a folder failed: a full disk, a missing permission."""
 

@@ -6,14 +6,20 @@ import argparse
 import dataclasses
 import enum
 import functools
+import inspect
+import pickle
 import sys
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import xxhash
 from numba.extending import is_jitted
+
+#: In the key of compiled code, this keeps it out of the cache on disk.
+THIS_PROCESS = "this_process_only"
 
 _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
 _NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
@@ -21,22 +27,30 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtyp
 
 
 class Fingerprinted:
-    """A function, with a fingerprint of its code and of every global, closure value and helper it reads.
+    """A function, with digests of its code and of every global, closure value and helper that it reads.
 
-    Numba freezes those values when it compiles. So the fingerprint keys both its cache and a
-    checkpoint, and a function whose globals have changed is compiled afresh.
+    Numba freezes those values when it compiles, so a function whose globals have changed is compiled afresh.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         #: The function and its helpers.
         self.functions: list[types.FunctionType] = []
-        #: Every attribute and global name that they mention.
+        #: Every attribute and global name that they mention, and every string that might be such a name.
         self.names: set[str] = set()
+        #: The objects that `digest` does not see into: tables, say, or helpers that Numba has compiled.
+        self.opaque: list[Any] = []
         self._digest = xxhash.xxh3_128()
         self._seen: set[int] = set()
         self._add(function, set())
-        self.fingerprint = self._digest.hexdigest()
+        #: The same in every process. Checkpoints hold it, so what goes into it must never change.
+        self.digest = self._digest.hexdigest()
+        #: The key of its compiled code. An opaque object is known by its address, so in this process alone.
+        self.fingerprint = self.digest + "".join(f"_{THIS_PROCESS}_{id(each)}" for each in self.opaque)
+
+    def opaque_digest(self) -> str:
+        """A digest of what the opaque objects hold now. It reads all of them."""
+        return xxhash.xxh3_128_hexdigest("".join(map(_state_digest, self.opaque)).encode())
 
     def _add(self, value: Any, names: set[str]) -> None:
         """Feed the digest with what a value means to code that mentions `names`."""
@@ -44,9 +58,11 @@ class Fingerprinted:
         update(type(value).__name__.encode())
         if isinstance(value, _PLAIN):
             update(repr(value).encode() + b"\0")
+            self.names.update([value] if isinstance(value, str) else [])
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             update(repr((value.dtype, value.shape)).encode())
             update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            self.opaque += [value] if np.ma.isMaskedArray(value) else []
         elif isinstance(value, types.CodeType):
             update(value.co_code + value.co_exceptiontable)
             self._add((value.co_names, value.co_varnames[: value.co_argcount], value.co_consts), names)
@@ -58,6 +74,7 @@ class Fingerprinted:
             self._add(tuple(sorted(value, key=repr)), names)
         elif is_jitted(value):
             self._add(value.py_func, names)
+            self.opaque += [] if _is_ours(value.py_func) else [value]
         elif id(value) in self._seen and not isinstance(value, types.ModuleType):
             update(str(getattr(value, "__qualname__", "")).encode())
         elif isinstance(value, list | dict):
@@ -92,6 +109,7 @@ class Fingerprinted:
             if members := _members(value, names):
                 self._seen.add(id(value))
                 self._add(members, names)
+            self.opaque += [value] if _is_opaque(value, members) else []
 
 
 def is_users(value: Any) -> bool:
@@ -101,6 +119,68 @@ def is_users(value: Any) -> bool:
     if not isinstance(value, types.FunctionType) or "is_inlined" in value.__dict__:
         return False
     return (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+
+
+def _is_ours(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("kvgraph.")
+
+
+def _is_opaque(value: Any, members: tuple[tuple[str, Any], ...]) -> bool:
+    """Can this value change what a function does, while its name and these members of it stay the same?"""
+    if type(value).__module__.startswith("numba"):
+        return not _is_ours(value)
+    if isinstance(value, types.BuiltinFunctionType):  # it may be a method of some object
+        return not isinstance(value.__self__, types.ModuleType | None)
+    if isinstance(value, types.ModuleType | types.FunctionType | type | np.ufunc | type(np.sum)):
+        return False
+    hooks = "__reduce_ex__", "__reduce__", "__getstate__", "__getattr__"
+    return (
+        not members
+        or any(isinstance(item, property | types.MemberDescriptorType) for _, item in members)
+        or any(getattr(type(value), hook, None) is not getattr(object, hook, None) for hook in hooks)
+    )
+
+
+class _StatePickler(pickle.Pickler):
+    """Writes equal objects as equal bytes, for a digest. Nothing ever unpickles them."""
+
+    def persistent_id(self, value: Any) -> Any:
+        module = type(value).__module__
+        if isinstance(value, set | frozenset):
+            return sorted(map(repr, value))
+        if module.startswith("pyarrow") and hasattr(value, "to_pylist"):  # its buffers have padding
+            return _rows_digest(value[start : start + 1024] for start in range(0, len(value), 1024))
+        if module.startswith("kvgraph.") and hasattr(value, "batches"):
+            return _rows_digest(value.batches())
+        if module.startswith("kvgraph.") and hasattr(value, "vertices"):
+            return _rows_digest(value.vertices()), _rows_digest(value.edges())
+        if callable(value) and not isinstance(value, type) and is_users(inner := inspect.unwrap(value)):
+            code = Fingerprinted(inner)
+            return code.digest, _declared(value) if inner is not value else None
+        return None
+
+
+def _declared(compiled: Any) -> str:
+    """The signatures and options that a helper was given, if Numba compiles it."""
+    fixed = getattr(compiled, "_frozen", False) or not getattr(compiled, "_can_compile", True)
+    signatures = getattr(compiled, "nopython_signatures", None) or getattr(compiled, "types", None)
+    return repr((signatures if fixed else None, sorted(getattr(compiled, "targetoptions", {}).items())))
+
+
+def _rows_digest(batches: Any) -> str:
+    digest = xxhash.xxh3_128()
+    for batch in batches:
+        digest.update("".join(f"{row!r}," for row in batch.to_pylist()).encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
+def _state_digest(value: Any) -> str:
+    """An object that cannot be pickled, such as an open file or a lock, is taken to hold no data."""
+    digest = xxhash.xxh3_128()
+    with suppress(TypeError, AttributeError, ValueError, RuntimeError, pickle.PicklingError):
+        _StatePickler(types.SimpleNamespace(write=digest.update), protocol=4).dump(value)
+        return digest.hexdigest()
+    return type(value).__name__
 
 
 def _members(value: Any, names: set[str]) -> tuple[tuple[str, Any], ...]:

@@ -31,6 +31,8 @@ from numba.cpython import hashing  # noqa: F401 - it defines symbols that cached
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
+from kvgraph.fingerprint import THIS_PROCESS
+
 #: Called, if set, whenever a kernel is not in the cache and has to be compiled.
 on_compile: Callable[[], None] | None = None
 
@@ -88,7 +90,7 @@ def kernel(function: Callable[..., Any], variant: str | None = "") -> Any:
     if variant:  # cached machine code is linked by name, so each variant needs its own
         function.__qualname__ += "_" + xxhash.xxh3_64_hexdigest(variant.encode())
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
-    if variant is not None:
+    if variant is not None and THIS_PROCESS not in variant:
         with suppress(RuntimeError):  # nothing is writable
             compiled._cache = _Cache(function, variant)
     return compiled

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,13 @@ class Aggregator:
     initial: Any = None
 
 
+class Fold(NamedTuple):
+    """Some contributions merged into one, with the carries of an integer sum."""
+
+    value: Any
+    carries: np.ndarray
+
+
 class Aggregate:
     """One aggregator during a run. Contributions fold by vertex, and partitions' folds by partition."""
 
@@ -38,7 +45,7 @@ class Aggregate:
         self.combiner = Combiner(declared.merge, self.kind, compiled)
         #: The value, in a list; or an empty list while nothing has been contributed.
         self.held: list[Any] = self._start()
-        self.fingerprint = repr((name, self.combiner.fingerprint, declared.persistent, self.held))
+        self.digest = repr((name, self.combiner.digest, declared.persistent, self.held))
 
     @property
     def value(self) -> Any:
@@ -55,17 +62,25 @@ class Aggregate:
         """A private copy of a value, in the declared type."""
         return decode(encode(value)) if self.kind.packed else self.kind.readable(self.kind.column([value]))[0]
 
-    def add(self, held: list[Any], value: Any) -> None:
-        """Fold one more value into a list like `held`."""
+    def add(self, folds: list[Fold], value: Any) -> None:
+        """Merge a contribution into a list that holds one `Fold`, or none yet."""
         value = self.checked(value)
-        held[:] = [self.combiner.merge(held[0], value) if held else value]
+        if folds:
+            folds[0] = Fold(self.combiner.merge(folds[0].value, value, folds[0].carries), folds[0].carries)
+        else:
+            folds.append(Fold(value, self.combiner.carries(1)))
 
-    def advance(self, partials: Iterable[Any]) -> None:
+    def advance(self, partials: Iterable[Fold]) -> None:
         """End a superstep, given the partitions' folds in order."""
-        held = self.held if self._declared.persistent else self._start()
-        for partial in partials:
-            self.add(held, partial)
-        self.held = held
+        total: list[Fold] = []
+        for value in self.held if self._declared.persistent else self._start():
+            self.add(total, value)
+        for value, carries in partials:
+            self.add(total, value)
+            total[0].carries[:] += carries
+        for fold in total:
+            self.combiner.check(fold.carries, lambda _: f"the aggregator {self.name!r}")
+        self.held = [fold.value for fold in total]
 
     def _start(self) -> list[Any]:
         return [] if self._declared.initial is None else [self.checked(self._declared.initial)]

@@ -15,21 +15,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
-import xxhash
-
 from kvgraph.engine.context import Run
+from kvgraph.engine.identity import Identity, encoded
 from kvgraph.engine.mail import CHANNELS, Tally
 from kvgraph.engine.mutations.saving import restore_changes, save_changes
-from kvgraph.errors import CheckpointError, CorruptionError, InputError
+from kvgraph.errors import CheckpointError, CorruptionError
 from kvgraph.progress import notice
 from kvgraph.stores.archive import Archive, ArchiveWriter, write_archive
 from kvgraph.stores.atomic import storage_error
 from kvgraph.stores.objects import decode, encode
 from kvgraph.stores.team import Team
-from kvgraph.usercode import UserCode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT = 2
 _LOCK_FILE = ".kvgraph-checkpoints.lock"
 _NAME = re.compile(r"kvgraph-(\d+)-(\d+)-(\d+)of(\d+)\.checkpoint")
@@ -99,7 +96,7 @@ class Snapshot:
     def _progress(self) -> dict[str, Any]:
         run = self._run
         for name, value in run.master_state.items():
-            _encoded(value, f"save the master's state[{name!r}]")
+            encoded(value, f"save the master's state[{name!r}]")
         self._packed_steps += map(encode, run.steps[len(self._packed_steps) : -1])
         return {
             "superstep": run.superstep,
@@ -152,12 +149,20 @@ class Checkpoints:
 
     def __init__(self, folder: Path, stage: int, run: Run) -> None:
         self._folder, self._stage, self._run, self._team = folder, stage, run, run.job.team
-        self._identity, self._snapshot = _identity(run), Snapshot(run)
+        self._identity, self._snapshot = Identity(run), Snapshot(run)
         self._saved = 0
 
     def resume(self) -> bool:
         """Put the newest whole checkpoint into the run, if there is one."""
         checkpoints = self._team.gather(self._found(self._stage))[0]
+        if self._team.gather(self._is_outdated(checkpoints))[0]:
+            self._say(
+                f"the checkpoint in {self._folder} is of another version of this algorithm, so it starts over"
+            )
+            if self._team.rank == 0:
+                remove_checkpoints(self._folder)
+            self._team.gather(None)
+            return False
         for superstep, paths in checkpoints:
             damage = None
             try:
@@ -187,19 +192,23 @@ class Checkpoints:
             return
         name = f"kvgraph-{self._stage:03}-{run.superstep:08}-{team.rank}of{team.size}.checkpoint"
         with write_archive(self._folder / name, "checkpoint", FORMAT_VERSION) as archive:
-            archive.directory.update(identity=self._identity)
+            archive.directory.update(identity=self._identity.digests, method=self._identity.method)
             self._snapshot.write(archive)
         self._saved = run.superstep
         team.gather(None)
         old = self._found(self._stage)[_KEPT:] + self._found(self._stage - 1)[1:]
         self._drop([path for _, paths in old for path in paths])
 
+    def _is_outdated(self, checkpoints: list[tuple[int, list[Path]]]) -> bool:
+        for path in (path for _, paths in checkpoints for path in paths):
+            with suppress(CorruptionError):
+                return self._identity.is_outdated(Archive(path, "checkpoint", FORMAT_VERSION).directory)
+        return False
+
     def _open(self, paths: list[Path]) -> list[Archive]:
         archives = [Archive(path, "checkpoint", FORMAT_VERSION) for path in paths]
         for archive in archives:
-            if others := [
-                part for part, mark in self._identity.items() if archive.directory["identity"][part] != mark
-            ]:
+            if others := self._identity.differences(archive.directory):
                 raise CheckpointError(
                     f"the checkpoint in {self._folder} is of a run with a different {' and '.join(others)}. "
                     "Run that one to its end, name another folder, or delete the .checkpoint files."
@@ -224,37 +233,3 @@ class Checkpoints:
     def _say(self, text: str) -> None:
         if self._team.rank == 0:
             notice(text)
-
-
-def _identity(run: Run) -> dict[str, str]:
-    """Digests of all that decides a run's result."""
-    program, job = run.program, run.job
-    combiner, mine = run.mail.combiner, run.graph.layout.owned_by(job.team.rank)
-    starts = job.team.gather([(p, xxhash.xxh3_128_hexdigest(run.initial.digest(p))) for p in mine])
-    parts = {
-        "graph": run.graph.fingerprint(job),
-        "program": [
-            run.code.fingerprint,
-            UserCode(program.master).fingerprint if program.master else None,
-            [str(program.value), str(program.message), combiner.fingerprint if combiner else None],
-            [aggregate.fingerprint for aggregate in run.aggregates.values()],
-            program.missing_ids,
-        ],
-        "set of parameters": [[_parameter(*item) for item in run.params.items()], run.seed],
-        "set of initial values": sorted(item for found in starts for item in found),
-    }
-    return {name: xxhash.xxh3_128_hexdigest(encode(part)) for name, part in parts.items()}
-
-
-def _parameter(name: str, value: Any) -> Any:
-    if callable(value):
-        return name, UserCode(value).fingerprint
-    plain = np.asarray(value) if isinstance(value, np.ndarray) else value
-    return name, _encoded(plain, f"compare the parameter {name!r}")
-
-
-def _encoded(value: Any, purpose: str) -> bytes:
-    try:
-        return encode(value)
-    except InputError as error:
-        raise InputError(f"a checkpoint has to {purpose}, but {error}") from error

@@ -9,11 +9,11 @@ from typing import Any
 
 import numba
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from kvgraph.engine import rewrites  # noqa: F401 - registers itself with Numba
 from kvgraph.engine import vertex as reg
+from kvgraph.engine.aggregators import Fold
 from kvgraph.engine.context import Run
 from kvgraph.engine.interpreted import InterpretedRunner
 from kvgraph.engine.mutations import compiled  # noqa: F401 - registers itself with Numba
@@ -21,7 +21,6 @@ from kvgraph.engine.mutations.requests import IDS
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, Shape, VertexType, as_vertex
 from kvgraph.errors import CompileError
-from kvgraph.graph.arrow import to_numpy
 from kvgraph.graph.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET
 from kvgraph.jit import UNSIZED, Callback, address, array_at, borrowed, inlined, kernel, view_at
@@ -44,6 +43,7 @@ class CompiledRunner(VertexRunner):
         self._registers = r = np.zeros(shape.first_slot + 3 * len(shape.slots), np.int64)
         self._value = np.zeros(1, shape.value.dtype)
         self._aggregators = {name: np.zeros(3, c.kind.dtype) for name, c in shape.aggregators.items()}
+        self._carries = {name: combiner.carries(1) for name, combiner in shape.aggregators.items()}
         self._loaded: dict[int, np.ndarray] = {}
         this = weakref.proxy(self)
         self._host = Callback(lambda slot, _: this._load(slot))
@@ -52,6 +52,7 @@ class CompiledRunner(VertexRunner):
         r[reg.LOGS :][: len(self._log_bins)] = [bins.address for bins in self._log_bins]
         for name, held in self._aggregators.items():
             r[shape.aggregator(name)] = address(held)
+            r[shape.aggregator(name) + reg.CARRIES] = address(self._carries[name])
 
     def begin(self) -> None:
         run, r = self.run, self._registers
@@ -73,10 +74,13 @@ class CompiledRunner(VertexRunner):
         self.tally.broadcast += int(r[reg.BROADCAST_EDGES])
         self.tally.repeated |= bool(r[reg.REPEATED])
         folds = {
-            n: held[reg.FOLD].copy() for n, held in self._aggregators.items() if r[shape.aggregator(n) + 1]
+            name: Fold(held[reg.FOLD].copy(), self._carries[name].copy())
+            for name, held in self._aggregators.items()
+            if r[shape.aggregator(name) + reg.STARTED]
         }
+        for name in folds:
+            r[shape.aggregator(name) + reg.STARTED] = self._carries[name][:] = 0
         r[ACTIVE : reg.FIXED_REGISTERS] = r[shape.first_slot :] = 0
-        r[reg.FIXED_REGISTERS + 1 : shape.first_slot : 2] = 0
         self._loaded.clear()
         return folds
 
@@ -165,11 +169,11 @@ def _shape(run: Run) -> Shape:
     if "edge_attribute" in names:
         slots |= {("edge", False, name): dtype for name, dtype in graph.edges.attributes.items()}
     for name, column in graph.attributes.items() if "attribute" in names else ():
-        like = column.kind.zeros(0) if column.is_plain else to_numpy(pa.nulls(0, column.kind))
-        if isinstance(like, np.ndarray) and not like.dtype.hasobject:
+        like = column.only().to_numpy()
+        if not like.dtype.hasobject:
             slots["vertex", name] = np.dtype((like.dtype, like.shape[1:]))
     aggregators = {name: aggregate.combiner for name, aggregate in run.aggregates.items()}
-    directed = graph.directed and "send_both_ways" in names
+    directed = graph.directed if "send_both_ways" in names else None
     ids, holds_sends = (run.logs.kinds[IDS], run.logs.holds_sends) if run.logs else (None, False)
     return Shape(run.program.value, run.program.message, aggregators, slots, directed, ids, holds_sends)
 

@@ -14,17 +14,18 @@ from kvgraph.engine.mail import CHANNELS, Mail, Tally
 from kvgraph.engine.mutations.requests import METHODS, Logs
 from kvgraph.engine.program import Program
 from kvgraph.engine.state import InitialValues, VertexState
-from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError
+from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError, SumError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.nulls import find_nulls
 from kvgraph.options import whole_number
 from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.job import Job
 from kvgraph.usercode import UserCode
 
 #: Errors that pass through a user's function without being its fault.
-ENGINE_ERRORS = (BudgetError, CompileError, ProgramError, StorageError)
+ENGINE_ERRORS = (BudgetError, CompileError, ProgramError, StorageError, SumError)
 _IN_EDGE_NAMES = {
     "in_edges",
     "in_degree",
@@ -33,6 +34,7 @@ _IN_EDGE_NAMES = {
     "send_to_in_neighbors",
     "send_both_ways",
 }
+_ADDING_NAMES = {"add_vertex", "send_to_id", "by_id"}
 
 
 class Run:
@@ -45,7 +47,7 @@ class Run:
             raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
         self.job, self.program, self.seed = job, program, whole_number(seed, "seed", least=0) % (1 << 63)
         self.code = UserCode(program.function)
-        self.initial = InitialValues(graph, program.value, initial)
+        self.initial = InitialValues(job, graph, program.value, initial)
         self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
         combiner = (
             None
@@ -58,6 +60,7 @@ class Run:
             self.logs = Logs(job, graph, program.message, program.value, self.code.names)
             if combiner and "remove_vertex" in self.code.names:
                 combiner.exact = False  # messages combined early could not be counted when they are dropped
+        self._attributes_settled = False
         #: What `Part.cached` has made.
         self.cache: dict[str, Any] = {}
 
@@ -95,10 +98,26 @@ class Run:
             self.graph = replace(
                 graph,
                 ids=VertexColumn(graph.ids.kind, dict(graph.ids.blocks)),
-                attributes={n: VertexColumn(c.kind, dict(c.blocks)) for n, c in graph.attributes.items()},
+                attributes={name: self._own_attribute(column) for name, column in graph.attributes.items()},
                 edges=_copy(graph.edges),
             )
         return self.graph
+
+    def _own_attribute(self, column: VertexColumn) -> VertexColumn:
+        """A copy of an attribute. If vertices can be added, it is one that can hold their nulls."""
+        if not (self.code.names & _ADDING_NAMES and column.is_plain and not column.kind.varying):
+            return column.only(*column.blocks)
+        nullable = VertexColumn(column.arrow_type, {})
+        for partition in column.blocks:
+            nullable.put(self.job.shelf, partition, column.arrow(partition))
+        return nullable
+
+    def attribute_types(self) -> list[str]:
+        """Settle how the attributes read in the next superstep, and return what tells if that has changed."""
+        if self.logs or not self._attributes_settled:
+            find_nulls(self.job, self.graph.attributes)
+        self._attributes_settled = True
+        return [str(column.read_as) for column in self.graph.attributes.values()]
 
     def rewind(self) -> None:
         """Forget the graph and the vertices' state that a damaged checkpoint has left."""

@@ -88,14 +88,19 @@ class Inbox:
         folded, has = np.empty(self._size + 1, dtype), np.zeros(self._size, np.uint8)
         if combiner.identity is not None:
             folded[:] = combiner.identity
-        pieces = self.pieces()
+        pieces, carries = self.pieces(), combiner.carries(self._size)
         if routes and combiner.identity is not None and self._store.count(self._routed) == routes.slots:
             for piece, words, cursor in self._walk():
-                combiner.kernel(_fold_every_slot)(int(piece.ids[0]), piece.messages, words, cursor, folded)
+                combiner.kernel(_fold_every_slot)(
+                    int(piece.ids[0]), piece.messages, words, cursor, folded, carries
+                )
             has |= routes.reached.get()[0]
             pieces = self._store.scan(self._direct)
         for targets, messages in pieces:
-            combiner.kernel(_fold_direct)(targets, messages, folded, has)
+            combiner.kernel(_fold_direct)(targets, messages, folded, has, carries)
+        combiner.check(
+            carries, lambda local: f"the messages of {self._store.name_vertex(self._direct, local)}"
+        )
         ids = np.empty(self._size + 1, np.int64)
         count = _compact(has, ids, raw_rows(folded))
         return Batch(ids[:count], _COUNTING[: count + 1], folded[:count])
@@ -142,7 +147,9 @@ def _expand_slots(
 def _fold_every_slot(combiner: Combiner) -> Any:
     merge_into = combiner.merge_into
 
-    def fold_every_slot(first: int, messages: Any, words: Any, cursor: Any, folded: Any) -> None:
+    def fold_every_slot(
+        first: int, messages: Any, words: Any, cursor: Any, folded: Any, carries: Any
+    ) -> None:
         """Fold the messages of consecutive slots. This loop is most of a PageRank iteration."""
         position, item = cursor[0], cursor[1] - first
         # A word moves on by at most one slot, so this many can be taken without looking for the end.
@@ -151,10 +158,10 @@ def _fold_every_slot(combiner: Combiner) -> Any:
             for step in range(safe):
                 word = words[np.uint64(position + step)]
                 item += word >> NEXT_SLOT
-                merge_into(folded, np.uint64(word & LOCAL_MASK), messages[np.uint64(item)])
+                merge_into(folded, np.uint64(word & LOCAL_MASK), messages[np.uint64(item)], carries)
             position += safe
         while position < len(words) and not words[position] >> NEXT_SLOT:
-            merge_into(folded, np.uint64(words[position]), messages[np.uint64(item)])
+            merge_into(folded, np.uint64(words[position]), messages[np.uint64(item)], carries)
             position += 1
         cursor[0], cursor[1] = position, item + first
         cursor[2] = len(messages) if position < len(words) else 0
@@ -165,11 +172,11 @@ def _fold_every_slot(combiner: Combiner) -> Any:
 def _fold_direct(combiner: Combiner) -> Any:
     merge_into, has_identity = combiner.merge_into, combiner.identity is not None
 
-    def fold_direct(targets: Any, messages: Any, folded: Any, has: Any) -> None:
+    def fold_direct(targets: Any, messages: Any, folded: Any, has: Any, carries: Any) -> None:
         for position in range(len(targets)):
             target = np.uint64(targets[position])
             if has_identity or has[target]:
-                merge_into(folded, target, messages[position])
+                merge_into(folded, target, messages[position], carries)
             else:
                 folded[target] = messages[position]
             has[target] = 1

@@ -31,11 +31,14 @@ from kvgraph.threads import Lanes
 def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -> None:
     """Go on until the run has converged, or has done `cap` supersteps."""
     runners: dict[int, Runner] = {}
+    types: list[str] = []
     with progress(run.job.options, run.program.name.strip("_"), cap) as update:
         while not run.finished and (cap is None or run.superstep < cap):
             meter = _Meter(run)
             deliver(run.job, run.mail, run.graph.edges, run.tally)
             meter.lap("deliver")
+            if types != (types := run.attribute_types()):  # a new vertex has brought the first null
+                runners.clear()
             _compute(run, runners)
             meter.lap("compute")
             _barrier(run, runners, meter.read)

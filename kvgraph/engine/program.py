@@ -30,6 +30,8 @@ class Program:
     compile: bool = True
     per_partition: bool = False
     missing_ids: str = "create"
+    #: For a built-in program, the version of its method. Checkpoints compare that, and not its code.
+    version: int = 1
 
     def __post_init__(self) -> None:
         kinds = [parameter.kind for parameter in inspect.signature(self.function).parameters.values()]

@@ -11,6 +11,7 @@ from kvgraph.engine.result import Result
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents, column_digest
+from kvgraph.graph.nulls import find_nulls
 from kvgraph.options import MIB
 from kvgraph.stores.job import Job
 from kvgraph.stores.messages import Column, ItemType, concatenate
@@ -110,7 +111,7 @@ class InitialValues:
     """What `initial=` means: a constant, an array by index, a vertex attribute's name, an earlier result,
     or for records a dict of those by field."""
 
-    def __init__(self, graph: Contents, kind: ItemType, given: Any) -> None:
+    def __init__(self, job: Job, graph: Contents, kind: ItemType, given: Any) -> None:
         self._graph, self._kind = graph, kind
         self._fields: dict[str, InitialValues] = {}
         self._given = given
@@ -118,7 +119,7 @@ class InitialValues:
             if unknown := [name for name in given if name not in kind.dtype.names]:
                 raise InputError(f"initial names the field {unknown[0]!r}, and the values are {kind}")
             self._fields = {
-                name: InitialValues(graph, ItemType(kind.dtype[name]), given[name]) for name in given
+                name: InitialValues(job, graph, ItemType(kind.dtype[name]), given[name]) for name in given
             }
         elif isinstance(given, str):
             if given not in graph.attributes:
@@ -130,6 +131,10 @@ class InitialValues:
             self._given = given.column_for(graph)
         elif self._is_array and len(given) != graph.layout.num_vertices:
             raise InputError(f"initial has {len(given)} values for {graph.layout.num_vertices} vertices")
+        elif np.ma.isMaskedArray(given) and any(np.ma.getmaskarray(given).tobytes()):
+            raise InputError("initial has masked items: give them a value with its .filled(value)")
+        if isinstance(self._given, VertexColumn):
+            find_nulls(job, {given if isinstance(given, str) else "initial": self._given})
         self._cached: dict[int, Any] = {}
 
     @property

@@ -35,11 +35,13 @@ from kvgraph.stores.messages import ItemType
     LOCAL, HALTED, DRAWS,
     # Counted by the kernel:
     ACTIVE, BROADCAST_EDGES, LAST_BROADCASTER, REPEATED,
-    # Then two registers for each aggregator (its address, and whether it has a value), and the slots.
+    # Then three registers for each aggregator, and the slots.
     FIXED_REGISTERS,
 ) = range(24)  # fmt: skip
 #: An aggregator's array holds this partition's fold, last superstep's value, and a contribution.
 FOLD, PREVIOUS, CONTRIBUTION = range(3)
+#: An aggregator's registers: that array's address, whether the fold has begun, and its carries' address.
+_, STARTED, CARRIES = range(3)
 INLINE = {"jit_options": {"forceinline": True}, "strict": False}
 
 
@@ -52,7 +54,8 @@ class Shape:
     aggregators: dict[str, Combiner]
     #: The dtype of each slot, by ("vertex", name), ("offsets", incoming) or ("edge", incoming, name).
     slots: dict[tuple[Any, ...], np.dtype[Any]]
-    directed: bool
+    #: Whether the graph is directed, or None if the program has not been seen to ask.
+    directed: bool | None
     #: For a program that changes the graph: how ids are logged, and whether sends by index are too.
     ids: ItemType | None
     holds_sends: bool
@@ -75,7 +78,7 @@ class Shape:
         """An aggregator's first register."""
         if name not in self.aggregators:
             raise TypingError(f"kvgraph: there is no aggregator {name!r}, only {list(self.aggregators)}")
-        return FIXED_REGISTERS + 2 * list(self.aggregators).index(name)
+        return FIXED_REGISTERS + 3 * list(self.aggregators).index(name)
 
     def slot(self, *key: Any) -> tuple[int, Any]:
         """A slot's first register, and the Numba type of its items."""
@@ -90,7 +93,7 @@ class Shape:
 
     @property
     def first_slot(self) -> int:
-        return FIXED_REGISTERS + 2 * len(self.aggregators)
+        return FIXED_REGISTERS + 3 * len(self.aggregators)
 
 
 class VertexType(types.Type):
@@ -280,7 +283,10 @@ def _send_to_in_neighbors(v: VertexType, message: Any) -> Any:
 
 @method("send_both_ways")
 def _send_both_ways(v: VertexType, message: Any) -> Any:
-    directed = v.shape.directed
+    if (directed := v.shape.directed) is None:
+        raise TypingError(
+            "kvgraph: a program that sends both ways must say so in its own code or its helpers'"
+        )
 
     def send_both_ways(v: Any, message: Any) -> None:
         v.send_to_neighbors(message)
@@ -312,15 +318,17 @@ def _random(v: VertexType) -> Any:
 def _aggregate(v: VertexType, name: Any, value: Any) -> Any:
     register, combiner = v.shape.aggregator(literal(name)), v.shape.aggregators[literal(name)]
     like, merge_into = numba.from_dtype(combiner.kind.dtype), combiner.merge_into
+    carries_like = types.NestedArray(types.int64, combiner.carries(1).shape[1:])
 
     def aggregate(v: Any, name: str, value: Any) -> None:
         r = registers(v)
         held = array_at(r[register], 3, like)
         assign(held, CONTRIBUTION, value)
-        if r[register + 1]:
-            merge_into(held, np.int64(FOLD), held[CONTRIBUTION])
+        if r[register + STARTED]:
+            carries = array_at(r[register + CARRIES], 1, carries_like)
+            merge_into(held, np.int64(FOLD), held[CONTRIBUTION], carries)
         else:
-            held[FOLD], r[register + 1] = held[CONTRIBUTION], 1
+            held[FOLD], r[register + STARTED] = held[CONTRIBUTION], 1
 
     return aggregate
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,8 @@ class VertexColumn:
 
     kind: Any
     blocks: dict[int, list[Block]]
+    #: If some of its integers are null: its name, and the Arrow type with floats that NumPy gets it in.
+    read_as: Any = field(default=None, compare=False)
 
     def put(self, shelf: Shelf, partition: int, items: Any) -> None:
         """Set a partition's items: a column or an Arrow array, to match `kind`."""
@@ -48,7 +50,22 @@ class VertexColumn:
     def get(self, partition: int, fill: Any = None) -> Column:
         """A partition's items for NumPy, with `fill` for nulls. Do not change them."""
         chunks = self.chunks(partition)
-        return concatenate([chunk if self.is_plain else to_numpy(chunk, fill) for chunk in chunks])
+        return concatenate([chunk if self.is_plain else self._for_numpy(chunk, fill) for chunk in chunks])
+
+    def _for_numpy(self, array: Any, fill: Any = None) -> np.ndarray:
+        if self.read_as is None or fill is not None:
+            return to_numpy(array, fill)
+        try:
+            return to_numpy(array.cast(self.read_as.type, memory_pool=POOL))
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"{self.read_as.name!r} has nulls, so it reads as float64 with NaN, which would lose digits "
+                f"({error}). Fill in the nulls first, or drop the vertices that have them."
+            ) from error
+
+    def only(self, *partitions: int) -> VertexColumn:
+        """The same column, with these partitions alone."""
+        return replace(self, blocks={partition: self.blocks[partition] for partition in partitions})
 
     def arrow(self, partition: int) -> Any:
         """A partition's items as one Arrow array."""
@@ -86,7 +103,7 @@ class VertexColumn:
         if self.is_plain and self.kind.varying:
             items = (item if self.kind.packed else item.copy() for part in parts for item in part)
             return np.fromiter(items, object, sum(map(len, parts)))
-        empty = self.kind.zeros(0) if self.is_plain else to_numpy(pa.nulls(0, self.kind))
+        empty = self.kind.zeros(0) if self.is_plain else self._for_numpy(pa.nulls(0, self.kind))
         return np.concatenate(parts or [empty])
 
     def all_blocks(self) -> Iterator[Block]:

@@ -24,6 +24,7 @@ from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgePartition
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.nulls import find_nulls
 from kvgraph.operators.deriving import by_partition, make_column
 from kvgraph.operators.edge import FAR, NEAR, SOURCE_ACTIVE, TARGET_ACTIVE, EdgeFunction
 from kvgraph.operators.expressions import items, vertex_column, vertex_mask
@@ -90,12 +91,13 @@ def aggregate_messages(
             )
         names, needed = ((), 0) if active is None else _ACTIVE_ENDS[active_end]
         flags = dict.fromkeys(names, vertex_mask(job, contents, active, "active")) if names else {}
+        find_nulls(job, contents.attributes)
         function = EdgeFunction(send, arguments, contents, kind, flags, needed)
 
         @program(
             value=[("merged", kind.dtype), ("got", bool)], message=kind, combiner=merge, per_partition=True
         )
-        def aggregate_messages(part: Part, identity: Any) -> None:
+        def aggregate_messages(part: Part, identity: Any, send: Any) -> None:
             if part.superstep == 0:
                 function.scan(part)
             for batch in part.messages():
@@ -103,7 +105,9 @@ def aggregate_messages(
             part.vote_to_halt()
 
         prepared, identity = _with_ends(job, contents, function), [function.identity, *arguments]
-        found = session.run(prepared, aggregate_messages, {"identity": identity}, last=True)
+        found = session.run(
+            prepared, replace(aggregate_messages, version=2), {"identity": identity, "send": send}, last=True
+        )
         return session.result(_filled(job, contents, found, kind, fill))
 
 

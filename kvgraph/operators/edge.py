@@ -51,8 +51,7 @@ class EdgeFunction:
     ) -> None:
         self._code, self._graph = UserCode(getattr(function, "py_func", function)), graph
         self._arguments, self._flags, self._needed = tuple(map(_argument, arguments)), flags, needed
-        constants = (c for f in self._code.functions for c in f.__code__.co_consts if isinstance(c, str))
-        names, ends = self._code.names | set(constants), end_columns(graph)
+        names, ends = self._code.names, end_columns(graph)
         numeric = {n: (end, c) for n, (end, c) in ends.items() if c and no_items(c).dtype.kind in "biufcV"}
         numeric |= {flag: (SOURCE if flag == SOURCE_ACTIVE else TARGET, c) for flag, c in flags.items()}
         read = {name: found for name, found in numeric.items() if name in names or name in flags}
@@ -66,14 +65,18 @@ class EdgeFunction:
         )
         own_type = np.dtype([(name, graph.edges.attributes[name]) for name in self.attributes])
         indexes = {name: _INDEXES[name] for name, (_, column) in ends.items() if column is None}
-        self._record, self._places = _record_type(message, [self.near_type, self.far_type, own_type], indexes)
+        rows, self._unweighted = (
+            [self.near_type, self.far_type, own_type],
+            WEIGHT not in graph.edges.attributes,
+        )
+        self._record, self._places = _record_type(message, rows, indexes, self._unweighted)
         usable = dict.fromkeys([*indexes, *numeric, *graph.edges.attributes, WEIGHT])
         self._advice = (
             "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
             f"{', '.join(name for name in usable if name not in flags)}, send_to_source and send_to_target."
         )
-        #: What a checkpoint compares.
-        self.identity = f"{self._code.fingerprint} {self._record} {needed}"
+        #: What a checkpoint compares, beside the function.
+        self.identity = f"{self._record} {needed}"
 
     def requires(self, flag: str) -> bool:
         """Is no edge visited that lacks this flag?"""
@@ -94,7 +97,7 @@ class EdgeFunction:
         edges, near = part.edges, part.attribute(NEAR) if self.near else None
         record = np.zeros(1, self._record)
         record["_bits"], scan_block = part.bits, self._kernel()
-        if WEIGHT not in self.attributes:
+        if self._unweighted:
             record[WEIGHT] = 1.0
         for number in self.blocks_to_scan(edges, near):
             far = edges.block(FAR, number) if self.far else None
@@ -149,11 +152,15 @@ def _argument(value: Any) -> Any:
 
 
 def _record_type(
-    message: ItemType, rows: list[np.dtype[Any]], indexes: dict[str, str]
+    message: ItemType, rows: list[np.dtype[Any]], indexes: dict[str, str], unweighted: bool
 ) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """The type of `e`, and where in it each of the rows goes. What no row supplies is constant."""
+    """The type of `e`, and where in it each of the rows goes.
+
+    A column that the function was not seen to name has no field, so reading it anyway does not compile.
+    """
     fixed: dict[str, Any] = dict.fromkeys(["_bins", "_bits", "_source", "_target", *indexes], np.int64)
-    fixed |= {WEIGHT: np.float64, SOURCE_ACTIVE: bool, TARGET_ACTIVE: bool, "_message": message.dtype}
+    fixed |= {WEIGHT: np.float64} if unweighted else {}
+    fixed |= {SOURCE_ACTIVE: bool, TARGET_ACTIVE: bool, "_message": message.dtype}
     supplied = {name for row in rows for name in row.names or ()}
     fields: dict[str, tuple[Any, int]] = {}
     places, size = [], 0

@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from kvgraph.engine.result import Result
 from kvgraph.errors import InputError, KvgraphError, ProgramError
-from kvgraph.graph.arrow import POOL, to_numpy
+from kvgraph.graph.arrow import POOL, to_arrow, to_numpy
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.dictionary import unified
+from kvgraph.graph.nulls import find_nulls
 from kvgraph.operators.deriving import by_partition, for_all, make_column
 from kvgraph.stores.job import Job
 from kvgraph.stores.messages import ItemType
@@ -66,6 +67,8 @@ def _column(found: Any, count: int) -> Any:
     try:
         if isinstance(found, pa.ChunkedArray):
             found = found.combine_chunks(POOL)
+        if np.ma.isMaskedArray(found) and found.ndim and found.dtype.kind in "biuf":
+            found = _with_nulls(found)
         if np.isscalar(found):
             found = np.full(count, found)
         if isinstance(found, list) and found:  # NumPy would turn None and numbers among text into text
@@ -84,6 +87,14 @@ def _column(found: Any, count: int) -> Any:
     return found
 
 
+def _with_nulls(masked: Any) -> Any:
+    """A masked array as an Arrow array, in which what is masked is null."""
+    array = to_arrow(masked.data.reshape(-1), valid=~np.ma.getmaskarray(masked).reshape(-1))
+    for extent in reversed(masked.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, extent)
+    return array
+
+
 def as_mask(found: Any, role: str) -> np.ndarray:
     """Booleans for NumPy. A null is false."""
     mask = to_numpy(found) if isinstance(found, pa.Array) else found
@@ -99,13 +110,13 @@ def row_type(array: np.ndarray) -> np.dtype[Any]:
 
 def no_items(column: VertexColumn) -> np.ndarray:
     """An empty array of what `items` gives."""
-    return VertexColumn(column.kind, {}).to_numpy()
+    return column.only().to_numpy()
 
 
 def items(column: VertexColumn, partition: int) -> np.ndarray:
     """A partition's items as one array: of objects, if they are text or vary in length."""
     if column.is_plain and column.kind.varying:
-        return VertexColumn(column.kind, {partition: column.blocks[partition]}).to_numpy()
+        return column.only(partition).to_numpy()
     return np.asarray(column.get(partition))
 
 
@@ -139,6 +150,8 @@ def vertex_column(job: Job, graph: Contents, given: Any) -> VertexColumn:
             )
         if len(given) != layout.num_vertices:
             raise InputError(f"got {len(given)} values for {layout.num_vertices} vertices")
+
+    find_nulls(job, graph.attributes if callable(given) else {})
 
     def compute(partition: int | None) -> VertexColumn:
         rows = vertex_rows(graph, partition)

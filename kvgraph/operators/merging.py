@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -33,7 +34,8 @@ def merge_edges(
 
     `merge` says what becomes of their attributes: "sum", "min", "max", "first", "last", a function of two
     values, or a dict of those by attribute, in which the rest keep the first. Values fold in the order of
-    the input, and integers are summed in 64 bits. `count` names a new attribute for how many were merged.
+    the input, and integers are summed in 64 bits, which must hold their total.
+    `count` names a new attribute for how many were merged.
 
     >>> graph = Graph.from_edges([1, 1, 2], [2, 2, 1], [0.5, 2.0, 7.0])
     >>> merge_edges(graph, count="calls").edges().read_all().to_pydict()
@@ -108,7 +110,8 @@ def _merged(
                     columns[name] = np.diff(offsets).astype(dtype)
                 elif name in combiners:
                     values = np.ascontiguousarray(rows[name], dtype.base)
-                    columns[name] = combiners[name].fold(Batch(pairs, offsets, values))
+                    columns[name], carries = combiners[name].fold(Batch(pairs, offsets, values))
+                    combiners[name].check(carries, partial(_parallel_edges, graph, name, pairs))
                 else:
                     columns[name] = rows[name][offsets[:-1] if rules[name] == "first" else offsets[1:] - 1]
             yield (pairs >> _TARGET_BITS) - layout.start(partition), columns
@@ -118,6 +121,10 @@ def _merged(
     job.team.gather(None)
     partitions = by_partition(job, layout, lambda p: write_edges(job, layout, p, attributes, fold(p)))
     return with_edges(job, graph, Adjacency.of(job, layout, attributes, partitions), directed)
+
+
+def _parallel_edges(graph: Contents, name: str, pairs: np.ndarray, row: int) -> str:
+    return f"{name!r} over parallel edges from {graph.id_at(int(pairs[row]) >> _TARGET_BITS)!r}"
 
 
 def _rules(attributes: dict[str, np.dtype[Any]], merge: Any) -> dict[str, Any]:

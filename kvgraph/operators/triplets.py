@@ -15,6 +15,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.lookup import Lookup
+from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.views import edge_batches
 from kvgraph.operators.deriving import job_for
 from kvgraph.operators.expressions import Rows, evaluate, items, no_items, row_type
@@ -72,6 +73,7 @@ class EdgeRows:
     """
 
     def __init__(self, job: Job, graph: Contents, functions: Iterable[Callable[[Rows], Any]]) -> None:
+        find_nulls(job, graph.attributes)
         self._graph, self._ends = graph, end_columns(graph)
         self._names = list(dict.fromkeys([*self._ends, *graph.edges.attributes, WEIGHT]))
         self._far: dict[int, VertexColumn] = {}

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.errors import InputError
+from kvgraph.errors import InputError, SumError
 from kvgraph.jit import inlined, kernel
 from kvgraph.stores.assign import assign, generated
 from kvgraph.stores.messages import Batch, Column, ItemType
 from kvgraph.usercode import UserCode
 
 _ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "min": min, "max": max}
+_NO_CARRIES = np.zeros((0, 0), np.int64)
 
 
 class Combiner:
@@ -26,6 +27,9 @@ class Combiner:
 
     The named ones work on numbers, and on vectors item by item. On records, sum goes field by field,
     and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0.
+
+    An integer sum is judged on its total, so that no order of folding changes the outcome. On the way it
+    wraps around, and counts in its *carries* how often it has: the total fits if they come back to zero.
     """
 
     def __init__(self, spec: Any, kind: ItemType, compiled: bool = True) -> None:
@@ -41,29 +45,45 @@ class Combiner:
             raise InputError('a sum does not fit in bool: use an integer type, or "max" for "any"')
         #: Whether kernels can apply it.
         self.compiled = not kind.varying and (compiled or not self.code)
-        whole = all(field.kind != "f" and not (spec == "sum" and _is_narrow(field)) for field in fields)
+        whole = all(field.kind != "f" for field in fields)
+        summed = spec == "sum" and not kind.packed and any(field.kind in "iu" for field in fields)
+        self._sums = summed * len(fields) * math.prod(kind.dtype.shape)
         #: Whether any order of folding gives the same bits, so that messages may be combined early.
         self.exact = self.compiled and not self.code and (whole or (spec != "sum" and not base.names))
+        #: What keys its compiled code, and what a checkpoint compares.
         self.fingerprint = f"{self.code.fingerprint if self.code else spec} of {kind}"
+        self.digest = f"{self.code.digest if self.code else spec} of {kind}"
         #: A message that changes no other, if one is known.
         self.identity = None if self.code or kind.varying or base.names else _identity(spec, base)
 
     @functools.cached_property
     def merge_into(self) -> Callable[..., None]:
-        """For kernels: `merge_into(array, position, message)`."""
+        """For kernels: `merge_into(array, position, message, carries)`."""
         if not self.code:
             return _named_merge(self.spec, self.kind.dtype)
         return _users_merge(self.code.jitable())
 
-    def merge(self, first: Any, second: Any) -> Any:
-        """The same for Python: two messages as one."""
+    def carries(self, count: int) -> np.ndarray:
+        """Zeroed carries for `count` folds. Only an integer sum ever touches them."""
+        return np.zeros((count, self._sums) if self._sums else (1, 1), np.int64)
+
+    def check(self, carries: np.ndarray, name: Callable[[int], str]) -> None:
+        """Raise if a total does not fit. `name(position)` says what was summed."""
+        if self._sums and carries.any():
+            position = int(carries.any(axis=1).argmax())
+            raise SumError(
+                f"the sum of {name(position)} does not fit in {self.kind}: use a wider type, or floats"
+            )
+
+    def merge(self, first: Any, second: Any, carries: np.ndarray = _NO_CARRIES) -> Any:
+        """`merge_into` for Python: return two messages as one."""
         if self.kind.packed:
             return (self.spec if self.code else _ON_OBJECTS[self.spec])(first, second)
         if self.code:
             return self.kind.readable(self.kind.column([self.spec(first, second)]))[0]
         pair = np.array([first, second], self.kind.dtype.base)
         with np.errstate(all="ignore"):
-            self.merge_into(pair, 0, pair[1])
+            self.merge_into(pair, 0, pair[1], carries)
         return pair[0]
 
     def compiling(self) -> AbstractContextManager[None]:
@@ -80,18 +100,19 @@ class Combiner:
             _kernels[make, self.fingerprint] = kernel(make(self), self.fingerprint)
         return _kernels[make, self.fingerprint]
 
-    def fold(self, batch: Batch) -> Column:
-        """One message for each vertex of a batch."""
+    def fold(self, batch: Batch) -> tuple[Column, np.ndarray]:
+        """One message for each vertex of a batch, and their carries, which the caller has to check."""
+        carries = self.carries(len(batch.ids))
         if not self.compiled:
             bounds = batch.offsets.tolist()
             messages = self.kind.readable(batch.messages)
             groups = (messages[start:stop] for start, stop in itertools.pairwise(bounds))
-            return self.kind.column([functools.reduce(self.merge, group) for group in groups])
+            return self.kind.column([functools.reduce(self.merge, group) for group in groups]), carries
         folded = batch.messages.take(batch.offsets[:-1], axis=0)
         if len(folded) < len(batch.messages):
             with self.compiling():
-                self.kernel(_fold_groups)(batch.offsets, batch.messages, folded)
-        return folded
+                self.kernel(_fold_groups)(batch.offsets, batch.messages, folded, carries)
+        return folded, carries
 
 
 _kernels: dict[tuple[Any, str], Any] = {}
@@ -100,10 +121,12 @@ _kernels: dict[tuple[Any, str], Any] = {}
 def _fold_groups(combiner: Combiner) -> Any:
     merge_into = combiner.merge_into
 
-    def fold_groups(offsets: np.ndarray, messages: np.ndarray, folded: np.ndarray) -> None:
+    def fold_groups(
+        offsets: np.ndarray, messages: np.ndarray, folded: np.ndarray, carries: np.ndarray
+    ) -> None:
         for group in range(len(folded)):
             for position in range(offsets[group] + 1, offsets[group + 1]):
-                merge_into(folded, group, messages[position])
+                merge_into(folded, group, messages[position], carries)
 
     return fold_groups
 
@@ -119,25 +142,25 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
 @functools.cache
 def _users_merge(pair: Callable[[Any, Any], Any]) -> Callable[..., None]:
     @inlined
-    def merge_into(array: np.ndarray, position: int, message: Any) -> None:
+    def merge_into(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
         assign(array, position, pair(array[position], message))
 
     return merge_into
 
 
-def _is_narrow(dtype: np.dtype[Any]) -> bool:
-    """A sum of such integers is checked. It is folded in order, so that it fails alike under every budget."""
-    return dtype.kind in "iu" and dtype.itemsize < 8
-
-
-def _sum(cell: str, addend: str, dtype: np.dtype[Any]) -> list[str]:
-    if not _is_narrow(dtype):
-        return [f"{cell} = {cell} + {addend}"]
-    limits, advice = np.iinfo(dtype), f"a sum does not fit in {dtype}: use a 64-bit type"
+def _sum(cell: str, old: str, new: str, dtype: np.dtype[Any], column: str) -> list[str]:
+    """The lines that add `new` to a cell that holds `old`."""
+    add, carry = f"{cell} = {old} + {new}", f"carries[position, {column}]"
+    if dtype.kind == "f":
+        return [add]
+    if dtype.kind == "u":
+        return [add, f"if {cell} < {old}: {carry} += 1"]
+    # The compiler takes it that signed numbers never overflow, so these never do.
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     return [
-        f"total = int({cell}) + int({addend})",
-        f"if not {limits.min} <= total <= {limits.max}: raise OverflowError({advice!r})",
-        f"{cell} = total",
+        f"if {old} > {high} - max({new}, 0): {cell} = ({old} + {low}) + ({new} + {low}); {carry} += 1",
+        f"elif {old} < {low} - min({new}, 0): {cell} = ({old} - {low}) + ({new} - {low}); {carry} -= 1",
+        f"else: {add}",
     ]
 
 
@@ -147,8 +170,11 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
     if dtype.base.names and dtype.shape:
         raise InputError(f"cannot take the {name} of a vector of records: give a function instead")
     if dtype.names and name == "sum":
-        sums = (_sum(f"array[position][{f!r}]", f"message[{f!r}]", dtype[f]) for f in dtype.names)
-        lines = [line for statements in sums for line in statements]
+        lines = []
+        for number, field in enumerate(dtype.names):
+            cell = f"array[position][{field!r}]"
+            lines += [f"old{number}, new{number} = {cell}, message[{field!r}]"]
+            lines += _sum(cell, f"old{number}", f"new{number}", dtype[field], str(number))
     elif dtype.names:
         new, old = (
             "".join(f"{item}[{f!r}], " for f in dtype.names) for item in ("message", "array[position]")
@@ -159,7 +185,8 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
         cell = f"array[position]{indexes}"
         body = [f"old, new = {cell}, message{indexes}"]
         if name == "sum":
-            body += _sum(cell, "new", dtype.base)
+            strides = (f"i{axis} * {math.prod(dtype.shape[axis + 1 :])}" for axis in range(len(dtype.shape)))
+            body += _sum(cell, "old", "new", dtype.base, " + ".join(strides) or "0")
         elif dtype.base.kind == "f":
             # Of two zeros, the sign of a sum prefers 0.0, and that of a negated sum of negations -0.0.
             zero = "old + new" if name == "max" else "-(-old - new)"
@@ -169,4 +196,4 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
             body.append(f"{cell} = new if new {better} old else old")
         loops = [f"{'    ' * axis}for i{axis} in range({extent}):" for axis, extent in enumerate(dtype.shape)]
         lines = loops + ["    " * len(loops) + line for line in body]
-    return inlined(generated(f"merge_{name}", "array, position, message", lines))
+    return inlined(generated(f"merge_{name}", "array, position, message, carries", lines))

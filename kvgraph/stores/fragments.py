@@ -67,17 +67,26 @@ def _drained(columns: list[Any]) -> Any:
     return joined
 
 
-def combined(fragments: Iterator[Batch], combiner: Combiner) -> Iterator[Batch]:
+def combined(fragments: Iterator[Batch], combiner: Combiner, name: Callable[[int], str]) -> Iterator[Batch]:
     """Fold each vertex's messages in order, carrying an unfinished fold into the next batch."""
+
+    def checked(batch: Batch, carries: np.ndarray) -> Batch:
+        combiner.check(carries[: len(batch.ids)], lambda row: f"the messages of {name(int(batch.ids[row]))}")
+        return batch
+
     pending: Batch | None = None
+    carries = combiner.carries(0)
     for batch in fragments:
+        carried = 0
         if pending and pending.ids[-1] == batch.ids[0]:
-            offsets = batch.offsets + 1
+            offsets, carried = batch.offsets + 1, carries[-1]
             offsets[0] = 0
             batch = Batch(batch.ids, offsets, concatenate([pending.messages[-1:], batch.messages]))
             pending = pending.part(0, len(pending.ids) - 1)
         if pending and len(pending.ids):
-            yield pending
-        pending = Batch(batch.ids, np.arange(len(batch.ids) + 1), combiner.fold(batch))
+            yield checked(pending, carries)
+        folded, carries = combiner.fold(batch)
+        carries[0] += carried
+        pending = Batch(batch.ids, np.arange(len(batch.ids) + 1), folded)
     if pending:
-        yield pending
+        yield checked(pending, carries)

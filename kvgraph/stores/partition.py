@@ -182,8 +182,11 @@ class Partition:
         if not (combiner and combiner.exact) or isinstance(pieces[0].ids, range):
             return self._timed(sort_pieces, pieces)
         batch = self._timed(group_pieces, pieces)
+        folded, carries = combiner.fold(batch)
+        if carries.any():  # later messages may bring the total back within its type
+            return self._timed(sort_pieces, pieces)
         narrow = all(getattr(piece.ids, "dtype", None) == pieces[0].ids.dtype for piece in pieces)
-        return Piece(batch.ids.astype(pieces[0].ids.dtype) if narrow else batch.ids, combiner.fold(batch))
+        return Piece(batch.ids.astype(pieces[0].ids.dtype) if narrow else batch.ids, folded)
 
     def _timed(self, sort: Callable[[Sequence[Piece]], T], pieces: Sequence[Piece]) -> T:
         started = perf_counter()

@@ -100,7 +100,7 @@ class MessageStore:
         """
         with self._reading(partition) as source:
             if self.combiner:
-                yield from combined(source.fragments(), self.combiner)
+                yield from combined(source.fragments(), self.combiner, partial(self.name_vertex, partition))
             elif not whole:
                 yield from source.fragments()
             elif source.nbytes <= self._setting.window():

@@ -1,0 +1,69 @@
+"""How NumPy code and programs read integers with nulls: as float64 with NaN, as in pandas.
+
+The rule is the same for a whole column, so its nulls are looked for on all workers before it is read.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from kvgraph.graph.arrow import deserialize
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.stores.job import Job
+from kvgraph.stores.shelf import Block
+
+#: A place in a nested type: the names of the fields that lead to it.
+Path = tuple[str, ...]
+
+_scanned: weakref.WeakKeyDictionary[Block, frozenset[Path]] = weakref.WeakKeyDictionary()
+
+
+def find_nulls(job: Job, columns: Mapping[str, VertexColumn]) -> None:
+    """Set `read_as` on each column that has a null among its integers. Every worker must call this."""
+    suspects = {
+        name: column
+        for name, column in columns.items()
+        if not column.is_plain and any(True for _ in _integers(pa.nulls(0, column.kind)))
+    }
+    if not suspects:
+        return
+    mine = {name: set().union(*map(_null_paths, column.all_blocks())) for name, column in suspects.items()}
+    everyones = job.team.gather({name: sorted(paths) for name, paths in mine.items()})
+    for name, column in suspects.items():
+        paths = {tuple(path) for found in everyones for path in found[name]}
+        column.read_as = pa.field(name, _with_floats(column.kind, paths)) if paths else None
+
+
+def _null_paths(block: Block) -> frozenset[Path]:
+    if block not in _scanned:
+        chunks = deserialize(block.get()[0]).column(0).chunks
+        _scanned[block] = frozenset(path for c in chunks for path, part in _integers(c) if part.null_count)
+    return _scanned[block]
+
+
+def _integers(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The integer arrays that an array of numbers, records or vectors consists of."""
+    kind = array.type
+    if pa.types.is_struct(kind):
+        for field, part in zip(kind, array.flatten(), strict=True):
+            yield from _integers(part, (*path, field.name))
+    elif pa.types.is_fixed_size_list(kind):
+        yield from _integers(
+            array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size), path
+        )
+    elif pa.types.is_integer(kind):
+        yield path, array
+
+
+def _with_floats(kind: Any, paths: set[Path], path: Path = ()) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct(
+            [(field.name, _with_floats(field.type, paths, (*path, field.name))) for field in kind]
+        )
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_with_floats(kind.value_type, paths, path), kind.list_size)
+    return pa.float64() if path in paths else kind

@@ -1,0 +1,111 @@
+"""An integer attribute with a null reads as float64 with NaN, as it does in pandas."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import kvgraph as kg
+
+PRICES = np.arange(100.0)
+
+
+@pytest.fixture
+def people(small_partitions):
+    """The one null is in the last partition."""
+    with small_partitions(bits=1):
+        return kg.join(kg.Graph.from_edges([1, 2], [3, 3]), {1: 10, 2: 40}, "age")
+
+
+def column(graph, name):
+    return graph.vertices().read_all()[name].to_pylist()
+
+
+def same(found, expected):
+    return np.array_equal(found, expected, equal_nan=True)
+
+
+def test_an_unreached_vertex_is_not_near(people):
+    graph = kg.join(people, kg.bfs(people, 1), "hops")
+    assert kg.subgraph(graph, vertices=lambda v: v.hops <= 1).ids.tolist() == [1, 3]
+
+
+def test_functions_of_many_rows(people):
+    assert kg.subgraph(people, vertices=lambda v: v.age < 18).ids.tolist() == [1]
+    assert same(column(kg.map_vertices(people, {"next": lambda v: v.age + 1}), "next"), [11, 41, math.nan])
+    assert kg.subgraph(people, edges=lambda e: e.target_age < 18).num_edges == 0
+
+
+def test_a_function_of_one_edge(people):
+    def tell(e):
+        e.send_to_source(e.target_age)
+
+    assert same(kg.aggregate_messages(people, tell).values, [math.nan, math.nan, 0])
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_programs(people, compile):
+    @kg.program(compile=compile)
+    def older(v, messages):
+        v.value = v.attribute("age") + 1
+        v.vote_to_halt()
+
+    @kg.program(compile=compile)
+    def priced(v, messages):
+        v.value = PRICES[v.attribute("age")]
+        v.vote_to_halt()
+
+    assert same(kg.run(people, older).values, [11, 41, math.nan])
+    with pytest.raises((kg.CompileError, kg.ProgramError)):
+        kg.run(people, priced)
+    assert kg.run(kg.subgraph(people, vertices={1, 2}), priced).values.tolist() == [10, 40]
+
+
+def test_partition_programs_and_initial_values(people):
+    @kg.program(value=("float64", 2), per_partition=True)
+    def both(part):
+        part.values = np.stack([part.attribute("age"), part.attribute("age", fill=7)], axis=1)
+        part.vote_to_halt()
+
+    def idle(v, messages):
+        v.vote_to_halt()
+
+    assert same(kg.run(people, both).values, [[10, 10], [40, 40], [math.nan, 7]])
+    assert same(kg.run(people, kg.program(idle, compile=False), initial="age").values, [10, 40, math.nan])
+    for initial in ("age", kg.bfs(people, 1), np.ma.array([1, 2, 3], mask=[0, 1, 0])):
+        with pytest.raises(kg.InputError):
+            kg.run(people, kg.program(idle, value="int64", compile=False), initial=initial)
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_new_vertex_brings_the_first_null(compile):
+    @kg.program(compile=compile)
+    def grow(v, messages):
+        if v.superstep == 0:
+            v.add_vertex(9, 0.0)
+        v.value = v.attribute("size")
+        v.vote_to_halt()
+
+    graph = kg.map_vertices(kg.Graph.from_edges([1], [2]), {"size": lambda v: 5 * v.id})
+    result = kg.run(graph, grow)
+    assert same(result.values, [5, 10, math.nan]) and column(result.graph, "size") == [5, 10, None]
+
+
+def test_only_the_fields_with_nulls_become_floats():
+    rows = pa.array([{"a": 2**60 + 1, "b": None}, {"a": 3, "b": 4}])
+    graph = kg.map_vertices(kg.Graph.from_edges([1], [2]), {"row": rows})
+    mapped = kg.map_vertices(graph, {"a": lambda v: v.row["a"], "b": lambda v: v.row["b"]})
+    assert column(mapped, "a") == [2**60 + 1, 3] and same(column(mapped, "b"), [math.nan, 4])
+
+
+def test_losing_a_digit_is_an_error_only_when_it_is_read(people):
+    graph = kg.join(people, {1: 2**60 + 1}, "account")
+    assert kg.subgraph(graph, vertices=lambda v: v.age > 0).ids.tolist() == [1, 2]
+    with pytest.raises(kg.InputError, match=r"'account' has nulls.*lose digits"):
+        kg.subgraph(graph, vertices=lambda v: v.account > 0)
+
+
+def test_what_is_masked_is_null(people):
+    masked = np.ma.array([1, 2, 3], mask=[0, 1, 0])
+    assert column(kg.map_vertices(people, {"x": masked}), "x") == [1, None, 3]
