@@ -20,7 +20,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from kvgraph.errors import CorruptionError, InputError, StorageError
 from kvgraph.stores.atomic import atomic_file
-from kvgraph.stores.blocks import Layout, pack, shaped, unpack
+from kvgraph.stores.blocks import Layout, checksum_of, pack, shaped, unpack
 from kvgraph.stores.objects import decode, encode
 from kvgraph.stores.shelf import Block
 
@@ -30,6 +30,7 @@ _TRAILER = struct.Struct("<Q8s")  # the directory's size, magic
 
 #: Where a block is and what it holds: [offset, size, [[dtype, shape], ...]]. Keep these in the directory.
 Entry = list[Any]
+_CHECKSUMS = "checksums"  # the archive's own key in the directory
 
 
 def archive_kind(path: str | os.PathLike[str]) -> str | None:
@@ -45,7 +46,7 @@ class ArchiveWriter:
     """Appends blocks, from any thread. Whatever is in `directory` at the end is saved with them."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.directory: dict[str, Any] = {}
+        self.directory: dict[str, Any] = {_CHECKSUMS: {}}
         self._file, self._offset, self._lock = file, _HEADER.size, threading.Lock()
 
     def put(self, arrays: Sequence[np.ndarray]) -> Entry:
@@ -53,6 +54,7 @@ class ArchiveWriter:
             offset, block = self._offset, pack(self._offset.to_bytes(8), arrays)
             self._file.write(block)
             self._offset += len(block)
+            self.directory[_CHECKSUMS][offset] = checksum_of(block)
         return [offset, len(block), [[dtype_to_descr(array.dtype), list(array.shape)] for array in arrays]]
 
 
@@ -74,7 +76,11 @@ def write_archive(path: str | os.PathLike[str], kind: str, version: int) -> Iter
 
 
 class Archive:
-    """An open archive. Opening reads the directory alone; each block is checked when it is read."""
+    """An open archive. Opening reads the directory; each block is checked when it is read.
+
+    A block must also have the checksum that it had at opening. A file that is overwritten in place may hold
+    sound blocks of another archive at the same offsets.
+    """
 
     def __init__(self, path: str | os.PathLike[str], kind: str, newest_version: int) -> None:
         self.path = str(path)
@@ -105,6 +111,9 @@ class Archive:
             raise
         if self.version > newest_version:
             raise InputError(f"{newer}. Upgrade kvgraph to open it.")
+        self._checksums: dict[int, int] = self.directory.pop(_CHECKSUMS, None) or {
+            offset: checksum_of(self._read(offset, 8).data) for offset in _offsets(self.directory, size)
+        }
 
     def get(self, entry: Entry) -> tuple[np.ndarray, ...]:
         """Read a block now."""
@@ -115,13 +124,30 @@ class Archive:
         return Block(_layout(entry), load=partial(self._unpacked, entry[0], entry[1]))
 
     def _unpacked(self, offset: int, size: int) -> list[np.ndarray]:
-        return unpack(offset.to_bytes(8), self._read(offset, size), size, f"{self.path} (at byte {offset})")
+        block = self._read(offset, size)
+        arrays = unpack(offset.to_bytes(8), block, size, f"{self.path} (at byte {offset})")
+        if checksum_of(block.data) != self._checksums.get(offset):
+            raise CorruptionError(
+                f"{self.path} was overwritten while it was open, or is damaged: the block at byte {offset} "
+                "is not the one that its directory lists. Open it again."
+            )
+        return arrays
 
     def _read(self, offset: int, size: int) -> np.ndarray:
         data, filled = np.empty(size, np.uint8), 0
         while filled < size and (count := os.preadv(self._file, [data[filled:].data], offset + filled)):
             filled += count
         return data[:filled]
+
+
+def _offsets(item: Any, end: int) -> Iterator[int]:
+    """Yield the offset of every entry in a directory that lists no checksums, as the earliest do not."""
+    match item:
+        case [int(offset), int(), list()] if 0 <= offset < end:
+            yield offset
+        case list() | tuple() | dict():
+            for inner in item.values() if isinstance(item, dict) else item:
+                yield from _offsets(inner, end)
 
 
 def _layout(entry: Entry) -> Layout:

@@ -48,6 +48,11 @@ def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
     return arrays
 
 
+def checksum_of(block: memoryview) -> int:
+    """Return the checksum that a block begins with, without checking it."""
+    return int.from_bytes(block[:8], "little")
+
+
 def layout_of(arrays: Sequence[np.ndarray]) -> Layout:
     return tuple((array.dtype, array.shape) for array in arrays)
 
