@@ -23,7 +23,8 @@ from kvgraph.threads import check_cancelled
 
 T = TypeVar("T")
 
-#: Partitions are numbered below this. The numbers above it hold the runs of a merge in passes.
+#: Partitions are numbered below this. In the backend, the numbers above it hold the runs of a merge in
+#: passes, and of a partition whose own number is taken by the one it replaced.
 MAX_PARTITIONS = 1 << 62
 _OVERHEAD = 320  # bytes of Python objects around a buffered piece
 _temporary = itertools.count(MAX_PARTITIONS)
@@ -61,13 +62,23 @@ class Partition:
         self.readers: list[None] = []
         #: Set when an add failed halfway, so that the partition is never read as if it were whole.
         self.broken = False
+        #: Set when the store has a successor in its place, and only the reads under way still see it.
+        self.retired = False
+        self._backend_number = number
         self._runs: dict[int, list[SpilledRun]] = {}
         self._pieces: dict[int, list[Piece]] = {}
 
+    def successor(self) -> Partition:
+        """Return an empty partition of the same number, whose blocks lie apart from this one's."""
+        empty = Partition(self.number, self._setting)
+        empty._backend_number = next(_temporary)
+        return empty
+
     def append(self, key: int, piece: Piece) -> None:
         with self.lock:
-            self._pieces.setdefault(key, []).append(piece)
-            self._account(piece, 1)
+            if not self.retired:  # else the add began before a clear, and is cleared with the rest
+                self._pieces.setdefault(key, []).append(piece)
+                self._account(piece, 1)
 
     def retract(self, key: int, piece: Piece) -> bool:
         """Take back a piece if it is still in memory."""
@@ -85,7 +96,7 @@ class Partition:
             for key, pieces in self._pieces.items():
                 while pieces:
                     count = _leading(pieces, setting.window())
-                    run = SpilledRun(setting.spill, self.number, setting.kind)
+                    run = SpilledRun(setting.spill, self._backend_number, setting.kind)
                     run.extend(self._sorted(pieces[:count]), setting.budget.options.io_size)
                     self._runs.setdefault(key, []).append(run)
                     self._buffer(-_footprint(pieces[:count]))
@@ -98,7 +109,7 @@ class Partition:
             self._runs, self._pieces = {}, {}
             self.count = self.nbytes = 0
             self.broken = False
-            self._setting.spill.drop(self.number)
+            self._setting.spill.drop(self._backend_number)
 
     def scan(self) -> Iterator[tuple[int, Piece]]:
         """Every piece and block with its key, by key and then as added."""

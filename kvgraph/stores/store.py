@@ -5,9 +5,8 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import numpy as np
 
@@ -24,6 +23,8 @@ from kvgraph.stores.runs import ID_TYPES
 from kvgraph.stores.spill import Spill
 
 FORMAT_VERSION = 1
+
+T = TypeVar("T")
 
 
 def open_store(
@@ -45,7 +46,8 @@ class MessageStore:
     """Messages for the vertices of numbered partitions. Any number of threads may add and read.
 
     A vertex's messages come back by ordering key, and within a key as they were added. A read sees
-    what was there when it began. What it yields is the caller's to keep, except from `scan`.
+    what was there when it began, even if the partition is cleared meanwhile. What it yields is the
+    caller's to keep, except from `scan`.
     """
 
     def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None = None) -> None:
@@ -57,6 +59,8 @@ class MessageStore:
         self._setting = Setting(kind, combiner, budget, self._spill)
         self._partitions: dict[int, Partition] = {}
         self._filled: set[int] = set()
+        #: Partitions that were cleared during a read, and keep their messages until it ends.
+        self._retired: set[Partition] = set()
         self.closed = False
         budget.register(self)
 
@@ -88,29 +92,21 @@ class MessageStore:
 
     def read(self, partition: int) -> Iterator[tuple[int, Any]]:
         """Yield each vertex id, ascending, with its messages: an array, or a list if they vary in length."""
-        for ids, offsets, messages in self.read_batches(partition):
-            bounds = offsets.tolist()
-            for vertex, start, stop in zip(ids.tolist(), bounds, bounds[1:], strict=False):
-                yield vertex, list(messages[start:stop]) if self.kind.varying else messages[start:stop]
+
+        def vertices(source: Partition) -> Iterator[tuple[int, Any]]:
+            for ids, offsets, messages in self._batches(source, whole=True):
+                bounds = offsets.tolist()
+                for vertex, start, stop in zip(ids.tolist(), bounds, bounds[1:], strict=False):
+                    yield vertex, list(messages[start:stop]) if self.kind.varying else messages[start:stop]
+
+        return self._reading(partition, vertices)
 
     def read_batches(self, partition: int, *, whole: bool = True) -> Iterator[Batch]:
         """Yield the same as `read`, many vertices at a time.
 
         With `whole=False`, a vertex's messages may go on in the next batch, and so need not fit in memory.
         """
-        with self._reading(partition) as source:
-            if self.combiner:
-                yield from combined(source.fragments(), self.combiner, partial(self.name_vertex, partition))
-            elif not whole:
-                yield from source.fragments()
-            elif source.nbytes <= self._setting.window():
-                yield from source.at_once()
-            else:
-                if self._spill.on_disk and source.nbytes > self._budget.options.pool // 2:
-                    source.flush()  # it may all be one vertex's, which must not be in memory twice
-                yield from whole_vertices(
-                    source.fragments(), self._budget, partial(self.name_vertex, partition)
-                )
+        return self._reading(partition, partial(self._batches, whole=whole))
 
     def scan(self, partition: int) -> Iterator[Piece]:
         """Yield the messages without merging them: each vertex's are in order, but the ids are not.
@@ -122,12 +118,15 @@ class MessageStore:
 
     def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
         """`scan`, with each piece's ordering key: all it takes to copy a partition to another store."""
-        with self._reading(partition) as source:
+
+        def pieces(source: Partition) -> Iterator[tuple[int, Piece]]:
             for key, piece in source.scan():
                 yield (
                     key,
                     Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece,
                 )
+
+        return self._reading(partition, pieces)
 
     def partitions(self) -> list[int]:
         """The partitions that hold messages, ascending."""
@@ -138,10 +137,18 @@ class MessageStore:
         return self._partitions[partition].count if partition in self._filled else 0
 
     def clear(self, partition: int) -> None:
-        """Remove a partition's messages and free their space."""
+        """Remove a partition's messages. Their space is freed now, or when the reads under way end."""
         target = self._partition(partition)
-        self._filled.discard(target.number)
-        target.clear()
+        with target.lock:
+            if target.retired:  # another thread has just cleared it
+                return
+            self._filled.discard(target.number)
+            if not target.readers:
+                return target.clear()
+            self._partitions[target.number] = target.successor()
+            self._retired.add(target)
+            target.retired = True
+        self._free_if_unread(target)
 
     def save(self, path: str | os.PathLike[str], partitions: Iterable[int] | None = None) -> None:
         """Write all partitions, or the given ones, to a file that any backend can restore."""
@@ -206,8 +213,9 @@ class MessageStore:
     def close(self) -> None:
         """Forget all messages and remove the store's files."""
         self.closed = True
-        self._budget.buffer(-sum(partition.buffered for partition in self._partitions.values()))
-        self._partitions, self._filled = {}, set()
+        held = (*self._partitions.values(), *self._retired)
+        self._partitions, self._filled, self._retired = {}, set(), set()
+        self._budget.buffer(-sum(partition.buffered for partition in held))
         self._spill.close()
 
     def __enter__(self) -> Self:
@@ -228,16 +236,53 @@ class MessageStore:
             raise InputError(f"partitions are numbered below 2^62, not {number}")
         return self._partitions.setdefault(number, Partition(number, self._setting))
 
-    @contextmanager
-    def _reading(self, number: int) -> Iterator[Partition]:
-        partition = self._partition(number)
-        if partition.broken:
-            raise StorageError(f"partition {number} is incomplete, because a write to it failed: clear it")
-        partition.readers.append(None)
-        try:
-            yield partition
-        finally:
-            partition.readers.remove(None)
+    def _batches(self, source: Partition, whole: bool) -> Iterator[Batch]:
+        name = partial(self.name_vertex, source.number)
+        if self.combiner:
+            yield from combined(source.fragments(), self.combiner, name)
+        elif not whole:
+            yield from source.fragments()
+        elif source.nbytes <= self._setting.window():
+            yield from source.at_once()
+        else:
+            if self._spill.on_disk and source.nbytes > self._budget.options.pool // 2:
+                source.flush()  # it may all be one vertex's, which must not be in memory twice
+            yield from whole_vertices(source.fragments(), self._budget, name)
+
+    def _reading(self, number: int, read: Callable[[Partition], Iterator[T]]) -> Iterator[T]:
+        """Return `read(partition)`, which counts as a reader from now until it ends or is dropped."""
+
+        def counted() -> Iterator[Any]:
+            partition = self._add_reader(number)
+            try:
+                yield None
+                if self.closed:
+                    raise InputError("the store is closed")
+                yield from read(partition)
+            finally:
+                partition.readers.remove(None)
+                self._free_if_unread(partition)
+
+        next(items := counted())  # a generator would not begin until its first item is asked for
+        return items
+
+    def _add_reader(self, number: int) -> Partition:
+        while True:
+            partition = self._partition(number)
+            with partition.lock:
+                if partition.retired:
+                    continue
+                if partition.broken:
+                    raise StorageError(
+                        f"partition {number} is incomplete, because a write to it failed: clear it"
+                    )
+                partition.readers.append(None)
+                return partition
+
+    def _free_if_unread(self, partition: Partition) -> None:
+        if partition in self._retired and not partition.readers:
+            self._retired.discard(partition)
+            partition.clear()
 
     def _make_room(self, added_to: Partition) -> None:
         """Flush the fullest partitions until the buffers are within the budget."""
