@@ -3,9 +3,15 @@
 import sys
 import warnings
 
+from kvgraph.terminal import printable
+
 
 class KvgraphError(Exception):
     """The base of every error that kvgraph raises on purpose."""
+
+    def __str__(self) -> str:
+        """A message may quote the input, and a traceback takes it to a terminal."""
+        return printable(super().__str__(), keep="\n\t")
 
 
 class InputError(KvgraphError, ValueError):
@@ -57,4 +63,4 @@ def warn_caller(text: str, category: type[Warning]) -> None:
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("kvgraph."):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(text, category, stacklevel=depth)
+    warnings.warn(printable(text, keep="\n\t"), category, stacklevel=depth)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from kvgraph.options import Options
+from kvgraph.terminal import printable
 
 _display: Any = None
 #: On a cluster's worker: what takes this thread's progress and notices to the client.
@@ -46,7 +47,7 @@ def notice(text: str) -> None:
     if relay := RELAY.get():
         relay.notice(text)
     else:
-        print(f"kvgraph: {text}", file=sys.stderr, flush=True)
+        print("kvgraph:", printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 def _new_display() -> Any:

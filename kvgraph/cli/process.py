@@ -55,9 +55,7 @@ def _discard_output() -> None:
 
 
 def _say(kind: str, text: str) -> None:
-    from kvgraph.engine.result import printable
-
-    notice(f"{kind}: " + "\n".join(map(printable, text.split("\n"))))
+    notice(f"{kind}: {text}")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

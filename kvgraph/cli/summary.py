@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kvgraph.options import format_size
+from kvgraph.terminal import printable
 
 if TYPE_CHECKING:
     from kvgraph.engine.result import Result
@@ -67,8 +68,6 @@ def _top_rows(result: Result, count: int, largest: bool) -> list[Sequence[Any]]:
 
 
 def _show_rows(rows: Sequence[Sequence[Any]]) -> None:
-    from kvgraph.engine.result import printable
-
     encoding = sys.stdout.encoding or "utf-8"
     cells = [
         [printable(cell).encode(encoding, "backslashreplace").decode(encoding) for cell in row]
