@@ -42,7 +42,7 @@ def bfs(graph: Graph, source: Any, *, predecessors: bool = False, **options: Unp
         starts = np.unique(indexes_of(session.job, graph.contents, id_list(source, "source")))
         found = session.run(graph.contents, _bfs, {"starts": starts}, (_UNREACHED, NOBODY), last=True)
         extras = {"predecessor": ids_for(session, found, lambda f: f["predecessor"])} if predecessors else {}
-        return session.result(mapped(session.job, pa.int64(), _hops, found), **extras)
+        return session.result(mapped(session.job, pa.int64(), _hops, found), extras, null_value=_UNREACHED)
 
 
 @program(value=[("hops", "int32"), ("predecessor", "int32")], message="int32", combiner="min")

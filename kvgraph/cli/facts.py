@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def reach(result: Result) -> dict[str, Any]:
     reached = farthest = 0
     for values in _values(result):
-        finite = values[(values >= 0) & (values < math.inf)]
+        finite = values[values < math.inf]
         reached, farthest = reached + len(finite), max(farthest, finite.max(initial=0).item())
     return {"reached": reached, "farthest": farthest}
 
@@ -36,6 +36,7 @@ def mean(result: Result) -> dict[str, Any]:
 
 
 def _values(result: Result) -> Iterator[Any]:
+    """Yield the values that are not null, a batch at a time."""
     from kvgraph.graph.arrow import to_numpy
 
-    return (to_numpy(rows[1]) for rows in result.batches())
+    return (to_numpy(rows[1], fill=0)[to_numpy(rows[1].is_valid())] for rows in result.batches())

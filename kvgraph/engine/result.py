@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import html
 import os
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.engine.nulls import to_frame, to_masked
 from kvgraph.engine.stats import Stats
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import is_text, to_arrow, to_numpy
+from kvgraph.graph.arrow import to_arrow, to_numpy
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.graph.graph import Graph
 from kvgraph.stores.budget import POOL
+from kvgraph.terminal import printable
 
 
 class Result:
     """Rows of id, value and perhaps more columns, ascending by id.
 
-    The graph's text attributes, such as names, ride along as the last columns. Scratch space lasts
-    until the result is closed or collected. The arrays and dicts it makes are outside the budget.
+    The vertex attributes that `keep=` named come last. Scratch space lasts until the result is closed or
+    collected. The arrays and dicts it makes are outside the budget.
     """
 
     def __init__(
@@ -33,10 +36,13 @@ class Result:
         stats: Stats,
         aggregated: dict[str, Any] | None = None,
         changed: Graph | None = None,
+        keep: Sequence[str] = (),
+        null_value: int | None = None,
     ) -> None:
-        text = {name: column for name, column in graph.attributes.items() if is_text(column.arrow_type)}
-        riders = {f"vertex_{name}" if name in columns else name: column for name, column in text.items()}
-        self._columns: dict[str, VertexColumn] | None = {"id": graph.ids, **columns, **riders}
+        own = {"id": graph.ids, **columns}
+        self._columns: dict[str, VertexColumn] | None = own | _kept(graph, keep, own)
+        #: What stands for a null among the values in NumPy, in place of a mask, if no value can equal it.
+        self._null_value = null_value
         self._count = graph.layout.num_vertices
         #: Totals for the run, and a row for each superstep under "steps".
         self.stats = stats
@@ -66,10 +72,20 @@ class Result:
         return self.to_numpy("value")
 
     def to_numpy(self, column: str = "value") -> np.ndarray:
-        """A new array of one column. A null is -1 among integers and NaN among floats."""
+        """A new array of one column.
+
+        Integers, booleans, records and vectors with a null among them are a masked array. A null is NaN
+        among floats, None among text, and -1 among the hop counts of `kg.bfs`.
+        """
         if column not in self.columns:
             raise InputError(f"the result has no column {column!r}; it has {list(self.columns)}")
-        return self.columns[column].to_numpy()
+        found = self.columns[column]
+        if found.is_plain:
+            return found.to_numpy()
+        array = to_masked((chunk for p in sorted(found.blocks) for chunk in found.chunks(p)), found.kind)
+        if column == "value" and self._null_value is not None:
+            return np.ma.filled(array, self._null_value)
+        return array
 
     def to_dict(self, column: str = "value") -> dict[Any, Any]:
         """Python values by id. A null is None."""
@@ -83,13 +99,11 @@ class Result:
     def batches(self) -> Any:
         """Stream the rows as an Arrow reader. A record's fields become columns."""
         reader = table_reader(self.columns)
-        if not pa.types.is_struct(reader.schema.field("value").type) or self._holds_objects:
+        if not _fields(self.columns["value"]):
             return reader
         names = reader.schema.names
         fields = reader.schema.field("value").type
-        fields = [
-            field.with_name(f"value_{field.name}") if field.name in names else field for field in fields
-        ]
+        fields = [field.with_name(_field_column(field.name, names)) for field in fields]
         schema = pa.schema([reader.schema.field(0), *fields, *list(reader.schema)[2:]])
         flat = (
             pa.record_batch([rows[0], *rows[1].flatten(), *rows.columns[2:]], schema=schema)
@@ -101,16 +115,8 @@ class Result:
         return self.batches().read_all()
 
     def to_pandas(self) -> Any:
-        """A DataFrame. Integer columns with nulls keep their exact values."""
-        import pandas as pd
-
-        table = self.to_arrow()
-        frame = table.to_pandas()
-        for name, column in zip(table.schema.names, table.columns, strict=True):
-            if column.null_count and pa.types.is_integer(column.type):
-                whole = column.combine_chunks()
-                frame[name] = pd.arrays.IntegerArray(to_numpy(whole), to_numpy(whole.is_null()))
-        return frame
+        """A DataFrame. Integers and booleans with nulls get pandas' nullable types, and stay exact."""
+        return to_frame(self.to_arrow())
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.batches().__arrow_c_stream__(requested_schema)
@@ -123,14 +129,17 @@ class Result:
         write_table(path, reader.schema, reader)
 
     def top(self, count: int = 10, largest: bool = True) -> Any:
-        """An Arrow table of the rows with the largest or smallest values, or the first if unordered."""
+        """An Arrow table of the rows with the largest or smallest values, or the first if unordered.
+
+        Nulls and NaNs come last either way.
+        """
         reader = self.batches()
         best, kind = pa.Table.from_batches([], reader.schema), reader.schema.field(1).type
         for batch in reader:
             best = pa.concat_tables([best, pa.Table.from_batches([batch])])
-            if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
                 column = pa.concat_arrays(best.column(1).chunks)
-                values = to_numpy(column)
+                values = to_numpy(column, fill=0)
                 keys = (-values if values.dtype.kind == "f" else ~values) if largest else values
                 order = (
                     np.lexsort((keys, to_numpy(column.is_null())))
@@ -172,7 +181,7 @@ class Result:
         return f"<Result: {len(self):,} vertices, {ending} after {self.stats['supersteps']:,} supersteps>"
 
     def _repr_html_(self) -> str | None:
-        if self._columns is None or self._holds_objects:
+        if self._columns is None or any(map(_holds_objects, self.columns.values())):
             return None
         top = self.top()
         rows = [top.schema.names, *zip(*(column.to_pylist() for column in top.columns), strict=True)]
@@ -184,15 +193,34 @@ class Result:
             f"{body}</table>"
         )
 
-    @property
-    def _holds_objects(self) -> bool:
-        return self.columns["value"].is_plain and self.columns["value"].kind.packed
+
+def _holds_objects(column: VertexColumn) -> bool:
+    return bool(column.is_plain and column.kind.packed)
 
 
-def printable(value: Any) -> str:
-    """A value as text, with control characters spelled out."""
-    text = "" if value is None else str(value)
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+def _fields(column: VertexColumn) -> list[str]:
+    """Return the names of the fields, if the column holds records."""
+    if _holds_objects(column) or not pa.types.is_struct(column.arrow_type):
+        return []
+    return [field.name for field in column.arrow_type]
+
+
+def _field_column(field: str, columns: Collection[str]) -> str:
+    """Return the name that a field of the value has as a column beside these others."""
+    return f"value_{field}" if field in columns else field
+
+
+def _kept(graph: Contents, keep: Sequence[str], own: dict[str, VertexColumn]) -> dict[str, VertexColumn]:
+    """Return the attributes by their column names: prefixed, where the result's own columns have theirs."""
+    taken = {*own, *(_field_column(field, own) for field in _fields(own["value"]))}
+    kept = {}
+    for attribute in keep:
+        name = attribute
+        while name in taken or (name != attribute and name in keep):
+            name = f"vertex_{name}"
+        kept[name] = graph.attributes[attribute]
+        taken.add(name)
+    return kept
 
 
 def _least(keys: np.ndarray, count: int) -> np.ndarray:

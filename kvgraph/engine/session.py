@@ -53,6 +53,7 @@ class Session:
         if not isinstance(graph, Graph):
             raise InputError(f"expected a Graph, not {type(graph).__name__}: make one with kg.read")
         self.graph, self.job = graph, graph.job(**options)
+        _check_kept(graph, self.job.options.keep, inherited=not options.get("keep"))
         self.converged = True
         #: The aggregators' values after the latest stage.
         self.aggregated: dict[str, Any] = {}
@@ -92,14 +93,20 @@ class Session:
         self.aggregated = {name: aggregate.value for name, aggregate in run.aggregates.items()}
         return values
 
-    def result(self, values: VertexColumn, **extras: VertexColumn) -> Result:
-        """The result for the session's graph, or for what the last stage made of it, with these columns."""
+    def result(
+        self, values: VertexColumn, extras: Mapping[str, VertexColumn] = {}, null_value: int | None = None
+    ) -> Result:
+        """The result for the session's graph, or for what the last stage made of it, with these columns.
+
+        NumPy shows a null among the values as `null_value` if there is one, and otherwise masks it.
+        """
         stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
         if not self.converged:
             message = f"stopped at the cap of {len(self._steps):,} supersteps before converging"
             warn_caller(f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning)
         graph = (self.changed or self.graph).contents
-        return Result(graph, {"value": values, **extras}, stats, self.aggregated, self.changed)
+        columns, keep = {"value": values, **extras}, self.job.options.keep
+        return Result(graph, columns, stats, self.aggregated, self.changed, keep, null_value)
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -116,3 +123,13 @@ class Session:
                 self.job.team.gather(None)
                 if self.job.team.rank == 0:
                     remove_checkpoints(folder)
+
+
+def _check_kept(graph: Graph, keep: tuple[str, ...], inherited: bool) -> None:
+    """Refuse a name that is no vertex attribute, before the work whose result it would join."""
+    if unknown := [name for name in keep if name not in graph.vertex_attributes]:
+        known = graph.vertex_attributes or "none. They come from vertices= (--vertices) or kg.join"
+        origin = ". The graph was read with that option; keep=[] overrides it" if inherited else ""
+        raise InputError(
+            f"keep= (--keep) names {unknown[0]!r}, which is no vertex attribute: there are {known}{origin}"
+        )
