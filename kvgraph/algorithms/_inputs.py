@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -71,6 +72,19 @@ def require_weights(graph: Contents, argument: str) -> None:
         )
 
 
+def weight_range(job: Job, graph: Contents) -> tuple[float, float]:
+    """Return the least and the greatest weight, on every worker. Both are NaN if any weight is."""
+
+    def ends(partition: int) -> list[float]:
+        edges = graph.edges.partitions[partition]
+        blocks = (edges.block(WEIGHT, number) for number in range(edges.blocks))
+        return [float(end) for weights in blocks for end in (weights.min(), weights.max())]
+
+    searches = job.team.gather(job.lanes.each(sorted(graph.edges.partitions), ends))
+    found = np.array([end for worker in searches for own in worker for end in own])
+    return float(found.min(initial=math.inf)), float(found.max(initial=-math.inf))
+
+
 def check_weights(job: Job, graph: Contents, allowed: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
     """Name the first edge whose weight is not allowed, on every worker."""
     if WEIGHT not in graph.edges.attributes:
@@ -90,8 +104,12 @@ def check_weights(job: Job, graph: Contents, allowed: Callable[[np.ndarray], np.
     searches = job.team.gather(job.lanes.each(sorted(graph.edges.partitions), first_fault))
     if faults := [fault for worker in searches for fault in worker if fault]:
         source, target, weight = min(faults)
-        ends = f"from {_id_of(job, graph, source)!r} to {_id_of(job, graph, target)!r}"
-        raise InputError(f"the edge {ends} has the weight {weight}: {rule}")
+        raise InputError(f"{edge_name(job, graph, source, target)} has the weight {weight}: {rule}")
+
+
+def edge_name(job: Job, graph: Contents, source: int, target: int) -> str:
+    """Return how an error names the edge between two indexes. Every worker must ask."""
+    return f"the edge from {_id_of(job, graph, source)!r} to {_id_of(job, graph, target)!r}"
 
 
 def _id_of(job: Job, graph: Contents, index: int) -> Any:

@@ -12,12 +12,13 @@ something new (`_sieve`).
 
 from __future__ import annotations
 
+import math
 from typing import Unpack
 
 import numpy as np
 
 from kvgraph.algorithms._columns import own_indexes
-from kvgraph.algorithms._inputs import check_weights, real_number, require_weights
+from kvgraph.algorithms._inputs import check_weights, real_number, require_weights, weight_range
 from kvgraph.algorithms._priorities import priority
 from kvgraph.algorithms._sieve import Sieve
 from kvgraph.algorithms._trees import smallest_ids
@@ -27,17 +28,21 @@ from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.engine.session import Session
+from kvgraph.errors import KvgraphWarning, warn_caller
+from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
 from kvgraph.jit import kernel
 from kvgraph.options import RunOptions
+from kvgraph.stores.job import Job
 
 
 @clustered
 def components(graph: Graph, *, threshold: float | None = None, **options: Unpack[RunOptions]) -> Result:
     """Label each vertex with the smallest id that a path joins it to, whatever the edges' directions.
 
-    With a `threshold`, only edges of at least that weight count.
+    With a `threshold`, only edges of at least that weight count. Weights that came as float32 or float16 are
+    compared in that precision. A threshold above every weight gives a warning.
 
     >>> graph = Graph.from_edge_tuples([("p", "q", 0.97), ("q", "r", 0.6), ("r", "s", 0.9)])
     >>> components(graph, threshold=0.9).to_dict()
@@ -45,11 +50,29 @@ def components(graph: Graph, *, threshold: float | None = None, **options: Unpac
     """
     with Session(graph, **options) as session:
         if threshold is not None:
-            threshold = real_number(threshold, "threshold")
-            require_weights(graph.contents, "threshold= (--threshold)")
-            check_weights(session.job, graph.contents, lambda w: w == w, "a threshold cannot judge that")
+            threshold = _least_weight(session.job, graph.contents, real_number(threshold, "threshold"))
         params = {"threshold": threshold, "directed": graph.directed}
         return session.result(smallest_ids(session, session.run(graph.contents, _components, params)))
+
+
+def _least_weight(job: Job, graph: Contents, threshold: float) -> float:
+    """Return the least float64 weight that meets a threshold, having checked it against the weights."""
+    require_weights(graph, "threshold= (--threshold)")
+    low, high = weight_range(job, graph)
+    if math.isnan(high):
+        check_weights(job, graph, lambda weights: weights == weights, "a threshold cannot judge that")
+    precision = np.dtype(graph.details.get("weight_type", "float64")).type
+    # As float32, 0.9 is 0.89999998. Where rounding goes up instead, no float32 lies in between, and a
+    # weight that was computed since is judged by the threshold itself.
+    with np.errstate(over="ignore"):
+        least = min(threshold, float(precision(threshold)))
+        if least > high >= low:
+            ends = (str(precision(end)) if float(precision(end)) == end else end for end in (low, high))
+            message = "no edge meets the threshold {}: the weights range from {} to {}".format(
+                threshold, *ends
+            )
+            warn_caller(f"{message}, so every vertex is a component of its own", KvgraphWarning)
+    return least
 
 
 @program(value="int32", message="int32", per_partition=True)

@@ -12,30 +12,37 @@ from typing import Any, Unpack
 import numpy as np
 
 from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
-from kvgraph.algorithms._inputs import check_weights, id_list, indexes_of
+from kvgraph.algorithms._inputs import check_weights, edge_name, id_list, indexes_of
 from kvgraph.dispatch import clustered
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.engine.result import Result
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.engine.session import Session
+from kvgraph.errors import InputError
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
 from kvgraph.jit import kernel
+from kvgraph.operators.deriving import by_partition, for_all
 from kvgraph.options import RunOptions
+from kvgraph.stores.job import Job
 from kvgraph.stores.messages import ItemType
 
 # Values and messages are rows of a distance and, only if it is asked for, the index it came by way of.
 _DISTANCE, _VIA = range(2)
+#: Half the last bit of the largest float. No smaller distance overflows, whatever finite weight is added.
+_NEAR_OVERFLOW = 2.0**970
 
 
 @clustered
 def sssp(graph: Graph, source: Any, *, predecessors: bool = False, **options: Unpack[RunOptions]) -> Result:
     """The least total weight of a path along out-edges from `source`, an id or several; else inf.
 
-    Without weights each edge weighs 1. A negative or NaN weight is an error. `predecessors` adds the
-    column "predecessor": the id before each vertex on a shortest path, or null. Following it always
-    leads to a start.
+    Without weights each edge weighs 1. A negative or NaN weight is an error, and so is a distance past the
+    largest float. An edge of infinite weight leads nowhere. `predecessors` adds the column "predecessor":
+    the id before each vertex on a shortest path, or null. Following it always leads to a start.
 
     >>> graph = Graph.from_edge_tuples([("a", "b", 9), ("a", "b", 4), ("b", "c", 0), ("d", "a", 1)])
     >>> result = sssp(graph, "a", predecessors=True)
@@ -54,7 +61,49 @@ def sssp(graph: Graph, source: Any, *, predecessors: bool = False, **options: Un
         found = session.run(contents, relax, {"starts": starts}, unreached, last=True)
         extras = {"predecessor": ids_for(session, found, lambda rows: rows[:, _VIA])} if predecessors else {}
         distances = mapped(job, ItemType.parse(np.float64), lambda rows: rows[:, _DISTANCE], found)
-        return session.result(distances, **extras)
+        if session.converged and WEIGHT in contents.edges.attributes:
+            _refuse_overflow(job, contents, distances)
+        return session.result(distances, extras)
+
+
+def _refuse_overflow(job: Job, graph: Contents, distances: VertexColumn) -> None:
+    """Raise if a finite edge leads from a finite distance to a vertex that seems unreached.
+
+    An overflow on the way is no error in itself, since a shorter path may come later.
+    """
+    layout = graph.layout
+
+    def far_vertices(partition: int) -> np.ndarray:
+        own = distances.get(partition)
+        return np.flatnonzero((own >= _NEAR_OVERFLOW) & (own < math.inf))
+
+    if not any(for_all(job, by_partition(job, layout, lambda partition: len(far_vertices(partition))))):
+        return
+    sink, store = job.exchange(np.int64, layout.owner)
+
+    def send_sources(partition: int) -> None:
+        far = far_vertices(partition)
+        for which, edges in graph.edges.partitions[partition].expand(far, (TARGET, WEIGHT)):
+            finite = edges[WEIGHT] < math.inf
+            sources, targets = far[which[finite]] + layout.start(partition), edges[TARGET][finite]
+            homes = targets >> layout.bits
+            for home in np.unique(homes).tolist():
+                sink.add(home, targets[homes == home] - layout.start(home), sources[homes == home], partition)
+
+    def first_fault(partition: int) -> tuple[int, int] | None:
+        own = distances.get(partition)
+        for targets, offsets, sources in store.read_batches(partition, whole=False):
+            if len(lost := np.flatnonzero(own[targets] == math.inf)):
+                return int(sources[offsets[lost[0]]]), layout.start(partition) + int(targets[lost[0]])
+        return None
+
+    by_partition(job, layout, send_sources)
+    job.team.gather(None)
+    if fault := next(filter(None, for_all(job, by_partition(job, layout, first_fault))), None):
+        raise InputError(
+            f"{edge_name(job, graph, *fault)} takes a shortest path past the largest float, 1.8e308: "
+            "scale the weights down, or give an edge that cannot be used the weight inf"
+        )
 
 
 def _sssp(part: Part, starts: Any) -> None:

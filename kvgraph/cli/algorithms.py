@@ -12,6 +12,7 @@ import kvgraph as kg
 from kvgraph.cli import facts
 from kvgraph.cli.declaring import flag
 from kvgraph.cli.task import Task
+from kvgraph.errors import KvgraphWarning, warn_caller
 
 if TYPE_CHECKING:
     from kvgraph.engine.result import Result
@@ -27,9 +28,19 @@ class Search:
 
     def perform(self, task: Task, algorithm: Callable[..., Result]) -> None:
         def compute(graph: Graph, **options: Any) -> Result:
+            _warn_if_turned(task, graph)
             return algorithm(graph, _ids(graph, self.starts), predecessors=self.predecessors, **options)
 
-        task.perform(compute, facts.reach, largest=False)
+        task.perform(compute, facts.reach, largest=False, merge="min")
+
+
+def _warn_if_turned(task: Task, graph: Graph) -> None:
+    if task.input.order_pairs and graph.directed:
+        warn_caller(
+            "--order-pairs points every edge at its larger id, so paths lead only to larger ids: "
+            "add --undirected to follow edges both ways",
+            KvgraphWarning,
+        )
 
 
 def _ids(graph: Graph, typed: list[str]) -> list[int | str]:
@@ -57,7 +68,7 @@ def pagerank(
         options |= {"weighted": weighted, "personalize": _ids(graph, starts) if starts else None}
         return kg.pagerank(graph, damping=damping, tolerance=tolerance, iterations=iterations, **options)
 
-    task.perform(compute)
+    task.perform(compute, merge=None if weighted else "first")
 
 
 def sssp(task: Task, search: Search) -> None:
@@ -84,7 +95,7 @@ def components(
 
     Example: kvgraph components matches.csv --threshold 0.9 -o clusters.csv
     """
-    task.perform(partial(kg.components, threshold=threshold), facts.components, largest=False)
+    task.perform(partial(kg.components, threshold=threshold), facts.components, largest=False, merge="max")
 
 
 def scc(task: Task) -> None:
@@ -92,7 +103,12 @@ def scc(task: Task) -> None:
 
     Example: kvgraph scc links.tsv.gz -o groups.csv
     """
-    task.perform(kg.scc, facts.components, largest=False)
+
+    def compute(graph: Graph, **options: Any) -> Result:
+        _warn_if_turned(task, graph)
+        return kg.scc(graph, **options)
+
+    task.perform(compute, facts.components, largest=False)
 
 
 def communities(

@@ -18,16 +18,25 @@ if TYPE_CHECKING:
     from kvgraph.graph.graph import Graph
 
 _STANDARD = "-"
+_MERGES = ("sum", "min", "max", "first", "last")
 _LDBC = (".e", ".v", ".properties")
 
 
 @contextmanager
-def load(input: Input) -> Iterator[Graph]:
-    """Read the graph as the options describe it, on a cluster if they name one."""
+def load(input: Input, merge: str | None = "first") -> Iterator[Graph]:
+    """Read the graph as the options describe it, on a cluster if they name one.
+
+    `merge` picks the weight of a repeated pair that leaves the command's answer as it is. With None there
+    is no such rule, and repeats whose weights differ need `--merge`.
+    """
+    if input.merge is not None and not input.order_pairs:
+        raise InputError("--merge says what --order-pairs keeps of repeated edges: give that too")
+    if input.merge not in (None, *_MERGES):
+        raise InputError(f"--merge must be one of {', '.join(_MERGES)}, not {input.merge!r}")
     settings = given(input.reading, input.resources)
     if input.no_weight and settings.setdefault("weight", False) is not False:
         raise InputError("--weight-column and --no-weight contradict each other")
-    with _cluster(input) as client, _read(input, settings | {"cluster": client}) as graph:
+    with _cluster(input) as client, _read(input, settings | {"cluster": client}, merge) as graph:
         yield graph
 
 
@@ -45,12 +54,14 @@ def _cluster(input: Input) -> AbstractContextManager[Any]:
     return running_cluster(str(input.scheduler))
 
 
-def _read(input: Input, settings: dict[str, Any]) -> Graph:
+def _read(input: Input, settings: dict[str, Any], merge: str | None) -> Graph:
     graph: Graph = kg.read(input.graph, **settings)
     if not input.order_pairs:
         return graph
     with graph:
-        ordered: Graph = kg.order_pairs(graph)
+        rule = input.merge or merge
+        rules = {"weight": rule} if rule and "weight" in graph.edge_attributes else {}
+        ordered: Graph = kg.order_pairs(graph, rules)
     ordered.load_stats = graph.load_stats
     return ordered
 

@@ -62,6 +62,9 @@ class Supersteps:
     max_supersteps: int | None = _superstep(metavar="N", help="Stop after so many, with exit status 3.")
     checkpoint: str | None = _superstep(metavar="DIR", help="Keep checkpoints here, and resume from them.")
     checkpoint_every: int | None = _superstep(metavar="N", help="Supersteps between them. The default is 10.")
+    keep: list[str] | None = _output(
+        None, metavar="COLUMN", help="Add this vertex attribute to the result. Repeatable."
+    )
 
 
 @dataclass
@@ -81,6 +84,9 @@ class Input:
     graph: str = argument(..., metavar="GRAPH", help="A file, a folder or glob of parts, or - for a pipe.")
     no_weight: bool = _reading("--no-weight", help="Read no weights.")
     order_pairs: bool = _reading("--order-pairs", help="Put the smaller id first, and drop repeated edges.")
+    merge: str | None = _reading(
+        metavar="RULE", help="What --order-pairs keeps of repeats' weights: sum, min, max, first or last."
+    )
     scheduler: str | None = _cluster(metavar="ADDRESS", help="Run on this scheduler's workers.")
     workers: int | None = _cluster(metavar="N", help="Start so many worker processes on this machine.")
     stats: str | None = _output(None, metavar="FILE", help="Write times, sizes and counts as JSON.")

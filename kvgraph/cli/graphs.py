@@ -50,7 +50,7 @@ def build(
     """
     files.check_outputs(input, output)
     files.check_graph_output(output)
-    with files.load(input) as graph:
+    with files.load(input, merge=None) as graph:
         started = perf_counter()
         files.write_graph(graph, output)
         stats = {"vertices": graph.num_vertices, "edges": graph.num_edges, "load": graph.load_stats}

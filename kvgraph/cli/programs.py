@@ -62,6 +62,7 @@ def run(
     task.perform(
         compute,
         lambda result: {f"aggregator {name}": value for name, value in result.aggregated.items()},
+        merge=None,
         graph_output=graph_output,
         also_read=[file],
     )

@@ -34,10 +34,14 @@ class Task:
         facts: Callable[[Result], dict[str, Any]] = lambda result: {},
         *,
         largest: bool = True,
+        merge: str | None = "first",
         graph_output: str | None = None,
         also_read: Iterable[str] = (),
     ) -> None:
-        """Call `compute(graph, **options)`. The summary has the `facts`, and the rows that are `largest`."""
+        """Call `compute(graph, **options)`. The summary has the `facts`, and the rows that are `largest`.
+
+        `merge` is as for `files.load`. The default suits an algorithm that ignores weights.
+        """
         from kvgraph.io.writers import check_output
 
         path, stats, options = self.output.output, self.input.stats, given(self.supersteps)
@@ -52,7 +56,10 @@ class Task:
         _claim(checked.checkpoint)
 
         # The checkpoints stay until the result is safe in its file.
-        with files.load(self.input) as graph, compute(graph, **options, keep_checkpoints=True) as result:
+        with (
+            files.load(self.input, merge) as graph,
+            compute(graph, **options, keep_checkpoints=True) as result,
+        ):
             started = perf_counter()
             if path is not None:
                 result.write(path)

@@ -15,6 +15,7 @@ from tests.algorithms.samples import graph_of, run_options, samples, smallest_of
 
 @settings(max_examples=80)
 @given(samples(most=60), st.sampled_from([None, None, 0.5, 3]), run_options)
+@pytest.mark.filterwarnings("ignore:no edge meets the threshold")
 def test_components_match_networkx(small_partitions, sample, threshold, options):
     network = nx.Graph(edge[:2] for edge in sample.edges if threshold is None or edge[2] >= threshold)
     network.add_nodes_from(sample.ids)

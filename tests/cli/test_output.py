@@ -7,7 +7,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+import kvgraph as kg
 from kvgraph.cli import files
+from kvgraph.progress import notice
 
 RANKS = pytest.approx({"p": 0.212766, "q": 0.212766, "r": 0.574468}, abs=1e-6)
 
@@ -130,3 +132,21 @@ def test_checkpoints_last_until_the_output_is_written(kvgraph):
     assert "No space left" in kvgraph(command, "/dev/full").error
     assert "resuming at superstep 10" in kvgraph(command, "ranks.csv").err
     assert os.listdir("saved") == []
+
+
+def test_attributes_are_written_only_if_they_are_kept(kvgraph):
+    Path("people.csv").write_text("id,name,age\np,Pia,30\n")
+    command = "bfs edges.csv --vertices people.csv --from p"
+    assert kvgraph(command, "-o", "-").out == "id,value\np,0\nq,\nr,1\n"
+    kept = kvgraph(f"{command} --keep age --keep name -o -")
+    assert kept.out == "id,value,age,name\np,0,30,Pia\nq,,,\nr,1,,\n"
+    assert "Pia" not in kvgraph(command).out and "Pia" in kvgraph(f"{command} --keep name").out
+    assert "['name', 'age']" in kvgraph(f"{command} --keep city").error
+
+
+def test_the_librarys_errors_and_notices_spell_out_control_characters(capsys):
+    with pytest.raises(kg.InputError) as caught:
+        kg.read("\x1b[2J.csv")
+    notice("\x1b[2J")
+    for text in (str(caught.value), capsys.readouterr().err):
+        assert "\x1b" not in text and r"\x1b[2J" in text
