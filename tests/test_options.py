@@ -52,15 +52,44 @@ def test_the_shares_fit_in_the_budget(memory, threads):
         ("0::/a/b", {"a/memory.max": "5000", "a/b/memory.max": "700"}, 700),
         ("0::/not/mounted/here", {"memory.max": "900"}, 900),
         ("3:cpu:/x\n2:memory:/y", {"memory/y/memory.limit_in_bytes": "42"}, 42),
+        ("0::/a/b", {"a/memory.high": "600", "a/b/memory.max": "700", "a/b/memory.high": "max"}, 600),
         ("0::/", {}, None),
     ],
 )
 def test_a_containers_limit_is_found(tmp_path, membership, files, limit):
-    (tmp_path / "cgroup").write_text(membership + "\n")
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert container_limit(tmp_path / "cgroup", tmp_path) == limit
+    assert container_limit(*control_groups(tmp_path, membership, files)) == limit
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, 2),
+        ("0::/a/b", {"a/cpu.max": "800000 100000", "a/b/cpu.max": "1000 50000"}, 1),
+        (
+            "2:cpu,cpuacct:/x",
+            {"cpu,cpuacct/x/cpu.cfs_quota_us": "30", "cpu,cpuacct/x/cpu.cfs_period_us": "10"},
+            3,
+        ),
+        ("2:cpuacct,cpu:/elsewhere", {"cpu/cpu.cfs_quota_us": "40", "cpu/cpu.cfs_period_us": "10"}, 4),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_a_containers_cpu_quota_is_found(tmp_path, membership, files, cores):
+    assert machine.container_cores(*control_groups(tmp_path, membership, files)) == cores
+
+
+def control_groups(root, membership, files):
+    for name, text in (files | {"cgroup": membership}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root / "cgroup", root
+
+
+@pytest.mark.parametrize(("quota", "threads"), [(3, 3), (100, 64), (None, 64)])
+def test_the_default_threads_keep_to_the_quota(monkeypatch, quota, threads):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(machine, "container_cores", lambda: quota)
+    assert Options().threads == threads
 
 
 def test_the_default_budget_leaves_room_in_a_container(monkeypatch):
