@@ -1,38 +1,38 @@
 """Private folders for spilled data, which go away however the process ends.
 
-A scratch folder is `kvgraph-<16 hex digits>/data`, with a lock file beside `data`. Its owner holds
-the lock for as long as it lives, so a lock that can be taken marks what a killed process left.
+A scratch folder is `kvgraph-<16 hex digits>/data`, with a lock file beside `data` that holds its owner's
+mark. By these the next process finds what a killed one left.
 """
 
 from __future__ import annotations
 
 import atexit
-import fcntl
 import os
 import secrets
 import shutil
-import signal
 import threading
 import weakref
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import FrameType
 
 from kvgraph.errors import StorageError
 from kvgraph.stores.atomic import storage_error
+from kvgraph.stores.locks import is_abandoned, lock, owner_mark
+from kvgraph.stores.sigterm import SigtermGuard
 
 _PATTERN = "kvgraph-" + "[0-9a-f]" * 16
 _LOCK_FILE = "kvgraph.lock"
 _ADVICE = "Choose another folder with scratch= (--scratch)."
 
 _owned: set[Path] = set()  # this process's folders, from just before they are made until they are gone
-_creating = threading.RLock()
+_changing = threading.RLock()
 
 
 class Scratch:
     """A new, empty folder at `path` that only this user can enter.
 
-    It is removed by `close`, when this object is collected, or when the interpreter exits.
+    It is removed by `close`, when this object is collected, when the interpreter exits, or on SIGTERM.
     """
 
     def __init__(self, parent: Path | None = None) -> None:
@@ -46,13 +46,15 @@ class Scratch:
         try:
             parent.mkdir(parents=True, exist_ok=True)
             reclaim(parent)
-            with _creating:
+            _guard.prepare()
+            with _changing:
                 _owned.add(root)
+                _guard.arm()
                 root.mkdir(mode=0o700)
                 # The lock file gets its name once it is locked, so nobody finds it free.
-                lock = os.open(root / "new", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-                undo.callback(os.close, lock)
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                file = undo.enter_context(open(root / "new", "xb", buffering=0))  # noqa: SIM115
+                lock(file)
+                file.write(owner_mark().encode())
                 os.rename(root / "new", root / _LOCK_FILE)
                 self.path.mkdir(mode=0o700)
         except OSError as error:
@@ -78,32 +80,14 @@ def default_parent(mounts: Path = Path("/proc/self/mountinfo"), preferred: str |
     raise StorageError(f"none of {', '.join(folders)} is a writable folder on a real disk. {_ADVICE}")
 
 
-def guard_against_sigterm() -> None:
-    """Have SIGTERM remove the scratch folders before it ends the process.
-
-    Does nothing if the program has its own plans for that signal, or off the main thread, where
-    Python cannot set a handler.
-    """
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _terminate)
-
-
-def _terminate(number: int, frame: FrameType | None) -> None:
-    with _creating:  # other threads are still running, and must not make new folders
-        _release_all()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        os._exit(128 + number)  # a container's first process is immune to signals that it does not handle
-
-
 def reclaim(parent: Path) -> None:
     """Remove this user's scratch folders whose owners are dead."""
     for root in parent.glob(_PATTERN):
         with suppress(OSError):
             if not root.is_symlink() and root.lstat().st_uid == os.geteuid():
-                with open(root / _LOCK_FILE, "r+b") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with open(root / _LOCK_FILE, "r+b") as file:
+                    abandoned = is_abandoned(file, file.read().decode(errors="replace"))
+                if abandoned:  # NFS cannot remove a folder while a file in it is open
                     _remove(root)
 
 
@@ -118,7 +102,10 @@ def _remove(root: Path) -> None:
 def _release(root: Path) -> None:
     if root in _owned:
         _remove(root)
-        _owned.discard(root)
+        with _changing:
+            _owned.discard(root)
+            if not _owned:
+                _guard.disarm()
 
 
 @atexit.register
@@ -127,11 +114,20 @@ def _release_all() -> None:
         _release(root)
 
 
+@contextmanager
+def _all_released() -> Iterator[None]:
+    with _changing:  # other threads are still running, and must not make new folders
+        _release_all()
+        yield
+
+
 def _disown() -> None:
     """A forked child owns none of its parent's folders."""
-    global _creating
+    global _changing, _guard
     _owned.clear()
-    _creating = threading.RLock()
+    _guard.disarm()
+    _changing, _guard = threading.RLock(), SigtermGuard(_all_released)
 
 
+_guard = SigtermGuard(_all_released)
 os.register_at_fork(after_in_child=_disown)

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 
@@ -14,31 +14,29 @@ import numpy as np
 
 from kvgraph.errors import CorruptionError, KvgraphError, StorageError
 from kvgraph.stores.atomic import storage_error
-from kvgraph.stores.backend import Backend
 from kvgraph.stores.backends import backend_class
 from kvgraph.stores.blocks import pack, unpack
 from kvgraph.stores.budget import Budget, Traffic
-from kvgraph.stores.scratch import Scratch, guard_against_sigterm
+from kvgraph.stores.volumes import Site, Volume
 
 _RECORD_BYTES = 500  # what a store and a backend keep in memory about a block on disk
 
 
 class Spill:
-    """A backend and its scratch folder. Neither exists until the first block is put."""
+    """Partitions of blocks, in a volume of its own or a shared one. It has none until the first is put."""
 
     def __init__(self, budget: Budget, traffic: Traffic) -> None:
         self._budget, self._traffic = budget, traffic
         self._class = backend_class(budget.options.store)
-        self.on_disk: bool = getattr(self._class, "on_disk", True)
-        self._backend: Backend | None = None
-        self._folder = budget.options.scratch or Path("the scratch folder")
+        self.on_disk: bool = self._class.on_disk
+        self._own: Volume | None = None
+        self._shared: Volume | None = None
+        #: The partitions that lie in the shared volume, and their numbers there.
+        self._numbers: dict[int, int] = {}
         #: What each partition's blocks take in memory.
         self._sizes: dict[int, int] = {}
+        self._written, self._closed = 0, False
         self._lock, self._pid = threading.Lock(), os.getpid()
-        self._cleanup = ExitStack()
-        self._finalizer = weakref.finalize(self, self._cleanup.close)
-        if self.on_disk:
-            guard_against_sigterm()
 
     @property
     def inherited(self) -> bool:
@@ -52,20 +50,24 @@ class Spill:
         started = perf_counter()
         block = pack(partition.to_bytes(8) + key, arrays)
         kept = _RECORD_BYTES if self.on_disk else len(block)
-        with self._writing():
-            backend = self._backend or self._open()
+        with self._writing(partition):
+            volume, number = self._assign(partition, len(block))
             self._sizes[partition] = self._sizes.get(partition, 0) + kept
             self._budget.keep(kept)
-            backend.put(partition, key, block)
+            volume.sweep()
+            volume.backend.put(number, key, block)
         self._traffic.add(spilled_bytes=len(block), write_seconds=perf_counter() - started)
         return len(block)
 
     def get(self, partition: int, key: bytes, size: int) -> list[np.ndarray]:
         """Return a block's arrays as bytes. Anything but the block as it was put is an error."""
         started = perf_counter()
-        place = f"the {self._class.__name__} in {self._folder}" if self.on_disk else "the memory backend"
+        volume, number = self._find(partition)
+        place = (
+            f"the {self._class.__name__} in {self._folder(volume)}" if self.on_disk else "the memory backend"
+        )
         try:
-            block = self._backend.get(partition, key) if self._backend else None
+            block = volume.backend.get(number, key) if volume else None
         except (KvgraphError, MemoryError):
             raise
         except Exception as error:
@@ -75,37 +77,61 @@ class Spill:
         return arrays
 
     def drop(self, partition: int) -> None:
-        size = self._sizes.pop(partition, None)
-        if size is not None and self._backend and not self.inherited:
+        size, (volume, number) = self._sizes.pop(partition, None), self._find(partition)
+        if size is not None and volume and not self.inherited:
             self._budget.keep(-size)
-            with self._writing():
-                self._backend.drop(partition)
+            with self._writing(partition):
+                volume.backend.drop(number)
+            self._numbers.pop(partition, None)
 
     def close(self) -> None:
-        """Close the backend and remove its folder."""
+        """Close its own volume, and free its space in the shared one."""
         self._budget.keep(-sum(self._sizes.values()))
-        self._backend, self._sizes = None, {}
-        self._finalizer()
+        own, shared = self._own, self._shared
+        self._own, self._shared, self._sizes, self._closed = None, None, {}, True
+        if own:
+            own.close()
+        if shared and not self.inherited:
+            self._leave()
+            with suppress(OSError):  # the space is freed with the volume
+                shared.sweep()
 
-    def _open(self) -> Backend:
+    def _find(self, partition: int) -> tuple[Volume | None, int]:
+        """A partition's volume, and its number there."""
+        number = self._numbers.get(partition)
+        return (self._own, partition) if number is None else (self._shared, number)
+
+    def _assign(self, partition: int, size: int) -> tuple[Volume, int]:
+        """Like `_find`, but a partition that has no volume gets one for a block of `size` bytes."""
         with self._lock:
-            if not self._finalizer.alive:
+            if self._closed:
                 raise StorageError("the store is closed")
-            if self._backend is None:
-                if self.on_disk:
-                    scratch = Scratch(self._budget.options.scratch)
-                    self._cleanup.callback(scratch.close)
-                    self._folder = scratch.path
-                self._backend = self._class(self._folder)
-                self._cleanup.callback(self._backend.close)
-            return self._backend
+            self._written += size
+            volume, number = self._find(partition)
+            if volume:
+                return volume, number
+            site = self._shared.site if self._shared else Site.of(self._class, self._budget.options.scratch)
+            if site.has_room_for(self._written):
+                self._own = Volume(site)
+                return self._own, partition
+            if self._shared is None:
+                self._shared = site.shared()
+                self._leave = weakref.finalize(self, self._shared.dead.extend, self._numbers.values())
+            number = self._numbers[partition] = next(self._shared.numbers)
+            return self._shared, number
+
+    def _folder(self, volume: Volume | None) -> Path:
+        return volume.folder if volume else self._budget.options.scratch or Path("the scratch folder")
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self, partition: int) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             if isinstance(error, KvgraphError):
                 raise
+            volume, _ = self._find(partition)
+            if volume:
+                volume.site.stop_sharing(volume)
             advice = "Make room there, or name another folder with scratch= (--scratch)."
-            raise storage_error(error, self._folder, advice) from error
+            raise storage_error(error, self._folder(volume), advice) from error

@@ -1,5 +1,6 @@
 """What takes a real process: imports, pipes, signals and a full disk."""
 
+import json
 import os
 import signal
 import time
@@ -129,3 +130,11 @@ def test_a_full_disk_is_an_error_that_names_the_folder(options, kvgraph, start_k
     status, left, (error,) = ending_of(start_kvgraph(command, under=[*small_disk(folder, "64k"), *then_list]))
     assert (status, left) == (1, "")
     assert error.startswith(f"kvgraph: error: the disk that holds {folder}") and "is full" in error
+
+
+def test_statistics_on_standard_error_are_added_to_a_log(start_kvgraph):
+    Path("log").write_text("earlier\n")
+    logged = ["sh", "-c", '"$@" 2>>log', "sh"]
+    assert ending_of(start_kvgraph("pagerank edges.csv --stats /dev/stderr", under=logged))[0] == 0
+    log = Path("log").read_text()
+    assert log.startswith("earlier\n") and "peak_memory" in json.loads(log[log.index("{") :])

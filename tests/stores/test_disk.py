@@ -183,3 +183,36 @@ def test_rocksdb_says_what_it_needs(monkeypatch):
     monkeypatch.setitem(sys.modules, "rocksdict", None)
     with pytest.raises(InputError, match="needs the rocksdict package"):
         backend_class("rocksdb")
+
+
+def test_a_fork_after_rocksdb_is_told_to_spawn(run_python, tmp_path):
+    pytest.importorskip("rocksdict")
+    script = """
+        import os, signal, sys
+        import numpy as np
+        import kvgraph as kg
+
+        def job(backend):
+            with kg.open_store(backend, scratch=sys.argv[1], message_memory=0) as store:
+                for _ in range(20):
+                    store.add(0, range(100_000), np.ones(100_000))
+                print(store.count(0), flush=True)
+
+        def in_a_fork(backend):
+            if not (child := os.fork()):
+                signal.alarm(20)
+                try:
+                    job(backend)
+                except kg.StorageError as error:
+                    print("spawn" if "spawn" in str(error) else error, flush=True)
+                sys.exit()
+            assert os.waitpid(child, 0)[1] == 0
+
+        job("file")
+        in_a_fork("rocksdb")
+        job("rocksdb")
+        in_a_fork("rocksdb")
+        in_a_fork("file")
+    """
+    assert run_python(script, tmp_path).split() == ["2000000"] * 3 + ["spawn", "2000000"]
+    assert list(tmp_path.iterdir()) == []

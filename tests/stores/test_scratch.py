@@ -3,24 +3,25 @@
 import os
 import signal
 import stat
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from kvgraph.errors import StorageError
-from kvgraph.stores.scratch import Scratch, default_parent, guard_against_sigterm
+from kvgraph.stores.scratch import Scratch, default_parent
 
 # Makes a folder on a worker thread, as a run does, and then does what its standard input says.
 OWNER = """
     import os, signal, sys, time
     from concurrent.futures import ThreadPoolExecutor
     from pathlib import Path
-    from kvgraph.stores.scratch import Scratch, guard_against_sigterm
+    from kvgraph.stores.scratch import Scratch
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    guard_against_sigterm()
     scratch = ThreadPoolExecutor().submit(Scratch, Path(sys.argv[1])).result()
     (scratch.path / "block").write_text("data")
     print(scratch.path, flush=True)
@@ -94,16 +95,79 @@ def test_sigterm_removes_a_store_that_is_being_written(start_python, tmp_path, d
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_programs_own_sigterm_handler_stays():
-    previous = signal.signal(signal.SIGTERM, print)
-    try:
-        guard_against_sigterm()
-        assert signal.signal(signal.SIGTERM, signal.SIG_DFL) is print
+def test_a_programs_own_sigterm_handler_stays(run_python, tmp_path):
+    script = """
+        import signal, sys
+        from pathlib import Path
+        from kvgraph.stores.scratch import Scratch
+
+        scratch = Scratch(Path(sys.argv[1]))
+        signal.signal(signal.SIGTERM, lambda *_: print("mine"))
+        scratch.close()
+        signal.raise_signal(signal.SIGTERM)
+        scratch = Scratch(Path(sys.argv[1]))
+        signal.raise_signal(signal.SIGTERM)
+        print(scratch.path.exists())
+    """
+    assert run_python(script, tmp_path).split() == ["mine", "mine", "True"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the caught signals from /proc")
+def test_sigterm_is_handled_only_while_there_is_scratch(run_python, tmp_path):
+    script = r"""
+        import re, signal, sys
+        from concurrent.futures import ThreadPoolExecutor
+        import kvgraph as kg
+
+        def say_if_caught():
+            caught = int(re.search(r"SigCgt:\s*(\w+)", open("/proc/self/status").read())[1], 16)
+            print(caught >> (signal.SIGTERM - 1) & 1)
+
+        graph = kg.Graph.from_edges([1], [2])
+        stores = [kg.open_store("file", scratch=sys.argv[1], message_memory=0) for _ in range(2)]
+        say_if_caught()
         with ThreadPoolExecutor() as pool:
-            pool.submit(guard_against_sigterm).result()
-        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+            for store in stores:
+                pool.submit(store.add, 0, [1], [1.0]).result()
+            for store in stores:
+                say_if_caught()
+                pool.submit(store.close).result()
+        say_if_caught()
+        print(signal.getsignal(signal.SIGTERM).name)
+    """
+    assert run_python(script, tmp_path).split() == ["0", "1", "1", "0", "SIG_DFL"]
+
+
+def test_sigterm_does_not_wait_for_a_long_c_call(start_python, tmp_path):
+    process = start_python(OWNER, tmp_path)
+    assert Path(process.stdout.readline().strip()).exists()
+    process.stdin.write(
+        "import hashlib; print(flush=True); hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)\n"
+    )
+    process.stdin.flush()
+    process.stdout.readline()
+    time.sleep(0.1)
+    process.terminate()
+    assert process.wait(10) == -signal.SIGTERM
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_sigterm_to_a_new_fork_leaves_the_parent_alone(run_python, tmp_path):
+    script = """
+        import os, signal, sys, time
+        from pathlib import Path
+        from kvgraph.stores.scratch import Scratch
+
+        scratch, endings = Scratch(Path(sys.argv[1])), set()
+        for _ in range(20):
+            if not (child := os.fork()):
+                time.sleep(20)
+                os._exit(0)
+            os.kill(child, signal.SIGTERM)
+            endings.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        print(*endings, scratch.path.exists())
+    """
+    assert run_python(script, tmp_path) == "-15 True"
 
 
 def test_the_next_run_reclaims_only_what_a_killed_one_left(start_python, tmp_path):

@@ -21,11 +21,39 @@ from typing import cast
 
 import rocksdict
 
+from kvgraph.errors import StorageError
 from kvgraph.options import KIB, MIB
 from kvgraph.stores.backend import Backend
 
 _FAMILY_SIZE = 64 * MIB
 _STALL_SECONDS = 0.0005
+
+#: The process that started RocksDB's background threads. All databases share them, and a fork has none.
+_threads_owner: int | None = None
+
+
+def _require_threads() -> None:
+    """Refuse to open a database whose writes would wait for ever."""
+    global _threads_owner
+    _threads_owner = _threads_owner or os.getpid()
+    if _threads_owner != os.getpid():
+        raise StorageError(
+            "RocksDB cannot run in a process that was forked after its parent had used it. Start processes "
+            'with multiprocessing.get_context("spawn"), or use store="file" or "lmdb".'
+        )
+
+
+def _skip_exit_handlers() -> None:
+    """Have a forked child end without the C exit handlers that it inherited, after Python's own have run.
+
+    RocksDB's would join threads that the child does not have, and abort. Only glibc offers a way.
+    """
+    libc = ctypes.CDLL(None)
+    if _threads_owner and hasattr(libc, "on_exit"):
+        libc.on_exit(libc["_exit"], None)
+
+
+os.register_at_fork(after_in_child=_skip_exit_handlers)
 
 
 def _options() -> rocksdict.Options:
@@ -63,6 +91,7 @@ class RocksDbBackend(Backend):
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
+        _require_threads()
         self._lock = threading.Lock()
         self._serials = count()
         self._pid = os.getpid()
