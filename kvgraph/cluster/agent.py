@@ -7,11 +7,13 @@ import gc
 import pickle
 import secrets
 import socket
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import dask
 from distributed.core import Status, send_recv
 
 from kvgraph import __version__
@@ -23,8 +25,8 @@ from kvgraph.cluster.shares import Header
 from kvgraph.cluster.task import Order, Task
 from kvgraph.cluster.team import WorkerLost
 from kvgraph.errors import ClusterError, StorageError
-from kvgraph.machine import default_memory
-from kvgraph.options import MIB, Options
+from kvgraph.machine import LEAST_MEMORY, OVERHEAD, default_memory
+from kvgraph.options import Options
 from kvgraph.stores import heap
 from kvgraph.stores.budget import POOL, Budget
 from kvgraph.stores.scratch import default_parent, reclaim
@@ -34,12 +36,19 @@ _TIDY_SECONDS = 2
 _CLOSING = (Status.closing, Status.closed)
 
 
-async def install(version: str, dask_worker: Any) -> Member | None:
+def versions() -> str:
+    """What must be the same on the client and every worker. Programs travel as one Python's bytecode."""
+    return f"kvgraph {__version__} on Python {sys.version_info[0]}.{sys.version_info[1]}"
+
+
+async def install(clients_versions: str, dask_worker: Any) -> Member | None:
     """Give a worker its agent, unless it has one. One that is closing is no member."""
     if dask_worker.status in _CLOSING:
         return None
-    if version != __version__:
-        raise ClusterError(f"it has kvgraph {__version__}, and the client has {version}")
+    if clients_versions != versions():
+        raise ClusterError(
+            f"it has {versions()}, and the client has {clients_versions}. Install the same versions on both."
+        )
     if "kvgraph" not in dask_worker.extensions:
         dask_worker.extensions["kvgraph"] = Agent(dask_worker)
     member: Member = dask_worker.extensions["kvgraph"].member
@@ -51,7 +60,8 @@ class Agent:
 
     def __init__(self, worker: Any) -> None:
         self.worker = worker
-        self.member = Member(worker.address, secrets.token_hex(8), socket.gethostname(), _scratch(worker))
+        token, host = secrets.token_hex(8), socket.gethostname()
+        self.member = Member(worker.address, token, host, _scratch(worker), _memory_limit(worker))
         #: Calls, shares, depots and parked runs.
         self.held: dict[Key, Any] = {}
         self._untidy = False
@@ -62,9 +72,9 @@ class Agent:
         """This worker's options: its own threads and folder, and its part of the machine's memory."""
         memory = default_memory() // sum(member.host == self.member.host for member in members)
         if limit := self.worker.memory_manager.memory_limit:
-            memory = min(memory, (limit - 300 * MIB) // 2)
+            memory = min(memory, (limit - OVERHEAD) // 2)
         scratch = Path(self.member.scratch) if self.member.scratch else None
-        return Options(memory=max(memory, 16 * MIB), threads=self.worker.state.nthreads, scratch=scratch)
+        return Options(memory=max(memory, LEAST_MEMORY), threads=self.worker.state.nthreads, scratch=scratch)
 
     async def ask(self, member: Member, operation: str, *args: Any) -> Any:
         """Ask another worker's agent."""
@@ -190,3 +200,9 @@ def _scratch(worker: Any) -> str | None:
     with suppress(StorageError):
         return str(default_parent(preferred=worker.local_directory))
     return None
+
+
+def _memory_limit(worker: Any) -> int | None:
+    """A nanny kills its worker at a fraction of the limit that it was given."""
+    limit = worker.memory_manager.memory_limit
+    return int(limit * (dask.config.get("distributed.worker.memory.terminate") or 1)) if limit else None

@@ -57,7 +57,7 @@ class Call:
         """Return the function's value, with a handle for each graph and result in it."""
         replay, started = Replay(Options(progress=self.options.get("progress"))), perf_counter()
         usage: dict[str, Counter[str]] = {}
-        with self._workers.turn:
+        with self._workers.turn():
             attempt = self._persist(replay, usage)
         value = shipping.unpack(attempt.outcomes[0].value, partial(self._handle, attempt, usage, started))
         replay.warn()
@@ -151,15 +151,17 @@ class _Doorkeeper:
     """Tells whether a worker has joined that the run should take in."""
 
     def __init__(self, placer: Placer) -> None:
-        self._workers, self._members = placer.workers, placer.members
+        self._placer = placer
         self._seen = {member.address for member in placer.members}
 
     def __call__(self) -> bool:
-        if not (new := self._workers.addresses() - self._seen):
+        if not (new := self._placer.workers.addresses() - self._seen):
             return False
         self._seen |= new
         try:
-            return bool(set(self._workers.survey()) - set(self._members))
+            joined = set(self._placer.workers.survey()) - set(self._placer.members)
+            self._placer.check_memory(joined)
+            return bool(joined)
         except ClusterError as error:
             notice(f"going on without a new worker: {error}")
             return False

@@ -55,7 +55,7 @@ def _load(
     """The workers read files that they can see. Anything else is built on the client, and shipped."""
     given, started = checked_options(kwargs), perf_counter()
     replay = Replay(Options(progress=given.get("progress")))
-    with workers.turn:
+    with workers.turn():
         placer = Placer(workers, workers.survey(), given, replay)
         try:
             files = _files(args, kwargs) if function is read else None

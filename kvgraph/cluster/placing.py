@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,9 @@ from kvgraph.cluster.relay import Replay
 from kvgraph.cluster.shares import Header, Share
 from kvgraph.cluster.task import Argument, Task
 from kvgraph.cluster.workers import Workers
+from kvgraph.errors import ClusterError
+from kvgraph.machine import LEAST_MEMORY, OVERHEAD
+from kvgraph.options import format_size
 from kvgraph.progress import notice
 from kvgraph.stores.job import Job
 from kvgraph.stores.shelf import Block
@@ -46,8 +49,22 @@ class Placer:
     usage: dict[str, Counter[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.check_memory(self.members)
         if "scratch" in self.options:
             self.workers.scratch_folders.add(str(self.options["scratch"]))
+
+    def check_memory(self, members: Iterable[Member]) -> None:
+        """Refuse workers that Dask would kill for using the call's budget."""
+        budget = self.options.get("memory", LEAST_MEMORY)
+        for member in members:
+            if member.memory_limit and budget + OVERHEAD > member.memory_limit:
+                room = member.memory_limit - OVERHEAD
+                lower = f", or lower memory= (--memory) to under {format_size(room)}"
+                raise ClusterError(
+                    f"Dask stops the worker at {member.address} at {format_size(member.memory_limit)}, and a "
+                    f"budget of {format_size(budget)} may take {format_size(budget + OVERHEAD)} with the "
+                    f"process itself. Raise the worker's --memory-limit{lower if room > 0 else ''}."
+                )
 
     def attempt(self) -> Attempt:
         return Attempt(self.workers, self.members, self.replay)

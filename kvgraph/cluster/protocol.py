@@ -22,6 +22,8 @@ class Member(NamedTuple):
     token: str
     host: str
     scratch: str | None
+    #: The bytes at which Dask stops the worker, if it has a limit.
+    memory_limit: int | None
 
 
 class Entry(NamedTuple):

@@ -6,15 +6,15 @@ import asyncio
 import threading
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
 
-from kvgraph import __version__
-from kvgraph.cluster.agent import install
+from kvgraph.cluster.agent import install, versions
+from kvgraph.cluster.lease import Lease
 from kvgraph.cluster.protocol import Key, Member, answer, request
 from kvgraph.cluster.team import WorkerLost
 from kvgraph.errors import ClusterError, InputError, KvgraphError
@@ -27,8 +27,7 @@ class Workers:
 
     def __init__(self, client: Any) -> None:
         self.client = client
-        #: Calls take turns, since each may use a worker's whole budget.
-        self.turn = threading.RLock()
+        self._turn, self._lease = threading.RLock(), Lease(client)
         #: The folders that calls have named with `scratch=`.
         self.scratch_folders: set[str] = set()
         self._members: list[Member] = []
@@ -43,8 +42,14 @@ class Workers:
         workers: Workers = client.extensions.setdefault("kvgraph", cls(client))
         return workers
 
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Hold the cluster for a call. Calls take turns, since each may use a worker's whole budget."""
+        with self._turn, self._lease.held():
+            yield
+
     def new_key(self) -> Key:
-        with self.turn:
+        with self._turn:
             self._count += 1
             return self.client.id, self._count
 
@@ -55,7 +60,8 @@ class Workers:
 
     def survey(self) -> list[Member]:
         """The workers that answer now, earlier ones first. Each gets an agent if it has none."""
-        found = self._sync(self._survey)
+        with self._lease.held():
+            found = self._sync(self._survey)
         dead = [member for member in self._members if member not in found]
         self._members = [m for m in self._members if m in found] + sorted(set(found) - set(self._members))
         if dead:
@@ -65,15 +71,17 @@ class Workers:
         return list(self._members)
 
     def ask(self, member: Member, operation: str, *args: Any) -> Any:
-        return self._sync(self._ask, member, operation, *args)
+        return self.ask_all([member], operation, *args)[0]
 
     def ask_all(self, members: Iterable[Member], operation: str, *args: Any) -> list[Any]:
         """Ask at once, and raise the first error without waiting for the rest."""
 
         async def ask() -> list[Any]:
+            self._lease.cover([member.address for member in self._members])
             return await asyncio.gather(*(self._ask(member, operation, *args) for member in members))
 
-        answers: list[Any] = self._sync(ask)
+        with self._lease.held():
+            answers: list[Any] = self._sync(ask)
         return answers
 
     def free(self, members: Sequence[Member] = (), key: Key = ()) -> None:
@@ -109,17 +117,18 @@ class Workers:
     async def _survey(self) -> list[Member]:
         timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
         deadline = asyncio.get_running_loop().time() + timeout
-        while not (
-            found := list(filter(None, await asyncio.gather(*map(self._greet, await self._addresses()))))
-        ):
+        while True:
+            addresses = await self._addresses()
+            self._lease.cover(addresses)
+            if found := list(filter(None, await asyncio.gather(*map(self._greet, addresses)))):
+                return found
             if asyncio.get_running_loop().time() > deadline:
                 raise ClusterError(f"the cluster has had no worker for {timeout:g} seconds")
             await asyncio.sleep(_WATCH_SECONDS)
-        return found
 
     async def _greet(self, address: str) -> Member | None:
         try:
-            greeting = self.client.run(install, __version__, workers=[address])
+            greeting = self.client.run(install, versions(), workers=[address])
             member: Member | None = (await self._watched(address, greeting))[address]
         except (WorkerLost, OSError):
             return None
