@@ -6,14 +6,12 @@ for each partition it reaches. Each worker writes one archive, with the partitio
 
 from __future__ import annotations
 
-import fcntl
-import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from kvgraph.engine.context import Run
 from kvgraph.engine.identity import Identity, encoded
@@ -22,7 +20,8 @@ from kvgraph.engine.mutations.saving import restore_changes, save_changes
 from kvgraph.errors import CheckpointError, CorruptionError
 from kvgraph.progress import notice
 from kvgraph.stores.archive import Archive, ArchiveWriter, write_archive
-from kvgraph.stores.atomic import storage_error
+from kvgraph.stores.atomic import remove_if_abandoned, storage_error
+from kvgraph.stores.locks import lock_file
 from kvgraph.stores.objects import decode, encode
 from kvgraph.stores.team import Team
 
@@ -40,9 +39,9 @@ def locked_folder(folder: Path, team: Team) -> Iterator[None]:
         if team.rank == 0:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
-                cleanup.enter_context(_lock(folder / _LOCK_FILE))
-                cleanup.callback((folder / _LOCK_FILE).unlink, missing_ok=True)
-                _remove(folder, _PARTIAL)
+                cleanup.enter_context(lock_file(folder / _LOCK_FILE))
+                for path in _files(folder, _PARTIAL):  # the lock may not bind other hosts
+                    remove_if_abandoned(path)
             except BlockingIOError:
                 raise CheckpointError(f"another run is using the checkpoint folder {folder}") from None
             except OSError as error:
@@ -52,28 +51,15 @@ def locked_folder(folder: Path, team: Team) -> Iterator[None]:
         yield
 
 
-def _lock(path: Path) -> BinaryIO:
-    """NFS shares a lock between machines only if it is on a file that is open for writing."""
-    while True:
-        with ExitStack() as undo:
-            file = undo.enter_context(open(path, "ab"))
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            with suppress(FileNotFoundError):  # its last holder may have removed it meanwhile
-                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                    undo.pop_all()
-                    return file
-
-
 def remove_checkpoints(folder: Path) -> None:
-    """The folder must be locked."""
-    _remove(folder, _NAME)
+    """Remove a finished job's files. The folder must be locked."""
+    for path in _files(folder, _PARTIAL) + _files(folder, _NAME):
+        path.unlink()
 
 
-def _remove(folder: Path, pattern: re.Pattern[str]) -> None:
-    """The first stage, which identifies the job, goes last."""
-    for path in sorted(folder.iterdir(), reverse=True):
-        if pattern.fullmatch(path.name):
-            path.unlink()
+def _files(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    """The files whose names match, in the order to remove them: the first stage identifies the job."""
+    return [path for path in sorted(folder.iterdir(), reverse=True) if pattern.fullmatch(path.name)]
 
 
 class Snapshot:

@@ -46,7 +46,9 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     partial = target.with_name(prefix + owner_mark() + secrets.token_hex(4))
     try:
         for other in target.parent.glob(glob.escape(prefix) + "*"):
-            remove_if_abandoned(other)
+            with suppress(OSError):
+                if other.stat().st_size:  # a live writer may not have locked an empty one yet
+                    remove_if_abandoned(other)
         with open(partial, "xb") as file:
             lock(file)
             if target.exists():
@@ -68,8 +70,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def remove_if_abandoned(partial: Path) -> None:
     """Remove an unfinished file of `atomic_file` if its writer is known to be dead."""
     with suppress(OSError), open(partial, "r+b") as file:
-        # A live writer locks its file before it writes, so an empty one may not be locked yet.
-        if os.fstat(file.fileno()).st_size and is_abandoned(file, partial.name.rpartition(_PARTIAL)[2]):
+        if is_abandoned(file, partial.name.rpartition(_PARTIAL)[2]):
             partial.unlink()
 
 

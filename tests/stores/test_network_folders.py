@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 import kvgraph as kg
+from kvgraph.engine.checkpoint import locked_folder
 from kvgraph.stores.atomic import atomic_file
 from kvgraph.stores.scratch import Scratch
+from kvgraph.stores.team import Team
 
 # Leaves scratch and an unfinished file, under a lock that the test's process does not see.
 WRITER = """
@@ -102,3 +104,22 @@ def test_files_from_before_a_restart_are_removed(start_python, tmp_path):
     process.kill()
     process.wait()
     assert len(os.listdir(tmp_path)) == 2 and left_after_a_run(tmp_path) == 0
+
+
+@needs_proc
+def test_a_checkpoint_folder_without_locks_still_refuses_a_second_run(monkeypatch, tmp_path):
+    monkeypatch.setattr("fcntl.flock", failing(errno.ENOLCK))
+    graph = kg.Graph.from_edges([1, 2], [2, 3])
+    with locked_folder(tmp_path, Team()), pytest.raises(kg.CheckpointError, match="another run"):
+        kg.bfs(graph, 1, checkpoint=tmp_path)
+    assert kg.bfs(graph, 1, checkpoint=tmp_path, checkpoint_every=1).to_dict() == {1: 0, 2: 1, 3: 2}
+    assert os.listdir(tmp_path) == []
+
+
+def test_another_hosts_unfinished_checkpoint_stays_until_the_job_ends(tmp_path):
+    partial = tmp_path / f".kvgraph-000-00000010-1of2.checkpoint.kvgraph-partial-{'0' * 32}"
+    partial.write_text("theirs")
+    with locked_folder(tmp_path, Team()):
+        assert partial.exists()
+    kg.bfs(kg.Graph.from_edges([1], [2]), 1, checkpoint=tmp_path)
+    assert os.listdir(tmp_path) == []
