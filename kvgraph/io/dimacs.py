@@ -7,7 +7,7 @@ import re
 from kvgraph.graph.source import EdgeBatch
 from kvgraph.io.arrays import equals, first
 from kvgraph.io.rows import Rows, Shape, map_rows
-from kvgraph.io.settings import Batches, Job, check_count
+from kvgraph.io.settings import Batches, Job, check_count, check_declared_vertices
 from kvgraph.io.text import TextFile
 from kvgraph.io.tokens import Dialect
 
@@ -23,6 +23,7 @@ def read_dimacs(text: TextFile, job: Job) -> Batches:
         raise text.error(text.line, "expected 'p sp VERTICES ARCS' or 'p edge VERTICES EDGES'")
     text.skip(1)
     arcs, vertices, declared = problem[1] == "sp", int(problem[2]), int(problem[3])
+    check_declared_vertices(text.name, vertices)
     tag, width = ("a", 4) if arcs else ("e", 3)
     job.suggest_direction(arcs)
     weighted = job.wants_weight(arcs, text.name)
@@ -40,4 +41,4 @@ def read_dimacs(text: TextFile, job: Job) -> Batches:
         yield batch
     # Published colouring instances often count each edge twice.
     check_count(text.name, "edges", declared, found, binding=arcs)
-    yield from job.numbered_vertices(1, vertices, text.name)
+    yield from job.numbered_vertices(1, vertices)

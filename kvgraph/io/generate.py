@@ -12,13 +12,15 @@ from typing import Any, Unpack
 import numpy as np
 
 from kvgraph.errors import InputError
+from kvgraph.graph.layout import MAX_VERTICES
 from kvgraph.graph.source import EdgeBatch, Source
 from kvgraph.io.settings import Job, ReadSettings
 from kvgraph.jit import inlined, kernel
 from kvgraph.options import Options, RunOptions, whole_number
 from kvgraph.threads import ordered_map
 
-MAX_SCALE = 40
+#: R-MAT leaves many of its ids unused, so the graph of this scale is still within the limit on vertices.
+MAX_SCALE = MAX_VERTICES.bit_length()
 
 # Graph500's chances for the four quadrants are 0.57, 0.19, 0.19 and 0.05. These are their running
 # sums, as limits on 16 random bits.
@@ -43,7 +45,10 @@ def rmat(
     """
     scale, edge_factor = whole_number(scale, "scale", 1), whole_number(edge_factor, "edge_factor", 1)
     if scale > MAX_SCALE:
-        raise InputError(f"scale is the logarithm of the number of ids and at most {MAX_SCALE}, not {scale}")
+        raise InputError(
+            f"scale is the logarithm of the number of ids and at most {MAX_SCALE}, not {scale}: "
+            f"the limit is {MAX_VERTICES:,} vertices"
+        )
 
     def fill(keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
         _rmat_edges(keys, start, scale, sources, targets)
@@ -67,6 +72,8 @@ def uniform(
     [0, 0, 1, 1, 2, 2]
     """
     vertices, degree = whole_number(vertices, "vertices", 1), whole_number(degree, "degree", 1)
+    if vertices > MAX_VERTICES:
+        raise InputError(f"cannot generate {vertices:,} vertices: the limit is {MAX_VERTICES:,}")
 
     def fill(keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
         _uniform_edges(keys, start, vertices, degree, sources, targets)

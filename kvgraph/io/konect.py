@@ -10,12 +10,12 @@ from kvgraph.io.columns import edge_columns
 from kvgraph.io.delimited import edge_batch, edge_shape
 from kvgraph.io.layout import read_comments
 from kvgraph.io.rows import Rows, map_rows
-from kvgraph.io.settings import Batches, Job, check_count
+from kvgraph.io.settings import Batches, Job, check_count, check_declared_vertices
 from kvgraph.io.text import TextFile
 from kvgraph.io.tokens import Dialect
 
 BANNER = re.compile(r"\s*%\s*(sym|asym|bip)(\s+\w+)?\s*$")
-_COUNTS = re.compile(r"\s*%\s*(\d{1,18})\s+\d+(\s+\d+)?\s*$")
+_COUNTS = re.compile(r"\s*%\s*(\d{1,18})\s+(\d{1,18})(?:\s+(\d{1,18}))?\s*$")
 _COLUMNS = ["source", "target", "weight", "timestamp"]
 
 
@@ -29,7 +29,10 @@ def read_konect(text: TextFile, job: Job) -> Batches:
         raise text.error(text.line, "the ids of a bipartite file become L1, R1 and so on, which are text")
     job.suggest_direction(banner[1] == "asym")
     job.source.details["structure"] = banner[1]
-    declared = next((int(match[1]) for match in map(_COUNTS.match, read_comments(text)) if match), None)
+    declared = None
+    if counts := next(filter(None, map(_COUNTS.match, read_comments(text))), None):
+        declared, left, right = (int(count or 0) for count in counts.groups())
+        check_declared_vertices(text.name, left + right if bipartite else max(left, right))
     names = _COLUMNS[: max(len("".join(text.peek(1)).split()), 2)]
     columns = edge_columns(names, job.settings, text.name, header=True)
     shape = edge_shape(columns, len(_COLUMNS) if len(names) > 2 or job.settings.weight is False else 2)

@@ -10,7 +10,7 @@ from kvgraph.io.columns import edge_columns
 from kvgraph.io.delimited import edge_batch, edge_shape
 from kvgraph.io.parts import CODECS, extension
 from kvgraph.io.rows import Shape, map_rows
-from kvgraph.io.settings import Batches, Job, check_count, quoted
+from kvgraph.io.settings import Batches, Job, check_count, check_declared_vertices, quoted
 from kvgraph.io.text import TextFile
 from kvgraph.io.tokens import Dialect
 
@@ -31,6 +31,8 @@ def read_ldbc(path: str, job: Job) -> Batches:
     direction = properties.get("directed", "true").lower()
     if direction not in ("true", "false"):
         raise InputError(f"{described}: directed must be true or false, not {quoted(direction)}")
+    if (declared := properties.get("meta.vertices", "")).isdecimal():
+        check_declared_vertices(f"the graph of {described}", int(declared))
     job.suggest_direction(direction == "true")
     for what, suffix, read in (("edges", ".e", _read_edges), ("vertices", ".v", _read_vertices)):
         named = properties.get("edge-file" if what == "edges" else "vertex-file")

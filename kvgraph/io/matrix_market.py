@@ -7,7 +7,7 @@ import re
 from kvgraph.graph.source import EdgeBatch
 from kvgraph.io.layout import read_comments
 from kvgraph.io.rows import Rows, Shape, map_rows
-from kvgraph.io.settings import Batches, Job, check_count
+from kvgraph.io.settings import Batches, Job, check_count, check_declared_vertices
 from kvgraph.io.text import TextFile
 from kvgraph.io.tokens import Dialect
 
@@ -27,6 +27,7 @@ def read_matrix_market(text: TextFile, job: Job) -> Batches:
     vertices, columns, declared = map(int, size.groups())
     if vertices != columns:
         raise text.error(text.line, f"a graph's matrix is square, and this one is {vertices} by {columns}")
+    check_declared_vertices(text.name, vertices)
     text.skip(1)
     job.suggest_direction(symmetry in ("general", "skew-symmetric"))
     job.source.details.update(field=field, symmetry=symmetry)
@@ -47,7 +48,7 @@ def read_matrix_market(text: TextFile, job: Job) -> Batches:
             attributes = {name: sign * values[mirrored] for name, values in batch.attributes.items()}
             yield EdgeBatch(batch.targets[mirrored], batch.sources[mirrored], attributes)
     check_count(text.name, "entries", declared, found, binding=True)
-    yield from job.numbered_vertices(1, vertices, text.name)
+    yield from job.numbered_vertices(1, vertices)
 
 
 def _read_banner(text: TextFile, job: Job) -> tuple[str, str]:

@@ -136,13 +136,19 @@ class Job:
             raise InputError(f"{name} has no weights")
         return present and weight is not False
 
-    def numbered_vertices(self, start: int, count: int, name: str) -> Batches:
+    def numbered_vertices(self, start: int, count: int) -> Batches:
         """The vertices `start`, `start + 1` and so on, for formats that declare how many there are."""
-        if count > MAX_VERTICES:
-            raise InputError(f"{name} declares {count:,} vertices, and the limit is {MAX_VERTICES:,}")
         step = self.batch_bytes // 64
         for low in range(start, start + count, step):
             yield VertexBatch(np.arange(low, min(low + step, start + count), dtype=np.int64))
+
+
+def check_declared_vertices(name: str, count: int) -> None:
+    """Refuse an input that says it has too many vertices, before any of it is read."""
+    if count > MAX_VERTICES:
+        raise InputError(
+            f"{name} declares {count:,} vertices, and the limit is {MAX_VERTICES:,}: use a part of the graph"
+        )
 
 
 def check_count(name: str, what: str, declared: int | None, found: int, *, binding: bool) -> None:

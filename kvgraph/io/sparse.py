@@ -9,7 +9,7 @@ import numpy as np
 from kvgraph.errors import InputError
 from kvgraph.graph.source import EdgeBatch
 from kvgraph.io.arrays import to_numpy
-from kvgraph.io.settings import Batches, Job
+from kvgraph.io.settings import Batches, Job, check_declared_vertices
 
 if TYPE_CHECKING:
     from kvgraph.graph.graph import Graph
@@ -19,6 +19,7 @@ def read_scipy(matrix: Any, job: Job) -> Batches:
     """Every stored entry is an edge, but a symmetric matrix read as undirected gives each pair once."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"a graph's matrix is square, and this one has the shape {matrix.shape}")
+    check_declared_vertices("the matrix", matrix.shape[0])
     weighted = job.wants_weight(True, "a sparse matrix") and (matrix.dtype != bool or job.settings.weight)
     if weighted and matrix.dtype.kind == "c":
         raise InputError("weights cannot be complex; pass weight=False")
@@ -38,7 +39,7 @@ def read_scipy(matrix: Any, job: Job) -> Batches:
         kept = rows <= columns if halve else slice(None)
         attributes = {"weight": matrix.data[piece][kept].astype(np.float64)} if weighted else {}
         yield EdgeBatch(rows[kept].astype(np.int64), columns[kept].astype(np.int64), attributes)
-    yield from job.numbered_vertices(0, matrix.shape[0], "the matrix")
+    yield from job.numbered_vertices(0, matrix.shape[0])
 
 
 def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:
