@@ -149,6 +149,10 @@ class Options:
         """The most that data can take if nothing spills: the budget, less most of the working buffers."""
         return min(self.memory, self.pool + _SPARE)
 
+    def workers_for(self, size: int) -> int:
+        """How many of the `workers` have room to hold `size` bytes each, in place of their usual buffers."""
+        return max(min(self.workers, (self.workspace * self.workers * 3 // 2 + _SPARE) // max(size, 1)), 1)
+
     def require(self, size: int, what: str) -> None:
         """Refuse something that has to be in memory at once and is larger than the budget has room for."""
         if size > max(self.room, _MIN_WORKSPACE):

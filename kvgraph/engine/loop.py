@@ -31,6 +31,8 @@ from kvgraph.threads import Lanes
 def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -> None:
     """Go on until the run has converged, or has done `cap` supersteps."""
     runners: dict[int, Runner] = {}
+    if run.program.per_partition:  # NumPy code makes a copy or two of what it reads
+        run.job.limit_threads(3 * PartRunner.partition_bytes(run))
     types: list[str] = []
     with progress(run.job.options, run.program.name.strip("_"), cap) as update:
         while not run.finished and (cap is None or run.superstep < cap):

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from kvgraph.engine.context import Run
 from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.runner import Runner
+from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import EdgePartition
 from kvgraph.graph.routing import mark_targets
 from kvgraph.stores.messages import Batch, Column, Piece
@@ -64,9 +66,19 @@ class Part:
     def values(self) -> Column:
         """The vertices' values. Change them in place, or assign new ones."""
         values = self._run.state.values
-        size = sum(block.nbytes for block in values.blocks[self.number])
-        self._run.job.options.require(size, f"the values of partition {self.number}")
-        return values.get(self.number)
+        if len(values.blocks[self.number]) == 1:
+            return values.get(self.number)
+        return self._whole(values, None, f"the values of partition {self.number}")
+
+    def set_values(self, local: np.ndarray, values: Column) -> None:
+        """Give some local vertices, ascending, new values. Use it in place of `values` if those are wide."""
+        if "values" in vars(self):
+            raise ValueError("use either part.values or part.set_values in one call, not both")
+        local, values = np.asarray(local), self._run.program.value.column(values)
+        _check_range(local, self.size, "vertex")
+        if len(local) != len(values) or (local[1:] <= local[:-1]).any():
+            raise ValueError("set_values takes ascending vertices, and a value for each")
+        self._run.state.replace(self.number, local.astype(np.int64), values, np.arange(len(local)))
 
     @property
     def edges(self) -> EdgePartition:
@@ -78,7 +90,7 @@ class Part:
 
     def attribute(self, name: str, fill: Any = None) -> Column:
         """A vertex attribute, with `fill` for nulls."""
-        return self._run.graph.attributes[name].get(self.number, fill).copy()
+        return self._whole(self._run.graph.attributes[name], fill, f"{name!r} in partition {self.number}")
 
     def messages(self) -> Iterator[Batch]:
         """The messages, grouped by ascending local index and combined. They can be read once."""
@@ -152,6 +164,19 @@ class Part:
                 self._run.cache[name] = make()
             return self._run.cache[name]
 
+    def _whole(self, column: VertexColumn, fill: Any, what: str) -> Column:
+        """A copy of the partition's items. The pool makes way for it."""
+        self._run.job.options.require(column.nbytes(self.number), what)
+        whole = None
+        for rows, chunk in column.placed_chunks(self.number):
+            items = column.as_numpy(chunk, fill)
+            if not isinstance(items, np.ndarray):
+                return column.get(self.number).copy()
+            if whole is None:
+                whole = self.budget.allocate(self.size, np.dtype((items.dtype, items.shape[1:])), what)
+            whole[rows] = items
+        return whole
+
     def _edges(self, incoming: bool) -> EdgePartition:
         """Built-in algorithms go unguarded, or their kernels would be compiled for both kinds of array."""
         edges, ours = (
@@ -174,6 +199,13 @@ def _check_range(numbers: np.ndarray, limit: int, what: str) -> None:
 
 
 class PartRunner(Runner):
+    @staticmethod
+    def partition_bytes(run: Run) -> int:
+        """The bytes of a partition's values and attributes, as far as the program names those."""
+        columns = [run.state.values] if "values" in run.code.names else []
+        columns += run.graph.attributes.values() if "attribute" in run.code.names else ()
+        return max((sum(column.nbytes(p) for column in columns) for p in run.state.flags), default=0)
+
     def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
         run, part = self.run, Part(self, inbox, flags)
         with run.blaming(run.program.function, f"{run.program.name}, in partition {self.partition},"):

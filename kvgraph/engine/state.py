@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from kvgraph.engine.result import Result
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents, column_digest
+from kvgraph.graph.layout import BLOCK_BYTES
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.options import MIB
 from kvgraph.stores.job import Job
@@ -102,8 +104,13 @@ class VertexState:
         numbers, starts = np.unique(local >> self.slice_bits, return_index=True)
         for number, part in zip(numbers.tolist(), np.split(np.arange(len(local)), starts[1:]), strict=False):
             old = self.get_slice(partition, number)
+            rows = local[part] - (number << self.slice_bits)
+            if not self.values.kind.varying:
+                old[rows] = items[which[part]]
+                self.set_slice(partition, number, old)
+                continue
             picks = np.arange(len(old))
-            picks[local[part] - (number << self.slice_bits)] = len(old) + np.arange(len(part))
+            picks[rows] = len(old) + np.arange(len(part))
             self.set_slice(partition, number, concatenate([old, items[which[part]]])[picks])
 
 
@@ -135,7 +142,6 @@ class InitialValues:
             raise InputError("initial has masked items: give them a value with its .filled(value)")
         if isinstance(self._given, VertexColumn):
             find_nulls(job, {given if isinstance(given, str) else "initial": self._given})
-        self._cached: dict[int, Any] = {}
 
     @property
     def _is_array(self) -> bool:
@@ -149,13 +155,9 @@ class InitialValues:
                 values[name] = part(partition, start, stop)
             return values
         if isinstance(given, VertexColumn):
-            if start == 0:
-                listed = kind.varying and not given.is_plain
-                self._cached[partition] = (
-                    given.arrow(partition).to_pylist() if listed else given.get(partition)
-                )
-            last = stop == self._graph.layout.size(partition)
-            items = (self._cached.pop(partition) if last else self._cached[partition])[start:stop]
+            rows = slice(start, stop)
+            listed = kind.varying and not given.is_plain
+            items = given.arrow(partition, rows).to_pylist() if listed else given.get(partition, rows=rows)
         elif self._is_array:
             items = given[self._graph.layout.start(partition) :][start:stop]
         else:
@@ -180,4 +182,9 @@ class InitialValues:
         if isinstance(self._given, VertexColumn):
             return column_digest(self._given, partition)
         count = self._graph.layout.size(partition) if self._is_array else 1
-        return encode(self._kind.flatten(self(partition, 0, count)))
+        step = max(BLOCK_BYTES // self._kind.dtype.itemsize, 1)
+        parts = (
+            encode(self._kind.flatten(self(partition, start, min(start + step, count))))
+            for start in range(0, count, step)
+        )
+        return next(parts) if count <= step else b"".join(map(xxhash.xxh3_128_digest, parts))

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.layout import Layout
+from kvgraph.graph.cutting import block_limit
+from kvgraph.graph.layout import BLOCK_BYTES, Layout
 from kvgraph.graph.rows import RowCodec
 from kvgraph.stores.bins import Bins
 from kvgraph.stores.job import Job
+
+K = TypeVar("K")
 
 
 def place_rows(
@@ -29,33 +33,71 @@ def place_rows(
     """
     if "id" in schema.names:
         raise InputError('a vertex attribute cannot be named "id"')
-    codecs = {field.name: RowCodec(field.type) for field in schema}
-    stores = {name: job.exchange(codec.kind, layout.owner) for name, codec in codecs.items()}
-    columns = {field.name: VertexColumn(field.type, {}) for field in schema}
+    kinds = {field.name: field.type for field in schema}
+
+    def columns_of(item: int) -> Iterator[tuple[str, np.ndarray, Any]]:
+        for indexes, table in rows_of(item):
+            for name in kinds.keys() & table.schema.names:
+                yield name, indexes, table[name].cast(kinds[name])
+
+    def clash(partition: int, local: int) -> None:
+        vertex = ids.arrow(partition, slice(local, local + 1))[0].as_py()
+        raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
+
+    return _place(job, layout, kinds, items, columns_of, clash)
+
+
+def move_columns(
+    job: Job, layout: Layout, columns: Sequence[VertexColumn], indexes: VertexColumn
+) -> list[VertexColumn]:
+    """The columns in another layout, in which each vertex has its item of `indexes`, or none if negative."""
+
+    def columns_of(partition: int) -> Iterator[tuple[int, np.ndarray, Any]]:
+        new = indexes.get(partition)
+        for number, column in enumerate(columns):
+            for rows, chunk in column.placed_chunks(partition):
+                yield number, new[rows], chunk
+
+    kinds = {number: column.kind for number, column in enumerate(columns)}
+    return list(_place(job, layout, kinds, sorted(indexes.blocks), columns_of, lambda *_: None).values())
+
+
+def _place(
+    job: Job,
+    layout: Layout,
+    kinds: dict[K, Any],
+    items: Sequence[int],
+    columns_of: Callable[[int], Iterable[tuple[K, np.ndarray, Any]]],
+    clash: Callable[[int, int], None],
+) -> dict[K, VertexColumn]:
+    """`columns_of(item)` yields a column's key, indexes, and the items for those that are not negative."""
+    codecs = {key: RowCodec(kind) for key, kind in kinds.items()}
+    stores = {key: job.exchange(codec.kind, layout.owner) for key, codec in codecs.items()}
+    columns = {key: VertexColumn(kind, {}) for key, kind in kinds.items()}
+    limit, sent = block_limit(len(columns)), []
 
     def send(lane: int, first: int, stretch: Iterator[int]) -> None:
         allowance = job.options.workspace // 2 // max(len(codecs), 1)
-        bins = {
-            name: Bins(stores[name][0], c.kind, layout.partitions, allowance) for name, c in codecs.items()
-        }
-        for indexes, table in (rows for item in stretch for rows in rows_of(item)):
-            for name in codecs.keys() & table.schema.names:
-                rows = codecs[name].encode(table[name].cast(codecs[name].arrow_type))
-                bins[name].send(indexes.astype(np.int32), layout.bits, rows)
+        bins = {key: Bins(stores[key][0], c.kind, layout.partitions, allowance) for key, c in codecs.items()}
+        size = 0
+        for key, indexes, given in (found for item in stretch for found in columns_of(item)):
+            if len(kept := np.flatnonzero(indexes >= 0)):
+                bins[key].send(indexes[kept].astype(np.int32), layout.bits, codecs[key].encode(given), kept)
+                size += given.nbytes
         for each in bins.values():
             each.flush()
+        sent.append(size)
 
     def receive(partition: int) -> None:
-        for name, (_, store) in stores.items():
-            rows, clash = codecs[name].arrange(store.scan(partition), layout.size(partition))
-            store.clear(partition)
-            if clash is not None:
-                vertex = ids.arrow(partition)[clash].as_py()
-                raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
-            columns[name].put(job.vertex_shelf, partition, codecs[name].decode(rows))
+        for key, (_, store) in stores.items():
+            size, room = layout.size(partition), job.options.workspace // 4
+            pieces = codecs[key].read(store, partition, size, room, partial(clash, partition))
+            columns[key].write(job.vertex_shelf, partition, pieces, limit)
 
     job.lanes.run(items, send)
-    job.team.gather(None)
+    job.expect_blocks(
+        min(sum(job.team.gather(sum(sent))) // max(layout.partitions * len(kinds), 1), BLOCK_BYTES)
+    )
     job.lanes.each(layout.owned_by(job.team.rank), receive)
     for _, store in stores.values():
         store.close()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,8 @@ import pyarrow as pa
 
 from kvgraph.errors import InputError
 from kvgraph.graph.arrow import POOL, deserialize, serialize, to_arrow, to_numpy
+from kvgraph.graph.cutting import Items, copied, in_blocks, joined
+from kvgraph.graph.layout import BLOCK_BYTES
 from kvgraph.stores.messages import Column, ItemType, concatenate
 from kvgraph.stores.shelf import Block, Shelf
 
@@ -21,7 +24,8 @@ class VertexColumn:
     """Each partition's items, in one or more blocks.
 
     `kind` is an `ItemType`, for what programs compute with, or an Arrow type, for text and for
-    whatever has nulls.
+    whatever has nulls. A partition of wide items need not fit in memory: read it a chunk at a time, or
+    by the `rows` that `spans` gives.
     """
 
     kind: Any
@@ -31,26 +35,70 @@ class VertexColumn:
 
     def put(self, shelf: Shelf, partition: int, items: Any) -> None:
         """Set a partition's items: a column or an Arrow array, to match `kind`."""
-        arrays = self.kind.flatten(items) if self.is_plain else (serialize(pa.table([items], [""])),)
-        self.blocks[partition] = [shelf.put(*arrays)]
+        self.write(shelf, partition, [items])
+
+    def write(self, shelf: Shelf, partition: int, pieces: Iterable[Items], limit: int = BLOCK_BYTES) -> None:
+        """`put`, for items that come in pieces. They are shelved in blocks of up to `limit` bytes."""
+        self.blocks[partition] = [shelf.put(*self._arrays(items)) for items in in_blocks(pieces, limit)]
+
+    def _arrays(self, items: Items) -> tuple[np.ndarray, ...]:
+        if self.is_plain:
+            return self.kind.flatten(items)
+        # The shape of an empty array tells the number of items, without reading the block.
+        return serialize(pa.table([items], [""])), np.empty((len(items), 0), np.uint8)
+
+    def _items(self, block: Block) -> Items:
+        if self.is_plain:
+            return self.kind.unflatten(block.get())
+        column = deserialize(block.get()[0]).column(0)
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(POOL)
+
+    def _length(self, block: Block) -> int:
+        if self.is_plain:
+            return block.layout[0][1][0] - self.kind.varying
+        return block.layout[1][1][0] if len(block.layout) > 1 else len(self._items(block))
 
     @property
     def is_plain(self) -> bool:
         return isinstance(self.kind, ItemType)
 
-    def chunks(self, partition: int) -> Iterator[Any]:
-        """A partition's items as they are stored, a block at a time. Do not change them."""
-        for block in self.blocks[partition]:
-            if self.is_plain:
-                yield self.kind.unflatten(block.get())
-            else:
-                column = deserialize(block.get()[0]).column(0)
-                yield column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(POOL)
+    @property
+    def block_bytes(self) -> int:
+        """The size of its largest block."""
+        return max((block.nbytes for blocks in self.blocks.values() for block in blocks), default=0)
 
-    def get(self, partition: int, fill: Any = None) -> Column:
+    def nbytes(self, partition: int) -> int:
+        return sum(block.nbytes for block in self.blocks[partition])
+
+    def bounds(self, partition: int) -> list[int]:
+        """The row at which each of a partition's blocks starts, and then the number of rows."""
+        return list(itertools.accumulate(map(self._length, self.blocks[partition]), initial=0))
+
+    def chunks(self, partition: int, rows: slice | None = None) -> Iterator[Any]:
+        """A partition's items, or some `rows` of them, as they are stored. Do not change them."""
+        if rows is None:
+            yield from map(self._items, self.blocks[partition])
+            return
+        bounds = self.bounds(partition)
+        for block, start, stop in zip(self.blocks[partition], bounds, bounds[1:], strict=False):
+            if rows.start <= start and stop <= rows.stop:
+                yield self._items(block)
+            elif start < rows.stop and rows.start < stop:
+                yield copied(self._items(block)[max(rows.start - start, 0) : rows.stop - start])
+
+    def placed_chunks(self, partition: int) -> Iterator[tuple[slice, Any]]:
+        """`chunks`, each after the rows that it holds."""
+        stop = 0
+        for chunk in self.chunks(partition):
+            start, stop = stop, stop + len(chunk)
+            yield slice(start, stop), chunk
+
+    def get(self, partition: int, fill: Any = None, rows: slice | None = None) -> Column:
         """A partition's items for NumPy, with `fill` for nulls. Do not change them."""
-        chunks = self.chunks(partition)
-        return concatenate([chunk if self.is_plain else self._for_numpy(chunk, fill) for chunk in chunks])
+        return concatenate([self.as_numpy(chunk, fill) for chunk in self.chunks(partition, rows)])
+
+    def as_numpy(self, chunk: Any, fill: Any = None) -> Column:
+        return chunk if self.is_plain else self._for_numpy(chunk, fill)
 
     def _for_numpy(self, array: Any, fill: Any = None) -> np.ndarray:
         if self.read_as is None or fill is not None:
@@ -67,19 +115,19 @@ class VertexColumn:
         """The same column, with these partitions alone."""
         return replace(self, blocks={partition: self.blocks[partition] for partition in partitions})
 
-    def arrow(self, partition: int) -> Any:
+    def arrow(self, partition: int, rows: slice | None = None) -> Any:
         """A partition's items as one Arrow array."""
-        chunks = list(self.arrow_chunks(partition))
-        return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks, POOL)
+        return joined([self.as_arrow(chunk) for chunk in self.chunks(partition, rows)])
 
     def arrow_chunks(self, partition: int) -> Iterator[Any]:
-        for chunk in self.chunks(partition):
-            if not self.is_plain:
-                yield chunk
-            elif self.kind.packed:
-                yield pa.array(list(chunk), self.arrow_type, memory_pool=POOL)
-            else:
-                yield to_arrow(chunk)
+        return map(self.as_arrow, self.chunks(partition))
+
+    def as_arrow(self, chunk: Any) -> Any:
+        if not self.is_plain:
+            return chunk
+        return (
+            pa.array(list(chunk), self.arrow_type, memory_pool=POOL) if self.kind.packed else to_arrow(chunk)
+        )
 
     @cached_property
     def arrow_type(self) -> Any:
@@ -101,29 +149,47 @@ class VertexColumn:
         """The whole column as a new array: of objects, if the items vary in length."""
         parts = [self.get(partition) for partition in sorted(self.blocks)]
         if self.is_plain and self.kind.varying:
-            items = (item if self.kind.packed else item.copy() for part in parts for item in part)
-            return np.fromiter(items, object, sum(map(len, parts)))
+            return self.as_objects(parts)
         empty = self.kind.zeros(0) if self.is_plain else self._for_numpy(pa.nulls(0, self.kind))
         return np.concatenate(parts or [empty])
+
+    def as_objects(self, parts: list[Column]) -> np.ndarray:
+        """Lists or packed objects as a new array of Python objects."""
+        items = (item if self.kind.packed else item.copy() for part in parts for item in part)
+        return np.fromiter(items, object, sum(map(len, parts)))
 
     def all_blocks(self) -> Iterator[Block]:
         return (block for partition in sorted(self.blocks) for block in self.blocks[partition])
 
 
+def spans(columns: Iterable[VertexColumn], partition: int, size: int, extra: int = 0) -> list[slice]:
+    """Cut a partition's `size` rows so that each span takes about a block, in all the columns together and
+    with `extra` bytes a row."""
+    columns = list(columns)
+    total = size * extra + sum(column.nbytes(partition) for column in columns)
+    if total <= BLOCK_BYTES:
+        return [slice(0, size)]
+    # The bytes before each row, taking the items of one block to be alike.
+    bounds = [column.bounds(partition) for column in columns]
+    rows = np.unique([0, size, *itertools.chain(*bounds)])
+    before = rows * float(extra)
+    for column, starts in zip(columns, bounds, strict=True):
+        before += np.interp(
+            rows, starts, np.cumsum([0, *(block.nbytes for block in column.blocks[partition])])
+        )
+    ends = np.interp(np.linspace(0, total, -(-total // BLOCK_BYTES) + 1), before, rows)
+    return list(itertools.starmap(slice, itertools.pairwise(np.unique(ends.round().astype(int)).tolist())))
+
+
 def table_reader(columns: dict[str, VertexColumn]) -> Any:
-    """Stream columns side by side as an Arrow reader. A batch ends wherever any column's block does."""
+    """Stream columns side by side as an Arrow reader, a span at a time."""
     schema = pa.schema([(name, column.arrow_type) for name, column in columns.items()])
+    first = next(iter(columns.values()))
 
     def batches() -> Iterator[Any]:
-        for partition in sorted(next(iter(columns.values())).blocks):
-            streams = [column.arrow_chunks(partition) for column in columns.values()]
-            chunks = [next(stream) for stream in streams]
-            while chunks[0] is not None:
-                rows = min(map(len, chunks))
-                yield pa.RecordBatch.from_arrays([chunk[:rows] for chunk in chunks], schema=schema)
-                rests = zip(chunks, streams, strict=True)
-                chunks = [
-                    chunk[rows:] if len(chunk) > rows else next(stream, None) for chunk, stream in rests
-                ]
+        for partition in sorted(first.blocks):
+            for rows in spans(columns.values(), partition, first.bounds(partition)[-1]):
+                arrays = [column.arrow(partition, rows) for column in columns.values()]
+                yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())

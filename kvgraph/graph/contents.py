@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.cutting import python_lists
 from kvgraph.graph.layout import Layout
 from kvgraph.stores.job import Job
 
@@ -44,13 +44,18 @@ class Contents:
         parts: list[Any] = [self.ids, *self.attributes.values(), self.edges]
         return sum(block.nbytes for part in parts for block in part.all_blocks() if block.pinned)
 
+    @property
+    def block_bytes(self) -> int:
+        """The size of its largest block."""
+        return max(self.edges.block_bytes, *(c.block_bytes for c in (self.ids, *self.attributes.values())))
+
     def in_edges(self, job: Job) -> Adjacency:
         return self.edges.reverse(job) if self.directed else self.edges
 
     def id_at(self, index: int) -> int | str:
         """The id of one of this worker's vertices."""
         partition, local = divmod(index, 1 << self.layout.bits)
-        found: int | str = self.ids.arrow(partition)[local].as_py()
+        found: int | str = self.ids.arrow(partition, slice(local, local + 1))[0].as_py()
         return found
 
     def index_of(self, job: Job, vertex: Any) -> int:
@@ -60,10 +65,11 @@ class Contents:
         if isinstance(vertex, wanted) and not isinstance(vertex, bool):
             key, mine = vertex if self.has_text_ids else int(vertex), sorted(self.ids.blocks)
             if after := bisect.bisect_right(mine, key, key=lambda p: self.id_at(self.layout.start(p))):
-                ids = self.ids.arrow(mine[after - 1])
-                local = bisect.bisect_left(ids, key, key=lambda item: item.as_py())
-                if local < len(ids) and ids[local].as_py() == key:
-                    index = self.layout.start(mine[after - 1]) + local
+                for rows, chunk in self.ids.placed_chunks(mine[after - 1]):
+                    ids = self.ids.as_arrow(chunk)
+                    local = bisect.bisect_left(ids, key, key=lambda item: item.as_py())
+                    if local < len(ids) and ids[local].as_py() == key:
+                        index = self.layout.start(mine[after - 1]) + rows.start + local
         if (index := max(job.team.gather(index))) < 0:
             hint = (
                 ""
@@ -99,10 +105,15 @@ class Contents:
 def column_digest(column: VertexColumn, partition: int) -> bytes:
     """A digest of what a partition of a column means, whatever lies under its nulls."""
     digest = xxhash.xxh3_128()
-    for chunk in column.chunks(partition):
-        if isinstance(chunk, pa.Array):
-            digest.update(repr(chunk.to_pylist()).encode())
-        else:
+    if column.is_plain:
+        for chunk in column.chunks(partition):
             for array in column.kind.flatten(chunk):
                 digest.update(array.reshape(-1).view(np.uint8).data)
+        return digest.digest()
+    # The text of one list of all the items, so that it is the same wherever the blocks are cut.
+    digest.update(b"[")
+    lists = (items for chunk in column.chunks(partition) for items in python_lists(chunk))
+    for number, items in enumerate(lists):
+        digest.update(b", " * bool(number) + repr(items)[1:-1].encode())
+    digest.update(b"]")
     return digest.digest()

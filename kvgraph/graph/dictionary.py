@@ -27,6 +27,8 @@ INTEGER = ItemType(np.dtype(np.int64))
 SORT_BYTES = 64
 #: How many samples stand for a workspace's worth of ids.
 SAMPLES_PER_WORKSPACE = 128
+#: The longest ids that are sampled at that rate, and the most by which it is lowered for others.
+_SHORT_ID, _MOST_WEIGHT = 128, 8
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Chunk:
     dtype: np.dtype[Any] | None
     ids: Block
     sample: Column
+    #: How many samples each one stands for. Samples stay in memory, so long ids give fewer.
+    sample_weight: int
 
 
 @dataclass
@@ -136,6 +140,7 @@ class Encoder:
     def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
         self._waiting.append((ends, batch))
         self._waiting_bytes += sum(end.nbytes + SORT_BYTES * len(end) for end in ends)
+        self._waiting_bytes += sum(column.nbytes for column in batch.attributes.values())
         if self._waiting_bytes > self._workspace // 2:
             self._close_chunk()
 
@@ -157,7 +162,8 @@ class Encoder:
         else:
             return
         block = self._shelf.put(*(INTEGER if self._dtype else TEXT).flatten(ids))
-        self._coded.chunks.append(Chunk(self._dtype, block, _sample(ids, self._workspace)))
+        weight = min(ids.nbytes // len(ids) // _SHORT_ID + 1, _MOST_WEIGHT)
+        self._coded.chunks.append(Chunk(self._dtype, block, _sample(ids, self._workspace * weight), weight))
 
     def _shelve(self, codes: list[np.ndarray], batch: EdgeBatch | VertexBatch, start: int, stop: int) -> None:
         chunk = len(self._coded.chunks)

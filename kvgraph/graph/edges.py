@@ -151,6 +151,7 @@ def sort_edges(
     """
     kind = ItemType.parse([(TARGET, np.int32), *attributes.items()] if attributes else np.int32)
     sink, store = job.exchange(kind, layout.owner)
+    job.expect_blocks(kind.dtype.itemsize << layout.edge_bits)
 
     def send(lane: int, first: int, stretch: Iterator[int]) -> None:
         bins = Bins(sink, kind, layout.partitions, job.options.workspace // 2)

@@ -156,7 +156,9 @@ class Graph:
     def job(self, **options: Unpack[RunOptions]) -> Job:
         """A context for work on this graph, under its options as far as these do not replace them."""
         merged = self.options.updated(**options)
-        return Job(merged, self.contents.pinned_bytes if merged.store == "memory" else 0)
+        job = Job(merged, self.contents.pinned_bytes if merged.store == "memory" else 0)
+        job.expect_blocks(self.contents.block_bytes)
+        return job
 
     def close(self) -> None:
         """Free the graph's memory and scratch space, but for what its results and derived graphs share."""

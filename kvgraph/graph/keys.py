@@ -50,7 +50,7 @@ class Keys:
     def ids(self, keys: Column) -> Any:
         """The reverse, in the type that the ids came in."""
         if self.dtype is None:
-            return ragged_to_text(keys).cast(self.id_type)
+            return ragged_to_text(keys.copy()).cast(self.id_type, memory_pool=POOL)
         return (keys ^ _SIGN if self.dtype == np.uint64 else keys).astype(self.id_type.dtype)
 
     def sorted(self, keys: Column) -> tuple[Column, np.ndarray]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import bisect
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from kvgraph.errors import InputError
 
@@ -12,9 +14,10 @@ from kvgraph.errors import InputError
 MAX_VERTICES = (1 << 31) - 1
 #: A partition's float64 values fit in a core's cache, and its local indexes leave one bit of 16 free.
 MAX_BITS = 15
-#: Edges are shelved in blocks of 2^17, or of 4 MiB if that is less.
+#: Edges are shelved in blocks of 2^17, and a vertex column in one for each partition, unless that makes
+#: them larger than BLOCK_BYTES.
 EDGE_BITS = 17
-_BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 22
 
 
 def check_vertex_count(count: int) -> None:
@@ -22,6 +25,11 @@ def check_vertex_count(count: int) -> None:
         raise InputError(
             f"a graph can have at most {MAX_VERTICES:,} vertices, and this one has {count:,} or more"
         )
+
+
+def edge_bytes(dtypes: Iterable[Any]) -> int:
+    """The size of an edge with attributes of these types, and its target."""
+    return 4 + sum(dtype.itemsize for dtype in dtypes)
 
 
 @dataclass(frozen=True)
@@ -55,9 +63,10 @@ class Layout:
         more = tuple(p % workers for p in range(self.partitions, -(-num_vertices >> self.bits)))
         return Layout(num_vertices, self.bits, self.edge_bits, self.owners + more)
 
-    def for_edges_of(self, size: int) -> Layout:
-        """This layout, with shorter blocks if edges of `size` bytes would make them large."""
-        return replace(self, edge_bits=min(self.edge_bits, max((_BLOCK_BYTES // size).bit_length() - 1, 0)))
+    def for_edges_with(self, dtypes: Iterable[Any]) -> Layout:
+        """This layout, with shorter blocks if attributes of these types would make them large."""
+        fitting = BLOCK_BYTES // edge_bytes(dtypes)
+        return replace(self, edge_bits=min(self.edge_bits, max(fitting.bit_length() - 1, 0)))
 
     @property
     def partitions(self) -> int:

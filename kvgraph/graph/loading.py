@@ -12,7 +12,7 @@ from kvgraph.graph.arrow import deserialize
 from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.dictionary import CodedInput, Encoder, unified
-from kvgraph.graph.edges import TARGET, EdgeColumns, sort_edges
+from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.ranking import Ranking, rank_ids
 from kvgraph.graph.source import EdgeBatch, Source
 from kvgraph.jit import kernel
@@ -70,7 +70,6 @@ def _vertex_columns(job: Job, coded: CodedInput, ranking: Ranking) -> dict[str, 
 
 def _edges(job: Job, coded: CodedInput, ranking: Ranking, directed: bool) -> Adjacency:
     attributes = next(filter(None, job.team.gather(coded.edge_attributes)), {})
-    layout = ranking.layout.for_edges_of(4 + sum(dtype.itemsize for dtype in attributes.values()))
     # Whichever workers read the parts, part and then batch is the input's order.
     batches, coded.edges = {batch.part << 32 | n: batch for n, batch in enumerate(coded.edges)}, []
 
@@ -84,8 +83,7 @@ def _edges(job: Job, coded: CodedInput, ranking: Ranking, directed: bool) -> Adj
         edges = sources, dict(zip((TARGET, *(coded.edge_attributes or ())), (targets, *columns), strict=True))
         yield edges if directed else both_ways(*edges)
 
-    partitions = sort_edges(job, layout, attributes, list(batches), edges_of, lambda item: item >> 32)
-    return Adjacency.of(job, layout, attributes, partitions)
+    return Adjacency.sorted(job, ranking.layout, attributes, list(batches), edges_of, lambda item: item >> 32)
 
 
 @kernel

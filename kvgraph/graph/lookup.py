@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.cutting import block_limit, joined
 from kvgraph.graph.layout import Layout
 from kvgraph.graph.rows import RowCodec
 from kvgraph.stores.bins import Bins
@@ -26,7 +27,8 @@ _SHEET = 1 << _SHEET_BITS
 class Lookup:
     """Asks for many arrays of indexes at once; `take` then answers them one by one, in any order.
 
-    `requests_of(item)` yields each array with a number of the caller's. A negative index gives a null.
+    `requests_of(item)` yields each array with a number of the caller's. With `arrow` the answers are
+    Arrow arrays, and a negative index gives a null. Without, they are of their column's own kind.
     """
 
     def __init__(
@@ -36,9 +38,12 @@ class Lookup:
         columns: dict[str, VertexColumn],
         items: Sequence[int],
         requests_of: Callable[[int], Iterable[tuple[int, np.ndarray]]],
+        arrow: bool = False,
     ) -> None:
         team, allowance = job.team, job.options.workspace // 2
-        self._codecs = codecs = {name: RowCodec(column.arrow_type) for name, column in columns.items()}
+        self._job, self._columns = job, columns
+        self._codecs = codecs = {n: RowCodec(c.arrow_type if arrow else c.kind) for n, c in columns.items()}
+        job.expect_blocks(max(column.block_bytes for column in columns.values()))
         #: Each request's sheets, with their numbers of lines.
         self._sheets: dict[int, list[tuple[int, int]]] = {}
         to_holders, questions = job.exchange("int64", layout.owner)
@@ -63,10 +68,14 @@ class Lookup:
                 for name, c in codecs.items()
             }
             for partition in stretch:
-                rows = {name: codec.encode(columns[name].arrow(partition)) for name, codec in codecs.items()}
-                for local, lines in questions.scan(partition):
-                    for name, each in bins.items():
-                        each.send(lines, _SHEET_BITS, rows[name], local.astype(np.int64))
+                for name, column in columns.items():
+                    for held, chunk in column.placed_chunks(partition):
+                        rows = codecs[name].encode(column.as_arrow(chunk) if arrow else chunk)
+                        for local, lines in questions.scan(partition):
+                            if len(rows) < layout.size(partition):
+                                here = (local >= held.start) & (local < held.stop)
+                                local, lines = local[here], lines[here]
+                            bins[name].send(lines, _SHEET_BITS, rows, local.astype(np.int64) - held.start)
                 questions.clear(partition)
             for each in bins.values():
                 each.flush()
@@ -77,16 +86,24 @@ class Lookup:
         team.gather(None)
         questions.close()
 
-    def take(self, request: int) -> Any:
-        """The Arrow table for a request. It can be taken once."""
-        sheets, found = self._sheets.pop(request), {}
+    def take(self, request: int) -> dict[str, VertexColumn]:
+        """The answers to a request, shelved as the partition of that number. It can be taken once."""
+        job, sheets, found = self._job, self._sheets.pop(request), {}
         for name, codec in self._codecs.items():
-            store, chunks = self._answers[name], []
-            for sheet, lines in sheets:
-                chunks.append(codec.decode(codec.arrange(store.scan(sheet), lines)[0]))
-                store.clear(sheet)
-            found[name] = pa.chunked_array(chunks, codec.arrow_type)
-        return pa.table(found)
+            found[name] = replace(self._columns[name], kind=codec.item_type, blocks={})
+            found[name].write(job.shelf, request, self._pieces(name, sheets), block_limit(len(self._codecs)))
+        return found
+
+    def take_whole(self, request: int) -> Any:
+        """`take`, as one array, for a single column of narrow items."""
+        (name,) = self._codecs
+        return joined(list(self._pieces(name, self._sheets.pop(request))))
+
+    def _pieces(self, name: str, sheets: list[tuple[int, int]]) -> Iterator[Any]:
+        for sheet, lines in sheets:
+            yield from self._codecs[name].read(
+                self._answers[name], sheet, lines, self._job.options.workspace // 4
+            )
 
     def close(self) -> None:
         """Free the answers' stores before the job ends."""
@@ -97,8 +114,7 @@ class Lookup:
 def look_up(job: Job, layout: Layout, column: VertexColumn, indexes: VertexColumn) -> VertexColumn:
     """For every vertex, what `column` holds for the vertex that `indexes` names: a label's id, say."""
     mine = sorted(indexes.blocks)
-    lookup = Lookup(job, layout, {"": column}, mine, lambda partition: [(partition, indexes.get(partition))])
-    found = VertexColumn(column.arrow_type, {})
-    job.lanes.each(mine, lambda partition: found.put(job.shelf, partition, lookup.take(partition).column(0)))
+    lookup = Lookup(job, layout, {"": column}, mine, lambda p: [(p, indexes.get(p))], arrow=True)
+    blocks = job.lanes.each(mine, lambda partition: lookup.take(partition)[""].blocks[partition])
     lookup.close()
-    return found
+    return VertexColumn(column.arrow_type, dict(zip(mine, blocks, strict=True)))

@@ -21,7 +21,7 @@ from kvgraph.graph.dictionary import (
     CodedInput,
 )
 from kvgraph.graph.keys import PAIR, Keys
-from kvgraph.graph.layout import Layout
+from kvgraph.graph.layout import BLOCK_BYTES, Layout
 from kvgraph.stores.bins import Bins
 from kvgraph.stores.job import Job
 from kvgraph.stores.messages import Piece, concatenate
@@ -101,10 +101,13 @@ def rank_ids(job: Job, coded: CodedInput, num_edges: int) -> Ranking:
 
 
 def _splitters(job: Job, keys: Keys, chunks: list[Chunk]) -> Any:
-    samples = [keys.of(chunk.sample, chunk.dtype) for chunk in chunks]
-    everyones = [sample for found in job.team.gather(samples) for sample in found]
-    ordered = keys.sorted(concatenate(everyones))[0] if everyones else keys.kind.zeros(0)
-    return ordered[np.arange(_SAMPLES_PER_BUCKET, len(ordered), _SAMPLES_PER_BUCKET)]
+    samples = [(keys.of(chunk.sample, chunk.dtype), chunk.sample_weight) for chunk in chunks]
+    if not (everyones := [sample for found in job.team.gather(samples) for sample in found]):
+        return keys.kind.zeros(0)
+    weights = np.repeat([weight for _, weight in everyones], [len(sample) for sample, _ in everyones])
+    ordered, order = keys.sorted(concatenate([sample for sample, _ in everyones]))
+    ends = np.cumsum(weights[order])
+    return ordered[ends.searchsorted(np.arange(_SAMPLES_PER_BUCKET, ends[-1], _SAMPLES_PER_BUCKET), "right")]
 
 
 def _id_column(
@@ -122,13 +125,12 @@ def _id_column(
             sink.add(partition, range(start, stop), ids[start - first : stop - first], bucket)
 
     def receive(partition: int) -> None:
-        column.put(
-            job.vertex_shelf, partition, keys.ids(concatenate([p.messages for p in store.scan(partition)]))
-        )
+        column.write(job.vertex_shelf, partition, (keys.ids(p.messages) for p in store.scan(partition)))
         store.clear(partition)
 
+    size = sum(block.nbytes for block in ranked.values())
     job.lanes.each(list(ranked), send)
-    job.team.gather(None)
+    job.expect_blocks(min(sum(job.team.gather(size)) // max(layout.partitions, 1), BLOCK_BYTES))
     job.lanes.each(layout.owned_by(job.team.rank), receive)
     store.close()
     return column

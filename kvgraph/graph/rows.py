@@ -1,55 +1,93 @@
-"""Arrow arrays as messages, a row each, so that they can be binned like any others.
+"""Vertex columns' items as messages, a row each, so that they can be binned like any others.
 
 A row of zeros, or an empty one, is a null. Equal values have equal rows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from kvgraph.graph.arrow import POOL, text_to_ragged, to_numpy
+from kvgraph.graph.cutting import PYTHON_BYTES, joined, python_items
+from kvgraph.graph.layout import BLOCK_BYTES
 from kvgraph.stores.messages import Column, ItemType, Piece, concatenate
 from kvgraph.stores.ragged import Packed, Ragged
+from kvgraph.stores.store import MessageStore
 
 _BYTES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class RowCodec:
     """Fixed-width types, and records and vectors of them, make fixed rows. Text makes a list of bytes.
-    Anything else goes through Python objects."""
+    Any other Arrow type goes through Python objects. Items of an `ItemType` are messages as they are."""
 
-    def __init__(self, arrow_type: Any) -> None:
-        self.arrow_type, self._width = arrow_type, _width(arrow_type)
+    def __init__(self, item_type: Any) -> None:
+        self.item_type, self._plain = item_type, isinstance(item_type, ItemType)
+        self._width = 0 if self._plain else _width(item_type)
         if self._width:
             self.kind = ItemType(np.dtype((np.uint8, (self._width,))))
         else:
-            self.kind = ItemType.parse("uint8[]" if arrow_type in _BYTES else object)
+            self.kind = (
+                item_type if self._plain else ItemType.parse("uint8[]" if item_type in _BYTES else object)
+            )
 
     def encode(self, array: Any) -> Column:
+        if self._plain:
+            return array
         array = array.combine_chunks(POOL) if isinstance(array, pa.ChunkedArray) else array
         if self._width:
             return _fixed_rows(array)
         if self.kind.packed:
-            return Packed.of(array.to_pylist())
+            return Packed.of(python_items(array))
         valid = to_numpy(array.is_valid())
-        text = text_to_ragged(array.cast(pa.large_binary())) if len(array) else self.kind.zeros(0)
+        text = (
+            text_to_ragged(array.cast(pa.large_binary(), memory_pool=POOL))
+            if len(array)
+            else self.kind.zeros(0)
+        )
         if array.null_count:  # Arrow allows bytes under a null
             text = text.without_last(np.diff(text.offsets) * ~valid)[0]
         return text.followed_by(Ragged.from_lengths(valid, np.ones(valid.sum(), np.uint8)))
 
     def decode(self, rows: Column) -> Any:
+        if self._plain:
+            return rows
         if self._width:
-            return _from_fixed_rows(rows, self.arrow_type)
+            return _from_fixed_rows(rows, self.item_type)
         if self.kind.packed:
-            return pa.array(list(rows), self.arrow_type, memory_pool=POOL)
+            parts = Piece(range(len(rows)), rows).split(PYTHON_BYTES)
+            return joined([pa.array(list(part), self.item_type, memory_pool=POOL) for _, part in parts])
         valid = np.diff(rows.offsets) > 0
         text = rows.without_last(valid)[0]
         buffers = [_bitmap(valid), pa.py_buffer(text.offsets), pa.py_buffer(text.data)]
-        return pa.Array.from_buffers(pa.large_binary(), len(text), buffers).cast(self.arrow_type)
+        return pa.Array.from_buffers(pa.large_binary(), len(text), buffers).cast(
+            self.item_type, memory_pool=POOL
+        )
+
+    def read(
+        self,
+        store: MessageStore,
+        partition: int,
+        size: int,
+        room: int,
+        clash: Callable[[int], None] = lambda _: None,
+    ) -> Iterator[Any]:
+        """Take a partition's rows out of a store, and yield the items of the positions 0 to `size` in order.
+
+        Rows that fit in `room` bytes are not sorted. `clash` is told of a position with two different rows.
+        """
+        step = size if self.kind.varying else max(BLOCK_BYTES // self.kind.dtype.itemsize, 1)
+        for pieces, start, stop in _windows(store, partition, size, room, step):
+            rows, twice = self.arrange(pieces, stop - start)
+            pieces.clear()
+            if twice is not None:
+                clash(start + twice)
+            yield self.decode(rows)
+        store.clear(partition)
 
     def arrange(self, pieces: Iterable[Piece], size: int) -> tuple[Column, int | None]:
         """Put rows at the positions that their ids name, with nulls elsewhere. Also return a position that
@@ -59,12 +97,40 @@ class RowCodec:
         rows = concatenate([*(piece.messages for piece in pieces), self.kind.zeros(1)])
         chosen = np.full(size, len(positions))
         chosen[positions] = np.arange(len(positions))
-        raw = rows if self._width else Ragged(rows.offsets, rows.data)
+        raw = Ragged(rows.offsets, rows.data) if self.kind.varying else rows
         repeats = np.flatnonzero(chosen[positions] != np.arange(len(positions))).tolist()
         clashes = (
             positions[row] for row in repeats if not np.array_equal(raw[row], raw[chosen[positions[row]]])
         )
-        return rows.take(chosen, axis=0) if self._width else rows[chosen], next(map(int, clashes), None)
+        return rows[chosen] if self.kind.varying else rows.take(chosen, axis=0), next(map(int, clashes), None)
+
+
+def _windows(
+    store: MessageStore, partition: int, size: int, room: int, step: int
+) -> Iterator[tuple[list[Piece], int, int]]:
+    """Ranges of up to `step` positions, each with its rows. Their ids count from the range's start."""
+    if size <= step and (pieces := _all_within(store, partition, room)) is not None:
+        yield pieces, 0, size
+        return
+    done = 0
+    for batch in store.read_batches(partition):
+        end = int(batch.ids[-1]) + 1
+        for start in range(done, end, step):
+            stop = min(start + step, end)
+            ids, offsets, rows = batch.part(*batch.ids.searchsorted([start, stop]))
+            yield [Piece(np.repeat(ids - start, np.diff(offsets)), rows)], start, stop
+        done = end
+    yield from (([], start, min(start + step, size)) for start in range(done, size, step))
+
+
+def _all_within(store: MessageStore, partition: int, room: int) -> list[Piece] | None:
+    """A partition's pieces, unless they take more than `room` bytes."""
+    pieces = []
+    for piece in store.scan(partition):
+        if (room := room - piece.nbytes) < 0:
+            return None
+        pieces.append(piece)
+    return pieces
 
 
 def _width(kind: Any) -> int:

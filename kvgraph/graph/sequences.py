@@ -15,6 +15,8 @@ from kvgraph.graph.source import EdgeBatch, Ids, VertexBatch
 from kvgraph.stores.messages import converted
 
 _BATCH, _BATCH_BYTES = 1 << 17, 1 << 22
+#: Of a stream's items, one in so many is measured.
+_SAMPLED = 64
 
 
 class Batcher:
@@ -34,14 +36,12 @@ class Batcher:
             raise InputError(
                 "the lengths differ: " + ", ".join(f"{len(c)} {name}" for name, c in columns.items())
             )
-        width = sum(column[:1].nbytes for column in columns.values() if isinstance(column, np.ndarray))
-        step = max(min(_BATCH, _BATCH_BYTES // max(width, 1)), 1)
-        for start in range(0, max(len(columns["sources"]), 1), step):
-            yield self._batch({name: column[start : start + step] for name, column in columns.items()}, start)
+        for rows in _slices(list(columns.values())) if len(columns["sources"]) else [slice(0, 0)]:
+            yield self._batch({name: column[rows] for name, column in columns.items()}, rows.start)
 
     def tuples(self, edges: Iterable[Any]) -> Iterator[EdgeBatch]:
-        edges, start, width = iter(edges), 0, 0
-        while rows := list(itertools.islice(edges, _BATCH // 4)):
+        start = width = 0
+        for rows in in_lists(edges, _BATCH // 4):
             for position, row in enumerate(rows, start):
                 length = (
                     len(row)
@@ -61,8 +61,8 @@ class Batcher:
 
     def vertices(self, vertices: Any) -> Iterator[VertexBatch]:
         ids = _sliceable(() if vertices is None else vertices)
-        for start in range(0, len(ids), _BATCH):
-            yield VertexBatch(self._ids(ids[start : start + _BATCH], "vertices", start))
+        for rows in _slices([ids]):
+            yield VertexBatch(self._ids(ids[rows], "vertices", rows.start))
 
     def _batch(self, columns: dict[str, Any], start: int) -> EdgeBatch:
         ends = [self._ids(columns.pop(name), name, start) for name in ("sources", "targets")]
@@ -81,6 +81,43 @@ class Batcher:
                 f"ids must be all integers or all text, and {name}[{start}] is of the other kind"
             )
         return ids
+
+
+def in_lists(items: Iterable[Any], count: int) -> Iterator[list[Any]]:
+    """Ids or edges in lists of about `count`, or of fewer where their text is long."""
+    items, size = iter(items), 0
+    held: list[Any] = []
+    while some := list(itertools.islice(items, min(_SAMPLED, count))):
+        held += some
+        size += _bytes_of(some[0]) * len(some)
+        if len(held) >= count or size >= _BATCH_BYTES:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
+
+
+def _slices(columns: list[Any]) -> Iterator[slice]:
+    """Cut columns of one length into batches, by the bytes of a sample of their rows."""
+    start, length = 0, len(columns[0])
+    while start < length:
+        stop, size = start, 0
+        while stop < min(start + _BATCH, length) and size < _BATCH_BYTES:
+            width = max(sum(_bytes_of(column[stop]) for column in columns), 1)
+            step = min(max(_BATCH_BYTES // 16 // width, 1), _BATCH // 32)
+            stop, size = stop + step, size + step * width
+        yield slice(start, stop)
+        start = stop
+
+
+def _bytes_of(item: Any) -> int:
+    """Roughly what an id, a number, a vector or an edge takes in an array."""
+    item = item.as_py() if isinstance(item, pa.Scalar) else item
+    if isinstance(item, np.ndarray | np.generic):
+        return item.nbytes
+    if isinstance(item, tuple | list):
+        return sum(map(_bytes_of, item))
+    return len(item) if isinstance(item, str | bytes) else 8
 
 
 def _sliceable(column: Any) -> Any:

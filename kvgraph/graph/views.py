@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from kvgraph.graph.arrow import to_arrow
+from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.cutting import cuts, edge_spans, row_bytes, take
 from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.lookup import Lookup
 from kvgraph.stores.job import Job
@@ -24,7 +27,6 @@ def edge_batches(
     vertex_attributes: bool = False,
 ) -> Any:
     """An Arrow reader of source, target, edge attributes and, if asked for, both ends' attributes."""
-    layout, mine = graph.layout, sorted(graph.edges.partitions)
     columns = ({} if indexes else {"id": graph.ids}) | (graph.attributes if vertex_attributes else {})
     id_type = pa.int32() if indexes else graph.ids.arrow_type
     fields = [("source", id_type), (TARGET, id_type)]
@@ -32,9 +34,26 @@ def edge_batches(
     extras = [name for name in columns if name != "id"]
     fields += [(f"{end}_{name}", columns[name].arrow_type) for end in ("source", TARGET) for name in extras]
     schema = pa.schema(fields)
-    firsts = dict(
-        zip(mine, np.cumsum([0, *(graph.edges.partitions[p].blocks for p in mine)]).tolist(), strict=False)
-    )
+
+    def batches() -> Iterator[Any]:
+        with new_job() as job:
+            for sources, edges, *ends in _with_ends(job, graph, columns, both_ways):
+                arrays = (
+                    [to_arrow(sources), to_arrow(edges[TARGET])] if indexes else [end["id"] for end in ends]
+                )
+                arrays += [to_arrow(edges[name]) for name in graph.edges.attributes]
+                arrays += [end[name] for end in ends for name in extras]
+                with job.budget.paused():
+                    yield pa.record_batch(arrays, schema=schema)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _with_ends(
+    job: Job, graph: Contents, columns: dict[str, VertexColumn], both_ways: bool
+) -> Iterator[tuple[np.ndarray, EdgeColumns, dict[str, Any], dict[str, Any]]]:
+    """Batches of edges: their sources' indexes, their columns, and `columns` at each of their ends."""
+    layout, firsts = graph.layout, graph.edges.first_blocks()
 
     def blocks(
         partition: int, names: list[str] | None = None
@@ -50,25 +69,27 @@ def edge_batches(
     def requests(partition: int) -> Iterator[tuple[int, np.ndarray]]:
         return ((number, edges[TARGET]) for number, _, edges in blocks(partition, [TARGET]))
 
-    def batches() -> Iterator[Any]:
-        with new_job() as job:
-            lookup = Lookup(job, layout, columns, mine, requests) if columns else None
-            for partition in mine:
-                for number, sources, edges in blocks(partition):
-                    near = {
-                        name: column.arrow(partition).take(to_arrow(sources))
-                        for name, column in columns.items()
-                    }
-                    far = lookup.take(number) if lookup else {}
-                    if indexes:
-                        arrays = [to_arrow(sources + layout.start(partition)), to_arrow(edges[TARGET])]
-                    else:
-                        arrays = [near["id"], far["id"]]
-                    arrays += [to_arrow(edges[name]) for name in graph.edges.attributes]
-                    arrays += [end[name] for end in (near, far) for name in extras]
-                    yield from pa.table(arrays, schema=schema).to_batches()
+    @lru_cache(1)
+    def vertex_arrays(partition: int, start: int, stop: int) -> tuple[dict[str, Any], np.ndarray]:
+        arrays = {name: column.arrow(partition, slice(start, stop)) for name, column in columns.items()}
+        return arrays, sum(map(row_bytes, arrays.values()), np.zeros(stop - start, np.int64))
 
-    return pa.RecordBatchReader.from_batches(schema, batches())
+    lookup = Lookup(job, layout, columns, list(firsts), requests, arrow=True) if columns else None
+    for partition in firsts:
+        near_spans = spans(columns.values(), partition, layout.size(partition))
+        for number, sources, edges in blocks(partition):
+            far = lookup.take(number) if lookup else {}
+            for span, vertices in edge_spans(sources, near_spans, spans(far.values(), number, len(sources))):
+                near, sizes = vertex_arrays(partition, vertices.start, vertices.stop)
+                local = sources[span] - vertices.start
+                for cut in cuts(sizes[local]):  # each edge repeats its source's items, however long they are
+                    rows = slice(span.start + cut.start, span.start + cut.stop)
+                    yield (
+                        sources[rows] + layout.start(partition),
+                        {name: column[rows] for name, column in edges.items()},
+                        {name: take(array, local[cut]) for name, array in near.items()},
+                        {name: column.arrow(number, rows) for name, column in far.items()},
+                    )
 
 
 def describe(graph: Contents, job: Job) -> dict[str, Any]:

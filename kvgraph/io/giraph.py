@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kvgraph.errors import InputError, KvgraphWarning
+from kvgraph.graph.cutting import python_items
 from kvgraph.graph.source import EdgeBatch, VertexBatch
 from kvgraph.io.arrays import from_strings, take, to_arrow
 from kvgraph.io.ids import MAX_EXACT, Fail
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from kvgraph.graph.graph import Graph
 
 _BYTES_PER_BYTE = 32  # of Python objects, for a byte of JSON
-_WRITE_ROWS = 1 << 14
+_WRITE_BYTES = 1 << 19
 
 
 def read_giraph(texts: Iterable[TextFile], job: Job) -> Batches:
@@ -108,8 +109,19 @@ def _parse_line(line: str, text: TextFile, number: int) -> list[Any]:
 
 def write_giraph(graph: Graph, path: PathLike) -> None:
     """A graph without values or weights gets 0 and 1. An undirected edge is listed at both ends."""
-    fragments = _fragments(graph)
-    write_text(path, iter(lambda: "".join(itertools.islice(fragments, _WRITE_ROWS)), ""), str.encode)
+    write_text(path, _pieces(_fragments(graph)), str.encode)
+
+
+def _pieces(fragments: Iterable[str]) -> Iterator[str]:
+    """The fragments, joined up to a size that is worth a write."""
+    held, size = [], 0
+    for fragment in fragments:
+        held.append(fragment)
+        if (size := size + len(fragment)) >= _WRITE_BYTES:
+            yield "".join(held)
+            held, size = [], 0
+    if held:
+        yield "".join(held)
 
 
 def _fragments(graph: Graph) -> Iterator[str]:
@@ -129,9 +141,8 @@ def _fragments(graph: Graph) -> Iterator[str]:
 def _rows(batches: Iterable[Any], *columns: str | int) -> Iterator[tuple[Any, ...]]:
     """Rows of Python values. A number in place of a column's name stands for itself."""
     for batch in batches:
-        for start in range(0, len(batch), _WRITE_ROWS):
-            piece = batch.slice(start, _WRITE_ROWS)
-            lists = (
-                piece[name].to_pylist() if isinstance(name, str) else [name] * len(piece) for name in columns
-            )
-            yield from zip(*lists, strict=True)
+        lists = (
+            python_items(batch[name]) if isinstance(name, str) else itertools.repeat(name, len(batch))
+            for name in columns
+        )
+        yield from zip(*lists, strict=True)

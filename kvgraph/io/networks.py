@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.errors import InputError, KvgraphWarning
+from kvgraph.graph.sequences import in_lists
 from kvgraph.graph.source import EdgeBatch, VertexBatch
 from kvgraph.io.arrays import take
 from kvgraph.io.objects import python_ids
@@ -42,9 +43,9 @@ def read_networkx(network: Any, job: Job) -> Batches:
             raise InputError(f"no edge of the NetworkX graph has the attribute {key!r}")
 
     both_ways = job.source.directed and not network.is_directed()
-    edges = iter((network.to_directed(as_view=True) if both_ways else network).edges(data=True))
+    edges = (network.to_directed(as_view=True) if both_ways else network).edges(data=True)
     step = job.batch_bytes // _BYTES_PER_EDGE
-    while some := list(itertools.islice(edges, step)):
+    for some in in_lists(edges, step):
         sources, targets = (take(ids, np.array([index[edge[end]] for edge in some])) for end in (0, 1))
         yield EdgeBatch(sources, targets, {name: _numbers(some, name, key) for name, key in keys.items()})
     attributes = _node_attributes(network)

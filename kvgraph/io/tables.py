@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from kvgraph.errors import InputError, KvgraphError
 from kvgraph.graph.arrow import is_text
+from kvgraph.graph.cutting import cuts, row_bytes
 from kvgraph.graph.source import EdgeBatch, VertexBatch
 from kvgraph.io.arrays import as_text, compute, first, from_strings, to_numpy
 from kvgraph.io.columns import edge_columns, vertex_columns
@@ -126,8 +127,8 @@ def open_stream(data: Any, name: str) -> Iterator[Table]:
         yield Table(name, reader.schema, lambda positions: (batch.select(positions) for batch in reader))
 
 
-def _slice_rows(row_bytes: int, job: Job) -> int:
-    return max(job.batch_bytes // 2 // max(row_bytes, 24), 1)
+def _slice_rows(width: int, job: Job) -> int:
+    return max(job.batch_bytes // 2 // max(width, 24), 1)
 
 
 def _slices(table: Table, positions: list[int], job: Job) -> Iterator[tuple[list[Any], Fail]]:
@@ -138,21 +139,29 @@ def _slices(table: Table, positions: list[int], job: Job) -> Iterator[tuple[list
 
     done = 0
     for batch in table.batches(positions):
-        row_bytes = sum(_row_bytes(column) for column in batch.columns)
-        step = _slice_rows(row_bytes, job)
+        step = _slice_rows(sum(map(_mean_bytes, batch.columns)), job)
         for start in range(0, len(batch), step):
             piece = batch.slice(start, step)
-            for column in piece.columns:
-                if not pa.types.is_dictionary(column.type):
-                    column.validate(full=True)
-            yield [_decoded(column) for column in piece.columns], failure(done + start)
-            table.release()
+            for rows in _even_parts(piece, job):
+                for column in piece[rows].columns:
+                    if not pa.types.is_dictionary(column.type):
+                        column.validate(full=True)
+                yield [_decoded(column) for column in piece[rows].columns], failure(done + start + rows.start)
+                table.release()
         done += len(batch)
     if not done:
         yield [_decoded(pa.nulls(0, table.schema.types[position])) for position in positions], failure(0)
 
 
-def _row_bytes(column: Any) -> int:
+def _even_parts(piece: Any, job: Job) -> Iterable[slice]:
+    """A slice as it is, or in parts if its rows are much longer than the table's mean."""
+    plain = [column for column in piece.columns if not pa.types.is_dictionary(column.type)]
+    if sum(column.nbytes for column in plain) <= job.batch_bytes:
+        return [slice(0, len(piece))]
+    return cuts(np.sum([row_bytes(column) for column in plain], axis=0), job.batch_bytes // 2)
+
+
+def _mean_bytes(column: Any) -> int:
     values = column.dictionary if pa.types.is_dictionary(column.type) else column
     return int(values.nbytes // max(len(values), 1))
 

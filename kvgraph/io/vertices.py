@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.errors import InputError
+from kvgraph.graph.sequences import in_lists
 from kvgraph.graph.source import VertexBatch
 from kvgraph.io import tables
 from kvgraph.io.arrays import compute, matches, to_arrow
@@ -59,8 +59,7 @@ def _read_ids(data: Any, job: Job) -> Batches:
         for start in range(0, len(data), step):
             yield VertexBatch(tables.id_array(to_arrow(data[start : start + step]), "vertices", job, fail))
     elif isinstance(data, Iterable):
-        ids = iter(data)
-        while some := list(itertools.islice(ids, step)):
+        for some in in_lists(data, step):
             yield VertexBatch(python_ids(some, job, fail))
     else:
         raise InputError(f"vertices must be a path, a table or a sequence of ids, not {type(data).__name__}")

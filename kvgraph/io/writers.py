@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from kvgraph.errors import InputError
 from kvgraph.graph.arrow import POOL
+from kvgraph.graph.cutting import python_items
 from kvgraph.io.arrays import as_text, compute, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
 from kvgraph.machine import default_threads
@@ -163,7 +164,7 @@ def _as_strings(column: Any) -> Any:
     if not (pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType)):
         return as_text(column)
     render = json_text if pa.types.is_nested(getattr(kind, "storage_type", kind)) else _plain
-    return from_strings([None if value is None else render(value) for value in column.to_pylist()])
+    return from_strings([None if value is None else render(value) for value in python_items(column)])
 
 
 def _plain(value: Any) -> str:

@@ -28,8 +28,9 @@ from kvgraph.graph.nulls import find_nulls
 from kvgraph.operators.deriving import by_partition, make_column
 from kvgraph.operators.edge import FAR, NEAR, SOURCE_ACTIVE, TARGET_ACTIVE, EdgeFunction
 from kvgraph.operators.expressions import items, vertex_column, vertex_mask
-from kvgraph.operators.shipping import Shipment
-from kvgraph.operators.triplets import packed
+from kvgraph.operators.mapping import mapped_edges
+from kvgraph.operators.shipping import NARROW_BYTES, Shipment
+from kvgraph.operators.triplets import SOURCE, WEIGHT, packed
 from kvgraph.options import RunOptions
 from kvgraph.stores.job import Job
 from kvgraph.stores.messages import ItemType
@@ -93,6 +94,9 @@ def aggregate_messages(
         flags = dict.fromkeys(names, vertex_mask(job, contents, active, "active")) if names else {}
         find_nulls(job, contents.attributes)
         function = EdgeFunction(send, arguments, contents, kind, flags, needed)
+        if max(function.near_type.itemsize, function.far_type.itemsize) > NARROW_BYTES:
+            contents = _onto_edges(job, contents, function)
+            function = EdgeFunction(send, arguments, contents, kind, flags, needed)
 
         @program(
             value=[("merged", kind.dtype), ("got", bool)], message=kind, combiner=merge, per_partition=True
@@ -101,7 +105,9 @@ def aggregate_messages(
             if part.superstep == 0:
                 function.scan(part)
             for batch in part.messages():
-                part.values["merged"][batch.ids], part.values["got"][batch.ids] = batch.messages, True
+                part.set_values(
+                    batch.ids, packed({"merged": batch.messages, "got": np.ones(len(batch.ids), bool)})
+                )
             part.vote_to_halt()
 
         prepared, identity = _with_ends(job, contents, function), [function.identity, *arguments]
@@ -123,6 +129,18 @@ def _arguments(send: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
     if bound.kwargs:
         raise InputError(f"{send.__name__} must take its parameters as plain arguments")
     return bound.args[1:]
+
+
+def _onto_edges(job: Job, graph: Contents, function: EdgeFunction) -> Contents:
+    """The graph with the ends' attributes that the function reads as edge attributes of the same names.
+
+    Wide ones are read that way, since edges come in blocks of bounded size and a partition's vertices do not.
+    """
+    ends = [name for name in (*function.near, *function.far) if name.startswith((f"{SOURCE}_", f"{TARGET}_"))]
+    unread = {name: None for name in graph.edges.attributes if name not in (*function.attributes, WEIGHT)}
+    # As if directed, so that each copy of an undirected edge is seen from its own end.
+    edges = mapped_edges(job, replace(graph, directed=True), unread | {name: name for name in ends})
+    return replace(graph, attributes={}, edges=edges)
 
 
 def _with_ends(job: Job, graph: Contents, function: EdgeFunction) -> Contents:
@@ -160,14 +178,12 @@ def _filled(job: Job, graph: Contents, found: VertexColumn, kind: ItemType, fill
     """The merged messages, with `fill` or else a null where there was none."""
     column = VertexColumn(to_arrow(kind.zeros(0)).type if fill is None else kind, {})
 
-    def finish(partition: int) -> None:
-        records = found.get(partition)
+    def finish(records: np.ndarray) -> Any:
         merged, got = records["merged"].copy(), records["got"].copy()
         if fill is None:
-            merged = to_arrow(merged).take(to_arrow(np.arange(len(got)), valid=got))
-        else:
-            merged[~got] = fill
-        column.put(job.shelf, partition, merged)
+            return to_arrow(merged).take(to_arrow(np.arange(len(got)), valid=got))
+        merged[~got] = fill
+        return merged
 
-    by_partition(job, graph.layout, finish)
+    by_partition(job, graph.layout, lambda p: column.write(job.shelf, p, map(finish, found.chunks(p))))
     return column

@@ -11,14 +11,18 @@ import pyarrow as pa
 from kvgraph.engine.result import Result
 from kvgraph.errors import InputError, KvgraphError, ProgramError
 from kvgraph.graph.arrow import POOL, to_arrow, to_numpy
-from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.cutting import Items
 from kvgraph.graph.dictionary import unified
+from kvgraph.graph.layout import BLOCK_BYTES
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.operators.deriving import by_partition, for_all, make_column
 from kvgraph.stores.job import Job
 from kvgraph.stores.messages import ItemType
 from kvgraph.usercode import UserCode
+
+_PROBE_ROWS = 256
 
 
 class Rows:
@@ -113,24 +117,22 @@ def no_items(column: VertexColumn) -> np.ndarray:
     return column.only().to_numpy()
 
 
-def items(column: VertexColumn, partition: int) -> np.ndarray:
+def items(column: VertexColumn, partition: int, rows: slice | None = None) -> np.ndarray:
     """A partition's items as one array: of objects, if they are text or vary in length."""
-    if column.is_plain and column.kind.varying:
-        return column.only(partition).to_numpy()
-    return np.asarray(column.get(partition))
+    found = column.get(partition, rows=rows)
+    return column.as_objects([found]) if column.is_plain and column.kind.varying else np.asarray(found)
 
 
-def vertex_rows(graph: Contents, partition: int | None) -> Rows:
-    """A partition's vertices, or none."""
-    layout, columns = graph.layout, {"id": graph.ids, **graph.attributes}
-    start, size = (0, 0) if partition is None else (layout.start(partition), layout.size(partition))
+def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:
+    """Some of a partition's vertices, or none."""
+    columns, start = {"id": graph.ids, **graph.attributes}, graph.layout.start(partition)
 
     def fetch(name: str) -> np.ndarray:
         if name not in columns:
-            return np.arange(start, start + size)
-        return no_items(columns[name]) if partition is None else items(columns[name], partition)
+            return np.arange(start + rows.start, start + rows.stop)
+        return items(columns[name], partition, rows) if rows.stop else no_items(columns[name])
 
-    return Rows("vertices", dict.fromkeys(["id", "index", *columns]), size, fetch)
+    return Rows("vertices", dict.fromkeys(["id", "index", *columns]), rows.stop - rows.start, fetch)
 
 
 def vertex_column(job: Job, graph: Contents, given: Any) -> VertexColumn:
@@ -153,36 +155,53 @@ def vertex_column(job: Job, graph: Contents, given: Any) -> VertexColumn:
 
     find_nulls(job, graph.attributes if callable(given) else {})
 
-    def compute(partition: int | None) -> VertexColumn:
-        rows = vertex_rows(graph, partition)
+    read = [graph.ids, *graph.attributes.values()] if callable(given) else []
+
+    def compute(partition: int, rows: slice) -> Items:
         if callable(given):
-            found = evaluate(given, rows)
-        else:
-            start = layout.start(partition or 0)
-            found = _column(given if np.isscalar(given) else given[start : start + len(rows)], len(rows))
-        column = VertexColumn(
-            found.type if isinstance(found, pa.Array) else ItemType.parse(row_type(found)), {}
-        )
-        if partition is not None:
-            column.put(job.shelf, partition, column.kind.column(found) if column.is_plain else found)
-        return column
+            return evaluate(given, vertex_rows(graph, partition, rows))
+        start, stop = (layout.start(partition) + row for row in (rows.start, rows.stop))
+        return _column(given if np.isscalar(given) else given[start:stop], stop - start)
 
-    return _joined(job, graph, by_partition(job, layout, compute)) if layout.partitions else compute(None)
+    def shelve(partition: int) -> list[VertexColumn]:
+        parts = []
+        for rows in spans(read, partition, layout.size(partition), width):
+            parts.append(part := _column_for(found := compute(partition, rows)))
+            part.put(job.shelf, partition, part.kind.column(found) if part.is_plain else found)
+        return parts
+
+    if not layout.partitions:
+        return _column_for(compute(0, slice(0, 0)))
+    # A few rows tell how wide the new items are, and so how many can be made at once.
+    width = 0
+    if layout.partitions > 1 and layout.size(0) > _PROBE_ROWS and layout.owner(0) == job.team.rank:
+        count = min(spans(read, 0, layout.size(0))[0].stop, _PROBE_ROWS)
+        width = compute(0, slice(0, count)).nbytes // count
+    width = max(job.team.gather(width))
+    job.expect_blocks(min(width << layout.bits, BLOCK_BYTES))
+    return _joined(job, graph, by_partition(job, layout, shelve))
 
 
-def _joined(job: Job, graph: Contents, parts: dict[int, VertexColumn]) -> VertexColumn:
-    """One column, even if the types differ: a partition may have had only None, say."""
-    kinds = for_all(job, {partition: part.kind for partition, part in parts.items()})
-    if len({str(kind) for kind in kinds}) == 1:
-        return VertexColumn(
-            kinds[0], {partition: part.blocks[partition] for partition, part in parts.items()}
-        )
+def _column_for(found: Items) -> VertexColumn:
+    return VertexColumn(found.type if isinstance(found, pa.Array) else ItemType.parse(row_type(found)), {})
+
+
+def _joined(job: Job, graph: Contents, parts: dict[int, list[VertexColumn]]) -> VertexColumn:
+    """One column, even if the types differ: a span may have had only None, say."""
+    found = for_all(job, {partition: [part.kind for part in own] for partition, own in parts.items()})
+    kinds = list({str(kind): kind for own in found for kind in own}.values())
+    if len(kinds) == 1:
+        blocks = {p: [block for part in own for block in part.blocks[p]] for p, own in parts.items()}
+        return VertexColumn(kinds[0], blocks)
     schema = unified([pa.schema([("value", VertexColumn(kind, {}).arrow_type)]) for kind in kinds])
     column = VertexColumn(schema.field(0).type, {})
+
+    def convert(partition: int) -> None:
+        chunks = (chunk for part in parts[partition] for chunk in part.arrow_chunks(partition))
+        column.write(job.shelf, partition, (chunk.cast(column.kind) for chunk in chunks))
+
     try:
-        by_partition(
-            job, graph.layout, lambda p: column.put(job.shelf, p, parts[p].arrow(p).cast(column.kind))
-        )
+        by_partition(job, graph.layout, convert)
     except pa.ArrowException as error:
         raise InputError(f"the values do not make a column: {error}") from error
     return column
@@ -195,7 +214,9 @@ def vertex_mask(job: Job, graph: Contents, given: Any, role: str) -> VertexColum
         return make_column(job, graph.layout, bool, lambda p: as_mask(items(column, p), role))
 
     def members(partition: int) -> list[bool]:
-        return [vertex in given for vertex in items(graph.ids, partition).tolist()]
+        return [
+            vertex in given for ids in graph.ids.arrow_chunks(partition) for vertex in to_numpy(ids).tolist()
+        ]
 
     mask = make_column(job, graph.layout, bool, members)
     if missing := len(given) - sum(for_all(job, {p: int(mask.get(p).sum()) for p in mask.blocks})):

@@ -124,13 +124,17 @@ def _matched(job: Job, graph: Contents, batches: Iterator[VertexBatch]) -> dict[
         return {}
 
     def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
-        own = graph.ids.get(partition)
-        for data in (data for piece in store.scan(partition) for data in piece.messages):
-            table = deserialize(data)
-            ids = to_numpy(table["id"].combine_chunks(POOL))
-            local = np.searchsorted(own, ids, "right") - 1
-            if len(rows := np.flatnonzero(own[local] == ids)):
-                yield local[rows] + layout.start(partition), pc.take(table, to_arrow(rows), memory_pool=POOL)
+        for held, chunk in graph.ids.placed_chunks(partition):
+            own, start = (
+                to_numpy(chunk) if graph.has_text_ids else chunk,
+                layout.start(partition) + held.start,
+            )
+            for data in (data for piece in store.scan(partition) for data in piece.messages):
+                table = deserialize(data)
+                ids = to_numpy(table["id"].combine_chunks(POOL))
+                local = np.searchsorted(own, ids, "right") - 1
+                if len(rows := np.flatnonzero(own[local] == ids)):
+                    yield local[rows] + start, pc.take(table, to_arrow(rows), memory_pool=POOL)
         store.clear(partition)
 
     return place_rows(job, layout, graph.ids, schema, layout.owned_by(job.team.rank), rows_of)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from kvgraph.dispatch import clustered
 from kvgraph.errors import InputError
+from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.arrow import to_numpy
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
@@ -21,7 +22,7 @@ from kvgraph.operators.expressions import Rows, evaluate, row_type, vertex_colum
 from kvgraph.operators.triplets import SOURCE, WEIGHT, EdgeRows
 from kvgraph.options import RunOptions
 from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType, converted
+from kvgraph.stores.messages import ItemType, concatenate, converted
 from kvgraph.stores.shelf import Block
 
 
@@ -61,26 +62,31 @@ def map_edges(graph: Graph, attributes: Mapping[str, Any], **options: Unpack[Run
     [{'source': 1, 'target': 4, 'weight': 3.0}]
     """
     with job_for(graph, options) as job:
-        contents, edges = graph.contents, graph.contents.edges
-        _check_names(attributes, edges.attributes, {SOURCE, TARGET}, "edge")
-        aliases = {
-            name: how
-            for name, how in attributes.items()
-            if isinstance(how, str) and how in edges.attributes
-            if name != WEIGHT or edges.attributes[how] == np.float64
-        }
-        functions = {
-            n: _function(how) for n, how in attributes.items() if how is not None and n not in aliases
-        }
-        dtypes, blocks = _compute(job, contents, functions)
-        partitions = {}
-        for partition, own in edges.partitions.items():
-            made = blocks[partition] | {name: own.columns[old] for name, old in aliases.items()}
-            partitions[partition] = replace(own, columns=_updated(own.columns, attributes, made))
-        dtypes |= {name: edges.attributes[old] for name, old in aliases.items()}
-        dtypes = _updated(edges.attributes, attributes, dtypes)
-        mapped = replace(edges, attributes=dtypes, partitions=partitions, flipped=None)
-        return derived(graph, job, replace(contents, edges=mapped))
+        _check_names(attributes, graph.contents.edges.attributes, {SOURCE, TARGET}, "edge")
+        return derived(
+            graph, job, replace(graph.contents, edges=mapped_edges(job, graph.contents, attributes))
+        )
+
+
+def mapped_edges(job: Job, graph: Contents, attributes: Mapping[str, Any]) -> Adjacency:
+    """The graph's edges, with the changes to their attributes that `map_edges` describes."""
+    old = graph.edges.attributes
+    aliases = {
+        name: how
+        for name, how in attributes.items()
+        if isinstance(how, str) and how in old
+        if name != WEIGHT or old[how] == np.float64
+    }
+    functions = {n: _function(how) for n, how in attributes.items() if how is not None and n not in aliases}
+    rows = EdgeRows(job, graph, functions.values(), stored=True)
+    dtypes, blocks = _compute(job, rows, functions)
+    partitions = {}
+    for partition, own in rows.edges.partitions.items():
+        made = blocks[partition] | {name: own.columns[other] for name, other in aliases.items()}
+        partitions[partition] = replace(own, columns=_updated(own.columns, attributes, made))
+    dtypes = _updated(old, attributes, dtypes | {name: old[other] for name, other in aliases.items()})
+    # Aliases widen an edge too, and so may a function whose result for no edges has no shape.
+    return replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(job, [])
 
 
 def _check_names(changes: Any, present: Mapping[str, Any], reserved: set[str], what: str) -> None:
@@ -108,23 +114,26 @@ def _function(how: Any) -> Callable[[Rows], Any]:
 
 
 def _compute(
-    job: Job, graph: Contents, functions: dict[str, Callable[[Rows], Any]]
+    job: Job, rows: EdgeRows, functions: dict[str, Callable[[Rows], Any]]
 ) -> tuple[dict[str, np.dtype[Any]], dict[int, dict[str, list[Block]]]]:
     """The new columns' types, and their blocks by partition."""
-    rows = EdgeRows(job, graph, functions.values())
     seen: dict[int, set[tuple[str, np.dtype[Any]]]] = {}
 
     def compute(partition: int) -> dict[str, list[Block]]:
         blocks: dict[str, list[Block]] = {name: [] for name in functions}
         seen[partition] = set()
-        for _, edges in rows.blocks(partition) if functions else ():
-            for name, function in functions.items():
-                column = _numbers(name, evaluate(function, edges))
-                seen[partition].add((name, row_type(column)))
-                blocks[name].append(job.shelf.put(column))
+        for block in rows.blocks(partition) if functions else ():
+            parts: dict[str, list[np.ndarray]] = {name: [] for name in functions}
+            for edges in block:
+                for name, function in functions.items():
+                    parts[name].append(_numbers(name, evaluate(function, edges)))
+            for name, columns in parts.items():
+                seen[partition] |= {(name, row_type(column)) for column in columns}
+                if len({row_type(column) for column in columns}) == 1:  # otherwise it is refused below
+                    blocks[name].append(job.shelf.put(concatenate(columns)))
         return blocks
 
-    blocks, dtypes = by_partition(job, graph.layout, compute), {}
+    blocks, dtypes = by_partition(job, rows.edges.layout, compute), {}
     everyones = set().union(*for_all(job, seen))
     for name, empty in zip(functions, rows.empty, strict=True):
         found = [dtype for each, dtype in everyones if each == name] or [row_type(_numbers(name, empty))]

@@ -82,6 +82,7 @@ def _merged(
         if not isinstance(count, str) or count in ("", SOURCE, TARGET):
             raise InputError(f"edge attributes cannot be named {count!r}")
         attributes[count] = np.dtype(np.float64 if count == WEIGHT else np.int64)
+    layout = layout.for_edges_with(attributes.values())
     sink, store = job.exchange(list(old.items()) or np.uint8, layout.owner)
 
     def send(partition: int) -> None:

@@ -22,6 +22,8 @@ from kvgraph.stores.messages import ItemType
 #: The bytes that an edge takes, beside its value, while it waits for it.
 _WAITING_BYTES = 12
 _PLACE_BITS = 16
+#: The widest values to ship. A partition's are in memory together, and so are those for a block of edges.
+NARROW_BYTES = 64
 
 
 class Shipment:
@@ -37,6 +39,7 @@ class Shipment:
     ) -> None:
         self._job, self._graph, self._kind = job, graph, ItemType.parse(dtype)
         layout, routes = graph.layout, graph.in_edges(job).routing(job)
+        job.limit_threads(3 * self._kind.dtype.itemsize << layout.edge_bits)
         sink, self._store = job.exchange(self._kind, layout.owner)
 
         def send(lane: int, first: int, stretch: Iterator[int]) -> None:

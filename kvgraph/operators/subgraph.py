@@ -9,16 +9,15 @@ from operator import itemgetter
 from typing import Any, Unpack
 
 import numpy as np
-import pyarrow as pa
 
 from kvgraph.dispatch import clustered
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
-from kvgraph.graph.arrow import to_arrow, to_numpy
-from kvgraph.graph.attributes import place_rows
+from kvgraph.graph.attributes import move_columns
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, sort_edges
+from kvgraph.graph.cutting import joined
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.layout import Layout
 from kvgraph.operators.deriving import (
@@ -66,7 +65,8 @@ def _meeting(job: Job, graph: Contents, condition: Callable[[Any], Any]) -> Cont
     rows = EdgeRows(job, graph, [condition])
 
     def masks(partition: int) -> Iterator[np.ndarray]:
-        return (as_mask(evaluate(condition, edges), "edges") for _, edges in rows.blocks(partition))
+        for block in rows.blocks(partition):
+            yield joined([as_mask(evaluate(condition, edges), "edges") for edges in block])
 
     return with_edges(job, graph, filter_edges(job, graph.edges, masks), graph.directed)
 
@@ -122,9 +122,8 @@ def induced(job: Job, graph: Contents, keep: VertexColumn) -> Contents:
         new = indexes.get(partition)
         return ((new[sources], columns) for sources, columns in kept.pop(partition).batches())
 
-    partitions = sort_edges(job, layout, attributes, sorted(kept), renumbered, old.group)
-    edges = Adjacency(layout, attributes, partitions, stored)
-    ids, *columns = _moved(job, layout, [graph.ids, *graph.attributes.values()], indexes)
+    edges = Adjacency.sorted(job, layout, attributes, sorted(kept), renumbered, old.group)
+    ids, *columns = move_columns(job, layout, [graph.ids, *graph.attributes.values()], indexes)
     return replace(
         graph,
         ids=ids,
@@ -132,24 +131,3 @@ def induced(job: Job, graph: Contents, keep: VertexColumn) -> Contents:
         edges=edges,
         num_edges=count_edges(job, edges, graph.directed),
     )
-
-
-def _moved(
-    job: Job, layout: Layout, columns: list[VertexColumn], indexes: VertexColumn
-) -> list[VertexColumn]:
-    """Columns in a new layout, without the vertices whose new index is negative."""
-    schema = pa.schema([(str(number), column.arrow_type) for number, column in enumerate(columns)])
-
-    def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
-        new = indexes.get(partition)
-        if len(kept := np.flatnonzero(new >= 0)):
-            table = pa.table([column.arrow(partition) for column in columns], schema=schema)
-            yield new[kept], table.take(to_arrow(kept))
-
-    def like(old: VertexColumn, new: VertexColumn) -> VertexColumn:
-        if not old.is_plain or old.kind.varying:
-            return new
-        return make_column(job, layout, old.kind, lambda partition: to_numpy(new.arrow(partition)))
-
-    placed = place_rows(job, layout, columns[0], schema, sorted(indexes.blocks), rows_of)
-    return list(map(like, columns, placed.values()))

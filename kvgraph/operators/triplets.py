@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import POOL, to_numpy
-from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.cutting import edge_spans
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.lookup import Lookup
@@ -19,7 +20,7 @@ from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.views import edge_batches
 from kvgraph.operators.deriving import job_for
 from kvgraph.operators.expressions import Rows, evaluate, items, no_items, row_type
-from kvgraph.operators.shipping import Shipment
+from kvgraph.operators.shipping import NARROW_BYTES, Shipment
 from kvgraph.options import RunOptions
 from kvgraph.stores.job import Job
 
@@ -65,53 +66,76 @@ def packed(columns: dict[str, np.ndarray]) -> np.ndarray:
     return records
 
 
+def _width(columns: Iterable[VertexColumn]) -> int:
+    """The bytes of a row of these columns in NumPy. An object counts as its pointer."""
+    return sum(row_type(no_items(column)).itemsize for column in columns)
+
+
 class EdgeRows:
-    """Blocks of edges for NumPy functions, with those of their ends' columns that the functions read.
+    """Spans of edges for NumPy functions, with those of their ends' columns that the functions read.
 
     To learn which, it calls them on no edges first. Both copies of an undirected edge are shown from the
     smaller end, so that a function cannot tell them apart.
     """
 
-    def __init__(self, job: Job, graph: Contents, functions: Iterable[Callable[[Rows], Any]]) -> None:
+    def __init__(
+        self, job: Job, graph: Contents, functions: Iterable[Callable[[Rows], Any]], stored: bool = False
+    ) -> None:
+        """`stored` says that what the functions return will be shelved beside the edges."""
         find_nulls(job, graph.attributes)
         self._graph, self._ends = graph, end_columns(graph)
         self._names = list(dict.fromkeys([*self._ends, *graph.edges.attributes, WEIGHT]))
-        self._far: dict[int, VertexColumn] = {}
+        #: The columns that are read of an edge's own vertex and of the other, by their identities.
+        self._near: dict[str, VertexColumn] = {}
+        self._far: dict[str, VertexColumn] = {}
         #: What each function gives for no edges.
         self.empty = [evaluate(function, Rows("edges", self._names, 0, self._note)) for function in functions]
-        far = {str(key): column for key, column in enumerate(self._far.values())}
-        self._keys = {identity: str(key) for key, identity in enumerate(self._far)}
-        text = {key: column for key, column in far.items() if no_items(column).dtype.hasobject}
-        fixed = {key: column for key, column in far.items() if key not in text}
-        mine, self._shipment, self._lookup = sorted(graph.edges.partitions), None, None
-        self._firsts = dict(
-            zip(
-                mine, np.cumsum([0, *(graph.edges.partitions[p].blocks for p in mine)]).tolist(), strict=False
-            )
-        )
-        if fixed:
-            dtype = packed({key: no_items(column) for key, column in fixed.items()}).dtype
+        made = [row_type(found) for found in self.empty if stored and isinstance(found, np.ndarray)]
+        #: The edges that `blocks` goes through: the graph's, in blocks with room for what is stored.
+        self.edges = graph.edges.with_room_for(job, made)
+        self._graph = graph = replace(graph, edges=self.edges)
+        self._firsts, self._shipment, self._lookup = self.edges.first_blocks(), None, None
+        shipped: dict[str, VertexColumn] = {}
+        for key, column in self._far.items():
+            if not no_items(column).dtype.hasobject and _width([column, *shipped.values()]) <= NARROW_BYTES:
+                shipped[key] = column
+        self._width = _width([*self._near.values(), *shipped.values()])
+        if shipped:
+            dtype = packed({key: no_items(column) for key, column in shipped.items()}).dtype
             self._shipment = Shipment(
-                job, graph, dtype, lambda p: packed({key: items(c, p) for key, c in fixed.items()})
+                job, graph, dtype, lambda p: packed({key: items(c, p) for key, c in shipped.items()})
             )
-        if text:
-            self._lookup = Lookup(job, graph.layout, text, mine, self._requests)
+        if others := {key: column for key, column in self._far.items() if key not in shipped}:
+            self._lookup = Lookup(job, graph.layout, others, list(self._firsts), self._requests)
 
-    def blocks(self, partition: int) -> Iterator[tuple[np.ndarray, Rows]]:
-        """Each block's local sources, and its rows."""
-        edges = self._graph.edges.partitions[partition]
+    def blocks(self, partition: int) -> Iterator[Iterator[Rows]]:
+        """For each block of edges, its rows in spans."""
         shipped = self._shipment.take(partition) if self._shipment else None
-        own = cache(lambda name: items(self._ends[name][1], partition))  # type: ignore[arg-type]
-        for number, (sources, _) in enumerate(edges.batches([])):
-            far: dict[str, np.ndarray] = {}
-            if shipped:
-                records = next(shipped)
-                far |= {key: records[key] for key in records.dtype.names or ()}
-            if self._lookup:
-                table = self._lookup.take(self._firsts[partition] + number)
-                far |= {key: to_numpy(table[key].combine_chunks(POOL)) for key in table.schema.names}
-            fetch = partial(self._fetch, partition, number, sources, own, far)
-            yield sources, Rows("edges", self._names, len(sources), fetch)
+        near_spans = spans(self._near.values(), partition, self._graph.layout.size(partition))
+        own = lru_cache(len(self._near))(lambda key, *rows: items(self._near[key], partition, slice(*rows)))
+
+        def rows_of(number: int, sources: np.ndarray, records: np.ndarray | None) -> Iterator[Rows]:
+            request = self._firsts[partition] + number
+            found = self._lookup.take(request) if self._lookup else {}
+
+            def at(rows: slice, vertices: slice, end: str, key: str) -> np.ndarray:
+                if end == SOURCE:
+                    return own(key, vertices.start, vertices.stop)[sources[rows] - vertices.start]
+                return (
+                    items(found[key], request, rows)
+                    if key in found or records is None
+                    else records[key][rows]
+                )
+
+            far_spans = spans(found.values(), request, len(sources), self._width)
+            for rows, vertices in edge_spans(sources, near_spans, far_spans):
+                fetch = partial(
+                    self._fetch, partition, number, rows, sources[rows], partial(at, rows, vertices)
+                )
+                yield Rows("edges", self._names, rows.stop - rows.start, fetch)
+
+        for number, (sources, _) in enumerate(self.edges.partitions[partition].batches([])):
+            yield rows_of(number, sources, next(shipped) if shipped else None)
         if shipped:
             next(shipped, None)
 
@@ -122,7 +146,9 @@ class EdgeRows:
         if column is None:
             return np.empty(0, np.int64)
         if end == TARGET or not self._graph.directed:
-            self._far[id(column)] = column
+            self._far[str(id(column))] = column
+        if end == SOURCE or not self._graph.directed:
+            self._near[str(id(column))] = column
         return no_items(column)
 
     def _requests(self, partition: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -133,27 +159,26 @@ class EdgeRows:
         self,
         partition: int,
         number: int,
+        rows: slice,
         sources: np.ndarray,
-        own: Callable[[str], np.ndarray],
-        far: dict[str, np.ndarray],
+        items_at: Callable[[str, str], np.ndarray],
         name: str,
     ) -> np.ndarray:
         graph, edges = self._graph, self._graph.edges.partitions[partition]
         if name not in self._ends:
-            return edges.block(name, number) if name in edges.columns else np.ones(len(sources))
+            return edges.block(name, number)[rows] if name in edges.columns else np.ones(len(sources))
         end, column = self._ends[name]
-        indexes = {SOURCE: sources + graph.layout.start(partition), TARGET: edges.block(TARGET, number)}
+        indexes = {SOURCE: sources + graph.layout.start(partition), TARGET: edges.block(TARGET, number)[rows]}
 
         def at(end: str) -> np.ndarray:
             if column is None:
                 return indexes[end].astype(np.int64)
+            if str(id(column)) in (self._near if end == SOURCE else self._far):
+                return items_at(end, str(id(column)))
             if end == SOURCE:
-                return own(name)[sources]
-            if id(column) not in self._keys:
-                raise InputError(
-                    f"the function must always read the same columns, but read {name!r} only later"
-                )
-            return far[self._keys[id(column)]]
+                first, last = int(sources[0]), int(sources[-1])
+                return items(column, partition, slice(first, last + 1))[sources - first]
+            raise InputError(f"the function must always read the same columns, but read {name!r} only later")
 
         if graph.directed:
             return at(end)

@@ -6,13 +6,14 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
-from kvgraph.errors import BudgetError
+from kvgraph.errors import BudgetError, StorageError
 from kvgraph.machine import default_memory
 from kvgraph.options import MIB, Options, format_size
 from kvgraph.stores.heap import Heap
@@ -55,6 +56,8 @@ class Pool:
         #: What all budgets hold that the pool cannot evict.
         self.held = 0
         self.recycler = Recycler()
+        #: The budgets of the streams that wait for their readers.
+        self.paused: weakref.WeakSet[Budget] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._blocks: OrderedDict[int, tuple[weakref.ref[Any], int]] = OrderedDict()
         self._limits: list[int] = []
@@ -66,6 +69,12 @@ class Pool:
         with self._lock:
             self._limits.append(limit)
             self._limit = min(self._limits)
+        with _counting:
+            paused = list(self.paused)
+        for budget in paused:
+            if self.held > limit // 4:
+                with suppress(StorageError):  # the stream's disk is no concern of this call
+                    budget.make_way()
         self.trim()
 
     def leave(self, limit: int) -> None:
@@ -130,11 +139,14 @@ class Budget:
         #: Bytes that one vertex needs beyond the workspace.
         self.reserved = 0
         self._room = options.room - pinned
+        self._paused = False
         #: The stores to ask when room is needed.
         self._stores: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
     def message_limit(self) -> int:
+        if self._paused:
+            return 0
         return min(self._message_limit, max(max(self._pool - self.kept, self._pool // 4) - self.reserved, 0))
 
     @property
@@ -157,11 +169,32 @@ class Budget:
         with _counting:
             self.reserved += size
             POOL.held += size
-            stores = list(self._stores) if size > 0 else None
-        if stores is not None:
-            for store in stores:
-                store.make_way()
+        if size > 0:
+            self.make_way()
             POOL.trim()
+
+    def make_way(self) -> None:
+        """Spill messages until the stores are within a limit that has shrunk."""
+        with _counting:
+            stores = list(self._stores)
+        for store in stores:
+            store.make_way()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While a stream waits for its reader, its limit binds no other call, and its messages give way.
+
+        A stream that is dropped stays paused to its end, since binding again would evict others' blocks.
+        """
+        POOL.leave(self.options.pool)
+        with _counting:
+            self._paused = True
+            POOL.paused.add(self)
+        yield
+        with _counting:
+            self._paused = False
+            POOL.paused.discard(self)
+        POOL.enter(self.options.pool)
 
     def register(self, store: Any) -> None:
         with _counting:
@@ -209,5 +242,6 @@ class Budget:
         return self
 
     def __exit__(self, *_: object) -> None:
-        POOL.leave(self.options.pool)
+        if not self._paused:
+            POOL.leave(self.options.pool)
         POOL.sweep()

@@ -15,6 +15,9 @@ from kvgraph.stores.store import MessageStore
 from kvgraph.stores.team import TEAM, Sink, Team
 from kvgraph.threads import Lanes
 
+#: A thread holds a block this many times over while it reads, converts, sorts and writes it.
+_COPIES = 8
+
 
 class Job:
     """A context whose stores and threads end with it. What it has shelved lives on."""
@@ -38,6 +41,18 @@ class Job:
         store = MessageStore(self.budget, ItemType.parse(kind), combiner)
         self._stores = [*(each for each in self._stores if not each.closed), store]
         return self.team.connect(store, owner), store
+
+    def limit_threads(self, size: int) -> None:
+        """From now on, let only as many threads work as have room to hold `size` bytes each."""
+        self.lanes.threads = min(self.lanes.threads, self.options.workers_for(size))
+
+    def expect_blocks(self, size: int) -> None:
+        """`limit_threads`, for work on blocks of `size` bytes."""
+        self.limit_threads(size * _COPIES)
+
+    def at_exit(self, callback: Callable[[], None]) -> None:
+        """Have something called when the job ends."""
+        self._cleanup.callback(callback)
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(self.budget)

@@ -13,11 +13,12 @@ from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, SIDES, Chan
 from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET, EdgeColumns, EdgeWriter
+from kvgraph.graph.layout import edge_bytes
 from kvgraph.stores.messages import Batch
 
-#: How many edits are worked on at once, unless one vertex has more.
-_EDITS = 1 << 15
-#: The working memory that an edit takes.
+#: The bytes of edits that are worked on at once, unless one vertex has more.
+_AT_ONCE = 1 << 21
+#: The working memory that an edit takes at least.
 _EDIT_BYTES = 64
 
 
@@ -95,11 +96,13 @@ class _Rewrite:
     def apply(self, changes: Changes) -> Counter[str]:
         """Return the changes in the counts of edges."""
         number, size = self._partition * SIDES + self._side, len(self._writer.degrees)
+        # A new edge has every attribute, and is copied as it is merged in.
+        edit_bytes = max(_EDIT_BYTES, 3 * edge_bytes(self._adjacency.attributes.values()))
         for batch in changes.edits.read_batches(number):
-            cuts = np.unique(batch.offsets[:-1] // _EDITS, return_index=True)[1].tolist()
+            cuts = np.unique(batch.offsets[:-1] * edit_bytes // _AT_ONCE, return_index=True)[1].tolist()
             for start, stop in zip(cuts, [*cuts[1:], len(batch.ids)], strict=True):
                 part = batch.part(start, stop)
-                self._run.job.options.require(len(part.messages) * _EDIT_BYTES, "the changes to one vertex")
+                self._run.job.options.require(len(part.messages) * edit_bytes, "the changes to one vertex")
                 self._merge(_Edits(part, size, by_other=self._side == IN), int(part.ids[-1]) + 1)
         changes.edits.clear(number)
         for vertices, columns in self._old_edges(size):

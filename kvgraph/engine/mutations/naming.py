@@ -24,13 +24,12 @@ from kvgraph.engine.mutations.requests import (
     ends_of,
 )
 from kvgraph.engine.mutations.vertices import add_indexes
-from kvgraph.graph.arrow import ragged_to_text, text_to_ragged, to_arrow, to_numpy
+from kvgraph.graph.arrow import ragged_to_text, text_to_ragged, to_numpy
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.contents import Contents
-from kvgraph.graph.dictionary import Coded, Encoder
+from kvgraph.graph.dictionary import Coded, Encoder, as_text
 from kvgraph.graph.lookup import Lookup
 from kvgraph.graph.ranking import Ranking, rank_ids
-from kvgraph.graph.source import EdgeBatch, Ids
+from kvgraph.graph.source import EdgeBatch
 from kvgraph.stores.bins import Bins
 from kvgraph.stores.job import Job
 
@@ -44,19 +43,14 @@ def find_indexes(run: Run, logs: Logs) -> None:
     """Fill `logs.indexes`. An id that is unknown, and that nothing creates, gets a negative one."""
     job, encoder = run.job, Encoder(run.job)
     for partition in _encode_logs(run, logs, encoder):
-        ids, start = ids_of(run.graph, partition), run.graph.layout.start(partition)
-        claims = np.arange(start, start + len(ids), dtype=np.int32)
-        encoder.add(EdgeBatch(ids, ids, {"claim": claims}, _EXISTING))
+        for rows, ids in run.graph.ids.placed_chunks(partition):
+            claims = np.arange(rows.start, rows.stop, dtype=np.int32) + run.graph.layout.start(partition)
+            encoder.add(EdgeBatch(ids, ids, {"claim": claims}, _EXISTING))
     coded = encoder.finish()
     ranking, batches = rank_ids(job, coded, 0), coded.edges
     indexes = _settle_claims(job, ranking, batches)
     _create(run, logs, ranking, indexes)
     _answer(job, logs, ranking, indexes, batches)
-
-
-def ids_of(graph: Contents, partition: int) -> Ids:
-    """A partition's ids, as the loader takes them."""
-    return graph.ids.arrow(partition) if graph.has_text_ids else graph.ids.get(partition)
 
 
 def ranks_of(ranking: Ranking, batch: Coded) -> np.ndarray:
@@ -86,17 +80,20 @@ def _encode_logs(run: Run, logs: Logs, encoder: Encoder) -> list[int]:
 
 def _id_ranges(run: Run, logs: Logs) -> np.ndarray:
     """The least ids of all partitions, and the greatest."""
-    import pyarrow.compute as pc
-
     graph, known, layout = run.graph, logs.id_ranges, run.graph.layout
     mine = [(partition, layout.size(partition)) for partition in layout.owned_by(run.job.team.rank)]
-    logs.id_ranges = {
-        key: known.get(key) or tuple(pc.min_max(graph.ids.arrow(key[0])).as_py().values()) for key in mine
-    }
+    logs.id_ranges = {key: known.get(key) or _id_range(graph.ids, key[0]) for key in mine}
     everyones = sorted(item for found in run.job.team.gather(logs.id_ranges) for item in found.items())
     return np.array(
         [ends for _, ends in everyones], object if graph.has_text_ids else logs.kinds[IDS].dtype
     ).T
+
+
+def _id_range(ids: VertexColumn, partition: int) -> tuple[Any, Any]:
+    import pyarrow.compute as pc
+
+    found = [pc.min_max(chunk).as_py() for chunk in ids.arrow_chunks(partition)]
+    return min(each["min"] for each in found), max(each["max"] for each in found)
 
 
 def _settle_claims(job: Job, ranking: Ranking, batches: list[Coded]) -> VertexColumn:
@@ -142,12 +139,14 @@ def _create(run: Run, logs: Logs, ranking: Ranking, indexes: VertexColumn) -> No
             wanted = np.flatnonzero(numbered == _WANTED)
             numbered[wanted] = np.arange(starts[partition], starts[partition + 1])
             indexes.put(job.shelf, partition, numbered)
-            bins.send(numbered[wanted], layout.bits, _as_logged(ranking.ids, partition, wanted))
+            for rows, ids in ranking.ids.placed_chunks(partition):
+                here = wanted[(wanted >= rows.start) & (wanted < rows.stop)]
+                logged = ids if ranking.ids.is_plain else text_to_ragged(as_text(ids))
+                bins.send(numbered[here], layout.bits, logged, here - rows.start)
         bins.flush()
 
-    def new_ids(partition: int) -> Any:
-        batches = (batch.messages for batch in store.read_batches(partition, whole=False))
-        return Reader(batches).take(store.count(partition))
+    def new_ids(partition: int) -> Iterator[Any]:
+        return (batch.messages for batch in store.read_batches(partition, whole=False))
 
     job.lanes.run([partition for partition in mine if counts[partition]], send)
     job.team.gather(None)
@@ -166,7 +165,7 @@ def _answer(job: Job, logs: Logs, ranking: Ranking, indexes: VertexColumn, batch
         return ranking.indexes[chunk].get()[0]
 
     def answer(chunk: int) -> None:
-        by_code = to_numpy(lookup.take(chunk).column(0).combine_chunks())
+        by_code = lookup.take_whole(chunk)
         for number in asking[chunk]:
             found = by_code[batches[number].block.get()[0]]
             logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)
@@ -174,9 +173,3 @@ def _answer(job: Job, logs: Logs, ranking: Ranking, indexes: VertexColumn, batch
     lookup = Lookup(job, ranking.layout, {"": indexes}, list(asking), lambda chunk: [(chunk, ranks(chunk))])
     job.lanes.each(list(asking), answer)
     lookup.close()
-
-
-def _as_logged(ids: VertexColumn, partition: int, positions: np.ndarray) -> Any:
-    if ids.is_plain:
-        return ids.get(partition)[positions]
-    return text_to_ragged(ids.arrow(partition).take(to_arrow(positions)).cast("large_string"))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +25,17 @@ from kvgraph.engine.mutations.changes import (
 )
 from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE
 from kvgraph.errors import ProgramError
-from kvgraph.graph.arrow import POOL, ragged_to_text, to_arrow
+from kvgraph.graph.arrow import ragged_to_text
 from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.cutting import cuts, joined, row_bytes, take
 from kvgraph.graph.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET, EdgeWriter
 from kvgraph.graph.layout import Layout
-from kvgraph.stores.messages import Column, ItemType, concatenate
+from kvgraph.stores.messages import Column, ItemType
 
 
-def add_indexes(run: Run, layout: Layout, new_ids: Callable[[int], Column]) -> None:
-    """Take on a larger layout. `new_ids(partition)` gives the ids that a partition gains."""
+def add_indexes(run: Run, layout: Layout, new_ids: Callable[[int], Iterable[Column]]) -> None:
+    """Take on a larger layout. `new_ids(partition)` yields the ids that a partition gains."""
     job, graph = run.job, run.own_graph()
     old, mine = graph.layout, layout.owned_by(job.team.rank)
     if graph.ids.is_plain and graph.ids.kind.dtype.itemsize < 8:
@@ -45,13 +48,10 @@ def add_indexes(run: Run, layout: Layout, new_ids: Callable[[int], Column]) -> N
 
     def grow(partition: int) -> None:
         size, had = layout.size(partition), max(old.size(partition), 0)
-        ids = new_ids(partition)
+        ids, earlier = new_ids(partition), graph.ids.chunks(partition) if had else ()
         if graph.has_text_ids:
-            earlier = [graph.ids.arrow(partition)] if had else []
-            ids = pa.concat_arrays([*earlier, ragged_to_text(ids.copy()).cast(graph.ids.kind)], POOL)
-        else:
-            ids = np.concatenate([graph.ids.get(partition), ids] if had else [ids])
-        graph.ids.put(job.shelf, partition, ids)
+            ids = (ragged_to_text(text.copy()).cast(graph.ids.kind) for text in ids)
+        graph.ids.write(job.shelf, partition, itertools.chain(earlier, ids))
         _keep_attributes(run, partition, np.arange(size) < had)
         for side in sides:
             if had:
@@ -148,13 +148,14 @@ def _give_values(run: Run, changes: Changes, partition: int, born: np.ndarray) -
 
 def _keep_attributes(run: Run, partition: int, keep: np.ndarray) -> None:
     """Give a partition an item of each attribute for each in `keep`: the old one, or a null or zero."""
-    rows = np.arange(len(keep))
     for column in run.own_graph().attributes.values():
-        if column.is_plain:
-            items = concatenate([column.kind.zeros(1), *([column.get(partition)] if keep.any() else [])])
-            items = items[np.where(keep, rows + 1, 0)]
-        elif keep.any():
-            items = column.arrow(partition).take(to_arrow(rows, valid=keep))
-        else:
-            items = pa.nulls(len(keep), column.kind)
-        column.put(run.job.shelf, partition, items)
+        column.write(run.job.shelf, partition, _kept(column, partition, keep))
+
+
+def _kept(column: VertexColumn, partition: int, keep: np.ndarray) -> Iterator[Any]:
+    blank, done = column.kind.zeros(1) if column.is_plain else pa.nulls(1, column.kind), 0
+    for rows, chunk in column.placed_chunks(partition) if keep.any() else ():
+        yield take(joined([blank, chunk]), np.where(keep[rows], np.arange(len(chunk)) + 1, 0))
+        done = rows.stop
+    for rows in cuts(np.full(len(keep) - done, row_bytes(blank)[0])):
+        yield take(blank, np.zeros(rows.stop - rows.start, np.int64))
