@@ -14,7 +14,7 @@ from kvgraph.stores.scratch import Scratch
 
 SUITES = (
     "peers", "supersteps", "algorithms", "spilling", "store",
-    "growth", "budget", "startup", "cluster", "billion",
+    "growth", "budget", "widths", "startup", "cluster", "billion",
 )  # fmt: skip
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
+from kvgraph.stores.budget import POOL
 
 MEASURED = """
 import sys
@@ -25,15 +26,15 @@ print(before, peak_resident_bytes())
 BUDGET = 32_000_000
 
 
-def assert_bounded(tmp_path, script, *arguments):
-    """`script` defines `job(small)`, which asserts its own answers."""
+def assert_bounded(tmp_path, script, *arguments, budget=BUDGET, slack=110):
+    """`script` defines `job(small)`, which asserts its own answers. `slack` is in MiB."""
     (tmp_path / "job.py").write_text(MEASURED.format(script=textwrap.dedent(script)))
     command = ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", sys.executable, "job.py", *arguments]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     before, peak = map(int, done.stdout.split())
-    assert peak <= BUDGET + 300 * 2**20
-    assert peak - before <= BUDGET + 110 * 2**20
+    assert peak <= budget + 300 * 2**20
+    assert peak - before <= budget + slack * 2**20
 
 
 @pytest.mark.parametrize("store", ["file", "lmdb", "rocksdb"])
@@ -93,6 +94,113 @@ def test_values_larger_than_the_budget(tmp_path):
         assert seen == len(result)
     """
     assert_bounded(tmp_path, script)
+
+
+def test_renumbering_a_graph_with_wide_edges(tmp_path):
+    script = """
+    @kg.program
+    def remove(v, messages):
+        if v.index == 0:
+            v.remove_vertex(0)
+        v.vote_to_halt()
+
+    def job(small):
+        ends = np.arange(100 if small else 140_000) % 1000
+        wide = np.broadcast_to(np.arange(256, dtype=np.float32), (len(ends), 256))
+        graph = kg.Graph.from_edges(ends, ends, attributes={"wide": wide}, memory="32MB")
+        assert kg.subgraph(graph, vertices=lambda v: v.id > 0).num_edges == np.count_nonzero(ends)
+        assert kg.run(graph, remove).graph.num_edges == np.count_nonzero(ends)
+    """
+    assert_bounded(tmp_path, script)
+
+
+def test_long_ids(tmp_path):
+    script = """
+    def job(small):
+        count = 100 if small else 70_000
+        names = (f"{n * 7919 % count:06}".ljust(1000 + n % 1001, "x") for n in range(count))
+        graph = kg.Graph.from_edge_tuples(((name, "hub" * 600) for name in names), memory="32MB")
+        assert sum(len(batch) for batch in graph.edges()) == count
+    """
+    assert_bounded(tmp_path, script)
+
+
+def test_a_vertex_file_with_long_text(tmp_path):
+    for small, count in ((True, 10), (False, 33_000)):
+        with open(tmp_path / f"{small}.csv", "w") as file:
+            file.write("id,text\n")
+            file.writelines(f"{n},{'t' * 5000}\n" for n in range(count))
+    script = """
+    def job(small):
+        # The edges name enough vertices for partitions of the largest size.
+        graph = kg.read(uniform(10 if small else 300_000, 1), vertices=f"{small}.csv", memory="32MB")
+        filled = sum(len(batch) - batch["text"].null_count for batch in graph.vertices())
+        assert filled == (10 if small else 33_000)
+    """
+    assert_bounded(tmp_path, script)
+
+
+def test_wide_attributes_that_arrive_later(tmp_path):
+    script = """
+    def widen(numbers):
+        return numbers.astype(np.float32)[:, None] + np.zeros(512, np.float32)
+
+    def job(small):
+        graph = kg.read(uniform(10 if small else 1000, 100), memory="32MB")
+        graph = kg.map_vertices(graph, {"wide": lambda v: widen(v.id)})
+        graph = kg.map_edges(graph, {"far": lambda e: e.target_wide})
+        for batch in graph.edges():
+            assert (batch["far"].flatten().to_numpy()[::512] == batch["target"].to_numpy()).all()
+    """
+    assert_bounded(tmp_path, script)
+
+
+def test_wide_values_and_messages_on_many_threads(tmp_path):
+    script = """
+    @kg.program(value=("float32", 768), message=("float32", 768), combiner="sum")
+    def spread(v, messages):
+        if len(messages):
+            v.value[:] = messages[0]
+        if v.superstep == 0:
+            v.value[:] = 1
+            v.send_to_neighbors(v.value)
+        v.vote_to_halt()
+
+    def job(small):
+        count = 10 if small else 130_000
+        graph = kg.read(uniform(count, 2), memory="600MB", threads=16)
+        assert kg.run(graph, spread).stats["messages"] == 2 * count
+    """
+    assert_bounded(tmp_path, script, budget=600_000_000)
+
+
+def test_a_waiting_stream_does_not_bind_another_run():
+    small = kg.Graph.from_edges(np.arange(300_000), np.arange(300_000), memory="1MB")
+    stream = small.edges()
+    seen = len(stream.read_next_batch())
+    ends = np.arange(300_000)
+    graph = kg.Graph.from_edges(ends, ends[::-1], memory="1GB")
+    assert graph.load_stats["spilled_bytes"] == 0
+    assert kg.pagerank(graph, iterations=2).stats["graph_spilled_bytes"] == 0
+    assert seen + len(stream.read_all()) == 300_000
+
+
+def test_a_waiting_streams_messages_give_way():
+    ends = np.arange(1_000_000)
+    stream = kg.Graph.from_edges(ends, ends[::-1], memory="1GB").edges()
+    first, before = stream.read_next_batch(), POOL.held
+    kg.Graph.from_edges([1], [2], memory="8MB")
+    assert POOL.held < before - 8_000_000
+    assert stream.read_all()["target"].to_numpy().tolist() == ends[::-1][len(first) :].tolist()
+
+
+@pytest.mark.parametrize("store", ["file", "memory"])
+def test_a_closed_run_on_the_memory_backend_keeps_no_in_edges(store):
+    graph = kg.Graph.from_edges(np.arange(1000), np.arange(1000)[::-1], store=store)
+    before = graph.contents.pinned_bytes
+    kg.subgraph(graph, vertices=lambda v: v.id > 0, store="memory").close()
+    kg.communities(graph, iterations=1, store="memory").close()
+    assert graph.contents.pinned_bytes == before
 
 
 def test_a_hub_with_more_combinable_messages_than_fit(tmp_path):

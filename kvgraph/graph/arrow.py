@@ -25,10 +25,11 @@ def to_arrow(column: Column, valid: np.ndarray | None = None) -> Any:
         )
     if names := column.dtype.names:
         return pa.StructArray.from_arrays([to_arrow(column[name]) for name in names], list(names))
-    if column.dtype.kind not in "iuf":
+    if column.dtype.kind not in "biuf":
         return pa.array(column, mask=None if valid is None else ~valid)
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    data = pa.py_buffer(np.ascontiguousarray(column))
+    bits = column.dtype.kind == "b"
+    data = pa.py_buffer(np.packbits(column, bitorder="little") if bits else np.ascontiguousarray(column))
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [bitmap, data])
 
 

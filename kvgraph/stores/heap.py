@@ -34,7 +34,9 @@ def peak_resident_bytes() -> int:
 
 
 def release() -> None:
-    """Return every free page now."""
+    """Return every free page now, also from Arrow's own allocator, which not all its calls let us avoid."""
+    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
+        pool().release_unused()
     if _malloc_trim:
         _malloc_trim(0)
 
