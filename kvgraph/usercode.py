@@ -11,13 +11,11 @@ from typing import Any
 
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
-from numba.extending import register_jitable
 
+from kvgraph.compiler.draws import unseeded_draws
+from kvgraph.compiler.pipeline import as_in_python, frozen_list
 from kvgraph.errors import CompileError
 from kvgraph.fingerprint import Fingerprinted, cell_contents, is_users, mentioned_names
-
-#: A global that marks the copies of users' functions.
-USER_SCOPE = "__kvgraph_user_code__"
 
 _NOISE = re.compile(
     r"(\w+: )?Failed in |No implementation|There are |- |With argument|Overload |Rejected |>>> |During:|File "
@@ -26,6 +24,7 @@ _NOISE = re.compile(
 _REWORDINGS = {
     r"use of yield in a closure": "a generator expression must be a list here: put it in square brackets",
     r"Cannot modify readonly array": "messages, edges, parameters and globals are read-only: change a copy",
+    r"negated_uint64": "only & takes ~x or -x of a uint64: write x ^ (2**64 - 1), or use np.int64(x)",
     r"compiler re-entrant": "a helper calls itself: write it as a loop",
     r"opcode \(IMPORT_NAME\)": "an import must be outside the function",
     r"Unknown attribute '(\w+)' of type Vertex_": r"a vertex has no member '\1'",
@@ -40,11 +39,22 @@ class UserCode(Fingerprinted):
     """A function that kernels can call, and whose errors can be traced to its lines."""
 
     def jitable(self) -> Callable[..., Any]:
-        """A copy that kernels can call, with array bounds checked."""
+        """A copy that kernels can call, and that gives Python's result or raises."""
         places = tuple((f.__code__.co_filename, f.__code__.co_firstlineno) for f in self.functions)
         if (self.fingerprint, places) not in _prepared:
+            self.refuse_unseeded_draws()
             _prepared[self.fingerprint, places] = self._copy(self.function, set(), {})
         return _prepared[self.fingerprint, places]
+
+    def refuse_unseeded_draws(self) -> None:
+        """Raise if the function draws random numbers that the run's seed does not fix."""
+        for function in self.functions:
+            for name, line in unseeded_draws(function):
+                raise CompileError(
+                    f"{function.__name__} uses {name}() of a random generator whose numbers differ from run "
+                    f"to run\n{_quote(function.__code__.co_filename, line)}\n"
+                    "A vertex program draws with v.random(), which the run's seed= fixes."
+                )
 
     def place(self, error: BaseException) -> str | None:
         """The innermost line of the user's code in a traceback."""
@@ -88,7 +98,7 @@ class UserCode(Fingerprinted):
         if isinstance(value, np.ndarray):  # Numba keeps only the address of a large one
             return value.copy()
         if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
-            return np.array(value)
+            return frozen_list(value)
         if not is_users(value):
             return value
         if isinstance(value, types.ModuleType):
@@ -97,10 +107,10 @@ class UserCode(Fingerprinted):
                 setattr(module, name, self._copy(vars(value)[name], names - {name}, copies))
             return module
         cells = tuple(types.CellType() for _ in value.__closure__ or ())
-        scope = {"__name__": __name__, USER_SCOPE: True, "__builtins__": value.__builtins__}
+        scope = {"__name__": __name__, "__builtins__": value.__builtins__}
         copy = types.FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells)
         copy.__qualname__ = f"{value.__name__}_{self.fingerprint}_{len(copies)}"
-        copies[id(value)] = register_jitable(forceinline=True, boundscheck=True)(copy)
+        copies[id(value)] = as_in_python(copy)
         mentioned = mentioned_names(value.__code__)
         for name in sorted(mentioned & value.__globals__.keys()):
             scope[name] = self._copy(value.__globals__[name], mentioned, copies)

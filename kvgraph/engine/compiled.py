@@ -11,7 +11,6 @@ import numba
 import numpy as np
 import xxhash
 
-from kvgraph.engine import rewrites  # noqa: F401 - registers itself with Numba
 from kvgraph.engine import vertex as reg
 from kvgraph.engine.aggregators import Fold
 from kvgraph.engine.context import Run

@@ -10,26 +10,14 @@ import numpy as np
 from kvgraph.engine.context import ENGINE_ERRORS, Run
 from kvgraph.engine.mutations.interpreted import LogOutbox, Mutating
 from kvgraph.engine.mutations.requests import SEND, LogWriter
-from kvgraph.engine.numbers import Numbers, Record, Records, arithmetic, widened
 from kvgraph.engine.outbox import Outbox, from_bytes, to_bytes
 from kvgraph.engine.randomness import uniform
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.graph.edges import TARGET
 from kvgraph.stores.bins import Bins
 from kvgraph.stores.messages import Batch, Column
+from kvgraph.stores.numbers import arithmetic, operand, widened
 from kvgraph.stores.ragged import Ragged
-
-
-def _plain(item: Any) -> Any:
-    return item.item() if isinstance(item, np.number | np.bool_) else item
-
-
-def _read_only(parameter: Any) -> Any:
-    if type(parameter) is not np.ndarray:
-        return parameter
-    view = parameter.view(Records if parameter.dtype.names else Numbers)
-    view.flags.writeable = False
-    return view
 
 
 class Vertex(Mutating):
@@ -44,9 +32,9 @@ class Vertex(Mutating):
     @property
     def value(self) -> Any:
         kind = self._runner.run.program.value
-        if kind.varying:
+        if kind.packed:
             return self._value
-        return self._value.view((Record, kind.dtype))[0] if kind.dtype.names else _plain(self._value[0])
+        return operand(self._value if kind.varying else self._value[0], writable=True)
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -136,7 +124,8 @@ class Vertex(Mutating):
         self._runner.run.aggregates[name].add(self._runner.folds.setdefault(name, []), value)
 
     def aggregated(self, name: str) -> Any:
-        return self._runner.run.aggregates[name].value
+        aggregate = self._runner.run.aggregates[name]
+        return aggregate.value if aggregate.kind.packed else operand(aggregate.value)
 
     def random(self) -> float:
         self._draws += 1
@@ -149,6 +138,7 @@ class InterpretedRunner(VertexRunner):
 
     def __init__(self, run: Run, lane: int) -> None:
         super().__init__(run, lane)
+        run.code.refuse_unseeded_draws()
         self._open_outboxes(None, None, None)
         self.enter_partition()
 
@@ -156,7 +146,7 @@ class InterpretedRunner(VertexRunner):
         self._open_outboxes(self.direct, self.posted, self.log)
 
     def enter_partition(self) -> None:
-        self._params = [_read_only(value) for value in self.run.params.values()]
+        self._params = [operand(value) for value in self.run.params.values()]
         self.folds: dict[str, list[Any]] = {}
         self._loaded: dict[Any, Any] = {}
 

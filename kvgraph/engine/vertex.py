@@ -8,6 +8,7 @@ callback. So a superstep reads only the blocks that its active vertices use.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +18,12 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, overload, overload_attribute, overload_method, register_model
 
+from kvgraph.compiler.assign import assign
+from kvgraph.compiler.rules import rule
 from kvgraph.engine.randomness import uniform
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET
 from kvgraph.jit import UNSIZED, array_at, call_back, inlined, view_at
-from kvgraph.stores.assign import assign
 from kvgraph.stores.bins import append, append_list
 from kvgraph.stores.combiners import Combiner
 from kvgraph.stores.messages import ItemType
@@ -207,9 +209,22 @@ method("edge_attribute")(lambda v, name: _by_name(_edge_getter(v, False, literal
 @attribute("value")
 def _value(v: VertexType) -> Any:
     like = numba.from_dtype(v.shape.value.dtype)
-    if like == types.float32:
-        return lambda v: np.float64(array_at(registers(v)[VALUE], 1, like)[0])
     return lambda v: array_at(registers(v)[VALUE], 1, like)[0]
+
+
+@rule(setattr)
+def _set_value(operation: Any, v: Any, value: Any, *, name: str) -> Any:
+    if not isinstance(v, VertexType):
+        return None
+    if name != "value":
+        raise TypingError(f"kvgraph: v.{name} cannot be set: a vertex keeps its state in v.value")
+    return _value_setter(v.shape.value.dtype)
+
+
+@functools.cache
+def _value_setter(dtype: np.dtype[Any]) -> Any:
+    like = numba.from_dtype(dtype)
+    return lambda v, value: assign(array_at(registers(v)[VALUE], 1, like), 0, value)
 
 
 def put(v: Any, bins: int, number: int, local: int, message: Any) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, models, overload_method, register_model
 
+from kvgraph.compiler.assign import assign
 from kvgraph.engine.part import Part
 from kvgraph.errors import CompileError, KvgraphError, ProgramError
 from kvgraph.graph.columns import VertexColumn
@@ -23,7 +24,6 @@ from kvgraph.graph.edges import TARGET, EdgePartition
 from kvgraph.jit import array_at, borrowed, kernel, raw_rows
 from kvgraph.operators.expressions import no_items, row_type
 from kvgraph.operators.triplets import SOURCE, WEIGHT, end_columns, packed
-from kvgraph.stores.assign import assign
 from kvgraph.stores.bins import append
 from kvgraph.stores.messages import ItemType
 from kvgraph.usercode import UserCode

@@ -10,12 +10,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numba
 import numpy as np
 
+from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
+from kvgraph.compiler.rules import generated
 from kvgraph.errors import InputError, SumError
-from kvgraph.jit import inlined, kernel
-from kvgraph.stores.assign import assign, generated
+from kvgraph.jit import array_at, inlined, kernel
 from kvgraph.stores.messages import Batch, Column, ItemType
+from kvgraph.stores.numbers import arithmetic, operand
 from kvgraph.usercode import UserCode
 
 _ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "min": min, "max": max}
@@ -35,6 +38,8 @@ class Combiner:
     def __init__(self, spec: Any, kind: ItemType, compiled: bool = True) -> None:
         self.spec, self.kind = spec, kind
         self.code = UserCode(spec) if callable(spec) else None
+        if self.code:
+            self.code.refuse_unseeded_draws()
         if not self.code and spec not in _ON_OBJECTS:
             raise InputError(f'a combiner is "sum", "min", "max" or a function of two messages, not {spec!r}')
         base = kind.dtype.base
@@ -61,7 +66,7 @@ class Combiner:
         """For kernels: `merge_into(array, position, message, carries)`."""
         if not self.code:
             return _named_merge(self.spec, self.kind.dtype)
-        return _users_merge(self.code.jitable())
+        return _users_merge(self.code.jitable(), self.kind.dtype)
 
     def carries(self, count: int) -> np.ndarray:
         """Zeroed carries for `count` folds. Only an integer sum ever touches them."""
@@ -80,11 +85,15 @@ class Combiner:
         if self.kind.packed:
             return (self.spec if self.code else _ON_OBJECTS[self.spec])(first, second)
         if self.code:
-            return self.kind.readable(self.kind.column([self.spec(first, second)]))[0]
+            return self.kind.readable(self.kind.column([self._users(first, second)]))[0]
         pair = np.array([first, second], self.kind.dtype.base)
         with np.errstate(all="ignore"):
             self.merge_into(pair, 0, pair[1], carries)
         return pair[0]
+
+    def _users(self, first: Any, second: Any) -> Any:
+        with arithmetic():
+            return self.spec(*(operand(each.copy(), writable=True) for each in (first, second)))
 
     def compiling(self) -> AbstractContextManager[None]:
         """The context in which to call a kernel that uses `merge_into`."""
@@ -140,12 +149,26 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
 
 
 @functools.cache
-def _users_merge(pair: Callable[[Any, Any], Any]) -> Callable[..., None]:
-    @inlined
-    def merge_into(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
+def _users_merge(pair: Callable[[Any, Any], Any], dtype: np.dtype[Any]) -> Callable[..., None]:
+    """The function gets a copy of a record or vector: it may change it, and a broadcast has many readers."""
+    like, base, shape = numba.from_dtype(dtype), dtype.base, (1, *dtype.shape)
+
+    def merge_number(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
         assign(array, position, pair(array[position], message))
 
-    return merge_into
+    def merge_small(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
+        spare = array_at(stack_room(), 1, like)
+        assign(spare, 0, message)
+        assign(array, position, pair(array[position], spare[0]))
+
+    def merge_large(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
+        spare = np.empty(shape, base)
+        assign(spare, 0, message)
+        assign(array, position, pair(array[position], spare[0]))
+
+    if not (dtype.names or dtype.shape):
+        return inlined(merge_number)
+    return inlined(merge_small if dtype.itemsize <= STACK_BYTES else merge_large)
 
 
 def _sum(cell: str, old: str, new: str, dtype: np.dtype[Any], column: str) -> list[str]:

@@ -17,6 +17,20 @@ from kvgraph.stores.repeats import Repeats
 Column = Any
 
 
+class Fields(np.record):  # type: ignore[misc]
+    """A record whose fields are attributes, even those named as NumPy's own are, such as `size`."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in np.void.__getattribute__(self, "dtype").names:
+            return self[name]
+        return super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in np.void.__getattribute__(self, "dtype").names:
+            raise AttributeError(f"the record has no field {name!r}")
+        self[name] = value
+
+
 @dataclass(frozen=True)
 class ItemType:
     """A scalar, record or vector (`dtype`), a list of such numbers (`varying`), or any object (`packed`)."""
@@ -66,7 +80,9 @@ class ItemType:
 
     def readable(self, column: Column) -> Column:
         """A view for a user's Python code, in which a record's fields are attributes as they are compiled."""
-        return column.view(np.recarray) if self.dtype.base.names else column
+        if not self.dtype.base.names:
+            return column
+        return column.view(np.recarray if self.dtype.shape else (Fields, column.dtype))
 
     def flatten(self, column: Column) -> tuple[np.ndarray, ...]:
         """The arrays to store a column as."""
@@ -86,12 +102,14 @@ def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
         if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
             return _records(items, dtype)
         if isinstance(items, np.ndarray):
-            given = items
+            given = items.view(np.ndarray) if type(items).__module__.startswith("kvgraph.") else items
         else:
             given = np.array(items, target) if target.names else np.asarray(items)
-            suspect = target.kind in "iu" and given.dtype.kind in "fO"
-            if suspect and all(isinstance(item, int | np.integer) for item in np.array(items, object).flat):
-                given = np.array(items, target)  # NumPy's own guess takes large integers through floats
+            if (target.kind in "iu" and given.dtype.kind in "fO") or (target.kind, given.dtype) == (
+                "f",
+                object,
+            ):
+                given = _one_by_one(items, given, target)
         if given.shape == (0,):
             return np.empty(0, dtype)
         if given.ndim == 0 or given.shape[1:] != dtype.shape:
@@ -102,11 +120,30 @@ def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
             raise ValueError(f"their type is {given.dtype}")
         with np.errstate(invalid="ignore"):
             array = np.ascontiguousarray(given, target)
-        if target.kind in "biuSU" and (changed := array != given).any():
-            raise ValueError(f"{given[changed][0]} would change")
+        if target.kind in "biuSU":
+            changed = array != given
+            if target.kind in "iu" and given.dtype.kind == "f":
+                # As a float, the largest integer equals the one that is just too large.
+                changed |= given >= np.float64(np.iinfo(target).max + 1)
+            if changed.any():
+                raise ValueError(f"{given[changed][0]} would change")
     except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"cannot take these items as {dtype}: {error}") from error
+        name = f"({target}, {', '.join(map(str, dtype.shape))})" if dtype.shape else dtype
+        raise InputError(f"cannot take these items as {name}: {error}") from error
     return array
+
+
+def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndarray:
+    """Convert numbers singly, where NumPy's guess has taken integers through floats or left them objects."""
+    numbers = np.array(items, object)
+    if not all(isinstance(item, int | float | np.integer | np.floating) for item in numbers.flat):
+        return guess
+    if target.kind == "f":
+        return numbers.astype(np.float64)
+    for item in numbers.flat:
+        if not isinstance(item, int | np.integer) and not float(item).is_integer():
+            raise ValueError(f"{item} would change")
+    return np.array([int(item) for item in numbers.flat], target).reshape(numbers.shape)
 
 
 def _records(items: Any, dtype: np.dtype[Any]) -> np.ndarray:

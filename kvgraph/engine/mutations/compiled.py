@@ -10,11 +10,11 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload, overload_method
 
+from kvgraph.compiler.assign import assign
 from kvgraph.engine.mutations import requests as log
 from kvgraph.engine.mutations.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
 from kvgraph.engine.vertex import INDEXES, INLINE, LOGS, VertexType, put, registers
 from kvgraph.jit import inlined
-from kvgraph.stores.assign import assign
 from kvgraph.stores.bins import append, append_list
 
 _REQUEST = numba.from_dtype(REQUEST.dtype)

@@ -1,0 +1,214 @@
+"""Rules for arrays and records.
+
+Arrays compute as NumPy's do, except that narrow integers never wrap around and that a store never changes
+an integer. `kvgraph.stores.numbers` does the same for interpreted code.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.np.numpy_support import as_dtype
+
+from kvgraph.compiler.assign import assign, field_writer, number_statements, unaliased
+from kvgraph.compiler.rules import (
+    INTEGERS,
+    REALS,
+    generated,
+    implementation,
+    is_narrow,
+    is_unsigned,
+    native,
+    rule,
+)
+from kvgraph.compiler.scalars import IN_PLACE
+from kvgraph.jit import inlined
+
+_UFUNCS = {
+    operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply,
+    operator.truediv: np.true_divide, operator.floordiv: np.floor_divide, operator.mod: np.remainder,
+    operator.pow: np.power, operator.lshift: np.left_shift, operator.rshift: np.right_shift,
+    operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor,
+    operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
+    operator.eq: np.equal, operator.ne: np.not_equal, operator.neg: np.negative, abs: np.absolute,
+}  # fmt: skip
+_ALL_UFUNCS = {each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1}
+#: These never leave the range of their arrays' type.
+_CLOSED = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.minimum, np.maximum}
+#: What Numba does not check of the second operand, when both are integers.
+_LIMITS = {
+    np.power: ("x1 < 0", "integers to negative integer powers are not allowed"),
+    np.left_shift: ("(x1 < 0) | (x1 > 63)", "a shift count must be from 0 to 63"),
+    np.right_shift: ("(x1 < 0) | (x1 > 63)", "a shift count must be from 0 to 63"),
+}
+
+
+def _is_numeric(kind: Any) -> bool:
+    return isinstance(kind, types.Array) and isinstance(kind.dtype, REALS)
+
+
+def _item(kind: Any) -> Any:
+    return kind.dtype if isinstance(kind, types.Array) else types.unliteral(kind)
+
+
+@rule(bool, operator.truth, operator.not_)
+def _truth(operation: Any, *operands: Any) -> Any:
+    """Messages and edges are read-only arrays, and are true unless empty, as a list is."""
+    if len(operands) == 1 and isinstance(operands[0], types.Array) and not operands[0].mutable:
+        return generated(
+            "truth", "array", [f"return len(array) {'==' if operation is operator.not_ else '>'} 0"]
+        )
+    return None
+
+
+@rule(*_UFUNCS, *(each for each in _ALL_UFUNCS if not each.signature))
+def _elementwise(operation: Any, *operands: Any) -> Any:
+    """Numba takes a Python number beside an array for a 64-bit one, and NumPy for one of the array's type."""
+    ufunc, arrays = _UFUNCS.get(operation, operation), [each.dtype for each in operands if _is_numeric(each)]
+    if not arrays or len(operands) != ufunc.nin or not all(isinstance(_item(e), REALS) for e in operands):
+        return None
+    items = [_item(each) for each in operands]
+    all_integers = all(isinstance(each, INTEGERS) for each in items)
+    kinds = [_operand_type(ufunc, operand, arrays) for operand in operands]
+    names = [f"x{position}" for position in range(len(operands))]
+    lines = []
+    if all_integers and ufunc in _LIMITS:
+        test, reason = _LIMITS[ufunc]
+        lines.append(
+            f"if {f'np.any({test})' if _is_numeric(operands[1]) else test}: raise ValueError({reason!r})"
+        )
+    elif kinds == items:
+        return None
+    casts, scope = [], {"apply": ufunc}
+    for name, operand, kind in zip(names, operands, kinds, strict=True):
+        scope[f"cast_{name}"] = _converter(operand, kind)
+        casts.append(name if kind == _item(operand) else f"cast_{name}({name})")
+    result = f"apply({', '.join(casts)})"
+    if all_integers and len(arrays) == len(operands) and (kept := _kept_type(ufunc, arrays)):
+        scope["narrowed"] = _converter(types.Array(types.int64, 1, "C"), kept)
+        result = f"narrowed({result})"
+    return generated("elementwise", ", ".join(names), [*lines, f"return {result}"], **scope)
+
+
+def _operand_type(ufunc: Any, operand: Any, arrays: list[Any]) -> Any:
+    """The type of item in which an operand takes part, beside arrays of these types."""
+    item = _item(operand)
+    if isinstance(operand, types.Array):
+        if is_narrow(item) and isinstance(item, types.Integer) and types.uint64 in arrays and not item.signed:
+            return types.uint64
+        is_exact = ufunc in _CLOSED or not isinstance(item, types.Integer)
+        return types.int64 if is_narrow(item) and not is_exact else item
+    if isinstance(arrays[0], types.Float) or (isinstance(item, INTEGERS) and is_unsigned(arrays[0])):
+        return arrays[0]
+    return types.int64 if is_unsigned(item) else item
+
+
+def _kept_type(ufunc: Any, arrays: list[Any]) -> Any:
+    """The narrow integer type that NumPy gives the result, if it does. A variable has to keep its type."""
+    result = ufunc.resolve_dtypes((*map(as_dtype, arrays), None))[-1]
+    return numba.from_dtype(result) if result.kind in "iu" and result.itemsize < 8 else None
+
+
+def _converter(given: Any, kind: Any) -> Any:
+    """A compiled function that converts a number or an array to `kind`. It refuses to change an integer."""
+    convert = generated("convert", "x", [*number_statements("y", kind, "x", _item(given)), "return y"])
+    if not isinstance(given, types.Array):
+        return native(convert)
+    lines = [
+        f"result = np.empty(array.shape, np.{as_dtype(kind).type.__name__.replace('bool', 'bool_')})",
+        "flat = result.reshape(-1)",
+        "for position, item in enumerate(array.flat): flat[position] = convert(item)",
+        "return result",
+    ]
+    return native(generated("convert_all", "array", lines, convert=native(convert)))
+
+
+@rule(np.diff, np.ediff1d)
+def _differences(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    if len(arguments) != 1 or keywords or not _is_numeric(arguments[0]):
+        return None
+    if not (is_narrow(arguments[0].dtype) and isinstance(arguments[0].dtype, types.Integer)):
+        return None
+    return generated("differences", "array", ["return apply(array.astype(np.int64))"], apply=function)
+
+
+@rule(*IN_PLACE)
+def _in_place(operation: Any, target: Any, operand: Any) -> Any:
+    """Numba neither checks the shapes, nor notices an operand that is a view of the target."""
+    if not _is_numeric(target) or not target.mutable or not isinstance(_item(operand), REALS):
+        return None
+    plain, is_array = IN_PLACE[operation], isinstance(operand, types.Array)
+    lines = ["check_shape(target, operand)"] if is_array else []
+    scope = {"check_shape": _check_shape, "unaliased": unaliased}
+    replaced = implementation(plain, target, operand)
+    is_float = isinstance(target.dtype, types.Float) and (not is_array or operand.dtype == target.dtype)
+    if is_float or (not replaced and target.dtype == _item(operand) and plain is not operator.truediv):
+        lines.append(f"apply(target, {'unaliased(operand, target)' if is_array else 'cast(operand)'})")
+        scope |= {"apply": operation, "cast": _converter(_item(operand), target.dtype)}
+    else:
+        lines.append("assign(target[np.newaxis], 0, apply(target, operand))")
+        scope |= {"apply": replaced or plain, "assign": assign}
+    return generated("in_place", "target, operand", [*lines, "return target"], **scope)
+
+
+@inlined
+def _check_shape(target: np.ndarray, operand: np.ndarray) -> None:
+    fits = operand.ndim <= target.ndim
+    for axis in range(1, min(operand.ndim, target.ndim) + 1):
+        extent = operand.shape[operand.ndim - axis]
+        fits &= extent == 1 or extent == target.shape[target.ndim - axis]
+    if not fits:
+        raise ValueError("the operands' shapes do not match")
+
+
+@rule(operator.setitem)
+def _set_item(operation: Any, target: Any, index: Any, given: Any) -> Any:
+    if isinstance(target, types.Record) and isinstance(index, types.Literal):
+        key = index.literal_value
+        return field_writer(
+            "record, key, item", target, target.dtype.names[key] if type(key) is int else key, given
+        )
+    if not isinstance(target, types.Array) or not target.mutable:
+        return None
+    if isinstance(target.dtype, types.Record) and target.ndim == 1 and isinstance(index, types.Integer):
+        return generated(
+            "set_record", "array, i, item", ["array[i]", "assign(array, i, item)"], assign=assign
+        )
+    if not _is_numeric(target):
+        return None
+    kind, given = target.dtype, types.unliteral(given)
+    if isinstance(given, REALS):
+        if given == kind or isinstance(kind, types.Float):
+            return None
+        lines = number_statements("fitted", kind, "item", given)
+    elif _is_numeric(given):
+        lines = [f"fitted = {'unaliased(item, array)' if given.dtype == kind else 'convert(item)'}"]
+    elif isinstance(given, types.List | types.BaseTuple) and all(isinstance(e, REALS) for e in _parts(given)):
+        lines = ["rows = np.empty((1, len(item)), array.dtype)", "assign(rows, 0, item)", "fitted = rows[0]"]
+    else:
+        return None
+    scope = {
+        "unaliased": unaliased,
+        "assign": assign,
+        "convert": _is_numeric(given) and _converter(given, kind),
+    }
+    return generated("set_item", "array, index, item", [*lines, "array[index] = fitted"], **scope)
+
+
+def _parts(sequence: Any) -> list[Any]:
+    return [sequence.dtype] if isinstance(sequence, types.List) else list(sequence)
+
+
+@rule(operator.getitem)
+def _masked(operation: Any, array: Any, index: Any) -> Any:
+    """Numba does not check the length of a mask."""
+    if isinstance(array, types.Array) and _is_numeric(index) and isinstance(index.dtype, types.Boolean):
+        refuse = "raise IndexError('a mask has the wrong length')"
+        return generated(
+            "masked", "array, mask", [f"if len(mask) != len(array): {refuse}", "return array[mask]"]
+        )
+    return None

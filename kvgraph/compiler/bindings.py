@@ -1,0 +1,77 @@
+"""Makes the read of an unbound variable raise, as in Python. Numba reads it as zero."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba.core import ir
+from numba.core.analysis import compute_cfg_from_blocks
+
+from kvgraph.compiler.rules import generated, native
+
+
+def check_bindings(function: Any) -> None:
+    """Give each variable that some path leaves unbound a flag, and test the flag before such reads."""
+    reads = _doubtful_reads(function.blocks)
+    entry = function.blocks[min(function.blocks)]
+    names = sorted({name for found in reads.values() for name in found})
+    flags = {name: entry.scope.redefine(f"$bound_{name.replace('.', '_')}", entry.loc) for name in names}
+    for block in function.blocks.values() if flags else ():
+        body = [_set(flag, False, block.loc) for flag in flags.values()] if block is entry else []
+        for statement in block.body:
+            place = statement.loc
+            for name in reads.get(id(statement), ()):
+                callee, result = (block.scope.redefine("$check", place) for _ in range(2))
+                body.append(ir.Assign(ir.Global("check", _checker(name), place), callee, place))
+                body.append(ir.Assign(ir.Expr.call(callee, [flags[name]], (), place), result, place))
+            body.append(statement)
+            if isinstance(statement, ir.Assign) and statement.target.name in flags:
+                body.append(_set(flags[statement.target.name], True, place))
+        block.body = body
+
+
+def _set(flag: Any, value: bool, place: Any) -> Any:
+    return ir.Assign(ir.Const(value, place, use_literal_type=False), flag, place)
+
+
+def _checker(name: str) -> Any:
+    reason = f"the variable {name.partition('.')[0]!r} is read before it has a value"
+    return native(generated("check", "bound", [f"if not bound: raise UnboundLocalError({reason!r})"]))
+
+
+def _doubtful_reads(blocks: dict[int, Any]) -> dict[int, list[str]]:
+    """The variables that a statement may read before they are bound, by the statement's `id`."""
+    graph = compute_cfg_from_blocks(blocks)
+    assigned = {
+        label: {each.target.name for each in block.find_insts(ir.Assign) if not each.target.is_temp}
+        for label, block in blocks.items()
+    }
+    unbound: dict[int, set[str]] = {label: set() for label in blocks}
+    unbound[min(blocks)], pending = set().union(*assigned.values()), [min(blocks)]
+    while pending:
+        label = pending.pop()
+        for successor, _ in graph.successors(label):
+            if new := unbound[label] - assigned[label] - unbound[successor]:
+                unbound[successor] |= new
+                pending.append(successor)
+    reads = {}
+    for label, block in blocks.items():
+        for statement in block.body:
+            if found := sorted(unbound[label] & _read_by(statement)):
+                reads[id(statement)] = found
+            if isinstance(statement, ir.Assign):
+                unbound[label].discard(statement.target.name)
+    return reads
+
+
+def _read_by(statement: Any) -> set[str]:
+    if not isinstance(statement, ir.Assign):
+        return {variable.name for variable in statement.list_vars()}
+    # From Python 3.12, a comprehension sets aside the variable that its own shadows, bound or not.
+    if "load_fast_and_clear" in statement.target.name:
+        return set()
+    value = statement.value
+    variables = (
+        [value] if isinstance(value, ir.Var) else value.list_vars() if isinstance(value, ir.Inst) else []
+    )
+    return {variable.name for variable in variables}

@@ -1,0 +1,184 @@
+"""Rules for Python's built-in functions, for `math`, and for NumPy's scalar types."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_unsigned, rule
+from kvgraph.compiler.scalars import EXACT
+from kvgraph.jit import inlined
+
+_PARTIAL = (
+    "sqrt exp exp2 expm1 log log2 log10 log1p pow sin cos tan asin acos sinh cosh acosh atanh gamma lgamma"
+)
+#: What rounds a float as each function does. Casting cuts towards zero.
+_ROUNDINGS = {int: "", math.trunc: "", math.floor: "np.floor", math.ceil: "np.ceil", round: "np.rint"}
+
+
+@rule(*(getattr(math, name) for name in _PARTIAL.split()))
+def _partial(function: Any, *arguments: Any) -> Any:
+    """Python raises where C gives NaN or an infinity."""
+    if not all(isinstance(each, REALS) for each in arguments):
+        return None
+    names = [f"x{position}" for position in range(len(arguments))]
+    nan, finite = (
+        " and ".join(test.format(x) for x in names) for test in ("{0} == {0}", "abs({}) < math.inf")
+    )
+    lines = [
+        *(f"{name} = np.float64({name})" for name in names),
+        f"result = apply({', '.join(names)})",
+        f"if result != result and {nan}: raise ValueError('math domain error')",
+        f"if abs(result) == math.inf and {finite}:",
+        "    if x0 <= 1 and x0 >= -1: raise ValueError('math domain error')",
+        "    raise OverflowError('math range error')",
+        "return result",
+    ]
+    return generated("partial", ", ".join(names), lines, apply=function)
+
+
+@rule(*_ROUNDINGS)
+def _to_integer(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    kinds = [*arguments, *keywords.values()]
+    if not kinds or not isinstance(kinds[0], REALS):
+        return None
+    if len(kinds) == 2:
+        return _round_float if isinstance(kinds[0], types.Float) else _round_integer
+    if isinstance(kinds[0], INTEGERS):
+        return generated("whole", "x", ["return x" if is_unsigned(kinds[0]) else "return np.int64(x)"])
+    return _checked_cast(types.int64, f"{_ROUNDINGS[function]}(x)")
+
+
+@rule(*(np.dtype(f"{sign}int{bits}").type for sign in ("", "u") for bits in (8, 16, 32, 64)))
+def _to_numpy_integer(function: Any, *arguments: Any) -> Any:
+    """Between the two 64-bit types a number wraps, as its arithmetic does."""
+    kind, given = getattr(types, function.__name__), arguments[0] if arguments else None
+    if isinstance(given, types.Float):
+        return _checked_cast(kind, "np.trunc(x)")
+    is_pythons = isinstance(given, types.Integer) and given.bitwidth == 64
+    return _checked_cast(kind, "x") if is_pythons and kind.bitwidth < 64 else None
+
+
+def _checked_cast(kind: Any, whole: str) -> Any:
+    lines = [
+        f"whole = {whole}",
+        "if whole != whole: raise ValueError('cannot convert float NaN to integer')",
+        f"if not {float(kind.minval)} <= whole < {kind.maxval + 1.0}:",
+        f"    raise OverflowError('a number does not fit in {kind}')",
+        f"return np.{kind}(whole)",
+    ]
+    return generated("cast", "x", lines)
+
+
+@intrinsic
+def _fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fma(*args)
+
+    return types.float64(types.float64, types.float64, types.float64), build
+
+
+def _round_float(x: float, digits: int) -> float:
+    """Round the float's exact value. Numba rounds it once more as it scales it, so 2.675 goes up."""
+    if not -22 <= digits <= 22:  # the powers of ten that a float holds
+        raise ValueError("compiled code rounds to at most 22 digits")
+    scale = math.pow(10.0, abs(float(digits)))
+    scaled = x * scale if digits >= 0 else x / scale
+    if not abs(scaled) < EXACT:
+        return float(x)
+    error = _fused(x, scale, -scaled) if digits >= 0 else _fused(-scaled, scale, x)
+    whole = np.rint(scaled)
+    if abs(scaled - whole) == 0.5 and error:
+        whole = scaled + math.copysign(0.5, error)
+    return math.copysign(whole / scale if digits >= 0 else whole * scale, x)
+
+
+def _round_integer(x: int, digits: int) -> int:
+    if x > 0 and np.int64(x) < 0:
+        raise OverflowError("a number does not fit in int64")
+    if digits < -18:
+        raise ValueError("compiled code rounds an integer to at most 18 digits")
+    unit = 10 ** -np.int64(digits) if digits < 0 else 1
+    quotient, rest = np.int64(x) // unit, np.int64(x) % unit
+    return int((quotient + (2 * rest + (quotient & 1) > unit)) * unit)
+
+
+@rule(float)
+def _to_float(function: Any, *arguments: Any) -> Any:
+    return generated("real", "x", ["return np.float64(x)"]) if arguments == (types.boolean,) else None
+
+
+@rule(pow)
+def _power(function: Any, *arguments: Any) -> Any:
+    return implementation(operator.pow, *arguments) if len(arguments) == 2 else None
+
+
+@rule(divmod)
+def _divmod(function: Any, left: Any, right: Any) -> Any:
+    if not (isinstance(left, REALS) and isinstance(right, REALS)):
+        return None
+    kinds = types.unliteral(left), types.unliteral(right)
+    scope = {
+        each.__name__: implementation(each, *kinds) or each for each in (operator.floordiv, operator.mod)
+    }
+    return generated("divide", "a, b", ["return floordiv(a, b), mod(a, b)"], **scope)
+
+
+@rule(min, max)
+def _extreme(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Numba lacks `default`, and takes a mix of int64 and uint64 through floats."""
+    if len(arguments) == 1 and list(keywords) == ["default"]:
+        return generated(
+            "extreme", "items, default", ["return f(items) if len(items) else default"], f=function
+        )
+    if len(arguments) == 1 and not keywords and isinstance(arguments[0], types.Array | types.List):
+        refuse = f"raise ValueError('{function.__name__}() of an empty sequence')"
+        return generated("extreme", "items", [f"if not len(items): {refuse}", "return f(items)"], f=function)
+    if keywords or not all(isinstance(each, INTEGERS) for each in arguments):
+        return None
+    if len(set(map(is_unsigned, arguments))) < 2:
+        return None
+    names = [f"x{position}" for position in range(len(arguments))]
+    lines = [f"return f({', '.join(f'np.uint64(0) if {x} < 0 else np.uint64({x})' for x in names)})"]
+    if function is min:
+        refuse = "raise OverflowError('the least of these numbers is negative, and another is a uint64')"
+        lines.insert(0, f"if {' or '.join(f'{x} < 0' for x in names)}: {refuse}")
+    return generated("extreme", ", ".join(names), lines, f=function)
+
+
+@rule(sum)
+def _sum(function: Any, items: Any, *start: Any, **keywords: Any) -> Any:
+    starts, item = [*start, *keywords.values()], getattr(items, "dtype", None)
+    if getattr(items, "ndim", 1) != 1 or not all(isinstance(each, REALS) for each in (item, *starts)):
+        return None
+    arguments, first = ("items, start", "start") if starts else ("items", "0")
+    if isinstance(item, types.Float) and sys.version_info >= (3, 12):
+        return generated("total", arguments, [f"return total(items, {first})"], total=compensated_sum)
+    kinds = item, *starts
+    if not all(isinstance(each, INTEGERS) for each in kinds) or not any(map(is_unsigned, kinds)):
+        return None
+    lines = [
+        f"total = add(np.uint64(0), {first})",
+        "for item in items: total = add(total, item)",
+        "return total",
+    ]
+    return generated("total", arguments, lines, add=implementation(operator.add, types.uint64, types.int64))
+
+
+@inlined
+def compensated_sum(items: Any, start: float) -> float:
+    """Neumaier's summation, which Python's `sum` uses for floats from version 3.12."""
+    total, lost = float(start), 0.0
+    for item in items:
+        new = total + item
+        lost += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
+        total = new
+    return total + lost if lost and math.isfinite(lost) else total

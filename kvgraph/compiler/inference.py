@@ -1,0 +1,214 @@
+"""Infers the types in a user's function, and replaces the operations that have a rule with calls."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core import ir, typeinfer
+from numba.core.errors import NumbaWarning, TypingError, WarningsFixer
+from numba.core.ir_utils import build_definitions
+from numba.np.numpy_support import as_dtype
+
+from kvgraph.compiler import arrays, functions  # noqa: F401 - they register their rules
+from kvgraph.compiler.rules import implementation, is_narrow, is_unsigned, wide
+
+#: The key in a compilation's metadata of its operations, by the name of the variable that gets the result.
+OPERATIONS = "kvgraph_operations"
+_READ = "$read"
+
+
+class Operation(NamedTuple):
+    """A function or operator, and the variables that a statement applies it to."""
+
+    function: Any
+    arguments: list[Any]
+    keywords: dict[str, Any]
+
+
+def mark_reads(function: Any) -> None:
+    """Pass each argument, item, attribute and result of a call through a variable that inference widens."""
+    calls = [call for block in function.blocks.values() for call in block.find_exprs("call")]
+    callees = {call.func.name for call in calls}
+    for block in function.blocks.values():
+        body = []
+        for statement in block.body:
+            if isinstance(statement, ir.Assign) and statement.target.name not in callees:
+                value, place = statement.value, statement.loc
+                kind = value.op if isinstance(value, ir.Expr) else type(value)
+                if kind in (ir.Arg, "getattr", "getitem", "static_getitem", "pair_first", "call"):
+                    read = block.scope.redefine(_READ, place)
+                    body.append(ir.Assign(value, read, place))
+                    statement = ir.Assign(read, statement.target, place)
+            body.append(statement)
+        block.body = body
+
+
+def infer(state: Any) -> None:
+    """Fill in a compilation's types, in place of Numba's own pass."""
+    context, warnings = _Context(state.typingctx), WarningsFixer(NumbaWarning)
+    inferer = _Inferer(context, state.func_ir, warnings)
+    with context.callstack.register(state.targetctx.target, inferer, state.func_id, state.args), warnings:
+        for position, (name, kind) in enumerate(zip(state.func_ir.arg_names, state.args, strict=True)):
+            inferer.seed_argument(name, position, kind)
+        inferer.build_constraint()
+        inferer.propagate()
+        state.typemap, state.return_type, state.calltypes = inferer.unify()
+        state.metadata[OPERATIONS] = {}
+        for block in state.func_ir.blocks.values():
+            block.body = [new for old in block.body for new in _replaced(state, context, block.scope, old)]
+    state.func_ir._definitions = build_definitions(state.func_ir.blocks)
+
+
+class _Widen(typeinfer.Propagate):
+    """An assignment that takes a narrow number to 64 bits, unless `callee` is the NumPy type that made it."""
+
+    callee: str | None = None
+
+    def __call__(self, inferer: Any) -> None:
+        source = inferer.typevars[self.src].type
+        is_made = self.callee and isinstance(inferer.typevars[self.callee].type, types.NumberClass)
+        if is_narrow(source) and not is_made:
+            inferer.add_type(self.dst, wide(source), loc=self.loc)
+        else:
+            super().__call__(inferer)
+
+
+class _Inferer(typeinfer.TypeInferer):
+    def typeof_assign(self, statement: Any) -> None:
+        source = statement.value
+        if not (isinstance(source, ir.Var) and source.name.startswith(_READ)):
+            return super().typeof_assign(statement)
+        widen = _Widen(dst=statement.target.name, src=source.name, loc=statement.loc)
+        origin = self.func_ir._definitions[source.name][0]
+        if isinstance(origin, ir.Expr) and origin.op == "call":
+            widen.callee = origin.func.name
+        self.constraints.append(widen)
+
+
+class _Context:
+    """Numba's typing context as inference sees it: the rules come first."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def ruled(self, function: Any, arguments: Any, keywords: dict[str, Any], **fixed: Any) -> Any:
+        """The compiled function that a rule gives for these types, and its signature; or None."""
+        if function not in (operator.eq, operator.ne):  # only these take None, so the cast may raise for it
+            arguments = [each.type if isinstance(each, types.Optional) else each for each in arguments]
+        kinds = [*arguments, *keywords.values()]
+        if not all(each.is_precise() for each in kinds):
+            return None
+        try:
+            compiled = implementation(function, *arguments, **keywords, **fixed)
+        except TypeError:  # the rule does not take such arguments, and Numba may
+            return None
+        if compiled is None:
+            return None
+        kinds = [types.unliteral(each) for each in kinds]
+        return compiled, self._context.resolve_function_type(types.Dispatcher(compiled), kinds, {})
+
+    def resolve_function_type(self, callee: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        found = self.ruled(_function_of(callee), arguments, keywords)
+        return found[1] if found else self._context.resolve_function_type(callee, arguments, keywords)
+
+    def resolve_setitem(self, *kinds: Any) -> Any:
+        found = self.ruled(operator.setitem, kinds, {})
+        return found[1] if found else self._context.resolve_setitem(*kinds)
+
+    def resolve_static_setitem(self, target: Any, index: Any, value: Any) -> Any:
+        """None leads inference on to `resolve_setitem`."""
+        if isinstance(target, types.Record) or (
+            isinstance(target, types.Array) and not isinstance(index, str)
+        ):
+            return None
+        return self._context.resolve_static_setitem(target, index, value)
+
+    def resolve_setattr(self, target: Any, name: str, value: Any) -> Any:
+        found = self.ruled(setattr, (target, value), {}, name=name)
+        return found[1] if found else self._context.resolve_setattr(target, name, value)
+
+    def resolve_getattr(self, owner: Any, name: str) -> Any:
+        fields = getattr(owner.dtype, "fields", ()) if isinstance(owner, types.Array) else ()
+        if name in fields and hasattr(np.ndarray, name):
+            raise TypingError(f"kvgraph: an array has a .{name} of its own: write [{name!r}] for the field")
+        return self._context.resolve_getattr(owner, name)
+
+    def unify_types(self, *kinds: Any) -> Any:
+        return type(self._context).unify_types(self, *kinds)
+
+    def unify_pairs(self, first: Any, second: Any) -> Any:
+        """A variable that is given both an int64 and a uint64 is a uint64, unless it is plainly negative."""
+        pair = first, second
+        fit = all(isinstance(each, types.Integer) and getattr(each, "literal_value", 0) >= 0 for each in pair)
+        if fit and first != second and any(map(is_unsigned, pair)):
+            return types.uint64
+        return type(self._context).unify_pairs(self, first, second)
+
+
+def _function_of(callee: Any) -> Any:
+    """The Python function that a Numba type stands for."""
+    if isinstance(callee, types.NumberClass):
+        return as_dtype(callee.instance_type).type
+    return callee.typing_key if isinstance(callee, types.Function) else callee
+
+
+def _operation(statement: Any, typemap: Any) -> Operation | None:
+    if isinstance(statement, ir.SetAttr):
+        return Operation(setattr, [statement.target, statement.value], {})
+    if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+        index = statement.index if isinstance(statement, ir.SetItem) else statement.index_var
+        return Operation(operator.setitem, [statement.target, index, statement.value], {})
+    if not (isinstance(statement, ir.Assign) and isinstance(value := statement.value, ir.Expr)):
+        return None
+    if value.op in ("binop", "inplace_binop"):
+        return Operation(value.fn, [value.lhs, value.rhs], {})
+    if value.op == "unary":
+        return Operation(value.fn, [value.value], {})
+    if value.op == "getitem":
+        return Operation(operator.getitem, [value.value, value.index], {})
+    if value.op == "call":
+        return Operation(_function_of(typemap[value.func.name]), list(value.args), dict(value.kws))
+    return None
+
+
+def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list[Any]:
+    """A statement, or those that call a rule's function in its place."""
+    typemap, place, statements = state.typemap, statement.loc, []
+    if (operation := _operation(statement, typemap)) is None:
+        return [statement]
+
+    def define(value: Any, kind: Any) -> Any:
+        variable = scope.redefine("$rule", place)
+        typemap[variable.name] = kind
+        statements.append(ir.Assign(value, variable, place))
+        return variable
+
+    if isinstance(statement, ir.Assign):
+        state.metadata[OPERATIONS][statement.target.name] = operation
+        if starred := statement.value._kws.get("vararg"):
+            for position, kind in enumerate(typemap[starred.name]):
+                item = ir.Expr.static_getitem(starred, position, None, place)
+                state.calltypes[item] = None
+                operation.arguments.append(define(item, kind))
+    found = context.ruled(
+        operation.function,
+        [typemap[each.name] for each in operation.arguments],
+        {name: typemap[each.name] for name, each in operation.keywords.items()},
+        **({"name": statement.attr} if isinstance(statement, ir.SetAttr) else {}),
+    )
+    if not found:
+        return [*statements, statement]
+    compiled, signature = found
+    callee = define(ir.Global("rule", compiled, place), types.Dispatcher(compiled))
+    call = ir.Expr.call(callee, [*operation.arguments, *operation.keywords.values()], (), place)
+    state.calltypes[call] = signature
+    if isinstance(statement, ir.Assign):
+        return [*statements, ir.Assign(call, statement.target, place)]
+    define(call, signature.return_type)
+    return statements

@@ -1,0 +1,266 @@
+"""Rules for Python's operators on numbers.
+
+A number that a program reads is an int64, a uint64, a float64 or a bool, and stands for Python's. An
+integer result wraps around past 64 bits. It is a uint64 if an operand is one, and then an error if it is
+negative. A narrower number is one that the program made, as with `np.float32(x)`, and follows NumPy.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core.errors import TypingError
+from numba.extending import intrinsic, models, register_model
+from numba.np.numpy_support import as_dtype
+
+from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_narrow, is_unsigned, rule
+from kvgraph.jit import inlined
+
+#: Floats hold every integer up to here.
+EXACT = 2**53
+COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
+_NAMES = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor"
+#: The operator that each augmented assignment applies.
+IN_PLACE = {getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name) for name in _NAMES.split()}
+BINARY = tuple(IN_PLACE.values())
+
+_NEGATIVE = "a negative number came of a uint64: convert it first with np.int64(x)"
+#: For operands of which one is a uint64, or both: when the result is negative, and else its value. `a` and
+#: `b` are the operands, and `x` and `y` their bits.
+_UNSIGNED = {
+    operator.add: ("(a < 0 and -x > y) or (b < 0 and -y > x)", "x + y"),
+    operator.sub: ("order(a, b) < 0", "x - y"),
+    operator.mul: ("(a < 0 and y) or (b < 0 and x)", "x * y"),
+    operator.floordiv: ("y and (a < 0 or (b < 0 and x))", "x // y"),
+    operator.mod: ("b < 0 and x % -y", "x % -y if b < 0 else (y - -x % y) % y if a < 0 else x % y"),
+    operator.and_: ("False", "x & y"),
+    operator.or_: ("a < 0 or b < 0", "x | y"),
+    operator.xor: ("a < 0 or b < 0", "x ^ y"),
+    operator.lshift: ("a < 0", "shift_left(x, b)"),
+    operator.rshift: ("a < 0", "shift_right(x, b)"),
+    operator.pow: ("a < 0 and y & np.uint64(1)", "power(x, b)"),
+}
+
+
+def negative_power(base: Any, exponent: Any) -> Any:
+    """Stands for a `**` whose exponent is written with a minus sign, so that integers give a float."""
+    raise NotImplementedError
+
+
+@rule(negative_power)
+def _negative_power(operation: Any, base: Any, exponent: Any) -> Any:
+    if isinstance(base, INTEGERS) and isinstance(exponent, INTEGERS):
+        return _float_power
+    return implementation(operator.pow, base, exponent) or _plain_power
+
+
+@rule(*IN_PLACE)
+def _in_place(operation: Any, left: Any, right: Any) -> Any:
+    return implementation(IN_PLACE[operation], left, right) if isinstance(left, REALS) else None
+
+
+@rule(*BINARY, *COMPARISONS)
+def _narrow(operation: Any, *operands: Any) -> Any:
+    """NumPy computes in the narrow type, to which Python's numbers give way."""
+    if not all(isinstance(each, REALS) for each in operands) or not any(map(is_narrow, operands)):
+        return None
+    samples = [as_dtype(e) if is_narrow(e) else 0.0 if isinstance(e, types.Float) else 0 for e in operands]
+    common = np.result_type(*samples)
+    if common.kind == "f":
+        kind, lines = types.float64, [f"a, b = np.float64(np.{common}(a)), np.float64(np.{common}(b))"]
+    elif operation in (*COMPARISONS, operator.truediv):
+        return None
+    else:
+        refuse = f"raise OverflowError('an integer does not fit in {common}')"
+        kind, lines = types.int64, [f"if np.{common}(a) != a or np.{common}(b) != b: {refuse}"]
+        lines.append("a, b = np.int64(a), np.int64(b)")
+    result = "apply(a, b)" if operation in COMPARISONS else f"np.{common}(apply(a, b))"
+    apply = implementation(operation, kind, kind) or operation
+    return generated("narrow", "a, b", [*lines, f"return {result}"], apply=apply)
+
+
+@rule(*COMPARISONS)
+def _compare(operation: Any, left: Any, right: Any) -> Any:
+    """Numba compares unlike numbers as floats."""
+    operands = left, right
+    if not all(isinstance(each, types.Integer | types.Float) for each in operands):
+        return None
+    if types.unliteral(left) == types.unliteral(right) or any(map(_is_small, operands)):
+        return None
+    order = "order(a, b)"
+    if isinstance(right, types.Float):
+        order = "order_of_float(a, b)"
+    elif isinstance(left, types.Float):
+        order = "-order_of_float(b, a)"
+    scope = {"apply": operation, "order": _order, "order_of_float": _order_of_float}
+    return generated("compare", "a, b", [f"return apply({order}, 0)"], **scope)
+
+
+def _is_small(kind: Any) -> bool:
+    return is_narrow(kind) or (isinstance(kind, types.IntegerLiteral) and abs(kind.literal_value) < EXACT)
+
+
+@inlined
+def _order(a: int, b: int) -> int:
+    """The sign of a - b, for integers of either signedness."""
+    if (a < 0) != (b < 0):
+        return -1 if a < 0 else 1
+    return int(np.uint64(a) > np.uint64(b)) - int(np.uint64(a) < np.uint64(b))
+
+
+@inlined
+def _order_of_float(a: int, b: float) -> float:
+    """A number with the sign of a - b, or NaN."""
+    if float(a) != b:
+        return float(a) - b
+    if b >= 2.0**64:
+        return -1.0
+    return float(_order(a, np.int64(b)) if b < 0 else _order(a, np.uint64(b)))
+
+
+@rule(*BINARY)
+def _integers(operation: Any, left: Any, right: Any) -> Any:
+    if not (isinstance(left, INTEGERS) and isinstance(right, INTEGERS)):
+        return None
+    if operation is operator.truediv:
+        return _divide
+    if is_unsigned(left) or is_unsigned(right):
+        negative, value = _UNSIGNED[operation]
+        lines = [
+            "x, y = np.uint64(a), np.uint64(b)",
+            f"if {negative}: raise OverflowError({_NEGATIVE!r})",
+            f"return {value}",
+        ]
+        scope = {"order": _order, "shift_left": _shift_left, "shift_right": _shift_right, "power": _power}
+        return generated("unsigned", "a, b", lines, **scope)
+    is_usual = isinstance(right, types.IntegerLiteral) and 0 <= right.literal_value < 64
+    if operation not in _SIGNED or (is_usual and operation is not operator.pow and left != types.boolean):
+        return None
+    return generated("signed", "a, b", ["return apply(np.int64(a), np.int64(b))"], apply=_SIGNED[operation])
+
+
+@intrinsic
+def _as_type_of(typing: Any, value: Any, like: Any) -> Any:
+    return like(value, like), lambda context, builder, _, args: context.cast(builder, args[0], value, like)
+
+
+@inlined
+def _shift_left(value: int, count: int) -> Any:
+    if count < 0:
+        raise ValueError("negative shift count")
+    return value << _as_type_of(count, value) if count < 64 else value ^ value
+
+
+@inlined
+def _shift_right(value: int, count: int) -> Any:
+    if count < 0:
+        raise ValueError("negative shift count")
+    return value >> _as_type_of(count, value) if count < 64 else _as_type_of(-1 if value < 0 else 0, value)
+
+
+@inlined
+def _power(base: int, exponent: int) -> Any:
+    if exponent < 0:
+        raise ValueError("an integer to a negative power is a float: write the base as a float")
+    result, square, left = np.uint64(1), np.uint64(base), np.uint64(exponent)
+    while left:
+        if left & np.uint64(1):
+            result *= square
+        square *= square
+        left >>= np.uint64(1)
+    return _as_type_of(result, base)
+
+
+@inlined
+def _floor_divide(a: int, b: int) -> int:
+    return int(np.int64(-np.uint64(a))) if b == -1 else a // b  # Numba gives 0 for the least int64
+
+
+_SIGNED = {
+    operator.lshift: _shift_left,
+    operator.rshift: _shift_right,
+    operator.pow: _power,
+    operator.floordiv: _floor_divide,
+}
+
+
+def _divide(a: int, b: int) -> float:
+    """Round the true quotient once. Numba rounds both operands first."""
+    if (-EXACT < a < EXACT and -EXACT < b < EXACT) or a == 0 or b == 0:
+        return np.float64(a) / np.float64(b)
+    x, y = (-np.uint64(a) if a < 0 else np.uint64(a)), (-np.uint64(b) if b < 0 else np.uint64(b))
+    quotient, rest, scale = x // y, x % y, 1.0
+    while quotient < np.uint64(4 * EXACT):  # long division, until two bits lie below a float's last
+        carries = rest >= y - rest
+        quotient += quotient + np.uint64(carries)
+        rest = rest - (y - rest) if carries else rest + rest
+        scale /= 2
+    return float(quotient | np.uint64(rest != 0)) * (scale if (a < 0) == (b < 0) else -scale)
+
+
+@rule(operator.pow)
+def _floats_power(operation: Any, base: Any, exponent: Any) -> Any:
+    if isinstance(base, INTEGERS) and isinstance(exponent, INTEGERS):
+        return None
+    return _float_power if isinstance(base, REALS) and isinstance(exponent, REALS) else None
+
+
+def _float_power(base: float, exponent: float) -> float:
+    x, y = np.float64(base), np.float64(exponent)
+    result = math.pow(x, y)
+    if not math.isfinite(result) and math.isfinite(x) and math.isfinite(y):
+        if x == 0:
+            raise ZeroDivisionError("zero cannot be raised to a negative power")
+        if math.isnan(result):
+            raise ValueError("a negative number to a fractional power is complex")
+        raise OverflowError("a power is too large for a float")
+    return result
+
+
+def _plain_power(base: Any, exponent: Any) -> Any:
+    return base**exponent
+
+
+class _NegatedType(types.Type):
+    """`~x` or `-x` of a uint64. It needs 65 bits, of which `&` needs only the 64 that are kept."""
+
+
+register_model(_NegatedType)(lambda manager, kind: models.IntegerModel(manager, types.uint64))
+NEGATED = _NegatedType("negated_uint64")
+
+
+@intrinsic
+def _negated(typing: Any, bits: Any) -> Any:
+    return NEGATED(types.uint64), lambda context, builder, signature, args: args[0]
+
+
+@intrinsic
+def _bits(typing: Any, negated: Any) -> Any:
+    return types.uint64(NEGATED), lambda context, builder, signature, args: args[0]
+
+
+@rule(operator.invert, operator.neg)
+def _negate(operation: Any, operand: Any) -> Any:
+    if isinstance(operand, types.Boolean) and operation is operator.invert:
+        raise TypingError("kvgraph: ~ of a bool is -1 or -2 in Python and the opposite in NumPy: write `not`")
+    if is_narrow(operand):
+        return generated("narrow", "a", [f"return np.{operand}(apply(a))"], apply=operation)
+    if is_unsigned(operand):
+        return generated("negate", "a", ["return negated(apply(a))"], apply=operation, negated=_negated)
+    return None
+
+
+@rule(operator.and_, operator.iand)
+def _mask(operation: Any, left: Any, right: Any) -> Any:
+    mask, other, kind = ("a", "b", right) if left == NEGATED else ("b", "a", left)
+    if NEGATED not in (left, right) or not isinstance(kind, INTEGERS):
+        return None
+    lines = [
+        f"if {other} < 0: raise OverflowError({_NEGATIVE!r})",
+        f"return np.uint64({other}) & bits({mask})",
+    ]
+    return generated("mask", "a, b", lines, bits=_bits)

@@ -1,0 +1,328 @@
+"""A program gives Python's result or an error, also where Numba or NumPy would give another."""
+
+import math
+import random
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from numpy.random import rand
+
+import kvgraph as kg
+
+both_modes = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "interpreted"])
+BIG = 2**60 + 1
+TABLE = [1, 2]
+
+
+@pytest.fixture(scope="module")
+def graph():
+    """Index 0 has one edge, and index 1 none."""
+    return kg.Graph.from_edges([10], [11], [0.5])
+
+
+def halt(master):
+    if master.superstep == master.params.get("last", 0):
+        master.halt()
+
+
+def run(graph, function, compiled, value="float64", initial=None, params=None, **declared):
+    program = kg.program(function, value=value, compile=compiled, master=halt, **declared)
+    return kg.run(graph, program, initial=initial, params=params).values
+
+
+def branches(cases, ending="v.value = {}"):
+    """One program for many cases, which are lines that end in an expression. The parameter `case` picks."""
+    lines = ["def program(v, messages, case):", "    one = v.num_vertices - 1"]
+    for number, (*steps, last) in enumerate(case.split("; ") for case in cases):
+        lines += [
+            f"    if case == {number}:",
+            *(f"        {s}" for s in (*steps, ending.format(last), "return")),
+        ]
+    scope = {"math": math, "np": np, "BIG": BIG, "ALL": 2**64 - 1}
+    exec("\n".join(lines), scope)
+    return scope["program"]
+
+
+def in_python(case):
+    *steps, last = case.split("; ")
+    scope = {"math": math, "np": np, "BIG": BIG, "ALL": 2**64 - 1, "one": 1}
+    exec("\n".join(steps), scope)
+    return eval(last, scope)
+
+
+FLOATS = [
+    "2 ** -one",
+    "(one + 1) ** -1",
+    "(BIG + 128 * one) / (3 * one + 2**53)",
+    "round(2.675 * one, 2)",
+    "float(BIG * one > 2.0**60) + 2 * (BIG * one == 2.0**60) + 4 * ((ALL - one) > -one)",
+    "a = np.full(2, 0.1, np.float32); (a * 0.1)[0]",
+    "np.float32(0.1) * one * 0.3",
+    "best = 10**18; best = min(best, 0.5 * one); best * 1e300",
+]
+INTEGERS = [
+    "one << 70 * one >> 70 * one & 0",
+    "-BIG * one >> 64 * one",
+    "math.floor(BIG * one) + round(BIG * one) % 2",
+    "(ALL - one) // (8 * one) - one",
+    "((BIG * one) & ALL) + 1",
+    "(BIG * one & ALL) & ~(ALL - one)",
+    "round(1250 * one, -2)",
+    "(one > 0) + (one > 0)",
+    "max(BIG * one & ALL, -one)",
+    "a = np.full(2, BIG, np.uint64); (a + one)[0]",
+    "a = np.arange(4); a += a[::-1]; a[3]",
+    "a = np.arange(4); a[1:] = a[:-1]; a[3]",
+]
+
+
+@both_modes
+@pytest.mark.parametrize(("cases", "value"), [(FLOATS, "float64"), (INTEGERS, "int64")], ids=["float", "int"])
+def test_arithmetic_gives_pythons_result(graph, compiled, cases, value):
+    program = branches(cases)
+    found = {
+        case: run(graph, program, compiled, value, params={"case": n})[0] for n, case in enumerate(cases)
+    }
+    assert found == {case: in_python(case) for case in cases}
+
+
+RAISING = [
+    "one << -one",
+    "int(math.inf * one)",
+    "math.floor(math.nan * one)",
+    "math.sqrt(-one) > 0",
+    "math.log(one - 1) > 0",
+    "(0.0 * one) ** -1 > 0",
+    "np.int8(300 * one)",
+    "(np.arange(2) ** -one)[0]",
+    "len(np.arange(3)[np.arange(2) < one])",
+    "a = np.zeros(3); a += np.ones(one + 1); 0",
+    "2.0**63 * one",
+]
+
+
+@both_modes
+def test_what_raises_in_python_raises(graph, compiled):
+    program = branches(RAISING)
+    for number in range(len(RAISING)):
+        with pytest.raises(kg.ProgramError):
+            run(graph, program, compiled, "int64", params={"case": number})
+
+
+THROUGH_FLOATS = [
+    "best = math.inf; best = min(best, one + BIG); best",
+    "best = min(math.inf, 10**9 + 7 * one); best * best % 1000",
+    "x = BIG * one if one else 0.5; x",
+    "items = [0.5]; items.append(BIG * one); items[1]",
+    "items = [0]; items[0] = 0.5 * one; items[0] * 2",
+    "min(np.full(one, BIG), default=math.inf)",
+    "3 ** (one - 2) * 3",
+    "((one & ALL) - (2 * one & ALL)) // 2",
+]
+
+
+@both_modes
+def test_an_integer_is_exact_or_an_error(graph, compiled):
+    program = branches(THROUGH_FLOATS)
+    for number, case in enumerate(THROUGH_FLOATS):
+        try:
+            found = run(graph, program, compiled, "int64", params={"case": number}).tolist()[0]
+        except kg.ProgramError:
+            assert compiled, case
+        else:
+            assert found == in_python(case), case
+
+
+def test_int64_arithmetic_wraps_around(graph):
+    def square(v, messages):
+        positive = v.num_vertices % 3 + 2**32 - 3
+        v.value = (positive * positive, positive * positive < 0)
+
+    assert run(graph, square, True, ("int64", 2))[0].tolist() == [(2**32 - 1) ** 2 - 2**64, 1]
+
+
+@both_modes
+def test_uint64_messages_stay_exact(graph, compiled):
+    def masks(v, messages, last=1):
+        v.send(v.index, (BIG, 2**63 + 6, 0))
+        seen = 0
+        for m in messages:
+            seen |= m[1]
+            v.value = (m[0] + 1, m[1] & ~v.value[1], seen)
+
+    kind = ("uint64", 3)
+    found = run(graph, masks, compiled, kind, np.full((2, 3), 2**63 + 2, np.uint64), message=kind)
+    assert found[0].tolist() == [BIG + 1, 4, 2**63 + 6]
+
+
+@both_modes
+def test_the_mean_of_no_weights_is_nan(graph, compiled):
+    def mean(v, messages):
+        v.value = v.weights.mean()
+
+    assert np.array_equal(run(graph, mean, compiled), [0.5, math.nan], equal_nan=True)
+
+
+@both_modes
+def test_an_assignment_reads_all_before_it_writes(graph, compiled):
+    def reverse(v, messages):
+        v.value = v.value[::-1]
+
+    def advance(v, messages):
+        v.value = (v.value.cur + 1, v.value.cur)
+
+    assert run(graph, reverse, compiled, ("int64", 4), (1, 2, 3, 4))[0].tolist() == [4, 3, 2, 1]
+    found = run(graph, advance, compiled, [("cur", "int64", 2), ("old", "int64", 2)], ((1, 2), (0, 0)))[0]
+    assert (found["cur"].tolist(), found["old"].tolist()) == ([2, 3], [1, 2])
+
+
+def reversing(first, second):
+    second += 10
+    first += second
+    return first[::-1]
+
+
+@both_modes
+def test_a_merge_may_change_and_return_its_arguments(compiled):
+    def tell(v, messages, last=1):
+        if v.superstep == 0:
+            v.send_to_neighbors((v.index, 2, 3))
+            v.aggregate("all", (v.index, 2, 3))
+        for message in messages:
+            v.value = message if v.index == 2 else message + v.aggregated("all")
+
+    kind, square = ("int64", 3), kg.Graph.from_edges([0, 0, 1, 1], [2, 3, 2, 3])
+    merges = {"combiner": reversing, "aggregators": {"all": kg.Aggregator(reversing, kind)}}
+    found = run(square, tell, compiled, kind, message=kind, **merges)
+    # The aggregator goes (0, 2, 3), (16, 14, 11), (24, 26, 28), (41, 38, 37).
+    assert found[2:].tolist() == [[16, 14, 11], [57, 52, 48]]
+
+
+@both_modes
+def test_a_field_may_have_the_name_of_numpys_attribute(graph, compiled):
+    seen = []
+
+    def fill(v, messages):
+        v.value.size = 50
+        v.value.shape = v.value.size
+        v.value.max = v.value.shape
+        v.aggregate("all", v.value)
+
+    def larger(a, b):
+        return (a.size + b.size, a.shape, b.max)
+
+    def master(m):
+        seen.append(m.aggregated("all").size)
+        m.halt()
+
+    kind = [("size", "int64"), ("shape", "int32"), ("max", "float64")]
+    aggregators = {"all": kg.Aggregator(larger, kind)}
+    program = kg.program(fill, value=kind, aggregators=aggregators, master=master, compile=compiled)
+    assert kg.run(graph, program).values.tolist() == [(50, 50, 50)] * 2
+    assert seen == [100]
+
+
+@both_modes
+def test_an_unbound_variable_is_an_error(graph, compiled):
+    def last_neighbor(v, messages):
+        for neighbor in v.neighbors:
+            last = neighbor
+        v.value = last
+
+    with pytest.raises(kg.ProgramError, match=r"(?s)vertex 11 .*UnboundLocalError.*'last'.*v.value = last"):
+        run(graph, last_neighbor, compiled)
+
+
+STORES = [
+    "v.value[0] = 0.7",
+    "v.value[0] = 2**40 + 5",
+    "v.value[:] = 0.7",
+    "v.value[:1] = np.full(1, 2**40)",
+    "view = v.value[::-1]; view[0] = 0.7",
+    "v.value += 2**31 - 1",
+    "v.value = v.value * v.value",
+]
+
+
+@both_modes
+def test_a_store_into_a_vector_refuses_to_change_an_integer(graph, compiled):
+    program = branches(STORES, "{}")
+    for number in range(len(STORES)):
+        with pytest.raises(kg.ProgramError, match="int32"):
+            run(graph, program, compiled, ("int32", 2), (2**20, 1), {"case": number})
+
+
+def from_numpy(v, messages):
+    v.value = np.random.random()
+
+
+def from_the_library(v, messages):
+    v.value = sum([random.gauss(0, 1) for _ in range(2)])
+
+
+def by_name():
+    return rand()
+
+
+def from_a_helper(v, messages):
+    v.value = by_name()
+
+
+def from_a_new_generator(v, messages):
+    v.value = np.random.default_rng().random()
+
+
+@both_modes
+@pytest.mark.parametrize("function", [from_numpy, from_the_library, from_a_helper, from_a_new_generator])
+def test_random_numbers_that_no_seed_fixes_are_refused(graph, compiled, function):
+    with pytest.raises(kg.CompileError, match=r"(?s)test_semantics.py.*v\.random\(\)"):
+        run(graph, function, compiled)
+
+
+def test_a_generator_with_a_seed_is_allowed(graph):
+    def seeded(v, messages):
+        v.value = np.random.default_rng(v.index).random()
+
+    assert run(graph, seeded, False).tolist() == [np.random.default_rng(n).random() for n in range(2)]
+
+
+def inverted(v, messages):
+    v.value = ~(v.index > 0)
+
+
+def repeated(v, messages):
+    v.value = len(TABLE * 2)
+
+
+@pytest.mark.parametrize(("function", "advice"), [(inverted, "write `not`"), (repeated, "use a tuple")])
+def test_what_has_two_readings_does_not_compile(graph, function, advice):
+    with pytest.raises(kg.CompileError, match=advice):
+        run(graph, function, True)
+
+
+def test_an_edge_function_follows_python_too(graph):
+    def shrink(e):
+        e.send_to_target(2 ** -(e.source_index + 1))
+
+    assert kg.aggregate_messages(graph, shrink, "sum").to_dict()[11] == 0.5
+
+
+def test_a_store_used_alone_checks_a_combiners_fields():
+    script = """
+        import sys
+        import kvgraph as kg
+
+        def add(a, b):
+            a.count = a.count + b.count
+            return a
+
+        with kg.open_store(message=[("count", "int32")], combiner=add) as store:
+            store.add(0, [0, 0], [(2_000_000_000,), (2_000_000_000,)])
+            assert "kvgraph.engine.compiled" not in sys.modules
+            print(list(store.read(0)))
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
+    assert "does not fit in int32" in done.stderr, done.stdout + done.stderr
