@@ -72,8 +72,11 @@ class _Widen(typeinfer.Propagate):
         is_made = self.callee and isinstance(inferer.typevars[self.callee].type, types.NumberClass)
         if is_narrow(source) and not is_made:
             inferer.add_type(self.dst, wide(source), loc=self.loc)
-        else:
-            super().__call__(inferer)
+            return
+        super().__call__(inferer)
+        # What `set()` holds is learnt from later uses, and has to find its way back to the call.
+        if source is not None and not source.is_precise() and inferer.typevars[self.dst].type.is_precise():
+            self.refine(inferer, inferer.typevars[self.dst].type)
 
 
 class _Inferer(typeinfer.TypeInferer):

@@ -66,7 +66,7 @@ class Numbers(np.ndarray[Any, Any]):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         is_closed = ufunc in _CLOSED and all(isinstance(each, np.ndarray) for each in inputs)
         has_unsigned = any(getattr(each, "dtype", None) == np.uint64 for each in inputs)
-        inputs = tuple(map(_plain, inputs))
+        inputs = tuple(map(_weak, _plain(inputs)))
         if method == "__call__" and not is_closed:
             inputs = tuple(_wide(each, has_unsigned) for each in inputs)
         targets = options.pop("out", ())
@@ -74,11 +74,15 @@ class Numbers(np.ndarray[Any, Any]):
             targets[0].view(Numbers)[...] = ufunc(*inputs)
             return targets[0]
         if targets:
-            options["out"] = tuple(map(_plain, targets))
+            options["out"] = _plain(targets)
         options = {name: _plain(each) for name, each in options.items()}
         return _result(getattr(ufunc, method)(*inputs, **options))
 
     def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
+        if function not in (np.sum, np.mean):  # these call the methods below; others count on NumPy's scalars
+            args, kwargs = _plain(args), {name: _plain(each) for name, each in kwargs.items()}
+        if function in (np.diff, np.ediff1d, np.dot):
+            args = tuple(_wide(each, False) for each in args)
         return _result(super().__array_function__(function, kinds, args, kwargs))
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:
@@ -112,9 +116,13 @@ def _has_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 def _plain(item: Any) -> Any:
+    if type(item) in (tuple, list):
+        return type(item)(map(_plain, item))
+    return item.view(np.ndarray) if isinstance(item, Numbers) else item
+
+
+def _weak(item: Any) -> Any:
     """Compiled code cannot tell NumPy's 64-bit numbers from Python's, which give way to an array's type."""
-    if isinstance(item, Numbers):
-        return item.view(np.ndarray)
     return item.item() if isinstance(item, np.int64 | np.uint64 | np.float64) else item
 
 

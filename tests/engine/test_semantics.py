@@ -289,6 +289,57 @@ def test_a_generator_with_a_seed_is_allowed(graph):
     assert run(graph, seeded, False).tolist() == [np.random.default_rng(n).random() for n in range(2)]
 
 
+def evens(count):
+    for number in range(count):
+        yield 2 * number
+
+
+def everyday(v, messages, limit=None):
+    votes = {}
+    seen, pairs, best = set(), [], None
+    for place, number in enumerate(evens(5)):
+        if number % 3 not in votes:
+            votes[number % 3] = 0
+        votes[number % 3] += 1
+        seen.add(number % 4)
+        pairs.append((-number, place))
+        if best is None or number > best:
+            best = number
+    pairs.sort(key=lambda pair: 2 ** -pair[1])
+    grid = np.zeros((2, 2), np.int32)
+    grid[0], grid[1, :] = (1, 2), v.index
+    grid += 1
+    squares = np.array([number * number for number in range(4)])
+    squares[squares > 3] = 1
+    name = "v" + str(v.index)
+    v.value = (
+        votes[0],
+        len(seen),
+        min(*pairs[0]),
+        best + 1,
+        grid.sum(),
+        squares.sum(),
+        len(name),
+        limit is None,
+    )
+
+
+@both_modes
+def test_everyday_python_is_left_as_it_is(graph, compiled):
+    assert run(graph, everyday, compiled, ("int64", 8))[0].tolist() == [2, 2, -8, 9, 7, 3, 2, 1]
+
+
+LIBRARY = ["np.median({})", "{}.std()", "np.linalg.norm({})", "np.percentile({}, 30)", "np.unique({})[1]"]
+LIBRARY += ["np.concatenate([{0}, {0}]).argmax()", "np.diff({})[0]", "np.average({})", "{}.clip(2, 3).max()"]
+
+
+def test_numpys_functions_take_an_interpreted_vector(graph):
+    program, plain = branches([case.format("v.value") for case in LIBRARY], "v.value[0] = {}"), (4, 1, 2.5)
+    for number, case in enumerate(LIBRARY):
+        found = run(graph, program, False, ("float64", 3), plain, {"case": number})[0, 0]
+        assert found == in_python(case.format(f"np.array({plain})")), case
+
+
 def inverted(v, messages):
     v.value = ~(v.index > 0)
 
