@@ -69,6 +69,8 @@ def _truth(operation: Any, *operands: Any) -> Any:
 def _elementwise(operation: Any, *operands: Any) -> Any:
     """Numba takes a Python number beside an array for a 64-bit one, and NumPy for one of the array's type."""
     ufunc, arrays = _UFUNCS.get(operation, operation), [each.dtype for each in operands if _is_numeric(each)]
+    if operation is ufunc and all(isinstance(each, INTEGERS) and not is_narrow(each) for each in operands):
+        arrays = [types.uint64 if any(map(is_unsigned, operands)) else types.int64]
     if not arrays or len(operands) != ufunc.nin or not all(isinstance(_item(e), REALS) for e in operands):
         return None
     items = [_item(each) for each in operands]
@@ -88,7 +90,7 @@ def _elementwise(operation: Any, *operands: Any) -> Any:
         scope[f"cast_{name}"] = _converter(operand, kind)
         casts.append(name if kind == _item(operand) else f"cast_{name}({name})")
     result = f"apply({', '.join(casts)})"
-    if all_integers and len(arrays) == len(operands) and (kept := _kept_type(ufunc, arrays)):
+    if all(map(_is_numeric, operands)) and all_integers and (kept := _kept_type(ufunc, arrays)):
         scope["narrowed"] = _converter(types.Array(types.int64, 1, "C"), kept)
         result = f"narrowed({result})"
     return generated("elementwise", ", ".join(names), [*lines, f"return {result}"], **scope)

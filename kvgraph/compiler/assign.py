@@ -173,6 +173,9 @@ def number_statements(target: str, kind: Any, source: str, given: Any) -> list[s
     if isinstance(kind, types.Integer) and isinstance(given, types.Float):
         # Casting a float that is out of range is undefined, so that is checked first.
         lines.insert(0, f"if not {float(kind.minval)} <= {source} < {kind.maxval + 1.0}: {refuse}")
+        if kind.bitwidth == 64:  # it may be an integer that has passed through a float
+            reason = f"a float past 2**53 may have lost digits: to store it as {kind}, convert it with int(x)"
+            lines.insert(1, f"if abs({source}) >= 2.0**53: raise ValueError({reason!r})")
     if isinstance(kind, types.Integer | types.Boolean) and given != kind:
         lines.append(f"if {target} != {source}: {refuse}")
     return lines if given != kind else [f"{target} = {source}"]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.core import ir, typeinfer
-from numba.core.errors import NumbaWarning, TypingError, WarningsFixer
+from numba.core.errors import NumbaWarning, TypingError, WarningsFixer  # type: ignore[attr-defined]
 from numba.core.ir_utils import build_definitions
 from numba.np.numpy_support import as_dtype
 

@@ -17,7 +17,16 @@ from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, register_model
 from numba.np.numpy_support import as_dtype
 
-from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_narrow, is_unsigned, rule
+from kvgraph.compiler.rules import (
+    INTEGERS,
+    REALS,
+    generated,
+    implementation,
+    is_narrow,
+    is_unsigned,
+    rule,
+    wide,
+)
 from kvgraph.jit import inlined
 
 #: Floats hold every integer up to here.
@@ -98,6 +107,30 @@ def _compare(operation: Any, left: Any, right: Any) -> Any:
         order = "-order_of_float(b, a)"
     scope = {"apply": operation, "order": _order, "order_of_float": _order_of_float}
     return generated("compare", "a, b", [f"return apply({order}, 0)"], **scope)
+
+
+@rule(*COMPARISONS)
+def _compare_tuples(operation: Any, left: Any, right: Any) -> Any:
+    if not (isinstance(left, types.BaseTuple) and isinstance(right, types.BaseTuple)):
+        return None
+    pairs = [tuple(map(types.unliteral, pair)) for pair in zip(left, right, strict=False)]
+    if not any(implementation(operator.ne, *pair) for pair in pairs):
+        return None
+    lines, scope = [], {"apply": operation}
+    for i, pair in enumerate(pairs):
+        scope[f"differ{i}"] = implementation(operator.ne, *pair) or operator.ne
+        scope[f"apply{i}"] = implementation(operation, *pair) or operation
+        lines.append(f"if differ{i}(a[{i}], b[{i}]): return apply{i}(a[{i}], b[{i}])")
+    return generated("compare", "a, b", [*lines, "return apply(len(a), len(b))"], **scope)
+
+
+@rule(operator.contains)
+def _contains(operation: Any, items: Any, number: Any) -> Any:
+    if not isinstance(items, types.UniTuple | types.List | types.Array) or getattr(items, "ndim", 1) != 1:
+        return None
+    equal = isinstance(number, REALS) and implementation(operator.eq, wide(items.dtype), number)
+    lines = ["for item in items:", "    if equal(item, number): return True", "return False"]
+    return generated("contains", "items, number", lines, equal=equal) if equal else None
 
 
 def _is_small(kind: Any) -> bool:

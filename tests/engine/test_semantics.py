@@ -70,6 +70,8 @@ INTEGERS = [
     "(ALL - one) // (8 * one) - one",
     "((BIG * one) & ALL) + 1",
     "(BIG * one & ALL) & ~(ALL - one)",
+    "((BIG * one, 0) > (2.0**60, 1)) + 2 * (BIG * one in (2.0**60, 0.5))",
+    "np.minimum(BIG * one & ALL, BIG + one)",
     "round(1250 * one, -2)",
     "(one > 0) + (one > 0)",
     "max(BIG * one & ALL, -one)",
@@ -119,6 +121,7 @@ THROUGH_FLOATS = [
     "items = [0.5]; items.append(BIG * one); items[1]",
     "items = [0]; items[0] = 0.5 * one; items[0] * 2",
     "min(np.full(one, BIG), default=math.inf)",
+    "pair = (min(one, math.inf), 0); pair[0] + BIG",
     "3 ** (one - 2) * 3",
     "((one & ALL) - (2 * one & ALL)) // 2",
 ]
