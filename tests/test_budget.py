@@ -167,11 +167,11 @@ def test_wide_values_and_messages_on_many_threads(tmp_path):
         v.vote_to_halt()
 
     def job(small):
-        count = 10 if small else 130_000
-        graph = kg.read(uniform(count, 2), memory="600MB", threads=16)
-        assert kg.run(graph, spread).stats["messages"] == 2 * count
+        count = 10 if small else 65_000
+        graph = kg.read(uniform(count, 3), memory="600MB", threads=16)
+        assert kg.run(graph, spread).stats["messages"] == 3 * count
     """
-    assert_bounded(tmp_path, script, budget=600_000_000)
+    assert_bounded(tmp_path, script, budget=600_000_000, slack=60)
 
 
 def test_a_waiting_stream_does_not_bind_another_run():

@@ -31,7 +31,7 @@ SHAPES = {
     "wide edges": (65_000, 200_000),
     "long ids": (130_000, 130_000),
     "wide vertex table": (65_000, 65_000),
-    "wide messages": (65_000, 130_000),
+    "wide messages": (65_000, 200_000),
 }
 _QUICK = 300, 600
 _GROUPS = ["read", *wide_calls.GROUPS]

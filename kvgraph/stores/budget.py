@@ -105,8 +105,6 @@ class Pool:
     def trim(self) -> None:
         """Evict blocks until they fit in the room that messages leave."""
         self.sweep()
-        if (excess := self._cached + self.held + self.recycler.spare_bytes - self._limit) > 0:
-            self.recycler.free(excess)
         while self._cached + self.held > self._limit:
             with self._lock:
                 if not self._blocks:
@@ -115,6 +113,15 @@ class Pool:
                 self._cached -= size
             if (block := reference()) is not None:
                 block.evict()
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Give back memory that nothing uses, as far as the limit needs that. It takes no lock.
+
+        Whatever changes a count calls this: a store may sort and merge for long without a `trim`.
+        """
+        if (excess := self._cached + self.held + self.recycler.spare_bytes - self._limit) > 0:
+            self.recycler.free(excess)
         self._heap.tidy(self._limit)
 
 
@@ -205,12 +212,14 @@ class Budget:
         with _counting:
             self.buffered += size
             POOL.held += size
+        POOL.tidy()
 
     def keep(self, size: int) -> None:
         """Count bytes into a backend's memory, or out of it."""
         with _counting:
             self.kept += size
             POOL.held += size
+        POOL.tidy()
 
     def check_records(self) -> None:
         """Each block on disk leaves a small record in memory. Refuse more of those than the budget holds."""
