@@ -181,6 +181,13 @@ def spans(columns: Iterable[VertexColumn], partition: int, size: int, extra: int
     return list(itertools.starmap(slice, itertools.pairwise(np.unique(ends.round().astype(int)).tolist())))
 
 
+def span_bytes(columns: Iterable[VertexColumn]) -> int:
+    """About the most that is read of these columns at once: a span, or a block if that is larger."""
+    columns = list(columns)
+    together = sum(max(map(column.nbytes, column.blocks), default=0) for column in columns)
+    return max(min(together, BLOCK_BYTES), *(column.block_bytes for column in columns))
+
+
 def table_reader(columns: dict[str, VertexColumn]) -> Any:
     """Stream columns side by side as an Arrow reader, a span at a time."""
     schema = pa.schema([(name, column.arrow_type) for name, column in columns.items()])

@@ -13,7 +13,7 @@ import xxhash
 
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
-from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.columns import VertexColumn, span_bytes
 from kvgraph.graph.cutting import python_lists
 from kvgraph.graph.layout import Layout
 from kvgraph.stores.job import Job
@@ -46,8 +46,8 @@ class Contents:
 
     @property
     def block_bytes(self) -> int:
-        """The size of its largest block."""
-        return max(self.edges.block_bytes, *(c.block_bytes for c in (self.ids, *self.attributes.values())))
+        """About the most that is read of it at once."""
+        return max(self.edges.block_bytes, span_bytes([self.ids, *self.attributes.values()]))
 
     def in_edges(self, job: Job) -> Adjacency:
         return self.edges.reverse(job) if self.directed else self.edges

@@ -71,6 +71,9 @@ def block_limit(columns: int) -> int:
 
 def cuts(sizes: np.ndarray, limit: int = BLOCK_BYTES) -> Iterator[slice]:
     """Consecutive runs of rows whose sizes add up to at most `limit`, or single rows that are larger."""
+    if len(sizes) and sizes.sum() <= limit:
+        yield slice(0, len(sizes))
+        return
     ends, start = np.cumsum(sizes), 0
     while start < len(ends):
         stop = max(int(ends.searchsorted(ends[start] - sizes[start] + limit, "right")), start + 1)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.columns import VertexColumn, span_bytes
 from kvgraph.graph.cutting import block_limit, joined
-from kvgraph.graph.layout import Layout
+from kvgraph.graph.layout import BLOCK_BYTES, Layout
 from kvgraph.graph.rows import RowCodec
 from kvgraph.stores.bins import Bins
 from kvgraph.stores.job import Job
@@ -43,7 +43,9 @@ class Lookup:
         team, allowance = job.team, job.options.workspace // 2
         self._job, self._columns = job, columns
         self._codecs = codecs = {n: RowCodec(c.arrow_type if arrow else c.kind) for n, c in columns.items()}
-        job.expect_blocks(max(column.block_bytes for column in columns.values()))
+        job.expect_blocks(size := span_bytes(columns.values()))
+        if size * _SHEET > BLOCK_BYTES * layout.size(0):
+            job.expect_blocks(BLOCK_BYTES)  # the answers repeat items, so even a small column fills blocks
         #: Each request's sheets, with their numbers of lines.
         self._sheets: dict[int, list[tuple[int, int]]] = {}
         to_holders, questions = job.exchange("int64", layout.owner)

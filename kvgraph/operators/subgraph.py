@@ -68,7 +68,7 @@ def _meeting(job: Job, graph: Contents, condition: Callable[[Any], Any]) -> Cont
         for block in rows.blocks(partition):
             yield joined([as_mask(evaluate(condition, edges), "edges") for edges in block])
 
-    return with_edges(job, graph, filter_edges(job, graph.edges, masks), graph.directed)
+    return with_edges(job, graph, filter_edges(job, rows.edges, masks), graph.directed)
 
 
 def filter_edges(job: Job, edges: Adjacency, masks_of: Callable[[int], Iterable[np.ndarray]]) -> Adjacency:
