@@ -26,15 +26,15 @@ print(before, peak_resident_bytes())
 BUDGET = 32_000_000
 
 
-def assert_bounded(tmp_path, script, *arguments, budget=BUDGET, slack=110):
-    """`script` defines `job(small)`, which asserts its own answers. `slack` is in MiB."""
+def assert_bounded(tmp_path, script, *arguments, budget=BUDGET):
+    """`script` defines `job(small)`, which asserts its own answers."""
     (tmp_path / "job.py").write_text(MEASURED.format(script=textwrap.dedent(script)))
     command = ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", sys.executable, "job.py", *arguments]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     before, peak = map(int, done.stdout.split())
     assert peak <= budget + 300 * 2**20
-    assert peak - before <= budget + slack * 2**20
+    assert peak - before <= budget + 110 * 2**20
 
 
 @pytest.mark.parametrize("store", ["file", "lmdb", "rocksdb"])
@@ -167,11 +167,11 @@ def test_wide_values_and_messages_on_many_threads(tmp_path):
         v.vote_to_halt()
 
     def job(small):
-        count = 10 if small else 65_000
-        graph = kg.read(uniform(count, 3), memory="600MB", threads=16)
-        assert kg.run(graph, spread).stats["messages"] == 3 * count
+        count = 10 if small else 130_000
+        graph = kg.read(uniform(count, 4), memory="600MB", threads=16)
+        assert kg.run(graph, spread).stats["messages"] == 4 * count
     """
-    assert_bounded(tmp_path, script, budget=600_000_000, slack=60)
+    assert_bounded(tmp_path, script, budget=600_000_000)
 
 
 def test_a_waiting_stream_does_not_bind_another_run():
