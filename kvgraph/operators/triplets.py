@@ -66,6 +66,11 @@ def packed(columns: dict[str, np.ndarray]) -> np.ndarray:
     return records
 
 
+def _key(name: str, end: str) -> str:
+    """A name for a vertex column that is the same for both ends of an edge, and on all workers."""
+    return "vertex" + name.removeprefix(end)
+
+
 def _width(columns: Iterable[VertexColumn]) -> int:
     """The bytes of a row of these columns in NumPy. An object counts as its pointer."""
     return sum(row_type(no_items(column)).itemsize for column in columns)
@@ -85,7 +90,7 @@ class EdgeRows:
         find_nulls(job, graph.attributes)
         self._graph, self._ends = graph, end_columns(graph)
         self._names = list(dict.fromkeys([*self._ends, *graph.edges.attributes, WEIGHT]))
-        #: The columns that are read of an edge's own vertex and of the other, by their identities.
+        #: The columns that are read of an edge's own vertex and of the other, by `_key`.
         self._near: dict[str, VertexColumn] = {}
         self._far: dict[str, VertexColumn] = {}
         #: What each function gives for no edges.
@@ -146,9 +151,9 @@ class EdgeRows:
         if column is None:
             return np.empty(0, np.int64)
         if end == TARGET or not self._graph.directed:
-            self._far[str(id(column))] = column
+            self._far[_key(name, end)] = column
         if end == SOURCE or not self._graph.directed:
-            self._near[str(id(column))] = column
+            self._near[_key(name, end)] = column
         return no_items(column)
 
     def _requests(self, partition: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -168,13 +173,14 @@ class EdgeRows:
         if name not in self._ends:
             return edges.block(name, number)[rows] if name in edges.columns else np.ones(len(sources))
         end, column = self._ends[name]
+        key = _key(name, end)
         indexes = {SOURCE: sources + graph.layout.start(partition), TARGET: edges.block(TARGET, number)[rows]}
 
         def at(end: str) -> np.ndarray:
             if column is None:
                 return indexes[end].astype(np.int64)
-            if str(id(column)) in (self._near if end == SOURCE else self._far):
-                return items_at(end, str(id(column)))
+            if key in (self._near if end == SOURCE else self._far):
+                return items_at(end, key)
             if end == SOURCE:
                 first, last = int(sources[0]), int(sources[-1])
                 return items(column, partition, slice(first, last + 1))[sources - first]
