@@ -74,7 +74,9 @@ def _with_ends(
         arrays = {name: column.arrow(partition, slice(start, stop)) for name, column in columns.items()}
         return arrays, sum(map(row_bytes, arrays.values()), np.zeros(stop - start, np.int64))
 
-    lookup = Lookup(job, layout, columns, list(firsts), requests, arrow=True) if columns else None
+    # Objects have the Arrow type of their whole column, which a few of them would not tell.
+    objects = any(column.is_plain and column.kind.packed for column in columns.values())
+    lookup = Lookup(job, layout, columns, list(firsts), requests, arrow=objects) if columns else None
     for partition in firsts:
         near_spans = spans(columns.values(), partition, layout.size(partition))
         for number, sources, edges in blocks(partition):
