@@ -131,7 +131,9 @@ def _is_opaque(value: Any, members: tuple[tuple[str, Any], ...]) -> bool:
         return not _is_ours(value)
     if isinstance(value, types.BuiltinFunctionType):  # it may be a method of some object
         return not isinstance(value.__self__, types.ModuleType | None)
-    if isinstance(value, types.ModuleType | types.FunctionType | type | np.ufunc | type(np.sum)):
+    if isinstance(value, types.FunctionType):
+        return "is_inlined" in vars(value) and not _is_ours(value)
+    if isinstance(value, types.ModuleType | type | np.ufunc | type(np.sum)):
         return False
     hooks = "__reduce_ex__", "__reduce__", "__getstate__", "__getattr__"
     return (

@@ -5,9 +5,6 @@
   array with atomic instructions, which costs more than a whole vertex's work.
 * `Callback` lets a kernel call back into Python, for a fresh buffer or the next block of edges. So a
   kernel never has to stop halfway and be resumed.
-
-Numba's cache notices a change only in the file that defines a kernel. So every cache key here also
-holds a digest of kvgraph's own kernels, which call each other across files.
 """
 
 from __future__ import annotations
@@ -15,8 +12,6 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -25,74 +20,24 @@ import xxhash
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from numba.cpython import hashing  # noqa: F401 - it defines symbols that cached code may use
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
-from kvgraph.fingerprint import THIS_PROCESS
+from kvgraph.codecache import CodeCache
 
 #: Called, if set, whenever a kernel is not in the cache and has to be compiled.
 on_compile: Callable[[], None] | None = None
 
 
-@functools.cache
-def _kernels_digest() -> str:
-    digest = xxhash.xxh3_64()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        if b"@inlined" in (source := path.read_bytes()):
-            digest.update(source)
-    return digest.hexdigest()
-
-
-class _Cache(FunctionCache):
-    """Keeps each variant of a kernel in files of its own, so that processes cannot mix them up."""
-
-    _cache_file: Any
-
-    def __init__(self, function: Callable[..., Any], variant: str) -> None:
-        super().__init__(function)
-        self._variant, self._shared_file = variant, self._cache_file
-
-    def _select(self, signature: Any, context: Any) -> None:
-        key = repr((_kernels_digest(), self._variant, str(signature), context.codegen().magic_tuple()))
-        name = f"{self._impl.filename_base}.{xxhash.xxh3_128_hexdigest(key.encode())}"
-        self._cache_file = type(self._shared_file)(self._cache_path, name, self._shared_file._source_stamp)
-
-    def _index_key(self, signature: Any, codegen: Any) -> str:
-        return "only"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        self._context = context
-        self._select(signature, context)
-        # Numba would first import its whole compiler, and SciPy's linear algebra with it. Machine code
-        # needs only the symbols of the runtime and of the hashing module.
-        rtsys.initialize(context)
-        compiled = None
-        with self._guard_against_spurious_io_errors():
-            compiled = self._load_overload(signature, context)
-        if compiled is None and on_compile:
-            on_compile()
-        return compiled
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        self._select(signature, self._context)
-        with suppress(OSError):  # a full disk costs the next process a compilation, no more
-            super().save_overload(signature, data)
-
-
-def kernel(function: Callable[..., Any], variant: str | None = "") -> Any:
+def kernel(function: Callable[..., Any], variant: str = "") -> Any:
     """Compile a function that Python calls. Its indexes are not checked.
 
-    A function that closes over other code names that code in `variant`; None turns caching off.
+    A function that closes over other code names that code in `variant`.
     """
     if variant:  # cached machine code is linked by name, so each variant needs its own
         function.__qualname__ += "_" + xxhash.xxh3_64_hexdigest(variant.encode())
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
-    if variant is not None and THIS_PROCESS not in variant:
-        with suppress(RuntimeError):  # nothing is writable
-            compiled._cache = _Cache(function, variant)
+    compiled._cache = CodeCache(function, variant, lambda: on_compile() if on_compile else None)
     return compiled
 
 
