@@ -32,6 +32,7 @@ from kvgraph.errors import KvgraphWarning, warn_caller
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.weights import weight_type
 from kvgraph.jit import kernel
 from kvgraph.options import RunOptions
 from kvgraph.stores.job import Job
@@ -61,7 +62,7 @@ def _least_weight(job: Job, graph: Contents, threshold: float) -> float:
     low, high = weight_range(job, graph)
     if math.isnan(high):
         check_weights(job, graph, lambda weights: weights == weights, "a threshold cannot judge that")
-    precision = np.dtype(graph.details.get("weight_type", "float64")).type
+    precision = weight_type(graph).type
     # As float32, 0.9 is 0.89999998. Where rounding goes up instead, no float32 lies in between, and a
     # weight that was computed since is judged by the threshold itself.
     with np.errstate(over="ignore"):

@@ -19,6 +19,7 @@ from kvgraph.graph.saved import open_contents, save_contents
 from kvgraph.graph.sequences import Batcher
 from kvgraph.graph.source import Source
 from kvgraph.graph.views import describe, edge_batches
+from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
 from kvgraph.options import Options, RunOptions
 from kvgraph.stores.budget import POOL
 from kvgraph.stores.heap import peak_resident_bytes
@@ -182,9 +183,11 @@ def build_graph(source: Source, options: Options) -> Graph:
     """Load a source."""
     started, spilled = time.perf_counter(), POOL.traffic.spilled_bytes
     with Job(options) as job:
-        ids, attributes, edges, num_edges = load(job, source)
+        ids, attributes, edges, num_edges, weight_types = load(job, source)
     spilled = POOL.traffic.spilled_bytes - spilled + job.budget.traffic.spilled_bytes
     contents = Contents(ids, attributes, edges, num_edges, bool(source.directed), source.details)
+    if WEIGHT_TYPE not in source.details:  # a file that kvgraph wrote says so itself
+        contents = with_weight_type(contents, weight_types)
     return Graph(contents, options, _load_stats(started, spilled))
 
 

@@ -14,16 +14,18 @@ from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.dictionary import CodedInput, Encoder, unified
 from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.ranking import Ranking, rank_ids
-from kvgraph.graph.source import EdgeBatch, Source
+from kvgraph.graph.source import EdgeBatch, Source, VertexBatch
+from kvgraph.graph.weights import widened
 from kvgraph.jit import kernel
 from kvgraph.progress import progress
 from kvgraph.stores.job import Job
 
 
-def load(job: Job, source: Source) -> tuple[VertexColumn, dict[str, VertexColumn], Adjacency, int]:
-    """Return the ids, the vertex attributes, the out-edges and the number of edges read."""
+def load(job: Job, source: Source) -> tuple[VertexColumn, dict[str, VertexColumn], Adjacency, int, set[str]]:
+    """Return the ids, the vertex attributes, the out-edges, their number, and the weights' own types."""
+    weight_types: set[str] = set()
     with progress(job.options, "Reading") as update:
-        coded = _read(job, source, update)
+        coded = _read(job, widened(source.batches, weight_types), update)
     num_edges = sum(job.team.gather(coded.num_edges))
     with progress(job.options, "Building", total=4) as update:
         update(0, "ranking ids")
@@ -35,7 +37,7 @@ def load(job: Job, source: Source) -> tuple[VertexColumn, dict[str, VertexColumn
         ranking.indexes.clear()
         update(3, "making routing tables")
         edges.routing(job)
-    return ranking.ids, vertex_columns, edges, num_edges
+    return ranking.ids, vertex_columns, edges, num_edges, weight_types.union(*job.team.gather(weight_types))
 
 
 def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, EdgeColumns]:
@@ -45,9 +47,9 @@ def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, Ed
     return froms, {name: tos if name == TARGET else column[origins] for name, column in columns.items()}
 
 
-def _read(job: Job, source: Source, update: Callable[..., None]) -> CodedInput:
+def _read(job: Job, batches: Iterator[EdgeBatch | VertexBatch], update: Callable[..., None]) -> CodedInput:
     encoder, count = Encoder(job), 0
-    for batch in source.batches:
+    for batch in batches:
         encoder.add(batch)
         count += len(batch.sources) if isinstance(batch, EdgeBatch) else 0
         update(count, f"{count:,} edges")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from kvgraph.errors import InputError
 from kvgraph.graph.arrow import POOL, is_text, to_numpy
 from kvgraph.graph.source import EdgeBatch, Ids, VertexBatch
+from kvgraph.graph.weights import NARROW_TYPES
 from kvgraph.stores.messages import converted
 
 _BATCH, _BATCH_BYTES = 1 << 17, 1 << 22
@@ -167,4 +168,5 @@ def _numbers(name: str, column: Any, start: int) -> np.ndarray:
         column = to_numpy(array) if len(array) else np.empty(0)
     if column.dtype.hasobject or column.dtype.kind in "SU":
         raise InputError(f"the {name} column must hold numbers, not text or other objects")
-    return converted(column, np.dtype(np.float64)) if name == "weight" else column
+    widened = name == "weight" and not (column.ndim == 1 and column.dtype.name in NARROW_TYPES)
+    return converted(column, np.dtype(np.float64)) if widened else column

@@ -16,7 +16,8 @@ Ids = Any
 class EdgeBatch:
     """Consecutive edges. Every batch of a source has the same attributes, with the same types.
 
-    Attributes are NumPy arrays of numbers or records. The one named "weight" is float64.
+    Attributes are NumPy arrays of numbers or records. The one named "weight" may be of any real type: the
+    loader notes its precision, and widens it to float64.
     """
 
     sources: Ids

@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from kvgraph.errors import InputError
 from kvgraph.graph.source import EdgeBatch, Source
+from kvgraph.graph.weights import WEIGHT_TYPE
 from kvgraph.io.arrays import to_arrow
 from kvgraph.io.giraph import write_giraph
 from kvgraph.io.parts import PathLike, extension
-from kvgraph.io.tables import DIRECTED_KEY
+from kvgraph.io.tables import DIRECTED_KEY, WEIGHT_TYPE_KEY
 from kvgraph.io.writers import TABLE_EXTENSIONS, check_output, write_table
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ def write(graph: Graph, path: PathLike, *, vertices: PathLike | None = None) -> 
         write_giraph(graph, path)
     else:
         edges = graph.edges()
-        _write_edges(path, edges.schema, edges, graph.directed, empty=not graph.num_edges)
+        noted = {WEIGHT_TYPE_KEY: graph.details[WEIGHT_TYPE]} if WEIGHT_TYPE in graph.details else {}
+        _write_edges(
+            path, edges.schema.with_metadata(noted), edges, graph.directed, empty=not graph.num_edges
+        )
     if vertices is not None:
         rows = graph.vertices()
         write_table(vertices, rows.schema, rows)
@@ -61,5 +65,5 @@ def _record_batch(batch: EdgeBatch) -> Any:
 def _write_edges(path: PathLike, schema: Any, batches: Iterable[Any], directed: bool, empty: bool) -> None:
     """A .txt file goes without a header, as SNAP's do, wherever it then reads back the same."""
     plain = pa.types.is_integer(schema.types[0]) and schema.names[2:] in ([], ["weight"]) and not empty
-    schema = schema.with_metadata({DIRECTED_KEY: "true" if directed else "false"})
+    schema = schema.with_metadata({**(schema.metadata or {}), DIRECTED_KEY: "true" if directed else "false"})
     write_table(path, schema, batches, header=not (plain and extension(path)[0] == ".txt"))

@@ -59,7 +59,8 @@ def _numbers(edges: list[Any], name: str, key: Any) -> np.ndarray:
     for (source, target, _), value in zip(edges, values, strict=True):
         if not isinstance(value, numbers.Number) or isinstance(value, complex):
             raise InputError(f"the edge {source!r} to {target!r}: its {key} {quoted(value)} is not a number")
-    return np.array(values, np.float64)
+    narrow = name == "weight" and all(isinstance(value, np.float32) for value in values)
+    return np.array(values, np.float32 if narrow else np.float64)
 
 
 def _node_attributes(network: Any) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def read_scipy(matrix: Any, job: Job) -> Batches:
             if matrix.format == "csc":
                 rows, columns = columns, rows
         kept = rows <= columns if halve else slice(None)
-        attributes = {"weight": matrix.data[piece][kept].astype(np.float64)} if weighted else {}
+        attributes = {"weight": matrix.data[piece][kept].copy()} if weighted else {}
         yield EdgeBatch(rows[kept].astype(np.int64), columns[kept].astype(np.int64), attributes)
     yield from job.numbered_vertices(0, matrix.shape[0])
 

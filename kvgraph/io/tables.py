@@ -17,6 +17,7 @@ from kvgraph.errors import InputError, KvgraphError
 from kvgraph.graph.arrow import is_text
 from kvgraph.graph.cutting import cuts, row_bytes
 from kvgraph.graph.source import EdgeBatch, VertexBatch
+from kvgraph.graph.weights import NARROW_TYPES, WEIGHT_TYPE
 from kvgraph.io.arrays import as_text, compute, first, from_strings, to_numpy
 from kvgraph.io.columns import edge_columns, vertex_columns
 from kvgraph.io.ids import FLOAT_ADVICE, Fail, check_lengths, to_integers
@@ -27,6 +28,8 @@ from kvgraph.options import KIB
 
 #: The key in a schema's metadata under which `write` notes the direction.
 DIRECTED_KEY = b"kvgraph.directed"
+#: Likewise, the type that the float64 weights were widened from.
+WEIGHT_TYPE_KEY = b"kvgraph.weight_type"
 _PROBE_ROWS = 256
 
 
@@ -210,7 +213,7 @@ def id_array(column: Any, name: str, job: Job, fail: Fail) -> Any:
 
 
 def _number_array(column: Any, name: str, fail: Fail) -> np.ndarray:
-    """A weight as float64, or another attribute in its own type. A null among floats is NaN."""
+    """A weight or another attribute in its own type. A null among floats is NaN."""
     kind = column.type
     if pa.types.is_decimal(kind):  # through text, which rounds correctly
         column = as_text(column).cast(pa.float64())
@@ -225,7 +228,7 @@ def _number_array(column: Any, name: str, fail: Fail) -> np.ndarray:
         if name == "weight" or values.dtype.kind != "f":
             raise fail(int(missing.argmax()), f"the {name} is missing")
         values = np.where(missing, values.dtype.type("nan"), values)
-    return values.astype(np.float64, copy=False) if name == "weight" else values
+    return values
 
 
 def table_edges(table: Table, job: Job) -> Batches:
@@ -235,6 +238,13 @@ def table_edges(table: Table, job: Job) -> Batches:
         raise InputError(f"{table.name}: the columns differ from those of the files before it")
     if DIRECTED_KEY in (table.schema.metadata or {}):
         job.suggest_direction(table.schema.metadata[DIRECTED_KEY] != b"false")
+    noted = (table.schema.metadata or {}).get(WEIGHT_TYPE_KEY, b"").decode("latin-1")
+    if (
+        noted in NARROW_TYPES
+        and "weight" in names
+        and columns.attributes.get("weight") == names.index("weight")
+    ):
+        job.source.details[WEIGHT_TYPE] = noted
     for (sources, targets, *rest), fail in _slices(table, columns.positions, job):
         ends = [
             id_array(sources, names[columns.source], job, fail),

@@ -139,7 +139,7 @@ def _onto_edges(job: Job, graph: Contents, function: EdgeFunction) -> Contents:
     ends = [name for name in (*function.near, *function.far) if name.startswith((f"{SOURCE}_", f"{TARGET}_"))]
     unread = {name: None for name in graph.edges.attributes if name not in (*function.attributes, WEIGHT)}
     # As if directed, so that each copy of an undirected edge is seen from its own end.
-    edges = mapped_edges(job, replace(graph, directed=True), unread | {name: name for name in ends})
+    edges = mapped_edges(job, replace(graph, directed=True), unread | {name: name for name in ends}).edges
     return replace(graph, attributes={}, edges=edges)
 
 

@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from kvgraph.dispatch import clustered
 from kvgraph.errors import InputError
-from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.arrow import to_numpy
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.weights import exact_weight_type, with_weight_type
 from kvgraph.operators.deriving import by_partition, derived, for_all, job_for
 from kvgraph.operators.expressions import Rows, evaluate, row_type, vertex_column
 from kvgraph.operators.triplets import SOURCE, WEIGHT, EdgeRows
@@ -63,13 +63,11 @@ def map_edges(graph: Graph, attributes: Mapping[str, Any], **options: Unpack[Run
     """
     with job_for(graph, options) as job:
         _check_names(attributes, graph.contents.edges.attributes, {SOURCE, TARGET}, "edge")
-        return derived(
-            graph, job, replace(graph.contents, edges=mapped_edges(job, graph.contents, attributes))
-        )
+        return derived(graph, job, mapped_edges(job, graph.contents, attributes))
 
 
-def mapped_edges(job: Job, graph: Contents, attributes: Mapping[str, Any]) -> Adjacency:
-    """The graph's edges, with the changes to their attributes that `map_edges` describes."""
+def mapped_edges(job: Job, graph: Contents, attributes: Mapping[str, Any]) -> Contents:
+    """The graph, with the changes to its edges' attributes that `map_edges` describes."""
     old = graph.edges.attributes
     aliases = {
         name: how
@@ -79,14 +77,20 @@ def mapped_edges(job: Job, graph: Contents, attributes: Mapping[str, Any]) -> Ad
     }
     functions = {n: _function(how) for n, how in attributes.items() if how is not None and n not in aliases}
     rows = EdgeRows(job, graph, functions.values(), stored=True)
-    dtypes, blocks = _compute(job, rows, functions)
+    dtypes, blocks, weight_types = _compute(job, rows, functions)
     partitions = {}
     for partition, own in rows.edges.partitions.items():
         made = blocks[partition] | {name: own.columns[other] for name, other in aliases.items()}
         partitions[partition] = replace(own, columns=_updated(own.columns, attributes, made))
     dtypes = _updated(old, attributes, dtypes | {name: old[other] for name, other in aliases.items()})
     # Aliases widen an edge too, and so may a function whose result for no edges has no shape.
-    return replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(job, [])
+    edges = replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(job, [])
+    graph = replace(graph, edges=edges)
+    if WEIGHT not in attributes or aliases.get(WEIGHT) == WEIGHT:
+        return graph
+    # Weights that were only picked from the old ones, by `np.where` say, keep their precision.
+    picked = callable(attributes[WEIGHT]) and weight_types == {"float64"}
+    return with_weight_type(graph, {exact_weight_type(job, graph).name} if picked else weight_types)
 
 
 def _check_names(changes: Any, present: Mapping[str, Any], reserved: set[str], what: str) -> None:
@@ -115,8 +119,9 @@ def _function(how: Any) -> Callable[[Rows], Any]:
 
 def _compute(
     job: Job, rows: EdgeRows, functions: dict[str, Callable[[Rows], Any]]
-) -> tuple[dict[str, np.dtype[Any]], dict[int, dict[str, list[Block]]]]:
-    """The new columns' types, and their blocks by partition."""
+) -> tuple[dict[str, np.dtype[Any]], dict[int, dict[str, list[Block]]], set[str]]:
+    """The new columns' types, their blocks by partition, and the weights' types before they were widened."""
+    weight_types: set[str] = set()
     seen: dict[int, set[tuple[str, np.dtype[Any]]]] = {}
 
     def compute(partition: int) -> dict[str, list[Block]]:
@@ -126,7 +131,9 @@ def _compute(
             parts: dict[str, list[np.ndarray]] = {name: [] for name in functions}
             for edges in block:
                 for name, function in functions.items():
-                    parts[name].append(_numbers(name, evaluate(function, edges)))
+                    column = _numbers(name, evaluate(function, edges))
+                    weight_types.update([column.dtype.name] if name == WEIGHT else [])
+                    parts[name].append(_stored(name, column))
             for name, columns in parts.items():
                 seen[partition] |= {(name, row_type(column)) for column in columns}
                 if len({row_type(column) for column in columns}) == 1:  # otherwise it is refused below
@@ -136,13 +143,15 @@ def _compute(
     blocks, dtypes = by_partition(job, rows.edges.layout, compute), {}
     everyones = set().union(*for_all(job, seen))
     for name, empty in zip(functions, rows.empty, strict=True):
-        found = [dtype for each, dtype in everyones if each == name] or [row_type(_numbers(name, empty))]
+        found = [dtype for each, dtype in everyones if each == name] or [
+            row_type(_stored(name, _numbers(name, empty)))
+        ]
         if len(found) > 1:
             raise InputError(
                 f"the function for {name!r} must always return one type, not {sorted(map(str, found))}"
             )
         dtypes[name] = found[0]
-    return dtypes, blocks
+    return dtypes, blocks, weight_types.union(*job.team.gather(weight_types))
 
 
 def _numbers(name: str, found: Any) -> np.ndarray:
@@ -150,4 +159,8 @@ def _numbers(name: str, found: Any) -> np.ndarray:
         found = np.empty(0, object) if found.null_count else to_numpy(found)
     if found.dtype.hasobject:
         raise InputError(f"an edge attribute holds numbers, without gaps, and {name!r} would not")
+    return np.asarray(found)
+
+
+def _stored(name: str, found: np.ndarray) -> np.ndarray:
     return converted(found, np.dtype(np.float64) if name == WEIGHT else ItemType.parse(row_type(found)).dtype)

@@ -15,6 +15,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.loading import both_ways
+from kvgraph.graph.weights import with_weight_type
 from kvgraph.operators.deriving import by_partition, derived, job_for, with_edges, write_edges
 from kvgraph.operators.triplets import SOURCE, WEIGHT, packed
 from kvgraph.options import RunOptions
@@ -121,6 +122,7 @@ def _merged(
     by_partition(job, layout, send)
     job.team.gather(None)
     partitions = by_partition(job, layout, lambda p: write_edges(job, layout, p, attributes, fold(p)))
+    graph = with_weight_type(graph, ()) if count == WEIGHT else graph
     return with_edges(job, graph, Adjacency.of(job, layout, attributes, partitions), directed)
 
 

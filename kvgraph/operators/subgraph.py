@@ -20,6 +20,7 @@ from kvgraph.graph.cutting import joined
 from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.layout import Layout
+from kvgraph.graph.weights import exact_weight_type
 from kvgraph.operators.deriving import (
     by_partition,
     count_edges,
@@ -62,7 +63,8 @@ def subgraph(
 
 
 def _meeting(job: Job, graph: Contents, condition: Callable[[Any], Any]) -> Contents:
-    rows = EdgeRows(job, graph, [condition])
+    # In the weights' own type, `e.weight >= 0.9` holds for a float32 0.9.
+    rows = EdgeRows(job, graph, [condition], exact_weight_type(job, graph))
 
     def masks(partition: int) -> Iterator[np.ndarray]:
         for block in rows.blocks(partition):

@@ -84,9 +84,15 @@ class EdgeRows:
     """
 
     def __init__(
-        self, job: Job, graph: Contents, functions: Iterable[Callable[[Rows], Any]], stored: bool = False
+        self,
+        job: Job,
+        graph: Contents,
+        functions: Iterable[Callable[[Rows], Any]],
+        stored: bool = False,
+        weight_type: Any = np.float64,
     ) -> None:
         """`stored` says that what the functions return will be shelved beside the edges."""
+        self._weight_type = weight_type
         find_nulls(job, graph.attributes)
         self._graph, self._ends = graph, end_columns(graph)
         self._names = list(dict.fromkeys([*self._ends, *graph.edges.attributes, WEIGHT]))
@@ -146,7 +152,7 @@ class EdgeRows:
 
     def _note(self, name: str) -> np.ndarray:
         if name not in self._ends:
-            return np.empty(0, self._graph.edges.attributes.get(name, np.float64))
+            return np.empty(0, self._weight_type if name == WEIGHT else self._graph.edges.attributes[name])
         end, column = self._ends[name]
         if column is None:
             return np.empty(0, np.int64)
@@ -171,7 +177,8 @@ class EdgeRows:
     ) -> np.ndarray:
         graph, edges = self._graph, self._graph.edges.partitions[partition]
         if name not in self._ends:
-            return edges.block(name, number)[rows] if name in edges.columns else np.ones(len(sources))
+            found = edges.block(name, number)[rows] if name in edges.columns else np.ones(len(sources))
+            return found.astype(self._weight_type, copy=False) if name == WEIGHT else found
         end, column = self._ends[name]
         key = _key(name, end)
         indexes = {SOURCE: sources + graph.layout.start(partition), TARGET: edges.block(TARGET, number)[rows]}

@@ -1,6 +1,8 @@
 """Operators on a cluster make the graphs and results that they make on one machine."""
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import kvgraph as kg
@@ -49,3 +51,13 @@ def test_messages_along_edges_and_triplets(rig, pair):
     local, spread = pair
     assert_same(kg.aggregate_messages(spread, send), kg.aggregate_messages(local, send))
     assert kg.triplets(spread).read_all().equals(kg.triplets(local).read_all())
+
+
+def test_narrow_weights_that_one_worker_read(client, tmp_path):
+    weights = np.array([0.9, 0.8], np.float32)
+    pq.write_table(pa.table({"source": [1, 3], "target": [2, 4], "weight": weights}), tmp_path / "in.parquet")
+    graph = kg.map_edges(
+        kg.read(tmp_path / "in.parquet", cluster=client), {"weight": lambda e: abs(e.weight)}
+    )
+    assert kg.components(graph, threshold=0.9).to_dict() == {1: 1, 2: 1, 3: 3, 4: 4}
+    assert kg.subgraph(graph, edges=lambda e: e.weight >= 0.9).num_edges == 1

@@ -1,0 +1,61 @@
+"""The precision that a graph's weights came in.
+
+Weights are held as float64, where a float32 0.9 is 0.89999998 and so below 0.9. To compare them as their
+owner would, a graph notes a narrower type in its details, which saved and derived graphs keep.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.source import EdgeBatch, VertexBatch
+from kvgraph.stores.job import Job
+
+#: The key in a graph's details, and the types that it may name.
+WEIGHT_TYPE = "weight_type"
+NARROW_TYPES = ("float16", "float32")
+
+
+def widened(batches: Iterable[EdgeBatch | VertexBatch], types: set[str]) -> Iterator[EdgeBatch | VertexBatch]:
+    """Yield the batches with float64 weights, and add the types that these had to `types`."""
+    for batch in batches:
+        if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
+            if len(weights):
+                types.add(weights.dtype.name)
+            batch = replace(
+                batch, attributes=batch.attributes | {"weight": weights.astype(np.float64, copy=False)}
+            )
+        yield batch
+
+
+def weight_type(graph: Contents) -> np.dtype[Any]:
+    """Return the type that the weights came in: float64, unless it was a narrower float."""
+    return np.dtype(graph.details.get(WEIGHT_TYPE, "float64"))
+
+
+def with_weight_type(graph: Contents, found: Iterable[str]) -> Contents:
+    """Return the graph with the widest of these types noted, if all are narrow, and otherwise with none."""
+    details, names = {key: x for key, x in graph.details.items() if key != WEIGHT_TYPE}, set(found)
+    if names and names <= set(NARROW_TYPES):
+        details[WEIGHT_TYPE] = max(names, key=NARROW_TYPES.index)
+    return replace(graph, details=details)
+
+
+def exact_weight_type(job: Job, graph: Contents) -> np.dtype[Any]:
+    """Return `weight_type` if it still holds every weight, which after a sum it may not; else float64."""
+    noted, partitions = weight_type(graph), graph.edges.partitions
+    if noted == np.float64 or "weight" not in graph.edges.attributes:
+        return np.dtype(np.float64)
+
+    def holds(partition: int) -> bool:
+        blocks = (block.get()[0] for block in partitions[partition].columns["weight"])
+        with np.errstate(over="ignore"):
+            return all(np.array_equal(weights.astype(noted), weights, equal_nan=True) for weights in blocks)
+
+    exact = all(job.team.gather(all(job.lanes.each(sorted(partitions), holds))))
+    return noted if exact else np.dtype(np.float64)
