@@ -31,7 +31,10 @@ def job_for(graph: Graph, options: RunOptions) -> Job:
 def derived(parent: Graph, job: Job, contents: Contents) -> Graph:
     """The new graph inherits the call's options, but for those that belong to a single run."""
     own = parent.options
-    return Graph(contents, replace(job.options, checkpoint=own.checkpoint, max_supersteps=own.max_supersteps))
+    options = replace(
+        job.options, checkpoint=own.checkpoint, max_supersteps=own.max_supersteps, keep=own.keep
+    )
+    return Graph(contents, options)
 
 
 def by_partition(job: Job, layout: Layout, make: Callable[[int], T]) -> dict[int, T]:

@@ -34,9 +34,9 @@ def merge_edges(
     """Make one edge of all that have the same source and target. Loops stay.
 
     `merge` says what becomes of their attributes: "sum", "min", "max", "first", "last", a function of two
-    values, or a dict of those by attribute, in which the rest keep the first. Values fold in the order of
-    the input, and integers are summed in 64 bits, which must hold their total.
-    `count` names a new attribute for how many were merged.
+    values, or a dict of those by attribute, in which the rest keep the first, but for a weight: it must then
+    be the same on all parallel edges. Values fold in the order of the input, and integers are summed in 64
+    bits, which must hold their total. `count` names a new attribute for how many were merged.
 
     >>> graph = Graph.from_edges([1, 1, 2], [2, 2, 1], [0.5, 2.0, 7.0])
     >>> merge_edges(graph, count="calls").edges().read_all().to_pydict()
@@ -49,7 +49,7 @@ def merge_edges(
 @clustered
 def order_pairs(
     graph: Graph,
-    merge: Any = "first",
+    merge: Any = None,
     *,
     count: str | None = None,
     directed: bool | None = None,
@@ -58,6 +58,7 @@ def order_pairs(
     """Point every edge from its smaller id to its larger, and keep one of each pair. Loops stay.
 
     `merge` and `count` are as for `kg.merge_edges`; the edges that already pointed that way come first.
+    Without `merge`, repeats must have the same weight, since any choice could change a cluster or a path.
     With `directed=False` the result is undirected. By default it is what the graph is.
 
     >>> order_pairs(Graph.from_edges([2, 1, 3], [1, 2, 2])).edges().read_all().to_pydict()
@@ -65,7 +66,9 @@ def order_pairs(
     """
     with job_for(graph, options) as job:
         directed = graph.directed if directed is None else bool(directed)
-        return derived(graph, job, _merged(job, graph.contents, merge, count, True, directed))
+        return derived(
+            graph, job, _merged(job, graph.contents, {} if merge is None else merge, count, True, directed)
+        )
 
 
 def _merged(
@@ -84,6 +87,7 @@ def _merged(
             raise InputError(f"edge attributes cannot be named {count!r}")
         attributes[count] = np.dtype(np.float64 if count == WEIGHT else np.int64)
     layout = layout.for_edges_with(attributes.values())
+    unruled_weight = WEIGHT in old and count != WEIGHT and isinstance(merge, Mapping) and WEIGHT not in merge
     sink, store = job.exchange(list(old.items()) or np.uint8, layout.owner)
 
     def send(partition: int) -> None:
@@ -106,6 +110,8 @@ def _merged(
 
     def fold(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         for pairs, offsets, rows in store.read_batches(partition):
+            if unruled_weight:
+                _require_one_weight(graph, pairs, offsets, rows[WEIGHT])
             columns = {TARGET: (pairs & ((1 << _TARGET_BITS) - 1)).astype(np.int32)}
             for name, dtype in attributes.items():
                 if name == count:
@@ -124,6 +130,20 @@ def _merged(
     partitions = by_partition(job, layout, lambda p: write_edges(job, layout, p, attributes, fold(p)))
     graph = with_weight_type(graph, ()) if count == WEIGHT else graph
     return with_edges(job, graph, Adjacency.of(job, layout, attributes, partitions), directed)
+
+
+def _require_one_weight(graph: Contents, pairs: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> None:
+    """Refuse parallel edges whose weights differ."""
+    firsts = np.repeat(weights[offsets[:-1]], np.diff(offsets))
+    differs = (weights != firsts) & ~(np.isnan(weights) & np.isnan(firsts))
+    if differs.any():
+        edge = int(differs.argmax())
+        source = graph.id_at(int(pairs[offsets.searchsorted(edge, "right") - 1]) >> _TARGET_BITS)
+        raise InputError(
+            f"a repeated edge of {source!r} has the weights {firsts[edge]} and {weights[edge]}. Choose with "
+            'merge= (--merge): "max" keeps the clusters at every threshold, "min" the shortest paths, and '
+            '"sum" the totals; "first" and "last" go by the order of the input.'
+        )
 
 
 def _parallel_edges(graph: Contents, name: str, pairs: np.ndarray, row: int) -> str:

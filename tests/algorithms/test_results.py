@@ -150,3 +150,7 @@ def test_true_is_the_larger_boolean(people):
         v.vote_to_halt()
 
     assert kg.run(people, last).top(2)["id"].to_pylist() == [9, 1]
+
+
+def test_a_calls_keep_does_not_stick_to_a_derived_graph(people):
+    assert list(kg.degrees(kg.reverse(people, keep="name")).columns) == ["id", "value"]

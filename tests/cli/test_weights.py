@@ -24,6 +24,12 @@ def test_merge_chooses_the_weight(kvgraph, scores):
     assert kvgraph("sssp scores.csv --order-pairs --merge max --from a -o -").values == {"a": 0, "b": 0.99}
 
 
+@pytest.mark.parametrize("command", ["build scores.csv -o out.kvg", "pagerank scores.csv --weighted"])
+def test_a_command_with_no_rule_of_its_own_asks(kvgraph, scores, command):
+    assert "--merge" in kvgraph(command, "--order-pairs").error
+    assert kvgraph(command, "--order-pairs", "--merge", "sum").status == 0
+
+
 def test_merge_is_checked_before_reading(kvgraph):
     assert "--order-pairs" in kvgraph("info missing.csv --merge max").error
     assert "sum, min, max" in kvgraph("info missing.csv --order-pairs --merge mean").error

@@ -61,3 +61,22 @@ def test_narrow_weights_that_one_worker_read(client, tmp_path):
     )
     assert kg.components(graph, threshold=0.9).to_dict() == {1: 1, 2: 1, 3: 3, 4: 4}
     assert kg.subgraph(graph, edges=lambda e: e.weight >= 0.9).num_edges == 1
+
+
+def test_kept_attributes_and_nulls(rig, pair):
+    local, spread = pair
+    assert list(kg.degrees(kg.reverse(spread, keep="x")).columns) == ["id", "value"]
+    found = kg.bfs(kg.join(spread, {"v5": -1}, "age"), "v5", keep=["x", "age"], predecessors=True)
+    assert list(found.columns) == ["id", "value", "predecessor", "x", "age"]
+    assert found.to_numpy("x").tolist() == [index / 7 for index in range(local.num_vertices)]
+    assert found.to_numpy("age").tolist() == [-1 if vertex == "v5" else None for vertex in local.ids]
+    assert type(found.values) is np.ndarray
+    with pytest.raises(kg.InputError, match="'y', which is no vertex attribute"):
+        kg.degrees(spread, keep="y")
+
+
+def test_a_distance_that_overflows_between_workers(client, small_partitions):
+    with small_partitions():
+        graph = kg.Graph.from_edges([1, 17], [17, 6], [1e308, 1e308], vertices=range(20))
+    with pytest.raises(kg.InputError, match=r"from 17 to 6 .* past the largest float"):
+        kg.sssp(graph, 1, cluster=client)

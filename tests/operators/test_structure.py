@@ -167,3 +167,12 @@ def test_an_empty_graph_passes_through_every_operator():
 def test_bad_input(call, words):
     with pytest.raises(kg.InputError, match=words):
         call(kg.Graph.from_edges([1, 2], [2, 3], [1, 1]))
+
+
+def test_no_weight_is_dropped_unasked():
+    graph = kg.Graph.from_edges([1, 2, 5, 6, 6], [2, 1, 6, 5, 5], [np.nan, np.nan, 0.2, 0.2, 0.99])
+    for drop in (kg.order_pairs, lambda graph: kg.merge_edges(graph, {})):
+        with pytest.raises(kg.InputError, match=r"of [56] has the weights 0\.2 and 0\.99.*merge="):
+            drop(graph)
+    assert kg.order_pairs(kg.subgraph(graph, edges=lambda e: e.weight != 0.99)).num_edges == 2
+    assert kg.order_pairs(graph, count="weight").edges().read_all()["weight"].to_pylist() == [2, 3]
