@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from kvgraph.io.parts import STANDARD, PathLike, extension
 from kvgraph.machine import default_threads
 from kvgraph.options import MIB
 from kvgraph.stores.atomic import atomic_file
+from kvgraph.terminal import printable
 from kvgraph.threads import ordered_map
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -86,13 +87,20 @@ def write_text(path: PathLike, pieces: Iterable[Any], render: Callable[[Any], An
     blocks = ordered_map(encode, pieces, min(default_threads(), _MAX_THREADS))
     if os.fspath(path) != STANDARD:
         with atomic_file(Path(path).expanduser()) as file:
-            file.writelines(blocks)
+            file.writelines(_safe_for(file, blocks))
     elif hasattr(sys.stdout, "buffer"):
         sys.stdout.flush()
-        sys.stdout.buffer.writelines(blocks)
+        sys.stdout.buffer.writelines(_safe_for(sys.stdout, blocks))
         sys.stdout.buffer.flush()
     else:  # a notebook
-        sys.stdout.writelines(str(block, "utf-8") for block in blocks)
+        sys.stdout.writelines(str(block, "utf-8") for block in _safe_for(sys.stdout, blocks))
+
+
+def _safe_for(stream: IO[Any], blocks: Iterable[Any]) -> Iterable[Any]:
+    """Return the blocks as they are, or for a terminal with their control characters spelled out."""
+    if not stream.isatty():
+        return blocks
+    return (printable(str(block, "utf-8", "backslashreplace"), keep="\n\t").encode() for block in blocks)
 
 
 def _binary_writer(file: BinaryIO, suffix: str, schema: Any) -> Any:
