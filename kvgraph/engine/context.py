@@ -47,6 +47,7 @@ class Run:
             raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
         self.job, self.program, self.seed = job, program, whole_number(seed, "seed", least=0) % (1 << 63)
         self.code = UserCode(program.function)
+        self.code.refuse_unseeded_draws()
         self.initial = InitialValues(job, graph, program.value, initial)
         self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
         combiner = (

@@ -138,7 +138,6 @@ class InterpretedRunner(VertexRunner):
 
     def __init__(self, run: Run, lane: int) -> None:
         super().__init__(run, lane)
-        run.code.refuse_unseeded_draws()
         self._open_outboxes(None, None, None)
         self.enter_partition()
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.errors import InputError
 from kvgraph.stores.messages import Column
 from kvgraph.stores.ragged import Ragged
 
@@ -34,7 +35,7 @@ def to_arrow(column: Column, valid: np.ndarray | None = None) -> Any:
 
 
 def to_numpy(array: Any, fill: Any = None) -> np.ndarray:
-    """A new NumPy array. Nulls become `fill`, or else NaN among floats, -1 among integers, or None."""
+    """A new NumPy array. Nulls become `fill`, or else NaN, False or None. Null integers need a `fill`."""
     kind = array.type
     if pa.types.is_struct(kind):
         fields = {field.name: to_numpy(part, fill) for field, part in zip(kind, array.flatten(), strict=True)}
@@ -55,12 +56,12 @@ def to_numpy(array: Any, fill: Any = None) -> np.ndarray:
     dtype, (bitmap, data) = np.dtype(f"{letter}{kind.bit_width // 8}"), array.buffers()
     values = np.frombuffer(data or b"", dtype, len(array), array.offset * dtype.itemsize).copy()
     if array.null_count:
+        if fill is None and letter != "f":
+            raise InputError("a null among integers has no number to stand for it")
         valid = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")[array.offset :][
             : len(array)
         ]
-        values[valid == 0] = np.array(fill if fill is not None else np.nan if letter == "f" else -1).astype(
-            dtype
-        )
+        values[valid == 0] = np.array(np.nan if fill is None else fill).astype(dtype)
     return values
 
 

@@ -21,7 +21,7 @@ from kvgraph.io.arrays import as_text, compute, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
 from kvgraph.machine import default_threads
 from kvgraph.options import MIB
-from kvgraph.stores.atomic import atomic_file
+from kvgraph.stores.atomic import atomic_file, is_stream
 from kvgraph.terminal import printable
 from kvgraph.threads import ordered_map
 
@@ -43,7 +43,7 @@ def check_output(path: PathLike, extensions: Iterable[str] = TABLE_EXTENSIONS) -
     suffix, codec = extension(file)
     if file.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
-    if file.exists() and not file.is_file() and not suffix:  # a pipe or a device takes CSV
+    if is_stream(file) and not suffix:  # a pipe or a device takes CSV
         return
     if suffix not in extensions or (codec and suffix in _BINARY):
         raise InputError(

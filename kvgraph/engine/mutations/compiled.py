@@ -99,6 +99,8 @@ def _hold(v: VertexType, target: Any, message: Any) -> Any:
 
 @_method("send_to_id")
 def _send_to_id(v: VertexType, id: Any, message: Any) -> Any:
+    if not v.shape.holds_sends:
+        raise TypingError("kvgraph: a program that sends by id must say so in its own code or its helpers'")
     return lambda v, id, message: v._hold((id,), message)
 
 
