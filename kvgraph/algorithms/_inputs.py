@@ -47,10 +47,15 @@ def indexes_of(job: Job, graph: Contents, ids: list[Any]) -> np.ndarray:
         within = wanted[bisect.bisect_left(wanted, first) : bisect.bisect_right(wanted, last)]
         if not within:
             return []
-        own = graph.ids.get(partition)
-        sought = np.array(within, own.dtype)
-        places = np.searchsorted(own, sought)
-        return list(itertools.compress(zip(within, places + start, strict=True), own[places] == sought))
+        found: list[tuple[Any, int]] = []
+        for rows, chunk in graph.ids.placed_chunks(partition):
+            own = graph.ids.as_numpy(chunk)
+            sought = np.array(within, own.dtype)
+            places = np.minimum(np.searchsorted(own, sought), len(own) - 1)
+            found += itertools.compress(
+                zip(within, places + start + rows.start, strict=True), own[places] == sought
+            )
+        return found
 
     searches = job.team.gather(job.lanes.each(sorted(graph.ids.blocks), search))
     found = {vertex: index for worker in searches for pairs in worker for vertex, index in pairs}

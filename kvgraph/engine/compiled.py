@@ -126,14 +126,14 @@ class CompiledRunner(VertexRunner):
     def _load(self, slot: int) -> None:
         """Fill a slot for the current vertex."""
         kind, *key = self._slots[slot]
-        graph, first = self.run.graph, 0
+        local, first = int(self._registers[LOCAL]), 0
         self._loaded.pop(slot, None)
         if kind == "edge":
-            first, array = self.edge_column(key[0], key[1], int(self._registers[LOCAL]))
+            first, array = self.edge_column(key[0], key[1], local)
         elif kind == "offsets":
             array = self.edges(key[0]).offsets
         else:
-            array = (graph.ids if key[0] == "id" else graph.attributes[key[0]]).get(self.partition)
+            first, array = self.vertex_column(key[0], local)
             array = np.ascontiguousarray(array, self._shape.slots[kind, key[0]].base)
         self._loaded[slot] = array
         self._registers[slot : slot + 3] = address(array), first, first + len(array)

@@ -110,7 +110,7 @@ class Run:
             return column.only(*column.blocks)
         nullable = VertexColumn(column.arrow_type, {})
         for partition in column.blocks:
-            nullable.put(self.job.shelf, partition, column.arrow(partition))
+            nullable.write(self.job.shelf, partition, column.arrow_chunks(partition))
         return nullable
 
     def attribute_types(self) -> list[str]:

@@ -46,7 +46,7 @@ class Vertex(Mutating):
 
     @property
     def id(self) -> Any:
-        return self._runner.vertex_column("id")[self._local]
+        return self._runner.vertex_item("id", self._local)
 
     @property
     def index(self) -> int:
@@ -85,7 +85,7 @@ class Vertex(Mutating):
         return self._runner.edge_array(True, WEIGHT, self._local)
 
     def attribute(self, name: str) -> Any:
-        return self._runner.vertex_column(name)[self._local]
+        return self._runner.vertex_item(name, self._local)
 
     def edge_attribute(self, name: str) -> np.ndarray:
         if name not in self._runner.run.graph.edges.attributes:
@@ -202,18 +202,14 @@ class InterpretedRunner(VertexRunner):
         else:
             self.sends.add(targets, message)
 
-    def vertex_column(self, name: str) -> Any:
-        graph = self.run.graph
-        if name not in self._loaded:
-            if name != "id" and name not in graph.attributes:
-                raise KeyError(f"the graph has no vertex attribute {name!r}")
-            column = graph.ids if name == "id" else graph.attributes[name]
-            items = column.get(self.partition)
-            flat = isinstance(items, np.ndarray) and items.ndim == 1 and not items.dtype.names
-            self._loaded[name] = (
-                items.tolist() if flat else widened(items) if isinstance(items, np.ndarray) else items
-            )
-        return self._loaded[name]
+    def vertex_item(self, name: str, local: int) -> Any:
+        first, items = self._loaded.get(name, (0, ()))
+        if not first <= local < first + len(items):
+            first, items = self.vertex_column(name, local)
+            if isinstance(items, np.ndarray):
+                items = items.tolist() if items.ndim == 1 and not items.dtype.names else widened(items)
+            self._loaded[name] = first, items
+        return items[local - first]
 
     def edge_range(self, incoming: bool, local: int) -> range:
         if incoming not in self._loaded:

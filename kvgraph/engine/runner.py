@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -97,6 +98,16 @@ class VertexRunner(Runner):
             Batch(np.empty(0, np.int64), np.zeros(1, np.int64), self.run.program.message.zeros(0)),
             self.size,
         )
+
+    def vertex_column(self, name: str, local: int) -> tuple[int, Column]:
+        """The block of the ids or of an attribute that holds a vertex, and its first local index."""
+        graph = self.run.graph
+        if name != "id" and name not in graph.attributes:
+            raise KeyError(f"the graph has no vertex attribute {name!r}")
+        column = graph.ids if name == "id" else graph.attributes[name]
+        bounds = column.bounds(self.partition)
+        start, stop = bounds[bisect.bisect_right(bounds, local) - 1 :][:2]
+        return start, column.get(self.partition, rows=slice(start, stop))
 
     def edge_column(self, incoming: bool, name: str, local: int) -> tuple[int, np.ndarray]:
         """A stretch of an edge column that covers a vertex, and its first position. Weights default to 1."""

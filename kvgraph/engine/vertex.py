@@ -171,7 +171,9 @@ def _vertex_getter(v: VertexType, name: str) -> Any:
 
     def get(v: Any) -> Any:
         r = registers(v)
-        return _whole(r, slot, like)[np.uint64(r[LOCAL])]
+        if not r[slot + 1] <= r[LOCAL] < r[slot + 2]:
+            call_back(r[HOST], slot, 0)
+        return view_at(r[slot], UNSIZED, like)[np.uint64(r[LOCAL] - r[slot + 1])]
 
     return get
 

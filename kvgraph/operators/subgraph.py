@@ -64,7 +64,7 @@ def subgraph(
 
 def _meeting(job: Job, graph: Contents, condition: Callable[[Any], Any]) -> Contents:
     # In the weights' own type, `e.weight >= 0.9` holds for a float32 0.9.
-    rows = EdgeRows(job, graph, [condition], exact_weight_type(job, graph))
+    rows = EdgeRows(job, graph, [condition], weight_type=exact_weight_type(job, graph))
 
     def masks(partition: int) -> Iterator[np.ndarray]:
         for block in rows.blocks(partition):

@@ -121,3 +121,17 @@ def test_threads_are_fitted_to_wide_blocks_alone(graph):
     narrow = kg.Graph.from_edges(np.arange(300_000), np.arange(300_000), np.ones(300_000))
     with narrow.job(memory="600MB", threads=16) as job, graph.job(memory="600MB", threads=16) as wide:
         assert 2 <= wide.lanes.threads < job.lanes.threads == 16
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_program_reads_an_attribute_of_several_blocks(compile):
+    rows = np.arange(3000.0)[:, None] + np.zeros(512)
+    graph = kg.map_vertices(kg.Graph.from_edges(range(3000), range(3000)), {"row": rows})
+    assert len(graph.contents.attributes["row"].blocks[0]) > 1
+
+    @kg.program(compile=compile)
+    def last(v, messages):
+        v.value = v.attribute("row")[511]
+        v.vote_to_halt()
+
+    assert kg.run(graph, last).values.tolist() == list(range(3000))

@@ -11,7 +11,8 @@ from kvgraph.stores.atomic import atomic_file
 
 @pytest.mark.parametrize("mode", ["ab", "wb"])
 @pytest.mark.parametrize(
-    "folder", ["/dev/fd", "/proc/self/fd", "/proc/thread-self/fd", f"/proc/{os.getpid()}/fd"]
+    "folder",
+    ["/dev/fd", "/proc/self/fd", "/proc/thread-self/fd", pytest.param(f"/proc/{os.getpid()}/fd", id="pid")],
 )
 def test_a_descriptor_is_written_at_its_own_offset(tmp_path, folder, mode):
     if not Path(folder).exists():
