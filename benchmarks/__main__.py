@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.harness import Bench, machine
-from kvgraph.stores.scratch import Scratch
+from kvgraph.storage.scratch import Scratch
 
 SUITES = (
     "peers", "supersteps", "algorithms", "spilling", "store",

@@ -5,22 +5,24 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from kvgraph import wiring
+
 __version__ = "0.1.0"
 
 # The names are imported on first use, so that `kvgraph --help` loads neither Numba nor PyArrow.
 _MODULES = {
     "errors": "BudgetError CheckpointError ClusterError CompileError ConvergenceWarning CorruptionError "
     "InputError KvgraphError KvgraphWarning ProgramError StorageError SumError",
-    "stores.backend": "Backend",
-    "stores.messages": "Batch Piece",
-    "stores.ragged": "Ragged",
+    "storage.backend": "Backend",
+    "arrays.items": "Batch Piece",
+    "arrays.ragged": "Ragged",
     "stores.store": "MessageStore open_store",
     "graph.graph": "Graph",
     "io": "read to_networkx to_scipy write",
     "engine.aggregators": "Aggregator",
     "engine.program": "program",
-    "engine.result": "Result",
-    "engine.session": "run",
+    "graph.result": "Result",
+    "engine.job": "run",
     "operators.aggregate": "aggregate_messages",
     "operators.direction": "degrees reverse",
     "operators.joining": "join",
@@ -47,6 +49,15 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'kvgraph' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"kvgraph.{_HOMES[name]}"), name)
     return globals()[name]
+
+
+def _late(module: str, name: str) -> Any:
+    """Return a stand-in for a function, which imports the function's module when it is called."""
+    return lambda *args, **kwargs: getattr(importlib.import_module(module), name)(*args, **kwargs)
+
+
+wiring.call_on_cluster = _late("kvgraph.cluster.client.entry", "dispatch")
+wiring.write_table = _late("kvgraph.io.writers", "write_table")
 
 
 def __dir__() -> list[str]:

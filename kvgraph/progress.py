@@ -13,15 +13,15 @@ from kvgraph.terminal import printable
 
 _display: Any = None
 #: On a cluster's worker: what takes this thread's progress and notices to the client.
-RELAY: ContextVar[Any] = ContextVar("relay", default=None)
+FORWARDER: ContextVar[Any] = ContextVar("relay", default=None)
 
 
 @contextmanager
 def progress(options: Options, title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
     """Yield `update(done, note="")`. Lines opened inside another share its display."""
     global _display
-    if relay := RELAY.get():
-        with relay.progress(title, total) as update:
+    if forwarder := FORWARDER.get():
+        with forwarder.progress(title, total) as update:
             yield update
         return
     if not (sys.stderr.isatty() if options.progress is None else options.progress):
@@ -44,8 +44,8 @@ def progress(options: Options, title: str, total: int | None = None) -> Iterator
 
 def notice(text: str) -> None:
     """Tell the user something that is no warning: that a run resumes, say."""
-    if relay := RELAY.get():
-        relay.notice(text)
+    if forwarder := FORWARDER.get():
+        forwarder.notice(text)
     else:
         print("kvgraph:", printable(text, keep="\n"), file=sys.stderr, flush=True)
 

@@ -1,13 +1,15 @@
 import contextlib
 import shutil
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from kvgraph.graph.layout import Layout
+from kvgraph.graph.partitioning import Partitioning
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -33,9 +35,9 @@ def small_partitions():
     @contextlib.contextmanager
     def cut(bits=2, edge_bits=3):
         def choose(num_vertices, num_edges, workers):
-            return Layout.spread(num_vertices, bits, edge_bits, workers)
+            return Partitioning.spread(num_vertices, bits, edge_bits, workers)
 
-        with mock.patch.object(Layout, "choose", choose):
+        with mock.patch.object(Partitioning, "choose", choose):
             yield
 
     return cut
@@ -54,3 +56,40 @@ def small_disk():
         return under
 
     return prefix
+
+
+@pytest.fixture(params=["file", "lmdb", "rocksdb"])
+def disk_backend(request):
+    """The name of each backend that writes to disk."""
+    if request.param == "rocksdb":
+        pytest.importorskip("rocksdict")
+    return request.param
+
+
+@pytest.fixture
+def start_python():
+    """Starts a script in a new process, with pipes. Whatever outlives the test is killed."""
+    processes = []
+
+    def start(script, *arguments, under=()):
+        command = [*under, sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+        processes.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def run_python(start_python):
+    """Runs a script that must succeed, and returns what it printed."""
+
+    def run(script, *arguments, under=()):
+        process = start_python(script, *arguments, under=under)
+        output, _ = process.communicate(timeout=120)
+        assert process.returncode == 0
+        return output.strip()
+
+    return run

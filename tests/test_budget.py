@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.stores.budget import POOL
+from kvgraph.storage.budget import BUFFER_POOL
 
 MEASURED = """
 import sys
 import numpy as np
 import kvgraph as kg
 from kvgraph.io.generate import rmat, uniform
-from kvgraph.stores.heap import peak_resident_bytes
+from kvgraph.storage.heap import peak_resident_bytes
 
 {script}
 job(small=True)  # compiles, so that only the job's own memory is left to measure
@@ -188,9 +188,9 @@ def test_a_waiting_stream_does_not_bind_another_run():
 def test_a_waiting_streams_messages_give_way():
     ends = np.arange(1_000_000)
     stream = kg.Graph.from_edges(ends, ends[::-1], memory="1GB").edges()
-    first, before = stream.read_next_batch(), POOL.held
+    first, before = stream.read_next_batch(), BUFFER_POOL.held
     kg.Graph.from_edges([1], [2], memory="8MB")
-    assert POOL.held < before - 8_000_000
+    assert BUFFER_POOL.held < before - 8_000_000
     assert stream.read_all()["target"].to_numpy().tolist() == ends[::-1][len(first) :].tolist()
 
 
@@ -222,7 +222,7 @@ def test_a_hub_with_more_combinable_messages_than_fit(tmp_path):
 
 def test_thousands_of_partitions_with_few_file_descriptors(tmp_path):
     script = """
-    from kvgraph.graph.layout import Layout
+    from kvgraph.graph.partitioning import Layout
     Layout.choose = lambda vertices, edges, workers: Layout.spread(vertices, 2, 10, workers)
 
     def job(small):
@@ -283,7 +283,7 @@ def test_wide_edges_get_short_blocks():
 
 
 def test_too_many_spilled_blocks_are_refused(monkeypatch):
-    monkeypatch.setattr("kvgraph.stores.budget._RECORDS", 0)
+    monkeypatch.setattr("kvgraph.storage.budget._RECORDS", 0)
     with (
         kg.open_store(memory="100kB", block_size=64) as store,
         pytest.raises(kg.BudgetError, match="records"),

@@ -127,7 +127,7 @@ def spill(
 
 def _cold(store: str) -> Any:
     """The backend, with its files synced and dropped from the page cache before they are read."""
-    from kvgraph.stores.backends import backend_class
+    from kvgraph.storage.backends import backend_class
 
     class Cold(backend_class(store)):  # type: ignore[misc]
         dirty = False

@@ -15,7 +15,7 @@ from kvgraph.engine.runner import WEIGHT
 from kvgraph.errors import InputError
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
-from kvgraph.stores.job import Job
+from kvgraph.runtime.context import ExecutionContext
 
 
 def real_number(value: Any, name: str) -> float:
@@ -35,15 +35,15 @@ def id_list(given: Any, name: str) -> list[Any]:
     return [vertex.tolist() if isinstance(vertex, np.generic | np.ndarray) else vertex for vertex in ids]
 
 
-def indexes_of(job: Job, graph: Contents, ids: list[Any]) -> np.ndarray:
+def indexes_of(ctx: ExecutionContext, graph: Contents, ids: list[Any]) -> np.ndarray:
     """The index of each id, in one pass over the graph's."""
     kind = str if graph.has_text_ids else int
     fitting = [isinstance(vertex, kind) and not isinstance(vertex, bool) for vertex in ids]
     wanted = sorted(set(itertools.compress(ids, fitting)))
 
     def search(partition: int) -> list[tuple[Any, int]]:
-        start = graph.layout.start(partition)
-        first, last = graph.id_at(start), graph.id_at(start + graph.layout.size(partition) - 1)
+        start = graph.partitioning.start(partition)
+        first, last = graph.id_at(start), graph.id_at(start + graph.partitioning.size(partition) - 1)
         within = wanted[bisect.bisect_left(wanted, first) : bisect.bisect_right(wanted, last)]
         if not within:
             return []
@@ -57,12 +57,12 @@ def indexes_of(job: Job, graph: Contents, ids: list[Any]) -> np.ndarray:
             )
         return found
 
-    searches = job.team.gather(job.lanes.each(sorted(graph.ids.blocks), search))
+    searches = ctx.comm.all_gather(ctx.threads.each(sorted(graph.ids.blocks), search))
     found = {vertex: index for worker in searches for pairs in worker for vertex, index in pairs}
     # The graph's own search words the error for an id that it lacks.
     return np.array(
         [
-            found[vertex] if fits and vertex in found else graph.index_of(job, vertex)
+            found[vertex] if fits and vertex in found else graph.index_of(ctx, vertex)
             for vertex, fits in zip(ids, fitting, strict=True)
         ],
         np.int64,
@@ -77,7 +77,7 @@ def require_weights(graph: Contents, argument: str) -> None:
         )
 
 
-def weight_range(job: Job, graph: Contents) -> tuple[float, float]:
+def weight_range(ctx: ExecutionContext, graph: Contents) -> tuple[float, float]:
     """Return the least and the greatest weight, on every worker. Both are NaN if any weight is."""
 
     def ends(partition: int) -> list[float]:
@@ -85,12 +85,14 @@ def weight_range(job: Job, graph: Contents) -> tuple[float, float]:
         blocks = (edges.block(WEIGHT, number) for number in range(edges.blocks))
         return [float(end) for weights in blocks for end in (weights.min(), weights.max())]
 
-    searches = job.team.gather(job.lanes.each(sorted(graph.edges.partitions), ends))
+    searches = ctx.comm.all_gather(ctx.threads.each(sorted(graph.edges.partitions), ends))
     found = np.array([end for worker in searches for own in worker for end in own])
     return float(found.min(initial=math.inf)), float(found.max(initial=-math.inf))
 
 
-def check_weights(job: Job, graph: Contents, allowed: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+def check_weights(
+    ctx: ExecutionContext, graph: Contents, allowed: Callable[[np.ndarray], np.ndarray], rule: str
+) -> None:
     """Name the first edge whose weight is not allowed, on every worker."""
     if WEIGHT not in graph.edges.attributes:
         return
@@ -103,20 +105,20 @@ def check_weights(job: Job, graph: Contents, allowed: Callable[[np.ndarray], np.
                 place = int(good.argmin())
                 local = int(np.searchsorted(edges.offsets, (number << edges.edge_bits) + place, "right")) - 1
                 target = int(edges.block(TARGET, number)[place])
-                return graph.layout.start(partition) + local, target, float(weights[place])
+                return graph.partitioning.start(partition) + local, target, float(weights[place])
         return None
 
-    searches = job.team.gather(job.lanes.each(sorted(graph.edges.partitions), first_fault))
+    searches = ctx.comm.all_gather(ctx.threads.each(sorted(graph.edges.partitions), first_fault))
     if faults := [fault for worker in searches for fault in worker if fault]:
         source, target, weight = min(faults)
-        raise InputError(f"{edge_name(job, graph, source, target)} has the weight {weight}: {rule}")
+        raise InputError(f"{edge_name(ctx, graph, source, target)} has the weight {weight}: {rule}")
 
 
-def edge_name(job: Job, graph: Contents, source: int, target: int) -> str:
+def edge_name(ctx: ExecutionContext, graph: Contents, source: int, target: int) -> str:
     """Return how an error names the edge between two indexes. Every worker must ask."""
-    return f"the edge from {_id_of(job, graph, source)!r} to {_id_of(job, graph, target)!r}"
+    return f"the edge from {_id_of(ctx, graph, source)!r} to {_id_of(ctx, graph, target)!r}"
 
 
-def _id_of(job: Job, graph: Contents, index: int) -> Any:
-    owner = graph.layout.owner(index >> graph.layout.bits)
-    return job.team.gather(graph.id_at(index) if owner == job.team.rank else None)[owner]
+def _id_of(ctx: ExecutionContext, graph: Contents, index: int) -> Any:
+    owner = graph.partitioning.owner(index >> graph.partitioning.bits)
+    return ctx.comm.all_gather(graph.id_at(index) if owner == ctx.comm.rank else None)[owner]

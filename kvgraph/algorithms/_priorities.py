@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kvgraph.jit import inlined
+from kvgraph.compiler.kernels import inlined
 
 _MASK = (1 << 31) - 1
 

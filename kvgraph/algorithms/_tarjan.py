@@ -10,16 +10,16 @@ from __future__ import annotations
 import numpy as np
 
 from kvgraph.algorithms._columns import own_indexes
+from kvgraph.arrays.ragged import Ragged
+from kvgraph.compiler.kernels import kernel
 from kvgraph.engine.aggregators import Aggregator
+from kvgraph.engine.job import Job
 from kvgraph.engine.master import Master
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.session import Session
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
-from kvgraph.jit import kernel
-from kvgraph.stores.ragged import Ragged
 
 _MEASURE, _SEND, _SEARCH, _LABEL = range(4)
 #: A vertex's word, its cursor and a row in each of `_search`'s six tables.
@@ -28,14 +28,14 @@ _UNSEEN, _DONE = 0, np.iinfo(np.int32).max
 _ANSWERS_AT_ONCE = 1 << 16
 
 
-def search_in_memory(session: Session, graph: Contents) -> VertexColumn | None:
+def search_in_memory(job: Job, graph: Contents) -> VertexColumn | None:
     """For each vertex the index of a leader in its component; or None, if the graph is too large.
 
     Whether it fits is decided within the stage, so that a checkpoint holds the decision.
     """
-    senders = sum(session.job.team.gather(sum(edges.senders for edges in graph.edges.partitions.values())))
-    leaders = session.run(graph, _tarjan, {"senders": senders, "edges": graph.edges.count})
-    return leaders if session.converged and session.aggregated["fits"] else None
+    senders = sum(job.ctx.comm.all_gather(sum(edges.senders for edges in graph.edges.partitions.values())))
+    leaders = job.run(graph, _tarjan, {"senders": senders, "edges": graph.edges.count})
+    return leaders if job.converged and job.aggregated["fits"] else None
 
 
 def _give_up_if_large(master: Master) -> None:

@@ -16,21 +16,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from kvgraph.algorithms._closing import close_lists
+from kvgraph.algorithms._intersection import close_lists
+from kvgraph.arrays.ragged import Ragged
+from kvgraph.compiler.kernels import kernel
+from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.session import Session
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import by_partition, for_all, make_column, spans, write_edges
 from kvgraph.graph.edges import TARGET, EdgeColumns
-from kvgraph.jit import kernel
-from kvgraph.operators.deriving import by_partition, for_all, make_column, spans, write_edges
-from kvgraph.operators.shipping import Shipment
-from kvgraph.operators.simple import MUTUAL, simple_graph
-from kvgraph.stores.bins import append_list
-from kvgraph.stores.job import Job
-from kvgraph.stores.ragged import Ragged
+from kvgraph.graph.replication import ReplicatedVertexView
+from kvgraph.graph.simplify import MUTUAL, simple_graph
+from kvgraph.runtime.buffers import append_list
+from kvgraph.runtime.context import ExecutionContext
 
 #: A wave has about this many list items for each edge, but is not made smaller than `_LEAST_WAVE`.
 _WAVE_PER_EDGE = 4
@@ -39,16 +39,16 @@ _LEAST_WAVE = 1 << 24
 _SOURCE_SHIFT, _RANK_SHIFT = 48, 32
 
 
-def linked_neighbors(session: Session, directed: bool) -> tuple[VertexColumn, VertexColumn]:
+def linked_neighbors(job: Job, directed: bool) -> tuple[VertexColumn, VertexColumn]:
     """The edges among each vertex's distinct neighbours, and how many those neighbours are.
 
     If `directed`, two neighbours with edges both ways count twice.
     """
-    job, layout = session.job, session.graph.contents.layout
-    graph = simple_graph(job, session.graph.contents, mutual=directed)
-    degrees = make_column(job, layout, np.int64, lambda p: np.diff(graph.edges.partitions[p].offsets))
-    graph = _forward(job, graph, degrees)
-    return session.run(graph, _count, {"waves": _waves(job, graph)}, last=True), degrees
+    ctx, partitioning = job.ctx, job.graph.contents.partitioning
+    graph = simple_graph(ctx, job.graph.contents, mutual=directed)
+    degrees = make_column(ctx, partitioning, np.int64, lambda p: np.diff(graph.edges.partitions[p].offsets))
+    graph = _forward(ctx, graph, degrees)
+    return job.run(graph, _count, {"waves": _waves(ctx, graph)}, last=True), degrees
 
 
 @program(value="int64", message="uint32[]", per_partition=True)
@@ -69,42 +69,42 @@ def _count(part: Part, waves: int) -> None:
 def _send_lists(part: Part, wave: int, waves: int) -> None:
     edges, last_sender = part.edges, np.full((part.num_vertices >> part.bits) + 1, -1)
     offsets = edges.offsets
-    with part.outbox() as bins:
+    with part.outbox() as buffers:
         for first, stop in spans(offsets, edges.edge_bits):
             if (start := int(offsets[first])) < (end := int(offsets[stop])):
                 base, targets = edges.covering(TARGET, start, end, part.budget, "")
                 _, mutual = edges.covering(MUTUAL, start, end, part.budget, "")
                 senders = np.arange(first + (wave - first) % waves, stop, waves)
-                _send(bins, part.bits, part.start, senders, offsets, base, targets, mutual, last_sender)
+                _send(buffers, part.bits, part.start, senders, offsets, base, targets, mutual, last_sender)
 
 
-def _waves(job: Job, graph: Contents) -> int:
+def _waves(ctx: ExecutionContext, graph: Contents) -> int:
     def volume(partition: int) -> int:
         lengths = np.diff(graph.edges.partitions[partition].offsets)
-        return int((lengths * np.minimum(lengths, graph.layout.partitions)).sum()) // 2
+        return int((lengths * np.minimum(lengths, graph.partitioning.partitions)).sum()) // 2
 
-    total = sum(for_all(job, by_partition(job, graph.layout, volume)))
+    total = sum(for_all(ctx, by_partition(ctx, graph.partitioning, volume)))
     return 1 + total // max(_WAVE_PER_EDGE * graph.edges.count, _LEAST_WAVE)
 
 
-def _forward(job: Job, simple: Contents, degrees: VertexColumn) -> Contents:
+def _forward(ctx: ExecutionContext, simple: Contents, degrees: VertexColumn) -> Contents:
     """Each edge at its earlier end only, with a vertex's edges in the order of their targets."""
-    layout, attributes = simple.layout, {MUTUAL: np.dtype(np.uint8)}
+    partitioning, attributes = simple.partitioning, {MUTUAL: np.dtype(np.uint8)}
 
     def ranks(partition: int) -> np.ndarray:
         """The degree's exponent and leading bits. Ties go by index."""
         return np.asarray(degrees.get(partition).astype(np.float32).view(np.uint32) >> 15, np.uint16)
 
-    shipment = Shipment(job, simple, np.uint16, ranks)
+    view = ReplicatedVertexView(ctx, simple, np.uint16, ranks)
 
     def later(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         own, held = ranks(partition), np.empty(0, np.int64)
         batches = simple.edges.partitions[partition].batches()
-        for (sources, columns), theirs in zip(batches, shipment.take(partition), strict=True):
+        for (sources, columns), theirs in zip(batches, view.take(partition), strict=True):
             words = np.concatenate([held, np.empty(len(sources), np.int64)])
             mutual = columns[MUTUAL] if MUTUAL in columns else np.zeros(len(sources), np.uint8)
             count = _pack(
-                layout.start(partition), sources, columns[TARGET], mutual, own, theirs, words, len(held)
+                partitioning.start(partition), sources, columns[TARGET], mutual, own, theirs, words, len(held)
             )
             words = np.sort(words[:count])
             # The block's last vertex may go on in the next.
@@ -112,8 +112,10 @@ def _forward(job: Job, simple: Contents, degrees: VertexColumn) -> Contents:
             yield _unpacked(done)
         yield _unpacked(held)
 
-    partitions = by_partition(job, layout, lambda p: write_edges(job, layout, p, attributes, later(p)))
-    return replace(simple, edges=Adjacency.of(job, layout, attributes, partitions), directed=True)
+    partitions = by_partition(
+        ctx, partitioning, lambda p: write_edges(ctx, partitioning, p, attributes, later(p))
+    )
+    return replace(simple, edges=Adjacency.of(ctx, partitioning, attributes, partitions), directed=True)
 
 
 def _unpacked(words: np.ndarray) -> tuple[np.ndarray, EdgeColumns]:
@@ -143,7 +145,7 @@ def _pack(
 
 @kernel
 def _send(
-    bins: int,
+    buffers: int,
     bits: int,
     start: int,
     senders: np.ndarray,
@@ -160,7 +162,7 @@ def _send(
             home = targets[edge] >> bits
             if last_sender[home] != sender:
                 last_sender[home] = sender
-                out = append_list(bins, home, targets[edge] & ((1 << bits) - 1), 1 + end - edge, np.uint32)
+                out = append_list(buffers, home, targets[edge] & ((1 << bits) - 1), 1 + end - edge, np.uint32)
                 out[0] = start + sender
                 for step in range(end - edge):
                     item = np.uint64(edge + step)

@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
 from kvgraph.algorithms._inputs import id_list, indexes_of
-from kvgraph.dispatch import clustered
+from kvgraph.arrays.arrow import to_arrow
+from kvgraph.engine.job import Job
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
-from kvgraph.graph.arrow import to_arrow
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions
+from kvgraph.runtime.dispatch import clustered
 
 _UNREACHED = -1
 
@@ -38,11 +38,11 @@ def bfs(graph: Graph, source: Any, *, predecessors: bool = False, **options: Unp
     >>> result.to_dict("predecessor")
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
-    with Session(graph, **options) as session:
-        starts = np.unique(indexes_of(session.job, graph.contents, id_list(source, "source")))
-        found = session.run(graph.contents, _bfs, {"starts": starts}, (_UNREACHED, NOBODY), last=True)
-        extras = {"predecessor": ids_for(session, found, lambda f: f["predecessor"])} if predecessors else {}
-        return session.result(mapped(session.job, pa.int64(), _hops, found), extras, null_value=_UNREACHED)
+    with Job(graph, **options) as job:
+        starts = np.unique(indexes_of(job.ctx, graph.contents, id_list(source, "source")))
+        found = job.run(graph.contents, _bfs, {"starts": starts}, (_UNREACHED, NOBODY), last=True)
+        extras = {"predecessor": ids_for(job, found, lambda f: f["predecessor"])} if predecessors else {}
+        return job.result(mapped(job.ctx, pa.int64(), _hops, found), extras, null_value=_UNREACHED)
 
 
 @program(value=[("hops", "int32"), ("predecessor", "int32")], message="int32", combiner="min")

@@ -18,16 +18,16 @@ import numpy as np
 
 from kvgraph.algorithms._columns import ids_for, own_indexes
 from kvgraph.algorithms._priorities import priority
-from kvgraph.dispatch import clustered
+from kvgraph.compiler.kernels import kernel
+from kvgraph.engine.job import Job
 from kvgraph.engine.master import Master
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
-from kvgraph.jit import kernel
+from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions, whole_number
+from kvgraph.runtime.dispatch import clustered
 
 #: `lead` is how many votes the favourite can lose against any other label and still be the right choice.
 _VOTER = [("label", "int32"), ("favorite", "int32"), ("lead", "int32")]
@@ -58,12 +58,12 @@ def communities(graph: Graph, *, iterations: int | None = None, **options: Unpac
     >>> communities(graph, iterations=1).to_dict()
     {'u': 'v', 'v': 'u'}
     """
-    with Session(graph, **options) as session:
+    with Job(graph, **options) as job:
         params: dict[str, Any] = {"directed": graph.directed}
         if iterations is not None:
             params["last"] = whole_number(iterations, "iterations", least=0)
-        voters = session.run(graph.contents, _cdlp if "last" in params else _communities, params, last=True)
-        return session.result(ids_for(session, voters, lambda found: found["label"]))
+        voters = job.run(graph.contents, _cdlp if "last" in params else _communities, params, last=True)
+        return job.result(ids_for(job, voters, lambda found: found["label"]))
 
 
 @program(value=_VOTER, message="int32", per_partition=True)

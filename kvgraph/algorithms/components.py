@@ -19,23 +19,23 @@ import numpy as np
 
 from kvgraph.algorithms._columns import own_indexes
 from kvgraph.algorithms._inputs import check_weights, real_number, require_weights, weight_range
+from kvgraph.algorithms._pointer_jumping import smallest_ids
 from kvgraph.algorithms._priorities import priority
-from kvgraph.algorithms._sieve import Sieve
-from kvgraph.algorithms._trees import smallest_ids
-from kvgraph.dispatch import clustered
+from kvgraph.algorithms._union_find import UnionFindFilter
+from kvgraph.compiler.kernels import kernel
+from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
 from kvgraph.engine.runner import WEIGHT
-from kvgraph.engine.session import Session
 from kvgraph.errors import KvgraphWarning, warn_caller
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.result import Result
 from kvgraph.graph.weights import weight_type
-from kvgraph.jit import kernel
 from kvgraph.options import RunOptions
-from kvgraph.stores.job import Job
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
 
 
 @clustered
@@ -49,19 +49,19 @@ def components(graph: Graph, *, threshold: float | None = None, **options: Unpac
     >>> components(graph, threshold=0.9).to_dict()
     {'p': 'p', 'q': 'p', 'r': 'r', 's': 'r'}
     """
-    with Session(graph, **options) as session:
+    with Job(graph, **options) as job:
         if threshold is not None:
-            threshold = _least_weight(session.job, graph.contents, real_number(threshold, "threshold"))
+            threshold = _least_weight(job.ctx, graph.contents, real_number(threshold, "threshold"))
         params = {"threshold": threshold, "directed": graph.directed}
-        return session.result(smallest_ids(session, session.run(graph.contents, _components, params)))
+        return job.result(smallest_ids(job, job.run(graph.contents, _components, params)))
 
 
-def _least_weight(job: Job, graph: Contents, threshold: float) -> float:
+def _least_weight(ctx: ExecutionContext, graph: Contents, threshold: float) -> float:
     """Return the least float64 weight that meets a threshold, having checked it against the weights."""
     require_weights(graph, "threshold= (--threshold)")
-    low, high = weight_range(job, graph)
+    low, high = weight_range(ctx, graph)
     if math.isnan(high):
-        check_weights(job, graph, lambda weights: weights == weights, "a threshold cannot judge that")
+        check_weights(ctx, graph, lambda weights: weights == weights, "a threshold cannot judge that")
     precision = weight_type(graph).type
     # As float32, 0.9 is 0.89999998. Where rounding goes up instead, no float32 lies in between, and a
     # weight that was computed since is judged by the threshold itself.
@@ -83,7 +83,7 @@ def _components(part: Part, threshold: float | None, directed: bool) -> None:
         part.values = own_indexes(part)
         return _send_edges(part, threshold, directed)
     if part.superstep == 1:
-        part.values = Sieve.of(part).roots(part.start, part.size)
+        part.values = UnionFindFilter.of(part).roots(part.start, part.size)
     # The best parent is chosen before anything is passed on, so that a hub is done in one step.
     before = part.values.copy()
     for targets, others in part.pieces():
@@ -96,13 +96,13 @@ def _components(part: Part, threshold: float | None, directed: bool) -> None:
 
 
 def _send_edges(part: Part, threshold: float | None, directed: bool) -> None:
-    sieve = Sieve.of(part)
+    known = UnionFindFilter.of(part)
     for sources, edges in part.edges.batches([TARGET] if threshold is None else None):
         targets = edges[TARGET]
         if threshold is not None:
             strong = edges[WEIGHT] >= threshold
             sources, targets = sources[strong], targets[strong]
-        part.send(*sieve.sift(part.start, sources, targets, directed))
+        part.send(*known.sift(part.start, sources, targets, directed))
 
 
 @kernel

@@ -19,25 +19,25 @@ from typing import Unpack
 
 import numpy as np
 
-from kvgraph.dispatch import clustered
+from kvgraph.compiler.kernels import inlined, kernel
 from kvgraph.engine.aggregators import Aggregator
+from kvgraph.engine.job import Job
 from kvgraph.engine.master import Master
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import derived, make_column
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
-from kvgraph.jit import inlined, kernel
-from kvgraph.operators.deriving import derived, make_column
-from kvgraph.operators.shipping import Shipment
-from kvgraph.operators.simple import simple_graph
+from kvgraph.graph.replication import ReplicatedVertexView
+from kvgraph.graph.result import Result
+from kvgraph.graph.simplify import simple_graph
 from kvgraph.operators.subgraph import filter_edges, induced
 from kvgraph.options import RunOptions, whole_number
-from kvgraph.stores.bins import append
-from kvgraph.stores.job import Job
+from kvgraph.runtime.buffers import append
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
 
 # A vertex's value. LEFT is the support that has not fallen in this trial. With a STEP of 0 it is done.
 LOW, STEP, SUPPORT, LEFT = range(4)
@@ -57,16 +57,16 @@ def kcore(graph: Graph, **options: Unpack[RunOptions]) -> Result:
     >>> kcore(Graph.from_edge_tuples([("a", "b"), ("b", "c"), ("c", "a"), ("c", "d")])).to_dict()
     {'a': 2, 'b': 2, 'c': 2, 'd': 1}
     """
-    with Session(graph, **options) as session:
-        job = session.job
-        simple = simple_graph(job, graph.contents)
-        state = session.run(simple, _peel, _DOUBLE, _start(job, simple, 2))
-        if session.converged:
-            simple = _between_peers(job, simple, state)
-            state = make_column(job, simple.layout, _STATE, lambda p: _halved(state.get(p)))
-            state = session.run(simple, _peel, _BISECT, state, last=True)
-        session.aggregated = {}
-        return session.result(make_column(job, simple.layout, np.int64, lambda p: state.get(p)[:, LOW]))
+    with Job(graph, **options) as job:
+        ctx = job.ctx
+        simple = simple_graph(ctx, graph.contents)
+        state = job.run(simple, _peel, _DOUBLE, _start(ctx, simple, 2))
+        if job.converged:
+            simple = _between_peers(ctx, simple, state)
+            state = make_column(ctx, simple.partitioning, _STATE, lambda p: _halved(state.get(p)))
+            state = job.run(simple, _peel, _BISECT, state, last=True)
+        job.aggregated = {}
+        return job.result(make_column(ctx, simple.partitioning, np.int64, lambda p: state.get(p)[:, LOW]))
 
 
 @clustered
@@ -80,21 +80,21 @@ def core_subgraph(graph: Graph, k: int, **options: Unpack[RunOptions]) -> Graph:
     <Graph: directed, 3 vertices, 3 edges>
     """
     k = whole_number(k, "k", least=0)
-    with Session(graph, **options) as session:
-        job, k = session.job, min(k, graph.num_vertices)
-        simple = simple_graph(job, graph.contents)
-        state = session.run(simple, _peel, _ONCE, _start(job, simple, k), last=True)
+    with Job(graph, **options) as job:
+        ctx, k = job.ctx, min(k, graph.num_vertices)
+        simple = simple_graph(ctx, graph.contents)
+        state = job.run(simple, _peel, _ONCE, _start(ctx, simple, k), last=True)
 
         def standing(partition: int) -> np.ndarray:
             low, step, _, left = state.get(partition).T
             return np.asarray((low + step >= k) & (left >= k))
 
-        keep = make_column(job, simple.layout, bool, standing)
-        session.result(keep)  # for its warning, if the run was capped
-        return derived(graph, job, induced(job, graph.contents, keep))
+        keep = make_column(ctx, simple.partitioning, bool, standing)
+        job.result(keep)  # for its warning, if the run was capped
+        return derived(graph, ctx, induced(ctx, graph.contents, keep))
 
 
-def _start(job: Job, simple: Contents, trial: int) -> VertexColumn:
+def _start(ctx: ExecutionContext, simple: Contents, trial: int) -> VertexColumn:
     """Whoever has a neighbour is in the 1-core."""
 
     def start(partition: int) -> np.ndarray:
@@ -102,7 +102,7 @@ def _start(job: Job, simple: Contents, trial: int) -> VertexColumn:
         low = np.minimum(degrees, 1)
         return np.stack([low, low * max(trial - 1, 0), degrees, degrees], axis=1)
 
-    return make_column(job, simple.layout, _STATE, start)
+    return make_column(ctx, simple.partitioning, _STATE, start)
 
 
 def _halved(state: np.ndarray) -> np.ndarray:
@@ -112,18 +112,18 @@ def _halved(state: np.ndarray) -> np.ndarray:
     return state
 
 
-def _between_peers(job: Job, simple: Contents, state: VertexColumn) -> Contents:
+def _between_peers(ctx: ExecutionContext, simple: Contents, state: VertexColumn) -> Contents:
     def ranges(partition: int) -> np.ndarray:
         return np.asarray(np.frexp(state.get(partition)[:, LOW])[1], np.uint8)
 
-    shipment = Shipment(job, simple, np.uint8, ranges)
+    view = ReplicatedVertexView(ctx, simple, np.uint8, ranges)
 
     def masks(partition: int) -> Iterator[np.ndarray]:
         own, batches = ranges(partition), simple.edges.partitions[partition].batches([])
-        for (sources, _), theirs in zip(batches, shipment.take(partition), strict=True):
+        for (sources, _), theirs in zip(batches, view.take(partition), strict=True):
             yield own.take(sources) == theirs
 
-    edges = filter_edges(job, simple.edges, masks)
+    edges = filter_edges(ctx, simple.edges, masks)
     return replace(simple, edges=edges, num_edges=edges.count // 2)
 
 
@@ -161,12 +161,12 @@ def _tell_peers(part: Part, front: np.ndarray, here: int, fallen: np.ndarray) ->
     edges, stack = part.edges, np.empty(part.size + 1, np.int64)
     offsets, position, number, count = edges.offsets, 0, -1, 0
     front = front[offsets[front + 1] > offsets[front]]
-    with part.outbox() as bins:
+    with part.outbox() as buffers:
         while position < len(front):
             number = max(number + 1, int(offsets[front[position]]) >> edges.edge_bits)
             block = offsets, number << edges.edge_bits, edges.block(TARGET, number)
             position, count = _tell(
-                bins, part.bits, here, part.values, *block, front, position, stack, fallen, count
+                buffers, part.bits, here, part.values, *block, front, position, stack, fallen, count
             )
     return count
 
@@ -210,7 +210,7 @@ def _hear(state: np.ndarray, vertices: np.ndarray, lows: np.ndarray, fallen: np.
 
 @kernel
 def _tell(
-    bins: int,
+    buffers: int,
     bits: int,
     here: int,
     state: np.ndarray,
@@ -234,7 +234,7 @@ def _tell(
             for edge in range(max(offsets[vertex], first) - first, min(offsets[vertex + 1], end) - first):
                 home, local = targets[np.uint64(edge)] >> bits, targets[np.uint64(edge)] & ((1 << bits) - 1)
                 if home != here:
-                    append(bins, home, local, np.uint16, low)[0] = low
+                    append(buffers, home, local, np.uint16, low)[0] = low
                 elif _falls(state, local, low):
                     if first <= offsets[local] and offsets[local + 1] <= end:
                         stack[depth], depth = local, depth + 1

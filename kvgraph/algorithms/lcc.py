@@ -12,12 +12,12 @@ from typing import Unpack
 import numpy as np
 
 from kvgraph.algorithms._wedges import linked_neighbors
-from kvgraph.dispatch import clustered
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
+from kvgraph.engine.job import Job
+from kvgraph.graph.deriving import by_partition, for_all, make_column
 from kvgraph.graph.graph import Graph
-from kvgraph.operators.deriving import by_partition, for_all, make_column
+from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions
+from kvgraph.runtime.dispatch import clustered
 
 
 @clustered
@@ -31,16 +31,18 @@ def lcc(graph: Graph, **options: Unpack[RunOptions]) -> Result:
     >>> lcc(Graph.from_edge_tuples(edges, directed=False)).values.round(3).tolist()
     [1.0, 1.0, 0.333, 0.0]
     """
-    with Session(graph, **options) as session:
-        job, layout = session.job, graph.contents.layout
-        links, degrees = linked_neighbors(session, graph.directed)
+    with Job(graph, **options) as job:
+        ctx, partitioning = job.ctx, graph.contents.partitioning
+        links, degrees = linked_neighbors(job, graph.directed)
 
         def share(partition: int) -> np.ndarray:
             k = degrees.get(partition)
             possible = k * (k - 1) if graph.directed else k * (k - 1) // 2
             return np.asarray(links.get(partition) / np.maximum(possible, 1))
 
-        shares = make_column(job, layout, np.float64, share)
-        sums = for_all(job, by_partition(job, layout, lambda partition: float(shares.get(partition).sum())))
-        session.aggregated = {"mean": math.fsum(sums) / max(layout.num_vertices, 1)}
-        return session.result(shares)
+        shares = make_column(ctx, partitioning, np.float64, share)
+        sums = for_all(
+            ctx, by_partition(ctx, partitioning, lambda partition: float(shares.get(partition).sum()))
+        )
+        job.aggregated = {"mean": math.fsum(sums) / max(partitioning.num_vertices, 1)}
+        return job.result(shares)

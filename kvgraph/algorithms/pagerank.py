@@ -14,14 +14,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from kvgraph.algorithms._inputs import check_weights, id_list, indexes_of, real_number, require_weights
-from kvgraph.dispatch import clustered
+from kvgraph.engine.job import Job
 from kvgraph.engine.master import Master
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
 from kvgraph.errors import InputError
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions, whole_number
+from kvgraph.runtime.dispatch import clustered
 
 #: No sum of weights up to this one overflows.
 _MAX_WEIGHT = 1e280
@@ -58,7 +58,7 @@ def pagerank(
         raise InputError(f"damping must be at least 0 and below 1, not {damping}")
     if not tolerance > 0:
         raise InputError(f"tolerance must be above 0, not {tolerance}")
-    with Session(graph, **options) as session:
+    with Job(graph, **options) as job:
         if iterations is None:
             last = _rounds_until_exact(graph.num_vertices, damping)
         else:
@@ -66,7 +66,7 @@ def pagerank(
         if weighted:
             require_weights(graph.contents, "weighted= (--weighted)")
             rule = f"PageRank needs weights from 0 to {_MAX_WEIGHT}"
-            check_weights(session.job, graph.contents, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
+            check_weights(job.ctx, graph.contents, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
         params: dict[str, Any] = {
             "damping": damping,
             "tolerance": tolerance,
@@ -74,8 +74,8 @@ def pagerank(
             "weighted": bool(weighted) or None,
         }
         if personalize is not None:
-            params["favored"], params["chances"] = _restarts(session, personalize)
-        return session.result(session.run(graph.contents, _pagerank, params, last=True))
+            params["favored"], params["chances"] = _restarts(job, personalize)
+        return job.result(job.run(graph.contents, _pagerank, params, last=True))
 
 
 def _stop_when_settled(master: Master) -> None:
@@ -128,7 +128,7 @@ def _rounds_until_exact(num_vertices: int, damping: float) -> int:
     return math.ceil(math.log(error) / math.log(damping)) if damping else 1
 
 
-def _restarts(session: Session, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
+def _restarts(job: Job, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
     """The indexes at which the walk restarts, ascending, and the chance of each."""
     if hasattr(personalize, "iloc"):
         raise InputError("personalize is ambiguous as a pandas Series: pass its .tolist() or .to_dict()")
@@ -142,5 +142,5 @@ def _restarts(session: Session, personalize: Any) -> tuple[np.ndarray, np.ndarra
             )
     if not weights.any():
         raise InputError("personalize needs a weight above 0")
-    favored, firsts = np.unique(indexes_of(session.job, session.graph.contents, ids), return_index=True)
+    favored, firsts = np.unique(indexes_of(job.ctx, job.graph.contents, ids), return_index=True)
     return favored, weights[firsts] / math.fsum(weights[firsts])

@@ -18,27 +18,28 @@ from typing import Unpack
 
 import numpy as np
 
-from kvgraph.algorithms._bypass import BYPASS, bypassing, restoring, shortcuts
 from kvgraph.algorithms._columns import INDEX, NOBODY, mapped, own_indexes
+from kvgraph.algorithms._contraction import BYPASS, bypassing, restoring, shortcuts
+from kvgraph.algorithms._pointer_jumping import smallest_ids
 from kvgraph.algorithms._priorities import priority
 from kvgraph.algorithms._tarjan import search_in_memory
-from kvgraph.algorithms._trees import smallest_ids
 from kvgraph.algorithms.components import components
-from kvgraph.dispatch import clustered
+from kvgraph.arrays.items import ItemType
+from kvgraph.engine.job import Job
 from kvgraph.engine.master import Master
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgePartition, EdgeWriter
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions
-from kvgraph.stores.bins import Bins
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
+from kvgraph.storage.workspace import Use
 
 #: The supersteps that the first colouring may take: enough for social and web graphs.
 _PATIENCE = 32
@@ -59,28 +60,28 @@ def scc(graph: Graph, **options: Unpack[RunOptions]) -> Result:
     """
     if isinstance(graph, Graph) and not graph.directed:
         return components(graph, **options)
-    with Session(graph, **options) as session:
-        return session.result(smallest_ids(session, _Search(session).leaders()))
+    with Job(graph, **options) as job:
+        return job.result(smallest_ids(job, _Search(job).leaders()))
 
 
 class _Search:
     """What is left of the graph, and what is known of the vertices that are gone from it."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._job, self._left = session, session.job, session.graph.contents
+    def __init__(self, job: Job) -> None:
+        self._job, self._ctx, self._left = job, job.ctx, job.graph.contents
         self._own, self._turns = VertexColumn(INDEX, {}), 0
-        layout = self._left.layout
-        for partition in layout.owned_by(self._job.team.rank):
-            indexes = np.arange(layout.size(partition), dtype=np.int32) + layout.start(partition)
-            self._own.put(self._job.shelf, partition, indexes)
+        partitioning = self._left.partitioning
+        for partition in partitioning.owned_by(self._ctx.comm.rank):
+            indexes = np.arange(partitioning.size(partition), dtype=np.int32) + partitioning.start(partition)
+            self._own.put(self._ctx.allocator, partition, indexes)
         self._leaders = self._own
         self._bypassed: VertexColumn | None = None
 
     def leaders(self) -> VertexColumn:
         """For each vertex, the index of one and the same vertex in its component."""
         patience, rounds_left = _PATIENCE, 0
-        while self._left.edges.count and self._session.converged:
-            if found := search_in_memory(self._session, self._left):
+        while self._left.edges.count and self._job.converged:
+            if found := search_in_memory(self._job, self._left):
                 self._note(found, lambda leaders: leaders)
                 break
             if rounds_left:
@@ -90,37 +91,37 @@ class _Search:
         if not self._bypassed:
             return self._leaders
         initial = {"leader": self._leaders, "bypass": self._bypassed}
-        restored = self._session.run(self._left, restoring, {"turns": self._turns}, initial)
-        return mapped(self._job, INDEX, lambda values: values["leader"], restored)
+        restored = self._job.run(self._left, restoring, {"turns": self._turns}, initial)
+        return mapped(self._ctx, INDEX, lambda values: values["leader"], restored)
 
     def _color(self, patience: int) -> bool:
         """Find and remove some components, unless that takes too many supersteps."""
-        colors = self._session.run(self._left, _coloring, {"patience": patience})
-        if not self._session.converged or self._session.aggregated["dropped"]:
+        colors = self._job.run(self._left, _coloring, {"patience": patience})
+        if not self._job.converged or self._job.aggregated["dropped"]:
             return False
         self._note(colors, lambda values: np.where(values["found"], values["color"] & _INDEX_MASK, NOBODY))
         groups = mapped(
-            self._job, INDEX, lambda v: np.where(v["found"], NOBODY, v["color"] & _INDEX_MASK), colors
+            self._ctx, INDEX, lambda v: np.where(v["found"], NOBODY, v["color"] & _INDEX_MASK), colors
         )
-        self._left = _pruned(self._job, self._left, groups, lambda partition: ())
+        self._left = _pruned(self._ctx, self._left, groups, lambda partition: ())
         return True
 
     def _shorten(self) -> bool:
         """Remove dead ends and some thin vertices, if there are any."""
-        chosen = self._session.run(self._left, bypassing, {"turn": self._turns + 1})
-        if not (self._session.converged and self._session.aggregated["removed"]):
+        chosen = self._job.run(self._left, bypassing, {"turn": self._turns + 1})
+        if not (self._job.converged and self._job.aggregated["removed"]):
             return False
         self._turns += 1
         self._bypassed = mapped(
-            self._job,
+            self._ctx,
             ItemType(BYPASS),
             lambda new, old: np.where(new["turn"] > 0, new, old),
             chosen,
             self._bypassed or chosen,
         )
-        groups = mapped(self._job, INDEX, lambda values: np.where(values["turn"], NOBODY, 0), chosen)
+        groups = mapped(self._ctx, INDEX, lambda values: np.where(values["turn"], NOBODY, 0), chosen)
         self._left = _pruned(
-            self._job, self._left, groups, lambda partition: shortcuts(chosen.get(partition))
+            self._ctx, self._left, groups, lambda partition: shortcuts(chosen.get(partition))
         )
         return True
 
@@ -131,7 +132,7 @@ class _Search:
             found = leaders_in(items)
             return np.where((found == NOBODY) | (found == own), known, found)
 
-        self._leaders = mapped(self._job, INDEX, merge, values, self._leaders, self._own)
+        self._leaders = mapped(self._ctx, INDEX, merge, values, self._leaders, self._own)
 
 
 def _turn_back(master: Master) -> None:
@@ -176,42 +177,44 @@ def _coloring(part: Part, patience: int, forward: bool = True) -> None:
         part.send(edges[TARGET], negated, which)
 
 
-def _pruned(job: Job, graph: Contents, groups: VertexColumn, added: Callable[[int], _Edges]) -> Contents:
+def _pruned(
+    ctx: ExecutionContext, graph: Contents, groups: VertexColumn, added: Callable[[int], _Edges]
+) -> Contents:
     """The edges within groups, without loops and most repeats, and those `added` to group 0.
 
     An edge goes to its target to compare the groups, and is left there. That reverses the graph, which
     changes no strong component.
     """
-    layout, kind = graph.layout, ItemType.parse((np.int32, 2))
-    mine = layout.owned_by(job.team.rank)
-    sink, store = job.exchange(kind, layout.owner)
+    partitioning, kind = graph.partitioning, ItemType.parse((np.int32, 2))
+    mine = partitioning.owned_by(ctx.comm.rank)
+    sink, store = ctx.exchange(kind, partitioning.owner)
 
-    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
-        bins = Bins(sink, kind, layout.partitions, job.options.workspace // 2)
-        bins.key = first
-        for partition in stretch:
+    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
+        buffers = SendBuffers(sink, kind, partitioning.partitions, ctx.budget.reserve(Use.SEND))
+        buffers.key = first
+        for partition in assigned:
             group = groups.get(partition)
             for sources, edges in graph.edges.partitions[partition].batches([TARGET]):
                 kept = group[sources] != NOBODY
-                rows = np.stack([sources[kept] + layout.start(partition), group[sources[kept]]], axis=1)
-                bins.send(edges[TARGET][kept], layout.bits, rows)
+                rows = np.stack([sources[kept] + partitioning.start(partition), group[sources[kept]]], axis=1)
+                buffers.send(edges[TARGET][kept], partitioning.bits, rows)
             for sources, targets in added(partition):
-                bins.send(targets, layout.bits, np.stack([sources, np.zeros_like(sources)], axis=1))
-        bins.flush()
+                buffers.send(targets, partitioning.bits, np.stack([sources, np.zeros_like(sources)], axis=1))
+        buffers.flush()
 
     def receive(partition: int) -> EdgePartition:
-        writer, group = EdgeWriter(job.shelf, layout, partition, ()), groups.get(partition)
+        writer, group = EdgeWriter(ctx.allocator, partitioning, partition, ()), groups.get(partition)
         for ids, offsets, rows in store.read_batches(partition, whole=False):
             targets = ids.repeat(np.diff(offsets))
-            kept = (rows[:, 1] == group[targets]) & (rows[:, 0] != targets + layout.start(partition))
+            kept = (rows[:, 1] == group[targets]) & (rows[:, 0] != targets + partitioning.start(partition))
             pairs = np.sort(targets[kept] << 31 | rows[kept, 0])
             pairs = pairs[np.diff(pairs, prepend=-1) != 0]
             writer.add(pairs >> 31, {TARGET: (pairs & _INDEX_MASK).astype(np.int32)})
         store.clear(partition)
         return writer.finish()
 
-    job.lanes.run(mine, send, layout.group)
-    job.team.gather(None)
-    edges = Adjacency.of(job, layout, {}, dict(zip(mine, job.lanes.each(mine, receive), strict=True)))
+    ctx.threads.run(mine, send, partitioning.group)
+    ctx.comm.barrier()
+    edges = Adjacency.of(ctx, partitioning, {}, dict(zip(mine, ctx.threads.each(mine, receive), strict=True)))
     store.close()
     return replace(graph, attributes={}, edges=edges, num_edges=edges.count)

@@ -13,22 +13,22 @@ import numpy as np
 
 from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
 from kvgraph.algorithms._inputs import check_weights, edge_name, id_list, indexes_of
-from kvgraph.dispatch import clustered
+from kvgraph.arrays.items import ItemType
+from kvgraph.compiler.kernels import kernel
+from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
 from kvgraph.engine.runner import WEIGHT
-from kvgraph.engine.session import Session
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import by_partition, for_all
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
-from kvgraph.jit import kernel
-from kvgraph.operators.deriving import by_partition, for_all
+from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
 
 # Values and messages are rows of a distance and, only if it is asked for, the index it came by way of.
 _DISTANCE, _VIA = range(2)
@@ -51,57 +51,59 @@ def sssp(graph: Graph, source: Any, *, predecessors: bool = False, **options: Un
     >>> result.to_dict("predecessor")
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
-    with Session(graph, **options) as session:
-        job, contents = session.job, graph.contents
-        starts = np.unique(indexes_of(job, contents, id_list(source, "source")))
-        check_weights(job, contents, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
+    with Job(graph, **options) as job:
+        ctx, contents = job.ctx, graph.contents
+        starts = np.unique(indexes_of(ctx, contents, id_list(source, "source")))
+        check_weights(ctx, contents, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
         unreached = [math.inf, NOBODY] if predecessors else [math.inf]
         row = np.dtype((np.float64, (len(unreached),)))
         relax = program(_sssp, value=row, message=row, per_partition=True)
-        found = session.run(contents, relax, {"starts": starts}, unreached, last=True)
-        extras = {"predecessor": ids_for(session, found, lambda rows: rows[:, _VIA])} if predecessors else {}
-        distances = mapped(job, ItemType.parse(np.float64), lambda rows: rows[:, _DISTANCE], found)
-        if session.converged and WEIGHT in contents.edges.attributes:
-            _refuse_overflow(job, contents, distances)
-        return session.result(distances, extras)
+        found = job.run(contents, relax, {"starts": starts}, unreached, last=True)
+        extras = {"predecessor": ids_for(job, found, lambda rows: rows[:, _VIA])} if predecessors else {}
+        distances = mapped(ctx, ItemType.parse(np.float64), lambda rows: rows[:, _DISTANCE], found)
+        if job.converged and WEIGHT in contents.edges.attributes:
+            _refuse_overflow(ctx, contents, distances)
+        return job.result(distances, extras)
 
 
-def _refuse_overflow(job: Job, graph: Contents, distances: VertexColumn) -> None:
+def _refuse_overflow(ctx: ExecutionContext, graph: Contents, distances: VertexColumn) -> None:
     """Raise if a finite edge leads from a finite distance to a vertex that seems unreached.
 
     An overflow on the way is no error in itself, since a shorter path may come later.
     """
-    layout = graph.layout
+    partitioning = graph.partitioning
 
     def far_vertices(partition: int) -> np.ndarray:
         own = distances.get(partition)
         return np.flatnonzero((own >= _NEAR_OVERFLOW) & (own < math.inf))
 
-    if not any(for_all(job, by_partition(job, layout, lambda partition: len(far_vertices(partition))))):
+    if not any(for_all(ctx, by_partition(ctx, partitioning, lambda partition: len(far_vertices(partition))))):
         return
-    sink, store = job.exchange(np.int64, layout.owner)
+    sink, store = ctx.exchange(np.int64, partitioning.owner)
 
     def send_sources(partition: int) -> None:
         far = far_vertices(partition)
         for which, edges in graph.edges.partitions[partition].expand(far, (TARGET, WEIGHT)):
             finite = edges[WEIGHT] < math.inf
-            sources, targets = far[which[finite]] + layout.start(partition), edges[TARGET][finite]
-            homes = targets >> layout.bits
+            sources, targets = far[which[finite]] + partitioning.start(partition), edges[TARGET][finite]
+            homes = targets >> partitioning.bits
             for home in np.unique(homes).tolist():
-                sink.add(home, targets[homes == home] - layout.start(home), sources[homes == home], partition)
+                sink.add(
+                    home, targets[homes == home] - partitioning.start(home), sources[homes == home], partition
+                )
 
     def first_fault(partition: int) -> tuple[int, int] | None:
         own = distances.get(partition)
         for targets, offsets, sources in store.read_batches(partition, whole=False):
             if len(lost := np.flatnonzero(own[targets] == math.inf)):
-                return int(sources[offsets[lost[0]]]), layout.start(partition) + int(targets[lost[0]])
+                return int(sources[offsets[lost[0]]]), partitioning.start(partition) + int(targets[lost[0]])
         return None
 
-    by_partition(job, layout, send_sources)
-    job.team.gather(None)
-    if fault := next(filter(None, for_all(job, by_partition(job, layout, first_fault))), None):
+    by_partition(ctx, partitioning, send_sources)
+    ctx.comm.barrier()
+    if fault := next(filter(None, for_all(ctx, by_partition(ctx, partitioning, first_fault))), None):
         raise InputError(
-            f"{edge_name(job, graph, *fault)} takes a shortest path past the largest float, 1.8e308: "
+            f"{edge_name(ctx, graph, *fault)} takes a shortest path past the largest float, 1.8e308: "
             "scale the weights down, or give an edge that cannot be used the weight inf"
         )
 

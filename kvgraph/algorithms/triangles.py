@@ -8,12 +8,12 @@ from __future__ import annotations
 from typing import Unpack
 
 from kvgraph.algorithms._wedges import linked_neighbors
-from kvgraph.dispatch import clustered
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
+from kvgraph.engine.job import Job
+from kvgraph.graph.deriving import by_partition, for_all
 from kvgraph.graph.graph import Graph
-from kvgraph.operators.deriving import by_partition, for_all
+from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions
+from kvgraph.runtime.dispatch import clustered
 
 
 @clustered
@@ -26,9 +26,11 @@ def triangles(graph: Graph, **options: Unpack[RunOptions]) -> Result:
     >>> result.to_dict(), result.aggregated["total"]
     ({'a': 1, 'b': 1, 'c': 1, 'd': 0}, 1)
     """
-    with Session(graph, **options) as session:
-        job, layout = session.job, graph.contents.layout
-        counts, _ = linked_neighbors(session, directed=False)
-        corners = for_all(job, by_partition(job, layout, lambda partition: int(counts.get(partition).sum())))
-        session.aggregated = {"total": sum(corners) // 3}
-        return session.result(counts)
+    with Job(graph, **options) as job:
+        ctx, partitioning = job.ctx, graph.contents.partitioning
+        counts, _ = linked_neighbors(job, directed=False)
+        corners = for_all(
+            ctx, by_partition(ctx, partitioning, lambda partition: int(counts.get(partition).sum()))
+        )
+        job.aggregated = {"total": sum(corners) // 3}
+        return job.result(counts)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import kvgraph as kg
 from kvgraph.cli import facts
 from kvgraph.cli.declaring import flag
-from kvgraph.cli.task import Task
+from kvgraph.cli.task import Computation
 from kvgraph.errors import KvgraphWarning, warn_caller
 
 if TYPE_CHECKING:
-    from kvgraph.engine.result import Result
     from kvgraph.graph.graph import Graph
+    from kvgraph.graph.result import Result
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Search:
     starts: list[str] = flag(..., "--from", metavar="ID", help="The start vertex. Repeat it for several.")
     predecessors: bool = flag(False, "--predecessors", help="Add a column with the vertex before each.")
 
-    def perform(self, task: Task, algorithm: Callable[..., Result]) -> None:
+    def perform(self, task: Computation, algorithm: Callable[..., Result]) -> None:
         def compute(graph: Graph, **options: Any) -> Result:
             _warn_if_turned(task, graph)
             return algorithm(graph, _ids(graph, self.starts), predecessors=self.predecessors, **options)
@@ -34,7 +34,7 @@ class Search:
         task.perform(compute, facts.reach, largest=False, merge="min")
 
 
-def _warn_if_turned(task: Task, graph: Graph) -> None:
+def _warn_if_turned(task: Computation, graph: Graph) -> None:
     if task.input.order_pairs and graph.directed:
         warn_caller(
             "--order-pairs points every edge at its larger id, so paths lead only to larger ids: "
@@ -50,7 +50,7 @@ def _ids(graph: Graph, typed: list[str]) -> list[int | str]:
 
 
 def pagerank(
-    task: Task,
+    task: Computation,
     damping: float = flag(0.85, metavar="SHARE", help="The chance of following an edge."),
     tolerance: float = flag(1e-6, metavar="SHARE", help="Stop when no rank changes by more than this."),
     iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many instead."),
@@ -71,7 +71,7 @@ def pagerank(
     task.perform(compute, merge=None if weighted else "first")
 
 
-def sssp(task: Task, search: Search) -> None:
+def sssp(task: Computation, search: Search) -> None:
     """Find the weighted distance from a start to each vertex.
 
     Example: kvgraph sssp roads.gr --from 1 -o distances.csv
@@ -79,7 +79,7 @@ def sssp(task: Task, search: Search) -> None:
     search.perform(task, kg.sssp)
 
 
-def bfs(task: Task, search: Search) -> None:
+def bfs(task: Computation, search: Search) -> None:
     """Count the hops from a start to each vertex.
 
     Example: kvgraph bfs follows.csv --from alice --predecessors -o hops.csv
@@ -88,7 +88,7 @@ def bfs(task: Task, search: Search) -> None:
 
 
 def components(
-    task: Task,
+    task: Computation,
     threshold: float | None = flag(None, metavar="WEIGHT", help="Use only edges of at least this weight."),
 ) -> None:
     """Label each connected component with its smallest id.
@@ -98,7 +98,7 @@ def components(
     task.perform(partial(kg.components, threshold=threshold), facts.components, largest=False, merge="max")
 
 
-def scc(task: Task) -> None:
+def scc(task: Computation) -> None:
     """Label each strongly connected component with its smallest id.
 
     Example: kvgraph scc links.tsv.gz -o groups.csv
@@ -112,7 +112,7 @@ def scc(task: Task) -> None:
 
 
 def communities(
-    task: Task,
+    task: Computation,
     iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many, by LDBC's rule."),
 ) -> None:
     """Find communities by label propagation.
@@ -122,7 +122,7 @@ def communities(
     task.perform(partial(kg.communities, iterations=iterations), largest=False)
 
 
-def kcore(task: Task) -> None:
+def kcore(task: Computation) -> None:
     """Find each vertex's core number.
 
     Example: kvgraph kcore friends.csv --top 20
@@ -130,7 +130,7 @@ def kcore(task: Task) -> None:
     task.perform(kg.kcore)
 
 
-def triangles(task: Task) -> None:
+def triangles(task: Computation) -> None:
     """Count the triangles at each vertex.
 
     Example: kvgraph triangles friends.csv --memory 256MB
@@ -138,7 +138,7 @@ def triangles(task: Task) -> None:
     task.perform(kg.triangles, facts.triangles)
 
 
-def lcc(task: Task) -> None:
+def lcc(task: Computation) -> None:
     """Find each vertex's local clustering coefficient.
 
     Example: kvgraph lcc friends.csv --undirected -o clustering.csv

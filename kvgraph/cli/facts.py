@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kvgraph.engine.result import Result
+    from kvgraph.graph.result import Result
 
 
 def reach(result: Result) -> dict[str, Any]:
@@ -37,6 +37,6 @@ def mean(result: Result) -> dict[str, Any]:
 
 def _values(result: Result) -> Iterator[Any]:
     """Yield the values that are not null, a batch at a time."""
-    from kvgraph.graph.arrow import to_numpy
+    from kvgraph.arrays.arrow import to_numpy
 
     return (to_numpy(rows[1], fill=0)[to_numpy(rows[1].is_valid())] for rows in result.batches())

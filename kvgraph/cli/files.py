@@ -94,7 +94,7 @@ def check_folder(path: str) -> None:
 
 def check_graph_output(path: str) -> None:
     """Refuse a place for `write_graph`. Only a saved graph is ever replaced."""
-    from kvgraph.stores.archive import archive_kind
+    from kvgraph.storage.archive import archive_kind
 
     check_folder(path)
     file = Path(path).expanduser()
@@ -112,8 +112,8 @@ def write_graph(graph: Graph, path: str) -> None:
 
 def write_stats(path: str | None, stats: Mapping[str, Any]) -> None:
     """Write JSON, with the peak memory of the whole command so far."""
-    from kvgraph.stores.atomic import atomic_file
-    from kvgraph.stores.heap import peak_resident_bytes
+    from kvgraph.storage.atomic import atomic_file
+    from kvgraph.storage.heap import peak_resident_bytes
 
     if path is None:
         return
@@ -133,7 +133,7 @@ def _is_export(path: str) -> bool:
 
 
 def _files(inputs: list[str]) -> Iterator[os.stat_result]:
-    from kvgraph.io.ldbc import sibling
+    from kvgraph.io.formats.ldbc import sibling
     from kvgraph.io.parts import extension, find_parts
 
     parts = []

@@ -12,7 +12,7 @@ from kvgraph.cli.flags import Input, Resources, given
 from kvgraph.errors import InputError
 
 
-class Model(StrEnum):
+class GraphModel(StrEnum):
     RMAT = "rmat"
     UNIFORM = "uniform"
 
@@ -61,7 +61,7 @@ def build(
 
 def generate(
     resources: Resources,
-    model: Model = argument(Model.RMAT, help="Skewed degrees, or one out-degree for all."),
+    model: GraphModel = argument(GraphModel.RMAT, help="Skewed degrees, or one out-degree for all."),
     output: str = flag(
         ..., "-o", "--output", metavar="FILE", help="A .txt, .csv, .parquet or .kvg file; - for CSV here."
     ),
@@ -79,7 +79,7 @@ def generate(
     from kvgraph.io.export import write_source
     from kvgraph.io.generate import rmat, uniform
 
-    make, size, other = (rmat, scale, vertices) if model is Model.RMAT else (uniform, vertices, scale)
+    make, size, other = (rmat, scale, vertices) if model is GraphModel.RMAT else (uniform, vertices, scale)
     if size is None or other is not None:
         raise InputError("give a size as in `generate rmat --scale 20` or `generate uniform --vertices 1000`")
     options = given(resources)

@@ -64,17 +64,17 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 @contextmanager
 def _announcing_compilation() -> Iterator[None]:
-    from kvgraph import jit
+    from kvgraph.compiler import kernels
 
     def announce() -> None:
-        jit.on_compile = None
+        kernels.on_compile = None
         notice("compiling for a first run; later runs start faster")
 
-    jit.on_compile = announce
+    kernels.on_compile = announce
     try:
         yield
     finally:
-        jit.on_compile = None
+        kernels.on_compile = None
 
 
 @contextmanager

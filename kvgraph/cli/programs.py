@@ -14,21 +14,21 @@ from typing import TYPE_CHECKING, Any
 
 import kvgraph as kg
 from kvgraph.cli.declaring import argument, flag
-from kvgraph.cli.task import Task
+from kvgraph.cli.task import Computation
 from kvgraph.errors import InputError, KvgraphError, KvgraphWarning, ProgramError
 
 if TYPE_CHECKING:
     from kvgraph.engine.program import Program
-    from kvgraph.engine.result import Result
     from kvgraph.graph.columns import VertexColumn
     from kvgraph.graph.graph import Graph
+    from kvgraph.graph.result import Result
 
 _MODULE = "kvgraph_program"
 
 
 def run(
     program: str = argument(..., metavar="FILE.py:PROGRAM", help="A function under @kg.program."),
-    task: Task = argument(),
+    task: Computation = argument(),
     params: list[str] | None = flag(
         None, "--param", metavar="NAME=VALUE", help="A parameter: a Python literal, or text. Repeatable."
     ),
@@ -75,10 +75,10 @@ def _as_text(objects: VertexColumn, graph: Graph) -> VertexColumn:
     from kvgraph.io.arrays import from_strings
 
     text, piece = VertexColumn(pa.string(), {}), VertexColumn(pa.string(), {})
-    with graph.job() as job:
+    with graph.context() as ctx:
         for partition in objects.blocks:
             for chunk in objects.chunks(partition):
-                piece.put(job.shelf, 0, from_strings([repr(value) for value in chunk]))
+                piece.put(ctx.allocator, 0, from_strings([repr(value) for value in chunk]))
                 text.blocks.setdefault(partition, []).extend(piece.blocks[0])
     return text
 

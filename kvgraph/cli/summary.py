@@ -10,8 +10,8 @@ from kvgraph.options import format_size
 from kvgraph.terminal import printable
 
 if TYPE_CHECKING:
-    from kvgraph.engine.result import Result
     from kvgraph.graph.graph import Graph
+    from kvgraph.graph.result import Result
 
 
 def show_result(graph: Graph, result: Result, facts: Mapping[str, Any], top: int, largest: bool) -> None:

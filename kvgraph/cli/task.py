@@ -17,11 +17,11 @@ from kvgraph.errors import InputError
 from kvgraph.options import Options
 
 if TYPE_CHECKING:
-    from kvgraph.engine.result import Result
+    from kvgraph.graph.result import Result
 
 
 @dataclass
-class Task:
+class Computation:
     """The shared options of a command that computes a value for each vertex."""
 
     output: Output
@@ -76,9 +76,9 @@ class Task:
 def _claim(folder: Path | None, and_clear: bool = False) -> None:
     """Hold a checkpoint folder for a moment, which fails if it is in use or cannot be written."""
     from kvgraph.engine.checkpoint import locked_folder, remove_checkpoints
-    from kvgraph.stores.team import Team
+    from kvgraph.runtime.communicator import Communicator
 
     if folder is not None:
-        with locked_folder(folder, Team()):
+        with locked_folder(folder, Communicator()):
             if and_clear:
                 remove_checkpoints(folder)

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from kvgraph.errors import ClusterError
 from kvgraph.machine import default_threads
 from kvgraph.options import whole_number
-from kvgraph.stores.scratch import Scratch
+from kvgraph.storage.scratch import Scratch
 
 _LOOPBACK = "127.0.0.1"
 # Ctrl-C reaches every process of a terminal, and it is for the client to stop the workers.

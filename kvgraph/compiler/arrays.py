@@ -1,7 +1,7 @@
 """Rules for arrays and records.
 
 Arrays compute as NumPy's do, except that narrow integers never wrap around and that a store never changes
-an integer. `kvgraph.stores.numbers` does the same for interpreted code.
+an integer. `kvgraph.arrays.numbers` does the same for interpreted code.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from numba import types
 from numba.np.numpy_support import as_dtype
 
 from kvgraph.compiler.assign import assign, field_writer, number_statements, unaliased
+from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import (
     INTEGERS,
     REALS,
@@ -26,7 +27,6 @@ from kvgraph.compiler.rules import (
     rule,
 )
 from kvgraph.compiler.scalars import IN_PLACE
-from kvgraph.jit import inlined
 
 _UFUNCS = {
     operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply,

@@ -14,8 +14,8 @@ from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 from numba.np.arrayobj import compute_memory_extents, offset_bounds_from_strides
 
+from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import generated, rule
-from kvgraph.jit import inlined
 
 STACK_BYTES = 8192
 _NUMBERS = types.Number | types.Boolean

@@ -10,7 +10,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from kvgraph.fingerprint import cell_contents
+from kvgraph.compiler.fingerprint import cell_contents
 
 #: Generators that the system seeds unless they are given a seed.
 _SEEDABLE = {"default_rng", "RandomState", "Random", "SeedSequence"}

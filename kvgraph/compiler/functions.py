@@ -11,9 +11,9 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_unsigned, rule
 from kvgraph.compiler.scalars import EXACT
-from kvgraph.jit import inlined
 
 _PARTIAL = (
     "sqrt exp exp2 expm1 log log2 log10 log1p pow sin cos tan asin acos sinh cosh acosh atanh gamma lgamma"

@@ -17,6 +17,7 @@ from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, register_model
 from numba.np.numpy_support import as_dtype
 
+from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import (
     INTEGERS,
     REALS,
@@ -27,7 +28,6 @@ from kvgraph.compiler.rules import (
     rule,
     wide,
 )
-from kvgraph.jit import inlined
 
 #: Floats hold every integer up to here.
 EXACT = 2**53

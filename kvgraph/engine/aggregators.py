@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.objects import decode, encode
 from kvgraph.errors import InputError
-from kvgraph.stores.combiners import Combiner
-from kvgraph.stores.messages import ItemType
-from kvgraph.stores.objects import decode, encode
 
 
 @dataclass(frozen=True)

@@ -12,71 +12,86 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.engine.mail import BROADCAST_KEYS, CHANNELS, DIRECT, POSTED, ROUTED, Mail, Tally
+from kvgraph.arrays.items import Piece
+from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
+from kvgraph.engine.channels import (
+    BROADCAST_KEYS,
+    CHANNELS,
+    DIRECT,
+    PENDING,
+    ROUTED,
+    Channels,
+    SuperstepCounts,
+)
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.routing import Routes
-from kvgraph.jit import UNSIZED, array_at, inlined, kernel, raw_rows
-from kvgraph.stores.bins import CAPACITY, COUNT, FIRST, IDS, ROWS, Bins, bin_at, ship
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import Piece
+from kvgraph.runtime.buffers import CAPACITY, COUNT, FIRST, IDS, ROWS, SendBuffers, buffer_at, ship
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.workspace import Use
 
 #: Routing pays from this share of the edges on.
 _ROUTED_SHARE = 0.25
 
 
-def fits_densely(job: Job, mail: Mail, bits: int) -> bool:
+def fits_densely(ctx: ExecutionContext, channels: Channels, bits: int) -> bool:
     """Is there room for one message for each vertex of a partition?"""
-    return not mail.kind.varying and mail.kind.dtype.itemsize << bits <= job.options.workspace // 3
+    return not channels.kind.varying and channels.kind.dtype.itemsize << bits <= ctx.budget.size_of(Use.FOLD)
 
 
-def deliver(job: Job, mail: Mail, edges: Adjacency, tally: Tally, may_route: bool = True) -> None:
+def deliver(
+    ctx: ExecutionContext,
+    channels: Channels,
+    edges: Adjacency,
+    counts: SuperstepCounts,
+    may_route: bool = True,
+) -> None:
     """Empty the POSTED channel of the current store into its other two."""
-    if not tally.broadcast:
+    if not counts.broadcast:
         return
-    layout, store = edges.layout, mail.current
-    many = tally.broadcast >= edges.count * _ROUTED_SHARE
-    routed = may_route and many and not tally.repeated and fits_densely(job, mail, layout.bits)
-    routes = edges.routing(job) if routed else {}
+    partitioning, store = edges.partitioning, channels.current
+    many = counts.broadcast >= edges.count * _ROUTED_SHARE
+    routed = may_route and many and not counts.repeated and fits_densely(ctx, channels, partitioning.bits)
+    routes = edges.routing(ctx) if routed else {}
 
-    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
-        last: Bins | None = None
-        for partition in stretch:
-            number, own = partition * CHANNELS + POSTED, edges.partitions[partition]
+    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
+        last: SendBuffers | None = None
+        for partition in assigned:
+            number, own = partition * CHANNELS + PENDING, edges.partitions[partition]
             everyone = routed and store.count(number) == own.senders
             id_type = None if everyone else np.uint32 if routed else np.uint16
-            bins = mail.bins(lane, ROUTED if routed else DIRECT, layout.partitions, id_type)
-            if last and last is not bins:
+            buffers = channels.buffers(thread, ROUTED if routed else DIRECT, partitioning.partitions, id_type)
+            if last and last is not buffers:
                 last.release()
-            last, bins.sink, bins.key = bins, mail.to_current, BROADCAST_KEYS + first
+            last, buffers.sink, buffers.key = buffers, channels.to_current, BROADCAST_KEYS + first
             if routed:
-                _route(bins, routes[partition], layout.size(partition), store.scan(number), everyone)
+                _route(buffers, routes[partition], partitioning.size(partition), store.scan(number), everyone)
             else:
                 for senders, messages in store.scan(number):
                     for which, found in own.expand(senders):
-                        bins.send(found[TARGET], layout.bits, messages, which)
+                        buffers.send(found[TARGET], partitioning.bits, messages, which)
             store.clear(number)
         if last:
             last.release()
 
-    job.lanes.run(sorted(mail.waiting(POSTED)), send, layout.group)
-    job.team.gather(None)
-    tally.direct, tally.broadcast = tally.messages, 0
+    ctx.threads.run(sorted(channels.waiting(PENDING)), send, partitioning.group)
+    ctx.comm.barrier()
+    counts.direct, counts.broadcast = counts.messages, 0
 
 
-def _route(bins: Bins, routes: Routes, size: int, posted: Iterator[Piece], everyone: bool) -> None:
+def _route(buffers: SendBuffers, routes: Routes, size: int, pending: Iterator[Piece], everyone: bool) -> None:
     """Spread a partition's broadcasts out by sender, then pick each destination's from them."""
     staged, sent = np.empty(0), np.zeros(size, np.uint8)
-    for senders, messages in posted:
+    for senders, messages in pending:
         rows = raw_rows(messages)
         staged = staged if len(staged) else np.empty(size, rows.dtype)
         _stage(senders, rows, staged, sent)
-    with bins.calls():
+    with buffers.calls():
         for block in routes.outgoing:
             if everyone:
-                _route_all(bins.address, *block.get(), staged)
+                _route_all(buffers.address, *block.get(), staged)
             else:
-                _route_some(bins.address, *block.get(), staged, sent)
+                _route_some(buffers.address, *block.get(), staged, sent)
 
 
 @inlined
@@ -91,15 +106,15 @@ def _stage(senders: np.ndarray, rows: np.ndarray, staged: np.ndarray, sent: np.n
 
 
 @kernel
-def _route_all(bins: int, runs: np.ndarray, senders: np.ndarray, staged: np.ndarray) -> None:
+def _route_all(buffers: int, runs: np.ndarray, senders: np.ndarray, staged: np.ndarray) -> None:
     """Every slot gets a message, so the slots' numbers need not be written."""
     position = 0
     for run in range(len(runs)):
         destination, left, slot = _run_at(runs, run)
-        row = bin_at(bins, destination)
+        row = buffer_at(buffers, destination)
         while left:
             if row[COUNT] == row[CAPACITY] or (row[COUNT] and row[FIRST] + row[COUNT] != slot):
-                ship(bins, destination, 0)
+                ship(buffers, destination, 0)
             count = row[COUNT]
             step = min(left, row[CAPACITY] - count)
             out = array_at(row[ROWS], UNSIZED, staged[0])
@@ -111,16 +126,16 @@ def _route_all(bins: int, runs: np.ndarray, senders: np.ndarray, staged: np.ndar
 
 @kernel
 def _route_some(
-    bins: int, runs: np.ndarray, senders: np.ndarray, staged: np.ndarray, sent: np.ndarray
+    buffers: int, runs: np.ndarray, senders: np.ndarray, staged: np.ndarray, sent: np.ndarray
 ) -> None:
     """Write every slot, and keep those whose sender has sent: there is no branch to mispredict."""
     position = 0
     for run in range(len(runs)):
         destination, left, slot = _run_at(runs, run)
-        row = bin_at(bins, destination)
+        row = buffer_at(buffers, destination)
         while left:
             if row[COUNT] == row[CAPACITY]:
-                ship(bins, destination, 0)
+                ship(buffers, destination, 0)
             count = np.uint64(row[COUNT])
             step = min(left, row[CAPACITY] - row[COUNT])
             slots, out = array_at(row[IDS], UNSIZED, np.uint32), array_at(row[ROWS], UNSIZED, staged[0])

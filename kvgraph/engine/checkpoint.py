@@ -13,17 +13,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from kvgraph.engine.context import Run
+from kvgraph.arrays.objects import decode, encode
+from kvgraph.engine.channels import CHANNELS, SuperstepCounts
 from kvgraph.engine.identity import Identity, encoded
-from kvgraph.engine.mail import CHANNELS, Tally
 from kvgraph.engine.mutations.saving import restore_changes, save_changes
+from kvgraph.engine.run import Run
 from kvgraph.errors import CheckpointError, CorruptionError
 from kvgraph.progress import notice
-from kvgraph.stores.archive import Archive, ArchiveWriter, write_archive
-from kvgraph.stores.atomic import remove_if_abandoned, storage_error
-from kvgraph.stores.locks import lock_file
-from kvgraph.stores.objects import decode, encode
-from kvgraph.stores.team import Team
+from kvgraph.runtime.communicator import Communicator
+from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
+from kvgraph.storage.atomic import remove_if_abandoned, storage_error
+from kvgraph.storage.locks import lock_file
 
 FORMAT_VERSION = 2
 _KEPT = 2
@@ -33,10 +33,10 @@ _PARTIAL = re.compile(rf"\.{_NAME.pattern}\.kvgraph-partial-[0-9a-f]+")
 
 
 @contextmanager
-def locked_folder(folder: Path, team: Team) -> Iterator[None]:
+def locked_folder(folder: Path, comm: Communicator) -> Iterator[None]:
     """Hold a checkpoint folder for one job. The lock dies with the process."""
     with ExitStack() as cleanup:
-        if team.rank == 0:
+        if comm.rank == 0:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
                 cleanup.enter_context(lock_file(folder / _LOCK_FILE))
@@ -47,7 +47,7 @@ def locked_folder(folder: Path, team: Team) -> Iterator[None]:
             except OSError as error:
                 advice = "Name another folder with checkpoint= (--checkpoint)."
                 raise storage_error(error, folder, advice) from error
-        team.gather(None)
+        comm.barrier()
         yield
 
 
@@ -76,7 +76,7 @@ class Snapshot:
             run=self._progress(),
             changes=save_changes(run, archive),
             partitions={p: self._save_partition(archive, p) for p in sorted(run.state.flags)},
-            messages=run.mail.current.save_into(archive),
+            messages=run.channels.current.save_into(archive),
         )
 
     def _progress(self) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Snapshot:
         self._packed_steps += map(encode, run.steps[len(self._packed_steps) : -1])
         return {
             "superstep": run.superstep,
-            "tally": asdict(run.tally),
+            "tally": asdict(run.counts),
             "halted": run.halted,
             "params": {name: run.params[name] for name in run.broadcast_params},
             "master": run.master_state,
@@ -98,7 +98,7 @@ class Snapshot:
         """Take on what is the same for all workers, once each has restored its partitions."""
         run, progress = self._run, archives[0].directory["run"]
         run.superstep, run.halted = progress["superstep"], progress["halted"]
-        run.tally = Tally(**progress["tally"])
+        run.counts = SuperstepCounts(**progress["tally"])
         run.params |= progress["params"]
         run.broadcast_params = set(progress["params"])
         run.master_state, run.steps = progress["master"], list(map(decode, progress["steps"]))
@@ -117,37 +117,37 @@ class Snapshot:
         """Take this worker's partitions from whichever archives have them."""
         run, state = self._run, self._run.state
         restore_changes(run, archives)
-        mine = set(run.graph.layout.owned_by(run.job.team.rank))
+        mine = set(run.graph.partitioning.owned_by(run.ctx.comm.rank))
         for archive in archives:
             saved = archive.directory
             for partition in mine & saved["partitions"].keys():
                 entries = saved["partitions"][partition]
                 state.values.blocks[partition] = [
-                    run.job.shelf.put(*archive.get(e)) for e in entries["values"]
+                    run.ctx.allocator.put(*archive.get(e)) for e in entries["values"]
                 ]
                 state.set_flags(partition, archive.get(entries["awake"])[0])
             numbers = [number for number in saved["messages"]["partitions"] if number // CHANNELS in mine]
-            run.mail.current.restore_from(archive, saved["messages"], numbers, check_first)
+            run.channels.current.restore_from(archive, saved["messages"], numbers, check_first)
 
 
 class Checkpoints:
     """The checkpoints of one stage of a job: of one run, that is. The folder must be locked."""
 
     def __init__(self, folder: Path, stage: int, run: Run) -> None:
-        self._folder, self._stage, self._run, self._team = folder, stage, run, run.job.team
+        self._folder, self._stage, self._run, self._comm = folder, stage, run, run.ctx.comm
         self._identity, self._snapshot = Identity(run), Snapshot(run)
         self._saved = 0
 
     def resume(self) -> bool:
         """Put the newest whole checkpoint into the run, if there is one."""
-        checkpoints = self._team.gather(self._found(self._stage))[0]
-        if self._team.gather(self._is_outdated(checkpoints))[0]:
+        checkpoints = self._comm.all_gather(self._found(self._stage))[0]
+        if self._comm.all_gather(self._is_outdated(checkpoints))[0]:
             self._say(
                 f"the checkpoint in {self._folder} is of another version of this algorithm, so it starts over"
             )
-            if self._team.rank == 0:
+            if self._comm.rank == 0:
                 remove_checkpoints(self._folder)
-            self._team.gather(None)
+            self._comm.barrier()
             return False
         for superstep, paths in checkpoints:
             damage = None
@@ -156,15 +156,15 @@ class Checkpoints:
                 self._snapshot.restore(archives)
             except CorruptionError as error:
                 damage = str(error)
-            if not any(found := self._team.gather(damage)):
+            if not any(found := self._comm.all_gather(damage)):
                 self._snapshot.adopt(archives)
                 self._say(f"resuming at superstep {superstep} from the checkpoint in {self._folder}")
                 self._saved = superstep
                 return True
             damage = max(filter(None, found))
             self._say(f"the checkpoint of superstep {superstep} is damaged, and is not used: {damage}")
-            for partition in self._run.mail.current.partitions():
-                self._run.mail.current.clear(partition)
+            for partition in self._run.channels.current.partitions():
+                self._run.channels.current.clear(partition)
             self._run.rewind()
             self._drop(paths)
         if checkpoints:
@@ -173,15 +173,15 @@ class Checkpoints:
 
     def save(self) -> None:
         """Write a checkpoint. Keep the one before it, and the last of each earlier stage."""
-        run, team = self._run, self._team
+        run, comm = self._run, self._comm
         if run.superstep == self._saved:
             return
-        name = f"kvgraph-{self._stage:03}-{run.superstep:08}-{team.rank}of{team.size}.checkpoint"
+        name = f"kvgraph-{self._stage:03}-{run.superstep:08}-{comm.rank}of{comm.size}.checkpoint"
         with write_archive(self._folder / name, "checkpoint", FORMAT_VERSION) as archive:
             archive.directory.update(identity=self._identity.digests, method=self._identity.method)
             self._snapshot.write(archive)
         self._saved = run.superstep
-        team.gather(None)
+        comm.barrier()
         old = self._found(self._stage)[_KEPT:] + self._found(self._stage - 1)[1:]
         self._drop([path for _, paths in old for path in paths])
 
@@ -212,10 +212,10 @@ class Checkpoints:
         return [(superstep, paths) for (superstep, _), paths in sorted(found.items(), reverse=True)]
 
     def _drop(self, paths: list[Path]) -> None:
-        for path in paths if self._team.rank == 0 else ():
+        for path in paths if self._comm.rank == 0 else ():
             with suppress(FileNotFoundError):
                 path.unlink()
 
     def _say(self, text: str) -> None:
-        if self._team.rank == 0:
+        if self._comm.rank == 0:
             notice(text)

@@ -11,20 +11,30 @@ import numba
 import numpy as np
 import xxhash
 
+from kvgraph.arrays.items import Batch, Column
+from kvgraph.cancellation import cancel_flag, check_cancelled
+from kvgraph.compiler.kernels import UNSIZED, Callback, address, array_at, borrowed, inlined, kernel, view_at
 from kvgraph.engine import vertex as reg
 from kvgraph.engine.aggregators import Fold
-from kvgraph.engine.context import Run
 from kvgraph.engine.interpreted import InterpretedRunner
 from kvgraph.engine.mutations import compiled  # noqa: F401 - registers itself with Numba
 from kvgraph.engine.mutations.requests import IDS
+from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner
-from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, Shape, VertexType, as_vertex
+from kvgraph.engine.vertex import (
+    ACTIVE,
+    CANCELLED,
+    DRAWS,
+    HALTED,
+    LOCAL,
+    VALUE,
+    ProgramTypes,
+    VertexType,
+    as_vertex,
+)
 from kvgraph.errors import CompileError
-from kvgraph.graph.dictionary import common_dtype
+from kvgraph.graph.build.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET
-from kvgraph.jit import UNSIZED, Callback, address, array_at, borrowed, inlined, kernel, view_at
-from kvgraph.stores.messages import Batch, Column
-from kvgraph.threads import cancel_flag, check_cancelled
 
 _ADVICE = "Compiled programs use numbers, tuples, math and NumPy. For any Python, set compile=False."
 _kernels: dict[Any, Any] = {}
@@ -34,8 +44,8 @@ _making = threading.Lock()
 class CompiledRunner(VertexRunner):
     """The Python side of a thread's registers."""
 
-    def __init__(self, run: Run, lane: int) -> None:
-        super().__init__(run, lane)
+    def __init__(self, run: Run, thread: int) -> None:
+        super().__init__(run, thread)
         self._shape = shape = _shape(run)
         self._kernel = _kernel_for(run, shape)
         self._slots = {shape.slot(*key)[0]: key for key in shape.slots}
@@ -47,17 +57,17 @@ class CompiledRunner(VertexRunner):
         this = weakref.proxy(self)
         self._host = Callback(lambda slot, _: this._load(slot))
         r[reg.HOST], r[reg.SEED], r[VALUE] = self._host.address, run.seed, address(self._value)
-        self._log_bins = self.log.bins if self.log else []
-        r[reg.LOGS :][: len(self._log_bins)] = [bins.address for bins in self._log_bins]
+        self._log_buffers = self.log.buffers if self.log else []
+        r[reg.LOGS :][: len(self._log_buffers)] = [buffers.address for buffers in self._log_buffers]
         for name, held in self._aggregators.items():
             r[shape.aggregator(name)] = address(held)
             r[shape.aggregator(name) + reg.CARRIES] = address(self._carries[name])
 
     def begin(self) -> None:
         run, r = self.run, self._registers
-        r[reg.DIRECT_BINS], r[reg.POSTED_BINS] = self.direct.address, self.posted.address
+        r[reg.DIRECT_BUFFERS], r[reg.PENDING_BUFFERS] = self.direct.address, self.pending.address
         r[reg.SUPERSTEP], r[CANCELLED] = run.superstep, ctypes.addressof(cancel_flag())
-        r[reg.INDEXES], r[reg.BITS] = run.graph.layout.num_vertices, run.graph.layout.bits
+        r[reg.INDEXES], r[reg.BITS] = run.graph.partitioning.num_vertices, run.graph.partitioning.bits
         r[reg.NUM_VERTICES] = run.num_vertices
         for name, held in self._aggregators.items():
             held[reg.PREVIOUS] = run.aggregates[name].value
@@ -69,9 +79,9 @@ class CompiledRunner(VertexRunner):
 
     def leave_partition(self) -> dict[str, Any]:
         r, shape = self._registers, self._shape
-        self.tally.active += int(r[ACTIVE])
-        self.tally.broadcast += int(r[reg.BROADCAST_EDGES])
-        self.tally.repeated |= bool(r[reg.REPEATED])
+        self.counts.active += int(r[ACTIVE])
+        self.counts.broadcast += int(r[reg.BROADCAST_EDGES])
+        self.counts.repeated |= bool(r[reg.REPEATED])
         folds = {
             name: Fold(held[reg.FOLD].copy(), self._carries[name].copy())
             for name, held in self._aggregators.items()
@@ -108,13 +118,13 @@ class CompiledRunner(VertexRunner):
 
     def _raise_callback_errors(self) -> None:
         self._host.reraise()
-        for bins in (self.direct, self.posted, *self._log_bins):
-            bins.callback.reraise()
+        for buffers in (self.direct, self.pending, *self._log_buffers):
+            buffers.callback.reraise()
         check_cancelled()
 
     def _replay(self, local: int, value: np.ndarray, batch: Batch) -> BaseException | None:
         """Compiled code has no traceback. Run the vertex again in Python, without effects, to get one."""
-        runner = InterpretedRunner(self.run, self.lane)
+        runner = InterpretedRunner(self.run, self.thread)
         runner.partition, runner.start, runner.size = self.partition, self.start, self.size
         position = np.flatnonzero(batch.ids == local)
         try:
@@ -155,7 +165,7 @@ def _parameter(name: str, value: Any) -> Any:
     raise CompileError(f"cannot compile with the parameter {name!r}, a {type(value).__name__}. {_ADVICE}")
 
 
-def _shape(run: Run) -> Shape:
+def _shape(run: Run) -> ProgramTypes:
     """Leave out what the program does not mention, so that one compilation serves many graphs."""
     graph, names = run.graph, run.code.names
     slots: dict[tuple[Any, ...], np.dtype[Any]] = {}
@@ -174,10 +184,12 @@ def _shape(run: Run) -> Shape:
     aggregators = {name: aggregate.combiner for name, aggregate in run.aggregates.items()}
     directed = graph.directed if "send_both_ways" in names else None
     ids, holds_sends = (run.logs.kinds[IDS], run.logs.holds_sends) if run.logs else (None, False)
-    return Shape(run.program.value, run.program.message, aggregators, slots, directed, ids, holds_sends)
+    return ProgramTypes(
+        run.program.value, run.program.message, aggregators, slots, directed, ids, holds_sends
+    )
 
 
-def _kernel_for(run: Run, shape: Shape) -> Any:
+def _kernel_for(run: Run, shape: ProgramTypes) -> Any:
     with _making:
         function, variant = run.code.jitable(), f"{run.code.fingerprint} {shape}"
         if (function, variant) not in _kernels:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from kvgraph.engine.context import Run
+from kvgraph.arrays.objects import encode
+from kvgraph.compiler.fingerprint import Fingerprinted
+from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
-from kvgraph.fingerprint import Fingerprinted
-from kvgraph.stores.objects import encode
 
 
 class Identity:
@@ -21,7 +21,7 @@ class Identity:
     """
 
     def __init__(self, run: Run) -> None:
-        program, job, combiner = run.program, run.job, run.mail.combiner
+        program, ctx, combiner = run.program, run.ctx, run.channels.combiner
         built_in = str(getattr(program.function, "__module__", "")).startswith("kvgraph.")
         self.method = [program.name, program.version] if built_in else None
         self._aggregators, self._message = list(run.aggregates), str(program.message)
@@ -30,14 +30,14 @@ class Identity:
         functions = {name: Fingerprinted(value) for name, value in run.params.items() if callable(value)}
         codes = [] if built_in else [run.code, master]
         codes += [*(each.code for each in combiners if each), *functions.values()]
-        mine = run.graph.layout.owned_by(job.team.rank)
-        starts = job.team.gather([(p, xxhash.xxh3_128_hexdigest(run.initial.digest(p))) for p in mine])
+        mine = run.graph.partitioning.owned_by(ctx.comm.rank)
+        starts = ctx.comm.all_gather([(p, xxhash.xxh3_128_hexdigest(run.initial.digest(p))) for p in mine])
         params = [
             (name, functions[name].digest if name in functions else _parameter(name, value))
             for name, value in run.params.items()
         ]
         parts = {
-            "graph": run.graph.fingerprint(job),
+            "graph": run.graph.fingerprint(ctx),
             "program": [
                 *([program.name] if built_in else [run.code.digest, master and master.digest]),
                 [str(program.value), str(program.message), combiner and combiner.digest],

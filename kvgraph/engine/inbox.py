@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.engine.mail import CHANNELS, DIRECT, ROUTED, Mail
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import Batch, Piece
+from kvgraph.cancellation import check_cancelled
+from kvgraph.compiler.kernels import kernel, raw_rows
+from kvgraph.engine.channels import CHANNELS, DIRECT, ROUTED, Channels
 from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
-from kvgraph.jit import kernel, raw_rows
-from kvgraph.stores.combiners import Combiner
-from kvgraph.stores.messages import Batch, Piece
-from kvgraph.threads import check_cancelled
 
 _EXPANDED_BYTES = 1 << 19
 
@@ -24,8 +24,15 @@ _EXPANDED_BYTES = 1 << 19
 class Inbox:
     """One partition's messages for one superstep. Reading consumes them."""
 
-    def __init__(self, mail: Mail, partition: int, size: int, routes: Routes | None, dense: bool) -> None:
-        self._store, self._combiner, self._size, self._routes = mail.current, mail.combiner, size, routes
+    def __init__(
+        self, channels: Channels, partition: int, size: int, routes: Routes | None, dense: bool
+    ) -> None:
+        self._store, self._combiner, self._size, self._routes = (
+            channels.current,
+            channels.combiner,
+            size,
+            routes,
+        )
         self._direct, self._routed = partition * CHANNELS + DIRECT, partition * CHANNELS + ROUTED
         self._dense = dense
 

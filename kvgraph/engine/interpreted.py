@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.engine.context import ENGINE_ERRORS, Run
+from kvgraph.arrays.items import Batch, Column
+from kvgraph.arrays.numbers import arithmetic, operand, widened
+from kvgraph.arrays.ragged import Ragged
 from kvgraph.engine.mutations.interpreted import LogOutbox, Mutating
 from kvgraph.engine.mutations.requests import SEND, LogWriter
 from kvgraph.engine.outbox import Outbox, from_bytes, to_bytes
 from kvgraph.engine.randomness import uniform
+from kvgraph.engine.run import ENGINE_ERRORS, Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.graph.edges import TARGET
-from kvgraph.stores.bins import Bins
-from kvgraph.stores.messages import Batch, Column
-from kvgraph.stores.numbers import arithmetic, operand, widened
-from kvgraph.stores.ragged import Ragged
+from kvgraph.runtime.buffers import SendBuffers
 
 
 class Vertex(Mutating):
@@ -93,7 +93,7 @@ class Vertex(Mutating):
         return self._runner.edge_array(False, name, self._local)
 
     def send(self, target: int, message: Any) -> None:
-        target, count = operator.index(target), self._runner.run.graph.layout.num_vertices
+        target, count = operator.index(target), self._runner.run.graph.partitioning.num_vertices
         if not 0 <= target < count:
             raise IndexError(
                 f"cannot send to {target}: a target is an index from 0 to {count - 1}, not an id"
@@ -101,11 +101,11 @@ class Vertex(Mutating):
         self._runner.send([target], message)
 
     def send_to_neighbors(self, message: Any) -> None:
-        degree, tally = self.out_degree, self._runner.tally
+        degree, counts = self.out_degree, self._runner.counts
         self._runner.broadcasts.add([self.index] if degree else [], message)
         self._broadcasts += degree > 0
-        tally.broadcast += degree
-        tally.repeated |= self._broadcasts > 1
+        counts.broadcast += degree
+        counts.repeated |= self._broadcasts > 1
 
     def send_to_in_neighbors(self, message: Any) -> None:
         targets = self.in_neighbors
@@ -136,13 +136,13 @@ class Vertex(Mutating):
 class InterpretedRunner(VertexRunner):
     """The same engine and stores as for compiled code, with Python in the middle."""
 
-    def __init__(self, run: Run, lane: int) -> None:
-        super().__init__(run, lane)
+    def __init__(self, run: Run, thread: int) -> None:
+        super().__init__(run, thread)
         self._open_outboxes(None, None, None)
         self.enter_partition()
 
     def begin(self) -> None:
-        self._open_outboxes(self.direct, self.posted, self.log)
+        self._open_outboxes(self.direct, self.pending, self.log)
 
     def enter_partition(self) -> None:
         self._params = [operand(value) for value in self.run.params.values()]
@@ -179,7 +179,7 @@ class InterpretedRunner(VertexRunner):
             except Exception as error:
                 raise self.run.failure(error, self.start + local) from error
             flags[local] = not vertex._halted
-            self.tally.active += 1
+            self.counts.active += 1
         return from_bytes(kind, items) if kind.varying else values, stop
 
     def call(self, local: int, value: Any, batch: Batch, position: int | None) -> Vertex:
@@ -226,7 +226,9 @@ class InterpretedRunner(VertexRunner):
             first, array = self._loaded[incoming, name] = self.edge_column(incoming, name, local)
         return widened(array[wanted.start - first : wanted.stop - first])
 
-    def _open_outboxes(self, direct: Bins | None, posted: Bins | None, log: LogWriter | None) -> None:
+    def _open_outboxes(
+        self, direct: SendBuffers | None, pending: SendBuffers | None, log: LogWriter | None
+    ) -> None:
         self.requests = LogOutbox(self.run, log)
-        kind, bits = self.run.program.message, self.run.graph.layout.bits
-        self.sends, self.broadcasts = Outbox(direct, kind, bits), Outbox(posted, kind, bits)
+        kind, bits = self.run.program.message, self.run.graph.partitioning.bits
+        self.sends, self.broadcasts = Outbox(direct, kind, bits), Outbox(pending, kind, bits)

@@ -14,30 +14,30 @@ from time import perf_counter
 from typing import Any
 
 from kvgraph.engine.broadcast import deliver
+from kvgraph.engine.channels import DIRECT, ROUTED, SuperstepCounts
 from kvgraph.engine.checkpoint import Checkpoints
 from kvgraph.engine.compiled import CompiledRunner
-from kvgraph.engine.context import Run
 from kvgraph.engine.interpreted import InterpretedRunner
-from kvgraph.engine.mail import DIRECT, ROUTED, Tally
 from kvgraph.engine.master import Master
 from kvgraph.engine.mutations.barrier import apply_requests
 from kvgraph.engine.part import PartRunner
+from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
 from kvgraph.progress import progress
-from kvgraph.stores.budget import POOL
-from kvgraph.threads import Lanes
+from kvgraph.runtime.threads import WorkerThreads
+from kvgraph.storage.budget import BUFFER_POOL
 
 
 def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -> None:
     """Go on until the run has converged, or has done `cap` supersteps."""
     runners: dict[int, Runner] = {}
     if run.program.per_partition:  # NumPy code makes a copy or two of what it reads
-        run.job.limit_threads(3 * PartRunner.partition_bytes(run))
+        run.ctx.limit_threads(3 * PartRunner.partition_bytes(run))
     types: list[str] = []
-    with progress(run.job.options, run.program.name.strip("_"), cap) as update:
+    with progress(run.ctx.options, run.program.name.strip("_"), cap) as update:
         while not run.finished and (cap is None or run.superstep < cap):
             meter = _Meter(run)
-            deliver(run.job, run.mail, run.graph.edges, run.tally)
+            deliver(run.ctx, run.channels, run.graph.edges, run.counts)
             meter.lap("deliver")
             if types != (types := run.attribute_types()):  # a new vertex has brought the first null
                 runners.clear()
@@ -45,43 +45,47 @@ def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -
             meter.lap("compute")
             _barrier(run, runners, meter.read)
             meter.lap("barrier")
-            if checkpoints and not run.finished and run.superstep % run.job.options.checkpoint_every == 0:
+            if checkpoints and not run.finished and run.superstep % run.ctx.options.checkpoint_every == 0:
                 checkpoints.save()
             meter.lap("checkpoint")
-            update(run.superstep, f"superstep {run.superstep:,}: {run.tally.active:,} active")
-            run.job.team.regroup(run)
+            update(run.superstep, f"superstep {run.superstep:,}: {run.counts.active:,} active")
+            run.ctx.comm.regroup(run)
 
 
 def _compute(run: Run, runners: dict[int, Runner]) -> None:
     program = run.program
     if run.uses_in_edges:
-        run.graph.in_edges(run.job)
+        run.graph.in_edges(run.ctx)
     kind = PartRunner if program.per_partition else CompiledRunner if program.compiled else InterpretedRunner
 
-    def work(lane: int, first: int, partitions: Iterator[int]) -> None:
-        if lane not in runners:
-            runners[lane] = kind(run, lane)
-        runners[lane].stretch(first, partitions)
+    def work(thread: int, first: int, partitions: Iterator[int]) -> None:
+        if thread not in runners:
+            runners[thread] = kind(run, thread)
+        runners[thread].compute_range(first, partitions)
 
     # Threads would only take turns at the interpreter, and a debugger wants the main one.
-    lanes = Lanes(0) if kind is InterpretedRunner else run.job.lanes
-    lanes.run(sorted(run.state.awake.keys() | run.mail.waiting(DIRECT, ROUTED)), work, run.graph.layout.group)
+    threads = WorkerThreads(0) if kind is InterpretedRunner else run.ctx.threads
+    threads.run(
+        sorted(run.state.awake.keys() | run.channels.waiting(DIRECT, ROUTED)),
+        work,
+        run.graph.partitioning.group,
+    )
 
 
 def _barrier(run: Run, runners: dict[int, Runner], measure: Callable[[], dict[str, Any]]) -> None:
     reports = [runner.report() for runner in runners.values()]
-    reports.append((Tally(awake=sum(run.state.awake.values())), {}))
-    everyones, measured = zip(*run.job.team.gather((reports, measure())), strict=True)
-    run.mail.swap()
-    run.tally = sum((tally for reports in everyones for tally, _ in reports), Tally())
+    reports.append((SuperstepCounts(awake=sum(run.state.awake.values())), {}))
+    everyones, measured = zip(*run.ctx.comm.all_gather((reports, measure())), strict=True)
+    run.channels.swap()
+    run.counts = sum((counts for reports in everyones for counts, _ in reports), SuperstepCounts())
     partials = sorted(item for reports in everyones for _, found in reports for item in found.items())
     for name, aggregate in run.aggregates.items():
         with run.blaming(aggregate.combiner.spec, f"the aggregator {name!r}"):
             aggregate.advance(folds[name] for _, folds in partials if name in folds)
-    row = {"superstep": run.superstep, "active": run.tally.active, "messages": run.tally.messages}
+    row = {"superstep": run.superstep, "active": run.counts.active, "messages": run.counts.messages}
     if run.logs:
         row |= apply_requests(run, run.logs)
-        measured = tuple(run.job.team.gather(measure()))
+        measured = tuple(run.ctx.comm.all_gather(measure()))
     run.steps.append(row | {name: sum(each[name] for each in measured) for name in measured[0]})
     if run.program.master:
         with run.blaming(run.program.master, "the master"):
@@ -94,13 +98,13 @@ class _Meter:
 
     def __init__(self, run: Run) -> None:
         self._run, self._row = run, len(run.steps)
-        self._messages, self._graph = replace(run.job.budget.traffic), replace(POOL.traffic)
+        self._messages, self._graph = replace(run.ctx.budget.traffic), replace(BUFFER_POOL.traffic)
         self._started = self._last = perf_counter()
         self._laps: dict[str, float] = {}
 
     def read(self) -> dict[str, Any]:
-        graph = POOL.traffic.since(self._graph)
-        messages = asdict(self._run.job.budget.traffic.since(self._messages))
+        graph = BUFFER_POOL.traffic.since(self._graph)
+        messages = asdict(self._run.ctx.budget.traffic.since(self._messages))
         return {**messages, "graph_spilled_bytes": graph.spilled_bytes, "graph_read_bytes": graph.read_bytes}
 
     def lap(self, phase: str) -> None:

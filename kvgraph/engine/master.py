@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any
 
-from kvgraph.engine.context import Run
+from kvgraph.engine.run import Run
 
 
 class Master:
@@ -17,7 +17,7 @@ class Master:
         self.superstep = run.superstep
         self.num_vertices = run.num_vertices
         #: How many vertices have not voted to halt, and how many messages are on their way.
-        self.awake, self.messages = run.tally.awake, run.tally.messages
+        self.awake, self.messages = run.counts.awake, run.counts.messages
         #: The master's own notes. They last from one superstep to the next, and through a checkpoint.
         self.state = run.master_state
 
@@ -43,7 +43,7 @@ class Master:
     def wake_all(self) -> None:
         """Make every vertex active in the next superstep."""
         self._run.state.wake_all()
-        self._run.tally.awake = self.num_vertices
+        self._run.counts.awake = self.num_vertices
 
     def halt(self) -> None:
         """End the run. Messages on their way are dropped."""

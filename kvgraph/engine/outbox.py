@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.stores.bins import Bins
-from kvgraph.stores.messages import Column, ItemType
-from kvgraph.stores.objects import encode
-from kvgraph.stores.ragged import Packed
+from kvgraph.arrays.items import Column, ItemType
+from kvgraph.arrays.objects import encode
+from kvgraph.arrays.ragged import Packed
+from kvgraph.runtime.buffers import SendBuffers
 
 _OUTBOX_BYTES = 1 << 18
 
@@ -32,9 +32,9 @@ def from_bytes(kind: ItemType, items: list[bytes]) -> Column:
 class Outbox:
     """Collects messages that Python sends one at a time, and bins them in batches."""
 
-    def __init__(self, bins: Bins | None, kind: ItemType, bits: int) -> None:
+    def __init__(self, buffers: SendBuffers | None, kind: ItemType, bits: int) -> None:
         """Without bins, messages are checked and dropped."""
-        self._bins, self._kind, self._bits = bins, kind, bits
+        self._send_buffers, self._kind, self._bits = buffers, kind, bits
         self._targets: list[int] = []
         self._which: list[int] = []
         self._items: list[bytes] = []
@@ -52,7 +52,9 @@ class Outbox:
             self.flush()
 
     def flush(self) -> None:
-        if self._bins and self._targets:
+        if self._send_buffers and self._targets:
             messages = from_bytes(self._kind, self._items)
-            self._bins.send(np.array(self._targets, np.int32), self._bits, messages, np.array(self._which))
+            self._send_buffers.send(
+                np.array(self._targets, np.int32), self._bits, messages, np.array(self._which)
+            )
         self._targets, self._which, self._items, self._size = [], [], [], 0

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.engine.context import Run
+from kvgraph.arrays.items import Batch, Column, Piece
 from kvgraph.engine.inbox import Inbox
+from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import EdgePartition
 from kvgraph.graph.routing import mark_targets
-from kvgraph.stores.messages import Batch, Column, Piece
+from kvgraph.storage.workspace import Use
 
 _making = threading.RLock()
 
@@ -50,13 +51,13 @@ class Part:
         self._last_broadcaster = -1
         self.folds: dict[str, list[Any]] = {}
         self.number, self.start, self.size = runner.partition, runner.start, runner.size
-        self.superstep, self.num_vertices = self._run.superstep, self._run.graph.layout.num_vertices
+        self.superstep, self.num_vertices = self._run.superstep, self._run.graph.partitioning.num_vertices
         #: The partition of an index is `index >> bits`.
-        self.bits = self._run.graph.layout.bits
+        self.bits = self._run.graph.partitioning.bits
         #: The bytes that this call may use for arrays of its own.
-        self.workspace = self._run.job.options.workspace // 2
+        self.workspace = self._run.ctx.budget.size_of(Use.PROGRAM)
         #: Allocates what cannot be split, such as a hub's edges: `edges.covering` takes it.
-        self.budget = self._run.job.budget
+        self.budget = self._run.ctx.budget
         #: True for the vertices that have not voted to halt. Change it in place.
         self.awake = flags.view(np.bool_)
         #: For the statistics: the vertices that were awake, or whose messages have been read.
@@ -116,13 +117,13 @@ class Part:
 
     @contextmanager
     def outbox(self) -> Iterator[int]:
-        """The bins in which a kernel sends, with `kvgraph.stores.bins.append`. Nothing is checked."""
+        """The bins in which a kernel sends, with `kvgraph.runtime.buffers.append`. Nothing is checked."""
         with self._runner.direct.calls():
             yield self._runner.direct.address
 
     def send_to_neighbors(self, senders: Any, messages: Any) -> None:
         """Broadcast a message for each of some local vertices, which must not descend, from call to call."""
-        senders, messages, tally = np.asarray(senders), self._writable(messages), self._runner.tally
+        senders, messages, counts = np.asarray(senders), self._writable(messages), self._runner.counts
         if len(senders) != len(messages):
             raise ValueError(f"got {len(senders)} senders for {len(messages)} messages")
         _check_range(senders, self.size, "sender")
@@ -133,10 +134,10 @@ class Part:
             raise ValueError("senders must be in ascending order")
         offsets, self._last_broadcaster = self.edges.offsets, int(senders[-1])
         degrees = offsets[senders + 1] - offsets[senders]
-        tally.broadcast += int(degrees.sum())
-        tally.repeated |= bool(step == 0)
+        counts.broadcast += int(degrees.sum())
+        counts.repeated |= bool(step == 0)
         which = np.flatnonzero(degrees)
-        self._runner.posted.send(senders[which] + self.start, self.bits, messages, which)
+        self._runner.pending.send(senders[which] + self.start, self.bits, messages, which)
 
     def vote_to_halt(self) -> None:
         """For all the partition's vertices."""
@@ -151,11 +152,11 @@ class Part:
     @property
     def spare(self) -> int:
         """The bytes that `allocate` can give out on this worker, to all partitions together."""
-        return self._run.job.budget.spare
+        return self._run.ctx.budget.spare
 
     def allocate(self, count: int, dtype: Any) -> np.ndarray:
         """An array that may be larger than the workspace. Edges and messages spill to make room."""
-        return self._run.job.budget.allocate(count, np.dtype(dtype), f"an array of {self._run.program.name}")
+        return self._run.ctx.budget.allocate(count, np.dtype(dtype), f"an array of {self._run.program.name}")
 
     def cached(self, name: str, make: Callable[[], Any]) -> Any:
         """An object that this worker's threads share. No checkpoint holds it: it may only save work."""
@@ -166,7 +167,7 @@ class Part:
 
     def _whole(self, column: VertexColumn, fill: Any, what: str) -> Column:
         """A copy of the partition's items. The pool makes way for it."""
-        self._run.job.options.require(column.nbytes(self.number), what)
+        self._run.ctx.options.require(column.nbytes(self.number), what)
         whole = None
         for rows, chunk in column.placed_chunks(self.number):
             items = column.as_numpy(chunk, fill)
@@ -213,7 +214,7 @@ class PartRunner(Runner):
             if "values" in vars(part):
                 self._save(run.program.value.column(part.values))
         inbox.clear()
-        self.tally.active += int(np.count_nonzero(part.active))
+        self.counts.active += int(np.count_nonzero(part.active))
         return {name: held[0] for name, held in part.folds.items() if held}
 
     def _save(self, values: Column) -> None:

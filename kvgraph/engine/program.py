@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import ItemType
 from kvgraph.engine.aggregators import Aggregator
 from kvgraph.errors import InputError
-from kvgraph.stores.combiners import Combiner
-from kvgraph.stores.messages import ItemType
 
 Function = Callable[..., Any]
 

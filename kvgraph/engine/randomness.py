@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kvgraph.jit import inlined
+from kvgraph.compiler.kernels import inlined
 
 
 @inlined

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.items import Batch, Column
 from kvgraph.engine.broadcast import fits_densely
-from kvgraph.engine.context import Run
+from kvgraph.engine.channels import DIRECT, PENDING, SuperstepCounts
 from kvgraph.engine.inbox import Inbox
-from kvgraph.engine.mail import DIRECT, POSTED, Tally
+from kvgraph.engine.run import Run
 from kvgraph.graph.edges import EdgePartition
-from kvgraph.stores.messages import Batch, Column
 
 WEIGHT = "weight"
 
@@ -22,35 +22,37 @@ WEIGHT = "weight"
 class Runner(ABC):
     """It lasts for a run. `begin` starts a superstep, and `stretch` is called for each stretch in it."""
 
-    def __init__(self, run: Run, lane: int) -> None:
-        self.run, self.lane = run, lane
-        self.tally = Tally()
+    def __init__(self, run: Run, thread: int) -> None:
+        self.run, self.thread = run, thread
+        self.counts = SuperstepCounts()
         self.log = run.logs.writer() if run.logs else None
         #: For each partition computed, the folds of the aggregators that it contributed to.
         self.partials: dict[int, dict[str, Any]] = {}
         self.partition = self.start = self.size = 0
 
-    def stretch(self, first: int, partitions: Iterator[int]) -> None:
-        run, layout = self.run, self.run.graph.layout
-        self.direct, self.posted = (run.mail.bins(self.lane, c, layout.partitions) for c in (DIRECT, POSTED))
-        for bins in (self.direct, self.posted):
-            bins.sink, bins.key, bins.sent = run.mail.to_incoming, first, 0
+    def compute_range(self, first: int, partitions: Iterator[int]) -> None:
+        run, partitioning = self.run, self.run.graph.partitioning
+        self.direct, self.pending = (
+            run.channels.buffers(self.thread, c, partitioning.partitions) for c in (DIRECT, PENDING)
+        )
+        for buffers in (self.direct, self.pending):
+            buffers.sink, buffers.key, buffers.sent = run.channels.to_incoming, first, 0
         self.begin()
-        dense, routes = fits_densely(run.job, run.mail, layout.bits), run.graph.edges.routes or {}
+        dense, routes = fits_densely(run.ctx, run.channels, partitioning.bits), run.graph.edges.routes or {}
         for self.partition in partitions:
-            self.start, self.size = layout.start(self.partition), layout.size(self.partition)
-            inbox = Inbox(run.mail, self.partition, self.size, routes.get(self.partition), dense)
+            self.start, self.size = partitioning.start(self.partition), partitioning.size(self.partition)
+            inbox = Inbox(run.channels, self.partition, self.size, routes.get(self.partition), dense)
             flags = run.state.get_flags(self.partition)
             self.partials[self.partition] = self.compute(inbox, flags)
             run.state.set_flags(self.partition, flags)
-            self.posted.flush()
+            self.pending.flush()
         self.direct.release()
-        self.tally.direct += self.direct.sent
+        self.counts.direct += self.direct.sent
 
-    def report(self) -> tuple[Tally, dict[int, dict[str, Any]]]:
+    def report(self) -> tuple[SuperstepCounts, dict[int, dict[str, Any]]]:
         """Hand over what was done since the last report."""
-        done = self.tally, self.partials
-        self.tally, self.partials = Tally(), {}
+        done = self.counts, self.partials
+        self.counts, self.partials = SuperstepCounts(), {}
         return done
 
     def begin(self) -> None:  # noqa: B027 - most runners have nothing to prepare
@@ -119,8 +121,8 @@ class VertexRunner(Runner):
             else ""
         )
         if name in edges.columns:
-            return edges.covering(name, start, stop, run.job.budget, what)
-        ones = run.job.budget.allocate(max(stop - start, 1 << 14), np.dtype(np.float64), what)
+            return edges.covering(name, start, stop, run.ctx.budget, what)
+        ones = run.ctx.budget.allocate(max(stop - start, 1 << 14), np.dtype(np.float64), what)
         ones[:] = 1.0
         return start, ones
 

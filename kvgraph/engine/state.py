@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from kvgraph.engine.result import Result
+from kvgraph.arrays.cutting import BLOCK_BYTES
+from kvgraph.arrays.items import Column, ItemType, concatenate
+from kvgraph.arrays.objects import encode
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents, column_digest
-from kvgraph.graph.layout import BLOCK_BYTES
 from kvgraph.graph.nulls import find_nulls
+from kvgraph.graph.result import Result
 from kvgraph.options import MIB
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import Column, ItemType, concatenate
-from kvgraph.stores.objects import encode
-from kvgraph.stores.shelf import Block
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.allocator import Block
 
 _SLICE_BYTES = MIB
 _OBJECT_SLICE_BITS = 7
@@ -30,8 +30,8 @@ Initial = Callable[[int, int, int], Column]
 class VertexState:
     """Values are kept in slices of 2^`slice_bits` vertices, so that large ones need not fit together."""
 
-    def __init__(self, job: Job, kind: ItemType, partition_bits: int) -> None:
-        self._shelf = job.shelf
+    def __init__(self, ctx: ExecutionContext, kind: ItemType, partition_bits: int) -> None:
+        self._allocator = ctx.allocator
         self.values = VertexColumn(kind, {})
         fitting = max(_SLICE_BYTES // kind.dtype.itemsize, 1).bit_length() - 1
         self.slice_bits = min(_OBJECT_SLICE_BITS if kind.varying else fitting, partition_bits)
@@ -47,7 +47,7 @@ class VertexState:
         step = 1 << self.slice_bits
         slices = (initial(partition, start, min(start + step, size)) for start in range(0, size, step))
         self.values.blocks[partition] = [
-            self._shelf.put(*self.values.kind.flatten(items)) for items in slices
+            self._allocator.put(*self.values.kind.flatten(items)) for items in slices
         ]
         self.set_flags(partition, np.ones(size, np.uint8))
 
@@ -56,13 +56,13 @@ class VertexState:
         return self.values.kind.unflatten(self.values.blocks[partition][number].get())
 
     def set_slice(self, partition: int, number: int, items: Column) -> None:
-        self.values.blocks[partition][number] = self._shelf.put(*self.values.kind.flatten(items))
+        self.values.blocks[partition][number] = self._allocator.put(*self.values.kind.flatten(items))
 
     def get_flags(self, partition: int) -> np.ndarray:
         return self.flags[partition].get()[0]
 
     def set_flags(self, partition: int, flags: np.ndarray) -> None:
-        self.flags[partition] = self._shelf.put(flags)
+        self.flags[partition] = self._allocator.put(flags)
         if count := int(np.count_nonzero(flags)):
             self.awake[partition] = count
         else:
@@ -80,7 +80,7 @@ class VertexState:
 
     def set_removed(self, partition: int, removed: np.ndarray) -> None:
         if count := int(np.count_nonzero(removed)):
-            self.removed[partition] = self._shelf.put(removed), count
+            self.removed[partition] = self._allocator.put(removed), count
         else:
             self.removed.pop(partition, None)
 
@@ -94,7 +94,7 @@ class VertexState:
         for start in range(len(flags) // step * step, size, step):
             old = kind.unflatten(blocks.pop().get()) if start < len(flags) else kind.zeros(0)
             items = concatenate([old, kind.zeros(min(step, size - start) - len(old))])
-            blocks.append(self._shelf.put(*kind.flatten(items)))
+            blocks.append(self._allocator.put(*kind.flatten(items)))
         more = 0, size - len(flags)
         self.set_removed(partition, np.pad(self.get_removed(partition), more, constant_values=True))
         self.set_flags(partition, np.pad(flags, more))
@@ -118,7 +118,7 @@ class InitialValues:
     """What `initial=` means: a constant, an array by index, a vertex attribute's name, an earlier result,
     or for records a dict of those by field."""
 
-    def __init__(self, job: Job, graph: Contents, kind: ItemType, given: Any) -> None:
+    def __init__(self, ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any) -> None:
         self._graph, self._kind = graph, kind
         self._fields: dict[str, InitialValues] = {}
         self._given = given
@@ -126,7 +126,7 @@ class InitialValues:
             if unknown := [name for name in given if name not in kind.dtype.names]:
                 raise InputError(f"initial names the field {unknown[0]!r}, and the values are {kind}")
             self._fields = {
-                name: InitialValues(job, graph, ItemType(kind.dtype[name]), given[name]) for name in given
+                name: InitialValues(ctx, graph, ItemType(kind.dtype[name]), given[name]) for name in given
             }
         elif isinstance(given, str):
             if given not in graph.attributes:
@@ -136,12 +136,14 @@ class InitialValues:
             self._given = graph.attributes[given]
         elif isinstance(given, Result):
             self._given = given.column_for(graph)
-        elif self._is_array and len(given) != graph.layout.num_vertices:
-            raise InputError(f"initial has {len(given)} values for {graph.layout.num_vertices} vertices")
+        elif self._is_array and len(given) != graph.partitioning.num_vertices:
+            raise InputError(
+                f"initial has {len(given)} values for {graph.partitioning.num_vertices} vertices"
+            )
         elif np.ma.isMaskedArray(given) and any(np.ma.getmaskarray(given).tobytes()):
             raise InputError("initial has masked items: give them a value with its .filled(value)")
         if isinstance(self._given, VertexColumn):
-            find_nulls(job, {given if isinstance(given, str) else "initial": self._given})
+            find_nulls(ctx, {given if isinstance(given, str) else "initial": self._given})
 
     @property
     def _is_array(self) -> bool:
@@ -159,7 +161,7 @@ class InitialValues:
             listed = kind.varying and not given.is_plain
             items = given.arrow(partition, rows).to_pylist() if listed else given.get(partition, rows=rows)
         elif self._is_array:
-            items = given[self._graph.layout.start(partition) :][start:stop]
+            items = given[self._graph.partitioning.start(partition) :][start:stop]
         else:
             return kind.column([given])[np.zeros(stop - start, np.int64)]
         return kind.column(items.tolist() if kind.packed and isinstance(items, np.ndarray) else items).copy()
@@ -181,7 +183,7 @@ class InitialValues:
             return b"".join(name.encode() + part.digest(partition) for name, part in self._fields.items())
         if isinstance(self._given, VertexColumn):
             return column_digest(self._given, partition)
-        count = self._graph.layout.size(partition) if self._is_array else 1
+        count = self._graph.partitioning.size(partition) if self._is_array else 1
         step = max(BLOCK_BYTES // self._kind.dtype.itemsize, 1)
         parts = (
             encode(self._kind.flatten(self(partition, start, min(start + step, count))))

@@ -18,19 +18,20 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, overload, overload_attribute, overload_method, register_model
 
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.assign import assign
+from kvgraph.compiler.kernels import UNSIZED, array_at, call_back, inlined, view_at
 from kvgraph.compiler.rules import rule
 from kvgraph.engine.randomness import uniform
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET
-from kvgraph.jit import UNSIZED, array_at, call_back, inlined, view_at
-from kvgraph.stores.bins import append, append_list
-from kvgraph.stores.combiners import Combiner
-from kvgraph.stores.messages import ItemType
+from kvgraph.runtime.buffers import append, append_list
 
 (
     # Set for a stretch, or for a partition:
-    HOST, CANCELLED, DIRECT_BINS, POSTED_BINS, SUPERSTEP, NUM_VERTICES, BITS, SEED, VALUE, PARTITION, START,
+    HOST, CANCELLED, DIRECT_BUFFERS, PENDING_BUFFERS, SUPERSTEP, NUM_VERTICES, BITS, SEED, VALUE,
+    PARTITION, START,
     # How many indexes there are, removed vertices' too; and the bins of the four logs of requests:
     INDEXES, LOGS, _, _, _,
     # The vertex being computed:
@@ -48,7 +49,7 @@ INLINE = {"jit_options": {"forceinline": True}, "strict": False}
 
 
 @dataclass
-class Shape:
+class ProgramTypes:
     """All that compiled code has to know about a program and a graph."""
 
     value: ItemType
@@ -99,7 +100,7 @@ class Shape:
 
 
 class VertexType(types.Type):
-    def __init__(self, shape: Shape, name: str) -> None:
+    def __init__(self, shape: ProgramTypes, name: str) -> None:
         self.shape = shape
         super().__init__(name)
 
@@ -229,17 +230,17 @@ def _value_setter(dtype: np.dtype[Any]) -> Any:
     return lambda v, value: assign(array_at(registers(v)[VALUE], 1, like), 0, value)
 
 
-def put(v: Any, bins: int, number: int, local: int, message: Any) -> None:
+def put(v: Any, buffers: int, number: int, local: int, message: Any) -> None:
     """Append a message to a bin, in compiled code."""
     raise NotImplementedError
 
 
 @overload(put, **INLINE)
-def _put(v: VertexType, bins: Any, number: Any, local: Any, message: Any) -> Any:
+def _put(v: VertexType, buffers: Any, number: Any, local: Any, message: Any) -> Any:
     like = numba.from_dtype(v.shape.message.dtype)
     if not v.shape.message.varying:
-        return lambda v, bins, number, local, message: assign(
-            append(bins, number, local, np.uint16, like), 0, message
+        return lambda v, buffers, number, local, message: assign(
+            append(buffers, number, local, np.uint16, like), 0, message
         )
     if (
         not isinstance(message, types.Array | types.List | types.BaseTuple)
@@ -249,11 +250,11 @@ def _put(v: VertexType, bins: Any, number: Any, local: Any, message: Any) -> Any
             f"kvgraph: a message of type {v.shape.message} is a flat array or list, not {message}"
         )
 
-    def put_tuple(v: Any, bins: int, number: int, local: int, message: Any) -> None:
-        assign(append_list(bins, number, local, len(message), like).reshape(1, len(message)), 0, message)
+    def put_tuple(v: Any, buffers: int, number: int, local: int, message: Any) -> None:
+        assign(append_list(buffers, number, local, len(message), like).reshape(1, len(message)), 0, message)
 
-    def put_list(v: Any, bins: int, number: int, local: int, message: Any) -> None:
-        out = append_list(bins, number, local, len(message), like)
+    def put_list(v: Any, buffers: int, number: int, local: int, message: Any) -> None:
+        out = append_list(buffers, number, local, len(message), like)
         for position in range(len(message)):
             assign(out, position, message[position])
 
@@ -271,7 +272,7 @@ def _send(v: VertexType, target: Any, message: Any) -> Any:
         r, index = registers(v), np.int64(target)
         if np.uint64(index) >= np.uint64(r[INDEXES]):
             raise IndexError("cannot send to that target: it must be a vertex's index, not an id")
-        put(v, r[DIRECT_BINS], index >> r[BITS], index & ((1 << r[BITS]) - 1), message)
+        put(v, r[DIRECT_BUFFERS], index >> r[BITS], index & ((1 << r[BITS]) - 1), message)
 
     return send
 
@@ -284,7 +285,7 @@ def _send_to_neighbors(v: VertexType, message: Any) -> Any:
             r[BROADCAST_EDGES] += degree
             r[REPEATED] |= r[LAST_BROADCASTER] == r[LOCAL]
             r[LAST_BROADCASTER] = r[LOCAL]
-            put(v, r[POSTED_BINS], r[PARTITION], r[LOCAL], message)
+            put(v, r[PENDING_BUFFERS], r[PARTITION], r[LOCAL], message)
 
     return send_to_neighbors
 

@@ -8,20 +8,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kvgraph.arrays.cutting import BLOCK_BYTES, block_limit
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.cutting import block_limit
-from kvgraph.graph.layout import BLOCK_BYTES, Layout
+from kvgraph.graph.partitioning import Partitioning
 from kvgraph.graph.rows import RowCodec
-from kvgraph.stores.bins import Bins
-from kvgraph.stores.job import Job
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.workspace import Use
 
 K = TypeVar("K")
 
 
 def place_rows(
-    job: Job,
-    layout: Layout,
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
     ids: VertexColumn,
     schema: Any,
     items: Sequence[int],
@@ -44,11 +45,11 @@ def place_rows(
         vertex = ids.arrow(partition, slice(local, local + 1))[0].as_py()
         raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
 
-    return _place(job, layout, kinds, items, columns_of, clash)
+    return _place(ctx, partitioning, kinds, items, columns_of, clash)
 
 
 def move_columns(
-    job: Job, layout: Layout, columns: Sequence[VertexColumn], indexes: VertexColumn
+    ctx: ExecutionContext, partitioning: Partitioning, columns: Sequence[VertexColumn], indexes: VertexColumn
 ) -> list[VertexColumn]:
     """The columns in another layout, in which each vertex has its item of `indexes`, or none if negative."""
 
@@ -59,12 +60,14 @@ def move_columns(
                 yield number, new[rows], chunk
 
     kinds = {number: column.kind for number, column in enumerate(columns)}
-    return list(_place(job, layout, kinds, sorted(indexes.blocks), columns_of, lambda *_: None).values())
+    return list(
+        _place(ctx, partitioning, kinds, sorted(indexes.blocks), columns_of, lambda *_: None).values()
+    )
 
 
 def _place(
-    job: Job,
-    layout: Layout,
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
     kinds: dict[K, Any],
     items: Sequence[int],
     columns_of: Callable[[int], Iterable[tuple[K, np.ndarray, Any]]],
@@ -72,33 +75,39 @@ def _place(
 ) -> dict[K, VertexColumn]:
     """`columns_of(item)` yields a column's key, indexes, and the items for those that are not negative."""
     codecs = {key: RowCodec(kind) for key, kind in kinds.items()}
-    stores = {key: job.exchange(codec.kind, layout.owner) for key, codec in codecs.items()}
+    stores = {key: ctx.exchange(codec.kind, partitioning.owner) for key, codec in codecs.items()}
     columns = {key: VertexColumn(kind, {}) for key, kind in kinds.items()}
     limit, sent = block_limit(len(columns)), []
 
-    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
-        allowance = job.options.workspace // 2 // max(len(codecs), 1)
-        bins = {key: Bins(stores[key][0], c.kind, layout.partitions, allowance) for key, c in codecs.items()}
+    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
+        buffers = {
+            key: SendBuffers(
+                stores[key][0], c.kind, partitioning.partitions, ctx.budget.reserve(Use.SEND, len(codecs))
+            )
+            for key, c in codecs.items()
+        }
         size = 0
-        for key, indexes, given in (found for item in stretch for found in columns_of(item)):
+        for key, indexes, given in (found for item in assigned for found in columns_of(item)):
             if len(kept := np.flatnonzero(indexes >= 0)):
-                bins[key].send(indexes[kept].astype(np.int32), layout.bits, codecs[key].encode(given), kept)
+                buffers[key].send(
+                    indexes[kept].astype(np.int32), partitioning.bits, codecs[key].encode(given), kept
+                )
                 size += given.nbytes
-        for each in bins.values():
+        for each in buffers.values():
             each.flush()
         sent.append(size)
 
     def receive(partition: int) -> None:
         for key, (_, store) in stores.items():
-            size, room = layout.size(partition), job.options.workspace // 4
+            size, room = partitioning.size(partition), ctx.budget.size_of(Use.ARRANGE)
             pieces = codecs[key].read(store, partition, size, room, partial(clash, partition))
-            columns[key].write(job.vertex_shelf, partition, pieces, limit)
+            columns[key].write(ctx.vertex_allocator, partition, pieces, limit)
 
-    job.lanes.run(items, send)
-    job.expect_blocks(
-        min(sum(job.team.gather(sum(sent))) // max(layout.partitions * len(kinds), 1), BLOCK_BYTES)
+    ctx.threads.run(items, send)
+    ctx.expect_blocks(
+        min(sum(ctx.comm.all_gather(sum(sent))) // max(partitioning.partitions * len(kinds), 1), BLOCK_BYTES)
     )
-    job.lanes.each(layout.owned_by(job.team.rank), receive)
+    ctx.threads.each(partitioning.owned_by(ctx.comm.rank), receive)
     for _, store in stores.values():
         store.close()
     return columns

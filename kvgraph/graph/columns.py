@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, to_arrow, to_numpy
+from kvgraph.arrays.cutting import BLOCK_BYTES, Items, copied, in_blocks, joined
+from kvgraph.arrays.items import Column, ItemType, concatenate
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import POOL, deserialize, serialize, to_arrow, to_numpy
-from kvgraph.graph.cutting import Items, copied, in_blocks, joined
-from kvgraph.graph.layout import BLOCK_BYTES
-from kvgraph.stores.messages import Column, ItemType, concatenate
-from kvgraph.stores.shelf import Block, Shelf
+from kvgraph.storage.allocator import Block, BlockAllocator
 
 
 @dataclass
@@ -33,13 +32,15 @@ class VertexColumn:
     #: If some of its integers are null: its name, and the Arrow type with floats that NumPy gets it in.
     read_as: Any = field(default=None, compare=False)
 
-    def put(self, shelf: Shelf, partition: int, items: Any) -> None:
+    def put(self, allocator: BlockAllocator, partition: int, items: Any) -> None:
         """Set a partition's items: a column or an Arrow array, to match `kind`."""
-        self.write(shelf, partition, [items])
+        self.write(allocator, partition, [items])
 
-    def write(self, shelf: Shelf, partition: int, pieces: Iterable[Items], limit: int = BLOCK_BYTES) -> None:
+    def write(
+        self, allocator: BlockAllocator, partition: int, pieces: Iterable[Items], limit: int = BLOCK_BYTES
+    ) -> None:
         """`put`, for items that come in pieces. They are shelved in blocks of up to `limit` bytes."""
-        self.blocks[partition] = [shelf.put(*self._arrays(items)) for items in in_blocks(pieces, limit)]
+        self.blocks[partition] = [allocator.put(*self._arrays(items)) for items in in_blocks(pieces, limit)]
 
     def _arrays(self, items: Items) -> tuple[np.ndarray, ...]:
         if self.is_plain:
@@ -51,7 +52,7 @@ class VertexColumn:
         if self.is_plain:
             return self.kind.unflatten(block.get())
         column = deserialize(block.get()[0]).column(0)
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(POOL)
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(ARROW_MEMORY)
 
     def _length(self, block: Block) -> int:
         if self.is_plain:
@@ -104,7 +105,7 @@ class VertexColumn:
         if self.read_as is None or fill is not None:
             return to_numpy(array, fill)
         try:
-            return to_numpy(array.cast(self.read_as.type, memory_pool=POOL))
+            return to_numpy(array.cast(self.read_as.type, memory_pool=ARROW_MEMORY))
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{self.read_as.name!r} has nulls, so it reads as float64 with NaN, which would lose digits "
@@ -126,7 +127,9 @@ class VertexColumn:
         if not self.is_plain:
             return chunk
         return (
-            pa.array(list(chunk), self.arrow_type, memory_pool=POOL) if self.kind.packed else to_arrow(chunk)
+            pa.array(list(chunk), self.arrow_type, memory_pool=ARROW_MEMORY)
+            if self.kind.packed
+            else to_arrow(chunk)
         )
 
     @cached_property
@@ -139,7 +142,7 @@ class VertexColumn:
         schema = pa.schema([("", pa.null())])
         try:
             for chunk in (chunk for partition in self.blocks for chunk in self.chunks(partition)):
-                found = pa.schema([("", pa.array(list(chunk), memory_pool=POOL).type)])
+                found = pa.schema([("", pa.array(list(chunk), memory_pool=ARROW_MEMORY).type)])
                 schema = pa.unify_schemas([schema, found], promote_options="permissive")
         except (pa.ArrowException, OverflowError) as error:
             raise InputError(f"these objects do not make an Arrow column ({error}): use to_dict()") from error

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from kvgraph.arrays.cutting import python_lists
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn, span_bytes
-from kvgraph.graph.cutting import python_lists
-from kvgraph.graph.layout import Layout
-from kvgraph.stores.job import Job
+from kvgraph.graph.partitioning import Partitioning
+from kvgraph.runtime.context import ExecutionContext
 
 
 @dataclass
@@ -31,8 +31,8 @@ class Contents:
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def layout(self) -> Layout:
-        return self.edges.layout
+    def partitioning(self) -> Partitioning:
+        return self.edges.partitioning
 
     @property
     def has_text_ids(self) -> bool:
@@ -49,28 +49,28 @@ class Contents:
         """About the most that is read of it at once."""
         return max(self.edges.block_bytes, span_bytes([self.ids, *self.attributes.values()]))
 
-    def in_edges(self, job: Job) -> Adjacency:
-        return self.edges.reverse(job) if self.directed else self.edges
+    def in_edges(self, ctx: ExecutionContext) -> Adjacency:
+        return self.edges.reverse(ctx) if self.directed else self.edges
 
     def id_at(self, index: int) -> int | str:
         """The id of one of this worker's vertices."""
-        partition, local = divmod(index, 1 << self.layout.bits)
+        partition, local = divmod(index, 1 << self.partitioning.bits)
         found: int | str = self.ids.arrow(partition, slice(local, local + 1))[0].as_py()
         return found
 
-    def index_of(self, job: Job, vertex: Any) -> int:
+    def index_of(self, ctx: ExecutionContext, vertex: Any) -> int:
         """A binary search over the partitions, then within one."""
         wanted = str if self.has_text_ids else (int, np.integer)
         index = -1
         if isinstance(vertex, wanted) and not isinstance(vertex, bool):
             key, mine = vertex if self.has_text_ids else int(vertex), sorted(self.ids.blocks)
-            if after := bisect.bisect_right(mine, key, key=lambda p: self.id_at(self.layout.start(p))):
+            if after := bisect.bisect_right(mine, key, key=lambda p: self.id_at(self.partitioning.start(p))):
                 for rows, chunk in self.ids.placed_chunks(mine[after - 1]):
                     ids = self.ids.as_arrow(chunk)
                     local = bisect.bisect_left(ids, key, key=lambda item: item.as_py())
                     if local < len(ids) and ids[local].as_py() == key:
-                        index = self.layout.start(mine[after - 1]) + rows.start + local
-        if (index := max(job.team.gather(index))) < 0:
+                        index = self.partitioning.start(mine[after - 1]) + rows.start + local
+        if (index := max(ctx.comm.all_gather(index))) < 0:
             hint = (
                 ""
                 if isinstance(vertex, wanted)
@@ -79,13 +79,13 @@ class Contents:
             raise InputError(f"the graph has no vertex with the id {vertex!r}{hint}")
         return index
 
-    def fingerprint(self, job: Job) -> str:
+    def fingerprint(self, ctx: ExecutionContext) -> str:
         """A digest of the ids, edges and attributes, however and wherever they are stored."""
         if "fingerprint" not in self._known:
             mine = sorted(self.ids.blocks)
-            found = job.team.gather(list(zip(mine, job.lanes.each(mine, self._digest), strict=True)))
+            found = ctx.comm.all_gather(list(zip(mine, ctx.threads.each(mine, self._digest), strict=True)))
             names = list(self.attributes), list(self.edges.attributes)
-            summary = repr((self.directed, self.layout.bits, names, sorted(itertools.chain(*found))))
+            summary = repr((self.directed, self.partitioning.bits, names, sorted(itertools.chain(*found))))
             self._known["fingerprint"] = xxhash.xxh3_128_hexdigest(summary.encode())
         return self._known["fingerprint"]
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.graph.layout import Layout
-from kvgraph.jit import kernel
-from kvgraph.stores.bins import Bins
-from kvgraph.stores.budget import Budget
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType
-from kvgraph.stores.shelf import Block, Shelf
+from kvgraph.arrays.items import ItemType
+from kvgraph.compiler.kernels import kernel
+from kvgraph.graph.partitioning import Partitioning
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.allocator import Block, BlockAllocator
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.workspace import Use
 
 TARGET = "target"
 #: Columns of edges by name: int32 indexes under TARGET, and the attributes.
@@ -97,10 +98,12 @@ class EdgePartition:
 class EdgeWriter:
     """Makes an `EdgePartition` from edges that come sorted by source."""
 
-    def __init__(self, shelf: Shelf, layout: Layout, partition: int, attributes: Iterable[str]) -> None:
-        self._shelf, self._edge_bits = shelf, layout.edge_bits
+    def __init__(
+        self, allocator: BlockAllocator, partitioning: Partitioning, partition: int, attributes: Iterable[str]
+    ) -> None:
+        self._allocator, self._edge_bits = allocator, partitioning.edge_bits
         #: Whoever calls `append` also adds to the local vertices' degrees.
-        self.degrees = np.zeros(layout.size(partition), np.int64)
+        self.degrees = np.zeros(partitioning.size(partition), np.int64)
         self._blocks: dict[str, list[Block]] = {name: [] for name in (TARGET, *attributes)}
         self._waiting: list[EdgeColumns] = []
         self._count = 0
@@ -126,20 +129,20 @@ class EdgeWriter:
     def finish(self) -> EdgePartition:
         if self._waiting:
             self._shelve()
-        index = self._shelf.put(np.concatenate([[0], np.cumsum(self.degrees)]))
+        index = self._allocator.put(np.concatenate([[0], np.cumsum(self.degrees)]))
         return EdgePartition(
             self._count, int(np.count_nonzero(self.degrees)), self._edge_bits, index, self._blocks
         )
 
     def _shelve(self) -> None:
         for name, blocks in self._blocks.items():
-            blocks.append(self._shelf.put(np.concatenate([part[name] for part in self._waiting])))
+            blocks.append(self._allocator.put(np.concatenate([part[name] for part in self._waiting])))
         self._waiting = []
 
 
 def sort_edges(
-    job: Job,
-    layout: Layout,
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
     attributes: dict[str, np.dtype[Any]],
     items: Sequence[int],
     edges_of: Callable[[int], Iterable[tuple[np.ndarray, EdgeColumns]]],
@@ -150,31 +153,31 @@ def sort_edges(
     `edges_of(item)` yields int32 source indexes with columns. A vertex's edges keep the items' order.
     """
     kind = ItemType.parse([(TARGET, np.int32), *attributes.items()] if attributes else np.int32)
-    sink, store = job.exchange(kind, layout.owner)
-    job.expect_blocks(kind.dtype.itemsize << layout.edge_bits)
+    sink, store = ctx.exchange(kind, partitioning.owner)
+    ctx.expect_blocks(kind.dtype.itemsize << partitioning.edge_bits)
 
-    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
-        bins = Bins(sink, kind, layout.partitions, job.options.workspace // 2)
-        bins.key = first
-        for sources, columns in (batch for item in stretch for batch in edges_of(item)):
+    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
+        buffers = SendBuffers(sink, kind, partitioning.partitions, ctx.budget.reserve(Use.SEND))
+        buffers.key = first
+        for sources, columns in (batch for item in assigned for batch in edges_of(item)):
             rows = np.empty(len(sources), kind.dtype) if attributes else columns[TARGET]
             for name in kind.dtype.names or ():
                 rows[name] = columns[name]
-            bins.send(sources, layout.bits, rows)
-        bins.flush()
+            buffers.send(sources, partitioning.bits, rows)
+        buffers.flush()
 
     def receive(partition: int) -> EdgePartition:
-        writer = EdgeWriter(job.shelf, layout, partition, attributes)
+        writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
         for sources, offsets, rows in store.read_batches(partition, whole=False):
             writer.degrees[sources] += np.diff(offsets)
             writer.append({name: rows[name] for name in rows.dtype.names} if attributes else {TARGET: rows})
         store.clear(partition)
         return writer.finish()
 
-    job.lanes.run(items, send, group)
-    job.team.gather(None)
-    mine = layout.owned_by(job.team.rank)
-    partitions = dict(zip(mine, job.lanes.each(mine, receive), strict=True))
+    ctx.threads.run(items, send, group)
+    ctx.comm.barrier()
+    mine = partitioning.owned_by(ctx.comm.rank)
+    partitions = dict(zip(mine, ctx.threads.each(mine, receive), strict=True))
     store.close()
     return partitions
 

@@ -10,20 +10,20 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from kvgraph.dispatch import clustered
 from kvgraph.errors import InputError
+from kvgraph.graph.build.loading import load
+from kvgraph.graph.build.sequences import Batcher
+from kvgraph.graph.build.source import Source
 from kvgraph.graph.columns import table_reader
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.loading import load
 from kvgraph.graph.saved import open_contents, save_contents
-from kvgraph.graph.sequences import Batcher
-from kvgraph.graph.source import Source
 from kvgraph.graph.views import describe, edge_batches
 from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
 from kvgraph.options import Options, RunOptions
-from kvgraph.stores.budget import POOL
-from kvgraph.stores.heap import peak_resident_bytes
-from kvgraph.stores.job import Job
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
+from kvgraph.storage.budget import BUFFER_POOL
+from kvgraph.storage.heap import peak_resident_bytes
 
 
 class Graph:
@@ -94,7 +94,7 @@ class Graph:
 
     @property
     def num_vertices(self) -> int:
-        return self.contents.layout.num_vertices
+        return self.contents.partitioning.num_vertices
 
     @property
     def num_edges(self) -> int:
@@ -130,15 +130,15 @@ class Graph:
 
     def index_of(self, vertex: int | str) -> int:
         """The index of the vertex with this id."""
-        with self.job() as job:
-            return self.contents.index_of(job, vertex)
+        with self.context() as ctx:
+            return self.contents.index_of(ctx, vertex)
 
     def edges(self, *, both_ways: bool = False, indexes: bool = False) -> Any:
         """Stream the edges as an Arrow reader, ascending by source: source, target, attributes.
 
         An undirected edge comes once, from its smaller end, unless `both_ways` is set.
         """
-        return edge_batches(self.contents, self.job, both_ways, indexes)
+        return edge_batches(self.contents, self.context, both_ways, indexes)
 
     def vertices(self) -> Any:
         """Stream the vertices as an Arrow reader, ascending: id, attributes."""
@@ -146,25 +146,25 @@ class Graph:
 
     def describe(self) -> dict[str, Any]:
         """Counts of vertices, edges and loops, and the spread of the degrees. It reads all edges."""
-        with self.job() as job:
-            return describe(self.contents, job)
+        with self.context() as ctx:
+            return describe(self.contents, ctx)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `kg.read` opens at once. Only a saved graph is ever overwritten."""
-        with self.job() as job:
-            save_contents(self.contents, job, path)
+        with self.context() as ctx:
+            save_contents(self.contents, ctx, path)
 
-    def job(self, **options: Unpack[RunOptions]) -> Job:
+    def context(self, **options: Unpack[RunOptions]) -> ExecutionContext:
         """A context for work on this graph, under its options as far as these do not replace them."""
         merged = self.options.updated(**options)
-        job = Job(merged, self.contents.pinned_bytes if merged.store == "memory" else 0)
-        job.expect_blocks(self.contents.block_bytes)
-        return job
+        ctx = ExecutionContext(merged, self.contents.pinned_bytes if merged.store == "memory" else 0)
+        ctx.expect_blocks(self.contents.block_bytes)
+        return ctx
 
     def close(self) -> None:
         """Free the graph's memory and scratch space, but for what its results and derived graphs share."""
         self._contents = None
-        POOL.sweep()
+        BUFFER_POOL.sweep()
 
     def __enter__(self) -> Self:
         return self
@@ -181,10 +181,10 @@ class Graph:
 
 def build_graph(source: Source, options: Options) -> Graph:
     """Load a source."""
-    started, spilled = time.perf_counter(), POOL.traffic.spilled_bytes
-    with Job(options) as job:
-        ids, attributes, edges, num_edges, weight_types = load(job, source)
-    spilled = POOL.traffic.spilled_bytes - spilled + job.budget.traffic.spilled_bytes
+    started, spilled = time.perf_counter(), BUFFER_POOL.traffic.spilled_bytes
+    with ExecutionContext(options) as ctx:
+        ids, attributes, edges, num_edges, weight_types = load(ctx, source)
+    spilled = BUFFER_POOL.traffic.spilled_bytes - spilled + ctx.budget.traffic.spilled_bytes
     contents = Contents(ids, attributes, edges, num_edges, bool(source.directed), source.details)
     if WEIGHT_TYPE not in source.details:  # a file that kvgraph wrote says so itself
         contents = with_weight_type(contents, weight_types)
@@ -194,8 +194,8 @@ def build_graph(source: Source, options: Options) -> Graph:
 def open_graph(path: str | os.PathLike[str], options: Options) -> Graph:
     """Open a saved graph."""
     started = time.perf_counter()
-    with Job(options) as job:
-        return Graph(open_contents(path, job), options, _load_stats(started, 0))
+    with ExecutionContext(options) as ctx:
+        return Graph(open_contents(path, ctx), options, _load_stats(started, 0))
 
 
 def _load_stats(started: float, spilled: int) -> dict[str, Any]:

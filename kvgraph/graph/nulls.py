@@ -11,10 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from kvgraph.graph.arrow import deserialize
+from kvgraph.arrays.arrow import deserialize
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.stores.job import Job
-from kvgraph.stores.shelf import Block
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.allocator import Block
 
 #: A place in a nested type: the names of the fields that lead to it.
 Path = tuple[str, ...]
@@ -22,7 +22,7 @@ Path = tuple[str, ...]
 _scanned: weakref.WeakKeyDictionary[Block, frozenset[Path]] = weakref.WeakKeyDictionary()
 
 
-def find_nulls(job: Job, columns: Mapping[str, VertexColumn]) -> None:
+def find_nulls(ctx: ExecutionContext, columns: Mapping[str, VertexColumn]) -> None:
     """Set `read_as` on each column that has a null among its integers. Every worker must call this."""
     suspects = {
         name: column
@@ -32,7 +32,7 @@ def find_nulls(job: Job, columns: Mapping[str, VertexColumn]) -> None:
     if not suspects:
         return
     mine = {name: set().union(*map(_null_paths, column.all_blocks())) for name, column in suspects.items()}
-    everyones = job.team.gather({name: sorted(paths) for name, paths in mine.items()})
+    everyones = ctx.comm.all_gather({name: sorted(paths) for name, paths in mine.items()})
     for name, column in suspects.items():
         paths = {tuple(path) for found in everyones for path in found[name]}
         column.read_as = pa.field(name, _with_floats(column.kind, paths)) if paths else None

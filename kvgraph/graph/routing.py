@@ -15,13 +15,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kvgraph.arrays.items import ItemType, Piece, concatenate
+from kvgraph.compiler.kernels import UNSIZED, array_at, kernel
 from kvgraph.graph.edges import TARGET, EdgePartition
-from kvgraph.graph.layout import MAX_BITS, Layout
-from kvgraph.jit import UNSIZED, array_at, kernel
-from kvgraph.stores.bins import CAPACITY, COUNT, ROWS, Bins, bin_at, ship
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType, Piece, concatenate
-from kvgraph.stores.shelf import Block
+from kvgraph.graph.partitioning import MAX_BITS, Partitioning
+from kvgraph.runtime.buffers import CAPACITY, COUNT, ROWS, SendBuffers, buffer_at, ship
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.allocator import Block
+from kvgraph.storage.workspace import Use
 
 NEXT_SLOT = MAX_BITS
 LOCAL_MASK = (1 << MAX_BITS) - 1
@@ -44,25 +45,31 @@ class Routes:
         return [*self.outgoing, *self.incoming, self.reached]
 
 
-def build_routes(job: Job, layout: Layout, edges: dict[int, EdgePartition]) -> dict[int, Routes]:
+def build_routes(
+    ctx: ExecutionContext, partitioning: Partitioning, edges: dict[int, EdgePartition]
+) -> dict[int, Routes]:
     """One pass over the edges, in source order, which is the order both sides need."""
-    sink, store = job.exchange(_WORDS, layout.owner)
+    sink, store = ctx.exchange(_WORDS, partitioning.owner)
     outgoing: dict[int, list[Block]] = {}
     # Slots are first numbered from the start of each stretch, since earlier stretches are not done yet.
     stretches: dict[int, tuple[list[int], np.ndarray]] = {}
 
-    def send(lane: int, first: int, stretch: Iterator[int]) -> None:
-        bins = Bins(sink, _WORDS, layout.partitions, job.options.workspace // 2, id_type=None)
-        bins.key = first
-        members, slots = stretches[first] = [], np.zeros(layout.partitions, np.int64)
-        for partition in stretch:
+    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
+        buffers = SendBuffers(
+            sink, _WORDS, partitioning.partitions, ctx.budget.reserve(Use.SEND), id_type=None
+        )
+        buffers.key = first
+        members, slots = stretches[first] = [], np.zeros(partitioning.partitions, np.int64)
+        for partition in assigned:
             members.append(partition)
-            last_sender = np.full(layout.partitions, -1, np.int32)
+            last_sender = np.full(partitioning.partitions, -1, np.int32)
             outgoing[partition] = [
-                job.shelf.put(*_route_block(bins, layout.bits, sources, columns[TARGET], last_sender, slots))
+                ctx.allocator.put(
+                    *_route_block(buffers, partitioning.bits, sources, columns[TARGET], last_sender, slots)
+                )
                 for sources, columns in edges[partition].batches([TARGET])
             ]
-        bins.flush()
+        buffers.flush()
 
     def finish(partition: int) -> Routes:
         blocks = outgoing.pop(partition)
@@ -70,28 +77,28 @@ def build_routes(job: Job, layout: Layout, edges: dict[int, EdgePartition]) -> d
             runs, senders = block.get()
             runs = runs.copy()
             runs[:, 2] += earlier[partition][runs[:, 0]]
-            blocks[number] = job.shelf.put(runs, senders)
-        incoming, reached = [], np.zeros(layout.size(partition), np.uint8)
-        for words in _joined(store.scan(partition), 2 << layout.edge_bits):
+            blocks[number] = ctx.allocator.put(runs, senders)
+        incoming, reached = [], np.zeros(partitioning.size(partition), np.uint8)
+        for words in _joined(store.scan(partition), 2 << partitioning.edge_bits):
             mark_targets(words, reached)
-            incoming.append(job.shelf.put(words))
+            incoming.append(ctx.allocator.put(words))
         store.clear(partition)
-        return Routes(blocks, incoming, job.shelf.put(reached), int(total[partition]))
+        return Routes(blocks, incoming, ctx.allocator.put(reached), int(total[partition]))
 
-    job.lanes.run(sorted(edges), send, layout.group)
-    found = job.team.gather({first: slots for first, (_, slots) in stretches.items()})
+    ctx.threads.run(sorted(edges), send, partitioning.group)
+    found = ctx.comm.all_gather({first: slots for first, (_, slots) in stretches.items()})
     earlier: dict[int, np.ndarray] = {}
-    total = np.zeros(layout.partitions, np.int64)
+    total = np.zeros(partitioning.partitions, np.int64)
     for first, slots in sorted(item for worker in found for item in worker.items()):
         earlier.update(dict.fromkeys(stretches[first][0] if first in stretches else (), total))
         total = total + slots
-    routes = dict(zip(edges, job.lanes.each(list(edges), finish), strict=True))
+    routes = dict(zip(edges, ctx.threads.each(list(edges), finish), strict=True))
     store.close()
     return routes
 
 
 def _route_block(
-    bins: Bins,
+    buffers: SendBuffers,
     bits: int,
     sources: np.ndarray,
     targets: np.ndarray,
@@ -101,8 +108,8 @@ def _route_block(
     """Send a block's in-edge words on their way, and return its runs and senders."""
     openers = np.empty(len(targets) + 1, np.uint32)
     lengths = np.zeros(len(slots), np.int64)
-    with bins.calls():
-        count = _open_slots(bins.address, bits, sources, targets, last_sender, lengths, openers)
+    with buffers.calls():
+        count = _open_slots(buffers.address, bits, sources, targets, last_sender, lengths, openers)
     senders = np.empty(count, np.uint16)
     _by_destination(openers, bits, np.cumsum(lengths) - lengths, senders)
     destinations = np.flatnonzero(lengths)
@@ -127,7 +134,7 @@ def _joined(pieces: Iterator[Piece], length: int) -> Iterator[np.ndarray]:
 
 @kernel
 def _open_slots(
-    bins: int,
+    buffers: int,
     bits: int,
     sources: np.ndarray,
     targets: np.ndarray,
@@ -144,9 +151,9 @@ def _open_slots(
         lengths[destination] += opens
         openers[np.uint64(count)] = (targets[edge] >> bits << bits) | source
         count += opens
-        row = bin_at(bins, np.int64(destination))
+        row = buffer_at(buffers, np.int64(destination))
         if row[COUNT] == row[CAPACITY]:
-            ship(bins, np.int64(destination), 0)
+            ship(buffers, np.int64(destination), 0)
         word = (targets[edge] & ((1 << bits) - 1)) | (opens << NEXT_SLOT)
         array_at(row[ROWS], UNSIZED, np.uint16)[np.uint64(row[COUNT])] = word
         row[COUNT] += 1

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.graph.arrow import POOL, text_to_ragged, to_numpy
-from kvgraph.graph.cutting import PYTHON_BYTES, joined, python_items
-from kvgraph.graph.layout import BLOCK_BYTES
-from kvgraph.stores.messages import Column, ItemType, Piece, concatenate
-from kvgraph.stores.ragged import Packed, Ragged
+from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_numpy
+from kvgraph.arrays.cutting import BLOCK_BYTES, PYTHON_BYTES, joined, python_items
+from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
+from kvgraph.arrays.ragged import Packed, Ragged
 from kvgraph.stores.store import MessageStore
 
 _BYTES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -38,14 +37,14 @@ class RowCodec:
     def encode(self, array: Any) -> Column:
         if self._plain:
             return array
-        array = array.combine_chunks(POOL) if isinstance(array, pa.ChunkedArray) else array
+        array = array.combine_chunks(ARROW_MEMORY) if isinstance(array, pa.ChunkedArray) else array
         if self._width:
             return _fixed_rows(array)
         if self.kind.packed:
             return Packed.of(python_items(array))
         valid = to_numpy(array.is_valid())
         text = (
-            text_to_ragged(array.cast(pa.large_binary(), memory_pool=POOL))
+            text_to_ragged(array.cast(pa.large_binary(), memory_pool=ARROW_MEMORY))
             if len(array)
             else self.kind.zeros(0)
         )
@@ -60,12 +59,14 @@ class RowCodec:
             return _from_fixed_rows(rows, self.item_type)
         if self.kind.packed:
             parts = Piece(range(len(rows)), rows).split(PYTHON_BYTES)
-            return joined([pa.array(list(part), self.item_type, memory_pool=POOL) for _, part in parts])
+            return joined(
+                [pa.array(list(part), self.item_type, memory_pool=ARROW_MEMORY) for _, part in parts]
+            )
         valid = np.diff(rows.offsets) > 0
         text = rows.without_last(valid)[0]
         buffers = [_bitmap(valid), pa.py_buffer(text.offsets), pa.py_buffer(text.data)]
         return pa.Array.from_buffers(pa.large_binary(), len(text), buffers).cast(
-            self.item_type, memory_pool=POOL
+            self.item_type, memory_pool=ARROW_MEMORY
         )
 
     def read(

@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from kvgraph.arrays.items import ItemType
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import EdgePartition
-from kvgraph.graph.layout import Layout
+from kvgraph.graph.partitioning import Partitioning
 from kvgraph.graph.routing import Routes
 from kvgraph.progress import progress
-from kvgraph.stores.archive import Archive, archive_kind, write_archive
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType
-from kvgraph.stores.shelf import Block
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.allocator import Block
+from kvgraph.storage.archive import Archive, archive_kind, write_archive
 
 FORMAT_VERSION = 1
 
@@ -36,22 +36,22 @@ def is_saved_graph(path: str | os.PathLike[str]) -> bool:
     )
 
 
-def save_contents(graph: Contents, job: Job, path: str | os.PathLike[str]) -> None:
-    layout = graph.layout
+def save_contents(graph: Contents, ctx: ExecutionContext, path: str | os.PathLike[str]) -> None:
+    partitioning = graph.partitioning
     with write_archive(path, "graph", FORMAT_VERSION) as archive:
-        graph.edges.routing(job)
+        graph.edges.routing(ctx)
         partitions = []
-        with progress(job.options, "Saving", total=layout.partitions) as update:
-            for partition in range(layout.partitions):
+        with progress(ctx.options, "Saving", total=partitioning.partitions) as update:
+            for partition in range(partitioning.partitions):
                 partitions.append(export_partition(graph, partition, lambda block: archive.put(block.get())))
                 update(partition + 1)
         archive.directory.update(export_header(graph), partitions=partitions)
 
 
-def open_contents(path: str | os.PathLike[str], job: Job) -> Contents:
+def open_contents(path: str | os.PathLike[str], ctx: ExecutionContext) -> Contents:
     archive = Archive(path, "graph", FORMAT_VERSION)
-    graph = import_header(archive.directory, job.team.size)
-    for partition in graph.layout.owned_by(job.team.rank):
+    graph = import_header(archive.directory, ctx.comm.size)
+    for partition in graph.partitioning.owned_by(ctx.comm.rank):
         import_partition(graph, partition, archive.directory["partitions"][partition], archive.block)
     archive.directory.clear()
     return graph
@@ -59,14 +59,14 @@ def open_contents(path: str | os.PathLike[str], job: Job) -> Contents:
 
 def export_header(graph: Contents) -> dict[str, Any]:
     """What is true of the whole graph, as plain data."""
-    layout = graph.layout
+    partitioning = graph.partitioning
     return {
-        "vertices": layout.num_vertices,
+        "vertices": partitioning.num_vertices,
         "edges": graph.num_edges,
         "stored_edges": graph.edges.count,
         "directed": graph.directed,
-        "partition_bits": layout.bits,
-        "edge_bits": layout.edge_bits,
+        "partition_bits": partitioning.bits,
+        "edge_bits": partitioning.edge_bits,
         "id_type": _export_kind(graph.ids.kind),
         "vertex_attributes": {name: _export_kind(column.kind) for name, column in graph.attributes.items()},
         "edge_attributes": {name: _export_dtype(dtype) for name, dtype in graph.edges.attributes.items()},
@@ -76,12 +76,14 @@ def export_header(graph: Contents) -> dict[str, Any]:
 
 def import_header(header: dict[str, Any], workers: int) -> Contents:
     """A graph that still lacks its partitions."""
-    layout = Layout.spread(header["vertices"], header["partition_bits"], header["edge_bits"], workers)
+    partitioning = Partitioning.spread(
+        header["vertices"], header["partition_bits"], header["edge_bits"], workers
+    )
     attributes = {name: _import_dtype(*dtype) for name, dtype in header["edge_attributes"].items()}
     return Contents(
         VertexColumn(_import_kind(header["id_type"]), {}),
         {name: VertexColumn(_import_kind(kind), {}) for name, kind in header["vertex_attributes"].items()},
-        Adjacency(layout, attributes, {}, header["stored_edges"]),
+        Adjacency(partitioning, attributes, {}, header["stored_edges"]),
         header["edges"],
         header["directed"],
         header["details"],
@@ -117,7 +119,7 @@ def import_partition(graph: Contents, partition: int, saved: dict[str, Any], fet
         graph.attributes[name].blocks[partition] = list(map(fetch, entries))
     columns = {name: list(map(fetch, entries)) for name, entries in saved["edges"].items()}
     graph.edges.partitions[partition] = EdgePartition(
-        saved["edge_count"], saved["senders"], graph.layout.edge_bits, fetch(saved["offsets"]), columns
+        saved["edge_count"], saved["senders"], graph.partitioning.edge_bits, fetch(saved["offsets"]), columns
     )
     if routes := saved.get("routes"):
         outgoing, incoming = (list(map(fetch, routes[side])) for side in ("outgoing", "incoming"))

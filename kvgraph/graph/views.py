@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.graph.arrow import to_arrow
+from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays.cutting import cuts, edge_spans, row_bytes, take
 from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.cutting import cuts, edge_spans, row_bytes, take
 from kvgraph.graph.edges import TARGET, EdgeColumns
-from kvgraph.graph.lookup import Lookup
-from kvgraph.stores.job import Job
+from kvgraph.graph.gather import Lookup
+from kvgraph.runtime.context import ExecutionContext
 
 
 def edge_batches(
     graph: Contents,
-    new_job: Callable[[], Job],
+    new_context: Callable[[], ExecutionContext],
     both_ways: bool,
     indexes: bool,
     vertex_attributes: bool = False,
@@ -36,24 +36,24 @@ def edge_batches(
     schema = pa.schema(fields)
 
     def batches() -> Iterator[Any]:
-        with new_job() as job:
-            for sources, edges, *ends in _with_ends(job, graph, columns, both_ways):
+        with new_context() as ctx:
+            for sources, edges, *ends in _with_ends(ctx, graph, columns, both_ways):
                 arrays = (
                     [to_arrow(sources), to_arrow(edges[TARGET])] if indexes else [end["id"] for end in ends]
                 )
                 arrays += [to_arrow(edges[name]) for name in graph.edges.attributes]
                 arrays += [end[name] for end in ends for name in extras]
-                with job.budget.paused():
+                with ctx.budget.paused():
                     yield pa.record_batch(arrays, schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 def _with_ends(
-    job: Job, graph: Contents, columns: dict[str, VertexColumn], both_ways: bool
+    ctx: ExecutionContext, graph: Contents, columns: dict[str, VertexColumn], both_ways: bool
 ) -> Iterator[tuple[np.ndarray, EdgeColumns, dict[str, Any], dict[str, Any]]]:
     """Batches of edges: their sources' indexes, their columns, and `columns` at each of their ends."""
-    layout, firsts = graph.layout, graph.edges.first_blocks()
+    partitioning, firsts = graph.partitioning, graph.edges.first_blocks()
 
     def blocks(
         partition: int, names: list[str] | None = None
@@ -61,7 +61,7 @@ def _with_ends(
         batches = graph.edges.partitions[partition].batches(names)
         for number, (sources, edges) in enumerate(batches, firsts[partition]):
             if not (graph.directed or both_ways):
-                once = sources + layout.start(partition) <= edges[TARGET]
+                once = sources + partitioning.start(partition) <= edges[TARGET]
                 sources, edges = sources[once], {name: column[once] for name, column in edges.items()}
             if len(sources):
                 yield number, sources, edges
@@ -76,9 +76,9 @@ def _with_ends(
 
     # Objects have the Arrow type of their whole column, which a few of them would not tell.
     objects = any(column.is_plain and column.kind.packed for column in columns.values())
-    lookup = Lookup(job, layout, columns, list(firsts), requests, arrow=objects) if columns else None
+    lookup = Lookup(ctx, partitioning, columns, list(firsts), requests, arrow=objects) if columns else None
     for partition in firsts:
-        near_spans = spans(columns.values(), partition, layout.size(partition))
+        near_spans = spans(columns.values(), partition, partitioning.size(partition))
         for number, sources, edges in blocks(partition):
             far = lookup.take(number) if lookup else {}
             for span, vertices in edge_spans(sources, near_spans, spans(far.values(), number, len(sources))):
@@ -87,37 +87,39 @@ def _with_ends(
                 for cut in cuts(sizes[local]):  # each edge repeats its source's items, however long they are
                     rows = slice(span.start + cut.start, span.start + cut.stop)
                     yield (
-                        sources[rows] + layout.start(partition),
+                        sources[rows] + partitioning.start(partition),
                         {name: column[rows] for name, column in edges.items()},
                         {name: take(array, local[cut]) for name, array in near.items()},
                         {name: column.arrow(number, rows) for name, column in far.items()},
                     )
 
 
-def describe(graph: Contents, job: Job) -> dict[str, Any]:
+def describe(graph: Contents, ctx: ExecutionContext) -> dict[str, Any]:
     """The counts that `kvgraph info` shows."""
-    layout, routes = graph.layout, graph.edges.routing(job)
+    partitioning, routes = graph.partitioning, graph.edges.routing(ctx)
 
     def survey(partition: int) -> tuple[Any, ...]:
         edges = graph.edges.partitions[partition]
-        start, outgoing = layout.start(partition), np.diff(edges.offsets)
+        start, outgoing = partitioning.start(partition), np.diff(edges.offsets)
         loops = sum(
             int((sources + start == found[TARGET]).sum()) for sources, found in edges.batches([TARGET])
         )
         incoming = np.zeros_like(outgoing)
         for block in routes[partition].incoming:
-            incoming += np.bincount(block.get()[0] & ((1 << layout.bits) - 1), minlength=len(incoming))
+            incoming += np.bincount(block.get()[0] & ((1 << partitioning.bits) - 1), minlength=len(incoming))
         return loops, int((outgoing + incoming == 0).sum()), _histogram(outgoing), _histogram(incoming)
 
-    surveys = [one for found in job.team.gather(job.lanes.each(sorted(routes), survey)) for one in found]
+    surveys = [
+        one for found in ctx.comm.all_gather(ctx.threads.each(sorted(routes), survey)) for one in found
+    ]
     spreads = [_spread(sum((one[side] for one in surveys), Counter())) for side in (2, 3)]
     return {
         "directed": graph.directed,
-        "vertices": layout.num_vertices,
+        "vertices": partitioning.num_vertices,
         "edges": graph.num_edges,
         "loops": sum(one[0] for one in surveys),
         "isolated": sum(one[1] for one in surveys),
-        "partitions": layout.partitions,
+        "partitions": partitioning.partitions,
         **({"out_degree": spreads[0], "in_degree": spreads[1]} if graph.directed else {"degree": spreads[0]}),
     }
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.source import EdgeBatch, VertexBatch
-from kvgraph.stores.job import Job
+from kvgraph.runtime.context import ExecutionContext
 
 #: The key in a graph's details, and the types that it may name.
 WEIGHT_TYPE = "weight_type"
@@ -46,7 +46,7 @@ def with_weight_type(graph: Contents, found: Iterable[str]) -> Contents:
     return replace(graph, details=details)
 
 
-def exact_weight_type(job: Job, graph: Contents) -> np.dtype[Any]:
+def exact_weight_type(ctx: ExecutionContext, graph: Contents) -> np.dtype[Any]:
     """Return `weight_type` if it still holds every weight, which after a sum it may not; else float64."""
     noted, partitions = weight_type(graph), graph.edges.partitions
     if noted == np.float64 or "weight" not in graph.edges.attributes:
@@ -57,5 +57,5 @@ def exact_weight_type(job: Job, graph: Contents) -> np.dtype[Any]:
         with np.errstate(over="ignore"):
             return all(np.array_equal(weights.astype(noted), weights, equal_nan=True) for weights in blocks)
 
-    exact = all(job.team.gather(all(job.lanes.each(sorted(partitions), holds))))
+    exact = all(ctx.comm.all_gather(all(ctx.threads.each(sorted(partitions), holds))))
     return noted if exact else np.dtype(np.float64)

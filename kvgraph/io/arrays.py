@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.graph import arrow
+from kvgraph.arrays import arrow
 
 
 def to_numpy(array: Any) -> np.ndarray:
@@ -54,7 +54,7 @@ def compute(function: str, *arguments: Any, **options: Any) -> Any:
     """Call one of Arrow's functions. They are imported on first use: a file of integers needs none."""
     import pyarrow.compute
 
-    return getattr(pyarrow.compute, function)(*arguments, **options, memory_pool=arrow.POOL)
+    return getattr(pyarrow.compute, function)(*arguments, **options, memory_pool=arrow.ARROW_MEMORY)
 
 
 def as_text(values: Any) -> Any:

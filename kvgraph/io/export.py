@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from kvgraph.errors import InputError
-from kvgraph.graph.source import EdgeBatch, Source
+from kvgraph.graph.build.source import EdgeBatch, Source
 from kvgraph.graph.weights import WEIGHT_TYPE
 from kvgraph.io.arrays import to_arrow
-from kvgraph.io.giraph import write_giraph
+from kvgraph.io.formats.giraph import write_giraph
+from kvgraph.io.formats.tables import DIRECTED_KEY, WEIGHT_TYPE_KEY
 from kvgraph.io.parts import PathLike, extension
-from kvgraph.io.tables import DIRECTED_KEY, WEIGHT_TYPE_KEY
 from kvgraph.io.writers import TABLE_EXTENSIONS, check_output, write_table
 
 if TYPE_CHECKING:

@@ -11,13 +11,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from kvgraph.compiler.kernels import inlined, kernel
 from kvgraph.errors import InputError
-from kvgraph.graph.layout import MAX_VERTICES
-from kvgraph.graph.source import EdgeBatch, Source
-from kvgraph.io.settings import Job, ReadSettings
-from kvgraph.jit import inlined, kernel
+from kvgraph.graph.build.source import EdgeBatch, Source
+from kvgraph.graph.partitioning import MAX_VERTICES
+from kvgraph.io.settings import ReadContext, ReadSettings
 from kvgraph.options import Options, RunOptions, whole_number
-from kvgraph.threads import ordered_map
+from kvgraph.runtime.threads import ordered_map
 
 #: R-MAT leaves many of its ids unused, so the graph of this scale is still within the limit on vertices.
 MAX_SCALE = MAX_VERTICES.bit_length()
@@ -96,8 +96,8 @@ def _generated(
     keys = np.random.SeedSequence(details["seed"]).generate_state(
         5, np.uint64
     )  # edges, weights, 3 to shuffle
-    job = Job(ReadSettings(), Options().updated(**run_options))
-    step = min(job.batch_bytes // 24, 1 << 18)
+    ctx = ReadContext(ReadSettings(), Options().updated(**run_options))
+    step = min(ctx.batch_bytes // 24, 1 << 18)
 
     def batch(start: int) -> EdgeBatch:
         sources, targets = np.empty((2, min(step, edges - start)), np.int64)
@@ -107,7 +107,7 @@ def _generated(
             _weights(keys, start, attributes["weight"])
         return EdgeBatch(sources, targets, attributes)
 
-    return Source(ordered_map(batch, range(0, edges, step), job.options.workers), directed, details)
+    return Source(ordered_map(batch, range(0, edges, step), ctx.options.workers), directed, details)
 
 
 @inlined

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.errors import InputError, KvgraphWarning
-from kvgraph.graph.sequences import in_lists
-from kvgraph.graph.source import EdgeBatch, VertexBatch
+from kvgraph.graph.build.sequences import in_lists
+from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.io.arrays import take
 from kvgraph.io.objects import python_ids
-from kvgraph.io.settings import Batches, Job, quoted
+from kvgraph.io.settings import Batches, ReadContext, quoted
 
 if TYPE_CHECKING:
     from kvgraph.graph.graph import Graph
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 _BYTES_PER_EDGE = 256
 
 
-def read_networkx(network: Any, job: Job) -> Batches:
+def read_networkx(network: Any, ctx: ReadContext) -> Batches:
     """As in NetworkX, an edge without a weight weighs 1, and an undirected edge leads both ways."""
-    settings = job.settings
-    job.suggest_direction(network.is_directed())
+    settings = ctx.settings
+    ctx.suggest_direction(network.is_directed())
     nodes = list(network)
-    ids = python_ids(nodes, job, lambda _row, cause: InputError(f"the NetworkX graph: {cause}"))
+    ids = python_ids(nodes, ctx, lambda _row, cause: InputError(f"the NetworkX graph: {cause}"))
     if settings.ids and len(np.unique(ids) if isinstance(ids, np.ndarray) else ids.unique()) < len(nodes):
         raise InputError(f"the NetworkX graph has nodes that differ, but not as {settings.ids} ids")
     index = {node: position for position, node in enumerate(nodes)}
@@ -42,9 +42,9 @@ def read_networkx(network: Any, job: Job) -> Batches:
         if key not in present and network.number_of_edges():
             raise InputError(f"no edge of the NetworkX graph has the attribute {key!r}")
 
-    both_ways = job.source.directed and not network.is_directed()
+    both_ways = ctx.source.directed and not network.is_directed()
     edges = (network.to_directed(as_view=True) if both_ways else network).edges(data=True)
-    step = job.batch_bytes // _BYTES_PER_EDGE
+    step = ctx.batch_bytes // _BYTES_PER_EDGE
     for some in in_lists(edges, step):
         sources, targets = (take(ids, np.array([index[edge[end]] for edge in some])) for end in (0, 1))
         yield EdgeBatch(sources, targets, {name: _numbers(some, name, key) for name, key in keys.items()})

@@ -9,12 +9,12 @@ import numpy as np
 
 from kvgraph.io.arrays import from_strings
 from kvgraph.io.ids import FLOAT_ADVICE, Fail, check_lengths, to_integers
-from kvgraph.io.settings import Job, quoted
+from kvgraph.io.settings import ReadContext, quoted
 
 
-def python_ids(values: Sequence[Any], job: Job, fail: Fail, *, mixed: bool = False) -> Any:
+def python_ids(values: Sequence[Any], ctx: ReadContext, fail: Fail, *, mixed: bool = False) -> Any:
     """Integers as int64 and strings as Arrow strings. Only if `mixed` is 7 the same id as "7"."""
-    wanted = job.settings.ids
+    wanted = ctx.settings.ids
     kinds = {_kind(kind) for kind in set(map(type, values))}
     if wanted != "text" and kinds <= {int}:
         try:

@@ -13,27 +13,27 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, Unpack
 
-from kvgraph.dispatch import clustered
 from kvgraph.errors import InputError
+from kvgraph.graph.build.source import Source
 from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
-from kvgraph.graph.source import Source
-from kvgraph.io import tables
-from kvgraph.io.adjacency import read_adjacency
-from kvgraph.io.delimited import read_delimited
-from kvgraph.io.dimacs import read_dimacs
-from kvgraph.io.formats import FORMATS, format_by_content, format_by_name, named_format, open_texts
-from kvgraph.io.giraph import read_giraph
-from kvgraph.io.konect import read_konect
-from kvgraph.io.ldbc import read_ldbc
-from kvgraph.io.matrix_market import read_matrix_market
+from kvgraph.io.formats import tables
+from kvgraph.io.formats.adjacency import read_adjacency
+from kvgraph.io.formats.delimited import read_delimited
+from kvgraph.io.formats.dimacs import read_dimacs
+from kvgraph.io.formats.giraph import read_giraph
+from kvgraph.io.formats.konect import read_konect
+from kvgraph.io.formats.ldbc import read_ldbc
+from kvgraph.io.formats.matrix_market import read_matrix_market
+from kvgraph.io.formats.registry import FORMATS, format_by_content, format_by_name, named_format, open_texts
 from kvgraph.io.networks import read_networkx
 from kvgraph.io.parts import STANDARD, extension, find_parts
-from kvgraph.io.settings import Batches, Column, Job, ReadSettings
+from kvgraph.io.settings import Batches, Column, ReadContext, ReadSettings
 from kvgraph.io.sparse import read_scipy
-from kvgraph.io.text import TextFile
+from kvgraph.io.text.files import TextFile
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import Options, RunOptions
+from kvgraph.runtime.dispatch import clustered
 
 _IN_PARTS = {"delimited": read_delimited, "adjacency": read_adjacency, "giraph": read_giraph}
 _IN_ONE_FILE = {"konect": read_konect, "mtx": read_matrix_market, "dimacs": read_dimacs}
@@ -98,7 +98,7 @@ def read(
 
 def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
     """A stream over a list of parts, or over anything else that `read` takes except a saved graph."""
-    job = Job(settings, options)
+    ctx = ReadContext(settings, options)
     if isinstance(data, str | os.PathLike | list | tuple):
         if not isinstance(data, str | os.PathLike) and not all(
             isinstance(x, str | os.PathLike) for x in data
@@ -109,28 +109,28 @@ def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
         parts = find_parts(data)
         if parts.count(STANDARD) + (isinstance(settings.vertices, str) and settings.vertices == STANDARD) > 1:
             raise InputError("standard input can be read only once")
-        edges = read_files(parts, job)
+        edges = read_files(parts, ctx)
     else:
-        edges = _read_object(data, job)
+        edges = _read_object(data, ctx)
     if isinstance(settings.vertices, str | os.PathLike):
         find_parts(settings.vertices)  # a wrong name should not wait for the edges
-    job.source.batches = _checked(edges, job)
-    return job.source
+    ctx.source.batches = _checked(edges, ctx)
+    return ctx.source
 
 
-def _checked(edges: Batches, job: Job) -> Batches:
+def _checked(edges: Batches, ctx: ReadContext) -> Batches:
     yield from edges
-    if job.settings.vertices is not None:
-        yield from read_vertices(job.settings.vertices, job)
-    job.floats.finish()
+    if ctx.settings.vertices is not None:
+        yield from read_vertices(ctx.settings.vertices, ctx)
+    ctx.floats.finish()
 
 
-def _begin(job: Job, format: str, allowed: str) -> None:
+def _begin(ctx: ReadContext, format: str, allowed: str) -> None:
     allowed += " directed vertices vertex_id vertex_header"
-    if isinstance(job.settings.vertices, str | os.PathLike):
+    if isinstance(ctx.settings.vertices, str | os.PathLike):
         allowed += " encoding decimal quotes"
-    job.settings.allow_only(allowed, f"{format} input")
-    job.source.details["format"] = format
+    ctx.settings.allow_only(allowed, f"{format} input")
+    ctx.source.details["format"] = format
 
 
 def _is_instance(data: Any, module: str, *classes: str) -> bool:
@@ -138,22 +138,22 @@ def _is_instance(data: Any, module: str, *classes: str) -> bool:
     return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], x) for x in classes))
 
 
-def _read_object(data: Any, job: Job) -> Batches:
+def _read_object(data: Any, ctx: ReadContext) -> Batches:
     if isinstance(data, Source):
-        _begin(job, data.details.get("format", "stream"), "")
+        _begin(ctx, data.details.get("format", "stream"), "")
         yield from data.batches
-        job.suggest_direction(data.directed)
-        job.source.details.update(data.details)
+        ctx.suggest_direction(data.directed)
+        ctx.source.details.update(data.details)
     elif _is_instance(data, "networkx", "Graph"):
-        _begin(job, "networkx", "weight edge_attributes ids")
-        yield from read_networkx(data, job)
+        _begin(ctx, "networkx", "weight edge_attributes ids")
+        yield from read_networkx(data, ctx)
     elif _is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
-        _begin(job, "scipy", "weight")
-        yield from read_scipy(data, job)
+        _begin(ctx, "scipy", "weight")
+        yield from read_scipy(data, ctx)
     elif hasattr(data, "__arrow_c_stream__"):
-        _begin(job, "table", FORMATS["arrow"])
+        _begin(ctx, "table", FORMATS["arrow"])
         with tables.open_stream(data, "the table") as table:
-            yield from tables.table_edges(table, job)
+            yield from tables.table_edges(table, ctx)
     else:
         raise InputError(
             f"cannot read a graph from {type(data).__name__}: give a path, a table, a SciPy sparse matrix or "
@@ -161,32 +161,32 @@ def _read_object(data: Any, job: Job) -> Batches:
         )
 
 
-def read_files(parts: list[str], job: Job) -> Batches:
+def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     """The batches of some files, without those of `vertices=`."""
-    settings = job.settings
+    settings = ctx.settings
     format = named_format(settings.format) if settings.format is not None else format_by_name(parts[0])
-    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=job.piece is None)
+    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=ctx.piece is None)
     with closing(texts):  # type: ignore[type-var]
         if format is None:
             if (head := next(texts, None)) is None:
                 return
             format = format_by_content(head)
             texts = _alike(itertools.chain([head], texts), format)
-        _begin(job, format, f"format {FORMATS[format]}")
+        _begin(ctx, format, f"format {FORMATS[format]}")
         if len(parts) > 1:
-            job.source.details["parts"] = len(parts)
+            ctx.source.details["parts"] = len(parts)
             if format == "ldbc" or format in _IN_ONE_FILE:
                 raise InputError(f"the {format} format has a graph in one file, and {len(parts)} are given")
         if codec := extension(parts[0])[1]:
-            job.source.details["compression"] = codec
+            ctx.source.details["compression"] = codec
         if format in _IN_PARTS:
-            yield from _IN_PARTS[format](texts, job)
+            yield from _IN_PARTS[format](texts, ctx)
         elif format in _IN_ONE_FILE:
-            yield from _IN_ONE_FILE[format](next(texts), job)
+            yield from _IN_ONE_FILE[format](next(texts), ctx)
         elif format == "ldbc":
-            yield from read_ldbc(parts[0], job)
+            yield from read_ldbc(parts[0], ctx)
         else:
-            yield from _read_tables(parts, format, job)
+            yield from _read_tables(parts, format, ctx)
 
 
 def _alike(texts: Iterator[TextFile], format: str) -> Iterator[TextFile]:
@@ -196,7 +196,7 @@ def _alike(texts: Iterator[TextFile], format: str) -> Iterator[TextFile]:
         yield text
 
 
-def _read_tables(parts: list[str], format: str, job: Job) -> Batches:
+def _read_tables(parts: list[str], format: str, ctx: ReadContext) -> Batches:
     for part in parts:
-        with tables.OPENERS[format](part, job) as table:
-            yield from tables.table_edges(table, job)
+        with tables.OPENERS[format](part, ctx) as table:
+            yield from tables.table_edges(table, ctx)

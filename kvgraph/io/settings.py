@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from kvgraph.errors import InputError, KvgraphWarning
-from kvgraph.graph.layout import MAX_VERTICES
-from kvgraph.graph.source import EdgeBatch, Source, VertexBatch
+from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
+from kvgraph.graph.partitioning import MAX_VERTICES
 from kvgraph.io.ids import FloatWatch
 from kvgraph.options import MIB, Options, whole_number
 
@@ -92,7 +92,7 @@ def quoted(value: object) -> str:
 
 
 @dataclass
-class Piece:
+class InputRange:
     """Some of an input's parts, when other processes read the rest."""
 
     #: The `lead` of the job that began the input.
@@ -103,14 +103,14 @@ class Piece:
 
 
 @dataclass
-class Job:
+class ReadContext:
     """One pass over one input."""
 
     settings: ReadSettings
     options: Options
     source: Source = field(default_factory=lambda: Source(()))
     floats: FloatWatch = field(default_factory=FloatWatch)
-    piece: Piece | None = None
+    piece: InputRange | None = None
     #: The name and the layout of the delimited file that sets the layout for the parts after it.
     lead: Any = None
 

@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kvgraph.errors import InputError
-from kvgraph.graph.source import EdgeBatch
+from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.io.arrays import to_numpy
-from kvgraph.io.settings import Batches, Job, check_declared_vertices
+from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices
 
 if TYPE_CHECKING:
     from kvgraph.graph.graph import Graph
 
 
-def read_scipy(matrix: Any, job: Job) -> Batches:
+def read_scipy(matrix: Any, ctx: ReadContext) -> Batches:
     """Every stored entry is an edge, but a symmetric matrix read as undirected gives each pair once."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"a graph's matrix is square, and this one has the shape {matrix.shape}")
     check_declared_vertices("the matrix", matrix.shape[0])
-    weighted = job.wants_weight(True, "a sparse matrix") and (matrix.dtype != bool or job.settings.weight)
+    weighted = ctx.wants_weight(True, "a sparse matrix") and (matrix.dtype != bool or ctx.settings.weight)
     if weighted and matrix.dtype.kind == "c":
         raise InputError("weights cannot be complex; pass weight=False")
     if matrix.format not in ("csr", "csc", "coo"):
         matrix = matrix.tocoo()
-    halve = not job.source.directed and not (matrix != matrix.T).nnz
-    step = job.batch_bytes // 64
+    halve = not ctx.source.directed and not (matrix != matrix.T).nnz
+    step = ctx.batch_bytes // 64
     for start in range(0, matrix.nnz, step):
         piece = slice(start, min(start + step, matrix.nnz))
         if matrix.format == "coo":
@@ -39,7 +39,7 @@ def read_scipy(matrix: Any, job: Job) -> Batches:
         kept = rows <= columns if halve else slice(None)
         attributes = {"weight": matrix.data[piece][kept].copy()} if weighted else {}
         yield EdgeBatch(rows[kept].astype(np.int64), columns[kept].astype(np.int64), attributes)
-    yield from job.numbered_vertices(0, matrix.shape[0])
+    yield from ctx.numbered_vertices(0, matrix.shape[0])
 
 
 def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:

@@ -11,19 +11,26 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.errors import InputError
-from kvgraph.graph.sequences import in_lists
-from kvgraph.graph.source import VertexBatch
-from kvgraph.io import tables
+from kvgraph.graph.build.sequences import in_lists
+from kvgraph.graph.build.source import VertexBatch
 from kvgraph.io.arrays import compute, matches, to_arrow
 from kvgraph.io.columns import names_vertices, vertex_columns
-from kvgraph.io.formats import format_by_name, open_texts
-from kvgraph.io.layout import Layout, guess_decimal, guess_separator, is_number, read_comments, read_layout
+from kvgraph.io.formats import tables
+from kvgraph.io.formats.registry import format_by_name, open_texts
 from kvgraph.io.objects import python_ids
 from kvgraph.io.parts import extension, find_parts
-from kvgraph.io.rows import Rows, Shape, map_rows
-from kvgraph.io.settings import Batches, Job, quoted
-from kvgraph.io.text import TextFile
-from kvgraph.io.tokens import NOT_PLAIN
+from kvgraph.io.settings import Batches, ReadContext, quoted
+from kvgraph.io.text.files import TextFile
+from kvgraph.io.text.layout import (
+    TextLayout,
+    guess_decimal,
+    guess_separator,
+    is_number,
+    read_comments,
+    read_layout,
+)
+from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
+from kvgraph.io.text.tokens import NOT_PLAIN
 
 # Bits for the types that can hold a column's cells. It gets the first that can, or else text.
 _INTEGER, _FLOAT = 1, 2
@@ -31,79 +38,81 @@ _SHORT_NUMBER = r"-?(0|[1-9][0-9]{0,14})"  # 007 and a long run of digits are co
 _FRACTION = r"[+-]?([0-9]+M[0-9]*|M[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[0-9]+[eE][+-]?[0-9]+|(?i:nan|[+-]?inf)"
 
 
-def read_vertices(data: Any, job: Job) -> Batches:
+def read_vertices(data: Any, ctx: ReadContext) -> Batches:
     """`data` is a path, a table, or the ids themselves. A list of strings is a list of ids."""
     if isinstance(data, str | os.PathLike):
         parts = find_parts(data)
         if opener := tables.OPENERS.get(format_by_name(parts[0]) or ""):
             for part in parts:
-                with opener(part, job) as table:
-                    yield from tables.table_vertices(table, job)
+                with opener(part, ctx) as table:
+                    yield from tables.table_vertices(table, ctx)
         else:
-            yield from _read_text(parts, job)
+            yield from _read_text(parts, ctx)
     elif hasattr(data, "__arrow_c_stream__") or isinstance(data, pa.Array):
         if isinstance(data, pa.Array | pa.ChunkedArray) or type(data).__name__ == "Series":  # a column
             data = pa.table([data if isinstance(data, pa.Array) else pa.chunked_array(data)], ["id"])
         with tables.open_stream(data, "the vertex table") as table:
-            yield from tables.table_vertices(table, job)
+            yield from tables.table_vertices(table, ctx)
     else:
-        yield from _read_ids(data, job)
+        yield from _read_ids(data, ctx)
 
 
-def _read_ids(data: Any, job: Job) -> Batches:
+def _read_ids(data: Any, ctx: ReadContext) -> Batches:
     def fail(_row: int, cause: str) -> InputError:
         return InputError(f"vertices: {cause}")
 
-    step = job.batch_bytes // 128
+    step = ctx.batch_bytes // 128
     if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "iu":
         for start in range(0, len(data), step):
-            yield VertexBatch(tables.id_array(to_arrow(data[start : start + step]), "vertices", job, fail))
+            yield VertexBatch(tables.id_array(to_arrow(data[start : start + step]), "vertices", ctx, fail))
     elif isinstance(data, Iterable):
         for some in in_lists(data, step):
-            yield VertexBatch(python_ids(some, job, fail))
+            yield VertexBatch(python_ids(some, ctx, fail))
     else:
         raise InputError(f"vertices must be a path, a table or a sequence of ids, not {type(data).__name__}")
 
 
-def _read_text(parts: list[str], job: Job) -> Batches:
+def _read_text(parts: list[str], ctx: ReadContext) -> Batches:
     """A first pass finds each attribute's type. A pipe can be read only once, so its attributes are text."""
     types: dict[str, int] = {}
     if all(map(os.path.isfile, parts)):
-        for found in _each_chunk(parts, job, None):
+        for found in _each_chunk(parts, ctx, None):
             types = {name: kinds & types.get(name, kinds) for name, kinds in found.items()}
-    yield from _each_chunk(parts, job, types)
+    yield from _each_chunk(parts, ctx, types)
 
 
-def _each_chunk(parts: list[str], job: Job, types: dict[str, int] | None) -> Iterator[Any]:
+def _each_chunk(parts: list[str], ctx: ReadContext, types: dict[str, int] | None) -> Iterator[Any]:
     """Without `types`, the types that each chunk needs. With them, its vertices."""
-    for text in open_texts(parts, job.settings.encoding, 0):
-        layout = _read_layout(text, job)
+    for text in open_texts(parts, ctx.settings.encoding, 0):
+        layout = _read_layout(text, ctx)
         if layout.names:
-            yield from _part_chunks(text, layout, job, types)
+            yield from _part_chunks(text, layout, ctx, types)
 
 
-def _part_chunks(text: TextFile, layout: Layout, job: Job, types: dict[str, int] | None) -> Iterable[Any]:
-    position, attributes = vertex_columns(layout.names, job.settings, f"{text.name}, line {layout.line}")
+def _part_chunks(
+    text: TextFile, layout: TextLayout, ctx: ReadContext, types: dict[str, int] | None
+) -> Iterable[Any]:
+    position, attributes = vertex_columns(layout.names, ctx.settings, f"{text.name}, line {layout.line}")
     if types is None and not attributes:
         return ()
-    decimal = job.settings.decimal or guess_decimal(layout, list(attributes.values()))
+    decimal = ctx.settings.decimal or guess_decimal(layout, list(attributes.values()))
 
-    def convert(rows: Rows) -> Any:
+    def convert(rows: TextRows) -> Any:
         if types is None:
             return {name: _types(rows, column, decimal) for name, column in attributes.items()}
         columns = {name: _column(rows, i, types.get(name, 0), decimal) for name, i in attributes.items()}
-        return VertexBatch(rows.ids([position], job)[0], columns)
+        return VertexBatch(rows.ids([position], ctx)[0], columns)
 
-    shape = Shape([position, *attributes.values()], position + 1, len(layout.names))
+    shape = RowSpec([position, *attributes.values()], position + 1, len(layout.names))
     # With one column, only the header tells that "#python" is a row.
     dialect = (
         replace(layout.dialect, comments="") if layout.dialect.rows_win and not attributes else layout.dialect
     )
-    return map_rows(text, dialect, shape, job, convert)
+    return map_rows(text, dialect, shape, ctx, convert)
 
 
-def _read_layout(text: TextFile, job: Job) -> Layout:
-    settings, edges = job.settings, job.source.details
+def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:
+    settings, edges = ctx.settings, ctx.source.details
     comments = read_comments(text)
     lines = text.peek(100)
     separator = guess_separator(lines, settings.quotes is not False, names_vertices)
@@ -132,14 +141,14 @@ def _read_layout(text: TextFile, job: Job) -> Layout:
     return layout
 
 
-def _types(rows: Rows, column: int, decimal: str) -> int:
+def _types(rows: TextRows, column: int, decimal: str) -> int:
     integers = ((rows.values(column) != NOT_PLAIN) | ~rows.filled(column)).all()
     fraction = _FRACTION.replace("M", f"[{decimal}]")
     floats = matches(rows.text(column), f"|{_SHORT_NUMBER}|{fraction}").all()
     return _INTEGER * bool(integers) | _FLOAT * bool(floats)
 
 
-def _column(rows: Rows, column: int, kinds: int, decimal: str) -> Any:
+def _column(rows: TextRows, column: int, kinds: int, decimal: str) -> Any:
     filled = rows.filled(column)
     if kinds & _INTEGER:
         return to_arrow(rows.values(column).copy(), filled)

@@ -14,16 +14,16 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import ARROW_MEMORY
+from kvgraph.arrays.cutting import python_items
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import POOL
-from kvgraph.graph.cutting import python_items
 from kvgraph.io.arrays import as_text, compute, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
 from kvgraph.machine import default_threads
 from kvgraph.options import MIB
-from kvgraph.stores.atomic import atomic_file, is_stream
+from kvgraph.runtime.threads import ordered_map
+from kvgraph.storage.atomic import atomic_file, is_stream
 from kvgraph.terminal import printable
-from kvgraph.threads import ordered_map
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _BINARY = (".parquet", ".arrow", ".feather")
@@ -79,7 +79,7 @@ def write_text(path: PathLike, pieces: Iterable[Any], render: Callable[[Any], An
     def encode(piece: Any) -> Any:
         if codec is None:
             return render(piece)
-        sink = pa.BufferOutputStream(POOL)  # in all three formats, streams may follow one another
+        sink = pa.BufferOutputStream(ARROW_MEMORY)  # in all three formats, streams may follow one another
         with pa.CompressedOutputStream(sink, codec) as stream:
             stream.write(render(piece))
         return sink.getvalue()
@@ -108,7 +108,9 @@ def _binary_writer(file: BinaryIO, suffix: str, schema: Any) -> Any:
         return pa.ipc.new_file(file, schema)
     from pyarrow.parquet import ParquetWriter
 
-    return ParquetWriter(file, schema, use_dictionary=False, write_page_checksum=True, memory_pool=POOL)
+    return ParquetWriter(
+        file, schema, use_dictionary=False, write_page_checksum=True, memory_pool=ARROW_MEMORY
+    )
 
 
 def _pieces(batches: Iterable[Any], rows: int, size: int) -> Iterator[Any]:
@@ -131,7 +133,7 @@ def _pieces(batches: Iterable[Any], rows: int, size: int) -> Iterator[Any]:
 def _joined(batches: list[Any]) -> Any:
     if len(batches) == 1:
         return batches[0]
-    return pa.Table.from_batches(batches).combine_chunks(POOL).to_batches()[0]
+    return pa.Table.from_batches(batches).combine_chunks(ARROW_MEMORY).to_batches()[0]
 
 
 def _lines(columns: list[Any], separator: str) -> Any:

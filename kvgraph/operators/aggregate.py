@@ -13,27 +13,27 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kvgraph.dispatch import clustered
+from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays.items import ItemType
+from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import to_arrow
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import by_partition, make_column
 from kvgraph.graph.edges import TARGET, EdgePartition
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.nulls import find_nulls
-from kvgraph.operators.deriving import by_partition, make_column
+from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
+from kvgraph.graph.result import Result
 from kvgraph.operators.edge import FAR, NEAR, SOURCE_ACTIVE, TARGET_ACTIVE, EdgeFunction
 from kvgraph.operators.expressions import items, vertex_column, vertex_mask
 from kvgraph.operators.mapping import mapped_edges
-from kvgraph.operators.shipping import NARROW_BYTES, Shipment
 from kvgraph.operators.triplets import SOURCE, WEIGHT, packed
 from kvgraph.options import RunOptions
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
 
 #: For each `active_end`: the flags that an edge looks at, and how many of them must be set.
 _ACTIVE_ENDS = {
@@ -84,18 +84,18 @@ def aggregate_messages(
         raise InputError('merge must be "sum", "min", "max" or a function of two messages')
     fill = kind.column([default]) if default is not None else kind.zeros(1) if merge == "sum" else None
     arguments = _arguments(send, params or {})
-    with Session(graph, **options) as session:
-        job, contents = session.job, graph.contents
+    with Job(graph, **options) as job:
+        ctx, contents = job.ctx, graph.contents
         if values is not None:
             contents = replace(
-                contents, attributes=contents.attributes | {"value": vertex_column(job, contents, values)}
+                contents, attributes=contents.attributes | {"value": vertex_column(ctx, contents, values)}
             )
         names, needed = ((), 0) if active is None else _ACTIVE_ENDS[active_end]
-        flags = dict.fromkeys(names, vertex_mask(job, contents, active, "active")) if names else {}
-        find_nulls(job, contents.attributes)
+        flags = dict.fromkeys(names, vertex_mask(ctx, contents, active, "active")) if names else {}
+        find_nulls(ctx, contents.attributes)
         function = EdgeFunction(send, arguments, contents, kind, flags, needed)
         if max(function.near_type.itemsize, function.far_type.itemsize) > NARROW_BYTES:
-            contents = _onto_edges(job, contents, function)
+            contents = _onto_edges(ctx, contents, function)
             function = EdgeFunction(send, arguments, contents, kind, flags, needed)
 
         @program(
@@ -110,11 +110,11 @@ def aggregate_messages(
                 )
             part.vote_to_halt()
 
-        prepared, identity = _with_ends(job, contents, function), [function.identity, *arguments]
-        found = session.run(
+        prepared, identity = _with_ends(ctx, contents, function), [function.identity, *arguments]
+        found = job.run(
             prepared, replace(aggregate_messages, version=2), {"identity": identity, "send": send}, last=True
         )
-        return session.result(_filled(job, contents, found, kind, fill))
+        return job.result(_filled(ctx, contents, found, kind, fill))
 
 
 def _arguments(send: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -131,7 +131,7 @@ def _arguments(send: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
     return bound.args[1:]
 
 
-def _onto_edges(job: Job, graph: Contents, function: EdgeFunction) -> Contents:
+def _onto_edges(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:
     """The graph with the ends' attributes that the function reads as edge attributes of the same names.
 
     Wide ones are read that way, since edges come in blocks of bounded size and a partition's vertices do not.
@@ -139,42 +139,44 @@ def _onto_edges(job: Job, graph: Contents, function: EdgeFunction) -> Contents:
     ends = [name for name in (*function.near, *function.far) if name.startswith((f"{SOURCE}_", f"{TARGET}_"))]
     unread = {name: None for name in graph.edges.attributes if name not in (*function.attributes, WEIGHT)}
     # As if directed, so that each copy of an undirected edge is seen from its own end.
-    edges = mapped_edges(job, replace(graph, directed=True), unread | {name: name for name in ends}).edges
+    edges = mapped_edges(ctx, replace(graph, directed=True), unread | {name: name for name in ends}).edges
     return replace(graph, attributes={}, edges=edges)
 
 
-def _with_ends(job: Job, graph: Contents, function: EdgeFunction) -> Contents:
+def _with_ends(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:
     """The graph for the scan: the sources' columns as one attribute, the targets' beside the edges."""
-    layout, near, far = graph.layout, function.near, function.far
+    partitioning, near, far = graph.partitioning, function.near, function.far
 
     def records(columns: dict[str, VertexColumn]) -> Callable[[int], np.ndarray]:
         return lambda partition: packed({name: items(column, partition) for name, column in columns.items()})
 
-    attributes = {NEAR: make_column(job, layout, function.near_type, records(near))} if near else {}
+    attributes = {NEAR: make_column(ctx, partitioning, function.near_type, records(near))} if near else {}
     kept = {name: graph.edges.attributes[name] for name in function.attributes}
     only_active = far[TARGET_ACTIVE].get if function.requires(TARGET_ACTIVE) else None
-    shipment = Shipment(job, graph, function.far_type, records(far), only_active) if far else None
+    view = ReplicatedVertexView(ctx, graph, function.far_type, records(far), only_active) if far else None
 
     def attach(partition: int) -> EdgePartition:
         edges = graph.edges.partitions[partition]
         columns = {name: edges.columns[name] for name in (TARGET, *kept)}
-        if shipment:
+        if view:
             numbers: Sequence[int] = []
-            if shipment.reached(partition):
+            if view.reached(partition):
                 numbers = function.blocks_to_scan(edges, attributes[NEAR].get(partition) if near else None)
-            columns[FAR] = [job.shelf.put(np.empty(0, function.far_type))] * edges.blocks
-            for number, values in zip(numbers, shipment.take(partition, numbers), strict=True):
+            columns[FAR] = [ctx.allocator.put(np.empty(0, function.far_type))] * edges.blocks
+            for number, values in zip(numbers, view.take(partition, numbers), strict=True):
                 if not only_active or values[TARGET_ACTIVE].any():
-                    columns[FAR][number] = job.shelf.put(values.copy())
+                    columns[FAR][number] = ctx.allocator.put(values.copy())
         return replace(edges, columns=columns)
 
-    partitions = by_partition(job, layout, attach)
+    partitions = by_partition(ctx, partitioning, attach)
     dtypes = kept | ({FAR: function.far_type} if far else {})
     edges = replace(graph.edges, attributes=dtypes, partitions=partitions, flipped=None)
     return replace(graph, attributes=attributes, edges=edges)
 
 
-def _filled(job: Job, graph: Contents, found: VertexColumn, kind: ItemType, fill: Any) -> VertexColumn:
+def _filled(
+    ctx: ExecutionContext, graph: Contents, found: VertexColumn, kind: ItemType, fill: Any
+) -> VertexColumn:
     """The merged messages, with `fill` or else a null where there was none."""
     column = VertexColumn(to_arrow(kind.zeros(0)).type if fill is None else kind, {})
 
@@ -185,5 +187,7 @@ def _filled(job: Job, graph: Contents, found: VertexColumn, kind: ItemType, fill
         merged[~got] = fill
         return merged
 
-    by_partition(job, graph.layout, lambda p: column.write(job.shelf, p, map(finish, found.chunks(p))))
+    by_partition(
+        ctx, graph.partitioning, lambda p: column.write(ctx.allocator, p, map(finish, found.chunks(p)))
+    )
     return column

@@ -7,14 +7,14 @@ from typing import Unpack
 
 import numpy as np
 
-from kvgraph.dispatch import clustered
-from kvgraph.engine.result import Result
-from kvgraph.engine.session import Session
+from kvgraph.engine.job import Job
 from kvgraph.errors import InputError
+from kvgraph.graph.deriving import context_for, derived, make_column
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.result import Result
 from kvgraph.graph.routing import LOCAL_MASK
-from kvgraph.operators.deriving import derived, job_for, make_column
 from kvgraph.options import RunOptions
+from kvgraph.runtime.dispatch import clustered
 
 
 @clustered
@@ -24,8 +24,8 @@ def reverse(graph: Graph, **options: Unpack[RunOptions]) -> Graph:
     >>> reverse(Graph.from_edges([1], [2])).edges().read_all().to_pylist()
     [{'source': 2, 'target': 1}]
     """
-    with job_for(graph, options) as job:
-        return derived(graph, job, replace(graph.contents, edges=graph.contents.in_edges(job)))
+    with context_for(graph, options) as ctx:
+        return derived(graph, ctx, replace(graph.contents, edges=graph.contents.in_edges(ctx)))
 
 
 @clustered
@@ -40,9 +40,9 @@ def degrees(graph: Graph, direction: str = "both", **options: Unpack[RunOptions]
     """
     if direction not in ("in", "out", "both"):
         raise InputError(f'direction must be "in", "out" or "both", not {direction!r}')
-    with Session(graph, **options) as session:
+    with Job(graph, **options) as job:
         edges, direction = graph.contents.edges, direction if graph.directed else "out"
-        routes = {} if direction == "out" else edges.routing(session.job)
+        routes = {} if direction == "out" else edges.routing(job.ctx)
 
         def count(partition: int) -> np.ndarray:
             counts = np.diff(edges.partitions[partition].offsets) * (direction != "in")
@@ -50,4 +50,4 @@ def degrees(graph: Graph, direction: str = "both", **options: Unpack[RunOptions]
                 counts += np.bincount(block.get()[0] & LOCAL_MASK, minlength=len(counts))
             return counts
 
-        return session.result(make_column(session.job, edges.layout, np.int64, count))
+        return job.result(make_column(job.ctx, edges.partitioning, np.int64, count))

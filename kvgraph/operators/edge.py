@@ -15,18 +15,18 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, models, overload_method, register_model
 
+from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.assign import assign
+from kvgraph.compiler.kernels import array_at, borrowed, kernel, raw_rows
+from kvgraph.compiler.usercode import UserCode
 from kvgraph.engine.part import Part
 from kvgraph.errors import CompileError, KvgraphError, ProgramError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgePartition
-from kvgraph.jit import array_at, borrowed, kernel, raw_rows
 from kvgraph.operators.expressions import no_items, row_type
 from kvgraph.operators.triplets import SOURCE, WEIGHT, end_columns, packed
-from kvgraph.stores.bins import append
-from kvgraph.stores.messages import ItemType
-from kvgraph.usercode import UserCode
+from kvgraph.runtime.buffers import append
 
 #: The vertex attribute with the sources' rows, and the edge attribute with the targets'.
 NEAR, FAR = "_near", "_far"
@@ -112,8 +112,8 @@ class EdgeFunction:
             block = part.start, edges.offsets, number << edges.edge_bits, edges.block(TARGET, number)
             record["_source"] = -1
             try:
-                with self._code.compiling(self._advice), part.outbox() as bins:
-                    record["_bins"] = bins
+                with self._code.compiling(self._advice), part.outbox() as buffers:
+                    record["_bins"] = buffers
                     scan_block(record, self._places, *block, rows, self._needed, self._arguments)
             except KvgraphError:
                 raise
@@ -169,9 +169,9 @@ def _record_type(
         places.append(size)
         size += -(-row.itemsize // 8) * 8
     formats, offsets = zip(*fields.values(), strict=True)
-    layout: Any = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size + 8}
+    partitioning: Any = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size + 8}
     shown = [fields[name][1] if name in indexes else fields[hidden][1] for name, hidden in _INDEXES.items()]
-    return np.dtype(layout), (*places[-len(rows) :], *shown)
+    return np.dtype(partitioning), (*places[-len(rows) :], *shown)
 
 
 class _EdgeType(types.Record):
@@ -227,7 +227,9 @@ def _add_method(name: str, end: str) -> None:
         def send(e: Any, message: Any) -> None:
             index = e[end]
             assign(
-                append(e._bins, index >> e._bits, index & ((1 << e._bits) - 1), np.uint16, like), 0, message
+                append(e._send_buffers, index >> e._bits, index & ((1 << e._bits) - 1), np.uint16, like),
+                0,
+                message,
             )
 
         return send

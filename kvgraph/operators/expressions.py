@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.engine.result import Result
+from kvgraph.arrays.arrow import ARROW_MEMORY, to_arrow, to_numpy
+from kvgraph.arrays.cutting import BLOCK_BYTES, Items
+from kvgraph.arrays.items import ItemType
+from kvgraph.compiler.usercode import UserCode
 from kvgraph.errors import InputError, KvgraphError, ProgramError
-from kvgraph.graph.arrow import POOL, to_arrow, to_numpy
+from kvgraph.graph.build.dictionary import unified
 from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.cutting import Items
-from kvgraph.graph.dictionary import unified
-from kvgraph.graph.layout import BLOCK_BYTES
+from kvgraph.graph.deriving import by_partition, for_all, make_column
 from kvgraph.graph.nulls import find_nulls
-from kvgraph.operators.deriving import by_partition, for_all, make_column
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType
-from kvgraph.usercode import UserCode
+from kvgraph.graph.result import Result
+from kvgraph.runtime.context import ExecutionContext
 
 _PROBE_ROWS = 256
 
@@ -70,19 +69,21 @@ def _column(found: Any, count: int) -> Any:
         raise InputError("the function returned None: it must return an array with an item for each row")
     try:
         if isinstance(found, pa.ChunkedArray):
-            found = found.combine_chunks(POOL)
+            found = found.combine_chunks(ARROW_MEMORY)
         if np.ma.isMaskedArray(found) and found.ndim and found.dtype.kind in "biuf":
             found = _with_nulls(found)
         if np.isscalar(found):
             found = np.full(count, found)
         if isinstance(found, list) and found:  # NumPy would turn None and numbers among text into text
-            found = pa.array(found, memory_pool=POOL)
+            found = pa.array(found, memory_pool=ARROW_MEMORY)
             numbers = pa.types.is_primitive(found.type) and not found.null_count
             found = to_numpy(found) if numbers else found
         if not isinstance(found, pa.Array):
             found = np.array(found, order="C")
             if found.dtype.kind in "OUSTmM":
-                found = pa.array(found.tolist() if found.dtype.kind == "T" else found, memory_pool=POOL)
+                found = pa.array(
+                    found.tolist() if found.dtype.kind == "T" else found, memory_pool=ARROW_MEMORY
+                )
         length = len(found)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"the values do not make a column: {error}") from error
@@ -125,7 +126,7 @@ def items(column: VertexColumn, partition: int, rows: slice | None = None) -> np
 
 def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:
     """Some of a partition's vertices, or none."""
-    columns, start = {"id": graph.ids, **graph.attributes}, graph.layout.start(partition)
+    columns, start = {"id": graph.ids, **graph.attributes}, graph.partitioning.start(partition)
 
     def fetch(name: str) -> np.ndarray:
         if name not in columns:
@@ -135,9 +136,9 @@ def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:
     return Rows("vertices", dict.fromkeys(["id", "index", *columns]), rows.stop - rows.start, fetch)
 
 
-def vertex_column(job: Job, graph: Contents, given: Any) -> VertexColumn:
+def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexColumn:
     """A column from a function, an attribute's name, a result, an array by index or a number."""
-    layout = graph.layout
+    partitioning = graph.partitioning
     if isinstance(given, Result):
         return given.column_for(graph)
     if isinstance(given, str):
@@ -150,45 +151,49 @@ def vertex_column(job: Job, graph: Contents, given: Any) -> VertexColumn:
                 "expected a function, an attribute's name, a result, an array by index or a number, not "
                 f"{type(given).__name__}: kg.join matches a table or a dict by id"
             )
-        if len(given) != layout.num_vertices:
-            raise InputError(f"got {len(given)} values for {layout.num_vertices} vertices")
+        if len(given) != partitioning.num_vertices:
+            raise InputError(f"got {len(given)} values for {partitioning.num_vertices} vertices")
 
-    find_nulls(job, graph.attributes if callable(given) else {})
+    find_nulls(ctx, graph.attributes if callable(given) else {})
 
     read = [graph.ids, *graph.attributes.values()] if callable(given) else []
 
     def compute(partition: int, rows: slice) -> Items:
         if callable(given):
             return evaluate(given, vertex_rows(graph, partition, rows))
-        start, stop = (layout.start(partition) + row for row in (rows.start, rows.stop))
+        start, stop = (partitioning.start(partition) + row for row in (rows.start, rows.stop))
         return _column(given if np.isscalar(given) else given[start:stop], stop - start)
 
     def shelve(partition: int) -> list[VertexColumn]:
         parts = []
-        for rows in spans(read, partition, layout.size(partition), width):
+        for rows in spans(read, partition, partitioning.size(partition), width):
             parts.append(part := _column_for(found := compute(partition, rows)))
-            part.put(job.shelf, partition, part.kind.column(found) if part.is_plain else found)
+            part.put(ctx.allocator, partition, part.kind.column(found) if part.is_plain else found)
         return parts
 
-    if not layout.partitions:
+    if not partitioning.partitions:
         return _column_for(compute(0, slice(0, 0)))
     # A few rows tell how wide the new items are, and so how many can be made at once.
     width = 0
-    if layout.partitions > 1 and layout.size(0) > _PROBE_ROWS and layout.owner(0) == job.team.rank:
-        count = min(spans(read, 0, layout.size(0))[0].stop, _PROBE_ROWS)
+    if (
+        partitioning.partitions > 1
+        and partitioning.size(0) > _PROBE_ROWS
+        and partitioning.owner(0) == ctx.comm.rank
+    ):
+        count = min(spans(read, 0, partitioning.size(0))[0].stop, _PROBE_ROWS)
         width = compute(0, slice(0, count)).nbytes // count
-    width = max(job.team.gather(width))
-    job.expect_blocks(min(width << layout.bits, BLOCK_BYTES))
-    return _joined(job, graph, by_partition(job, layout, shelve))
+    width = max(ctx.comm.all_gather(width))
+    ctx.expect_blocks(min(width << partitioning.bits, BLOCK_BYTES))
+    return _joined(ctx, graph, by_partition(ctx, partitioning, shelve))
 
 
 def _column_for(found: Items) -> VertexColumn:
     return VertexColumn(found.type if isinstance(found, pa.Array) else ItemType.parse(row_type(found)), {})
 
 
-def _joined(job: Job, graph: Contents, parts: dict[int, list[VertexColumn]]) -> VertexColumn:
+def _joined(ctx: ExecutionContext, graph: Contents, parts: dict[int, list[VertexColumn]]) -> VertexColumn:
     """One column, even if the types differ: a span may have had only None, say."""
-    found = for_all(job, {partition: [part.kind for part in own] for partition, own in parts.items()})
+    found = for_all(ctx, {partition: [part.kind for part in own] for partition, own in parts.items()})
     kinds = list({str(kind): kind for own in found for kind in own}.values())
     if len(kinds) == 1:
         blocks = {p: [block for part in own for block in part.blocks[p]] for p, own in parts.items()}
@@ -198,27 +203,27 @@ def _joined(job: Job, graph: Contents, parts: dict[int, list[VertexColumn]]) -> 
 
     def convert(partition: int) -> None:
         chunks = (chunk for part in parts[partition] for chunk in part.arrow_chunks(partition))
-        column.write(job.shelf, partition, (chunk.cast(column.kind) for chunk in chunks))
+        column.write(ctx.allocator, partition, (chunk.cast(column.kind) for chunk in chunks))
 
     try:
-        by_partition(job, graph.layout, convert)
+        by_partition(ctx, graph.partitioning, convert)
     except pa.ArrowException as error:
         raise InputError(f"the values do not make a column: {error}") from error
     return column
 
 
-def vertex_mask(job: Job, graph: Contents, given: Any, role: str) -> VertexColumn:
+def vertex_mask(ctx: ExecutionContext, graph: Contents, given: Any, role: str) -> VertexColumn:
     """What `vertex_column` takes, if it is true or false; or a set of ids."""
     if not isinstance(given, set | frozenset):
-        column = vertex_column(job, graph, given)
-        return make_column(job, graph.layout, bool, lambda p: as_mask(items(column, p), role))
+        column = vertex_column(ctx, graph, given)
+        return make_column(ctx, graph.partitioning, bool, lambda p: as_mask(items(column, p), role))
 
     def members(partition: int) -> list[bool]:
         return [
             vertex in given for ids in graph.ids.arrow_chunks(partition) for vertex in to_numpy(ids).tolist()
         ]
 
-    mask = make_column(job, graph.layout, bool, members)
-    if missing := len(given) - sum(for_all(job, {p: int(mask.get(p).sum()) for p in mask.blocks})):
+    mask = make_column(ctx, graph.partitioning, bool, members)
+    if missing := len(given) - sum(for_all(ctx, {p: int(mask.get(p).sum()) for p in mask.blocks})):
         raise InputError(f"{role} has {missing:,} ids that are not in the graph")
     return mask

@@ -9,22 +9,22 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.dispatch import clustered
-from kvgraph.engine.result import Result
+from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, to_arrow, to_numpy
+from kvgraph.arrays.sorting import stable_order
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import POOL, deserialize, serialize, to_arrow, to_numpy
 from kvgraph.graph.attributes import place_rows
+from kvgraph.graph.build.dictionary import as_text, unified
+from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.dictionary import as_text, unified
+from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.source import VertexBatch
+from kvgraph.graph.result import Result
 from kvgraph.io import settings
 from kvgraph.io.vertices import read_vertices
-from kvgraph.operators.deriving import by_partition, derived, for_all, job_for
 from kvgraph.options import RunOptions
-from kvgraph.stores.job import Job
-from kvgraph.stores.sorting import stable_order
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
 
 #: What a filtered DataFrame's row numbers are called in Arrow.
 _PANDAS_INDEX = "__index_level_0__"
@@ -51,24 +51,24 @@ def join(
         raise InputError(f"vertex attributes cannot be named {name!r}")
     if on is not None and isinstance(data, Result | Mapping):
         raise InputError("on= names a table's id column: a result and a dict have their own ids")
-    with job_for(graph, options) as job:
+    with context_for(graph, options) as ctx:
         contents = graph.contents
         if isinstance(data, Result):
-            columns = _of_result(job, contents, data, name or "value")
+            columns = _of_result(ctx, contents, data, name or "value")
         else:
-            columns = _matched(job, contents, _read(job, contents, data, on))
+            columns = _matched(ctx, contents, _read(ctx, contents, data, on))
             if not columns or (name and len(columns) > 1):
                 wanted = f"one column to name {name!r}" if name else "a column"
                 raise InputError(f"the table must have {wanted} beside its ids, and it has {list(columns)}")
             columns = {name: columns.popitem()[1]} if name else columns
-        return derived(graph, job, replace(contents, attributes=contents.attributes | columns))
+        return derived(graph, ctx, replace(contents, attributes=contents.attributes | columns))
 
 
-def _of_result(job: Job, graph: Contents, result: Result, name: str) -> dict[str, VertexColumn]:
+def _of_result(ctx: ExecutionContext, graph: Contents, result: Result, name: str) -> dict[str, VertexColumn]:
     """Its value, and those of its further columns that the graph lacks. Its own are shared."""
     ids, known = result.columns["id"], {"id", "value", name, *graph.attributes}
     columns = {name: result.columns["value"]} | {n: c for n, c in result.columns.items() if n not in known}
-    if all(job.team.gather(ids is graph.ids)):
+    if all(ctx.comm.all_gather(ids is graph.ids)):
         return columns
     reader = table_reader({"id": ids, **columns})
 
@@ -77,10 +77,10 @@ def _of_result(job: Job, graph: Contents, result: Result, name: str) -> dict[str
         for rows in reader:
             yield VertexBatch(to_numpy(rows[0]) if ids.is_plain else rows[0], {n: rows[n] for n in columns})
 
-    return _matched(job, graph, batches())
+    return _matched(ctx, graph, batches())
 
 
-def _read(job: Job, graph: Contents, data: Any, on: str | None) -> Iterator[Any]:
+def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: str | None) -> Iterator[Any]:
     """Every worker is given the same data, so the first alone reads it."""
     if isinstance(data, Mapping):
         try:
@@ -89,9 +89,9 @@ def _read(job: Job, graph: Contents, data: Any, on: str | None) -> Iterator[Any]
             raise InputError(f"the dict's ids and its values must each be of one type: {error}") from error
     elif not (isinstance(data, str) or hasattr(data, "__fspath__") or hasattr(data, "__arrow_c_stream__")):
         raise InputError(f"expected a result, a table, a path or a dict, not {type(data).__name__}")
-    if job.team.rank == 0:
+    if ctx.comm.rank == 0:
         how = settings.ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
-        for batch in read_vertices(data, settings.Job(how, job.options)):
+        for batch in read_vertices(data, settings.ReadContext(how, ctx.options)):
             batch.attributes.pop(_PANDAS_INDEX, None)
             yield batch
 
@@ -101,13 +101,15 @@ def _ids_of(data: Mapping[Any, Any], graph: Contents) -> Any:
     return pa.array(list(data), pa.uint64() if unsigned else None)
 
 
-def _matched(job: Job, graph: Contents, batches: Iterator[VertexBatch]) -> dict[str, VertexColumn]:
+def _matched(
+    ctx: ExecutionContext, graph: Contents, batches: Iterator[VertexBatch]
+) -> dict[str, VertexColumn]:
     import pyarrow.compute as pc
 
-    layout, schema = graph.layout, None
-    firsts = for_all(job, by_partition(job, layout, lambda p: graph.id_at(layout.start(p))))
+    partitioning, schema = graph.partitioning, None
+    firsts = for_all(ctx, by_partition(ctx, partitioning, lambda p: graph.id_at(partitioning.start(p))))
     bounds = np.array(firsts, object if graph.has_text_ids else graph.ids.kind.dtype)
-    sink, store = job.exchange("uint8[]", layout.owner)
+    sink, store = ctx.exchange("uint8[]", partitioning.owner)
     for batch in batches:
         if batch.attributes:
             schema = unified([schema, pa.schema([(n, array.type) for n, array in batch.attributes.items()])])
@@ -118,26 +120,29 @@ def _matched(job: Job, graph: Contents, batches: Iterator[VertexBatch]) -> dict[
         for home, rows in zip(found.tolist(), np.split(order, starts[1:]), strict=False):
             if home >= 0:
                 sink.add(
-                    home, [0], [serialize(pc.take(table, to_arrow(rows), memory_pool=POOL))], job.team.rank
+                    home,
+                    [0],
+                    [serialize(pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY))],
+                    ctx.comm.rank,
                 )
-    if (schema := unified(job.team.gather(schema))) is None:
+    if (schema := unified(ctx.comm.all_gather(schema))) is None:
         return {}
 
     def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
         for held, chunk in graph.ids.placed_chunks(partition):
             own, start = (
                 to_numpy(chunk) if graph.has_text_ids else chunk,
-                layout.start(partition) + held.start,
+                partitioning.start(partition) + held.start,
             )
             for data in (data for piece in store.scan(partition) for data in piece.messages):
                 table = deserialize(data)
-                ids = to_numpy(table["id"].combine_chunks(POOL))
+                ids = to_numpy(table["id"].combine_chunks(ARROW_MEMORY))
                 local = np.searchsorted(own, ids, "right") - 1
                 if len(rows := np.flatnonzero(own[local] == ids)):
-                    yield local[rows] + start, pc.take(table, to_arrow(rows), memory_pool=POOL)
+                    yield local[rows] + start, pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY)
         store.clear(partition)
 
-    return place_rows(job, layout, graph.ids, schema, layout.owned_by(job.team.rank), rows_of)
+    return place_rows(ctx, partitioning, graph.ids, schema, partitioning.owned_by(ctx.comm.rank), rows_of)
 
 
 def _comparable(graph: Contents, ids: Any) -> tuple[Any, np.ndarray]:

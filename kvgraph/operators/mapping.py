@@ -10,20 +10,20 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.dispatch import clustered
+from kvgraph.arrays.arrow import to_numpy
+from kvgraph.arrays.items import ItemType, concatenate, converted
 from kvgraph.errors import InputError
-from kvgraph.graph.arrow import to_numpy
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.weights import exact_weight_type, with_weight_type
-from kvgraph.operators.deriving import by_partition, derived, for_all, job_for
 from kvgraph.operators.expressions import Rows, evaluate, row_type, vertex_column
 from kvgraph.operators.triplets import SOURCE, WEIGHT, EdgeRows
 from kvgraph.options import RunOptions
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import ItemType, concatenate, converted
-from kvgraph.stores.shelf import Block
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
+from kvgraph.storage.allocator import Block
 
 
 @clustered
@@ -38,14 +38,14 @@ def map_vertices(graph: Graph, attributes: Mapping[str, Any], **options: Unpack[
     >>> graph.vertices().read_all().to_pydict()
     {'id': [1, 2], 'double': [2, 4]}
     """
-    with job_for(graph, options) as job:
+    with context_for(graph, options) as ctx:
         contents = graph.contents
         _check_names(attributes, contents.attributes, {"id"}, "vertex")
         made = {
-            name: vertex_column(job, contents, how) for name, how in attributes.items() if how is not None
+            name: vertex_column(ctx, contents, how) for name, how in attributes.items() if how is not None
         }
         return derived(
-            graph, job, replace(contents, attributes=_updated(contents.attributes, attributes, made))
+            graph, ctx, replace(contents, attributes=_updated(contents.attributes, attributes, made))
         )
 
 
@@ -61,12 +61,12 @@ def map_edges(graph: Graph, attributes: Mapping[str, Any], **options: Unpack[Run
     >>> graph.edges().read_all().to_pylist()
     [{'source': 1, 'target': 4, 'weight': 3.0}]
     """
-    with job_for(graph, options) as job:
+    with context_for(graph, options) as ctx:
         _check_names(attributes, graph.contents.edges.attributes, {SOURCE, TARGET}, "edge")
-        return derived(graph, job, mapped_edges(job, graph.contents, attributes))
+        return derived(graph, ctx, mapped_edges(ctx, graph.contents, attributes))
 
 
-def mapped_edges(job: Job, graph: Contents, attributes: Mapping[str, Any]) -> Contents:
+def mapped_edges(ctx: ExecutionContext, graph: Contents, attributes: Mapping[str, Any]) -> Contents:
     """The graph, with the changes to its edges' attributes that `map_edges` describes."""
     old = graph.edges.attributes
     aliases = {
@@ -76,21 +76,21 @@ def mapped_edges(job: Job, graph: Contents, attributes: Mapping[str, Any]) -> Co
         if name != WEIGHT or old[how] == np.float64
     }
     functions = {n: _function(how) for n, how in attributes.items() if how is not None and n not in aliases}
-    rows = EdgeRows(job, graph, functions.values(), stored=True)
-    dtypes, blocks, weight_types = _compute(job, rows, functions)
+    rows = EdgeRows(ctx, graph, functions.values(), stored=True)
+    dtypes, blocks, weight_types = _compute(ctx, rows, functions)
     partitions = {}
     for partition, own in rows.edges.partitions.items():
         made = blocks[partition] | {name: own.columns[other] for name, other in aliases.items()}
         partitions[partition] = replace(own, columns=_updated(own.columns, attributes, made))
     dtypes = _updated(old, attributes, dtypes | {name: old[other] for name, other in aliases.items()})
     # Aliases widen an edge too, and so may a function whose result for no edges has no shape.
-    edges = replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(job, [])
+    edges = replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(ctx, [])
     graph = replace(graph, edges=edges)
     if WEIGHT not in attributes or aliases.get(WEIGHT) == WEIGHT:
         return graph
     # Weights that were only picked from the old ones, by `np.where` say, keep their precision.
     picked = callable(attributes[WEIGHT]) and weight_types == {"float64"}
-    return with_weight_type(graph, {exact_weight_type(job, graph).name} if picked else weight_types)
+    return with_weight_type(graph, {exact_weight_type(ctx, graph).name} if picked else weight_types)
 
 
 def _check_names(changes: Any, present: Mapping[str, Any], reserved: set[str], what: str) -> None:
@@ -118,7 +118,7 @@ def _function(how: Any) -> Callable[[Rows], Any]:
 
 
 def _compute(
-    job: Job, rows: EdgeRows, functions: dict[str, Callable[[Rows], Any]]
+    ctx: ExecutionContext, rows: EdgeRows, functions: dict[str, Callable[[Rows], Any]]
 ) -> tuple[dict[str, np.dtype[Any]], dict[int, dict[str, list[Block]]], set[str]]:
     """The new columns' types, their blocks by partition, and the weights' types before they were widened."""
     weight_types: set[str] = set()
@@ -137,11 +137,11 @@ def _compute(
             for name, columns in parts.items():
                 seen[partition] |= {(name, row_type(column)) for column in columns}
                 if len({row_type(column) for column in columns}) == 1:  # otherwise it is refused below
-                    blocks[name].append(job.shelf.put(concatenate(columns)))
+                    blocks[name].append(ctx.allocator.put(concatenate(columns)))
         return blocks
 
-    blocks, dtypes = by_partition(job, rows.edges.layout, compute), {}
-    everyones = set().union(*for_all(job, seen))
+    blocks, dtypes = by_partition(ctx, rows.edges.partitioning, compute), {}
+    everyones = set().union(*for_all(ctx, seen))
     for name, empty in zip(functions, rows.empty, strict=True):
         found = [dtype for each, dtype in everyones if each == name] or [
             row_type(_stored(name, _numbers(name, empty)))
@@ -151,7 +151,7 @@ def _compute(
                 f"the function for {name!r} must always return one type, not {sorted(map(str, found))}"
             )
         dtypes[name] = found[0]
-    return dtypes, blocks, weight_types.union(*job.team.gather(weight_types))
+    return dtypes, blocks, weight_types.union(*ctx.comm.all_gather(weight_types))
 
 
 def _numbers(name: str, found: Any) -> np.ndarray:

@@ -8,21 +8,21 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kvgraph.dispatch import clustered
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import Batch, ItemType
+from kvgraph.arrays.sorting import stable_order
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.build.loading import both_ways
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import by_partition, context_for, derived, with_edges, write_edges
 from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.loading import both_ways
 from kvgraph.graph.weights import with_weight_type
-from kvgraph.operators.deriving import by_partition, derived, job_for, with_edges, write_edges
 from kvgraph.operators.triplets import SOURCE, WEIGHT, packed
 from kvgraph.options import RunOptions
-from kvgraph.stores.combiners import Combiner
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import Batch, ItemType
-from kvgraph.stores.sorting import stable_order
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
 
 _TARGET_BITS = 31
 
@@ -42,8 +42,8 @@ def merge_edges(
     >>> merge_edges(graph, count="calls").edges().read_all().to_pydict()
     {'source': [1, 2], 'target': [2, 1], 'weight': [2.5, 7.0], 'calls': [2, 1]}
     """
-    with job_for(graph, options) as job:
-        return derived(graph, job, _merged(job, graph.contents, merge, count, False, graph.directed))
+    with context_for(graph, options) as ctx:
+        return derived(graph, ctx, _merged(ctx, graph.contents, merge, count, False, graph.directed))
 
 
 @clustered
@@ -64,17 +64,17 @@ def order_pairs(
     >>> order_pairs(Graph.from_edges([2, 1, 3], [1, 2, 2])).edges().read_all().to_pydict()
     {'source': [1, 2], 'target': [2, 3]}
     """
-    with job_for(graph, options) as job:
+    with context_for(graph, options) as ctx:
         directed = graph.directed if directed is None else bool(directed)
         return derived(
-            graph, job, _merged(job, graph.contents, {} if merge is None else merge, count, True, directed)
+            graph, ctx, _merged(ctx, graph.contents, {} if merge is None else merge, count, True, directed)
         )
 
 
 def _merged(
-    job: Job, graph: Contents, merge: Any, count: str | None, order: bool, directed: bool
+    ctx: ExecutionContext, graph: Contents, merge: Any, count: str | None, order: bool, directed: bool
 ) -> Contents:
-    layout, old = graph.layout, graph.edges.attributes
+    partitioning, old = graph.partitioning, graph.edges.attributes
     rules = _rules(old, merge)
     attributes = {name: _widened(dtype) if rules[name] == "sum" else dtype for name, dtype in old.items()}
     combiners = {
@@ -86,13 +86,13 @@ def _merged(
         if not isinstance(count, str) or count in ("", SOURCE, TARGET):
             raise InputError(f"edge attributes cannot be named {count!r}")
         attributes[count] = np.dtype(np.float64 if count == WEIGHT else np.int64)
-    layout = layout.for_edges_with(attributes.values())
+    partitioning = partitioning.for_edges_with(attributes.values())
     unruled_weight = WEIGHT in old and count != WEIGHT and isinstance(merge, Mapping) and WEIGHT not in merge
-    sink, store = job.exchange(list(old.items()) or np.uint8, layout.owner)
+    sink, store = ctx.exchange(list(old.items()) or np.uint8, partitioning.owner)
 
     def send(partition: int) -> None:
         for local, columns in graph.edges.partitions[partition].batches():
-            sources, targets = local + layout.start(partition), columns[TARGET]
+            sources, targets = local + partitioning.start(partition), columns[TARGET]
             if order and graph.directed and directed:
                 ends = np.minimum(sources, targets), np.maximum(sources, targets)
                 sources, columns = ends[0], columns | {TARGET: ends[1]}
@@ -103,7 +103,7 @@ def _merged(
                 sources, columns = sources[once], {name: column[once] for name, column in columns.items()}
             pairs = sources.astype(np.int64) << _TARGET_BITS | columns[TARGET]
             rows = packed({name: columns[name] for name in old}) if old else np.zeros(len(pairs), np.uint8)
-            by_home = stable_order(homes := sources >> layout.bits)
+            by_home = stable_order(homes := sources >> partitioning.bits)
             found, starts = np.unique(homes[by_home], return_index=True)
             for home, which in zip(found.tolist(), np.split(by_home, starts[1:]), strict=False):
                 sink.add(home, pairs[which], rows[which], partition, copy=False)
@@ -122,14 +122,16 @@ def _merged(
                     combiners[name].check(carries, partial(_parallel_edges, graph, name, pairs))
                 else:
                     columns[name] = rows[name][offsets[:-1] if rules[name] == "first" else offsets[1:] - 1]
-            yield (pairs >> _TARGET_BITS) - layout.start(partition), columns
+            yield (pairs >> _TARGET_BITS) - partitioning.start(partition), columns
         store.clear(partition)
 
-    by_partition(job, layout, send)
-    job.team.gather(None)
-    partitions = by_partition(job, layout, lambda p: write_edges(job, layout, p, attributes, fold(p)))
+    by_partition(ctx, partitioning, send)
+    ctx.comm.barrier()
+    partitions = by_partition(
+        ctx, partitioning, lambda p: write_edges(ctx, partitioning, p, attributes, fold(p))
+    )
     graph = with_weight_type(graph, ()) if count == WEIGHT else graph
-    return with_edges(job, graph, Adjacency.of(job, layout, attributes, partitions), directed)
+    return with_edges(ctx, graph, Adjacency.of(ctx, partitioning, attributes, partitions), directed)
 
 
 def _require_one_weight(graph: Contents, pairs: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> None:

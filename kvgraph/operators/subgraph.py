@@ -10,32 +10,32 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kvgraph.dispatch import clustered
+from kvgraph.arrays.cutting import joined
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.attributes import move_columns
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.cutting import joined
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition
-from kvgraph.graph.graph import Graph
-from kvgraph.graph.layout import Layout
-from kvgraph.graph.weights import exact_weight_type
-from kvgraph.operators.deriving import (
+from kvgraph.graph.deriving import (
     by_partition,
+    context_for,
     count_edges,
     derived,
     for_all,
-    job_for,
     make_column,
     with_edges,
     write_edges,
 )
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.partitioning import Partitioning
+from kvgraph.graph.replication import ReplicatedVertexView
+from kvgraph.graph.weights import exact_weight_type
 from kvgraph.operators.expressions import as_mask, evaluate, vertex_mask
-from kvgraph.operators.shipping import Shipment
 from kvgraph.operators.triplets import EdgeRows
 from kvgraph.options import RunOptions
-from kvgraph.stores.job import Job
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.dispatch import clustered
 
 
 @clustered
@@ -54,26 +54,28 @@ def subgraph(
     """
     if not (edges is None or isinstance(edges, str) or callable(edges)):
         raise InputError(f"edges must be a function or an attribute's name, not {type(edges).__name__}")
-    with job_for(graph, options) as job:
+    with context_for(graph, options) as ctx:
         contents = graph.contents
-        keep = None if vertices is None else vertex_mask(job, contents, vertices, "vertices")
+        keep = None if vertices is None else vertex_mask(ctx, contents, vertices, "vertices")
         if edges is not None:
-            contents = _meeting(job, contents, itemgetter(edges) if isinstance(edges, str) else edges)
-        return derived(graph, job, contents if keep is None else induced(job, contents, keep))
+            contents = _meeting(ctx, contents, itemgetter(edges) if isinstance(edges, str) else edges)
+        return derived(graph, ctx, contents if keep is None else induced(ctx, contents, keep))
 
 
-def _meeting(job: Job, graph: Contents, condition: Callable[[Any], Any]) -> Contents:
+def _meeting(ctx: ExecutionContext, graph: Contents, condition: Callable[[Any], Any]) -> Contents:
     # In the weights' own type, `e.weight >= 0.9` holds for a float32 0.9.
-    rows = EdgeRows(job, graph, [condition], weight_type=exact_weight_type(job, graph))
+    rows = EdgeRows(ctx, graph, [condition], weight_type=exact_weight_type(ctx, graph))
 
     def masks(partition: int) -> Iterator[np.ndarray]:
         for block in rows.blocks(partition):
             yield joined([as_mask(evaluate(condition, edges), "edges") for edges in block])
 
-    return with_edges(job, graph, filter_edges(job, rows.edges, masks), graph.directed)
+    return with_edges(ctx, graph, filter_edges(ctx, rows.edges, masks), graph.directed)
 
 
-def filter_edges(job: Job, edges: Adjacency, masks_of: Callable[[int], Iterable[np.ndarray]]) -> Adjacency:
+def filter_edges(
+    ctx: ExecutionContext, edges: Adjacency, masks_of: Callable[[int], Iterable[np.ndarray]]
+) -> Adjacency:
     """Keep the edges that a mask for each block marks. A partition that loses none is shared."""
 
     def keep(partition: int) -> EdgePartition:
@@ -82,10 +84,12 @@ def filter_edges(job: Job, edges: Adjacency, masks_of: Callable[[int], Iterable[
             if not mask.all():
                 everything = itertools.repeat(np.ones(1 << own.edge_bits, bool), whole)
                 kept = _masked(own.batches(), itertools.chain(everything, [mask], masks))
-                return write_edges(job, edges.layout, partition, edges.attributes, kept)
+                return write_edges(ctx, edges.partitioning, partition, edges.attributes, kept)
         return own
 
-    kept = Adjacency.of(job, edges.layout, edges.attributes, by_partition(job, edges.layout, keep))
+    kept = Adjacency.of(
+        ctx, edges.partitioning, edges.attributes, by_partition(ctx, edges.partitioning, keep)
+    )
     return edges if kept.count == edges.count else kept
 
 
@@ -97,39 +101,41 @@ def _masked(
         yield sources.take(kept), {name: column.take(kept, axis=0) for name, column in columns.items()}
 
 
-def induced(job: Job, graph: Contents, keep: VertexColumn) -> Contents:
+def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Contents:
     """The marked vertices and the edges between them, laid out as if they had been loaded."""
-    old, attributes = graph.layout, graph.edges.attributes
-    starts = np.cumsum([0, *for_all(job, by_partition(job, old, lambda p: int(keep.get(p).sum())))])
+    old, attributes = graph.partitioning, graph.edges.attributes
+    starts = np.cumsum([0, *for_all(ctx, by_partition(ctx, old, lambda p: int(keep.get(p).sum())))])
     if starts[-1] == old.num_vertices:
         return graph
     indexes = make_column(
-        job, old, np.int32, lambda p: np.where(keep.get(p), starts[p] + keep.get(p).cumsum() - 1, -1)
+        ctx, old, np.int32, lambda p: np.where(keep.get(p), starts[p] + keep.get(p).cumsum() - 1, -1)
     )
     # A target that is not shipped reads as zero.
-    shipment = Shipment(job, graph, np.int32, lambda p: indexes.get(p) + 1, keep.get)
+    view = ReplicatedVertexView(ctx, graph, np.int32, lambda p: indexes.get(p) + 1, keep.get)
 
     def between_kept(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         batches, marked = graph.edges.partitions[partition].batches(attributes), keep.get(partition)
-        for (sources, columns), targets in zip(batches, shipment.take(partition), strict=True):
+        for (sources, columns), targets in zip(batches, view.take(partition), strict=True):
             yield from _masked(
                 [(sources, columns | {TARGET: targets - 1})], [marked[sources] & (targets > 0)]
             )
 
-    kept = by_partition(job, old, lambda p: write_edges(job, old, p, attributes, between_kept(p)))
-    stored = sum(for_all(job, {partition: edges.count for partition, edges in kept.items()}))
-    layout = Layout.choose(int(starts[-1]), stored if graph.directed else stored // 2, job.team.size)
+    kept = by_partition(ctx, old, lambda p: write_edges(ctx, old, p, attributes, between_kept(p)))
+    stored = sum(for_all(ctx, {partition: edges.count for partition, edges in kept.items()}))
+    partitioning = Partitioning.choose(
+        int(starts[-1]), stored if graph.directed else stored // 2, ctx.comm.size
+    )
 
     def renumbered(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         new = indexes.get(partition)
         return ((new[sources], columns) for sources, columns in kept.pop(partition).batches())
 
-    edges = Adjacency.sorted(job, layout, attributes, sorted(kept), renumbered, old.group)
-    ids, *columns = move_columns(job, layout, [graph.ids, *graph.attributes.values()], indexes)
+    edges = Adjacency.sorted(ctx, partitioning, attributes, sorted(kept), renumbered, old.group)
+    ids, *columns = move_columns(ctx, partitioning, [graph.ids, *graph.attributes.values()], indexes)
     return replace(
         graph,
         ids=ids,
         attributes=dict(zip(graph.attributes, columns, strict=True)),
         edges=edges,
-        num_edges=count_edges(job, edges, graph.directed),
+        num_edges=count_edges(ctx, edges, graph.directed),
     )

@@ -9,20 +9,20 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from kvgraph.arrays.cutting import edge_spans
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.cutting import edge_spans
+from kvgraph.graph.deriving import context_for
 from kvgraph.graph.edges import TARGET
+from kvgraph.graph.gather import Lookup
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.lookup import Lookup
 from kvgraph.graph.nulls import find_nulls
+from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
 from kvgraph.graph.views import edge_batches
-from kvgraph.operators.deriving import job_for
 from kvgraph.operators.expressions import Rows, evaluate, items, no_items, row_type
-from kvgraph.operators.shipping import NARROW_BYTES, Shipment
 from kvgraph.options import RunOptions
-from kvgraph.stores.job import Job
+from kvgraph.runtime.context import ExecutionContext
 
 SOURCE, WEIGHT = "source", "weight"
 
@@ -38,10 +38,10 @@ def triplets(graph: Graph, *, both_ways: bool = False, **options: Unpack[RunOpti
     >>> triplets(graph).read_all().to_pylist()
     [{'source': 'a', 'target': 'b', 'source_age': 31, 'target_age': 45}]
     """
-    with job_for(graph, options):
+    with context_for(graph, options):
         contents = graph.contents
         end_columns(contents)
-    return edge_batches(contents, partial(graph.job, **options), both_ways, False, vertex_attributes=True)
+    return edge_batches(contents, partial(graph.context, **options), both_ways, False, vertex_attributes=True)
 
 
 def end_columns(graph: Contents) -> dict[str, tuple[str, VertexColumn | None]]:
@@ -85,7 +85,7 @@ class EdgeRows:
 
     def __init__(
         self,
-        job: Job,
+        ctx: ExecutionContext,
         graph: Contents,
         functions: Iterable[Callable[[Rows], Any]],
         stored: bool = False,
@@ -93,7 +93,7 @@ class EdgeRows:
     ) -> None:
         """`stored` says that what the functions return will be shelved beside the edges."""
         self._weight_type = weight_type
-        find_nulls(job, graph.attributes)
+        find_nulls(ctx, graph.attributes)
         self._graph, self._ends = graph, end_columns(graph)
         self._names = list(dict.fromkeys([*self._ends, *graph.edges.attributes, WEIGHT]))
         #: The columns that are read of an edge's own vertex and of the other, by `_key`.
@@ -103,9 +103,9 @@ class EdgeRows:
         self.empty = [evaluate(function, Rows("edges", self._names, 0, self._note)) for function in functions]
         made = [row_type(found) for found in self.empty if stored and isinstance(found, np.ndarray)]
         #: The edges that `blocks` goes through: the graph's, in blocks with room for what is stored.
-        self.edges = graph.edges.with_room_for(job, made)
+        self.edges = graph.edges.with_room_for(ctx, made)
         self._graph = graph = replace(graph, edges=self.edges)
-        self._firsts, self._shipment, self._lookup = self.edges.first_blocks(), None, None
+        self._firsts, self._view, self._lookup = self.edges.first_blocks(), None, None
         shipped: dict[str, VertexColumn] = {}
         for key, column in self._far.items():
             if not no_items(column).dtype.hasobject and _width([column, *shipped.values()]) <= NARROW_BYTES:
@@ -113,16 +113,16 @@ class EdgeRows:
         self._width = _width([*self._near.values(), *shipped.values()])
         if shipped:
             dtype = packed({key: no_items(column) for key, column in shipped.items()}).dtype
-            self._shipment = Shipment(
-                job, graph, dtype, lambda p: packed({key: items(c, p) for key, c in shipped.items()})
+            self._view = ReplicatedVertexView(
+                ctx, graph, dtype, lambda p: packed({key: items(c, p) for key, c in shipped.items()})
             )
         if others := {key: column for key, column in self._far.items() if key not in shipped}:
-            self._lookup = Lookup(job, graph.layout, others, list(self._firsts), self._requests)
+            self._lookup = Lookup(ctx, graph.partitioning, others, list(self._firsts), self._requests)
 
     def blocks(self, partition: int) -> Iterator[Iterator[Rows]]:
         """For each block of edges, its rows in spans."""
-        shipped = self._shipment.take(partition) if self._shipment else None
-        near_spans = spans(self._near.values(), partition, self._graph.layout.size(partition))
+        shipped = self._view.take(partition) if self._view else None
+        near_spans = spans(self._near.values(), partition, self._graph.partitioning.size(partition))
         own = lru_cache(len(self._near))(lambda key, *rows: items(self._near[key], partition, slice(*rows)))
 
         def rows_of(number: int, sources: np.ndarray, records: np.ndarray | None) -> Iterator[Rows]:
@@ -181,7 +181,10 @@ class EdgeRows:
             return found.astype(self._weight_type, copy=False) if name == WEIGHT else found
         end, column = self._ends[name]
         key = _key(name, end)
-        indexes = {SOURCE: sources + graph.layout.start(partition), TARGET: edges.block(TARGET, number)[rows]}
+        indexes = {
+            SOURCE: sources + graph.partitioning.start(partition),
+            TARGET: edges.block(TARGET, number)[rows],
+        }
 
         def at(end: str) -> np.ndarray:
             if column is None:

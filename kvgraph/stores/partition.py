@@ -12,20 +12,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kvgraph.stores.budget import Budget
-from kvgraph.stores.combiners import Combiner
-from kvgraph.stores.messages import Batch, ItemType, Piece
-from kvgraph.stores.ragged import Ragged
-from kvgraph.stores.runs import BufferedRun, Run, SpilledRun, merge_windows
-from kvgraph.stores.sorting import group_pieces, sort_pieces
-from kvgraph.stores.spill import Spill
-from kvgraph.threads import check_cancelled
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import Batch, ItemType, Piece
+from kvgraph.arrays.ragged import Ragged
+from kvgraph.arrays.sorting import group_pieces, sort_pieces
+from kvgraph.cancellation import check_cancelled
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.spill import Spill
+from kvgraph.storage.workspace import Use
+from kvgraph.stores.runs import BufferedRun, SortedRun, SpilledRun, merge_windows
 
 T = TypeVar("T")
 
 #: Partitions are numbered below this. In the backend, the numbers above it hold the runs of a merge in
 #: passes, and of a partition whose own number is taken by the one it replaced.
 MAX_PARTITIONS = 1 << 62
+_SORT_COPIES = 3
 _OVERHEAD = 320  # bytes of Python objects around a buffered piece
 _temporary = itertools.count(MAX_PARTITIONS)
 
@@ -41,11 +43,11 @@ class Setting:
 
     def window(self) -> int:
         """The bytes of messages that are sorted at once. A sort needs several times that."""
-        return self.budget.workspace // 6
+        return self.budget.size_of(Use.SORT) // _SORT_COPIES
 
     def fan_in(self) -> int:
         """The bytes that a merge may hold over: a block of each run."""
-        return self.budget.workspace // 2
+        return self.budget.size_of(Use.MERGE)
 
 
 class Partition:
@@ -132,7 +134,7 @@ class Partition:
         if self.nbytes <= window:
             yield from self.at_once()
             return
-        with ExitStack() as cleanup:
+        with ExitStack() as cleanup, self._setting.budget.reserve(Use.MERGE):
             runs = self._as_runs()
             while sum(max(run.sizes) for run in runs) > self._setting.fan_in() and len(runs) > 2:
                 runs = self._merged_once(runs, cleanup)
@@ -149,7 +151,7 @@ class Partition:
                 (key, part) for key in keys for part in (*self._runs.get(key, ()), *self._pieces.get(key, ()))
             ]
 
-    def _as_runs(self) -> list[Run]:
+    def _as_runs(self) -> list[SortedRun]:
         """Sort the buffered pieces where they lie, a window at a time, and list them among the runs."""
         window = self._setting.window()
         with self.lock:
@@ -165,13 +167,13 @@ class Partition:
         block_size = max(window // (2 * len(parts)), 4096)
         return [BufferedRun(part, block_size) if isinstance(part, Piece) else part for part in parts]
 
-    def _merged_once(self, runs: Sequence[Run], cleanup: ExitStack) -> list[Run]:
+    def _merged_once(self, runs: Sequence[SortedRun], cleanup: ExitStack) -> list[SortedRun]:
         """Merge neighbouring runs, as many at a time as have room for a block each, into temporary ones."""
         setting, window = self._setting, self._setting.window()
         earlier = cleanup.pop_all()
         number = next(_temporary)
         cleanup.callback(setting.spill.drop, number)
-        merged: list[Run] = []
+        merged: list[SortedRun] = []
         with earlier:
             start = 0
             while start < len(runs):
@@ -201,7 +203,8 @@ class Partition:
 
     def _timed(self, sort: Callable[[Sequence[Piece]], T], pieces: Sequence[Piece]) -> T:
         started = perf_counter()
-        result = sort(pieces)
+        with self._setting.budget.reserve(Use.SORT):
+            result = sort(pieces)
         self._setting.budget.traffic.add(sort_seconds=perf_counter() - started)
         return result
 

@@ -11,15 +11,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kvgraph.stores.messages import ItemType, Piece
-from kvgraph.stores.repeats import Repeats
-from kvgraph.stores.spill import Spill
+from kvgraph.arrays.items import ItemType, Piece
+from kvgraph.arrays.repeats import Repeats
+from kvgraph.storage.spill import Spill
 
 _numbers = itertools.count()
 _NONE = np.empty(0, np.uint8)
 
 
-class Run(Protocol):
+class SortedRun(Protocol):
     """Messages in ascending id order, as blocks whose first ids and sizes are known without reading."""
 
     @property
@@ -81,7 +81,7 @@ class BufferedRun:
         return self._blocks[block]
 
 
-def merge_windows(runs: Sequence[Run], window: int) -> Iterator[list[Piece]]:
+def merge_windows(runs: Sequence[SortedRun], window: int) -> Iterator[list[Piece]]:
     """Yield lists of pieces which, each sorted stably, continue one stream in (id, run) order.
 
     Blocks are loaded in order of their first ids, about `window` bytes at a time. Whatever comes

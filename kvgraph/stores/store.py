@@ -10,17 +10,17 @@ from typing import Any, Self, TypeVar, Unpack
 
 import numpy as np
 
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import Batch, ItemType, Piece, converted
+from kvgraph.arrays.repeats import Repeats
 from kvgraph.errors import InputError, StorageError
 from kvgraph.options import Options, RunOptions, whole_number
-from kvgraph.stores.archive import Archive, ArchiveWriter, write_archive
-from kvgraph.stores.budget import POOL, Budget, Traffic
-from kvgraph.stores.combiners import Combiner
-from kvgraph.stores.fragments import combined, whole_vertices
-from kvgraph.stores.messages import Batch, ItemType, Piece, converted
+from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
+from kvgraph.storage.budget import BUFFER_POOL, Budget, Traffic
+from kvgraph.storage.spill import Spill
+from kvgraph.stores.merging import combined, whole_vertices
 from kvgraph.stores.partition import MAX_PARTITIONS, Partition, Setting
-from kvgraph.stores.repeats import Repeats
 from kvgraph.stores.runs import ID_TYPES
-from kvgraph.stores.spill import Spill
 
 FORMAT_VERSION = 1
 
@@ -303,7 +303,7 @@ class MessageStore:
                 added_to.flush()
                 if not idle or fullest is not added_to:
                     break
-        POOL.trim()
+        BUFFER_POOL.trim()
         if self._spill.on_disk:
             budget.check_records()
         else:

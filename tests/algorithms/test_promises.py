@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.stores.backends.file import FileBackend
+from kvgraph.storage.backends.file import FileBackend
 
 ALGORITHMS = {
     "pagerank": partial(kg.pagerank, iterations=6),

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 
 import kvgraph as kg
-from kvgraph.algorithms import _closing, _wedges
+from kvgraph.algorithms import _intersection as _closing
+from kvgraph.algorithms import _wedges
 from tests.operators.helpers import SETTINGS, models, recording_backend, run_options
 
 

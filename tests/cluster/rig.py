@@ -11,9 +11,9 @@ from unittest import mock
 import numpy as np
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
-from kvgraph.cluster import shipping
-from kvgraph.cluster.placing import Placer
-from kvgraph.cluster.workers import Workers
+from kvgraph.cluster.client.placing import Placer
+from kvgraph.cluster.client.workers import Workers
+from kvgraph.cluster.transport import pickling
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 
@@ -53,7 +53,7 @@ class Rig:
 
     def on_workers(self, function, *args):
         """Call a function of the tests' in every worker process that is running now."""
-        return self.client.run(_call, shipping.pack((function, args)))
+        return self.client.run(_call, pickling.pack((function, args)))
 
     @contextlib.contextmanager
     def patched(self, make_patch, *args):
@@ -76,7 +76,7 @@ class Rig:
             plans.append(tuple(owners))
             return plans[-1]
 
-        due = "kvgraph.cluster.parking.Parking.is_due"
+        due = "kvgraph.cluster.worker.migration.Migration.is_due"
         with (
             self.patched(mock.patch, due, lambda *_: True),
             mock.patch.object(Placer, "plan", other_plan or plan),
@@ -92,7 +92,7 @@ class Rig:
 
 
 def _call(packed):
-    function, args = shipping.unpack(packed)
+    function, args = pickling.unpack(packed)
     return function(*args)
 
 

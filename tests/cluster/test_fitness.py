@@ -24,7 +24,7 @@ def slow(v, messages, seconds):
 @pytest.fixture
 def one_worker(monkeypatch):
     """A client of a new cluster with one worker in this process, and that cluster."""
-    monkeypatch.setattr("kvgraph.cluster.lease.LINGER_SECONDS", 0.5)
+    monkeypatch.setattr("kvgraph.cluster.client.lease.LINGER_SECONDS", 0.5)
     settings = {"worker_dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL, **LOOPBACK}
     with (
         mock.patch.dict(os.environ),
@@ -82,7 +82,7 @@ def test_a_held_worker_still_runs_other_tasks(rig):
 )
 def test_a_worker_with_other_versions_is_named(rig, graph, name, value, message):
     with (
-        rig.patched(mock.patch, f"kvgraph.cluster.agent.{name}", value),
+        rig.patched(mock.patch, f"kvgraph.cluster.worker.agent.{name}", value),
         pytest.raises(kg.ClusterError, match=rf"the worker at tcp://127\.0\.0\.1.*{message}"),
     ):
         kg.pagerank(graph, cluster=rig.client)

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import kvgraph as kg
-from kvgraph.cluster import shares
-from kvgraph.graph.layout import Layout
+from kvgraph.cluster.worker import shards
+from kvgraph.graph.partitioning import Partitioning
 from kvgraph.io.generate import rmat
 from tests.cluster.rig import assert_same, assert_same_graph, random_edges
 
@@ -37,13 +37,13 @@ def assert_reads_alike(data, client, **settings):
 
 def own_disks(disks):
     """A patch after which a worker finds only the files that `disks` lists for its rank."""
-    from kvgraph.cluster.task import Task
+    from kvgraph.cluster.worker.task import Task
     from kvgraph.io.parts import find_parts
 
     def find(path):
         return [part for part in find_parts(path) if Path(part).name in disks[Task.current().rank]]
 
-    return mock.patch("kvgraph.cluster.loading.find_parts", find)
+    return mock.patch("kvgraph.cluster.worker.loading.find_parts", find)
 
 
 @pytest.mark.parametrize(
@@ -125,10 +125,10 @@ def test_partitions_are_balanced_by_edges(rig, small_partitions, tmp_path):
         local = kg.Graph.from_edges(ranks.astype(int), (targets + 100) // 7)
     kg.write(local, tmp_path / "edges.csv")
     with rig.patched(
-        mock.patch.object, Layout, "choose", lambda n, _, workers: Layout.spread(n, 3, 6, workers)
+        mock.patch.object, Partitioning, "choose", lambda n, _, workers: Partitioning.spread(n, 3, 6, workers)
     ):
         graph = kg.read(tmp_path / "edges.csv", cluster=rig.client)
-    weights = shares.weights_of(local.contents)
+    weights = shards.weights_of(local.contents)
     loads = [0, 0, 0]
     for partition, owner in enumerate(graph.spread.placement.owners):
         loads[owner] += weights[partition]

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 import kvgraph as kg
-from kvgraph.cluster.relay import Replay
-from kvgraph.cluster.task import Task
+from kvgraph.cluster.transport.forwarding import Replay
+from kvgraph.cluster.worker.task import Task
 from kvgraph.options import MIB
 from tests.cluster import programs
 from tests.cluster.rig import assert_same, eventually
@@ -108,7 +108,7 @@ def test_workers_that_disagree_fail_and_do_not_hang(rig, graph):
 
 def test_a_partition_with_many_budgets_of_messages_moves_within_the_budget(rig, graph):
     def reset_peak():
-        from kvgraph.stores import heap
+        from kvgraph.storage import heap
 
         heap.release()
         Path("/proc/self/clear_refs").write_text("5")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.engine.session import Session
+from kvgraph.engine.job import Job
 
 
 def random_graph(vertices=40, edges=160, seed=0, text=False, **options):
@@ -75,7 +75,7 @@ def rewire(v, messages):
 
 
 def staged(graph, **options):
-    with Session(graph, **options) as session:
+    with Job(graph, **options) as session:
         values = None
         for seed in range(3):
             values = session.run(graph.contents, stir, initial=values, seed=seed, last=seed == 2)

@@ -9,7 +9,7 @@ import pytest
 
 import kvgraph as kg
 from kvgraph.engine import checkpoint
-from kvgraph.stores.archive import ArchiveWriter
+from kvgraph.storage.archive import ArchiveWriter
 from tests.engine.checkpoint_jobs import JOBS, interrupt, outcome, random_graph
 
 

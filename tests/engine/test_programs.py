@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 import kvgraph as kg
-from kvgraph import jit
-from kvgraph.usercode import UserCode
+from kvgraph.compiler import kernels
+from kvgraph.compiler.usercode import UserCode
 
 both_modes = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "interpreted"])
 
@@ -94,7 +94,7 @@ def scaled(v, messages, factor=1.0, table=None, start=0):
 def test_parameters_are_not_compiled_in(graph, monkeypatch):
     program = kg.program(scaled)
     assert kg.run(graph, program, params={"table": np.zeros(5)}).values.tolist() == [1, 0, 0, 0, 0]
-    monkeypatch.setattr(jit, "on_compile", lambda: pytest.fail("it was compiled again"))
+    monkeypatch.setattr(kernels, "on_compile", lambda: pytest.fail("it was compiled again"))
     params = {"factor": 2, "table": [1.0, 2.0, 3.0, 4.0, 5.0], "start": np.int64(4)}
     assert kg.run(graph, kg.program(scaled), params=params).values.tolist() == [2, 4, 6, 8, 11]
     with pytest.raises(kg.InputError, match="has no parameter 'facter'"):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
-from kvgraph.graph import layout
+from kvgraph.graph import partitioning as partitioning
 
 INTEGERS = st.one_of(st.integers(-5, 20), st.integers(-(2**63), 2**63 - 1))
 TEXTS = st.one_of(st.text("ab\0é\U0001f600", max_size=3), st.sampled_from(["007", "7", "NA", ""]))
@@ -147,7 +147,7 @@ def test_no_edges_give_an_empty_result(tmp_path):
 
 
 def test_too_many_vertices_are_refused(monkeypatch):
-    monkeypatch.setattr(layout, "MAX_VERTICES", 3)
+    monkeypatch.setattr(partitioning, "MAX_VERTICES", 3)
     with pytest.raises(kg.InputError, match="at most 3 vertices"):
         kg.Graph.from_edges([1, 2], [3, 4])
 

@@ -10,9 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kvgraph as kg
+from kvgraph.arrays.cutting import BLOCK_BYTES, in_blocks, row_bytes
 from kvgraph.graph.contents import column_digest
-from kvgraph.graph.cutting import in_blocks, row_bytes
-from kvgraph.graph.layout import BLOCK_BYTES
 
 COUNT = 4500
 NAMES = [f"{n:05}".ljust(1000 + n % 1001, "x") for n in range(COUNT)]
@@ -119,8 +118,8 @@ def test_cuts_do_not_depend_on_the_pieces(rows, places, limit):
 
 def test_threads_are_fitted_to_wide_blocks_alone(graph):
     narrow = kg.Graph.from_edges(np.arange(300_000), np.arange(300_000), np.ones(300_000))
-    with narrow.job(memory="600MB", threads=16) as job, graph.job(memory="600MB", threads=16) as wide:
-        assert 2 <= wide.lanes.threads < job.lanes.threads == 16
+    with narrow.context(memory="600MB", threads=16) as job, graph.context(memory="600MB", threads=16) as wide:
+        assert 2 <= wide.threads.threads < job.threads.threads == 16
 
 
 @pytest.mark.parametrize("compile", [True, False])

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from unittest import mock
 
-from kvgraph.graph.source import EdgeBatch
+from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.io.reading import open_source
-from kvgraph.io.settings import Job, ReadSettings
+from kvgraph.io.settings import ReadContext, ReadSettings
 from kvgraph.options import Options
 
 
@@ -24,7 +24,7 @@ class Loaded:
 
 
 def load(data, batch_bytes=1 << 20, **settings):
-    with mock.patch.object(Job, "batch_bytes", batch_bytes):
+    with mock.patch.object(ReadContext, "batch_bytes", batch_bytes):
         source = open_source(data, ReadSettings(**settings), Options().updated(threads=2))
         batches = list(source.batches)
     edges, listed = [], []

@@ -6,7 +6,7 @@ import networkx as nx
 from hypothesis import strategies as st
 
 import kvgraph as kg
-from kvgraph.stores.backends.memory import MemoryBackend
+from kvgraph.storage.backends.memory import MemoryBackend
 
 SETTINGS = [
     {},

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.stores import archive
-from kvgraph.stores.backends.memory import MemoryBackend
+from kvgraph.storage import archive
+from kvgraph.storage.backends.memory import MemoryBackend
 
 COUNT = 400_000  # several windows of a merge under the smallest workspace
 IDS = np.random.default_rng(0).permutation(COUNT)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
+from kvgraph.storage.backends import backend_class
 from kvgraph.stores import contract
-from kvgraph.stores.backends import backend_class
 
 
 def backend_from_the_guide():

@@ -9,8 +9,8 @@ from random import Random
 import pytest
 
 from kvgraph.errors import InputError
-from kvgraph.stores.backends import backend_class
-from kvgraph.stores.backends.file import FreeSpace
+from kvgraph.storage.backends import backend_class
+from kvgraph.storage.backends.file import FreeSpace
 
 MIB = 1 << 20
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 from kvgraph.engine.broadcast import deliver
-from kvgraph.engine.context import Run
-from kvgraph.engine.mail import CHANNELS, DIRECT
+from kvgraph.engine.channels import CHANNELS, DIRECT
 from kvgraph.engine.mutations.changes import Changes
 from kvgraph.engine.mutations.dispatch import dispatch
 from kvgraph.engine.mutations.edges import add_weights, change_edges
-from kvgraph.engine.mutations.naming import find_indexes
 from kvgraph.engine.mutations.requests import IDS, MESSAGES, REMOVE_VERTEX, REQUESTS, SEND, Logs
+from kvgraph.engine.mutations.resolution import find_indexes
 from kvgraph.engine.mutations.vertices import change_vertices
+from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT
 
 #: Found in the logs, beside the kinds of request: an id, and a weight other than 1.
@@ -25,16 +25,16 @@ _AN_ID, _A_WEIGHT = -1, -2
 
 def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
     """Change the graph and the tally, once the stores are swapped. Return counts for the superstep's row."""
-    job, dropped_edges = run.job, 0
+    ctx, dropped_edges = run.ctx, 0
     held = sum(map(logs.stores[MESSAGES].count, logs.stores[MESSAGES].partitions()))
-    surveys = job.lanes.each(logs.stores[REQUESTS].partitions(), lambda partition: _survey(logs, partition))
-    everyones = job.team.gather((sorted(set().union(*surveys)), held))
+    surveys = ctx.threads.each(logs.stores[REQUESTS].partitions(), lambda partition: _survey(logs, partition))
+    everyones = ctx.comm.all_gather((sorted(set().union(*surveys)), held))
     found = {kind for kinds, _ in everyones for kind in kinds}
-    run.tally.direct += sum(held for _, held in everyones)
-    sent = run.tally.messages
+    run.counts.direct += sum(held for _, held in everyones)
+    sent = run.counts.messages
     if found - {SEND, _AN_ID}:
         # Broadcasts travel along the edges that they were sent on.
-        deliver(job, run.mail, run.graph.edges, run.tally, may_route=False)
+        deliver(ctx, run.channels, run.graph.edges, run.counts, may_route=False)
         _prepare_edges(run, found)
     if _AN_ID in found:
         find_indexes(run, logs)
@@ -44,11 +44,11 @@ def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
         change_vertices(run, changes)
         dropped_edges = change_edges(run, changes)
         changes.close()
-    haunted = sorted(run.state.removed.keys() & run.mail.waiting(DIRECT))
-    dropped = sum(job.lanes.each(haunted, lambda partition: _drop_messages(run, logs, partition)))
+    haunted = sorted(run.state.removed.keys() & run.channels.waiting(DIRECT))
+    dropped = sum(ctx.threads.each(haunted, lambda partition: _drop_messages(run, logs, partition)))
     mine = dropped, sum(run.state.awake.values()), sum(count for _, count in run.state.removed.values())
-    dropped, run.tally.awake, run.num_removed = map(sum, zip(*job.team.gather(mine), strict=True))
-    run.tally.direct -= dropped
+    dropped, run.counts.awake, run.num_removed = map(sum, zip(*ctx.comm.all_gather(mine), strict=True))
+    run.counts.direct -= dropped
     return {"messages": sent, "dropped_messages": dropped, "dropped_edges": dropped_edges}
 
 
@@ -64,7 +64,7 @@ def _prepare_edges(run: Run, found: set[int]) -> None:
     """A removed vertex finds the edges into it among its in-edges. Those are kept up only while needed."""
     graph = run.own_graph()
     if graph.directed and (run.uses_in_edges or run.num_removed or REMOVE_VERTEX in found):
-        graph.in_edges(run.job)
+        graph.in_edges(run.ctx)
     else:
         graph.edges.flipped = None
     if _A_WEIGHT in found and WEIGHT not in graph.edges.attributes:
@@ -73,7 +73,7 @@ def _prepare_edges(run: Run, found: set[int]) -> None:
 
 def _drop_messages(run: Run, logs: Logs, partition: int) -> int:
     """Take out the messages to a partition's removed vertices, and return how many there were."""
-    store, number = run.mail.current, partition * CHANNELS + DIRECT
+    store, number = run.channels.current, partition * CHANNELS + DIRECT
     removed, spare = run.state.get_removed(partition), logs.stores[MESSAGES]
     dropped = sum(int(np.count_nonzero(removed[piece.id_array()])) for piece in store.scan(number))
     if dropped:

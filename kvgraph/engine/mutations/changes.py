@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.engine.context import Run
+from kvgraph.arrays.items import ItemType
 from kvgraph.engine.mutations.requests import SET_WEIGHT
-from kvgraph.graph.layout import Layout
-from kvgraph.stores.bins import Bins
-from kvgraph.stores.messages import ItemType
+from kvgraph.engine.run import Run
+from kvgraph.graph.partitioning import Partitioning
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.workspace import Use
 
 #: Marks on a vertex: it is to be removed; it is added, or named by a new edge; it has a message by id.
 UNWANTED, WANTED, MESSAGED = range(3)
@@ -26,10 +28,10 @@ class Changes:
     """Stores keyed by local index: of marks, of added vertices' values, and of edits."""
 
     def __init__(self, run: Run) -> None:
-        job, layout = run.job, run.graph.layout
-        self.to_marks, self.marks = job.exchange("int32", layout.owner)
-        self.to_values, self.values = job.exchange(run.program.value, layout.owner)
-        self.to_edits, self.edits = job.exchange(EDIT, lambda number: layout.owner(number // SIDES))
+        ctx, partitioning = run.ctx, run.graph.partitioning
+        self.to_marks, self.marks = ctx.exchange("int32", partitioning.owner)
+        self.to_values, self.values = ctx.exchange(run.program.value, partitioning.owner)
+        self.to_edits, self.edits = ctx.exchange(EDIT, lambda number: partitioning.owner(number // SIDES))
 
     def edited(self) -> set[int]:
         return {number // SIDES for number in self.edits.partitions()}
@@ -39,23 +41,31 @@ class Changes:
             store.close()
 
 
-class EditBins:
+class EditBuffers:
     """One thread's way to send edits."""
 
-    def __init__(self, changes: Changes, layout: Layout, allowance: int, key: int) -> None:
-        self._bits = layout.bits
-        self._bins = [
-            Bins(changes.to_edits, EDIT, layout.partitions, allowance, channel=(SIDES, side))
+    def __init__(
+        self, changes: Changes, partitioning: Partitioning, budget: Budget, parts: int, key: int
+    ) -> None:
+        self._bits = partitioning.bits
+        self._send_buffers = [
+            SendBuffers(
+                changes.to_edits,
+                EDIT,
+                partitioning.partitions,
+                budget.reserve(Use.SEND, parts),
+                channel=(SIDES, side),
+            )
             for side in (OUT, IN)
         ]
-        self._bins[OUT].key = self._bins[IN].key = key
+        self._send_buffers[OUT].key = self._send_buffers[IN].key = key
 
     def send(self, side: int, vertices: np.ndarray, others: Any, kinds: Any, weights: Any = 1.0) -> None:
         """Edit the edges between some vertices and others, as the former hold them."""
         edits = np.empty(len(vertices), EDIT.dtype)
         edits["kind"], edits["other"], edits["weight"] = kinds, others, weights
-        self._bins[side].send(vertices.astype(np.int32), self._bits, edits)
+        self._send_buffers[side].send(vertices.astype(np.int32), self._bits, edits)
 
     def flush(self) -> None:
-        for bins in self._bins:
-            bins.flush()
+        for buffers in self._send_buffers:
+            buffers.flush()

@@ -11,11 +11,11 @@ from numba.core.errors import TypingError
 from numba.extending import overload, overload_method
 
 from kvgraph.compiler.assign import assign
+from kvgraph.compiler.kernels import inlined
 from kvgraph.engine.mutations import requests as log
 from kvgraph.engine.mutations.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
 from kvgraph.engine.vertex import INDEXES, INLINE, LOGS, VertexType, put, registers
-from kvgraph.jit import inlined
-from kvgraph.stores.bins import append, append_list
+from kvgraph.runtime.buffers import append, append_list
 
 _REQUEST = numba.from_dtype(REQUEST.dtype)
 
@@ -31,7 +31,7 @@ def _log_request(v: Any, kind: int, source: int, target: int, weight: float) -> 
 
 
 @inlined
-def _log_text(bins: int, text: str) -> None:
+def _log_text(buffers: int, text: str) -> None:
     """Numba cannot encode a string, so this writes its UTF-8."""
     length = 0
     for letter in text:
@@ -39,7 +39,7 @@ def _log_text(bins: int, text: str) -> None:
         if 0xD800 <= code <= 0xDFFF:
             raise ValueError("an id cannot hold a surrogate")
         length += 1 + (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)
-    out, position = append_list(bins, 0, 0, length, np.uint8), 0
+    out, position = append_list(buffers, 0, 0, length, np.uint8), 0
     for letter in text:
         code = ord(letter)
         more = 0 + (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)

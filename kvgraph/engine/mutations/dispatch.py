@@ -6,46 +6,55 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kvgraph.engine.context import Run
-from kvgraph.engine.mail import CHANNELS, DIRECT
+from kvgraph.engine.channels import CHANNELS, DIRECT
 from kvgraph.engine.mutations import requests as log
-from kvgraph.engine.mutations.changes import IN, MESSAGED, OUT, UNWANTED, WANTED, Changes, EditBins
+from kvgraph.engine.mutations.changes import IN, MESSAGED, OUT, UNWANTED, WANTED, Changes, EditBuffers
 from kvgraph.engine.mutations.requests import BY_ID, MESSAGES, REQUESTS, VALUES, Logs, Reader, ends_of
+from kvgraph.engine.run import Run
+from kvgraph.graph.build.loading import both_ways
 from kvgraph.graph.edges import TARGET
-from kvgraph.graph.loading import both_ways
-from kvgraph.stores.bins import Bins
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.storage.workspace import Use
 
 
 def dispatch(run: Run, logs: Logs, changes: Changes) -> None:
     """Empty the logs into `changes` and the vertices' mail."""
-    layout, allowance = run.graph.layout, run.job.options.workspace // 8
+    partitioning, budget = run.graph.partitioning, run.ctx.budget
 
-    def replay(lane: int, first: int, stretch: Iterator[int]) -> None:
-        mail = Bins(
-            run.mail.to_current, run.mail.kind, layout.partitions, allowance, channel=(CHANNELS, DIRECT)
+    def replay(thread: int, first: int, assigned: Iterator[int]) -> None:
+        channels = SendBuffers(
+            run.channels.to_current,
+            run.channels.kind,
+            partitioning.partitions,
+            budget.reserve(Use.SEND, 4),
+            channel=(CHANNELS, DIRECT),
         )
-        marks = Bins(changes.to_marks, changes.marks.kind, layout.partitions, allowance)
-        values = Bins(changes.to_values, changes.values.kind, layout.partitions, allowance)
-        edits = EditBins(changes, layout, allowance, first)
-        mail.key = values.key = first
-        for partition in stretch:
+        marks = SendBuffers(
+            changes.to_marks, changes.marks.kind, partitioning.partitions, budget.reserve(Use.SEND, 4)
+        )
+        values = SendBuffers(
+            changes.to_values, changes.values.kind, partitioning.partitions, budget.reserve(Use.SEND, 4)
+        )
+        edits = EditBuffers(changes, partitioning, budget, 4, first)
+        channels.key = values.key = first
+        for partition in assigned:
             carried = [
-                (log.SEND, Reader.of(logs.stores[MESSAGES], partition), mail),
+                (log.SEND, Reader.of(logs.stores[MESSAGES], partition), channels),
                 (log.ADD_VERTEX, Reader.of(logs.stores[VALUES], partition), values),
             ]
             for requests, ends, by_id in _with_indexes(logs, partition):
-                for kind, reader, bins in carried:
+                for kind, reader, buffers in carried:
                     targets = ends[requests["kind"] == kind, 1]
                     for where, items in reader.pieces(len(targets)):
-                        bins.send(targets[where], layout.bits, items)
-                _mark_vertices(marks, layout.bits, requests["kind"], ends, by_id)
+                        buffers.send(targets[where], partitioning.bits, items)
+                _mark_vertices(marks, partitioning.bits, requests["kind"], ends, by_id)
                 _edit_edges(run, edits, requests, ends)
             logs.clear(partition)
-        for each in (mail, marks, values, edits):
+        for each in (channels, marks, values, edits):
             each.flush()
 
-    run.job.lanes.run(logs.stores[REQUESTS].partitions(), replay, layout.group)
-    run.job.team.gather(None)
+    run.ctx.threads.run(logs.stores[REQUESTS].partitions(), replay, partitioning.group)
+    run.ctx.comm.barrier()
 
 
 def _with_indexes(logs: Logs, partition: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -58,7 +67,9 @@ def _with_indexes(logs: Logs, partition: int) -> Iterator[tuple[np.ndarray, np.n
         yield requests, ends, by_id
 
 
-def _mark_vertices(marks: Bins, bits: int, kinds: np.ndarray, ends: np.ndarray, by_id: np.ndarray) -> None:
+def _mark_vertices(
+    marks: SendBuffers, bits: int, kinds: np.ndarray, ends: np.ndarray, by_id: np.ndarray
+) -> None:
     marked = {
         UNWANTED: ends[(kinds == log.REMOVE_VERTEX) & (ends[:, 1] >= 0), 1],
         WANTED: ends[by_id & np.isin(kinds, (log.ADD_VERTEX, log.ADD_EDGE))[:, None]],
@@ -68,7 +79,7 @@ def _mark_vertices(marks: Bins, bits: int, kinds: np.ndarray, ends: np.ndarray, 
         marks.send(targets, bits, np.full(len(targets), mark, np.int32))
 
 
-def _edit_edges(run: Run, edits: EditBins, requests: np.ndarray, ends: np.ndarray) -> None:
+def _edit_edges(run: Run, edits: EditBuffers, requests: np.ndarray, ends: np.ndarray) -> None:
     """An edit goes to each place that holds the edge."""
     chosen = np.isin(requests["kind"], (log.ADD_EDGE, log.REMOVE_EDGE, log.SET_WEIGHT)) & (ends >= 0).all(
         axis=1

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from kvgraph.engine.context import Run
+from kvgraph.arrays.items import Batch
 from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, SIDES, Changes
 from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
+from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET, EdgeColumns, EdgeWriter
-from kvgraph.graph.layout import edge_bytes
-from kvgraph.stores.messages import Batch
+from kvgraph.graph.partitioning import edge_bytes
 
 #: The bytes of edits that are worked on at once, unless one vertex has more.
 _AT_ONCE = 1 << 21
@@ -24,23 +24,23 @@ _EDIT_BYTES = 64
 
 def add_weights(run: Run) -> None:
     """Give a graph without weights a weight of 1 on every edge."""
-    edges, shelf = run.own_graph().edges, run.job.shelf
+    edges, allocator = run.own_graph().edges, run.ctx.allocator
     for side in filter(None, (edges, edges.flipped)):
         side.attributes = side.attributes | {WEIGHT: np.dtype(np.float64)}
         for partition, own in side.partitions.items():
-            ones = [shelf.put(np.ones(block.layout[0][1])) for block in own.columns[TARGET]]
+            ones = [allocator.put(np.ones(block.layout[0][1])) for block in own.columns[TARGET]]
             side.partitions[partition] = replace(own, columns=own.columns | {WEIGHT: ones})
 
 
 def change_edges(run: Run, changes: Changes) -> int:
     """Apply the edits. Return how many new edges were dropped, on all workers."""
-    job = run.job
-    if not any(job.team.gather(bool(numbers := changes.edits.partitions()))):
+    ctx = run.ctx
+    if not any(ctx.comm.all_gather(bool(numbers := changes.edits.partitions()))):
         return 0
     graph = run.own_graph()
-    counts = job.lanes.each(numbers, lambda number: _Rewrite(run, *divmod(number, SIDES)).apply(changes))
+    counts = ctx.threads.each(numbers, lambda number: _Rewrite(run, *divmod(number, SIDES)).apply(changes))
     totals: Counter[str] = Counter()
-    for count in (count for found in job.team.gather(counts) for count in found):
+    for count in (count for found in ctx.comm.all_gather(counts) for count in found):
         totals.update(count)
     graph.num_edges += totals["edges"]
     for side in filter(None, (graph.edges, graph.edges.flipped)):
@@ -88,7 +88,7 @@ class _Rewrite:
         self._run, self._partition, self._side = run, partition, side
         self._adjacency = adjacency = run.adjacency(incoming=side == IN)
         self._old = adjacency.partitions[partition]
-        self._writer = EdgeWriter(run.job.shelf, adjacency.layout, partition, adjacency.attributes)
+        self._writer = EdgeWriter(run.ctx.allocator, adjacency.partitioning, partition, adjacency.attributes)
         self._blocks = self._old.batches()
         self._rest: tuple[np.ndarray, EdgeColumns] = np.empty(0, np.int32), {}
         self._counts: Counter[str] = Counter()
@@ -102,7 +102,7 @@ class _Rewrite:
             cuts = np.unique(batch.offsets[:-1] * edit_bytes // _AT_ONCE, return_index=True)[1].tolist()
             for start, stop in zip(cuts, [*cuts[1:], len(batch.ids)], strict=True):
                 part = batch.part(start, stop)
-                self._run.job.options.require(len(part.messages) * edit_bytes, "the changes to one vertex")
+                self._run.ctx.options.require(len(part.messages) * edit_bytes, "the changes to one vertex")
                 self._merge(_Edits(part, size, by_other=self._side == IN), int(part.ids[-1]) + 1)
         changes.edits.clear(number)
         for vertices, columns in self._old_edges(size):
@@ -166,5 +166,5 @@ class _Rewrite:
         """An undirected edge counts at its smaller end."""
         if self._run.graph.directed:
             return len(pairs)
-        vertices = (pairs >> 32) + self._adjacency.layout.start(self._partition)
+        vertices = (pairs >> 32) + self._adjacency.partitioning.start(self._partition)
         return int(np.count_nonzero(vertices <= pairs.astype(np.int32)))

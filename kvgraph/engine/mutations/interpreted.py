@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.engine.context import Run
 from kvgraph.engine.mutations import requests as log
 from kvgraph.engine.mutations.requests import BY_ID, IDS, MESSAGES, REQUESTS, VALUES, LogWriter
 from kvgraph.engine.outbox import Outbox, to_bytes
+from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
 
 _REQUEST = struct.Struct("=iiid")
@@ -24,7 +24,7 @@ class LogOutbox:
     def __init__(self, run: Run, writer: LogWriter | None) -> None:
         self._run, self._kinds = run, run.logs.kinds if run.logs else ()
         self._boxes = [
-            Outbox(writer.bins[n] if writer else None, kind, 0) for n, kind in enumerate(self._kinds)
+            Outbox(writer.buffers[n] if writer else None, kind, 0) for n, kind in enumerate(self._kinds)
         ]
 
     def request(self, kind: int, source: Any, target: Any, weight: Any = 1.0, item: Any = None) -> None:
@@ -48,7 +48,7 @@ class LogOutbox:
 
     def _end(self, vertex: Any, entries: list[tuple[int, bytes]]) -> int:
         if type(vertex) is not tuple:
-            if not 0 <= operator.index(vertex) < self._run.graph.layout.num_vertices:
+            if not 0 <= operator.index(vertex) < self._run.graph.partitioning.num_vertices:
                 raise IndexError(f"{vertex} is no vertex's index: name an id with v.by_id(id)")
             return operator.index(vertex)
         (given,), ids = vertex, self._kinds[IDS]

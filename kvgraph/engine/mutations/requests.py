@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.items import Column, ItemType, concatenate
+from kvgraph.graph.build.dictionary import TEXT, common_dtype
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.dictionary import TEXT, common_dtype
-from kvgraph.stores.bins import Bins
-from kvgraph.stores.job import Job
-from kvgraph.stores.messages import Column, ItemType, concatenate
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.workspace import Use
 from kvgraph.stores.store import MessageStore
 
 #: A program changes the graph only if it mentions one of these.
@@ -30,9 +32,9 @@ class Logs:
     """Each log is a store in which a partition's entries all have the id 0, and so keep their order."""
 
     def __init__(
-        self, job: Job, graph: Contents, message: ItemType, value: ItemType, names: set[str]
+        self, ctx: ExecutionContext, graph: Contents, message: ItemType, value: ItemType, names: set[str]
     ) -> None:
-        self._job = job
+        self._ctx = ctx
         ids = TEXT if graph.has_text_ids else ItemType.parse(common_dtype({graph.ids.kind.dtype}))
         self.kinds = REQUEST, ids, message, value
         #: Whether sends by index are logged too, to keep their order among sends by id.
@@ -44,7 +46,7 @@ class Logs:
         self.id_ranges: dict[tuple[int, int], tuple[Any, Any]] = {}
 
     def writer(self) -> LogWriter:
-        return LogWriter(self.stores, self._job.options.workspace // 16)
+        return LogWriter(self.stores, self._ctx.budget)
 
     def requests(self, partition: int) -> Iterator[np.ndarray]:
         return (piece.messages for piece in self.stores[REQUESTS].scan(partition))
@@ -58,24 +60,27 @@ class Logs:
             store.close()
 
     def _local_store(self, kind: ItemType) -> MessageStore:
-        rank = self._job.team.rank
-        return self._job.exchange(kind, lambda partition: rank)[1]
+        rank = self._ctx.comm.rank
+        return self._ctx.exchange(kind, lambda partition: rank)[1]
 
 
 class LogWriter:
     """One thread's way into the logs: a single bin for each."""
 
-    def __init__(self, stores: list[MessageStore], allowance: int) -> None:
+    def __init__(self, stores: list[MessageStore], budget: Budget) -> None:
         self._sinks = [_IntoPartition(store) for store in stores]
-        self.bins = [Bins(sink, sink.store.kind, 1, allowance) for sink in self._sinks]
+        self.buffers = [
+            SendBuffers(sink, sink.store.kind, 1, budget.reserve(Use.LOG, len(stores)))
+            for sink in self._sinks
+        ]
 
     def enter(self, partition: int) -> None:
         for sink in self._sinks:
             sink.partition = partition
 
     def flush(self) -> None:
-        for bins in self.bins:
-            bins.flush()
+        for buffers in self.buffers:
+            buffers.flush()
 
 
 class _IntoPartition:

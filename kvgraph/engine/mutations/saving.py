@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.engine.context import Run
+from kvgraph.engine.run import Run
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.saved import Store, export_header, export_partition, import_header, import_partition
-from kvgraph.stores.archive import Archive, ArchiveWriter
+from kvgraph.storage.archive import Archive, ArchiveWriter
 
 
 def save_changes(run: Run, archive: ArchiveWriter) -> dict[str, Any] | None:
@@ -30,15 +30,15 @@ def restore_changes(run: Run, archives: list[Archive]) -> None:
     """Give a run that has not changed its graph the one in these archives."""
     if not (first := archives[0].directory.get("changes")):
         return
-    team, shelf = run.job.team, run.job.shelf
-    run.graph = graph = import_header(first["header"], team.size)
-    graph.edges.layout = run.input.layout.grown(graph.layout.num_vertices, team.size)
-    run.num_removed, mine = first["num_removed"], set(graph.layout.owned_by(team.rank))
+    comm, allocator = run.ctx.comm, run.ctx.allocator
+    run.graph = graph = import_header(first["header"], comm.size)
+    graph.edges.partitioning = run.input.partitioning.grown(graph.partitioning.num_vertices, comm.size)
+    run.num_removed, mine = first["num_removed"], set(graph.partitioning.owned_by(comm.rank))
 
     def take_from(archive: Archive, saved: dict[str, Any]) -> None:
         for partition in mine & saved["partitions"].keys():
             import_partition(
-                graph, partition, saved["partitions"][partition], lambda e: shelf.put(*archive.get(e))
+                graph, partition, saved["partitions"][partition], lambda e: allocator.put(*archive.get(e))
             )
         for partition in mine & saved["removed"].keys():
             run.state.set_removed(partition, archive.get(saved["removed"][partition])[0].view(np.bool_))

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.engine.context import Run
+from kvgraph.arrays.arrow import ragged_to_text
+from kvgraph.arrays.cutting import cuts, joined, row_bytes, take
+from kvgraph.arrays.items import Column, ItemType
 from kvgraph.engine.mutations.changes import (
     CANCEL,
     CLEAR,
@@ -21,72 +23,72 @@ from kvgraph.engine.mutations.changes import (
     UNWANTED,
     WANTED,
     Changes,
-    EditBins,
+    EditBuffers,
 )
 from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE
+from kvgraph.engine.run import Run
 from kvgraph.errors import ProgramError
-from kvgraph.graph.arrow import ragged_to_text
+from kvgraph.graph.build.dictionary import common_dtype
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.cutting import cuts, joined, row_bytes, take
-from kvgraph.graph.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET, EdgeWriter
-from kvgraph.graph.layout import Layout
-from kvgraph.stores.messages import Column, ItemType
+from kvgraph.graph.partitioning import Partitioning
 
 
-def add_indexes(run: Run, layout: Layout, new_ids: Callable[[int], Iterable[Column]]) -> None:
+def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], Iterable[Column]]) -> None:
     """Take on a larger layout. `new_ids(partition)` yields the ids that a partition gains."""
-    job, graph = run.job, run.own_graph()
-    old, mine = graph.layout, layout.owned_by(job.team.rank)
+    ctx, graph = run.ctx, run.own_graph()
+    old, mine = graph.partitioning, partitioning.owned_by(ctx.comm.rank)
     if graph.ids.is_plain and graph.ids.kind.dtype.itemsize < 8:
         narrow, graph.ids = graph.ids, VertexColumn(ItemType.parse(common_dtype({graph.ids.kind.dtype})), {})
         for partition in narrow.blocks:
-            graph.ids.put(job.shelf, partition, narrow.get(partition).astype(graph.ids.kind.dtype))
+            graph.ids.put(ctx.allocator, partition, narrow.get(partition).astype(graph.ids.kind.dtype))
     sides = [side for side in (graph.edges, graph.edges.flipped) if side]
     for side in sides:
-        side.layout, side.routes = layout, None
+        side.partitioning, side.routes = partitioning, None
 
     def grow(partition: int) -> None:
-        size, had = layout.size(partition), max(old.size(partition), 0)
+        size, had = partitioning.size(partition), max(old.size(partition), 0)
         ids, earlier = new_ids(partition), graph.ids.chunks(partition) if had else ()
         if graph.has_text_ids:
             ids = (ragged_to_text(text.copy()).cast(graph.ids.kind) for text in ids)
-        graph.ids.write(job.shelf, partition, itertools.chain(earlier, ids))
+        graph.ids.write(ctx.allocator, partition, itertools.chain(earlier, ids))
         _keep_attributes(run, partition, np.arange(size) < had)
         for side in sides:
             if had:
                 edges = side.partitions[partition]
-                index = job.shelf.put(np.pad(edges.offsets, (0, size - had), "edge"))
+                index = ctx.allocator.put(np.pad(edges.offsets, (0, size - had), "edge"))
                 side.partitions[partition] = replace(edges, index=index)
             else:
                 side.partitions[partition] = EdgeWriter(
-                    job.shelf, layout, partition, side.attributes
+                    ctx.allocator, partitioning, partition, side.attributes
                 ).finish()
         run.state.grow(partition, size)
 
-    job.lanes.each([p for p in mine if layout.size(p) > old.size(p)], grow)
+    ctx.threads.each([p for p in mine if partitioning.size(p) > old.size(p)], grow)
 
 
 def change_vertices(run: Run, changes: Changes) -> None:
     """Apply the marks, and send the edits that follow from them."""
-    job, layout = run.job, run.graph.layout
+    ctx, partitioning = run.ctx, run.graph.partitioning
 
-    def work(lane: int, first: int, stretch: Iterator[int]) -> None:
-        edits = EditBins(changes, layout, job.options.workspace // 4, first)
-        for partition in stretch:
+    def work(thread: int, first: int, assigned: Iterator[int]) -> None:
+        edits = EditBuffers(changes, partitioning, ctx.budget, 2, first)
+        for partition in assigned:
             if changes.marks.count(partition):
                 _apply_marks(run, changes, partition, edits)
             if partition in run.state.removed:
                 _cancel_edges(run, changes, partition, edits)
         edits.flush()
 
-    job.lanes.run(sorted({*changes.marks.partitions(), *(changes.edited() & run.state.removed.keys())}), work)
-    job.team.gather(None)
+    ctx.threads.run(
+        sorted({*changes.marks.partitions(), *(changes.edited() & run.state.removed.keys())}), work
+    )
+    ctx.comm.barrier()
 
 
-def _apply_marks(run: Run, changes: Changes, partition: int, edits: EditBins) -> None:
-    state, layout = run.state, run.graph.layout
-    marked = np.zeros((3, layout.size(partition)), bool)
+def _apply_marks(run: Run, changes: Changes, partition: int, edits: EditBuffers) -> None:
+    state, partitioning = run.state, run.graph.partitioning
+    marked = np.zeros((3, partitioning.size(partition)), bool)
     for piece in changes.marks.scan(partition):
         marked[piece.messages, piece.id_array()] = True
     changes.marks.clear(partition)
@@ -95,7 +97,7 @@ def _apply_marks(run: Run, changes: Changes, partition: int, edits: EditBins) ->
     if run.program.missing_ids == "error" and (lost := absent & marked[MESSAGED] & ~marked[WANTED]).any():
         raise ProgramError(
             f"{run.program.name} sent a message in superstep {run.superstep} to the id "
-            f"{run.graph.id_at(layout.start(partition) + int(lost.argmax()))!r}, which no vertex has"
+            f"{run.graph.id_at(partitioning.start(partition) + int(lost.argmax()))!r}, which no vertex has"
         )
     born = absent & (marked[WANTED] | marked[MESSAGED])
     if leaving.any():
@@ -114,8 +116,8 @@ def _sides(run: Run) -> list[tuple[int, int]]:
     return [(OUT, IN), (IN, OUT)] if run.graph.directed else [(OUT, OUT)]
 
 
-def _cut_loose(run: Run, partition: int, leaving: np.ndarray, edits: EditBins) -> None:
-    indexes = leaving + run.graph.layout.start(partition)
+def _cut_loose(run: Run, partition: int, leaving: np.ndarray, edits: EditBuffers) -> None:
+    indexes = leaving + run.graph.partitioning.start(partition)
     for side, far_side in _sides(run):
         edges = run.adjacency(incoming=side == IN).partitions[partition]
         edits.send(side, indexes[np.diff(edges.offsets)[leaving] > 0], 0, CLEAR)
@@ -123,9 +125,9 @@ def _cut_loose(run: Run, partition: int, leaving: np.ndarray, edits: EditBins) -
             edits.send(far_side, found[TARGET], indexes[which], REMOVE_EDGE)
 
 
-def _cancel_edges(run: Run, changes: Changes, partition: int, edits: EditBins) -> None:
+def _cancel_edges(run: Run, changes: Changes, partition: int, edits: EditBuffers) -> None:
     """A new edge is dropped at both ends if either is the index of a removed vertex."""
-    removed, start = run.state.get_removed(partition), run.graph.layout.start(partition)
+    removed, start = run.state.get_removed(partition), run.graph.partitioning.start(partition)
     for side, far_side in _sides(run):
         for piece in changes.edits.scan(partition * SIDES + side):
             local = piece.id_array().astype(np.int64)
@@ -149,7 +151,7 @@ def _give_values(run: Run, changes: Changes, partition: int, born: np.ndarray) -
 def _keep_attributes(run: Run, partition: int, keep: np.ndarray) -> None:
     """Give a partition an item of each attribute for each in `keep`: the old one, or a null or zero."""
     for column in run.own_graph().attributes.values():
-        column.write(run.job.shelf, partition, _kept(column, partition, keep))
+        column.write(run.ctx.allocator, partition, _kept(column, partition, keep))
 
 
 def _kept(column: VertexColumn, partition: int, keep: np.ndarray) -> Iterator[Any]:

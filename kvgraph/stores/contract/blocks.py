@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from kvgraph.options import KIB, MIB
-from kvgraph.stores.backend import Backend
+from kvgraph.storage.backend import Backend
 from kvgraph.stores.contract.model import Fixtures
 
 

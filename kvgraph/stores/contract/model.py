@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
-from kvgraph.stores.backend import Backend
+from kvgraph.storage.backend import Backend
 from kvgraph.stores.store import MessageStore, open_store
 
 Contents = list[tuple[int, list[Any]]]

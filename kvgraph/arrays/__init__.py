@@ -1,0 +1,1 @@
+"""Item types, ragged arrays, the object codec, combiners and Arrow conversions."""

@@ -1,0 +1,94 @@
+"""Between kvgraph's columns and Arrow's. The common cases avoid `pa.array`, which imports pandas."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.items import Column
+from kvgraph.arrays.ragged import Ragged
+from kvgraph.errors import InputError
+
+#: Arrow's own allocator keeps what it frees, out of the budget's sight.
+ARROW_MEMORY = pa.system_memory_pool()
+
+
+def to_arrow(column: Column, valid: np.ndarray | None = None) -> Any:
+    """Numbers, records, vectors or lists as an Arrow array, with nulls where `valid` is false."""
+    if isinstance(column, Ragged):
+        offsets = to_arrow(column.offsets - column.offsets[0])
+        return pa.LargeListArray.from_arrays(offsets, to_arrow(column.used))
+    if column.ndim > 1:
+        return pa.FixedSizeListArray.from_arrays(
+            to_arrow(column.reshape(-1, *column.shape[2:])), column.shape[1]
+        )
+    if names := column.dtype.names:
+        return pa.StructArray.from_arrays([to_arrow(column[name]) for name in names], list(names))
+    if column.dtype.kind not in "biuf":
+        return pa.array(column, mask=None if valid is None else ~valid)
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    bits = column.dtype.kind == "b"
+    data = pa.py_buffer(np.packbits(column, bitorder="little") if bits else np.ascontiguousarray(column))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [bitmap, data])
+
+
+def to_numpy(array: Any, fill: Any = None) -> np.ndarray:
+    """A new NumPy array. Nulls become `fill`, or else NaN, False or None. Null integers need a `fill`."""
+    kind = array.type
+    if pa.types.is_struct(kind):
+        fields = {field.name: to_numpy(part, fill) for field, part in zip(kind, array.flatten(), strict=True)}
+        records = np.empty(len(array), [(name, part.dtype, part.shape[1:]) for name, part in fields.items()])
+        for name, part in fields.items():
+            records[name] = part
+        return records
+    if pa.types.is_fixed_size_list(kind):
+        items = to_numpy(array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size), fill)
+        return items.reshape(len(array), kind.list_size, *items.shape[1:])
+    if pa.types.is_boolean(kind):
+        return to_numpy(array.cast(pa.uint8()), bool(fill)).view(bool)
+    if is_text(kind):
+        return np.array(array.to_pylist(), object)
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return np.array(array.to_numpy(zero_copy_only=False))
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    dtype, (bitmap, data) = np.dtype(f"{letter}{kind.bit_width // 8}"), array.buffers()
+    values = np.frombuffer(data or b"", dtype, len(array), array.offset * dtype.itemsize).copy()
+    if array.null_count:
+        if fill is None and letter != "f":
+            raise InputError("a null among integers has no number to stand for it")
+        valid = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")[array.offset :][
+            : len(array)
+        ]
+        values[valid == 0] = np.array(np.nan if fill is None else fill).astype(dtype)
+    return values
+
+
+def text_to_ragged(array: Any) -> Ragged:
+    """A large_string array as a new list of UTF-8 bytes."""
+    _, offsets, data = array.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+    return Ragged(bounds, np.frombuffer(data or b"", np.uint8)).copy()
+
+
+def ragged_to_text(text: Ragged) -> Any:
+    """The reverse, without a copy."""
+    return pa.LargeStringArray.from_buffers(len(text), pa.py_buffer(text.offsets), pa.py_buffer(text.data))
+
+
+def serialize(batch: Any) -> np.ndarray:
+    """A record batch or table as bytes."""
+    stream = pa.BufferOutputStream(ARROW_MEMORY)
+    with pa.ipc.new_stream(stream, batch.schema) as writer:
+        writer.write(batch)
+    return np.frombuffer(stream.getvalue(), np.uint8).copy()
+
+
+def deserialize(data: np.ndarray) -> Any:
+    """The table in those bytes, without a copy."""
+    return pa.ipc.open_stream(pa.py_buffer(data), memory_pool=ARROW_MEMORY).read_all()
+
+
+def is_text(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))

@@ -1,0 +1,222 @@
+"""Combiners: sum, min, max or a user's function, folded over messages from first to last."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numba
+import numpy as np
+
+from kvgraph.arrays.items import Batch, Column, ItemType
+from kvgraph.arrays.numbers import arithmetic, operand
+from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
+from kvgraph.compiler.kernels import array_at, inlined, kernel
+from kvgraph.compiler.rules import generated
+from kvgraph.compiler.usercode import UserCode
+from kvgraph.errors import InputError, SumError
+
+_ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "min": min, "max": max}
+_NO_CARRIES = np.zeros((0, 0), np.int64)
+
+
+class Combiner:
+    """A way to merge two messages of one type.
+
+    The named ones work on numbers, and on vectors item by item. On records, sum goes field by field,
+    and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0.
+
+    An integer sum is judged on its total, so that no order of folding changes the outcome. On the way it
+    wraps around, and counts in its *carries* how often it has: the total fits if they come back to zero.
+    """
+
+    def __init__(self, spec: Any, kind: ItemType, compiled: bool = True) -> None:
+        self.spec, self.kind = spec, kind
+        self.code = UserCode(spec) if callable(spec) else None
+        if self.code:
+            self.code.refuse_unseeded_draws()
+        if not self.code and spec not in _ON_OBJECTS:
+            raise InputError(f'a combiner is "sum", "min", "max" or a function of two messages, not {spec!r}')
+        base = kind.dtype.base
+        fields = [base[name] for name in base.names] if base.names else [base]
+        if not self.code and not kind.packed and (kind.varying or any(f.kind not in "biuf" for f in fields)):
+            raise InputError(f"cannot take the {spec} of messages of type {kind}: give a function instead")
+        if spec == "sum" and any(field.kind == "b" for field in fields):
+            raise InputError('a sum does not fit in bool: use an integer type, or "max" for "any"')
+        #: Whether kernels can apply it.
+        self.compiled = not kind.varying and (compiled or not self.code)
+        whole = all(field.kind != "f" for field in fields)
+        summed = spec == "sum" and not kind.packed and any(field.kind in "iu" for field in fields)
+        self._sums = summed * len(fields) * math.prod(kind.dtype.shape)
+        #: Whether any order of folding gives the same bits, so that messages may be combined early.
+        self.exact = self.compiled and not self.code and (whole or (spec != "sum" and not base.names))
+        #: What keys its compiled code, and what a checkpoint compares.
+        self.fingerprint = f"{self.code.fingerprint if self.code else spec} of {kind}"
+        self.digest = f"{self.code.digest if self.code else spec} of {kind}"
+        #: A message that changes no other, if one is known.
+        self.identity = None if self.code or kind.varying or base.names else _identity(spec, base)
+
+    @functools.cached_property
+    def merge_into(self) -> Callable[..., None]:
+        """For kernels: `merge_into(array, position, message, carries)`."""
+        if not self.code:
+            return _named_merge(self.spec, self.kind.dtype)
+        return _users_merge(self.code.jitable(), self.kind.dtype)
+
+    def carries(self, count: int) -> np.ndarray:
+        """Zeroed carries for `count` folds. Only an integer sum ever touches them."""
+        return np.zeros((count, self._sums) if self._sums else (1, 1), np.int64)
+
+    def check(self, carries: np.ndarray, name: Callable[[int], str]) -> None:
+        """Raise if a total does not fit. `name(position)` says what was summed."""
+        if self._sums and carries.any():
+            position = int(carries.any(axis=1).argmax())
+            raise SumError(
+                f"the sum of {name(position)} does not fit in {self.kind}: use a wider type, or floats"
+            )
+
+    def merge(self, first: Any, second: Any, carries: np.ndarray = _NO_CARRIES) -> Any:
+        """`merge_into` for Python: return two messages as one."""
+        if self.kind.packed:
+            return (self.spec if self.code else _ON_OBJECTS[self.spec])(first, second)
+        if self.code:
+            return self.kind.readable(self.kind.column([self._users(first, second)]))[0]
+        pair = np.array([first, second], self.kind.dtype.base)
+        with np.errstate(all="ignore"):
+            self.merge_into(pair, 0, pair[1], carries)
+        return pair[0]
+
+    def _users(self, first: Any, second: Any) -> Any:
+        with arithmetic():
+            return self.spec(*(operand(each.copy(), writable=True) for each in (first, second)))
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """The context in which to call a kernel that uses `merge_into`."""
+        return (
+            self.code.compiling("A combiner of numbers must be one that Numba can compile.")
+            if self.code
+            else nullcontext()
+        )
+
+    def kernel(self, make: Callable[[Any], Any]) -> Any:
+        """The kernel that `make` writes around this combiner, compiled once for each process."""
+        if (make, self.fingerprint) not in _kernels:
+            _kernels[make, self.fingerprint] = kernel(make(self), self.fingerprint)
+        return _kernels[make, self.fingerprint]
+
+    def fold(self, batch: Batch) -> tuple[Column, np.ndarray]:
+        """One message for each vertex of a batch, and their carries, which the caller has to check."""
+        carries = self.carries(len(batch.ids))
+        if not self.compiled:
+            bounds = batch.offsets.tolist()
+            messages = self.kind.readable(batch.messages)
+            groups = (messages[start:stop] for start, stop in itertools.pairwise(bounds))
+            return self.kind.column([functools.reduce(self.merge, group) for group in groups]), carries
+        folded = batch.messages.take(batch.offsets[:-1], axis=0)
+        if len(folded) < len(batch.messages):
+            with self.compiling():
+                self.kernel(_fold_groups)(batch.offsets, batch.messages, folded, carries)
+        return folded, carries
+
+
+_kernels: dict[tuple[Any, str], Any] = {}
+
+
+def _fold_groups(combiner: Combiner) -> Any:
+    merge_into = combiner.merge_into
+
+    def fold_groups(
+        offsets: np.ndarray, messages: np.ndarray, folded: np.ndarray, carries: np.ndarray
+    ) -> None:
+        for group in range(len(folded)):
+            for position in range(offsets[group] + 1, offsets[group + 1]):
+                merge_into(folded, group, messages[position], carries)
+
+    return fold_groups
+
+
+def _identity(name: str, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f":
+        return {"sum": -0.0, "min": math.inf, "max": -math.inf}[name]
+    if name == "sum" or dtype.kind == "b":
+        return name == "min"
+    return np.iinfo(dtype).max if name == "min" else np.iinfo(dtype).min
+
+
+@functools.cache
+def _users_merge(pair: Callable[[Any, Any], Any], dtype: np.dtype[Any]) -> Callable[..., None]:
+    """The function gets a copy of a record or vector: it may change it, and a broadcast has many readers."""
+    like, base, shape = numba.from_dtype(dtype), dtype.base, (1, *dtype.shape)
+
+    def merge_number(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
+        assign(array, position, pair(array[position], message))
+
+    def merge_small(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
+        spare = array_at(stack_room(), 1, like)
+        assign(spare, 0, message)
+        assign(array, position, pair(array[position], spare[0]))
+
+    def merge_large(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
+        spare = np.empty(shape, base)
+        assign(spare, 0, message)
+        assign(array, position, pair(array[position], spare[0]))
+
+    if not (dtype.names or dtype.shape):
+        return inlined(merge_number)
+    return inlined(merge_small if dtype.itemsize <= STACK_BYTES else merge_large)
+
+
+def _sum(cell: str, old: str, new: str, dtype: np.dtype[Any], column: str) -> list[str]:
+    """The lines that add `new` to a cell that holds `old`."""
+    add, carry = f"{cell} = {old} + {new}", f"carries[position, {column}]"
+    if dtype.kind == "f":
+        return [add]
+    if dtype.kind == "u":
+        return [add, f"if {cell} < {old}: {carry} += 1"]
+    # The compiler takes it that signed numbers never overflow, so these never do.
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return [
+        f"if {old} > {high} - max({new}, 0): {cell} = ({old} + {low}) + ({new} + {low}); {carry} += 1",
+        f"elif {old} < {low} - min({new}, 0): {cell} = ({old} - {low}) + ({new} - {low}); {carry} -= 1",
+        f"else: {add}",
+    ]
+
+
+@functools.cache
+def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
+    better = "<" if name == "min" else ">"
+    if dtype.base.names and dtype.shape:
+        raise InputError(f"cannot take the {name} of a vector of records: give a function instead")
+    if dtype.names and name == "sum":
+        lines = []
+        for number, field in enumerate(dtype.names):
+            cell = f"array[position][{field!r}]"
+            lines += [f"old{number}, new{number} = {cell}, message[{field!r}]"]
+            lines += _sum(cell, f"old{number}", f"new{number}", dtype[field], str(number))
+    elif dtype.names:
+        new, old = (
+            "".join(f"{item}[{f!r}], " for f in dtype.names) for item in ("message", "array[position]")
+        )
+        lines = [f"if ({new}) {better} ({old}): array[position] = message"]
+    else:
+        indexes = "".join(f"[i{axis}]" for axis in range(len(dtype.shape)))
+        cell = f"array[position]{indexes}"
+        body = [f"old, new = {cell}, message{indexes}"]
+        if name == "sum":
+            strides = (f"i{axis} * {math.prod(dtype.shape[axis + 1 :])}" for axis in range(len(dtype.shape)))
+            body += _sum(cell, "old", "new", dtype.base, " + ".join(strides) or "0")
+        elif dtype.base.kind == "f":
+            # Of two zeros, the sign of a sum prefers 0.0, and that of a negated sum of negations -0.0.
+            zero = "old + new" if name == "max" else "-(-old - new)"
+            body.append(f"best = new if (new {better} old) | (new != new) else old")
+            body.append(f"{cell} = {zero} if (old == 0) & (new == 0) else best")
+        else:
+            body.append(f"{cell} = new if new {better} old else old")
+        loops = [f"{'    ' * axis}for i{axis} in range({extent}):" for axis, extent in enumerate(dtype.shape)]
+        lines = loops + ["    " * len(loops) + line for line in body]
+    return inlined(generated(f"merge_{name}", "array, position, message, carries", lines))

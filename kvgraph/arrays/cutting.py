@@ -1,0 +1,147 @@
+"""Cuts rows by their bytes, so that wide ids and attributes are never in memory all at once.
+
+The cuts depend on the rows alone: not on the budget, nor on the pieces in which the rows arrive.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_arrow
+from kvgraph.arrays.items import concatenate
+from kvgraph.arrays.ragged import Ragged
+
+#: An item for each of some rows: a NumPy array, a `Ragged` or an Arrow array.
+Items = Any
+#: The most bytes in a block of edges or of a vertex column, unless one row is larger.
+BLOCK_BYTES = 1 << 22
+#: A number takes up to 32 times its size as a Python object, so this little is converted at once.
+PYTHON_BYTES = BLOCK_BYTES // 32
+_OFFSET_BYTES = 4
+
+
+def row_bytes(items: Items) -> np.ndarray:
+    """The bytes of each item. Together they are no more than `items.nbytes`."""
+    if isinstance(items, Ragged):
+        return np.diff(items.offsets) * items.data.itemsize + _OFFSET_BYTES
+    if isinstance(items, np.ndarray) or not len(items):
+        return np.full(len(items), items[:1].nbytes)
+    kind, types = items.type, pa.types
+    if is_text(kind) or types.is_binary(kind) or types.is_large_binary(kind):
+        large = types.is_large_string(kind) or types.is_large_binary(kind)
+        return np.diff(_offsets(items, large)) + _OFFSET_BYTES
+    if types.is_struct(kind):
+        return sum(
+            (row_bytes(items.field(n)) for n in range(kind.num_fields)), np.zeros(len(items), np.int64)
+        )
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_map(kind):
+        offsets = _offsets(items, types.is_large_list(kind))
+        return _sums(items.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0]) + _OFFSET_BYTES
+    if types.is_fixed_size_list(kind):
+        values = items.values.slice(items.offset * kind.list_size, len(items) * kind.list_size)
+        return _sums(values, np.arange(len(items) + 1) * kind.list_size)
+    return np.full(
+        len(items), kind.bit_width // 8 if types.is_primitive(kind) else items.nbytes // len(items)
+    )
+
+
+def _offsets(array: Any, large: bool) -> np.ndarray:
+    offsets = np.frombuffer(
+        array.buffers()[1], np.int64 if large else np.int32, array.offset + len(array) + 1
+    )
+    return offsets[array.offset :].astype(np.int64)
+
+
+def _sums(values: Any, offsets: np.ndarray) -> np.ndarray:
+    """The bytes of `values` between each two offsets."""
+    if pa.types.is_primitive(values.type):
+        return np.diff(offsets) * values.type.bit_width // 8
+    return np.diff(np.concatenate([[0], np.cumsum(row_bytes(values))])[offsets])
+
+
+def block_limit(columns: int) -> int:
+    """The bytes in a block of one of so many columns. Reading their rows takes a block of each."""
+    return min(max(4 * BLOCK_BYTES // max(columns, 1), BLOCK_BYTES // 128), BLOCK_BYTES)
+
+
+def cuts(sizes: np.ndarray, limit: int = BLOCK_BYTES) -> Iterator[slice]:
+    """Consecutive runs of rows whose sizes add up to at most `limit`, or single rows that are larger."""
+    if len(sizes) and sizes.sum() <= limit:
+        yield slice(0, len(sizes))
+        return
+    ends, start = np.cumsum(sizes), 0
+    while start < len(ends):
+        stop = max(int(ends.searchsorted(ends[start] - sizes[start] + limit, "right")), start + 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def edge_spans(
+    sources: np.ndarray, vertex_spans: Sequence[slice], spans: Iterable[slice]
+) -> Iterator[tuple[slice, slice]]:
+    """Spans of edges, cut further so that each has its ascending `sources` in one vertex span, and that."""
+    firsts = sources.searchsorted(np.array([span.start for span in vertex_spans], sources.dtype)).tolist()
+    bounds = sorted({*firsts, *(span.start for span in spans), len(sources)})
+    for start, stop in itertools.pairwise(bounds):
+        yield slice(start, stop), vertex_spans[bisect.bisect_right(firsts, start) - 1]
+
+
+def take(items: Items, rows: np.ndarray) -> Items:
+    """The items at some rows."""
+    if not isinstance(items, pa.Array):
+        return items[rows]
+    import pyarrow.compute as pc
+
+    return pc.take(items, to_arrow(rows), memory_pool=ARROW_MEMORY)
+
+
+def joined(pieces: Sequence[Items]) -> Items:
+    """Some pieces as one. A lone piece is not copied."""
+    if len(pieces) > 1 and isinstance(pieces[0], pa.Array):
+        return pa.concat_arrays(pieces, ARROW_MEMORY)
+    return concatenate(pieces)
+
+
+def copied(items: Items) -> Items:
+    """A copy of a slice, which does not keep the rest of its array in memory."""
+    return pa.concat_arrays([items], ARROW_MEMORY) if isinstance(items, pa.Array) else items.copy()
+
+
+def in_blocks(pieces: Iterable[Items], limit: int = BLOCK_BYTES) -> Iterator[Items]:
+    """The pieces' items again, as `cuts` would cut them if they were one array."""
+    held: list[Items] = []
+    size = 0
+    for piece in pieces:
+        for part in (
+            piece.chunks or [piece.combine_chunks()] if isinstance(piece, pa.ChunkedArray) else [piece]
+        ):
+            held.append(part)
+            size += part.nbytes
+            if size > limit:
+                items = joined(held)
+                *full, last = list(cuts(row_bytes(items), limit)) or [slice(0)]
+                yield from (copied(items[rows]) for rows in full)
+                held = [copied(items[last])]
+                size = held[0].nbytes
+                del items
+    if held:
+        yield joined(held)
+
+
+def python_items(array: Any) -> Iterator[Any]:
+    """An Arrow array's items as Python objects, of which few exist at a time."""
+    return itertools.chain.from_iterable(python_lists(array))
+
+
+def python_lists(array: Any) -> Iterator[list[Any]]:
+    """An Arrow array's items as short lists of Python objects."""
+    small = array.nbytes <= PYTHON_BYTES
+    return (
+        array[rows].to_pylist() for rows in ([slice(None)] if small else cuts(row_bytes(array), PYTHON_BYTES))
+    )

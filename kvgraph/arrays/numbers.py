@@ -1,0 +1,151 @@
+"""The arrays and records that users' Python code gets, so that it computes as compiled code does.
+
+An item is read as a Python number, narrow integers never wrap around, and a store never changes an integer.
+`kvgraph.compiler.arrays` has the same rules for compiled code.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.arrays.items import Fields, converted
+
+#: These never leave the range of their arrays' type.
+_CLOSED = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.minimum, np.maximum}
+
+
+def operand(item: Any, writable: bool = False) -> Any:
+    """A NumPy number, record or array as a user's function gets it. Anything else is returned as it is."""
+    if isinstance(item, np.number | np.bool_):
+        return item.item()
+    if isinstance(item, np.void) and item.dtype.names:
+        return item.view((Record, item.dtype))
+    if type(item) not in (np.ndarray, np.recarray, Numbers):
+        return item
+    view = item.view(Numbers)
+    view.flags.writeable &= writable
+    return view
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """A read-only view or copy, in which signed integers stay exact even after `np.array` has copied it."""
+    return operand(array.astype(np.int64, copy=False) if array.dtype.kind == "i" else array)
+
+
+class Numbers(np.ndarray[Any, Any]):
+    """Adds from first to last, where NumPy goes pairwise. If read-only, it is true unless empty."""
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return item if isinstance(item, Numbers) else operand(item)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        plain = self.view(np.ndarray)
+        if self.dtype.kind in "biu" or (self.dtype.names and isinstance(value, tuple)):
+            shape = np.shape(value) if self.dtype.kind in "biu" else ()
+            value = converted([value], np.dtype((self.dtype, shape)))[0]
+        plain[index] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.ndim == 1 and self.dtype.kind in "biuf" and not self.flags.writeable:
+            return iter(self.tolist())
+        return (self[position] for position in range(len(self)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (self.dtype.names or ()):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        return self[name]
+
+    def __bool__(self) -> bool:
+        return bool(self.view(np.ndarray)) if self.flags.writeable else len(self) > 0
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        is_closed = ufunc in _CLOSED and all(isinstance(each, np.ndarray) for each in inputs)
+        has_unsigned = any(getattr(each, "dtype", None) == np.uint64 for each in inputs)
+        inputs = tuple(map(_weak, _plain(inputs)))
+        if method == "__call__" and not is_closed:
+            inputs = tuple(_wide(each, has_unsigned) for each in inputs)
+        targets = options.pop("out", ())
+        if method == "__call__" and len(targets) == 1 and not options:  # as in `v.value += 1`
+            targets[0].view(Numbers)[...] = ufunc(*inputs)
+            return targets[0]
+        if targets:
+            options["out"] = _plain(targets)
+        options = {name: _plain(each) for name, each in options.items()}
+        return _result(getattr(ufunc, method)(*inputs, **options))
+
+    def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
+        if function not in (np.sum, np.mean):  # these call the methods below; others count on NumPy's scalars
+            args, kwargs = _plain(args), {name: _plain(each) for name, each in kwargs.items()}
+        if function in (np.diff, np.ediff1d, np.dot):
+            args = tuple(_wide(each, False) for each in args)
+        return _result(super().__array_function__(function, kinds, args, kwargs))
+
+    def sum(self, *args: Any, **kwargs: Any) -> Any:
+        plain = self.view(np.ndarray)
+        is_ordinary = self.dtype.kind != "f" or not self.size or _has_options(args, kwargs)
+        return _result(plain.sum(*args, **kwargs) if is_ordinary else 0 + plain.cumsum()[-1])
+
+    def mean(self, *args: Any, **kwargs: Any) -> Any:
+        plain = self.view(np.ndarray)
+        if self.dtype.kind not in "biuf" or _has_options(args, kwargs):
+            return _result(plain.mean(*args, **kwargs))
+        kind = self.dtype.type if self.dtype.kind == "f" else np.float64
+        return float(kind(plain.astype(kind).view(Numbers).sum() / self.size)) if self.size else math.nan
+
+
+class Record(Fields):  # type: ignore[misc]
+    """A record whose fields are read and set as the items of `Numbers` are."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return operand(np.void.__getitem__(self, key), writable=True)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        np.void.__setitem__(self, key, converted([value], np.void.__getattribute__(self, "dtype")[key])[0])
+
+
+def _has_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return any(each is not None for each in (*args, *kwargs.values()))
+
+
+def _plain(item: Any) -> Any:
+    if type(item) in (tuple, list):
+        return type(item)(map(_plain, item))
+    return item.view(np.ndarray) if isinstance(item, Numbers) else item
+
+
+def _weak(item: Any) -> Any:
+    """Compiled code cannot tell NumPy's 64-bit numbers from Python's, which give way to an array's type."""
+    return item.item() if isinstance(item, np.int64 | np.uint64 | np.float64) else item
+
+
+def _wide(item: Any, beside_unsigned: bool) -> Any:
+    if not isinstance(item, np.ndarray) or item.dtype.kind not in "iu" or item.itemsize == 8:
+        return item
+    return item.astype(np.uint64 if beside_unsigned and item.dtype.kind == "u" else np.int64)
+
+
+def _result(result: Any) -> Any:
+    if type(result) is tuple:
+        return tuple(map(_result, result))
+    return operand(result, writable=True)
+
+
+class _Divisions:
+    """Hears NumPy's floating-point complaints. Compiled code raises for a scalar divided by zero alone."""
+
+    def write(self, complaint: str) -> None:
+        if "scalar" in complaint and ("divide" in complaint.split("scalar")[1] or "remainder" in complaint):
+            raise ZeroDivisionError("division by zero")
+
+
+def arithmetic() -> np.errstate:
+    """The context in which to call a user's function."""
+    return np.errstate(all="ignore", divide="log", invalid="log", call=_Divisions())

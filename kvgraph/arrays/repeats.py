@@ -1,0 +1,57 @@
+"""Sorted vertex ids with their message counts: how a run holds ids that repeat a lot."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from kvgraph.compiler.kernels import kernel
+
+
+class Repeats:
+    """Reads like an array in which `ids[i]` fills the positions up to `ends[i]`, a uint32."""
+
+    __slots__ = ("ends", "ids")
+
+    def __init__(self, ids: np.ndarray, ends: np.ndarray) -> None:
+        self.ids, self.ends = ids, ends
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.ids.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.ids.nbytes + self.ends.nbytes
+
+    def __len__(self) -> int:
+        return int(self.ends[-1]) if len(self.ends) else 0
+
+    def __getitem__(self, where: Any) -> Any:
+        """The id at a position, or a slice."""
+        if not isinstance(where, slice):
+            return self.ids[self._group(where)]
+        start, stop, _ = where.indices(len(self))
+        groups = slice(self._group(start), self._group(stop - 1) + 1) if start < stop else slice(0)
+        return Repeats(self.ids[groups], np.minimum(self.ends[groups], stop) - start)
+
+    def expanded(self) -> np.ndarray:
+        """The array itself."""
+        out = np.zeros(len(self), self.dtype)
+        _expand(self.ids, self.ends, out)
+        return out
+
+    def _group(self, position: int) -> int:
+        return int(self.ends.searchsorted(np.uint32(position), "right"))
+
+
+@kernel
+def _expand(ids: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
+    """Mark the steps between ids, then add them up: a loop for each id would mispredict its end."""
+    for group in range(1, len(ids)):
+        out[ends[group - 1]] = ids[group] - ids[group - 1]
+    current = np.int64(ids[0]) if len(ids) else np.int64(0)
+    for position in range(len(out)):
+        current += out[position]
+        out[position] = current

@@ -1,0 +1,1 @@
+"""What runs in the caller's process: calls, attempts, and handles to graphs and results."""

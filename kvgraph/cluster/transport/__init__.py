@@ -1,0 +1,1 @@
+"""How calls, blocks, messages and logs cross between processes."""

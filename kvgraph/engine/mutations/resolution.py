@@ -1,0 +1,186 @@
+"""Finds the index of every id in the logs, and gives new ids the next indexes, in ascending order.
+
+The ids are ranked together with those of the partitions that might hold them, by the loader's own sort.
+Equal ids then meet at their rank, however many there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.arrays.arrow import ragged_to_text, text_to_ragged, to_numpy
+from kvgraph.engine.mutations.requests import (
+    ADD_EDGE,
+    ADD_VERTEX,
+    BY_ID,
+    IDS,
+    INDEX,
+    SEND,
+    Logs,
+    Reader,
+    ends_of,
+)
+from kvgraph.engine.mutations.vertices import add_indexes
+from kvgraph.engine.run import Run
+from kvgraph.graph.build.dictionary import Coded, Encoder, as_text
+from kvgraph.graph.build.ranking import Ranking, rank_ids
+from kvgraph.graph.build.source import EdgeBatch
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.gather import Lookup
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.workspace import Use
+
+#: Each id that is ranked makes a claim: its index, or one of these. The greatest wins.
+_WANTED, _UNKNOWN = -1, -2
+#: The `part` of a batch of the graph's own ids. A batch from a log has its partition's number.
+_EXISTING = -1
+
+
+def find_indexes(run: Run, logs: Logs) -> None:
+    """Fill `logs.indexes`. An id that is unknown, and that nothing creates, gets a negative one."""
+    ctx, encoder = run.ctx, Encoder(run.ctx)
+    for partition in _encode_logs(run, logs, encoder):
+        for rows, ids in run.graph.ids.placed_chunks(partition):
+            claims = np.arange(rows.start, rows.stop, dtype=np.int32) + run.graph.partitioning.start(
+                partition
+            )
+            encoder.add(EdgeBatch(ids, ids, {"claim": claims}, _EXISTING))
+    coded = encoder.finish()
+    ranking, batches = rank_ids(ctx, coded, 0), coded.edges
+    indexes = _settle_claims(ctx, ranking, batches)
+    _create(run, logs, ranking, indexes)
+    _answer(ctx, logs, ranking, indexes, batches)
+
+
+def ranks_of(ranking: Ranking, batch: Coded) -> np.ndarray:
+    return ranking.indexes[batch.chunk].get()[0][batch.block.get()[0]]
+
+
+def _encode_logs(run: Run, logs: Logs, encoder: Encoder) -> list[int]:
+    """Return this worker's partitions in whose range of ids any worker's logged id lies."""
+    comm, text = run.ctx.comm, run.graph.has_text_ids
+    lows, highs = _id_ranges(run, logs)
+    hit = np.zeros(len(lows), bool)
+    for partition in logs.stores[IDS].partitions():
+        reader = Reader.of(logs.stores[IDS], partition)
+        for requests in logs.requests(partition):
+            kinds = requests["kind"][np.nonzero(ends_of(requests) == BY_ID)[0]]
+            claims = np.where(np.isin(kinds, (SEND, ADD_VERTEX, ADD_EDGE)), _WANTED, _UNKNOWN).astype(
+                np.int32
+            )
+            for where, piece in reader.pieces(len(claims)):
+                ids = ragged_to_text(piece.copy()) if text else piece
+                encoder.add(EdgeBatch(ids, ids, {"claim": claims[where]}, partition))
+                ordered = np.sort(to_numpy(ids) if text else ids)
+                hit |= np.searchsorted(ordered, lows, "left") < np.searchsorted(ordered, highs, "right")
+    hit = np.any(comm.all_gather(hit), axis=0)
+    return [partition for partition in run.graph.partitioning.owned_by(comm.rank) if hit[partition]]
+
+
+def _id_ranges(run: Run, logs: Logs) -> np.ndarray:
+    """The least ids of all partitions, and the greatest."""
+    graph, known, partitioning = run.graph, logs.id_ranges, run.graph.partitioning
+    mine = [
+        (partition, partitioning.size(partition)) for partition in partitioning.owned_by(run.ctx.comm.rank)
+    ]
+    logs.id_ranges = {key: known.get(key) or _id_range(graph.ids, key[0]) for key in mine}
+    everyones = sorted(item for found in run.ctx.comm.all_gather(logs.id_ranges) for item in found.items())
+    return np.array(
+        [ends for _, ends in everyones], object if graph.has_text_ids else logs.kinds[IDS].dtype
+    ).T
+
+
+def _id_range(ids: VertexColumn, partition: int) -> tuple[Any, Any]:
+    import pyarrow.compute as pc
+
+    found = [pc.min_max(chunk).as_py() for chunk in ids.arrow_chunks(partition)]
+    return min(each["min"] for each in found), max(each["max"] for each in found)
+
+
+def _settle_claims(ctx: ExecutionContext, ranking: Ranking, batches: list[Coded]) -> VertexColumn:
+    """The winning claim for each distinct id."""
+    partitioning, winners = ranking.partitioning, VertexColumn(INDEX, {})
+    sink, store = ctx.exchange(INDEX, partitioning.owner)
+
+    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
+        buffers = SendBuffers(sink, INDEX, partitioning.partitions, ctx.budget.reserve(Use.SEND))
+        for number in assigned:
+            buffers.send(
+                ranks_of(ranking, batches[number]), partitioning.bits, batches[number].block.get()[2]
+            )
+        buffers.flush()
+
+    def receive(partition: int) -> None:
+        best = np.full(partitioning.size(partition), _UNKNOWN, np.int32)
+        for piece in store.scan(partition):
+            np.maximum.at(best, piece.id_array(), piece.messages)
+        store.clear(partition)
+        winners.put(ctx.allocator, partition, best)
+
+    ctx.threads.run(range(len(batches)), send)
+    ctx.comm.barrier()
+    ctx.threads.each(partitioning.owned_by(ctx.comm.rank), receive)
+    store.close()
+    return winners
+
+
+def _create(run: Run, logs: Logs, ranking: Ranking, indexes: VertexColumn) -> None:
+    """Number the wanted ids in `indexes`, and send them to the partitions that those indexes lie in."""
+    ctx, mine = run.ctx, sorted(indexes.blocks)
+    counts = {partition: int((indexes.get(partition) == _WANTED).sum()) for partition in mine}
+    everyones = sorted(item for found in ctx.comm.all_gather(counts) for item in found.items())
+    starts = np.cumsum([run.graph.partitioning.num_vertices, *(count for _, count in everyones)]).tolist()
+    if starts[-1] == starts[0]:
+        return
+    partitioning = run.graph.partitioning.grown(starts[-1], ctx.comm.size)
+    sink, store = ctx.exchange(logs.kinds[IDS], partitioning.owner)
+
+    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
+        buffers = SendBuffers(sink, store.kind, partitioning.partitions, ctx.budget.reserve(Use.SEND))
+        for partition in assigned:
+            numbered = indexes.get(partition).copy()
+            wanted = np.flatnonzero(numbered == _WANTED)
+            numbered[wanted] = np.arange(starts[partition], starts[partition + 1])
+            indexes.put(ctx.allocator, partition, numbered)
+            for rows, ids in ranking.ids.placed_chunks(partition):
+                here = wanted[(wanted >= rows.start) & (wanted < rows.stop)]
+                logged = ids if ranking.ids.is_plain else text_to_ragged(as_text(ids))
+                buffers.send(numbered[here], partitioning.bits, logged, here - rows.start)
+        buffers.flush()
+
+    def new_ids(partition: int) -> Iterator[Any]:
+        return (batch.messages for batch in store.read_batches(partition, whole=False))
+
+    ctx.threads.run([partition for partition in mine if counts[partition]], send)
+    ctx.comm.barrier()
+    add_indexes(run, partitioning, new_ids)
+    store.close()
+
+
+def _answer(
+    ctx: ExecutionContext, logs: Logs, ranking: Ranking, indexes: VertexColumn, batches: list[Coded]
+) -> None:
+    """Look up each chunk's distinct ids at once, and log the indexes of its batches."""
+    asking: dict[int, list[int]] = {}
+    for number, batch in enumerate(batches):
+        if batch.part != _EXISTING:
+            asking.setdefault(batch.chunk, []).append(number)
+
+    def ranks(chunk: int) -> np.ndarray:
+        return ranking.indexes[chunk].get()[0]
+
+    def answer(chunk: int) -> None:
+        by_code = lookup.take_whole(chunk)
+        for number in asking[chunk]:
+            found = by_code[batches[number].block.get()[0]]
+            logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)
+
+    lookup = Lookup(
+        ctx, ranking.partitioning, {"": indexes}, list(asking), lambda chunk: [(chunk, ranks(chunk))]
+    )
+    ctx.threads.each(list(asking), answer)
+    lookup.close()

@@ -1,0 +1,190 @@
+"""Run: everything that one program's run on one graph consists of."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.compiler.usercode import UserCode
+from kvgraph.engine.aggregators import Aggregate, Aggregates
+from kvgraph.engine.channels import CHANNELS, Channels, SuperstepCounts
+from kvgraph.engine.mutations.requests import METHODS, Logs
+from kvgraph.engine.program import Program
+from kvgraph.engine.state import InitialValues, VertexState
+from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError, SumError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.nulls import find_nulls
+from kvgraph.options import whole_number
+from kvgraph.runtime.context import ExecutionContext
+
+#: Errors that pass through a user's function without being its fault.
+ENGINE_ERRORS = (BudgetError, CompileError, ProgramError, StorageError, SumError)
+_IN_EDGE_NAMES = {
+    "in_edges",
+    "in_degree",
+    "in_neighbors",
+    "in_weights",
+    "send_to_in_neighbors",
+    "send_both_ways",
+}
+_ADDING_NAMES = {"add_vertex", "send_to_id", "by_id"}
+
+
+class Run:
+    """The parts that never change come first, then those that a checkpoint saves."""
+
+    def __init__(
+        self,
+        ctx: ExecutionContext,
+        graph: Contents,
+        program: Program,
+        params: Mapping[str, Any],
+        initial: Any,
+        seed: int,
+    ) -> None:
+        if not isinstance(program, Program):
+            raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
+        self.ctx, self.program, self.seed = ctx, program, whole_number(seed, "seed", least=0) % (1 << 63)
+        self.code = UserCode(program.function)
+        self.code.refuse_unseeded_draws()
+        self.initial = InitialValues(ctx, graph, program.value, initial)
+        self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
+        combiner = (
+            None
+            if program.combiner is None
+            else Combiner(program.combiner, program.message, program.compiled)
+        )
+        #: The graph that the run was given, and the logs of requests, if the program can change it.
+        self.input, self.logs = graph, None
+        if not program.per_partition and self.code.names & METHODS:
+            self.logs = Logs(ctx, graph, program.message, program.value, self.code.names)
+            if combiner and "remove_vertex" in self.code.names:
+                combiner.exact = False  # messages combined early could not be counted when they are dropped
+        self._attributes_settled = False
+        #: What `Part.cached` has made.
+        self.cache: dict[str, Any] = {}
+
+        self.graph, self.num_removed = graph, 0
+        self.params = program.bind(params)
+        self.aggregates = Aggregates(
+            (name, Aggregate(name, declared, program.compiled))
+            for name, declared in program.aggregators.items()
+        )
+        self.state = VertexState(ctx, program.value, graph.partitioning.bits)
+        self.channels = Channels(
+            ctx, program.message, combiner, lambda partition: self.graph.partitioning.owner(partition)
+        )
+        for store in (
+            self.channels.current,
+            self.channels.incoming,
+        ):  # no cycle, so that scratch is freed at once
+            store.name_vertex = partial(Run._name_vertex, weakref.proxy(self))
+        #: The number of the next superstep, and what the last one did.
+        self.superstep, self.counts = 0, SuperstepCounts(awake=graph.partitioning.num_vertices)
+        #: The parameters that the master has given new values.
+        self.broadcast_params: set[str] = set()
+        self.master_state: dict[str, Any] = {}
+        self.halted = False
+        self.steps: list[dict[str, Any]] = []
+
+    @property
+    def finished(self) -> bool:
+        return self.halted or not (self.counts.awake or self.counts.messages)
+
+    @property
+    def num_vertices(self) -> int:
+        """A removed vertex still has an index in the layout, and does not count here."""
+        return self.graph.partitioning.num_vertices - self.num_removed
+
+    def own_graph(self) -> Contents:
+        """The graph, to be changed in place. It shares its blocks with the input, and nothing else."""
+        if self.graph is self.input:
+            graph = self.input
+            self.graph = replace(
+                graph,
+                ids=VertexColumn(graph.ids.kind, dict(graph.ids.blocks)),
+                attributes={name: self._own_attribute(column) for name, column in graph.attributes.items()},
+                edges=_copy(graph.edges),
+            )
+        return self.graph
+
+    def _own_attribute(self, column: VertexColumn) -> VertexColumn:
+        """A copy of an attribute. If vertices can be added, it is one that can hold their nulls."""
+        if not (self.code.names & _ADDING_NAMES and column.is_plain and not column.kind.varying):
+            return column.only(*column.blocks)
+        nullable = VertexColumn(column.arrow_type, {})
+        for partition in column.blocks:
+            nullable.write(self.ctx.allocator, partition, column.arrow_chunks(partition))
+        return nullable
+
+    def attribute_types(self) -> list[str]:
+        """Settle how the attributes read in the next superstep, and return what tells if that has changed."""
+        if self.logs or not self._attributes_settled:
+            find_nulls(self.ctx, self.graph.attributes)
+        self._attributes_settled = True
+        return [str(column.read_as) for column in self.graph.attributes.values()]
+
+    def rewind(self) -> None:
+        """Forget the graph and the vertices' state that a damaged checkpoint has left."""
+        self.graph, self.num_removed = self.input, 0
+        self.state = VertexState(self.ctx, self.program.value, self.input.partitioning.bits)
+
+    def close(self) -> None:
+        self.channels.close()
+        self.cache.clear()
+        if self.logs:
+            self.logs.close()
+
+    def start(self) -> None:
+        """Give every vertex its first value."""
+        partitioning = self.graph.partitioning
+        mine = partitioning.owned_by(self.ctx.comm.rank)
+        self.ctx.threads.each(
+            mine, lambda partition: self.state.start(partition, partitioning.size(partition), self.initial)
+        )
+
+    def _name_vertex(self, number: int, local: int) -> str:
+        return f"vertex {self.graph.id_at(self.graph.partitioning.start(number // CHANNELS) + local)!r}"
+
+    def adjacency(self, incoming: bool) -> Adjacency:
+        """The out-edges, or the in-edges, which are made before a superstep if the program names them."""
+        edges = self.graph.edges.flipped if incoming and self.graph.directed else self.graph.edges
+        if edges is None:
+            raise InputError("a program that uses in-edges must name them in its own code or its helpers'")
+        return edges
+
+    def failure(self, error: BaseException, index: int, trace: BaseException | None = None) -> ProgramError:
+        """Word an exception in the program. `trace` is a replay of it, where it came from compiled code."""
+        place = self.code.place(trace or error) or self.code.definition
+        vertex = self.graph.id_at(index)
+        return ProgramError(
+            f"{self.program.name} failed at vertex {vertex!r} in superstep {self.superstep}: "
+            f"{type(error).__name__}: {trace if type(trace) is type(error) else error}\n{place}"
+        )
+
+    @contextmanager
+    def blaming(self, function: Any, role: str) -> Iterator[None]:
+        """Word an exception in a function of the user's that belongs to no one vertex."""
+        try:
+            yield
+        except ENGINE_ERRORS:
+            raise
+        except Exception as error:
+            if not callable(function) or getattr(function, "__module__", "").startswith("kvgraph."):
+                raise
+            code = UserCode(function)
+            raise ProgramError(
+                f"{role} failed in superstep {self.superstep}: {type(error).__name__}: {error}\n"
+                f"{code.place(error) or code.definition}"
+            ) from error
+
+
+def _copy(edges: Adjacency) -> Adjacency:
+    return replace(edges, partitions=dict(edges.partitions), flipped=edges.flipped and _copy(edges.flipped))

@@ -1,0 +1,1 @@
+"""The loader: from batches of ids to indexes, edge partitions and routing tables."""

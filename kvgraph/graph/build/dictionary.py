@@ -1,0 +1,217 @@
+"""The first pass of loading: ids become small codes, a chunk of the input at a time.
+
+A chunk is as much of the input as has a dictionary that fits in a workspace. A graph that fits is the
+case with one chunk. `kvgraph.graph.build.ranking` then turns the chunks' codes into indexes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import ARROW_MEMORY, ragged_to_text, serialize, text_to_ragged, to_numpy
+from kvgraph.arrays.items import Column, ItemType
+from kvgraph.arrays.ragged import Ragged
+from kvgraph.errors import InputError
+from kvgraph.graph.build import hashing
+from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.allocator import Block
+
+TEXT = ItemType(np.dtype(np.uint8), varying=True)
+INTEGER = ItemType(np.dtype(np.int64))
+#: The working memory that one id takes while it is sorted, beside its text.
+SORT_BYTES = 64
+#: How many samples stand for a workspace's worth of ids.
+SAMPLES_PER_WORKSPACE = 128
+#: The longest ids that are sampled at that rate, and the most by which it is lowered for others.
+_SHORT_ID, _MOST_WEIGHT = 128, 8
+
+
+@dataclass
+class Chunk:
+    """A chunk's distinct ids, by code, and a sample of them. `dtype` is None for text."""
+
+    dtype: np.dtype[Any] | None
+    ids: Block
+    sample: Column
+    #: How many samples each one stands for. Samples stay in memory, so long ids give fewer.
+    sample_weight: int
+
+
+@dataclass
+class Coded:
+    """A batch of edges (codes of sources, codes of targets, attributes) or vertices (codes, a table)."""
+
+    chunk: int
+    block: Block
+    part: int = 0
+
+
+@dataclass
+class CodedInput:
+    chunks: list[Chunk] = field(default_factory=list)
+    edges: list[Coded] = field(default_factory=list)
+    vertices: list[Coded] = field(default_factory=list)
+    num_edges: int = 0
+    edge_attributes: dict[str, np.dtype[Any]] | None = None
+    vertex_schema: Any = None
+    #: The types that the ids came in: NumPy's for integers, Arrow's for text.
+    id_types: set[Any] = field(default_factory=set)
+
+
+class Encoder:
+    """Takes batches in order, and shelves them as codes."""
+
+    def __init__(self, ctx: ExecutionContext) -> None:
+        self._allocator, self._workspace = ctx.allocator, ctx.options.workspace
+        self._coded = CodedInput()
+        self._dtype: np.dtype[Any] | None = None
+        self._table = np.empty((0, 2), np.int64)
+        self._count = 0
+        self._waiting: list[tuple[list[Any], EdgeBatch | VertexBatch]] = []  # text, coded a chunk at once
+        self._waiting_bytes = 0
+
+    def add(self, batch: EdgeBatch | VertexBatch) -> None:
+        ends = [batch.sources, batch.targets] if isinstance(batch, EdgeBatch) else [batch.ids]
+        self._note_types(batch, ends)
+        if not len(ends[0]):
+            return
+        dtype = common_dtype({end.dtype if isinstance(end, np.ndarray) else None for end in ends})
+        if dtype is not self._dtype:
+            self._close_chunk()
+            self._dtype = dtype
+        if dtype is None:
+            self._add_text([as_text(end) for end in ends], batch)
+        else:
+            self._add_integers([as_integers(end, dtype) for end in ends], batch)
+
+    def finish(self) -> CodedInput:
+        self._close_chunk()
+        return self._coded
+
+    def _note_types(self, batch: EdgeBatch | VertexBatch, ends: list[Ids]) -> None:
+        coded = self._coded
+        coded.id_types |= {end.dtype if isinstance(end, np.ndarray) else end.type for end in ends}
+        if isinstance(batch, EdgeBatch):
+            found = {
+                name: ItemType.parse((a.dtype, a.shape[1:])).dtype for name, a in batch.attributes.items()
+            }
+            if taken := found.keys() & {"source", "target"}:
+                raise InputError(f"an edge attribute cannot be named {taken.pop()!r}")
+            if coded.edge_attributes not in (None, found):
+                raise InputError(
+                    f"some edges have the attributes {coded.edge_attributes}, and others {found}"
+                )
+            coded.edge_attributes = found
+            coded.num_edges += len(batch.sources)
+        elif batch.attributes:
+            schema = pa.schema([(name, array.type) for name, array in batch.attributes.items()])
+            coded.vertex_schema = unified([coded.vertex_schema, schema])
+
+    def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
+        start, total = 0, len(ends[0])
+        while start < total:
+            room = (len(self._table) * 5 // 8 - self._count) // len(ends)
+            if room < min(total - start, max(len(self._table) // 32, 1)):
+                self._make_room()
+                continue
+            stop = min(start + room, total)
+            codes = [np.empty(stop - start, np.int32) for _ in ends]
+            for end, out in zip(ends, codes, strict=True):
+                self._count = hashing.encode(end[start:stop], self._table, self._count, out)
+            self._shelve(codes, batch, start, stop)
+            start = stop
+
+    def _make_room(self) -> None:
+        if self._table.nbytes * 3 > self._workspace * 2:  # the table and its successor
+            return self._close_chunk()
+        old, self._table = self._table, np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
+        hashing.rehash(old, self._table)
+
+    def _dictionary(self) -> np.ndarray:
+        ids = np.empty(self._count + 1, np.int64)
+        hashing.collect(self._table, ids)
+        return ids[1:]
+
+    def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
+        self._waiting.append((ends, batch))
+        self._waiting_bytes += sum(end.nbytes + SORT_BYTES * len(end) for end in ends)
+        self._waiting_bytes += sum(column.nbytes for column in batch.attributes.values())
+        if self._waiting_bytes > self._workspace // 2:
+            self._close_chunk()
+
+    def _close_chunk(self) -> None:
+        ids: Column
+        if self._waiting:
+            import pyarrow.compute as pc
+
+            text = pa.chunked_array([end for ends, _ in self._waiting for end in ends])
+            encoded = pc.dictionary_encode(text, memory_pool=ARROW_MEMORY)
+            codes = iter(encoded.chunks)
+            for ends, batch in self._waiting:
+                self._shelve([to_numpy(next(codes).indices) for _ in ends], batch, 0, len(ends[0]))
+            ids = text_to_ragged(encoded.chunk(0).dictionary)
+            self._waiting, self._waiting_bytes = [], 0
+        elif self._count:
+            ids, self._count = self._dictionary(), 0
+            self._table[:] = 0
+        else:
+            return
+        block = self._allocator.put(*(INTEGER if self._dtype else TEXT).flatten(ids))
+        weight = min(ids.nbytes // len(ids) // _SHORT_ID + 1, _MOST_WEIGHT)
+        self._coded.chunks.append(Chunk(self._dtype, block, _sample(ids, self._workspace * weight), weight))
+
+    def _shelve(self, codes: list[np.ndarray], batch: EdgeBatch | VertexBatch, start: int, stop: int) -> None:
+        chunk = len(self._coded.chunks)
+        if isinstance(batch, EdgeBatch):
+            attributes = [np.array(batch.attributes[name][start:stop]) for name in batch.attributes]
+            self._coded.edges.append(Coded(chunk, self._allocator.put(*codes, *attributes), batch.part))
+        elif batch.attributes:
+            table = serialize(pa.table(batch.attributes).slice(start, stop - start))
+            self._coded.vertices.append(Coded(chunk, self._allocator.put(*codes, table)))
+
+
+def unified(schemas: list[Any]) -> Any:
+    """One schema for vertex attributes, or None if none is given."""
+    given = [schema for schema in schemas if schema is not None]
+    try:
+        return pa.unify_schemas(given, promote_options="permissive") if given else None
+    except pa.ArrowException as error:
+        raise InputError(f"a vertex attribute changes its type: {error}") from error
+
+
+def common_dtype(dtypes: set[Any]) -> np.dtype[Any] | None:
+    """int64 or uint64, whichever these integer types are handled as, or None if any is not a NumPy type."""
+    if not all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        return None
+    return np.dtype(np.uint64 if np.dtype(np.uint64) in dtypes else np.int64)
+
+
+def as_integers(ids: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    """Ids as writable int64 bits."""
+    if dtype == np.uint64 and ids.dtype.kind == "i" and len(ids) and ids.min() < 0:
+        raise InputError(f"some ids are uint64, so the id {ids.min()} cannot be among them")
+    return np.require(ids, dtype, ["C", "W"]).view(np.int64)
+
+
+def as_text(ids: Any) -> Any:
+    """Ids as a large_string array. An integer takes its plain decimal form."""
+    import pyarrow.compute as pc
+
+    if isinstance(ids, Ragged):
+        return ragged_to_text(ids)
+    array = pa.array(ids) if isinstance(ids, np.ndarray) else ids
+    array = array.combine_chunks(ARROW_MEMORY) if isinstance(array, pa.ChunkedArray) else array
+    return pc.cast(array, pa.large_string(), memory_pool=ARROW_MEMORY)
+
+
+def _sample(ids: Column, workspace: int) -> Column:
+    """Ids picked at random, each standing for the same amount of sorting."""
+    costs = np.arange(1, len(ids) + 1) * SORT_BYTES + (ids.offsets[1:] * 3 if isinstance(ids, Ragged) else 0)
+    random = np.random.default_rng(int(costs[-1]))
+    picks = random.integers(0, costs[-1], -(-costs[-1] * SAMPLES_PER_WORKSPACE // workspace))
+    return ids[np.searchsorted(costs, picks)]

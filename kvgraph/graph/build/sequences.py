@@ -1,0 +1,172 @@
+"""Edges from Python's own sequences and from arrays, as a `Source`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Set, Sized
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_numpy
+from kvgraph.arrays.items import converted
+from kvgraph.errors import InputError
+from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
+from kvgraph.graph.weights import NARROW_TYPES
+
+_BATCH, _BATCH_BYTES = 1 << 17, 1 << 22
+#: Of a stream's items, one in so many is measured.
+_SAMPLED = 64
+
+
+class Batcher:
+    """Cuts a caller's ids into batches, and sees that they are all integers or all text."""
+
+    def __init__(self) -> None:
+        self._kinds: set[bool] = set()
+
+    def edges(
+        self, sources: Any, targets: Any, weights: Any, attributes: dict[str, Any]
+    ) -> Iterator[EdgeBatch]:
+        given = {"sources": sources, "targets": targets, **({} if weights is None else {"weight": weights})}
+        if taken := given.keys() & attributes.keys():
+            raise InputError(f"an edge attribute cannot be named {taken.pop()!r} here")
+        columns = {name: _sliceable(column) for name, column in (given | attributes).items()}
+        if len({len(column) for column in columns.values()}) > 1:
+            raise InputError(
+                "the lengths differ: " + ", ".join(f"{len(c)} {name}" for name, c in columns.items())
+            )
+        for rows in _slices(list(columns.values())) if len(columns["sources"]) else [slice(0, 0)]:
+            yield self._batch({name: column[rows] for name, column in columns.items()}, rows.start)
+
+    def tuples(self, edges: Iterable[Any]) -> Iterator[EdgeBatch]:
+        start = width = 0
+        for rows in in_lists(edges, _BATCH // 4):
+            for position, row in enumerate(rows, start):
+                length = (
+                    len(row)
+                    if isinstance(row, Sized) and not isinstance(row, str | bytes | Mapping | Set)
+                    else 0
+                )
+                width = width or length
+                if length != width or length not in (2, 3):
+                    raise InputError(
+                        f"edge {position} is {row!r}: all must be (source, target), "
+                        "or all (source, target, weight)"
+                    )
+            yield self._batch(
+                dict(zip(("sources", "targets", "weight"), zip(*rows, strict=True), strict=False)), start
+            )
+            start += len(rows)
+
+    def vertices(self, vertices: Any) -> Iterator[VertexBatch]:
+        ids = _sliceable(() if vertices is None else vertices)
+        for rows in _slices([ids]):
+            yield VertexBatch(self._ids(ids[rows], "vertices", rows.start))
+
+    def _batch(self, columns: dict[str, Any], start: int) -> EdgeBatch:
+        ends = [self._ids(columns.pop(name), name, start) for name in ("sources", "targets")]
+        return EdgeBatch(
+            ends[0], ends[1], {name: _numbers(name, column, start) for name, column in columns.items()}
+        )
+
+    def _ids(self, ids: Any, name: str, start: int) -> Ids:
+        if (len(ids) == 0 and not isinstance(ids, np.ndarray)) or getattr(ids, "size", 1) == 0:
+            return np.empty(0, np.int64)
+        if not (isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and ids.ndim == 1):
+            ids = _typed(ids, name, start)
+        self._kinds.add(isinstance(ids, np.ndarray))
+        if len(self._kinds) > 1:
+            raise InputError(
+                f"ids must be all integers or all text, and {name}[{start}] is of the other kind"
+            )
+        return ids
+
+
+def in_lists(items: Iterable[Any], count: int) -> Iterator[list[Any]]:
+    """Ids or edges in lists of about `count`, or of fewer where their text is long."""
+    items, size = iter(items), 0
+    held: list[Any] = []
+    while some := list(itertools.islice(items, min(_SAMPLED, count))):
+        held += some
+        size += _bytes_of(some[0]) * len(some)
+        if len(held) >= count or size >= _BATCH_BYTES:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
+
+
+def _slices(columns: list[Any]) -> Iterator[slice]:
+    """Cut columns of one length into batches, by the bytes of a sample of their rows."""
+    start, length = 0, len(columns[0])
+    while start < length:
+        stop, size = start, 0
+        while stop < min(start + _BATCH, length) and size < _BATCH_BYTES:
+            width = max(sum(_bytes_of(column[stop]) for column in columns), 1)
+            step = min(max(_BATCH_BYTES // 16 // width, 1), _BATCH // 32)
+            stop, size = stop + step, size + step * width
+        yield slice(start, stop)
+        start = stop
+
+
+def _bytes_of(item: Any) -> int:
+    """Roughly what an id, a number, a vector or an edge takes in an array."""
+    item = item.as_py() if isinstance(item, pa.Scalar) else item
+    if isinstance(item, np.ndarray | np.generic):
+        return item.nbytes
+    if isinstance(item, tuple | list):
+        return sum(map(_bytes_of, item))
+    return len(item) if isinstance(item, str | bytes) else 8
+
+
+def _sliceable(column: Any) -> Any:
+    if hasattr(column, "iloc"):  # a pandas index must not steer slicing
+        return column.array if hasattr(column.array, "__arrow_array__") else column.to_numpy()
+    return column if hasattr(column, "__getitem__") and not isinstance(column, dict) else list(column)
+
+
+def _arrow(column: Any) -> Any:
+    if not isinstance(column, pa.Array):
+        column = (
+            pa.chunked_array(column)
+            if hasattr(column, "__arrow_c_stream__")
+            else pa.array(column, memory_pool=ARROW_MEMORY)
+        )
+    column = column.combine_chunks(ARROW_MEMORY) if isinstance(column, pa.ChunkedArray) else column
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _typed(ids: Any, name: str, start: int) -> Ids:
+    try:
+        try:
+            array = _arrow(ids)
+        except OverflowError:
+            array = pa.array(ids, pa.uint64())
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise InputError(f"{name} must be all 64-bit integers or all text: {error}") from error
+    if array.null_count:
+        raise InputError(f"{name}[{start + array.is_null().index(True).as_py()}] is missing")
+    if pa.types.is_integer(array.type):
+        return to_numpy(array)
+    if pa.types.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    if not is_text(array.type):
+        raise InputError(f"{name} must be integers or text, not {array.type}: convert them first")
+    return array
+
+
+def _numbers(name: str, column: Any, start: int) -> np.ndarray:
+    if not isinstance(column, np.ndarray) or column.dtype.hasobject:
+        try:
+            array = _arrow(column)
+        except (pa.ArrowException, OverflowError) as error:
+            raise InputError(f"the {name} column must hold numbers: {error}") from error
+        if array.null_count:
+            raise InputError(f"the {name} of edge {start + array.is_null().index(True).as_py()} is missing")
+        column = to_numpy(array) if len(array) else np.empty(0)
+    if column.dtype.hasobject or column.dtype.kind in "SU":
+        raise InputError(f"the {name} column must hold numbers, not text or other objects")
+    widened = name == "weight" and not (column.ndim == 1 and column.dtype.name in NARROW_TYPES)
+    return converted(column, np.dtype(np.float64)) if widened else column

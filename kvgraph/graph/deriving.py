@@ -1,0 +1,104 @@
+"""What the operators share in making one graph from another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kvgraph.arrays.items import Column, ItemType
+from kvgraph.errors import InputError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, EdgeWriter
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.partitioning import Partitioning
+from kvgraph.options import RunOptions
+from kvgraph.runtime.context import ExecutionContext
+
+T = TypeVar("T")
+
+
+def context_for(graph: Graph, options: RunOptions) -> ExecutionContext:
+    if not isinstance(graph, Graph):
+        raise InputError(f"expected a Graph, not {type(graph).__name__}: make one with kg.read")
+    return graph.context(**options)
+
+
+def derived(parent: Graph, ctx: ExecutionContext, contents: Contents) -> Graph:
+    """The new graph inherits the call's options, but for those that belong to a single run."""
+    own = parent.options
+    options = replace(
+        ctx.options, checkpoint=own.checkpoint, max_supersteps=own.max_supersteps, keep=own.keep
+    )
+    return Graph(contents, options)
+
+
+def by_partition(ctx: ExecutionContext, partitioning: Partitioning, make: Callable[[int], T]) -> dict[int, T]:
+    """Make something for each of this worker's partitions, on threads."""
+    mine = partitioning.owned_by(ctx.comm.rank)
+    return dict(zip(mine, ctx.threads.each(mine, make), strict=True))
+
+
+def for_all(ctx: ExecutionContext, found: dict[int, T]) -> list[T]:
+    """What all workers found for their partitions, in the partitions' order."""
+    merged = {partition: item for each in ctx.comm.all_gather(found) for partition, item in each.items()}
+    return [merged[partition] for partition in sorted(merged)]
+
+
+def make_column(
+    ctx: ExecutionContext, partitioning: Partitioning, kind: Any, items_of: Callable[[int], Column]
+) -> VertexColumn:
+    """A vertex column of a NumPy dtype, from each partition's items."""
+    column = VertexColumn(ItemType.parse(kind), {})
+    by_partition(ctx, partitioning, lambda p: column.put(ctx.allocator, p, column.kind.column(items_of(p))))
+    return column
+
+
+def write_edges(
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
+    partition: int,
+    attributes: Iterable[str],
+    batches: Iterable[tuple[np.ndarray, EdgeColumns]],
+) -> EdgePartition:
+    """An edge partition, from batches of ascending local sources with their columns."""
+    writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
+    for sources, columns in batches:
+        if len(sources):
+            first, last = int(sources[0]), int(sources[-1])
+            writer.degrees[first : last + 1] += np.diff(
+                np.searchsorted(sources, np.arange(first, last + 2, dtype=sources.dtype))
+            )
+            writer.append(columns)
+    return writer.finish()
+
+
+def count_edges(ctx: ExecutionContext, edges: Adjacency, directed: bool) -> int:
+    """The edges as a user counts them. An undirected one is stored twice, unless it is a loop."""
+    if directed:
+        return edges.count
+
+    def loops(partition: int) -> int:
+        start, batches = edges.partitioning.start(partition), edges.partitions[partition].batches([TARGET])
+        return sum(int(np.count_nonzero(sources + start == found[TARGET])) for sources, found in batches)
+
+    return (edges.count + sum(for_all(ctx, by_partition(ctx, edges.partitioning, loops)))) // 2
+
+
+def with_edges(ctx: ExecutionContext, graph: Contents, edges: Adjacency, directed: bool) -> Contents:
+    """The same vertices with other edges."""
+    return replace(graph, edges=edges, directed=directed, num_edges=count_edges(ctx, edges, directed))
+
+
+def spans(offsets: np.ndarray, edge_bits: int) -> Iterator[tuple[int, int]]:
+    """Cut the local vertices into ranges with about a block of edges each, or with one hub's."""
+    first, size = 0, len(offsets) - 1
+    while first < size:
+        end = ((int(offsets[first]) >> edge_bits) + 1) << edge_bits
+        stop = max(int(offsets.searchsorted(end, "right")) - 1, first + 1)
+        yield first, stop
+        first = stop

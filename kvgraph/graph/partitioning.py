@@ -1,0 +1,94 @@
+"""How a graph's vertices are cut into partitions. That depends on the graph alone."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from kvgraph.arrays.cutting import BLOCK_BYTES
+from kvgraph.errors import InputError
+
+#: Indexes are int32.
+MAX_VERTICES = (1 << 31) - 1
+#: A partition's float64 values fit in a core's cache, and its local indexes leave one bit of 16 free.
+MAX_BITS = 15
+#: Edges are shelved in blocks of 2^17, and a vertex column in one for each partition, unless that makes
+#: them larger than BLOCK_BYTES.
+EDGE_BITS = 17
+
+
+def check_vertex_count(count: int) -> None:
+    if count > MAX_VERTICES:
+        raise InputError(
+            f"a graph can have at most {MAX_VERTICES:,} vertices, and this one has {count:,} or more"
+        )
+
+
+def edge_bytes(dtypes: Iterable[Any]) -> int:
+    """The size of an edge with attributes of these types, and its target."""
+    return 4 + sum(dtype.itemsize for dtype in dtypes)
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """Partition `p` has the indexes whose high bits, all but the lowest `bits`, are `p`."""
+
+    num_vertices: int
+    bits: int
+    edge_bits: int
+    #: The rank of the worker that holds each partition.
+    owners: tuple[int, ...]
+
+    @classmethod
+    def choose(cls, num_vertices: int, num_edges: int, workers: int) -> Partitioning:
+        """Partitions as large as they may be, but enough of them to keep threads busy."""
+        check_vertex_count(num_vertices)
+        bits = min(max((num_vertices // 16).bit_length(), 12), MAX_BITS)
+        while bits > 6 and num_edges << bits > num_vertices << 22:
+            bits -= 1
+        return cls.spread(num_vertices, bits, EDGE_BITS, workers)
+
+    @classmethod
+    def spread(cls, num_vertices: int, bits: int, edge_bits: int, workers: int) -> Partitioning:
+        """Give each worker an equal stretch of partitions."""
+        count = -(-num_vertices >> bits)
+        return cls(num_vertices, bits, edge_bits, tuple(p * workers // count for p in range(count)))
+
+    def grown(self, num_vertices: int, workers: int) -> Partitioning:
+        """With more vertices. The workers take the new partitions in turn."""
+        check_vertex_count(num_vertices)
+        more = tuple(p % workers for p in range(self.partitions, -(-num_vertices >> self.bits)))
+        return Partitioning(num_vertices, self.bits, self.edge_bits, self.owners + more)
+
+    def for_edges_with(self, dtypes: Iterable[Any]) -> Partitioning:
+        """This partitioning, with shorter blocks if attributes of these types would make them large."""
+        fitting = BLOCK_BYTES // edge_bytes(dtypes)
+        return replace(self, edge_bits=min(self.edge_bits, max(fitting.bit_length() - 1, 0)))
+
+    @property
+    def partitions(self) -> int:
+        return len(self.owners)
+
+    def start(self, partition: int) -> int:
+        """The index of a partition's first vertex."""
+        return partition << self.bits
+
+    def size(self, partition: int) -> int:
+        return min(1 << self.bits, self.num_vertices - self.start(partition))
+
+    def owner(self, partition: int) -> int:
+        return self.owners[partition]
+
+    def owned_by(self, rank: int) -> list[int]:
+        return [partition for partition, owner in enumerate(self.owners) if owner == rank]
+
+    def group(self, partition: int) -> int:
+        """The same number for neighbouring partitions of one worker: the `group` of `WorkerThreads.run`."""
+        return bisect.bisect_right(self._handovers, partition)
+
+    @cached_property
+    def _handovers(self) -> list[int]:
+        return [p for p in range(1, self.partitions) if self.owners[p] != self.owners[p - 1]]

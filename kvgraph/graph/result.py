@@ -1,0 +1,232 @@
+"""Result: a value for every vertex, which need not fit in memory."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph import wiring
+from kvgraph.arrays.arrow import to_arrow, to_numpy
+from kvgraph.errors import InputError
+from kvgraph.graph.columns import VertexColumn, table_reader
+from kvgraph.graph.contents import Contents, column_digest
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.masks import to_frame, to_masked
+from kvgraph.graph.stats import Stats
+from kvgraph.storage.budget import BUFFER_POOL
+from kvgraph.terminal import printable
+
+
+class Result:
+    """Rows of id, value and perhaps more columns, ascending by id.
+
+    The vertex attributes that `keep=` named come last. Scratch space lasts until the result is closed or
+    collected. The arrays and dicts it makes are outside the budget.
+    """
+
+    def __init__(
+        self,
+        graph: Contents,
+        columns: dict[str, VertexColumn],
+        stats: Stats,
+        aggregated: dict[str, Any] | None = None,
+        changed: Graph | None = None,
+        keep: Sequence[str] = (),
+        null_value: int | None = None,
+    ) -> None:
+        own = {"id": graph.ids, **columns}
+        self._columns: dict[str, VertexColumn] | None = own | _kept(graph, keep, own)
+        #: What stands for a null among the values in NumPy, in place of a mask, if no value can equal it.
+        self._null_value = null_value
+        self._count = graph.partitioning.num_vertices
+        #: Totals for the run, and a row for each superstep under "steps".
+        self.stats = stats
+        #: The aggregators' last values.
+        self.aggregated = aggregated or {}
+        #: The graph as the program left it, if it is a program that can change the graph.
+        self.graph = changed
+
+    @property
+    def converged(self) -> bool:
+        """False if the run was stopped by a cap on supersteps."""
+        return bool(self.stats["converged"])
+
+    @property
+    def columns(self) -> dict[str, VertexColumn]:
+        """The shelved columns by name, "id" and "value" first."""
+        if self._columns is None:
+            raise InputError("the result is closed")
+        return self._columns
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return self.to_numpy("id")
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.to_numpy("value")
+
+    def to_numpy(self, column: str = "value") -> np.ndarray:
+        """A new array of one column.
+
+        Integers, booleans, records and vectors with a null among them are a masked array. A null is NaN
+        among floats, None among text, and -1 among the hop counts of `kg.bfs`.
+        """
+        if column not in self.columns:
+            raise InputError(f"the result has no column {column!r}; it has {list(self.columns)}")
+        found = self.columns[column]
+        if found.is_plain:
+            return found.to_numpy()
+        array = to_masked((chunk for p in sorted(found.blocks) for chunk in found.chunks(p)), found.kind)
+        if column == "value" and self._null_value is not None:
+            return np.ma.filled(array, self._null_value)
+        return array
+
+    def to_dict(self, column: str = "value") -> dict[Any, Any]:
+        """Python values by id. A null is None."""
+        found = self.columns.get(column)
+        if found is None or found.is_plain:
+            values = self.to_numpy(column).tolist()
+        else:
+            values = table_reader({"": found}).read_all().column(0).to_pylist()
+        return dict(zip(self.to_numpy("id").tolist(), values, strict=True))
+
+    def batches(self) -> Any:
+        """Stream the rows as an Arrow reader. A record's fields become columns."""
+        reader = table_reader(self.columns)
+        if not _fields(self.columns["value"]):
+            return reader
+        names = reader.schema.names
+        fields = reader.schema.field("value").type
+        fields = [field.with_name(_field_column(field.name, names)) for field in fields]
+        schema = pa.schema([reader.schema.field(0), *fields, *list(reader.schema)[2:]])
+        flat = (
+            pa.record_batch([rows[0], *rows[1].flatten(), *rows.columns[2:]], schema=schema)
+            for rows in reader
+        )
+        return pa.RecordBatchReader.from_batches(schema, flat)
+
+    def to_arrow(self) -> Any:
+        return self.batches().read_all()
+
+    def to_pandas(self) -> Any:
+        """A DataFrame. Integers and booleans with nulls get pandas' nullable types, and stay exact."""
+        return to_frame(self.to_arrow())
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self.batches().__arrow_c_stream__(requested_schema)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Stream the rows to a CSV, Parquet or Arrow file, which appears whole or not at all."""
+        reader = self.batches()
+        wiring.write_table(path, reader.schema, reader)
+
+    def top(self, count: int = 10, largest: bool = True) -> Any:
+        """An Arrow table of the rows with the largest or smallest values, or the first if unordered.
+
+        Nulls and NaNs come last either way.
+        """
+        reader = self.batches()
+        best, kind = pa.Table.from_batches([], reader.schema), reader.schema.field(1).type
+        for batch in reader:
+            best = pa.concat_tables([best, pa.Table.from_batches([batch])])
+            if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+                column = pa.concat_arrays(best.column(1).chunks)
+                values = to_numpy(column, fill=0)
+                keys = (-values if values.dtype.kind == "f" else ~values) if largest else values
+                order = (
+                    np.lexsort((keys, to_numpy(column.is_null())))
+                    if column.null_count
+                    else _least(keys, count)
+                )
+                best = best.take(to_arrow(order[:count]))
+            elif len(best) >= count:
+                break
+        return best.slice(0, count)
+
+    def column_for(self, graph: Contents) -> VertexColumn:
+        """The values, to be used with a graph that has the same vertices."""
+        ours, theirs = self.columns["id"], graph.ids
+        same = ours is theirs or (
+            ours.blocks.keys() == theirs.blocks.keys()
+            and all(column_digest(ours, p) == column_digest(theirs, p) for p in ours.blocks)
+        )
+        if not same:
+            raise InputError("that result is of a graph with other vertices: use kg.join to match them by id")
+        return self.columns["value"]
+
+    def close(self) -> None:
+        """Free the result's memory and scratch space."""
+        self._columns = self.graph = None
+        BUFFER_POOL.sweep()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        ending = "converged" if self.converged else "NOT converged"
+        return f"<Result: {len(self):,} vertices, {ending} after {self.stats['supersteps']:,} supersteps>"
+
+    def _repr_html_(self) -> str | None:
+        if self._columns is None or any(map(_holds_objects, self.columns.values())):
+            return None
+        top = self.top()
+        rows = [top.schema.names, *zip(*(column.to_pylist() for column in top.columns), strict=True)]
+        cells = ("".join(f"<td>{html.escape(printable(cell))}</td>" for cell in row) for row in rows)
+        body = "".join(f"<tr>{row}</tr>" for row in cells)
+        # The class names keep a notebook from typesetting text between dollar signs as mathematics.
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore"><caption>{html.escape(repr(self)[1:-1])}</caption>'
+            f"{body}</table>"
+        )
+
+
+def _holds_objects(column: VertexColumn) -> bool:
+    return bool(column.is_plain and column.kind.packed)
+
+
+def _fields(column: VertexColumn) -> list[str]:
+    """Return the names of the fields, if the column holds records."""
+    if _holds_objects(column) or not pa.types.is_struct(column.arrow_type):
+        return []
+    return [field.name for field in column.arrow_type]
+
+
+def _field_column(field: str, columns: Collection[str]) -> str:
+    """Return the name that a field of the value has as a column beside these others."""
+    return f"value_{field}" if field in columns else field
+
+
+def _kept(graph: Contents, keep: Sequence[str], own: dict[str, VertexColumn]) -> dict[str, VertexColumn]:
+    """Return the attributes by their column names: prefixed, where the result's own columns have theirs."""
+    taken = {*own, *(_field_column(field, own) for field in _fields(own["value"]))}
+    kept = {}
+    for attribute in keep:
+        name = attribute
+        while name in taken or (name != attribute and name in keep):
+            name = f"vertex_{name}"
+        kept[name] = graph.attributes[attribute]
+        taken.add(name)
+    return kept
+
+
+def _least(keys: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the smallest keys, in order, earlier ones first in a tie."""
+    candidates = (
+        np.flatnonzero(~(keys > np.partition(keys, count)[count]))
+        if count < len(keys)
+        else np.arange(len(keys))
+    )
+    return candidates[np.argsort(keys[candidates], kind="stable")]

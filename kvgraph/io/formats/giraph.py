@@ -1,0 +1,148 @@
+"""Giraph's JSON lines: `[id, value, [[target, weight], ...]]`, a vertex on each line."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kvgraph.arrays.cutting import python_items
+from kvgraph.errors import InputError, KvgraphWarning
+from kvgraph.graph.build.source import EdgeBatch, VertexBatch
+from kvgraph.io.arrays import from_strings, take, to_arrow
+from kvgraph.io.ids import MAX_EXACT, Fail
+from kvgraph.io.objects import python_ids
+from kvgraph.io.parts import PathLike
+from kvgraph.io.settings import Batches, ReadContext, quoted
+from kvgraph.io.text.files import MAX_LINE_BYTES, TextChunk, TextFile, end_of_lines, long_line
+from kvgraph.io.writers import json_text, write_text
+from kvgraph.options import MIB
+
+if TYPE_CHECKING:
+    from kvgraph.graph.graph import Graph
+
+_BYTES_PER_BYTE = 32  # of Python objects, for a byte of JSON
+_WRITE_BYTES = 1 << 19
+
+
+def read_giraph(texts: Iterable[TextFile], ctx: ReadContext) -> Batches:
+    """The first value that is not null decides whether the values are float64 or text."""
+    reader = _GiraphReader(ctx)
+    longest = max(ctx.options.memory // _BYTES_PER_BYTE // MIB * MIB, MAX_LINE_BYTES)
+    for text in texts:
+        for chunk in text.chunks(
+            ctx.batch_bytes // _BYTES_PER_BYTE * 2, MAX_LINE_BYTES, end_of_lines, longest
+        ):
+            yield from reader.parse(text, chunk, longest)
+
+
+class _GiraphReader:
+    def __init__(self, ctx: ReadContext) -> None:
+        self._ctx = ctx
+        self._weighted = ctx.wants_weight(True, "a Giraph file")
+        self._numeric: bool | None = None
+        self._warned = False
+
+    def parse(self, text: TextFile, chunk: TextChunk, longest: int) -> Batches:
+        lines, ids, values, degrees, edges = [], [], [], [], []
+        for number, line in enumerate(chunk.data.splitlines(), chunk.line):
+            if len(line) > longest:
+                raise text.error(number, long_line(longest))
+            if (content := text.decode(line, number).strip()) and not content.startswith("#"):
+                vertex, value, pairs = _parse_line(content, text, number)
+                lines.append(number)
+                ids.append(vertex)
+                values.append(value)
+                degrees.append(len(pairs))
+                edges += pairs
+        owners = np.repeat(np.arange(len(ids)), degrees) if ids else np.empty(0, np.int64)
+
+        def fail(row: int, cause: str) -> InputError:
+            """Rows count the vertices, and then the edges."""
+            return text.error(lines[row if row < len(ids) else owners[row - len(ids)]], cause)
+
+        every = python_ids(ids + [pair[0] for pair in edges], self._ctx, fail, mixed=True)
+        weights = [pair[1] for pair in edges] if self._weighted else []
+        for row, weight in enumerate(weights):
+            if not _is_number(weight):
+                advice = "weight=False (--no-weight) leaves weights out"
+                raise fail(len(ids) + row, f"the weight {quoted(weight)} is not a number; {advice}")
+        attributes = {"weight": np.array(weights, np.float64)} if self._weighted else {}
+        yield EdgeBatch(take(every, owners), every[len(ids) :], attributes)
+        if ids:
+            yield VertexBatch(every[: len(ids)], {"value": self._values(values, fail)})
+
+    def _values(self, values: list[Any], fail: Fail) -> Any:
+        if self._numeric is None:
+            self._numeric = _is_number(next((value for value in values if value is not None), 0))
+        if not self._numeric:
+            return from_strings(
+                [value if isinstance(value, str | None) else json_text(value) for value in values]
+            )
+        for row, value in enumerate(values):
+            if value is not None and not _is_number(value):
+                raise fail(row, f"the value {quoted(value)} is not a number, as the values before it are")
+            if isinstance(value, int) and abs(value) > MAX_EXACT and not self._warned:
+                self._warned = True
+                warnings.warn(str(fail(row, f"the value {value} is rounded to a float")), KvgraphWarning, 2)
+        return to_arrow(np.array(values, np.float64), np.array([value is not None for value in values]))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and value.bit_length() < 1000)
+
+
+def _parse_line(line: str, text: TextFile, number: int) -> list[Any]:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise text.error(number, f"{quoted(line)} is not JSON: {getattr(error, 'msg', error)}") from None
+    match row:
+        case [_, _, list(pairs)] if all(type(pair) is list and len(pair) == 2 for pair in pairs):
+            return row
+    raise text.error(number, f"expected [id, value, [[target, weight], ...]], not {quoted(line)}")
+
+
+def write_giraph(graph: Graph, path: PathLike) -> None:
+    """A graph without values or weights gets 0 and 1. An undirected edge is listed at both ends."""
+    write_text(path, _pieces(_fragments(graph)), str.encode)
+
+
+def _pieces(fragments: Iterable[str]) -> Iterator[str]:
+    """The fragments, joined up to a size that is worth a write."""
+    held, size = [], 0
+    for fragment in fragments:
+        held.append(fragment)
+        if (size := size + len(fragment)) >= _WRITE_BYTES:
+            yield "".join(held)
+            held, size = [], 0
+    if held:
+        yield "".join(held)
+
+
+def _fragments(graph: Graph) -> Iterator[str]:
+    """The file in small pieces, however many edges one vertex has."""
+    weight = "weight" if "weight" in graph.edge_attributes else 1
+    edges = _rows(graph.edges(both_ways=True), "source", "target", weight)
+    edge = next(edges, None)
+    for vertex, value in _rows(graph.vertices(), "id", "value" if "value" in graph.vertex_attributes else 0):
+        yield f"[{json_text(vertex)},{json_text(value)},["
+        comma = ""
+        while edge is not None and edge[0] == vertex:
+            yield comma + json_text(edge[1:])
+            comma, edge = ",", next(edges, None)
+        yield "]]\n"
+
+
+def _rows(batches: Iterable[Any], *columns: str | int) -> Iterator[tuple[Any, ...]]:
+    """Rows of Python values. A number in place of a column's name stands for itself."""
+    for batch in batches:
+        lists = (
+            python_items(batch[name]) if isinstance(name, str) else itertools.repeat(name, len(batch))
+            for name in columns
+        )
+        yield from zip(*lists, strict=True)

@@ -1,0 +1,82 @@
+"""LDBC Graphalytics: edges in NAME.e, vertices in NAME.v, and the direction in NAME.properties."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from kvgraph.errors import InputError
+from kvgraph.graph.build.source import VertexBatch
+from kvgraph.io.columns import edge_columns
+from kvgraph.io.formats.delimited import edge_batch, edge_shape
+from kvgraph.io.parts import CODECS, extension
+from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices, quoted
+from kvgraph.io.text.files import TextFile
+from kvgraph.io.text.rows import RowSpec, map_rows
+from kvgraph.io.text.tokens import Dialect
+
+_DIALECT = Dialect(quotes=False)
+
+
+def sibling(path: str, suffix: str) -> str | None:
+    """The file of the same name with another extension, compressed or not."""
+    stem = Path(path).with_suffix("") if extension(path)[1] else Path(path)
+    names = (f"{stem.with_suffix(suffix)}{codec}" for codec in ("", *CODECS))
+    return next((name for name in names if Path(name).is_file()), None)
+
+
+def read_ldbc(path: str, ctx: ReadContext) -> Batches:
+    """`path` is any of the three files."""
+    described = sibling(path, ".properties")
+    properties = _read_properties(described, ctx) if described else {}
+    direction = properties.get("directed", "true").lower()
+    if direction not in ("true", "false"):
+        raise InputError(f"{described}: directed must be true or false, not {quoted(direction)}")
+    if (declared := properties.get("meta.vertices", "")).isdecimal():
+        check_declared_vertices(f"the graph of {described}", int(declared))
+    ctx.suggest_direction(direction == "true")
+    for what, suffix, read in (("edges", ".e", _read_edges), ("vertices", ".v", _read_vertices)):
+        named = properties.get("edge-file" if what == "edges" else "vertex-file")
+        file = path if extension(path)[0] == suffix else sibling(path, suffix)
+        if file is None and named:
+            file = sibling(str(Path(path).parent / Path(named).name), suffix)
+        if what == "vertices" and (ctx.settings.vertices is not None or not (file or described)):
+            return
+        if file is None:
+            raise InputError(f"{path}: the {suffix} file with the graph's {what} is not beside it")
+        found = 0
+        with TextFile(file, ctx.settings.encoding) as text:
+            filled = text.start(0)
+            if not filled and not described and not sibling(path, ".v"):
+                raise InputError(f"{file} is empty")
+            for batch in read(text, properties, ctx) if filled else ():
+                found += len(batch.ids if isinstance(batch, VertexBatch) else batch.sources)
+                yield batch
+        if (declared := properties.get(f"meta.{what}", "")).isdecimal():
+            check_count(f"the graph of {described}", what, int(declared), found, binding=False)
+
+
+def _read_properties(path: str, ctx: ReadContext) -> dict[str, str]:
+    """The keys that matter here, without their prefix `graph.NAME.`."""
+    keys = ("directed", "edge-file", "vertex-file", "meta.edges", "meta.vertices", "edge-properties.names")
+    properties = {}
+    with TextFile(path, ctx.settings.encoding) as text:
+        text.start(0)
+        for line in text.take_while(bool):
+            name, _, value = (part.strip() for part in line.partition("="))
+            if name.startswith("graph."):
+                properties.update({key: value for key in keys if name.endswith(f".{key}")})
+    return properties
+
+
+def _read_edges(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Batches:
+    named = properties.get("edge-properties.names", "").replace(",", " ").split()
+    unnamed = [""] * (len(text.peek(1)[0].split()) - 2)
+    names = ["source", "target", *(named or unnamed)]
+    columns = edge_columns(names, ctx.settings, text.name, header=len(named) > 1)
+    return map_rows(
+        text, _DIALECT, edge_shape(columns, len(names)), ctx, lambda rows: edge_batch(rows, columns, ctx)
+    )
+
+
+def _read_vertices(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Batches:
+    return map_rows(text, _DIALECT, RowSpec([0], 1, 1), ctx, lambda rows: VertexBatch(rows.ids([0], ctx)[0]))

@@ -1,0 +1,207 @@
+"""The tokenizer behind every delimited format.
+
+One pass over a chunk finds the span of each wanted field and, if the field is a plain decimal, its
+value. A run of digits that ends its field takes a short cut, so a clean file of integers pays nothing
+for the quotes, padding and comments that other files have.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kvgraph.compiler.kernels import inlined, kernel
+from kvgraph.io.text.files import CR, LF, MAX_LINE_BYTES
+
+#: The value of a field that is not a plain decimal.
+NOT_PLAIN = np.iinfo(np.int64).min
+#: What `tokenize` found wrong.
+FINE, TOO_FEW, TOO_MANY, UNCLOSED, AFTER_QUOTE, TOO_LONG = range(6)
+
+# What a byte does within a line. GAP is a blank that also ends a field.
+_ORDINARY, _OPENS_QUOTE, _BLANK, _GAP, _SEPARATOR, _BREAK = range(6)
+# What a byte does at the start of a line.
+_DATA, _COMMENT, _COMMENT_UNLESS_ESCAPE, _COMMENT_UNLESS_ROW = range(4)
+_QUOTE, _MINUS, _ZERO = b'"-0'
+_ONE = np.uint64(1)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How lines split into fields. A space as the separator stands for any run of spaces and tabs."""
+
+    separator: str = " "
+    quotes: bool = True
+    #: A line that starts with one of these is a comment, except for a URL escape such as %20.
+    comments: str = "#%"
+    #: Whether such a line is data after all if it has a separator, as it is below a CSV header.
+    rows_win: bool = False
+
+    @cached_property
+    def tables(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each byte does within a line, and at its start."""
+        roles, openers = np.zeros((2, 256), np.uint8)
+        roles[list(b" \t")] = _GAP if self.separator == " " else _BLANK
+        roles[_QUOTE] = _OPENS_QUOTE if self.quotes else _ORDINARY
+        if self.separator != " ":
+            roles[ord(self.separator)] = _SEPARATOR
+        roles[[LF, CR]] = _BREAK
+        for mark in self.comments:
+            always = _COMMENT_UNLESS_ESCAPE if mark == "%" else _COMMENT
+            openers[ord(mark)] = _COMMENT_UNLESS_ROW if self.rows_win else always
+        return roles, openers
+
+
+@inlined
+def _is_hex(byte: int) -> bool:
+    return 48 <= byte <= 57 or 65 <= byte <= 70
+
+
+@inlined
+def _skip_comment(data: np.ndarray, at: Any, roles: np.ndarray, opener: int) -> Any:
+    """The end of the line at `at` if it is a comment, and otherwise `at`."""
+    if opener == _COMMENT_UNLESS_ESCAPE and _is_hex(data[at + _ONE]) and _is_hex(data[at + _ONE + _ONE]):
+        return at
+    end = at
+    while roles[data[end]] != _BREAK:
+        if opener == _COMMENT_UNLESS_ROW and roles[data[end]] == _SEPARATOR:
+            return at
+        end += _ONE
+    return end
+
+
+@inlined
+def _plain_value(data: np.ndarray, start: Any, stop: Any) -> Any:
+    """The value of a decimal within int64 that has no plus sign and no leading zero."""
+    negative = data[start] == _MINUS
+    at = start + np.uint64(negative)
+    if at >= stop or stop - at > 19 or (data[at] == _ZERO and stop - start > 1):
+        return NOT_PLAIN
+    value = np.uint64(0)
+    while at < stop:
+        digit = np.uint8(data[at] - _ZERO)
+        if digit > 9:
+            return NOT_PLAIN
+        value = value * np.uint64(10) + digit
+        at += _ONE
+    if np.int64(value) < 0:
+        return NOT_PLAIN
+    return -np.int64(value) if negative else np.int64(value)
+
+
+@inlined
+def _closing_quote(data: np.ndarray, at: Any) -> tuple[Any, int]:
+    """Where the quoted text at `at` stops, or the end of the data, and the line breaks within it."""
+    breaks = 0
+    while at < np.uint64(len(data)):
+        if data[at] == _QUOTE:
+            if data[at + _ONE] != _QUOTE:
+                break
+            at += _ONE
+        breaks += data[at] == CR or (data[at] == LF and data[at - _ONE] != CR)
+        at += _ONE
+    return at, breaks
+
+
+@kernel
+def tokenize(
+    data: np.ndarray,
+    roles: np.ndarray,
+    openers: np.ndarray,
+    slots: np.ndarray,
+    least: int,
+    most: int,
+    values: np.ndarray,
+    spans: np.ndarray,
+    lines: np.ndarray,
+) -> tuple[Any, int, int, Any]:
+    """Split lines into fields. `data` must end in a line break, which is what stops every scan.
+
+    Column c goes to `values[slots[c]]` and `spans[slots[c]]` unless its slot is negative. A row has
+    from `least` to `most` fields, not counting empty ones at its end; a row with none is skipped.
+    Returns the rows, the fault, the faulty row's line, and its fields or, for a quote, its start.
+    """
+    at, end = np.uint64(0), np.uint64(len(data))  # unsigned, to spare the checks for negative indexes
+    row, line = np.uint64(0), 0
+    while at < end:
+        row_start, row_line = at, line
+        column = fields = 0
+        while True:
+            while _BLANK <= roles[data[at]] <= _GAP:
+                at += _ONE
+            if column == 0 and openers[data[at]] != _DATA:
+                at = _skip_comment(data, at, roles, openers[data[at]])
+            start, value = at, 0
+            while np.uint8(data[at] - _ZERO) <= 9:
+                value = value * 10 + (data[at] & 15)
+                at += _ONE
+            stop = at
+            length = np.int64(stop - start)
+            if roles[data[at]] < _GAP or not 0 < length < 19 or (data[start] == _ZERO and length > 1):
+                if roles[data[start]] == _OPENS_QUOTE:
+                    start += _ONE
+                    stop, breaks = _closing_quote(data, start)
+                    if stop == end:
+                        return np.int64(row), UNCLOSED, row_line, np.int64(row_start)
+                    line += breaks
+                    at = stop + _ONE
+                    while roles[data[at]] == _BLANK:
+                        at += _ONE
+                    if roles[data[at]] < _GAP:
+                        return np.int64(row), AFTER_QUOTE, row_line, np.int64(row_start)
+                else:
+                    while roles[data[at]] < _GAP:
+                        at += _ONE
+                    stop = at
+                    while stop > start and roles[data[stop - _ONE]] == _BLANK:
+                        stop -= _ONE
+                value = _plain_value(data, start, stop)
+            if column < len(slots) and slots[np.uint64(column)] >= 0:
+                slot = np.uint64(slots[np.uint64(column)])
+                values[slot, row] = value
+                spans[slot, row, 0], spans[slot, row, 1] = start, stop
+            column += 1
+            if stop > start:
+                fields = column
+            role = roles[data[at]]
+            at += _ONE
+            if role == _BREAK:
+                break
+        if at - row_start > MAX_LINE_BYTES + 1:
+            return np.int64(row), TOO_LONG, row_line, 0
+        if data[at - _ONE] == CR and at < end and data[at] == LF:
+            at += _ONE
+        line += 1
+        if fields and len(lines):
+            if not least <= fields <= most:
+                return np.int64(row), TOO_FEW if fields < least else TOO_MANY, row_line, fields
+            while column < len(slots):
+                if slots[column] >= 0:
+                    values[slots[column], row] = NOT_PLAIN
+                    spans[slots[column], row, 0] = spans[slots[column], row, 1] = 0
+                column += 1
+            lines[row] = row_line
+            row += _ONE
+    return np.int64(row), FINE, line, 0
+
+
+@kernel
+def gather(data: np.ndarray, spans: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    """Copy fields one after another, halving the doubled quotes of those that were in quotes."""
+    size = np.uint64(0)
+    offsets[0] = 0
+    for row in range(len(spans)):
+        at, stop = np.uint64(spans[row, 0]), np.uint64(spans[row, 1])
+        if at > 0 and data[at - _ONE] == _QUOTE:
+            while at < stop:
+                out[size] = data[at]
+                size += _ONE
+                at += _ONE + np.uint64(data[at] == _QUOTE)
+        else:
+            for step in range(stop - at):
+                out[size + np.uint64(step)] = data[at + np.uint64(step)]
+            size += stop - at
+        offsets[row + 1] = size

@@ -1,0 +1,66 @@
+"""What one call works with: its budget, shelf, threads, team and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self
+
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import ItemType
+from kvgraph.options import Options
+from kvgraph.runtime.communicator import COMMUNICATOR, Communicator, Sink
+from kvgraph.runtime.threads import WorkerThreads
+from kvgraph.storage.allocator import BlockAllocator
+from kvgraph.storage.budget import Budget
+from kvgraph.stores.store import MessageStore
+
+#: A thread holds a block this many times over while it reads, converts, sorts and writes it.
+_COPIES = 8
+
+
+class ExecutionContext:
+    """A context whose stores and threads end with it. What it has shelved lives on."""
+
+    def __init__(self, options: Options, pinned: int = 0) -> None:
+        """`pinned` is what the job's graph already holds on the memory backend."""
+        self.options = options
+        self.comm = COMMUNICATOR.get(Communicator())
+        self.budget = Budget(options, pinned)
+        self.allocator = BlockAllocator(self.budget)
+        #: For ids and vertex attributes, which results share: they must not keep the edges' scratch alive.
+        self.vertex_allocator = BlockAllocator(self.budget)
+        self.threads = WorkerThreads(options.workers)
+        self._cleanup = ExitStack()
+        self._stores: list[MessageStore] = []
+
+    def exchange(
+        self, kind: Any, owner: Callable[[int], int], combiner: Combiner | None = None
+    ) -> tuple[Sink, MessageStore]:
+        """A new store, and the sink through which all workers add to it. Read after `team.gather`."""
+        store = MessageStore(self.budget, ItemType.parse(kind), combiner)
+        self._stores = [*(each for each in self._stores if not each.closed), store]
+        return self.comm.connect(store, owner), store
+
+    def limit_threads(self, size: int) -> None:
+        """From now on, let only as many threads work as have room to hold `size` bytes each."""
+        self.threads.count = min(self.threads.count, self.options.workers_for(size))
+
+    def expect_blocks(self, size: int) -> None:
+        """`limit_threads`, for work on blocks of `size` bytes."""
+        self.limit_threads(size * _COPIES)
+
+    def at_exit(self, callback: Callable[[], None]) -> None:
+        """Have something called when the job ends."""
+        self._cleanup.callback(callback)
+
+    def __enter__(self) -> Self:
+        self._cleanup.enter_context(self.budget)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:
+            for store in self._stores:
+                self._cleanup.enter_context(store)
+            self.comm.disconnect(self._stores)
+            self.threads.close()

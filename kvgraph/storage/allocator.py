@@ -1,0 +1,108 @@
+"""Arrays that stay in memory while there is room: edges, ids and vertex values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from kvgraph.storage.blocks import BlockLayout, layout_of, shaped
+from kvgraph.storage.budget import BUFFER_POOL, Budget
+from kvgraph.storage.spill import Spill
+
+_OVERHEAD = 400  # bytes of Python objects around a block's arrays
+_numbers = itertools.count()
+
+
+class BlockAllocator:
+    """Makes blocks that spill to one job's backend. Its scratch lasts as long as any of them."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.spill = Spill(budget, BUFFER_POOL.traffic)
+
+    def put(self, *arrays: np.ndarray) -> Block:
+        """Take arrays over. A view would keep all of its base alive, so pass copies of small slices."""
+        return Block(layout_of(arrays), arrays, self)
+
+
+class Block:
+    """Some arrays, wherever they are now. Dropping the last reference frees their memory and disk.
+
+    Whoever changes the arrays that `get` returned must shelve them again, as a new block.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_allocator",
+        "_arrays",
+        "_load",
+        "_number",
+        "_writing",
+        "layout",
+        "nbytes",
+        "pinned",
+    )
+
+    def __init__(
+        self,
+        layout: BlockLayout,
+        arrays: tuple[np.ndarray, ...] | None = None,
+        allocator: BlockAllocator | None = None,
+        load: Callable[[], list[np.ndarray]] | None = None,
+    ) -> None:
+        self._number, self._arrays, self._allocator, self._load = next(_numbers), arrays, allocator, load
+        self._writing = threading.Lock()
+        self.layout = layout
+        self.nbytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout)
+        #: On the memory backend a block has nowhere to go, and counts against the budget.
+        self.pinned = allocator is not None and not allocator.spill.on_disk
+        if allocator and self.pinned:
+            allocator.budget.keep(self.nbytes)
+            BUFFER_POOL.trim()
+            allocator.budget.check_room()
+        elif arrays is not None:
+            BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
+
+    def get(self) -> tuple[np.ndarray, ...]:
+        arrays = self._arrays
+        if arrays is None:
+            assert self._load is not None
+            arrays = self._arrays = shaped(self._load(), self.layout)
+        if not self.pinned:
+            BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
+        return arrays
+
+    def evict(self) -> None:
+        """Let go of the arrays, writing them out first unless a copy exists."""
+        arrays = self._arrays
+        if self._load is None and self._allocator and arrays is not None:
+            if self._allocator.spill.inherited:  # it stays in the memory that a fork shares with its parent
+                return
+            with self._writing:
+                if self._load is None:
+                    self._allocator.spill.drop(self._number)  # whatever a failed attempt left
+                    size = self._allocator.spill.put(self._number, b"shelved", arrays)
+                    self._load = partial(self._allocator.spill.get, self._number, b"shelved", size)
+        self._arrays = None
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():  # the module's globals may be gone, and the scratch folder already is
+            return
+        allocator, free = self._allocator, None
+        if allocator and self.pinned:
+            free = partial(allocator.budget.keep, -self.nbytes)
+        elif allocator and self._load:
+            free = partial(_drop, weakref.ref(allocator.spill), self._number)
+        BUFFER_POOL.dead.append((self._number, free))
+
+
+def _drop(reference: weakref.ref[Spill], partition: int) -> None:
+    if spill := reference():
+        spill.drop(partition)

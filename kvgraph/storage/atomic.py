@@ -1,0 +1,120 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+import re
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from kvgraph.errors import KvgraphError, StorageError
+from kvgraph.storage.locks import is_abandoned, lock, owner_mark
+
+_PARTIAL = ".kvgraph-partial-"
+_DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
+_MAX_LINKS = 40
+
+
+def storage_error(error: OSError, folder: Path, advice: str) -> StorageError:
+    """Word a failed write so that it names the folder."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StorageError(f"the disk that holds {folder} is full. {advice}")
+    return StorageError(f"cannot write in {folder}: {error.strerror or error}. {advice}")
+
+
+@contextmanager
+def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Write beside `path`, then sync and rename. After an error the old file is untouched.
+
+    A pipe, a device or a descriptor such as /dev/stderr cannot be replaced, so it is written to directly.
+    """
+    if Path(path).is_dir():
+        raise StorageError(f"cannot write {path}: it is a folder")
+    if is_stream(Path(path)):
+        with _open_stream(Path(path)) as stream:
+            yield stream
+        return
+    target = Path(path).resolve()
+    prefix = f".{target.name[:50]}{_PARTIAL}"
+    partial = target.with_name(prefix + owner_mark() + secrets.token_hex(4))
+    try:
+        for other in target.parent.glob(glob.escape(prefix) + "*"):
+            with suppress(OSError):
+                if other.stat().st_size:  # a live writer may not have locked an empty one yet
+                    remove_if_abandoned(other)
+        with open(partial, "xb") as file:
+            lock(file)
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            os.replace(partial, target)
+        _sync_folder(target.parent)
+    except OSError as error:
+        if isinstance(error, KvgraphError):
+            raise
+        raise storage_error(error, target.parent, f"{target.name} was not written.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def remove_if_abandoned(partial: Path) -> None:
+    """Remove an unfinished file of `atomic_file` if its writer is known to be dead."""
+    with suppress(OSError), open(partial, "r+b") as file:
+        if is_abandoned(file, partial.name.rpartition(_PARTIAL)[2]):
+            partial.unlink()
+
+
+def is_stream(path: Path) -> bool:
+    """Whether `path` names an open descriptor, a pipe or a device, which `atomic_file` writes to directly."""
+    return bool(_descriptor(path)) or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+def _open_stream(path: Path) -> BinaryIO:
+    try:
+        if not (named := _descriptor(path)):
+            return open(path, "wb")
+        if named[1] not in (None, Path("/proc/self").resolve().name):
+            return open(path, "ab")
+        for printed in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(ValueError):  # it is closed
+                printed.flush()
+        # Opening the name anew would start at another offset, and write over what is there.
+        os.write(int(named[2]), b"")  # fails unless it is open for writing
+        return open(int(named[2]), "wb", closefd=False)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _descriptor(path: Path) -> re.Match[str] | None:
+    """The process and number of the descriptor that `path` leads to. `resolve` would go on to its file."""
+    for _ in range(_MAX_LINKS):
+        path = path.parent.resolve() / path.name
+        if (named := _DESCRIPTOR.fullmatch(str(path))) or not path.is_symlink():
+            return named
+        path = path.parent / path.readlink()
+    return None
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename last. Some file systems cannot, and they differ in how they say so."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+            raise

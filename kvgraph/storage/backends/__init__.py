@@ -1,0 +1,35 @@
+"""The backends that come with kvgraph. Each is imported when it is first asked for."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from kvgraph.errors import InputError
+from kvgraph.storage.backend import Backend
+
+_CLASSES = {
+    "file": "FileBackend",
+    "memory": "MemoryBackend",
+    "lmdb": "LmdbBackend",
+    "rocksdb": "RocksDbBackend",
+}
+
+
+def backend_class(store: Any) -> type[Backend]:
+    """The class that the `store` option stands for: a backend's name, or a subclass of `Backend`.
+
+    >>> backend_class("file").__name__
+    'FileBackend'
+    """
+    if isinstance(store, type) and issubclass(store, Backend):
+        return store
+    if not isinstance(store, str) or (name := store.lower()) not in _CLASSES:
+        raise InputError(f"store must be one of {', '.join(_CLASSES)} or a Backend class, not {store!r}")
+    if name == "rocksdb" and find_spec("rocksdict") is None:
+        raise InputError(
+            "the rocksdb store needs the rocksdict package, which is not installed (it has no build for "
+            "Python 3.15). Install it, or use the file or lmdb store."
+        )
+    return getattr(import_module(f"{__name__}.{name}"), _CLASSES[name])

@@ -1,0 +1,122 @@
+"""Blocks in an LMDB environment, under the key (partition, block key)."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import lmdb
+import numpy as np
+from lmdb.verify import VerifyError, verify
+
+from kvgraph.errors import CorruptionError
+from kvgraph.options import KIB, MIB
+from kvgraph.storage.backend import Backend
+
+_FIRST_MAP_SIZE = 64 * MIB
+_MAX_RESIDENT = MIB
+_FAULT_SIZE = 64 * KIB  # touching one page of the map makes about this much of it resident
+_DELETES_PER_COMMIT = 16  # each commit rewrites the list of free pages it drew on, so keep those short
+
+
+class LmdbBackend(Backend):
+    """One lock covers every transaction, so the map can be replaced between any two of them.
+
+    Replacing it is how the map grows, and how the pages read through it stop counting as resident.
+    Writes do not go through the map: there a full disk would be a SIGBUS.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory)
+        self._lock = threading.Lock()
+        self._map_size = _FIRST_MAP_SIZE
+        self._resident = 0
+        self._file = open(directory / "blocks.mdb", "x+b", buffering=0)  # noqa: SIM115 - open until close()
+        with self._os_errors():
+            self._env = lmdb.open(
+                self._file.name, self._map_size, subdir=False, lock=False, sync=False, meminit=False
+            )
+        self._as_left = self._file_state()
+
+    def put(self, partition: int, key: bytes, block: memoryview) -> None:
+        self._write(lambda transaction: transaction.put(partition.to_bytes(8) + key, block))
+
+    def get(self, partition: int, key: bytes) -> memoryview | None:
+        with self._turn(), self._env.begin(buffers=True) as transaction:
+            view = transaction.get(partition.to_bytes(8) + key)
+            if view is None:
+                return None
+            self._resident += len(view)
+            return np.frombuffer(view, np.uint8).copy().data  # NumPy copies without the GIL
+
+    def drop(self, partition: int) -> None:
+        prefix = partition.to_bytes(8)
+
+        def delete_some(transaction: lmdb.Transaction) -> bool:
+            cursor = transaction.cursor()
+            for _ in range(_DELETES_PER_COMMIT):
+                if not cursor.set_range(prefix) or bytes(cursor.key()[:8]) != prefix:
+                    return False
+                self._resident += len(cursor.value()) + _FAULT_SIZE
+                cursor.delete()
+            return True
+
+        while self._write(delete_some):
+            pass
+
+    def close(self) -> None:
+        with self._lock:
+            self._env.close()
+            self._file.close()
+
+    def _write(self, change: Callable[[lmdb.Transaction], bool]) -> bool:
+        """Commit a change. A full map loses the transaction, so it is made again in a larger one."""
+        with self._turn():
+            while True:
+                try:
+                    with self._env.begin(write=True, buffers=True) as transaction:
+                        return change(transaction)
+                except lmdb.MapFullError:
+                    self._map_size *= 2
+                    self._remap()
+                finally:
+                    self._as_left = self._file_state()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, self._os_errors():
+            self._check_file()
+            yield
+            self._resident += _FAULT_SIZE
+            if self._resident >= _MAX_RESIDENT:
+                self._remap()
+
+    def _remap(self) -> None:
+        self._env.set_mapsize(self._map_size)
+        self._resident = 0
+
+    def _check_file(self) -> None:
+        """A cut or altered file can crash LMDB, so one that others have changed is verified first."""
+        state = self._file_state()
+        if state != self._as_left:
+            if state[0] < self._as_left[0] or verify(self._file.name):
+                raise CorruptionError(f"{self._file.name} has been cut or altered")
+            self._as_left = state
+
+    def _file_state(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    @contextmanager
+    def _os_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (lmdb.Error, VerifyError) as error:
+            # LMDB reports a write that stopped part of the way as an input/output error.
+            if isinstance(error, lmdb.DiskError) or os.strerror(errno.EIO) in str(error):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            raise OSError(f"LMDB failed: {error}") from error

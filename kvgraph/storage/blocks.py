@@ -1,0 +1,69 @@
+"""The one way arrays become bytes, for spills, saved graphs and checkpoints alike.
+
+A block is little-endian 64-bit words, then data: an XXH3 checksum of all that follows, the number of
+arrays, each array's size in bytes, and the arrays, each padded to a multiple of 8 bytes. The checksum
+is seeded with the block's name, so a block that turns up under another name fails too.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from kvgraph.errors import CorruptionError
+
+#: The dtype and shape of each array in a block.
+BlockLayout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
+
+
+def pack(name: bytes, arrays: Sequence[np.ndarray]) -> memoryview:
+    """Make a block."""
+    sizes = [array.nbytes for array in arrays]
+    parts: list[Any] = [struct.pack(f"<{1 + len(sizes)}Q", len(sizes), *sizes)]
+    for array in arrays:
+        parts += array.ravel().view(np.uint8), bytes(-array.nbytes % 8)
+    return memoryview(b"".join([_checksum(name, parts).to_bytes(8, "little"), *parts]))
+
+
+def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
+    """Check a block that should be `size` bytes long, and return its arrays as writable bytes."""
+    if block is None:
+        raise CorruptionError(f"a block is missing from {place}")
+    data = np.frombuffer(block, np.uint8)
+    if len(data) != size or size < 16:
+        raise CorruptionError(f"a block in {place} is cut or damaged: it has {len(data)} bytes, not {size}")
+    if not (data.flags.writeable and data.ctypes.data % 8 == 0):
+        data = data.copy()
+    checksum, count = struct.unpack_from("<2Q", data.data)
+    if checksum != _checksum(name, [data[8:]]):
+        raise CorruptionError(f"a block in {place} is damaged: its checksum does not match")
+    arrays, start = [], 16 + 8 * count
+    for length in struct.unpack_from(f"<{count}Q", data.data, 16):
+        arrays.append(data[start : start + length])
+        start += length + -length % 8
+    return arrays
+
+
+def checksum_of(block: memoryview) -> int:
+    """Return the checksum that a block begins with, without checking it."""
+    return int.from_bytes(block[:8], "little")
+
+
+def layout_of(arrays: Sequence[np.ndarray]) -> BlockLayout:
+    return tuple((array.dtype, array.shape) for array in arrays)
+
+
+def shaped(arrays: Sequence[np.ndarray], layout: BlockLayout) -> tuple[np.ndarray, ...]:
+    """Give unpacked bytes their types and shapes back."""
+    return tuple(data.view(dtype).reshape(shape) for data, (dtype, shape) in zip(arrays, layout, strict=True))
+
+
+def _checksum(name: bytes, parts: Sequence[Any]) -> int:
+    digest = xxhash.xxh3_64(seed=xxhash.xxh3_64_intdigest(name))
+    for part in parts:
+        digest.update(part)
+    return digest.intdigest()

@@ -1,0 +1,133 @@
+"""Private folders for spilled data, which go away however the process ends.
+
+A scratch folder is `kvgraph-<16 hex digits>/data`, with a lock file beside `data` that holds its owner's
+mark. By these the next process finds what a killed one left.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import secrets
+import shutil
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from kvgraph.errors import StorageError
+from kvgraph.storage.atomic import storage_error
+from kvgraph.storage.locks import is_abandoned, lock, owner_mark
+from kvgraph.storage.sigterm import SigtermGuard
+
+_PATTERN = "kvgraph-" + "[0-9a-f]" * 16
+_LOCK_FILE = "kvgraph.lock"
+_ADVICE = "Choose another folder with scratch= (--scratch)."
+
+_owned: set[Path] = set()  # this process's folders, from just before they are made until they are gone
+_changing = threading.RLock()
+
+
+class Scratch:
+    """A new, empty folder at `path` that only this user can enter.
+
+    It is removed by `close`, when this object is collected, when the interpreter exits, or on SIGTERM.
+    """
+
+    def __init__(self, parent: Path | None = None) -> None:
+        parent = (parent or default_parent()).absolute()
+        root = parent / f"kvgraph-{secrets.token_hex(8)}"
+        self.path = root / "data"
+        undo = ExitStack()
+        undo.callback(_release, root)
+        self._finalizer = weakref.finalize(self, undo.close)
+        self._finalizer.atexit = False  # _release_all does it, after the stores have closed their files
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            reclaim(parent)
+            _guard.prepare()
+            with _changing:
+                _owned.add(root)
+                _guard.arm()
+                root.mkdir(mode=0o700)
+                # The lock file gets its name once it is locked, so nobody finds it free.
+                file = undo.enter_context(open(root / "new", "xb", buffering=0))  # noqa: SIM115
+                lock(file)
+                file.write(owner_mark().encode())
+                os.rename(root / "new", root / _LOCK_FILE)
+                self.path.mkdir(mode=0o700)
+        except OSError as error:
+            self.close()
+            raise storage_error(error, parent, _ADVICE) from error
+
+    def close(self) -> None:
+        """Remove the folder and everything in it. A second call does nothing."""
+        self._finalizer()
+
+
+def default_parent(mounts: Path = Path("/proc/self/mountinfo"), preferred: str | None = None) -> Path:
+    """The first of `preferred`, TMPDIR, /var/tmp, /tmp and home that is writable and not a RAM disk."""
+    in_ram = set()
+    for line in mounts.read_text(errors="replace").splitlines() if mounts.exists() else ():
+        if line.partition(" - ")[2].startswith(("tmpfs ", "ramfs ", "devtmpfs ")):
+            in_ram.add(os.makedev(*map(int, line.split()[2].split(":"))))
+    names = preferred, os.environ.get("TMPDIR"), "/var/tmp", "/tmp", os.path.expanduser("~")
+    folders = [name for name in names if name]
+    for name in folders:
+        if os.path.isdir(name) and os.access(name, os.W_OK | os.X_OK) and os.stat(name).st_dev not in in_ram:
+            return Path(name)
+    raise StorageError(f"none of {', '.join(folders)} is a writable folder on a real disk. {_ADVICE}")
+
+
+def reclaim(parent: Path) -> None:
+    """Remove this user's scratch folders whose owners are dead."""
+    for root in parent.glob(_PATTERN):
+        with suppress(OSError):
+            if not root.is_symlink() and root.lstat().st_uid == os.geteuid():
+                with open(root / _LOCK_FILE, "r+b") as file:
+                    abandoned = is_abandoned(file, file.read().decode(errors="replace"))
+                if abandoned:  # NFS cannot remove a folder while a file in it is open
+                    _remove(root)
+
+
+def _remove(root: Path) -> None:
+    """The lock file goes last, so that a removal that is cut short is finished by the next process."""
+    with suppress(OSError):
+        os.rename(root / "data", root / "dropped")  # a thread that is still writing can add no more files
+    shutil.rmtree(root / "dropped", ignore_errors=True)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+def _release(root: Path) -> None:
+    if root in _owned:
+        _remove(root)
+        with _changing:
+            _owned.discard(root)
+            if not _owned:
+                _guard.disarm()
+
+
+@atexit.register
+def _release_all() -> None:
+    for root in list(_owned):
+        _release(root)
+
+
+@contextmanager
+def _all_released() -> Iterator[None]:
+    with _changing:  # other threads are still running, and must not make new folders
+        _release_all()
+        yield
+
+
+def _disown() -> None:
+    """A forked child owns none of its parent's folders."""
+    global _changing, _guard
+    _owned.clear()
+    _guard.disarm()
+    _changing, _guard = threading.RLock(), SigtermGuard(_all_released)
+
+
+_guard = SigtermGuard(_all_released)
+os.register_at_fork(after_in_child=_disown)

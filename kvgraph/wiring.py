@@ -1,0 +1,14 @@
+"""The two places where a lower layer hands work to a higher one, which it must not import.
+
+The package's root, which stands above all layers, fills these in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+#: `call_on_cluster(client, function, args, kwargs)` does a public function's work on a Dask cluster.
+call_on_cluster: Callable[..., Any]
+#: `write_table(path, schema, batches)` writes a result's rows in the format that the path names.
+write_table: Callable[..., None]

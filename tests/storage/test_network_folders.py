@@ -1,0 +1,125 @@
+"""Folders as network file systems have them: no locks, locks on one host only, no syncing of folders."""
+
+import errno
+import os
+import stat
+from pathlib import Path
+
+import pytest
+
+import kvgraph as kg
+from kvgraph.engine.checkpoint import locked_folder
+from kvgraph.runtime.communicator import Communicator
+from kvgraph.storage.atomic import atomic_file
+from kvgraph.storage.scratch import Scratch
+
+# Leaves scratch and an unfinished file, under a lock that the test's process does not see.
+WRITER = """
+    import fcntl, socket, sys
+    from pathlib import Path
+    from kvgraph.storage.atomic import atomic_file
+    from kvgraph.storage.scratch import Scratch
+
+    fcntl.flock = lambda *_: None
+    if "name" in sys.argv[2]:
+        socket.gethostname = lambda: "another"
+    if "kernel" in sys.argv[2]:
+        read = Path.read_bytes
+        Path.read_bytes = lambda path: b"another" if path.name == "boot_id" else read(path)
+    scratch = Scratch(Path(sys.argv[1]))
+    with atomic_file(Path(sys.argv[1], "out")) as file:
+        file.write(b"theirs")
+        file.flush()
+        print("writing", flush=True)
+        sys.stdin.readline()
+"""
+needs_proc = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="finds processes in /proc")
+
+
+def failing(number):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+def fail_on_folders(monkeypatch, number):
+    fsync, fail = os.fsync, failing(number)
+    monkeypatch.setattr(os, "fsync", lambda fd: (fail if stat.S_ISDIR(os.fstat(fd).st_mode) else fsync)(fd))
+
+
+def left_after_a_run(folder):
+    Scratch(folder).close()
+    with atomic_file(folder / "out") as file:
+        file.write(b"ours")
+    return len(set(os.listdir(folder)) - {"out"})
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL])
+def test_a_run_needs_neither_locks_nor_synced_folders(monkeypatch, tmp_path, number):
+    monkeypatch.setattr("fcntl.flock", failing(number))
+    fail_on_folders(monkeypatch, number)
+    options = {"scratch": tmp_path, "message_memory": 0}
+    kg.bfs(kg.Graph.from_edges([1, 2], [2, 3]), 1, **options).write(tmp_path / "hops.csv")
+    assert (tmp_path / "hops.csv").read_text().split()[1:] == ["1,0", "2,1", "3,2"]
+    assert os.listdir(tmp_path) == ["hops.csv"]
+
+
+def test_a_disk_that_fails_to_sync_is_still_an_error(monkeypatch, tmp_path):
+    fail_on_folders(monkeypatch, errno.EIO)
+    with pytest.raises(kg.StorageError, match="Input/output error"):
+        left_after_a_run(tmp_path)
+
+
+def test_another_hosts_files_are_left_alone(start_python, tmp_path):
+    process = start_python(WRITER, tmp_path, "name and kernel")
+    assert process.stdout.readline() == "writing\n"
+    assert left_after_a_run(tmp_path) == 2
+    process.communicate("\n", timeout=60)
+    assert process.returncode == 0 and (tmp_path / "out").read_text() == "theirs"
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("differences", "locks", "left"),
+    [("", False, 0), ("name", True, 0), ("name", False, 2), ("name and kernel", True, 2)],
+    ids=["this host", "a container", "a container without locks", "another host"],
+)
+def test_files_are_removed_once_their_owner_is_known_to_be_dead(
+    start_python, monkeypatch, tmp_path, differences, locks, left
+):
+    if not locks:
+        monkeypatch.setattr("fcntl.flock", failing(errno.ENOSYS))
+    process = start_python(WRITER, tmp_path, differences)
+    assert process.stdout.readline() == "writing\n"
+    assert left_after_a_run(tmp_path) == 2
+    process.kill()
+    process.wait()
+    assert left_after_a_run(tmp_path) == left
+
+
+def test_files_from_before_a_restart_are_removed(start_python, tmp_path):
+    process = start_python(WRITER, tmp_path, "kernel")
+    assert process.stdout.readline() == "writing\n"
+    process.kill()
+    process.wait()
+    assert len(os.listdir(tmp_path)) == 2 and left_after_a_run(tmp_path) == 0
+
+
+@needs_proc
+def test_a_checkpoint_folder_without_locks_still_refuses_a_second_run(monkeypatch, tmp_path):
+    monkeypatch.setattr("fcntl.flock", failing(errno.ENOLCK))
+    graph = kg.Graph.from_edges([1, 2], [2, 3])
+    with locked_folder(tmp_path, Communicator()), pytest.raises(kg.CheckpointError, match="another run"):
+        kg.bfs(graph, 1, checkpoint=tmp_path)
+    assert kg.bfs(graph, 1, checkpoint=tmp_path, checkpoint_every=1).to_dict() == {1: 0, 2: 1, 3: 2}
+    assert os.listdir(tmp_path) == []
+
+
+def test_another_hosts_unfinished_checkpoint_stays_until_the_job_ends(tmp_path):
+    partial = tmp_path / f".kvgraph-000-00000010-1of2.checkpoint.kvgraph-partial-{'0' * 32}"
+    partial.write_text("theirs")
+    with locked_folder(tmp_path, Communicator()):
+        assert partial.exists()
+    kg.bfs(kg.Graph.from_edges([1], [2]), 1, checkpoint=tmp_path)
+    assert os.listdir(tmp_path) == []
