@@ -86,7 +86,7 @@ class Options:
     """Checked run options, with sizes in bytes.
 
     The budget has two parts. Each thread gets a `workspace` for what it is sorting, parsing or
-    binning right now. The rest is the `pool`, which holds data between uses: messages up to
+    sending right now. The rest is the `pool`, which holds data between uses: messages up to
     `message_limit`, and edges, ids and values in whatever room the messages leave.
     """
 
@@ -126,7 +126,7 @@ class Options:
 
     @property
     def workspace(self) -> int:
-        """The bytes that one thread may use to read, sort or parse. Its bins take half as much again."""
+        """The bytes that a thread may sort or parse in. Its send buffers take half as much again."""
         return min(max(self.memory // 4 // self.workers, _MIN_WORKSPACE), _MAX_WORKSPACE)
 
     @property

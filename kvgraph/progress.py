@@ -11,15 +11,15 @@ from typing import Any
 from kvgraph.options import Options
 from kvgraph.terminal import printable
 
-_display: Any = None
+#: The display that this thread has open, which lines opened inside it share.
+_DISPLAY: ContextVar[Any] = ContextVar("display", default=None)
 #: On a cluster's worker: what takes this thread's progress and notices to the client.
-FORWARDER: ContextVar[Any] = ContextVar("relay", default=None)
+FORWARDER: ContextVar[Any] = ContextVar("forwarder", default=None)
 
 
 @contextmanager
 def progress(options: Options, title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
     """Yield `update(done, note="")`. Lines opened inside another share its display."""
-    global _display
     if forwarder := FORWARDER.get():
         with forwarder.progress(title, total) as update:
             yield update
@@ -27,18 +27,16 @@ def progress(options: Options, title: str, total: int | None = None) -> Iterator
     if not (sys.stderr.isatty() if options.progress is None else options.progress):
         yield lambda done, note="": None
         return
-    outermost = _display is None
-    if outermost:
-        _display = _new_display()
-        _display.start()
-    display = _display
+    if outermost := (display := _DISPLAY.get()) is None:
+        _DISPLAY.set(display := _new_display())
+        display.start()
     task = display.add_task(title, total=total, note="")
     try:
         yield lambda done, note="": display.update(task, completed=done, note=note)
     finally:
         display.remove_task(task)
         if outermost:
-            _display = None
+            _DISPLAY.set(None)
             display.stop()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.storage.budget import BUFFER_POOL
+from kvgraph.storage.process import BUFFER_POOL
 
 MEASURED = """
 import sys

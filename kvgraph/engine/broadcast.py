@@ -1,4 +1,4 @@
-"""Delivers what vertices posted with `send_to_neighbors`, by whichever route is cheaper.
+"""Delivers what vertices sent with `send_to_neighbors`, by whichever route is cheaper.
 
 When many edges carry a broadcast, it goes through the routing tables: one message for each destination
 partition. When few do, scanning the tables would cost more, and it goes along the out-edges as direct
@@ -46,7 +46,7 @@ def deliver(
     counts: SuperstepCounts,
     may_route: bool = True,
 ) -> None:
-    """Empty the POSTED channel of the current store into its other two."""
+    """Empty the PENDING channel of the current store into its other two."""
     if not counts.broadcast:
         return
     partitioning, store = edges.partitioning, channels.current

@@ -3,11 +3,11 @@
 A graph partition has three channels, each a partition of the store:
 
 * DIRECT, keyed by the target's local index;
-* POSTED, the partition's own broadcasts, keyed by the sender's local index, until they are delivered;
+* PENDING, the partition's own broadcasts, keyed by the sender's local index, until they are delivered;
 * ROUTED, broadcasts that have come through the routing tables, keyed by the sender's slot.
 
 A vertex gets broadcasts, then direct sends, each by sender and then as sent. In DIRECT the ordering
-keys see to that: a stretch of partitions sends under the number of its first, and delivers broadcasts
+keys see to that: a range of partitions sends under the number of its first, and delivers broadcasts
 under that number plus BROADCAST_KEYS.
 """
 
@@ -82,14 +82,14 @@ class Channels:
         return {number // CHANNELS for number in self.current.partitions() if number % CHANNELS in channels}
 
     def buffers(self, thread: int, channel: int, partitions: int, id_type: Any = np.uint16) -> SendBuffers:
-        """A lane's bins for a channel. The caller sets their sink and key, and releases them."""
+        """A thread's send buffers for a channel. The caller sets their sink and key, and releases them."""
         size, buffers = self._send_buffers.get((thread, channel, id_type), (-1, None))
         if buffers is None or size != partitions:
-            # Only the bin of the partition being computed is in use in POSTED, so it gets a full size.
-            allowance = self._budget.reserve(Use.POST if channel == PENDING else Use.SEND)
+            # Only the buffer of the partition being computed is in use in PENDING, so it gets a full size.
+            reservation = self._budget.reserve(Use.POST if channel == PENDING else Use.SEND)
             in_use = 1 if channel == PENDING else partitions
             buffers = SendBuffers(
-                self.to_incoming, self.kind, partitions, allowance, id_type, (CHANNELS, channel), in_use
+                self.to_incoming, self.kind, partitions, reservation, id_type, (CHANNELS, channel), in_use
             )
             self._send_buffers[thread, channel, id_type] = partitions, buffers
         return buffers

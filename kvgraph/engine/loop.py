@@ -25,7 +25,7 @@ from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
 from kvgraph.progress import progress
 from kvgraph.runtime.threads import WorkerThreads
-from kvgraph.storage.budget import BUFFER_POOL
+from kvgraph.storage.process import BUFFER_POOL
 
 
 def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -> None:

@@ -20,7 +20,7 @@ WEIGHT = "weight"
 
 
 class Runner(ABC):
-    """It lasts for a run. `begin` starts a superstep, and `stretch` is called for each stretch in it."""
+    """It lasts for a run. `compute_range` computes a range of partitions in a superstep."""
 
     def __init__(self, run: Run, thread: int) -> None:
         self.run, self.thread = run, thread
@@ -56,7 +56,7 @@ class Runner(ABC):
         return done
 
     def begin(self) -> None:  # noqa: B027 - most runners have nothing to prepare
-        """Prepare for a stretch."""
+        """Prepare for a range of partitions."""
 
     @abstractmethod
     def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class VertexRunner(Runner):
         return start, column.get(self.partition, rows=slice(start, stop))
 
     def edge_column(self, incoming: bool, name: str, local: int) -> tuple[int, np.ndarray]:
-        """A stretch of an edge column that covers a vertex, and its first position. Weights default to 1."""
+        """The part of an edge column that covers a vertex, and its first position. Weights default to 1."""
         edges, run = self.edges(incoming), self.run
         start, stop = edges.offsets[local : local + 2].tolist()
         what = (

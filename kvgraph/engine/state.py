@@ -1,4 +1,4 @@
-"""The vertices' values and halted flags during a run, shelved like everything else."""
+"""The vertices' values and halted flags during a run, in the buffer pool like everything else."""
 
 from __future__ import annotations
 

@@ -22,8 +22,8 @@ from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
-from kvgraph.storage.budget import BUFFER_POOL
 from kvgraph.storage.heap import peak_resident_bytes
+from kvgraph.storage.process import BUFFER_POOL
 
 
 class Graph:

@@ -19,7 +19,7 @@ from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.masks import to_frame, to_masked
 from kvgraph.graph.stats import Stats
-from kvgraph.storage.budget import BUFFER_POOL
+from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.terminal import printable
 
 

@@ -1,7 +1,7 @@
-"""Bins: how kernels write to a store.
+"""Send buffers: how kernels write to a store.
 
 A thread's kernels append to one buffer for each partition. A full buffer goes to the store as one
-`add`, by way of a callback, so a kernel can send any amount without holding more than the bins.
+`add`, by way of a callback, so a kernel can send any amount without holding more than these buffers.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ from kvgraph.compiler.kernels import (
 )
 from kvgraph.options import KIB
 from kvgraph.runtime.communicator import Sink
-from kvgraph.storage.budget import BUFFER_POOL
+from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.workspace import Reservation
 
-# A bin is a row of the table that kernels share with Python. ROWS holds the messages, or for lists
+# A buffer is a row of the table that kernels share with Python. ROWS holds the messages, or for lists
 # their end offsets in HEAP. Without IDS, the messages belong to the ids that count up from FIRST.
 IDS, ROWS, COUNT, CAPACITY, FIRST, HEAP, HEAP_USED, HEAP_CAPACITY = range(8)
 _ROW_BYTES = 64
@@ -45,13 +45,13 @@ def buffer_at(buffers: int, number: int) -> np.ndarray:
 
 @inlined
 def ship(buffers: int, number: int, heap_needed: int) -> None:
-    """Have Python empty a bin and make sure that it has buffers."""
+    """Have Python empty a buffer and make sure that it has memory."""
     call_back(buffer_at(buffers, -1)[0], number, heap_needed)
 
 
 @inlined
 def append(buffers: int, number: int, vertex: int, id_type: Any, like: Any) -> np.ndarray:
-    """Append an id to a bin, and return a one-item array for its message."""
+    """Append an id to a buffer, and return a one-item array for its message."""
     row = buffer_at(buffers, number)
     if row[COUNT] == row[CAPACITY]:
         ship(buffers, number, 0)
@@ -64,7 +64,7 @@ def append(buffers: int, number: int, vertex: int, id_type: Any, like: Any) -> n
 
 @inlined
 def append_list(buffers: int, number: int, vertex: int, length: int, like: Any) -> np.ndarray:
-    """Append a 16-bit id to a bin of lists, and return an array for the list's items."""
+    """Append a 16-bit id to a buffer of lists, and return an array for the list's items."""
     row = buffer_at(buffers, number)
     if row[COUNT] == row[CAPACITY] or row[HEAP_USED] + length > row[HEAP_CAPACITY]:
         ship(buffers, number, length)
@@ -75,7 +75,7 @@ def append_list(buffers: int, number: int, vertex: int, length: int, like: Any) 
 
 
 class SendBuffers:
-    """One thread's bins. Bin `n` feeds partition `n * stride + offset` of `sink`, under `key`."""
+    """One thread's send buffers. Buffer `n` feeds partition `n * stride + offset` of `sink`, under `key`."""
 
     def __init__(
         self,
@@ -87,8 +87,8 @@ class SendBuffers:
         channel: Any = (1, 0),
         in_use: int = 0,
     ) -> None:
-        """`id_type` None makes bins without ids. `channel` is (stride, offset). `in_use` is how many bins
-        fill at once, if not all."""
+        """`id_type` None makes buffers without ids. `channel` is (stride, offset). `in_use` is how many
+        buffers fill at once, if not all."""
         self.sink, self.key = sink, 0
         #: Messages handed to the sink so far.
         self.sent = 0
@@ -102,11 +102,11 @@ class SendBuffers:
         this = weakref.proxy(self)
         self.callback = Callback(lambda number, heap_needed: this._refill(number, heap_needed))
         self._rows[0, 0] = self.callback.address
-        #: What kernels take as `bins`.
+        #: What kernels take as `buffers`.
         self.address = address(self._table)
 
     def send(self, targets: np.ndarray, bits: int, messages: Column, which: np.ndarray = _NO_CHOICE) -> None:
-        """Bin messages by integer target: the high bits choose the bin, the low `bits` are the id.
+        """Send messages by integer target: the high bits choose the buffer, the low `bits` are the id.
 
         With `which`, target `i` gets message `which[i]`.
         """
@@ -118,19 +118,19 @@ class SendBuffers:
 
     @contextmanager
     def calls(self) -> Iterator[None]:
-        """The context for a kernel that writes to these bins: it lets the store's errors through."""
+        """The context for a kernel that writes to these buffers: it lets the store's errors through."""
         try:
             yield
         finally:
             self.callback.reraise()
 
     def flush(self) -> None:
-        """Hand over what the bins hold. Do so before `key` or `sink` changes."""
+        """Hand over what the buffers hold. Do so before `key` or `sink` changes."""
         for number in self._table[:, COUNT].nonzero()[0].tolist():
             self._deliver(number)
 
     def release(self) -> None:
-        """Flush, and free the buffers unless they are small enough to keep beside other bins'."""
+        """Flush, and free the buffers unless they are small enough to keep beside other send buffers."""
         self.flush()
         if self._allocated > self._reservation.size // 4:
             for number in list(self._buffers):

@@ -1,7 +1,7 @@
-"""The executor protocol: how the workers of a job meet.
+"""The communicator: how the workers of a call meet.
 
 Every worker runs the same code on the partitions it owns. Workers affect each other in two ways only:
-they add to each other's stores, and they gather small values at a barrier. Each must make these calls
+they add to each other's stores, and they all-gather small values at a barrier. Each must make these calls
 in the same order.
 """
 
@@ -46,12 +46,12 @@ class Communicator:
         """Let nothing more arrive in some stores, so that they can be closed even without a barrier."""
 
     def adopt(self, run: Any) -> bool:
-        """Give a new run the state that an earlier team left off with, if there is any."""
+        """Give a new run the state that an earlier set of workers left off with, if there is any."""
         return False
 
     def regroup(self, run: Any) -> None:
-        """Between two supersteps: end the call here, if another team is to go on with the run."""
+        """Between two supersteps: end the call here, if other workers are to go on with the run."""
 
 
-#: The team of the jobs that this thread makes. Unset, each job is alone.
-COMMUNICATOR: ContextVar[Communicator] = ContextVar("team")
+#: The communicator of the calls that this thread makes. Unset, each call has one worker.
+COMMUNICATOR: ContextVar[Communicator] = ContextVar("communicator")

@@ -1,4 +1,4 @@
-"""What one call works with: its budget, shelf, threads, team and stores."""
+"""What one call works with: its budget, block allocators, threads, communicator and stores."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _COPIES = 8
 
 
 class ExecutionContext:
-    """A context whose stores and threads end with it. What it has shelved lives on."""
+    """A context whose stores and threads end with it. The blocks that it has made live on."""
 
     def __init__(self, options: Options, pinned: int = 0) -> None:
-        """`pinned` is what the job's graph already holds on the memory backend."""
+        """`pinned` is what the call's graph already holds on the memory backend."""
         self.options = options
         self.comm = COMMUNICATOR.get(Communicator())
         self.budget = Budget(options, pinned)
@@ -37,7 +37,7 @@ class ExecutionContext:
     def exchange(
         self, kind: Any, owner: Callable[[int], int], combiner: Combiner | None = None
     ) -> tuple[Sink, MessageStore]:
-        """A new store, and the sink through which all workers add to it. Read after `team.gather`."""
+        """A new store, and the sink through which all workers add to it. Read after `comm.barrier`."""
         store = MessageStore(self.budget, ItemType.parse(kind), combiner)
         self._stores = [*(each for each in self._stores if not each.closed), store]
         return self.comm.connect(store, owner), store
@@ -51,7 +51,7 @@ class ExecutionContext:
         self.limit_threads(size * _COPIES)
 
     def at_exit(self, callback: Callable[[], None]) -> None:
-        """Have something called when the job ends."""
+        """Have something called when the context ends."""
         self._cleanup.callback(callback)
 
     def __enter__(self) -> Self:

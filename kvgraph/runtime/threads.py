@@ -46,10 +46,10 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
 
 
 class WorkerThreads:
-    """Threads that share out a list of numbers in stretches of neighbours.
+    """Threads that share out a list of numbers in ranges of neighbours.
 
-    A thread that runs dry takes the second half of the longest stretch left. So the work balances,
-    and yet there are few stretches. What a stretch sends can carry its first number as the ordering
+    A thread that runs dry takes the second half of the longest range left. So the work balances,
+    and yet there are few ranges. What a range sends can carry its first number as the ordering
     key, and then arrives in the order of the numbers, however the threads were scheduled.
     """
 
@@ -63,9 +63,9 @@ class WorkerThreads:
         work: Callable[[int, int, Iterator[int]], None],
         group: Callable[[int], object] = lambda item: 0,
     ) -> None:
-        """Call `work(lane, first item, items)` for each stretch. With 0 threads, on this thread.
+        """Call `work(thread, first item, items)` for each range. With 0 threads, on this thread.
 
-        A stretch never runs from one `group` of items into the next.
+        A range never runs from one `group` of items into the next.
         """
         count = min(max(self.count, 1), len(items))
         left = [[len(items) * thread // count, len(items) * (thread + 1) // count] for thread in range(count)]

@@ -13,7 +13,8 @@ from functools import partial
 import numpy as np
 
 from kvgraph.storage.blocks import BlockLayout, layout_of, shaped
-from kvgraph.storage.budget import BUFFER_POOL, Budget
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.spill import Spill
 
 _OVERHEAD = 400  # bytes of Python objects around a block's arrays
@@ -21,7 +22,7 @@ _numbers = itertools.count()
 
 
 class BlockAllocator:
-    """Makes blocks that spill to one job's backend. Its scratch lasts as long as any of them."""
+    """Makes blocks that spill to one call's backend. Its scratch lasts as long as any of them."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
@@ -35,7 +36,7 @@ class BlockAllocator:
 class Block:
     """Some arrays, wherever they are now. Dropping the last reference frees their memory and disk.
 
-    Whoever changes the arrays that `get` returned must shelve them again, as a new block.
+    Whoever changes the arrays that `get` returned must put them again, as a new block.
     """
 
     __slots__ = (
@@ -88,8 +89,8 @@ class Block:
             with self._writing:
                 if self._load is None:
                     self._allocator.spill.drop(self._number)  # whatever a failed attempt left
-                    size = self._allocator.spill.put(self._number, b"shelved", arrays)
-                    self._load = partial(self._allocator.spill.get, self._number, b"shelved", size)
+                    size = self._allocator.spill.put(self._number, b"block", arrays)
+                    self._load = partial(self._allocator.spill.get, self._number, b"block", size)
         self._arrays = None
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:

@@ -6,27 +6,21 @@ mark. By these the next process finds what a killed one left.
 
 from __future__ import annotations
 
-import atexit
 import os
 import secrets
-import shutil
-import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from kvgraph.errors import StorageError
 from kvgraph.storage.atomic import storage_error
+from kvgraph.storage.cleanup import remove_scratch
 from kvgraph.storage.locks import is_abandoned, lock, owner_mark
-from kvgraph.storage.sigterm import SigtermGuard
+from kvgraph.storage.process import SCRATCH_FOLDERS
 
 _PATTERN = "kvgraph-" + "[0-9a-f]" * 16
 _LOCK_FILE = "kvgraph.lock"
 _ADVICE = "Choose another folder with scratch= (--scratch)."
-
-_owned: set[Path] = set()  # this process's folders, from just before they are made until they are gone
-_changing = threading.RLock()
 
 
 class Scratch:
@@ -40,16 +34,13 @@ class Scratch:
         root = parent / f"kvgraph-{secrets.token_hex(8)}"
         self.path = root / "data"
         undo = ExitStack()
-        undo.callback(_release, root)
+        undo.callback(SCRATCH_FOLDERS.release, root)
         self._finalizer = weakref.finalize(self, undo.close)
-        self._finalizer.atexit = False  # _release_all does it, after the stores have closed their files
+        self._finalizer.atexit = False  # release_all does it, after the stores have closed their files
         try:
             parent.mkdir(parents=True, exist_ok=True)
             reclaim(parent)
-            _guard.prepare()
-            with _changing:
-                _owned.add(root)
-                _guard.arm()
+            with SCRATCH_FOLDERS.making(root):
                 root.mkdir(mode=0o700)
                 # The lock file gets its name once it is locked, so nobody finds it free.
                 file = undo.enter_context(open(root / "new", "xb", buffering=0))  # noqa: SIM115
@@ -88,46 +79,4 @@ def reclaim(parent: Path) -> None:
                 with open(root / _LOCK_FILE, "r+b") as file:
                     abandoned = is_abandoned(file, file.read().decode(errors="replace"))
                 if abandoned:  # NFS cannot remove a folder while a file in it is open
-                    _remove(root)
-
-
-def _remove(root: Path) -> None:
-    """The lock file goes last, so that a removal that is cut short is finished by the next process."""
-    with suppress(OSError):
-        os.rename(root / "data", root / "dropped")  # a thread that is still writing can add no more files
-    shutil.rmtree(root / "dropped", ignore_errors=True)
-    shutil.rmtree(root, ignore_errors=True)
-
-
-def _release(root: Path) -> None:
-    if root in _owned:
-        _remove(root)
-        with _changing:
-            _owned.discard(root)
-            if not _owned:
-                _guard.disarm()
-
-
-@atexit.register
-def _release_all() -> None:
-    for root in list(_owned):
-        _release(root)
-
-
-@contextmanager
-def _all_released() -> Iterator[None]:
-    with _changing:  # other threads are still running, and must not make new folders
-        _release_all()
-        yield
-
-
-def _disown() -> None:
-    """A forked child owns none of its parent's folders."""
-    global _changing, _guard
-    _owned.clear()
-    _guard.disarm()
-    _changing, _guard = threading.RLock(), SigtermGuard(_all_released)
-
-
-_guard = SigtermGuard(_all_released)
-os.register_at_fork(after_in_child=_disown)
+                    remove_scratch(root)

@@ -16,7 +16,8 @@ from kvgraph.errors import CorruptionError, KvgraphError, StorageError
 from kvgraph.storage.atomic import storage_error
 from kvgraph.storage.backends import backend_class
 from kvgraph.storage.blocks import pack, unpack
-from kvgraph.storage.budget import Budget, Traffic
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.pool import Traffic
 from kvgraph.storage.volumes import Site, Volume
 
 _RECORD_BYTES = 500  # what a store and a backend keep in memory about a block on disk

@@ -10,7 +10,6 @@ never many.
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import weakref
 from collections import deque
@@ -19,6 +18,7 @@ from pathlib import Path
 
 from kvgraph.options import MIB
 from kvgraph.storage.backend import Backend
+from kvgraph.storage.process import SITES
 from kvgraph.storage.scratch import Scratch, default_parent
 
 _FEW = 16
@@ -69,7 +69,7 @@ class Site:
     def of(cls, kind: type[Backend], scratch: Path | None) -> Site:
         """The site for the options `store` and `scratch`."""
         parent = scratch or (default_parent() if kind.on_disk else Path("the scratch folder"))
-        return _sites.setdefault((kind, parent), cls(kind, parent))
+        return SITES.setdefault((kind, parent), cls(kind, parent))
 
     def has_room_for(self, size: int) -> bool:
         """Whether a spill that has written so many bytes may open a volume of its own."""
@@ -88,7 +88,3 @@ class Site:
         with self._lock:
             if self._shared and self._shared() is volume:
                 self._shared = None
-
-
-_sites: weakref.WeakValueDictionary[tuple[type[Backend], Path], Site] = weakref.WeakValueDictionary()
-os.register_at_fork(after_in_child=_sites.clear)  # a child must not write to its parent's volumes

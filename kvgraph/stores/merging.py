@@ -9,7 +9,8 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, concatenate
-from kvgraph.storage.budget import BUFFER_POOL, Budget
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.process import BUFFER_POOL
 
 
 def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[int], str]) -> Iterator[Batch]:

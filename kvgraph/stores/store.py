@@ -16,7 +16,9 @@ from kvgraph.arrays.repeats import Repeats
 from kvgraph.errors import InputError, StorageError
 from kvgraph.options import Options, RunOptions, whole_number
 from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
-from kvgraph.storage.budget import BUFFER_POOL, Budget, Traffic
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.pool import Traffic
+from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.spill import Spill
 from kvgraph.stores.merging import combined, whole_vertices
 from kvgraph.stores.partition import MAX_PARTITIONS, Partition, Setting

@@ -57,7 +57,7 @@ def check(case, graph, program, model, how, **arguments):
 
 @pytest.mark.parametrize("store", BACKENDS)
 @pytest.mark.parametrize("combiner", [None, "sum", "min", "max", lopsided])
-@settings(max_examples=5)
+@settings(max_examples=25)
 @given(cases(), SETTINGS, SALTS, SHARES, st.sampled_from([1, 1, 3]))
 def test_messages_arrive_in_one_order(small_partitions, store, combiner, case, setting, salt, share, repeats):
     params = {"salt": salt, "share": share, "repeats": repeats}
@@ -121,7 +121,7 @@ AGGREGATORS = {
 
 
 @pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=5)
+@settings(max_examples=25)
 @given(cases(), SETTINGS, SALTS, st.sampled_from([None, blend]))
 def test_records_aggregators_and_the_master(small_partitions, store, case, setting, salt, combiner):
     params, initial = {"salt": salt, "phase": 0}, state(5, 0.5, 0.25)
@@ -159,7 +159,7 @@ def relay(v, messages, salt):
 
 
 @pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=5)
+@settings(max_examples=25)
 @given(cases(), SETTINGS, SALTS)
 def test_lists(small_partitions, store, case, setting, salt):
     model = case.model().run(relay, 0, {"salt": salt})
@@ -195,7 +195,7 @@ def typed(value):
 
 
 @pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=5)
+@settings(max_examples=25)
 @given(cases("é{}".format), SETTINGS, SALTS, st.sampled_from([None, lambda a, b: [a, b]]))
 def test_objects(small_partitions, store, case, setting, salt, combiner):
     model = case.model().run(swap, None, {"salt": salt}, combiner, {"names": (set.union, False, set())})
@@ -233,7 +233,7 @@ def spread_by_partition(part):
 
 
 @pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=5)
+@settings(max_examples=25)
 @given(cases(), SETTINGS, st.sampled_from([None, "sum"]))
 def test_a_program_by_partition(small_partitions, store, case, setting, combiner):
     model = case.model().run(spread, 0.1, {}, combiner)

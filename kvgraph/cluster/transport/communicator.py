@@ -21,7 +21,7 @@ from kvgraph.cluster.transport.links import WINDOW, Link, receive
 from kvgraph.errors import ClusterError
 from kvgraph.options import KIB, MIB
 from kvgraph.runtime.communicator import Communicator, Sink
-from kvgraph.storage.budget import Traffic
+from kvgraph.storage.pool import Traffic
 from kvgraph.stores.store import MessageStore
 
 T = TypeVar("T")

@@ -29,7 +29,8 @@ from kvgraph.machine import LEAST_MEMORY, OVERHEAD, default_memory
 from kvgraph.options import Options
 from kvgraph.storage import heap
 from kvgraph.storage.allocator import BlockAllocator
-from kvgraph.storage.budget import BUFFER_POOL, Budget
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.scratch import default_parent, reclaim
 
 _TIDY_SECONDS = 2

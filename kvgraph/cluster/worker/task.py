@@ -28,8 +28,8 @@ from kvgraph.options import Options
 from kvgraph.progress import FORWARDER
 from kvgraph.runtime.communicator import COMMUNICATOR
 from kvgraph.runtime.threads import INTERRUPTER, Interrupter
-from kvgraph.storage.budget import BUFFER_POOL
 from kvgraph.storage.heap import peak_resident_bytes
+from kvgraph.storage.process import BUFFER_POOL
 
 if TYPE_CHECKING:
     from kvgraph.cluster.worker.agent import Agent

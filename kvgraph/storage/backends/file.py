@@ -15,14 +15,14 @@ import numpy as np
 
 from kvgraph.storage.backend import Backend
 
-Extent = tuple[int, int]  # the start and the end of a stretch of the file
+Extent = tuple[int, int]  # the start and the end of a part of the file
 
 _PAGE = 4096
 _NO_END = 1 << 62
 
 
 class FreeSpace:
-    """The unused stretches of a file. The lowest go first, so the file grows only when it is full.
+    """The unused extents of a file. The lowest go first, so the file grows only when it is full.
 
     >>> space = FreeSpace()
     >>> first, second = space.take(10), space.take(10)

@@ -1,0 +1,74 @@
+"""Messages have no road but the store: what it is not given, or cannot give back, does not arrive."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import kvgraph as kg
+from kvgraph.engine.channels import CHANNELS, DIRECT, Channels
+from kvgraph.storage.backends.file import FileBackend
+
+ALGORITHMS = {
+    "pagerank": partial(kg.pagerank, iterations=3),
+    "sssp": partial(kg.sssp, source=3),
+    "bfs": partial(kg.bfs, source=3),
+    "communities": partial(kg.communities, iterations=2),
+    "kcore": kg.kcore,
+    "triangles": kg.triangles,
+}
+every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
+
+
+@pytest.fixture(scope="module")
+def graph(small_partitions):
+    random = np.random.default_rng(5)
+    with small_partitions(3, 4):
+        return kg.Graph.from_edges(*random.integers(0, 60, (2, 200)), random.random(200))
+
+
+@every_algorithm
+def test_emptying_the_store_changes_the_answer(graph, algorithm, monkeypatch):
+    expected, swap = algorithm(graph).to_dict(), Channels.swap
+
+    def swap_and_lose(channels):
+        swap(channels)
+        for partition in channels.current.partitions():
+            channels.current.clear(partition)
+
+    monkeypatch.setattr(Channels, "swap", swap_and_lose)
+    assert algorithm(graph).to_dict() != expected
+
+
+@every_algorithm
+def test_a_backend_that_forgets_is_noticed(graph, algorithm):
+    class Forgetful(FileBackend):
+        def get(self, partition, key):
+            return None
+
+    with pytest.raises(kg.CorruptionError, match="missing"):
+        algorithm(graph, store=Forgetful, message_memory=0)
+
+
+def test_every_message_that_is_sent_is_in_the_store(graph, monkeypatch):
+    @kg.program(message="int64", compile=False)
+    def greet(v, messages):
+        for neighbor in v.neighbors if v.superstep == 0 else ():
+            v.send(neighbor, v.index)
+        v.vote_to_halt()
+
+    found, swap = [], Channels.swap
+
+    def swap_and_look(channels):
+        swap(channels)
+        for number in channels.current.partitions():
+            assert number % CHANNELS == DIRECT
+            start = graph.contents.partitioning.start(number // CHANNELS)
+            found.extend(
+                (int(m), start + local) for local, some in channels.current.read(number) for m in some
+            )
+
+    monkeypatch.setattr(Channels, "swap", swap_and_look)
+    kg.run(graph, greet, message_memory=0)
+    edges = graph.edges(indexes=True).read_all()
+    assert sorted(found) == sorted(zip(edges["source"].to_pylist(), edges["target"].to_pylist(), strict=True))
