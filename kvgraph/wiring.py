@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-#: `call_on_cluster(client, function, args, kwargs)` does a public function's work on a Dask cluster.
+#: `call_on_cluster(client, function, declared, args, kwargs)` does a function's work on a Dask cluster.
 call_on_cluster: Callable[..., Any]
 #: `write_table(path, schema, batches)` writes a result's rows in the format that the path names.
 write_table: Callable[..., None]

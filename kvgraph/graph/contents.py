@@ -81,7 +81,8 @@ class Contents:
 
     def fingerprint(self, ctx: ExecutionContext) -> str:
         """A digest of the ids, edges and attributes, however and wherever they are stored."""
-        if "fingerprint" not in self._known:
+        # An interrupted call may have left it on some workers only.
+        if not all(ctx.comm.all_gather("fingerprint" in self._known)):
             mine = sorted(self.ids.blocks)
             found = ctx.comm.all_gather(list(zip(mine, ctx.threads.each(mine, self._digest), strict=True)))
             names = list(self.attributes), list(self.edges.attributes)

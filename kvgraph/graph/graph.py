@@ -42,7 +42,7 @@ class Graph:
         self.load_stats = load_stats or {}
 
     @classmethod
-    @clustered
+    @clustered(loads=True)
     def from_edges(
         cls,
         sources: Any,
@@ -67,7 +67,7 @@ class Graph:
         return build_graph(source, Options().updated(**options))
 
     @classmethod
-    @clustered
+    @clustered(loads=True)
     def from_edge_tuples(
         cls,
         edges: Iterable[Any],

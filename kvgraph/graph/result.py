@@ -52,6 +52,18 @@ class Result:
         #: The graph as the program left it, if it is a program that can change the graph.
         self.graph = changed
 
+    def metadata(self) -> dict[str, Any]:
+        """Return all that the result holds besides its columns and its graph, for `from_columns`."""
+        data = ("_columns", "ids", "values")
+        return {name: value for name, value in vars(self).items() if name not in data} | {"graph": None}
+
+    @classmethod
+    def from_columns(cls, columns: dict[str, VertexColumn], metadata: dict[str, Any]) -> Self:
+        """Return a result with these columns, "id" among them, and another result's `metadata()`."""
+        result = cls.__new__(cls)
+        vars(result).update(metadata, _columns=columns)
+        return result
+
     @property
     def converged(self) -> bool:
         """False if the run was stopped by a cap on supersteps."""

@@ -9,8 +9,9 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import fields
 from typing import Any, Unpack
 
 from kvgraph.errors import InputError
@@ -39,7 +40,13 @@ _IN_PARTS = {"delimited": read_delimited, "adjacency": read_adjacency, "giraph":
 _IN_ONE_FILE = {"konect": read_konect, "mtx": read_matrix_market, "dimacs": read_dimacs}
 
 
-@clustered
+def _input_of(arguments: Mapping[str, Any]) -> tuple[Any, ReadSettings]:
+    """Return the data and the settings among the arguments of `read`."""
+    names = [field.name for field in fields(ReadSettings) if field.name in arguments]
+    return arguments["data"], ReadSettings(**{name: arguments[name] for name in names})
+
+
+@clustered(loads=_input_of)
 def read(
     data: Any,
     *,
@@ -85,8 +92,7 @@ def read(
         InputError: The input cannot be read, or could be read in two ways. It names the file, the
             line and the cause.
     """
-    given = locals()
-    settings = ReadSettings(**{name: given[name] for name in ReadSettings.__dataclass_fields__})
+    _, settings = _input_of(locals())
     options = Options().updated(**run_options)
     if isinstance(data, str | os.PathLike) and is_saved_graph(path := os.path.expanduser(data)):
         settings.allow_only("", "a saved graph, which is opened as it was built")

@@ -30,7 +30,7 @@ from kvgraph.runtime.dispatch import clustered
 _PANDAS_INDEX = "__index_level_0__"
 
 
-@clustered
+@clustered(tables=["data"])
 def join(
     graph: Graph, data: Any, name: str | None = None, *, on: str | None = None, **options: Unpack[RunOptions]
 ) -> Graph:

@@ -104,6 +104,16 @@ class Block:
         BUFFER_POOL.dead.append((self._number, free))
 
 
+class UncachedBlock(Block):
+    """A block that calls `load` for its shaped arrays each time it is read, and keeps no copy."""
+
+    __slots__ = ()
+
+    def get(self) -> tuple[np.ndarray, ...]:
+        assert self._load is not None
+        return tuple(self._load())
+
+
 def _drop(reference: weakref.ref[Spill], partition: int) -> None:
     if spill := reference():
         spill.drop(partition)

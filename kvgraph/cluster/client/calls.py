@@ -130,7 +130,7 @@ class Call:
         if "options" in facts:
             return ClusterGraph(spread, facts["options"], facts["load_stats"])
         changed: Any = facts.get("graph") and self._handle(attempt, usage, started, facts["graph"])
-        result = ClusterResult(spread, changed)
+        result = ClusterResult.of(spread, changed)
         result.stats.update(totals(usage, attempt.placements[number]), seconds=perf_counter() - started)
         return result
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -23,21 +25,31 @@ from kvgraph.errors import ClusterError, InputError, KvgraphError
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
 from kvgraph.io.parts import STANDARD
-from kvgraph.io.reading import read
 from kvgraph.io.settings import ReadSettings
 from kvgraph.options import Options
+from kvgraph.runtime.dispatch import Declaration
 
-_LOADERS = ("read", "from_edges", "from_edge_tuples")
 
-
-def dispatch(client: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def dispatch(
+    client: Any,
+    function: Callable[..., Any],
+    declared: Declaration,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
     """Do on a client's cluster what `function(*args, **kwargs)` does on one machine."""
     workers = Workers.of(Options().updated(cluster=client).cluster)
-    if function.__name__ in _LOADERS:
-        return _load(workers, function, args, kwargs)
     bound = inspect.signature(function).bind(*args, **kwargs)
-    if "data" in bound.arguments:
-        bound.arguments["data"] = _portable(bound.arguments["data"])
+    if declared.loads:
+        # A misspelt option is refused even if the workers read the files and the function is never called.
+        extra = {name: value for name, value in kwargs.items() if name not in bound.arguments}
+        Options(memory=1 << 62).updated(**extra)
+        files = _files(*declared.loads(bound.arguments)) if callable(declared.loads) else None
+        # `scratch` names a folder on the workers.
+        build = partial(function, *args, **(kwargs | {"scratch": None}))
+        return _load(workers, files, build, checked_options(kwargs))
+    for name in bound.arguments.keys() & declared.tables:
+        bound.arguments[name] = _portable(bound.arguments[name])
     return Call(workers, function, bound.args, bound.kwargs).perform()
 
 
@@ -50,21 +62,17 @@ def _portable(data: Any) -> Any:
     return data
 
 
-def _load(
-    workers: Workers, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Graph:
+def _load(workers: Workers, files: _Files | None, build: Callable[[], Graph], given: dict[str, Any]) -> Graph:
     """The workers read files that they can see. Anything else is built on the client, and shipped."""
-    given, started = checked_options(kwargs), perf_counter()
+    started = perf_counter()
     replay = Replay(Options(progress=given.get("progress")))
     with workers.turn():
         placer = Placer(workers, workers.survey(), given, replay)
         try:
-            files = _files(args, kwargs) if function is read else None
             if files and (placement := files.read(placer)):
                 spread = Spread(workers, files.read_again, placement)
             else:
-                # `scratch` names a folder on the workers.
-                local = function(*args, **(kwargs | {"scratch": None}))
+                local = build()
                 spread = Spread(workers, lambda placer: placer.ship(local.contents))
                 spread.placement = placer.ship(local.contents)
                 _set_aside(local)
@@ -80,18 +88,15 @@ def _load(
     return graph
 
 
-def _files(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Files | None:
-    """The files of a call to `read`, if workers might read them."""
-    arguments = inspect.signature(read).bind(*args, **kwargs).arguments
-    Options(memory=1 << 62).updated(**arguments.get("run_options", {}))
-    given = {name: arguments[name] for name in ReadSettings.__dataclass_fields__ if name in arguments}
-    data, vertices = arguments["data"], given.get("vertices")
+def _files(data: Any, settings: ReadSettings) -> _Files | None:
+    """Return the input as files that workers might read, or None if it is the client's alone."""
+    vertices = settings.vertices
     paths = data if isinstance(data, list | tuple) else [data]
     if not paths or not all(map(_is_path, paths)) or not (vertices is None or _is_path(vertices)):
         return None
     if vertices is not None:
-        given["vertices"] = _absolute(vertices)
-    return _Files(list(map(_absolute, paths)), ReadSettings(**given), checked_options(kwargs))
+        settings = replace(settings, vertices=_absolute(vertices))
+    return _Files(list(map(_absolute, paths)), settings)
 
 
 def _is_path(data: Any) -> bool:
@@ -108,12 +113,14 @@ def _absolute(path: Any) -> str:
 class _Files:
     """A graph's files, which the workers read again if one of them dies."""
 
-    def __init__(self, paths: list[str], settings: ReadSettings, options: dict[str, Any]) -> None:
-        self._paths, self._settings, self._options = paths, settings, options
+    def __init__(self, paths: list[str], settings: ReadSettings) -> None:
+        self._paths, self._settings = paths, settings
+        self._options: dict[str, Any] | None = None
         self._sizes: dict[str, int] = {}
 
     def read(self, placer: Placer) -> Placement | None:
         """None if the workers cannot find them."""
+        self._options = placer.options if self._options is None else self._options
         attempt = placer.attempt().run_function(
             loading.load_files, self._paths, self._settings, self._options
         )

@@ -11,8 +11,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from kvgraph.cluster.client.attempt import Placement
 from kvgraph.cluster.client.parts import write_parts
 from kvgraph.cluster.client.placing import Spread
@@ -28,17 +26,7 @@ from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
 from kvgraph.options import Options
 from kvgraph.runtime.dispatch import clustered
-from kvgraph.storage.allocator import Block
-
-
-class _FarBlock(Block):
-    """A block on a worker. The client keeps no copy."""
-
-    __slots__ = ()
-
-    def get(self) -> tuple[np.ndarray, ...]:
-        assert self._load is not None
-        return tuple(self._load())
+from kvgraph.storage.allocator import Block, UncachedBlock
 
 
 class _Handle:
@@ -57,7 +45,7 @@ class _Handle:
             partitions = sorted(item for held, _ in found for item in held.items())
 
             def fetch(entry: Entry) -> Block:
-                return _FarBlock(entry.layout, load=partial(fetcher.read, entry))  # type: ignore[arg-type]
+                return UncachedBlock(entry.layout, load=partial(fetcher.read, entry))  # type: ignore[arg-type]
 
             header = shards.common_header([header for _, header in found])
             self._view = placement, shards.assemble(header, [0] * len(partitions), partitions, fetch)
@@ -135,11 +123,15 @@ class ClusterGraph(_Handle, Graph):
 class ClusterResult(_Handle, Result):
     """A result on a cluster's workers."""
 
-    def __init__(self, spread: Spread, changed: Graph | None) -> None:
+    options: Options
+
+    @classmethod
+    def of(cls, spread: Spread, changed: Graph | None) -> ClusterResult:
+        """Return the handle of a result that workers hold, with the graph that its program changed."""
         assert spread.placement is not None
-        self.spread = spread
-        vars(self).update(vars(shards.assemble(spread.placement.header, (), (), _never)), graph=changed)
-        self.options = Options(cluster=spread.workers.client)
+        result = cls.from_columns({}, spread.placement.header["result"])
+        result.spread, result.graph, result.options = spread, changed, Options(cluster=spread.workers.client)
+        return result
 
     @property
     def columns(self) -> dict[str, VertexColumn]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from pathlib import Path
 
@@ -43,13 +42,12 @@ def write_parts(result: Result, folder: str, extension: str) -> list[str]:
         stretches = [[]]
     written = []
     for assigned in stretches:
-        part = copy.copy(result)
-        part._columns = {}
+        columns = {}
         for name, column in result.columns.items():
-            part._columns[name] = VertexColumn(column.kind, {p: column.blocks[p] for p in assigned})
-            part._columns[name].arrow_type = schema.field(name).type
+            columns[name] = VertexColumn(column.kind, {p: column.blocks[p] for p in assigned})
+            columns[name].arrow_type = schema.field(name).type
         written.append(str(target / f"part-{assigned[0] if assigned else 0:08}{extension}"))
-        part.write(written[-1])
+        Result.from_columns(columns, result.metadata()).write(written[-1])
     everyones = sorted(itertools.chain(*comm.all_gather(written)))
     (target / _DONE).touch()
     return everyones

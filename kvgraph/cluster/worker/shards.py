@@ -23,9 +23,8 @@ _TOLERANCE = 1.1  # the heaviest worker may have this much more than it would af
 def header_of(shard: Shard) -> Header:
     """What is true of the whole, and the same on every worker."""
     if isinstance(shard, Result):
-        facts = {name: vars(shard)[name] for name in vars(shard).keys() - {"_columns", "ids", "values"}}
         kinds = {name: column.kind for name, column in shard.columns.items()}
-        return {"result": facts | {"graph": None}, "columns": kinds}
+        return {"result": shard.metadata(), "columns": kinds}
     sides = (shard.edges, shard.edges.flipped)
     return {"graph": export_header(shard), "routed": [side.routes is not None for side in sides if side]}
 
@@ -66,9 +65,7 @@ def assemble(
         for partition, saved in partitions:
             for name, entries in saved.items():
                 columns[name].blocks[partition] = list(map(fetch, entries))
-        result = Result.__new__(Result)
-        vars(result).update(header["result"], _columns=columns)
-        return result
+        return Result.from_columns(columns, header["result"])
     graph = import_header(header["graph"], 1)
     partitioning = replace(graph.partitioning, owners=tuple(owners))
     sides = [

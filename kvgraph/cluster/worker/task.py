@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from kvgraph.cluster.transport import pickling
@@ -176,8 +176,6 @@ class Task(DaskCommunicator):
             return shard
         assert isinstance(shard, Contents)
         shards.reconcile(shard.edges, self)
-        if not all(self.all_gather(bool(shard._known))):
-            shard._known.clear()
         return Graph(shard, replace(self.defaults, **argument.options), argument.load_stats)
 
     def _kept(self, thing: Any, outcome: Outcome) -> tuple[int, dict[str, Any]] | None:
@@ -198,6 +196,5 @@ class Task(DaskCommunicator):
 
 def chosen(options: Options, defaults: Options) -> dict[str, Any]:
     """The options that differ from a machine's defaults. The others are left to each worker."""
-    found = {name: value for name, value in vars(options).items() if value != getattr(defaults, name)}
-    found.pop("cluster", None)
-    return found
+    found = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "cluster"}
+    return {name: value for name, value in found.items() if value != getattr(defaults, name)}
