@@ -52,7 +52,7 @@ def test_damaged_files_give_an_error_or_the_right_answer(run_python, tmp_path, d
                     print(name, "error")
     """
     outcomes = dict(line.split() for line in run_python(script, disk_backend, tmp_path).splitlines())
-    assert outcomes.pop("deleted") in ("error", "right")  # an open file outlives its name
+    assert outcomes.pop("deleted") == "right"  # an open file outlives its name
     assert list(outcomes.values()) == ["error"] * 5
     assert list(tmp_path.iterdir()) == []
 
