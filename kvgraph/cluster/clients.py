@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from distributed import Client, LocalCluster
@@ -21,9 +21,8 @@ _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 @contextmanager
 def local_cluster(workers: int, threads: int | None = None) -> Iterator[Any]:
-    """A Dask client with so many worker processes. Everything listens on 127.0.0.1 only."""
+    """Yield a Dask client with so many worker processes. Everything listens on 127.0.0.1 only."""
     workers = whole_number(workers, "workers", least=1)
-    scratch = Scratch()
     settings = {
         "n_workers": workers,
         "threads_per_worker": threads or max(default_threads() // workers, 1),
@@ -32,23 +31,20 @@ def local_cluster(workers: int, threads: int | None = None) -> Iterator[Any]:
         "dashboard_address": f"{_LOOPBACK}:0",
         "worker_dashboard_address": f"{_LOOPBACK}:0",
         "memory_limit": None,  # kvgraph keeps to its own budget
-        "local_directory": str(scratch.path),
         "preload": [_IGNORE_CTRL_C],
         "silence_logs": logging.CRITICAL,
     }
-    try:
-        with (
-            LocalCluster(processes=True, **settings) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield client
-    finally:
-        scratch.close()
+    with (
+        closing(Scratch()) as scratch,
+        LocalCluster(processes=True, local_directory=str(scratch.path), **settings) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
 
 
 @contextmanager
 def running_cluster(address: str) -> Iterator[Any]:
-    """A Dask client for the scheduler at an address. TLS settings come from Dask's configuration."""
+    """Yield a Dask client for the scheduler at an address. TLS settings come from Dask's configuration."""
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

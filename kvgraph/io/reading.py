@@ -171,7 +171,7 @@ def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     """The batches of some files, without those of `vertices=`."""
     settings = ctx.settings
     format = named_format(settings.format) if settings.format is not None else format_by_name(parts[0])
-    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=ctx.piece is None)
+    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=ctx.input_range is None)
     with closing(texts):  # type: ignore[type-var]
         if format is None:
             if (head := next(texts, None)) is None:

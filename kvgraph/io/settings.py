@@ -110,7 +110,7 @@ class ReadContext:
     options: Options
     source: Source = field(default_factory=lambda: Source(()))
     floats: FloatWatch = field(default_factory=FloatWatch)
-    piece: InputRange | None = None
+    input_range: InputRange | None = None
     #: The name and the layout of the delimited file that sets the layout for the parts after it.
     lead: Any = None
 

@@ -66,7 +66,7 @@ class Rig:
 
     @contextlib.contextmanager
     def moving(self, other_plan=None):
-        """Park each run after every superstep, and give one partition to the next worker. Yield the plans."""
+        """Migrate after every superstep, giving one partition to the next worker. Yield the plans."""
         plans = []
 
         def plan(placer, weights, current):
@@ -76,7 +76,7 @@ class Rig:
             plans.append(tuple(owners))
             return plans[-1]
 
-        due = "kvgraph.cluster.worker.migration.Migration.is_due"
+        due = "kvgraph.cluster.worker.migration.MigratingTask.is_due"
         with (
             self.patched(mock.patch, due, lambda *_: True),
             mock.patch.object(Placer, "plan", other_plan or plan),

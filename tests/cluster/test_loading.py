@@ -130,14 +130,14 @@ def test_partitions_are_balanced_by_edges(rig, small_partitions, tmp_path):
         graph = kg.read(tmp_path / "edges.csv", cluster=rig.client)
     weights = shards.weights_of(local.contents)
     loads = [0, 0, 0]
-    for partition, owner in enumerate(graph.spread.placement.owners):
+    for partition, owner in enumerate(graph.lineage.placement.owners):
         loads[owner] += weights[partition]
     assert max(loads) < 1.2 * sum(loads) / 3 < sum(weights[p] for p in range(len(weights) // 3))
     assert graph.load_stats["moved_bytes"] > 0
     assert_same_graph(graph, local)
 
 
-def test_the_clients_own_data_is_shipped(client, tmp_path):
+def test_the_clients_own_data_is_uploaded(client, tmp_path):
     edges = [("a", "b", 1.0), ("b", "c", 2.0)]
     assert_same_graph(
         kg.Graph.from_edge_tuples(iter(edges), cluster=client), kg.Graph.from_edge_tuples(edges)

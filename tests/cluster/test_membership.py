@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 import kvgraph as kg
-from kvgraph.cluster.transport.forwarding import Replay
+from kvgraph.cluster.transport.forwarding import LogReplay
 from kvgraph.cluster.worker.task import Task
 from kvgraph.options import MIB
 from tests.cluster import programs
@@ -30,7 +30,7 @@ def run_until(rig, graph, change, changed, **options):
         if report.position[1] > 1 and pending:
             pending.pop()()
 
-    with mock.patch.object(Replay, "show", show):
+    with mock.patch.object(LogReplay, "show", show):
         result = kg.run(graph, kg.program(rounds, master=master), cluster=rig.client, **options)
     with pytest.warns(kg.ConvergenceWarning):
         expected = kg.run(graph, kg.program(rounds), max_supersteps=result.stats.supersteps)
@@ -74,6 +74,19 @@ def test_a_death_without_a_checkpoint_or_a_source(rig, graph, tmp_path, capsys):
     assert "making a result again" in capsys.readouterr().err
 
 
+def test_an_input_that_was_overwritten_is_not_read_again(rig, tmp_path):
+    edges, listed = tmp_path / "edges.csv", tmp_path / "ldbc.v"
+    for path, text in {edges: "1,2\n2,3\n", listed: "1\n2\n3\n", tmp_path / "ldbc.e": "1 2\n"}.items():
+        path.write_text(text)
+    loaded = [kg.read(path, cluster=rig.client) for path in (edges, tmp_path / "ldbc.e")]
+    edges.write_text("1,2\n1,3\n")  # the sizes stay as they were
+    listed.write_text("1\n2\n4\n")
+    for each in loaded:
+        rig.hidden = {each.lineage.placement.holders[0].address}
+        with pytest.raises(kg.ClusterError, match=r"(edges\.csv|ldbc\.e) has gone, changed or appeared"):
+            kg.degrees(each)
+
+
 def test_an_interrupt_stops_a_program_that_never_ends(rig, graph, tmp_path):
     started = str(tmp_path / "started")
 
@@ -90,7 +103,7 @@ def test_an_interrupt_stops_a_program_that_never_ends(rig, graph, tmp_path):
 
         return [thread.name for thread in threading.enumerate() if thread.name.startswith("kvgraph")]
 
-    with mock.patch.object(Replay, "show", show), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(LogReplay, "show", show), pytest.raises(KeyboardInterrupt):
         kg.run(graph, slow, cluster=rig.client)
     assert eventually(lambda: not any(rig.on_workers(running).values()))
     assert_same(kg.pagerank(graph, cluster=rig.client), kg.pagerank(graph))

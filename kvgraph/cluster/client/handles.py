@@ -13,11 +13,10 @@ from typing import Any
 
 from kvgraph.cluster.client.attempt import Placement
 from kvgraph.cluster.client.parts import write_parts
-from kvgraph.cluster.client.placing import Spread
+from kvgraph.cluster.client.placing import Lineage
 from kvgraph.cluster.client.workers import Workers
-from kvgraph.cluster.transport.blocks import Arrays, Fetcher
-from kvgraph.cluster.transport.communicator import WorkerLost
-from kvgraph.cluster.transport.protocol import Entry
+from kvgraph.cluster.transport.blocks import Fetcher
+from kvgraph.cluster.transport.protocol import BlockRef, Member, WorkerLost
 from kvgraph.cluster.worker import shards
 from kvgraph.errors import ClusterError
 from kvgraph.graph.columns import VertexColumn
@@ -30,64 +29,65 @@ from kvgraph.storage.allocator import Block, UncachedBlock
 
 
 class _Handle:
-    """What the two have in common: the workers' shares last until it is closed or collected."""
+    """A reference to the workers' shards, which last until it is closed or collected."""
 
-    spread: Spread
+    lineage: Lineage
     _view: tuple[Any, Any] | None = None
 
     def view(self) -> Any:
-        """The whole, as one machine would have it."""
-        workers, placement = self.spread.workers, self.spread.placement
+        """Return a shard with all partitions, whose blocks are fetched when they are read."""
+        workers, placement = self.lineage.workers, self.lineage.placement
         assert placement is not None
         if self._view is None or self._view[0] is not placement:
-            fetcher = Fetcher(lambda entry: _ask(workers, placement, entry))
-            found = _explained(workers.ask_all, placement.holders, "directory", placement.key)
-            partitions = sorted(item for held, _ in found for item in held.items())
+            # The fetcher holds the placement, so the workers keep any block that can still be read.
+            fetcher = Fetcher(lambda member, *request: _ask(workers, placement, [member], *request)[0])
+            found = _ask(workers, placement, placement.holders, "directory", placement.key)
+            partitions = {p: saved for held, _ in found for p, saved in held.items()}
 
-            def fetch(entry: Entry) -> Block:
-                return UncachedBlock(entry.layout, load=partial(fetcher.read, entry))  # type: ignore[arg-type]
+            def fetch(ref: BlockRef) -> Block:
+                return UncachedBlock(ref.layout, load=partial(fetcher.read, ref))  # type: ignore[arg-type]
 
             header = shards.common_header([header for _, header in found])
             self._view = placement, shards.assemble(header, [0] * len(partitions), partitions, fetch)
         return self._view[1]
 
     def release(self) -> None:
-        """Only what was derived from it still knows how to make it again."""
-        self.spread.release()
-        self._view, self.spread = None, replace(self.spread, make=_never)
+        """Free the workers' shards. Values derived from this one keep its lineage, so they can be rebuilt."""
+        self.lineage.release()
+        self._view, self.lineage = None, replace(self.lineage, make=_never)
+
+    def close(self) -> None:
+        """Free the memory and the scratch space on the workers now."""
+        super().close()  # type: ignore[misc]
+        self.release()
+        self.lineage.workers.free()
 
     def __del__(self) -> None:
         self.release()
 
 
-def _ask(workers: Workers, placement: Placement, entry: Entry) -> list[Arrays]:
-    """Whoever can still fetch a block keeps its placement alive."""
-    parcel: list[Arrays] = _explained(workers.ask, entry.member, "parcel", entry.server, entry.number)
-    return parcel
-
-
-def _explained(ask: Any, *args: Any) -> Any:
+def _ask(workers: Workers, _placement: Placement, members: list[Member], *request: Any) -> list[Any]:
     try:
-        return ask(*args)
+        return workers.ask_all(members, *request)
     except WorkerLost as lost:
         raise ClusterError(f"{lost}, and it held a part of this data: make it again") from lost
 
 
 def _from_header(inherited: Any) -> Any:
-    """A property that needs no partition."""
+    """Return a property of `Graph` that is answered from the header, without asking the workers."""
     return property(lambda self: inherited.fget(self._outline()), doc=inherited.__doc__)
 
 
 class ClusterGraph(_Handle, Graph):
     """A graph on a cluster's workers. Algorithms and operators that take it run there."""
 
-    def __init__(self, spread: Spread, chosen: dict[str, Any], load_stats: dict[str, Any]) -> None:
-        assert spread.placement is not None
-        self.spread = spread
+    def __init__(self, lineage: Lineage, chosen: dict[str, Any], load_stats: dict[str, Any]) -> None:
+        assert lineage.placement is not None
+        self.lineage = lineage
         #: The options that were given. For the others, each worker has its own defaults.
         self.chosen = chosen
-        outline: Any = shards.assemble(spread.placement.header, spread.placement.owners, (), _never)
-        super().__init__(outline, replace(Options(), **chosen, cluster=spread.workers.client), load_stats)
+        outline: Any = shards.assemble(lineage.placement.header, lineage.placement.owners, {}, _never)
+        super().__init__(outline, replace(Options(), **chosen, cluster=lineage.workers.client), load_stats)
 
     num_vertices = _from_header(Graph.num_vertices)
     num_edges = _from_header(Graph.num_edges)
@@ -99,7 +99,7 @@ class ClusterGraph(_Handle, Graph):
 
     @property
     def contents(self) -> Contents:
-        self._outline()
+        self._outline()  # it raises if the graph is closed
         contents: Contents = self.view()
         return contents
 
@@ -111,11 +111,6 @@ class ClusterGraph(_Handle, Graph):
     def describe(self) -> dict[str, Any]:
         return Graph.describe(self)
 
-    def close(self) -> None:
-        super().close()
-        self.release()
-        self.spread.workers.free()
-
     def _outline(self) -> Graph:
         return Graph(super().contents, self.options)
 
@@ -126,11 +121,15 @@ class ClusterResult(_Handle, Result):
     options: Options
 
     @classmethod
-    def of(cls, spread: Spread, changed: Graph | None) -> ClusterResult:
+    def of(cls, lineage: Lineage, changed: Graph | None) -> ClusterResult:
         """Return the handle of a result that workers hold, with the graph that its program changed."""
-        assert spread.placement is not None
-        result = cls.from_columns({}, spread.placement.header["result"])
-        result.spread, result.graph, result.options = spread, changed, Options(cluster=spread.workers.client)
+        assert lineage.placement is not None
+        result = cls.from_columns({}, lineage.placement.header["result"])
+        result.lineage, result.graph, result.options = (
+            lineage,
+            changed,
+            Options(cluster=lineage.workers.client),
+        )
         return result
 
     @property
@@ -149,11 +148,6 @@ class ClusterResult(_Handle, Result):
     def write_parts(self, folder: str | os.PathLike[str], extension: str = ".parquet") -> list[str]:
         """Have each worker write its own rows into a new or empty folder, and return the files in order."""
         return write_parts(self, os.path.abspath(os.path.expanduser(folder)), extension)
-
-    def close(self) -> None:
-        super().close()
-        self.release()
-        self.spread.workers.free()
 
 
 def _never(_: Any) -> Any:

@@ -56,7 +56,7 @@ class Lease:
                 loop.add_callback(loop.call_later, LINGER_SECONDS, self._expire)
 
     def cover(self, addresses: Collection[str]) -> None:
-        """Have a task on just these workers. With none, one task asks an adaptive cluster for a worker."""
+        """Keep a task on just these workers. With none, one task asks an adaptive cluster for a worker."""
         with self._lock:
             places: Collection[str | None] = addresses or [None]
             self._tasks = {address: self._task(address) for address in places}

@@ -21,7 +21,7 @@ _DONE = "_SUCCESS"
 
 @clustered
 def write_parts(result: Result, folder: str, extension: str) -> list[str]:
-    """A file for each stretch of partitions, named by its first, so that the names sort as the ids do."""
+    """Write a file for each range of partitions, and return all workers' paths, which sort as ids do."""
     comm, target = COMMUNICATOR.get(), Path(folder)
     try:
         target.mkdir(parents=True, exist_ok=True)
@@ -37,17 +37,17 @@ def write_parts(result: Result, folder: str, extension: str) -> list[str]:
         comm.all_gather(pa.schema([(n, column.arrow_type) for n, column in result.columns.items()]))
     )
     grouped = itertools.groupby(enumerate(mine), lambda item: item[1] - item[0])
-    stretches = [[partition for _, partition in assigned] for _, assigned in grouped]
+    ranges = [[partition for _, partition in assigned] for _, assigned in grouped]
     if not len(result) and comm.rank == 0:
-        stretches = [[]]
+        ranges = [[]]
     written = []
-    for assigned in stretches:
+    for assigned in ranges:
         columns = {}
         for name, column in result.columns.items():
             columns[name] = VertexColumn(column.kind, {p: column.blocks[p] for p in assigned})
             columns[name].arrow_type = schema.field(name).type
         written.append(str(target / f"part-{assigned[0] if assigned else 0:08}{extension}"))
         Result.from_columns(columns, result.metadata()).write(written[-1])
-    everyones = sorted(itertools.chain(*comm.all_gather(written)))
+    paths = sorted(itertools.chain(*comm.all_gather(written)))
     (target / _DONE).touch()
-    return everyones
+    return paths

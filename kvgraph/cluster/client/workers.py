@@ -1,4 +1,4 @@
-"""The client's line to a cluster's workers. No wait outlasts the worker that it is for."""
+"""The client's connection to a cluster's workers. No wait outlasts the worker that it is for."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ import dask
 from dask.utils import parse_timedelta
 
 from kvgraph.cluster.client.lease import Lease
-from kvgraph.cluster.transport.communicator import WorkerLost
-from kvgraph.cluster.transport.protocol import Key, Member, answer, request
+from kvgraph.cluster.transport.protocol import Key, Member, WorkerLost, answer, request
 from kvgraph.cluster.worker.agent import install, versions
 from kvgraph.errors import ClusterError, InputError, KvgraphError
 
@@ -30,6 +29,8 @@ class Workers:
         self._turn, self._lease = threading.RLock(), Lease(client)
         #: The folders that calls have named with `scratch=`.
         self.scratch_folders: set[str] = set()
+        #: The lineage of each local graph or result that has been uploaded, by the `id` of its data.
+        self.uploaded: dict[int, Any] = {}
         self._members: list[Member] = []
         self._count = 0
         self._unwanted: deque[tuple[Sequence[Member], Key]] = deque()
@@ -54,12 +55,12 @@ class Workers:
             return self.client.id, self._count
 
     def addresses(self) -> set[str]:
-        """The workers that the scheduler knows now."""
+        """Return the workers that the scheduler knows now."""
         found: set[str] = self._sync(self._addresses)
         return found
 
     def survey(self) -> list[Member]:
-        """The workers that answer now, earlier ones first. Each gets an agent if it has none."""
+        """Return the workers that answer now, earlier ones first. Each gets an agent if it has none."""
         with self._lease.held():
             found = self._sync(self._survey)
         dead = [member for member in self._members if member not in found]
@@ -74,7 +75,7 @@ class Workers:
         return self.ask_all([member], operation, *args)[0]
 
     def ask_all(self, members: Iterable[Member], operation: str, *args: Any) -> list[Any]:
-        """Ask at once, and raise the first error without waiting for the rest."""
+        """Return each member's answer. All are asked at once, and the first error does not wait."""
 
         async def ask() -> list[Any]:
             self._lease.cover([member.address for member in self._members])

@@ -7,69 +7,70 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from kvgraph.cluster.transport.communicator import usable
-from kvgraph.cluster.transport.protocol import Entry, Key, Member
+from kvgraph.cluster.transport.links import usable
+from kvgraph.cluster.transport.protocol import BlockRef, Key, Member
 from kvgraph.options import MIB
 from kvgraph.storage.allocator import Block, BlockAllocator
 
 Arrays = tuple[np.ndarray, ...]
-#: Small blocks travel together, up to this size.
-PARCEL_BYTES = MIB
-_PARCELS_KEPT = 4
+#: Small blocks travel together, in batches of up to this size.
+BATCH_BYTES = MIB
+_BATCHES_KEPT = 4
 
 
 class BlockServer:
-    """Blocks on offer. They last as long as it does."""
+    """Blocks that other machines may fetch. They last as long as it does."""
 
     def __init__(self, member: Member, key: Key) -> None:
         self.member, self.key = member, key
         self.blocks: list[Block] = []
 
-    def offer(self, block: Block) -> Entry:
+    def offer(self, block: Block) -> BlockRef:
         self.blocks.append(block)
-        return Entry(self.member, self.key, len(self.blocks) - 1, block.layout)
+        return BlockRef(self.member, self.key, len(self.blocks) - 1, block.layout)
 
-    def parcel(self, first: int) -> list[Arrays]:
-        """A block, and as many of those after it as fit in a parcel."""
+    def batch(self, first: int, limit: int = BATCH_BYTES) -> list[Arrays]:
+        """Return the arrays of a block, and of as many blocks after it as fit in `limit` bytes."""
         stop, size = first + 1, self.blocks[first].nbytes
-        while stop < len(self.blocks) and (size := size + self.blocks[stop].nbytes + 256) <= PARCEL_BYTES:
+        while stop < len(self.blocks) and (size := size + self.blocks[stop].nbytes + 256) <= limit:
             stop += 1
         return [block.get() for block in self.blocks[first:stop]]
 
 
-class Deposit:
-    """Blocks that a client has sent, since workers cannot fetch from it, and the partitions they make up."""
+class StagingArea(BlockServer):
+    """A block server that is written as an archive is: by a suspended run, or by a client's upload."""
 
-    def __init__(self, allocator: BlockAllocator) -> None:
-        self.blocks: list[Block] = []
-        self.partitions: list[tuple[int, Any]] = []
-        self._allocator = allocator
+    def __init__(self, member: Member, key: Key, allocator: BlockAllocator) -> None:
+        super().__init__(member, key)
+        self.allocator = allocator
+        self.directory: dict[Any, Any] = {}
 
-    def add(self, blocks: list[Arrays], partitions: list[tuple[int, Any]]) -> None:
-        with self._allocator.budget:
-            self.blocks += [self._allocator.put(*map(usable, arrays)) for arrays in blocks]
-        self.partitions += partitions
+    def put(self, arrays: Sequence[np.ndarray]) -> BlockRef:
+        """Copy arrays into a new block, and return its reference."""
+        return self.offer(self.allocator.put(*(array.copy() for array in arrays)))
 
 
 class Fetcher:
-    """Reads other machines' blocks, and keeps the last few parcels for the blocks that follow."""
+    """Reads other machines' blocks, and keeps the last few batches for the blocks that follow."""
 
-    def __init__(self, ask: Callable[[Entry], list[Arrays]]) -> None:
+    def __init__(self, ask: Callable[..., list[Arrays]]) -> None:
+        """`ask(member, operation, *args)` makes a request of a worker's agent."""
         self.fetched_bytes = 0
         self._ask, self._lock = ask, threading.Lock()
-        self._parcels: deque[tuple[Entry, list[Arrays]]] = deque(maxlen=_PARCELS_KEPT)
+        self._batches: deque[tuple[BlockRef, list[Arrays]]] = deque(maxlen=_BATCHES_KEPT)
 
-    def read(self, entry: Entry) -> Arrays:
+    def read(self, ref: BlockRef) -> Arrays:
         with self._lock:
-            for first, parcel in self._parcels:
-                if first[:2] == entry[:2] and 0 <= entry.number - first.number < len(parcel):
-                    return parcel[entry.number - first.number]
-            parcel = [tuple(map(usable, arrays)) for arrays in self._ask(entry)]
-            self.fetched_bytes += sum(array.nbytes for arrays in parcel for array in arrays)
-            self._parcels.append((entry, parcel))
-            return parcel[0]
+            for first, batch in self._batches:
+                if first[:2] == ref[:2] and 0 <= ref.number - first.number < len(batch):
+                    return batch[ref.number - first.number]
+            received = self._ask(ref.member, "block_batch", ref.server, ref.number)
+            batch = [tuple(map(usable, arrays)) for arrays in received]
+            self.fetched_bytes += sum(array.nbytes for arrays in batch for array in arrays)
+            self._batches.append((ref, batch))
+            return batch[0]

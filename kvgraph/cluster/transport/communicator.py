@@ -1,6 +1,6 @@
-"""The Team of one call on Dask workers: a link from each to each carries adds and gathered values.
+"""The communicator on Dask workers: a link from each to each carries store adds and all-gather values.
 
-A link keeps order. So a worker that has every other's value for a gather also has all that they added
+A link keeps order. So a worker that has every other's value for an all-gather also has all that they added
 before it, and a barrier takes one crossing.
 """
 
@@ -17,7 +17,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from kvgraph.arrays.items import Piece
-from kvgraph.cluster.transport.links import WINDOW, Link, receive
+from kvgraph.cluster.transport.links import WINDOW, Link, receive, usable
+from kvgraph.cluster.transport.protocol import WorkerLost
 from kvgraph.errors import ClusterError
 from kvgraph.options import KIB, MIB
 from kvgraph.runtime.communicator import Communicator, Sink
@@ -31,18 +32,9 @@ _ADD_OVERHEAD = 400
 _OUT_OF_STEP = "the workers are out of step: a program must act alike on all of them between supersteps"
 
 
-class WorkerLost(ClusterError):
-    """A worker has died or cannot be reached."""
+class RemoteAdd(NamedTuple):
+    """A call of `add` on another worker's store, which goes by its number."""
 
-    def __init__(self, address: str) -> None:
-        super().__init__(address)
-        self.address = address
-
-    def __str__(self) -> str:
-        return f"the worker at {self.address} has died or cannot be reached"
-
-
-class Add(NamedTuple):
     store: int
     partition: int
     ids: Any
@@ -62,16 +54,16 @@ class DaskCommunicator(Communicator):
 
     def __init__(self, addresses: Sequence[str], rank: int) -> None:
         self.addresses, self.rank, self.size = addresses, rank, len(addresses)
-        #: Set on any worker, it makes `stop_agreed` true on all of them after the same gather.
+        #: Set on any worker, it makes `stop_agreed` true on all of them after the same all-gather.
         self.stop_asked = self.stop_agreed = False
         self._changed = threading.Condition()
         self._failure: BaseException | None = None
         others = [other for other in range(self.size) if other != rank]
         self._links = {other: Link(self._changed) for other in others}
-        self._outboxes: dict[int, list[Add]] = {other: [] for other in others}
-        self._outbox_bytes = dict.fromkeys(others, 0)
+        self._send_buffers: dict[int, list[RemoteAdd]] = {other: [] for other in others}
+        self._buffered = dict.fromkeys(others, 0)
         self._gathered: dict[int, deque[Gathered]] = {other: deque() for other in others}
-        self.letter_bytes = max(_IN_TRANSIT // (WINDOW + 1) // max(len(others), 1), 64 * KIB)
+        self.packet_bytes = max(_IN_TRANSIT // (WINDOW + 1) // max(len(others), 1), 64 * KIB)
         self._stores: weakref.WeakValueDictionary[int, MessageStore] = weakref.WeakValueDictionary()
         self._traffic: dict[int, Traffic] = {}
         self._connected, self._gathering, self._returned = 0, False, False
@@ -93,7 +85,7 @@ class DaskCommunicator(Communicator):
             number, self._connected = self._connected, self._connected + 1
             self._stores[number], self._traffic[id(store.stats)] = store, store.stats
             self._changed.notify_all()
-        return _Sink(self, number, store, owner)
+        return _RemoteSink(self, number, store, owner)
 
     def disconnect(self, stores: Sequence[MessageStore]) -> None:
         with self._adding, self._changed:
@@ -116,16 +108,16 @@ class DaskCommunicator(Communicator):
         return [each.value for each in found]
 
     def finish(self) -> None:
-        """The last barrier of a call."""
+        """Wait at the call's last barrier."""
         self._returned = True
         self.barrier()
 
-    def send(self, other: int, add: Add, size: int) -> None:
-        """Put an add into the next letter to a worker. This waits while that worker is behind."""
+    def send(self, other: int, add: RemoteAdd, size: int) -> None:
+        """Put an add into the next packet to a worker. This waits while that worker is behind."""
         with self._changed:
-            self._outboxes[other].append(add)
-            self._outbox_bytes[other] += size + _ADD_OVERHEAD
-            if self._outbox_bytes[other] >= self.letter_bytes:
+            self._send_buffers[other].append(add)
+            self._buffered[other] += size + _ADD_OVERHEAD
+            if self._buffered[other] >= self.packet_bytes:
                 self._post(other, None)
 
     def fail(self, error: BaseException) -> None:
@@ -133,11 +125,6 @@ class DaskCommunicator(Communicator):
         with self._changed:
             self._failure = self._failure or error
             self._changed.notify_all()
-
-    def check(self) -> None:
-        """Raise the error that the team has failed with, if it has."""
-        if self._failure:
-            raise self._failure
 
     def open(self, worker: Any, **greeting: Any) -> None:
         """Start the links to the other workers."""
@@ -151,10 +138,10 @@ class DaskCommunicator(Communicator):
         self._tasks = [asyncio.create_task(keep(other)) for other in self._links]
 
     async def accept(self, comm: Any, sender: int) -> None:
-        """Take in another worker's link, for as long as it lasts."""
+        """Receive from another worker's link, for as long as it lasts."""
 
-        async def put_away(letter: tuple[list[Add], Gathered | None]) -> None:
-            adds, gathered = letter
+        async def deliver(packet: tuple[list[RemoteAdd], Gathered | None]) -> None:
+            adds, gathered = packet
             if adds:
                 await asyncio.wrap_future(self._receivers.submit(self._deliver, sender, adds))
             if gathered:
@@ -163,7 +150,7 @@ class DaskCommunicator(Communicator):
                     self._changed.notify_all()
 
         try:
-            await receive(comm, put_away)
+            await receive(comm, deliver)
         except OSError:
             self.fail(WorkerLost(self.addresses[sender]))
         except Exception as error:
@@ -178,16 +165,17 @@ class DaskCommunicator(Communicator):
     def _post(self, other: int, gathered: Gathered | None) -> None:
         link = self._links[other]
         self._wait(lambda: link.unanswered < WINDOW)
-        adds, self._outboxes[other], self._outbox_bytes[other] = self._outboxes[other], [], 0
+        adds, self._send_buffers[other], self._buffered[other] = self._send_buffers[other], [], 0
         if adds or gathered:
             link.post((adds, gathered))
 
     def _wait(self, ready: Callable[[], object]) -> None:
         self._changed.wait_for(lambda: self._failure or ready())
-        self.check()
+        if self._failure:
+            raise self._failure
 
-    def _deliver(self, sender: int, adds: list[Add]) -> None:
-        """Add a letter's messages to their stores, which a worker that lags has yet to connect."""
+    def _deliver(self, sender: int, adds: list[RemoteAdd]) -> None:
+        """Add a packet's messages to their stores, which a worker that lags has yet to connect."""
         try:
             last = max(add.store for add in adds)
             with self._changed:
@@ -207,12 +195,7 @@ class DaskCommunicator(Communicator):
             self.fail(error)
 
 
-def usable(array: np.ndarray) -> np.ndarray:
-    """An array that has crossed the network, as kernels take it: aligned and writable."""
-    return array if array.flags.carray else array.copy()
-
-
-class _Sink:
+class _RemoteSink:
     def __init__(
         self, comm: DaskCommunicator, number: int, store: MessageStore, owner: Callable[[int], int]
     ) -> None:
@@ -224,7 +207,7 @@ class _Sink:
             self._store.add(partition, vertex_ids, messages, key, copy=copy)
             return
         ids = vertex_ids if isinstance(vertex_ids, range) else np.asarray(vertex_ids)
-        for piece in Piece(ids, kind.column(messages)).split(comm.letter_bytes) if len(ids) else ():
-            kept = piece.copy() if copy else piece
-            add = Add(self._number, partition, kept.ids, kind.flatten(kept.messages), key)
+        for batch in Piece(ids, kind.column(messages)).split(comm.packet_bytes) if len(ids) else ():
+            kept = batch.copy() if copy else batch
+            add = RemoteAdd(self._number, partition, kept.ids, kind.flatten(kept.messages), key)
             comm.send(owner, add, kept.nbytes)

@@ -16,7 +16,7 @@ from kvgraph.progress import FORWARDER, notice, progress
 
 
 class LogForwarder:
-    """The worker's end, which keeps what a call says until the client asks."""
+    """The worker's end, which buffers a call's output until the client asks."""
 
     def __init__(self) -> None:
         self.warnings: deque[tuple[type[Warning], str]] = deque()
@@ -49,23 +49,23 @@ def _drained(queue: deque[Any]) -> list[Any]:
 
 
 def forward_warnings() -> None:
-    """From now on, hand the warnings of calls in this process to their relays. Others are left alone."""
+    """From now on, hand the warnings of calls in this process to their forwarders. Others are left alone."""
     show = warnings.showwarning
 
-    def relay_or_show(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+    def forward_or_show(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
         if forwarder := FORWARDER.get():
             known = category.__module__.partition(".")[0] in ("builtins", "kvgraph")
             forwarder.warnings.append((category if known else UserWarning, str(message)))
         else:
             show(message, category, *place, **more)
 
-    if show.__name__ != relay_or_show.__name__:
-        warnings.showwarning = relay_or_show
+    if show.__name__ != forward_or_show.__name__:
+        warnings.showwarning = forward_or_show
     warnings.simplefilter("always", KvgraphWarning)
 
 
-class Replay:
-    """The client's end. It shows the first worker's progress, and says once what several workers say."""
+class LogReplay:
+    """The client's end. It shows the first worker's progress, and each distinct warning once."""
 
     def __init__(self, options: Options) -> None:
         self._options = options

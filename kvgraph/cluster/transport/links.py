@@ -1,6 +1,6 @@
-"""A one-way stream of letters from a worker to another, over a Dask comm, with back-pressure.
+"""A one-way stream of packets from a worker to another, over a Dask comm, with back-pressure.
 
-The receiver answers each letter once it has put it away, and the sender has only a few unanswered.
+The receiver answers each packet once it has delivered it, and the sender has only a few unanswered.
 Nothing is ever sent again: a link that breaks ends the call, so nothing can arrive twice.
 """
 
@@ -20,7 +20,7 @@ from kvgraph.options import KIB
 
 #: The name of the handler that accepts links on a worker.
 LINK = "kvgraph_link"
-#: How many letters may be on their way.
+#: How many packets may be in flight.
 WINDOW = 3
 _OWN_FRAME = 32 * KIB  # larger arrays go to the socket without a copy
 
@@ -31,12 +31,12 @@ class Link:
     def __init__(self, changed: threading.Condition) -> None:
         self.unanswered = self.sent_bytes = 0
         self._changed, self._loop = changed, asyncio.get_running_loop()
-        self._letters: asyncio.Queue[Any] = asyncio.Queue()
+        self._packets: asyncio.Queue[Any] = asyncio.Queue()
 
-    def post(self, letter: Any) -> None:
-        """Queue a letter, from any thread. Its arrays must not change."""
+    def post(self, packet: Any) -> None:
+        """Queue a packet, from any thread. Its arrays must not change."""
         self.unanswered += 1
-        self._loop.call_soon_threadsafe(self._letters.put_nowait, _sealed(letter))
+        self._loop.call_soon_threadsafe(self._packets.put_nowait, _framed(packet))
 
     async def run(self, worker: Any, address: str, **greeting: Any) -> None:
         """Connect and send, until the task is cancelled or the comm breaks."""
@@ -46,7 +46,7 @@ class Link:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._count_answers(comm))
                 while True:
-                    written = await comm.write(await self._letters.get())
+                    written = await comm.write(await self._packets.get())
                     self.sent_bytes += written
         finally:
             comm.abort()
@@ -59,14 +59,19 @@ class Link:
                 self._changed.notify_all()
 
 
-async def receive(comm: Any, put_away: Callable[[Any], Awaitable[None]]) -> None:
-    """The receiving end. It returns only by an error, as when the comm closes."""
+async def receive(comm: Any, deliver: Callable[[Any], Awaitable[None]]) -> None:
+    """Deliver and answer a link's packets, until an error such as the closing of the comm."""
     while True:
-        await put_away(_opened(await comm.read()))
+        await deliver(_unframed(await comm.read()))
         await comm.write(True)
 
 
-def _sealed(letter: Any) -> Any:
+def usable(array: np.ndarray) -> np.ndarray:
+    """Return an array that has crossed the network as kernels take it: aligned and writable."""
+    return array if array.flags.carray else array.copy()
+
+
+def _framed(packet: Any) -> Any:
     frames: list[pickle.PickleBuffer] = []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -74,11 +79,11 @@ def _sealed(letter: Any) -> Any:
             frames.append(buffer)
         return not large
 
-    body = pickle.dumps(letter, 5, buffer_callback=stays_inside)
+    body = pickle.dumps(packet, 5, buffer_callback=stays_inside)
     # Dask reads a message's first frame into the header's memory, where an array would not be aligned.
     return ToPickle((np.zeros(1), body, frames))
 
 
-def _opened(message: Any) -> Any:
+def _unframed(message: Any) -> Any:
     _, body, frames = message.data if isinstance(message, ToPickle) else message  # within one process
     return pickle.loads(body, buffers=frames)

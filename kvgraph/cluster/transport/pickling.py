@@ -24,10 +24,11 @@ import cloudpickle
 
 from kvgraph.errors import ClusterError, InputError, KvgraphError
 
-_registry = threading.RLock()  # cloudpickle has one list of modules for the process
+# This lock is process-wide because what it guards is: cloudpickle's list of modules that go by value.
+_registry = threading.RLock()
 
 
-class _Pickler(cloudpickle.Pickler):
+class _CallPickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, stand_in: Callable[[Any], Any], undo: ExitStack) -> None:
         super().__init__(file, 5)
         self.persistent_id = stand_in
@@ -40,13 +41,13 @@ class _Pickler(cloudpickle.Pickler):
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
         if isinstance(value, types.FunctionType | type | types.ModuleType):
             module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
-            if module and _is_loose(module):
+            if module and _is_uninstalled(module):
                 cloudpickle.register_pickle_by_value(module)
                 self._undo.callback(cloudpickle.unregister_pickle_by_value, module)
         return super().reducer_override(value)
 
 
-def _is_loose(module: types.ModuleType) -> bool:
+def _is_uninstalled(module: types.ModuleType) -> bool:
     """Is this Python source outside every installed package, and not yet marked to go by value?"""
     name, file = module.__name__, Path(getattr(module, "__file__", None) or "")
     return (
@@ -63,7 +64,7 @@ def pack(value: Any, stand_in: Callable[[Any], Any] = lambda value: None) -> byt
     """Pickle a value. Where `stand_in` returns something for an object in it, that goes in its place."""
     file = io.BytesIO()
     with _registry, ExitStack() as undo:
-        pickler = _Pickler(file, stand_in, undo)
+        pickler = _CallPickler(file, stand_in, undo)
         try:
             pickler.dump(value)
         except KvgraphError:
@@ -75,7 +76,7 @@ def pack(value: Any, stand_in: Callable[[Any], Any] = lambda value: None) -> byt
 
 
 def unpack(data: bytes, resolve: Callable[[Any], Any] | None = None, *, sources: bool = False) -> Any:
-    """The reverse of `pack`. With `sources`, tracebacks in this process will quote the sender's code."""
+    """Unpickle a value. With `sources`, tracebacks in this process will quote the sender's code."""
     file = io.BytesIO(data)
     unpickler = pickle.Unpickler(file)
     if resolve:
@@ -90,7 +91,7 @@ def unpack(data: bytes, resolve: Callable[[Any], Any] | None = None, *, sources:
 
 
 def pack_error(error: BaseException, address: str) -> bytes:
-    """An error with its cause. One that kvgraph did not word gets the worker's traceback as a note."""
+    """Pickle an error with its cause. One that is not kvgraph's gets the worker's traceback as a note."""
     text = "".join(traceback.format_exception(error))
     if not isinstance(error, KvgraphError):
         error.add_note(f"On the worker at {address}:\n{text}")

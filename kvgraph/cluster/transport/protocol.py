@@ -7,12 +7,19 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kvgraph.cluster.transport.communicator import WorkerLost
+from kvgraph.errors import ClusterError
 
 #: The name of the handler that takes requests on a worker.
 REQUEST = "kvgraph_request"
 #: Names something that workers hold: a client's id, and then numbers. Freeing it frees what it prefixes.
 Key = tuple[Hashable, ...]
+
+
+class WorkerLost(ClusterError):
+    """A worker has died or cannot be reached. Its argument is the worker's address."""
+
+    def __str__(self) -> str:
+        return f"the worker at {self.args[0]} has died or cannot be reached"
 
 
 class Member(NamedTuple):
@@ -26,7 +33,7 @@ class Member(NamedTuple):
     memory_limit: int | None
 
 
-class Entry(NamedTuple):
+class BlockRef(NamedTuple):
     """Where a block can be fetched."""
 
     member: Member
@@ -42,15 +49,15 @@ class Outcome:
     #: The pickled value, or the pickled error.
     value: bytes = b""
     error: bytes | None = None
-    #: Whether the run was parked for another team.
-    parked: bool = False
+    #: Whether the run was suspended, to migrate to another set of workers.
+    suspended: bool = False
     #: For each graph and result in the value: its header, and the weight of each partition held here.
     shards: list[tuple[dict[str, Any], dict[int, int]]] = field(default_factory=list)
     usage: dict[str, int] = field(default_factory=dict)
 
 
 class Report(NamedTuple):
-    """What a worker has to tell of a call."""
+    """A worker's log output and progress since the last poll, and its outcome once the call has ended."""
 
     notices: list[str]
     warnings: list[tuple[type[Warning], str]]
@@ -62,12 +69,12 @@ class Report(NamedTuple):
 
 
 def request(member: Member, operation: str, *args: Any) -> dict[str, Any]:
-    """The Dask message that calls one of the agent's methods."""
+    """Return the Dask message that calls one of the agent's methods."""
     return {"op": REQUEST, "token": member.token, "body": pickle.dumps((operation, args), 5)}
 
 
 def answer(member: Member, reply: Any) -> Any:
-    """What the method returned. Any other reply comes from a process that is not this member."""
+    """Return the method's value, or raise its error. A reply with no body is from another process."""
     if not isinstance(reply, dict) or "body" not in reply:
         raise WorkerLost(member.address)
     value, error = pickle.loads(reply["body"])

@@ -1,4 +1,4 @@
-"""kvgraph's presence on a Dask worker: it holds shares for clients, and runs their calls."""
+"""kvgraph's extension of a Dask worker: it holds shards for clients, and runs their calls."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed.core import Status, send_recv
+from distributed.core import Status
 
 from kvgraph import __version__
-from kvgraph.cluster.transport.blocks import Arrays, BlockServer, Deposit
-from kvgraph.cluster.transport.communicator import WorkerLost
+from kvgraph.cluster.transport.blocks import Arrays, BlockServer, StagingArea
 from kvgraph.cluster.transport.links import LINK
-from kvgraph.cluster.transport.protocol import REQUEST, Key, Member, Report, answer, request
+from kvgraph.cluster.transport.protocol import REQUEST, Key, Member, Report
 from kvgraph.cluster.worker import shards
+from kvgraph.cluster.worker.migration import MigratingTask
 from kvgraph.cluster.worker.shards import Header
-from kvgraph.cluster.worker.task import Order, Task
+from kvgraph.cluster.worker.task import CallRequest
 from kvgraph.errors import ClusterError, StorageError
 from kvgraph.machine import LEAST_MEMORY, OVERHEAD, default_memory
 from kvgraph.options import Options
@@ -38,12 +38,12 @@ _CLOSING = (Status.closing, Status.closed)
 
 
 def versions() -> str:
-    """What must be the same on the client and every worker. Programs travel as one Python's bytecode."""
+    """Return the versions that client and workers must share. Programs travel as one Python's bytecode."""
     return f"kvgraph {__version__} on Python {sys.version_info[0]}.{sys.version_info[1]}"
 
 
 async def install(clients_versions: str, dask_worker: Any) -> Member | None:
-    """Give a worker its agent, unless it has one. One that is closing is no member."""
+    """Give a worker its agent unless it has one, and return its identity, or None if it is closing."""
     if dask_worker.status in _CLOSING:
         return None
     if clients_versions != versions():
@@ -57,55 +57,44 @@ async def install(clients_versions: str, dask_worker: Any) -> Member | None:
 
 
 class Agent:
-    """It lives on the worker's event loop. A request names one of its coroutines."""
+    """A worker's RPC server, on its event loop. A request names one of the public coroutines."""
 
     def __init__(self, worker: Any) -> None:
         self.worker = worker
         token, host = secrets.token_hex(8), socket.gethostname()
         self.member = Member(worker.address, token, host, _scratch(worker), _memory_limit(worker))
-        #: Calls, shares, depots and parked runs.
+        #: Tasks, shards and block servers.
         self.held: dict[Key, Any] = {}
         self._untidy = False
         self._tidying = asyncio.create_task(self._tidy())
         worker.handlers.update({REQUEST: self._handle, LINK: self._accept})
 
     def defaults(self, members: Sequence[Member]) -> Options:
-        """This worker's options: its own threads and folder, and its part of the machine's memory."""
+        """Return this worker's options: its own threads and folder, and its part of the machine's memory."""
         memory = default_memory() // sum(member.host == self.member.host for member in members)
         if limit := self.worker.memory_manager.memory_limit:
             memory = min(memory, (limit - OVERHEAD) // 2)
         scratch = Path(self.member.scratch) if self.member.scratch else None
         return Options(memory=max(memory, LEAST_MEMORY), threads=self.worker.state.nthreads, scratch=scratch)
 
-    async def ask(self, member: Member, operation: str, *args: Any) -> Any:
-        """Ask another worker's agent."""
-        try:
-            comm = await self.worker.rpc.connect(member.address)
-            try:
-                reply = await send_recv(comm, **request(member, operation, *args))
-            finally:
-                self.worker.rpc.reuse(member.address, comm)
-        except OSError as error:
-            raise WorkerLost(member.address) from error
-        return answer(member, reply)
-
-    async def prepare(self, order: Order) -> None:
-        """Be ready for a call's links. No member starts before all are."""
-        self.held[(*order.key, "call")] = Task(self, order)
+    async def prepare(self, call: CallRequest) -> None:
+        """Make a call's task, so that its links can be accepted. No member starts before all have one."""
+        defaults = self.defaults(call.members)
+        self.held[(*call.key, "call")] = MigratingTask(call, self.worker, self.member, self.held, defaults)
 
     async def start(self, key: Key) -> None:
         self._get((*key, "call")).start()
 
     async def poll(self, key: Key, seconds: float, stop_asked: bool) -> Report:
         """Report on a call when it ends, or after some seconds."""
-        task: Task = self._get((*key, "call"))
+        task: MigratingTask = self._get((*key, "call"))
         task.stop_asked |= stop_asked
         with suppress(TimeoutError):
             await asyncio.wait_for(task.ended.wait(), seconds)
-        return task.forwarder.report(task.migration.position, task.outcome)
+        return task.forwarder.report(task.position, task.outcome)
 
     async def free(self, prefixes: list[Key]) -> None:
-        """Stop the calls and drop the data whose keys begin so, and remove their scratch."""
+        """Stop the calls and drop the data whose keys have these prefixes, and remove their scratch."""
 
         def matching() -> list[Key]:
             return [key for key in list(self.held) if any(key[: len(start)] == start for start in prefixes)]
@@ -116,28 +105,26 @@ class Agent:
         await asyncio.to_thread(_release, dropped, collect=not self.held)
 
     async def directory(self, key: Key) -> tuple[dict[int, Any], Header]:
-        """Offer all of a share's blocks, and return its partitions and its header."""
+        """Offer all of a shard's blocks, and return its partitions and its header."""
         shard = self._get(key)
         server = self.held.setdefault((*key, "offered"), BlockServer(self.member, (*key, "offered")))
-        mine = sorted(shards.weights_of(shard))
-        partitions = await asyncio.to_thread(lambda: {p: shards.export(shard, p, server.offer) for p in mine})
+        partitions = await asyncio.to_thread(shards.export, shard, shards.weights_of(shard), server.offer)
         return partitions, shards.header_of(shard)
 
-    async def parcel(self, server: Key, first: int) -> list[Arrays]:
-        return await asyncio.to_thread(self._get(server).parcel, first)
+    async def block_batch(self, server: Key, first: int) -> list[Arrays]:
+        return await asyncio.to_thread(self._get(server).batch, first)
 
-    async def deposit(
-        self,
-        key: Key,
-        members: list[Member],
-        options: dict[str, Any],
-        blocks: list[Arrays],
-        partitions: list[tuple[int, Any]],
+    async def open_upload(
+        self, key: Key, members: list[Member], options: dict[str, Any], partitions: dict[int, Any]
     ) -> None:
-        """Shelve blocks from the client, for the call that will make a share of them."""
-        if key not in self.held:
-            self.held[key] = Deposit(BlockAllocator(Budget(self.defaults(members).updated(**options))))
-        await asyncio.to_thread(self.held[key].add, blocks, partitions)
+        """Make a staging area for a client's partitions, since a worker cannot fetch from a client."""
+        allocator = BlockAllocator(Budget(self.defaults(members).updated(**options)))
+        self.held[key] = StagingArea(self.member, key, allocator)
+        self.held[key].directory = partitions
+
+    async def upload(self, key: Key, batch: list[Arrays]) -> None:
+        """Add a client's next blocks to their staging area."""
+        await asyncio.to_thread(_stage, self._get(key), batch)
 
     async def reclaim(self, folders: list[str]) -> None:
         """Remove the scratch of dead workers, as far as this one can reach it."""
@@ -187,6 +174,12 @@ class Agent:
                 await asyncio.to_thread(_release, [], collect=True)
 
 
+def _stage(area: StagingArea, batch: list[Arrays]) -> None:
+    with area.allocator.budget:
+        for arrays in batch:
+            area.put(arrays)
+
+
 def _release(dropped: list[Any], collect: bool) -> None:
     dropped.clear()
     if collect:
@@ -197,13 +190,13 @@ def _release(dropped: list[Any], collect: bool) -> None:
 
 
 def _scratch(worker: Any) -> str | None:
-    """The worker's own folder, unless that is on a RAM disk."""
+    """Return the worker's own folder, unless that is on a RAM disk."""
     with suppress(StorageError):
         return str(default_parent(preferred=worker.local_directory))
     return None
 
 
 def _memory_limit(worker: Any) -> int | None:
-    """A nanny kills its worker at a fraction of the limit that it was given."""
+    """Return the bytes at which a nanny kills its worker: a fraction of the limit that it was given."""
     limit = worker.memory_manager.memory_limit
     return int(limit * (dask.config.get("distributed.worker.memory.terminate") or 1)) if limit else None

@@ -1,4 +1,4 @@
-"""On the workers: reads files into a graph, each worker the parts that it can see best."""
+"""On the workers: reads files into a graph, each worker a range of the parts that it can see."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ from contextvars import Context
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kvgraph.cluster.client.placing import exchange
 from kvgraph.cluster.worker import shards
+from kvgraph.cluster.worker.migration import exchange
 from kvgraph.cluster.worker.shards import Shard
 from kvgraph.cluster.worker.task import Task
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Source
 from kvgraph.graph.graph import build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
-from kvgraph.io.formats.registry import format_by_name
+from kvgraph.io.formats.registry import companions, format_by_name
 from kvgraph.io.parts import find_parts, natural_order
 from kvgraph.io.reading import read_files
 from kvgraph.io.settings import Batches, InputRange, ReadContext, ReadSettings, check_count
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import Options
-from kvgraph.runtime.context import ExecutionContext
+
+#: A file's path, then the size and the modification time of it and of each file that is read with it.
+Stamp = tuple[Any, ...]
 
 
 class InputFile(NamedTuple):
@@ -35,43 +37,58 @@ class InputFile(NamedTuple):
     readers: list[int]
 
 
-def load_files(paths: list[str], settings: ReadSettings, given: dict[str, Any]) -> tuple[Shard, Any] | None:
-    """This worker's share and a list of the files, or None if the workers cannot find them all."""
+def load_files(
+    paths: list[str], settings: ReadSettings, given: dict[str, Any], earlier: set[Stamp]
+) -> tuple[Shard, set[Stamp]] | None:
+    """Return this worker's shard and the stamps of all workers' files, or None if some path has no files.
+
+    To load a graph again, give the stamps of its first load as `earlier`. No other file is then read.
+    """
     task = Task.current()
     options = task.defaults.updated(**given)
-    listed = [_find(task, path) for path in paths]
-    vertices = None if settings.vertices is None else _find(task, settings.vertices)
+    stamps: set[Stamp] = set()
+    listed = [_find(task, path, stamps, earlier) for path in paths]
+    vertices = None if settings.vertices is None else _find(task, settings.vertices, stamps, earlier)
     if not all(listed) or vertices == []:
         return None
+    names = {stamp[0] for stamp in stamps | earlier}
+    if earlier and (changed := names - {stamp[0] for stamp in stamps & earlier}):
+        raise InputError(f"{min(changed)} has gone, changed or appeared since the graph was loaded")
     parts = list(itertools.chain(*listed))
-    files = [(part.path, part.size) for part in parts + (vertices or [])]
     if len(parts) == 1 and any(task.all_gather(parts[0].path in paths and is_saved_graph(parts[0].path))):
         settings.allow_only("", "a saved graph, which is opened as it was built")
-        return _open(task, parts[0], options), files
+        return _open(task, parts[0], options), stamps
     source = Source(())
     source.batches = _read(task, parts, vertices, settings, options, source)
     with closing(source.batches):  # type: ignore[type-var]
-        return build_graph(source, options).contents, files
+        return build_graph(source, options).contents, stamps
 
 
-def _find(task: Task, path: str) -> list[InputFile]:
-    """The files behind a path on any worker. The same name must be the same file."""
-    found: dict[str, int] = {}
+def _find(task: Task, path: str, stamps: set[Stamp], earlier: set[Stamp]) -> list[InputFile]:
+    """Return the files behind a path on any worker, and add to `stamps`. One name must mean one file."""
+    found: list[Stamp] = []
     with suppress(InputError):  # if no worker finds any, the client looks for itself and says what is wrong
-        found = {part: os.path.getsize(part) for part in find_parts(path) if os.path.isfile(part)}
+        found = [_stamp(part) for part in find_parts(path) if os.path.isfile(part)]
     parts: dict[str, InputFile] = {}
-    for rank, sizes in enumerate(task.all_gather(found)):
-        for name, size in sizes.items():
+    for rank, theirs in enumerate(task.all_gather(found)):
+        stamps.update(theirs)
+        for stamp in theirs:
+            name, (size, _), *_ = stamp
             if parts.setdefault(name, InputFile(name, size, [])).size != size:
                 raise InputError(f"{name} is not the same file on all workers: give each part its own name")
-            parts[name].readers.append(rank)
+            if not earlier or stamp in earlier:  # copies on workers' own disks each have their own time
+                parts[name].readers.append(rank)
     return [parts[name] for name in sorted(parts, key=natural_order)]
 
 
-def assign(parts: Sequence[InputFile], workers: int) -> list[int]:
-    """A reader for each part: neighbours together and bytes evenly, as far as workers can see them.
+def _stamp(path: str) -> Stamp:
+    return path, *((stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, [path, *companions(path)]))
 
-    >>> assign([Part("a", 5, [0, 1]), Part("b", 5, [1]), Part("c", 5, [0]), Part("d", 5, [0, 1])], 2)
+
+def assign(parts: Sequence[InputFile], workers: int) -> list[int]:
+    """Return a reader for each part: neighbours together and bytes evenly, as far as workers can see them.
+
+    >>> assign([InputFile("", 5, readers) for readers in ([0, 1], [1], [0], [0, 1])], 2)
     [0, 1, 0, 1]
     """
     loads: Counter[int] = Counter()
@@ -83,11 +100,10 @@ def assign(parts: Sequence[InputFile], workers: int) -> list[int]:
 
 
 def _open(task: Task, saved: InputFile, options: Options) -> Shard:
-    """Whoever sees the file opens it and keeps its own partitions. The others fetch theirs."""
+    """Return this worker's shard of a saved graph: opened if it sees the file, and otherwise fetched."""
     whole = Context().run(open_graph, saved.path, options).contents if task.rank in saved.readers else None
     weights = task.all_gather(shards.weights_of(whole) if whole and task.rank == saved.readers[0] else {})
-    with ExecutionContext(options) as ctx:
-        return exchange(ctx, whole, shards.balanced(list(weights[saved.readers[0]].values()), task.size))
+    return exchange(whole, shards.balanced(list(weights[saved.readers[0]].values()), task.size), options)
 
 
 def _read(
@@ -98,7 +114,7 @@ def _read(
     options: Options,
     source: Source,
 ) -> Batches:
-    """This worker's batches. The first part settles the format and the columns for all."""
+    """Yield this worker's batches. The first part settles the format and the columns for all."""
     paths, readers = [part.path for part in parts], assign(parts, task.size)
     first = next((number for number, part in enumerate(parts) if part.size), 0)
     probed: Any = _probe(paths[first:], settings, options) if task.rank == readers[first] else None
@@ -108,29 +124,35 @@ def _read(
     mine: dict[int, tuple[Source, InputRange]] = {}
     for rank, assigned in itertools.groupby(range(len(parts)), readers.__getitem__):
         if rank == task.rank:
-            numbers, piece = list(assigned), InputRange(lead)
-            ctx = ReadContext(settings, options, Source((), details=dict(details)), piece=piece)
+            numbers, input_range = list(assigned), InputRange(lead)
+            ctx = ReadContext(settings, options, Source((), details=dict(details)), input_range=input_range)
             for batch in read_files([paths[number] for number in numbers], ctx):
                 if isinstance(batch, EdgeBatch):
                     batch.part = numbers[0]
-                    piece.edges += len(batch.sources)
+                    input_range.edges += len(batch.sources)
                 yield batch
             ctx.floats.finish()
-            mine[numbers[0]] = ctx.source, piece
+            mine[numbers[0]] = ctx.source, input_range
     read = sorted(item for found in task.all_gather(mine) for item in found.items())
-    sources = {paths[number]: found for number, (found, piece) in read if piece.edges}
+    sources = {paths[number]: found for number, (found, input_range) in read if input_range.edges}
     source.directed, source.details = _agreed(sources or {paths[0]: read[0][1][0]})
     if len(parts) > 1:
         source.details["parts"] = len(parts)
-    pieces = [piece for _, (_, piece) in read]
-    if declared := [piece.declared for piece in pieces if piece.declared is not None]:
-        check_count(paths[first], "edges", sum(declared), sum(piece.edges for piece in pieces), binding=False)
+    ranges = [input_range for _, (_, input_range) in read]
+    if declared := [input_range.declared for input_range in ranges if input_range.declared is not None]:
+        check_count(
+            paths[first],
+            "edges",
+            sum(declared),
+            sum(input_range.edges for input_range in ranges),
+            binding=False,
+        )
     if vertices:
         yield from _read_vertices(task, vertices, ReadContext(settings, options, replace(source)))
 
 
 def _probe(paths: list[str], settings: ReadSettings, options: Options) -> tuple[Any, dict[str, Any]]:
-    """Read as far as the first batch."""
+    """Return the text layout and the details that reading the first batch settles."""
     ctx = ReadContext(settings, options)
     with closing(read_files(paths, ctx)) as batches:  # type: ignore[type-var]
         next(batches, None)
@@ -138,7 +160,7 @@ def _probe(paths: list[str], settings: ReadSettings, options: Options) -> tuple[
 
 
 def _agreed(sources: dict[str, Source]) -> tuple[bool, dict[str, Any]]:
-    """The direction and the details of an input that was read in pieces."""
+    """Return the direction and the details of an input that was read in ranges, which must agree."""
     first = next(iter(sources.values()))
     for path, found in sources.items():
         formats = [source.details["format"].replace("snap", "delimited") for source in (found, first)]
@@ -155,7 +177,7 @@ def _agreed(sources: dict[str, Source]) -> tuple[bool, dict[str, Any]]:
 
 
 def _read_vertices(task: Task, parts: list[InputFile], ctx: ReadContext) -> Batches:
-    """One worker reads them all, because an attribute's type depends on every row."""
+    """Yield the vertices on one worker, because an attribute's type depends on every row."""
     readers = set.intersection(*(set(part.readers) for part in parts))
     if not readers:
         raise InputError(f"some worker must be able to read all of {ctx.settings.vertices}")

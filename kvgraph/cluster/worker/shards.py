@@ -1,4 +1,4 @@
-"""A worker's share of a graph or a result: taking it apart by partitions, and putting it together."""
+"""A worker's shard of a graph or a result: exported by partitions, and assembled from them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TOLERANCE = 1.1  # the heaviest worker may have this much more than it would af
 
 
 def header_of(shard: Shard) -> Header:
-    """What is true of the whole, and the same on every worker."""
+    """Return the metadata of the whole graph or result, which is the same on every worker."""
     if isinstance(shard, Result):
         kinds = {name: column.kind for name, column in shard.columns.items()}
         return {"result": shard.metadata(), "columns": kinds}
@@ -30,7 +30,7 @@ def header_of(shard: Shard) -> Header:
 
 
 def common_header(headers: Sequence[Header]) -> Header:
-    """The header of what all have. An interrupted call may have derived more on some workers."""
+    """Return a header with only the routing tables that all have: an interrupted call leaves some more."""
     if "routed" not in headers[0]:
         return headers[0]
     sides = zip(*(header["routed"] for header in headers), strict=False)
@@ -38,7 +38,7 @@ def common_header(headers: Sequence[Header]) -> Header:
 
 
 def weights_of(shard: Shard) -> dict[int, int]:
-    """The partitions held, each with its vertices and the edges out of and into it."""
+    """Return the weight of each partition held: its vertices, plus its out-edges and in-edges."""
     if isinstance(shard, Result):
         return dict.fromkeys(shard.columns["id"].blocks, 1)
     routes = shard.edges.routes or {}
@@ -49,20 +49,19 @@ def weights_of(shard: Shard) -> dict[int, int]:
     }
 
 
-def export(shard: Shard, partition: int, store: Store) -> Any:
-    """A partition as plain data, with `store(block)` in place of each block."""
+def export(shard: Shard, partitions: Iterable[int], store: Store) -> dict[int, Any]:
+    """Return some partitions as plain data, with `store(block)` in place of each block."""
     if isinstance(shard, Result):
-        return {name: list(map(store, column.blocks[partition])) for name, column in shard.columns.items()}
-    return [export_partition(side, partition, store) for side in _sides(shard, partition)]
+        columns = shard.columns.items()
+        return {p: {name: list(map(store, c.blocks[p])) for name, c in columns} for p in sorted(partitions)}
+    return {p: [export_partition(side, p, store) for side in _sides(shard, p)] for p in sorted(partitions)}
 
 
-def assemble(
-    header: Header, owners: Sequence[int], partitions: Iterable[tuple[int, Any]], fetch: Fetch
-) -> Shard:
-    """A share with these exported partitions."""
+def assemble(header: Header, owners: Sequence[int], partitions: dict[int, Any], fetch: Fetch) -> Shard:
+    """Return a shard of exported partitions, with the block `fetch(entry)` for each of their entries."""
     if "result" in header:
         columns = {name: VertexColumn(kind, {}) for name, kind in header["columns"].items()}
-        for partition, saved in partitions:
+        for partition, saved in sorted(partitions.items()):
             for name, entries in saved.items():
                 columns[name].blocks[partition] = list(map(fetch, entries))
         return Result.from_columns(columns, header["result"])
@@ -74,14 +73,14 @@ def assemble(
     ]
     graph.edges = sides[0]
     graph.edges.flipped = sides[1] if len(sides) > 1 else None
-    for partition, saved in partitions:
+    for partition, saved in sorted(partitions.items()):
         for side, entries, routed in zip(_sides(graph, partition), saved, header["routed"], strict=False):
             import_partition(side, partition, entries if routed else entries | {"routes": None}, fetch)
     return graph
 
 
 def _sides(graph: Contents, partition: int) -> list[Contents]:
-    """A graph, and its in-edges as a graph without ids or attributes, which the saved form can hold."""
+    """Return the graph, and its in-edges as a graph without ids or attributes, to suit the saved form."""
     if graph.edges.flipped is None:
         return [graph]
     ids = VertexColumn(graph.ids.kind, {partition: []})
@@ -102,7 +101,7 @@ def reconcile(edges: Adjacency, comm: Communicator) -> None:
 
 
 def balanced(weights: Sequence[int], workers: int, current: Sequence[int] | None = None) -> tuple[int, ...]:
-    """Owners that give each worker a stretch of about equal weight. `current` stays if it is nearly as good.
+    """Return owners that give each worker a range of about equal weight, or `current` if nearly as good.
 
     >>> balanced([8, 1, 1, 3, 3], 2)
     (0, 1, 1, 1, 1)

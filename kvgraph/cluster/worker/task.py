@@ -1,7 +1,7 @@
-"""One call on one worker: a thread that runs the function on this worker's shares.
+"""One call on one worker: a thread that runs the function on this worker's shards.
 
-It is no Dask task. The scheduler would run a task again after a failure, and would make the members of
-a team wait for free threads one by one.
+It is no Dask task. The scheduler would run a task again after a failure, and would make the workers
+wait for free threads one by one.
 """
 
 from __future__ import annotations
@@ -10,16 +10,17 @@ import asyncio
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from distributed.core import send_recv
 
 from kvgraph.cluster.transport import pickling
 from kvgraph.cluster.transport.blocks import Arrays, BlockServer, Fetcher
 from kvgraph.cluster.transport.communicator import DaskCommunicator
 from kvgraph.cluster.transport.forwarding import LogForwarder, forward_warnings
-from kvgraph.cluster.transport.protocol import Entry, Key, Member, Outcome
+from kvgraph.cluster.transport.protocol import BlockRef, Key, Member, Outcome, WorkerLost, answer, request
 from kvgraph.cluster.worker import shards
-from kvgraph.cluster.worker.allocator import reusing_memory
-from kvgraph.cluster.worker.migration import Migrating, Migration
+from kvgraph.cluster.worker.malloc import reusing_memory
 from kvgraph.cluster.worker.shards import Shard
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.graph import Graph
@@ -31,10 +32,7 @@ from kvgraph.runtime.threads import INTERRUPTER, Interrupter
 from kvgraph.storage.heap import peak_resident_bytes
 from kvgraph.storage.process import BUFFER_POOL
 
-if TYPE_CHECKING:
-    from kvgraph.cluster.worker.agent import Agent
-
-_PATIENCE = 10  # seconds that a call gets to unwind, before it is left to end by itself
+_UNWIND_SECONDS = 10  # what a stopped call gets, before it is left to end by itself
 
 
 @dataclass
@@ -47,30 +45,32 @@ class Argument:
 
 
 @dataclass
-class Order:
-    """What the client sends to every member. The call's arguments stand for themselves by position."""
+class CallRequest:
+    """What the client sends to every member. The pickled call refers to `arguments` by position."""
 
     key: Key
     members: list[Member]
-    call: bytes
+    #: The function, its args and its kwargs.
+    pickled: bytes
     arguments: list[Argument]
     #: The run options among its keyword arguments.
     options: dict[str, Any]
-    #: Where an earlier team parked the run that this one goes on with.
-    parked: Key | None = None
+    #: The key of the attempt whose suspended run this one resumes.
+    resumes: Key | None = None
 
 
 class Task(DaskCommunicator):
-    """It is also the call's team: what runs in it finds it with `current`."""
+    """A call's thread, and its communicator too. Code that runs in it finds it with `current`."""
 
-    def __init__(self, agent: Agent, order: Order) -> None:
-        super().__init__([member.address for member in order.members], order.members.index(agent.member))
-        self.key, self.forwarder = order.key, LogForwarder()
-        self.defaults = agent.defaults(order.members)
-        self.migration = Migration(self, agent.held.get((*order.parked, "parked")) if order.parked else None)
+    def __init__(
+        self, call: CallRequest, worker: Any, member: Member, held: dict[Key, Any], defaults: Options
+    ) -> None:
+        """`held` is all that this worker holds for clients, and `defaults` are its own options."""
+        super().__init__([each.address for each in call.members], call.members.index(member))
+        self.call, self.member, self.held, self.defaults = call, member, held, defaults
+        self.forwarder, self.ended = LogForwarder(), asyncio.Event()
         self.outcome: Outcome | None = None
-        self.ended = asyncio.Event()
-        self._agent, self._order, self._loop = agent, order, asyncio.get_running_loop()
+        self._worker, self._loop = worker, asyncio.get_running_loop()
         self._fetcher, self._freed = Fetcher(self._ask), False
         self._interrupter = Interrupter()
         self._thread = threading.Thread(target=self._run, name="kvgraph-call", daemon=True)
@@ -83,7 +83,7 @@ class Task(DaskCommunicator):
 
     def start(self) -> None:
         forward_warnings()
-        self.open(self._agent.worker, key=self.key)
+        self.open(self._worker, key=self.call.key)
         self._thread.start()
 
     async def stop(self) -> None:
@@ -91,48 +91,44 @@ class Task(DaskCommunicator):
         self._freed = True
         self.close()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_UNWIND_SECONDS):
                 while self._thread.is_alive():
                     self._interrupter.interrupt()
                     await asyncio.sleep(0.005)
 
-    def adopt(self, run: Any) -> bool:
-        return self.migration.adopt(run)
-
-    def regroup(self, run: Any) -> None:
-        self.migration.regroup(run)
-
-    def held(self, key: Key) -> Any:
-        return self._agent.held[key]
-
-    def keep(self, thing: Any, *names: str | int) -> None:
-        """Hold something on this worker, under the call's key, until the client frees it."""
+    def keep(self, key: Key, value: Any) -> None:
+        """Hold a value on this worker until the client frees it. `key` must begin with the call's."""
         with self._changed:
             if not self._freed:
-                self._agent.held[(*self.key, *names)] = thing
+                self.held[key] = value
 
-    def server(self, *names: str) -> BlockServer:
-        self.keep(server := BlockServer(self._agent.member, (*self.key, *names)), *names)
-        return server
+    def read(self, ref: BlockRef) -> Arrays:
+        """Return a block's arrays, from whichever worker offers it."""
+        if ref.member != self.member:
+            return self._fetcher.read(ref)
+        server: BlockServer = self.held[ref.server]
+        return server.blocks[ref.number].get()
 
-    def read(self, entry: Entry) -> Arrays:
-        """A block's arrays, from whichever worker offers it."""
-        if entry.member != self._agent.member:
-            return self._fetcher.read(entry)
-        server: BlockServer = self.held(entry.server)
-        return server.blocks[entry.number].get()
-
-    def _ask(self, entry: Entry) -> list[Arrays]:
-        asking = self._agent.ask(entry.member, "parcel", entry.server, entry.number)
-        future = asyncio.run_coroutine_threadsafe(asking, self._loop)
+    def _ask(self, member: Member, *operation: Any) -> Any:
+        """Return another agent's answer, unless the call fails first."""
+        future = asyncio.run_coroutine_threadsafe(self._request(member, *operation), self._loop)
         future.add_done_callback(lambda _: self._wake())
         try:
             with self._changed:
                 self._wait(future.done)
         finally:
             future.cancel()
-        parcel: list[Arrays] = future.result()
-        return parcel
+        return answer(member, future.result())
+
+    async def _request(self, member: Member, *operation: Any) -> Any:
+        try:
+            comm = await self._worker.rpc.connect(member.address)
+            try:
+                return await send_recv(comm, **request(member, *operation))
+            finally:
+                self._worker.rpc.reuse(member.address, comm)
+        except OSError as error:
+            raise WorkerLost(member.address) from error
 
     def _wake(self) -> None:
         with self._changed:
@@ -144,14 +140,11 @@ class Task(DaskCommunicator):
         FORWARDER.set(self.forwarder)
         outcome, spilled = Outcome(), BUFFER_POOL.traffic.spilled_bytes
         try:
-            try:
-                with reusing_memory():
-                    self._call(outcome)
-            except Migrating:
-                outcome.parked = True
+            with reusing_memory():
+                self._call(outcome)
             self.finish()
         except BaseException as error:
-            outcome.error = pickling.pack_error(error, self._agent.member.address)
+            outcome.error = pickling.pack_error(error, self.member.address)
         outcome.usage = {
             "sent_bytes": self.sent_bytes,
             "moved_bytes": self._fetcher.fetched_bytes,
@@ -164,37 +157,37 @@ class Task(DaskCommunicator):
             self._loop.call_soon_threadsafe(self.ended.set)
 
     def _call(self, outcome: Outcome) -> None:
-        arguments = [self._resolved(argument) for argument in self._order.arguments]
-        function, args, kwargs = pickling.unpack(self._order.call, arguments.__getitem__, sources=True)
+        arguments = [self._resolved(argument) for argument in self.call.arguments]
+        function, args, kwargs = pickling.unpack(self.call.pickled, arguments.__getitem__, sources=True)
         outcome.value = pickling.pack(
-            function(*args, **kwargs, **self._order.options), lambda thing: self._kept(thing, outcome)
+            function(*args, **kwargs, **self.call.options), lambda value: self._kept(value, outcome)
         )
 
     def _resolved(self, argument: Argument) -> Graph | Shard | None:
-        shard: Shard | None = self._agent.held.get(argument.key)
+        shard: Shard | None = self.held.get(argument.key)
         if argument.options is None:
             return shard
         assert isinstance(shard, Contents)
         shards.reconcile(shard.edges, self)
         return Graph(shard, replace(self.defaults, **argument.options), argument.load_stats)
 
-    def _kept(self, thing: Any, outcome: Outcome) -> tuple[int, dict[str, Any]] | None:
-        """Keep a graph or a result of the call's here, and return what the client needs for a handle."""
-        if not isinstance(thing, Graph | Shard):
+    def _kept(self, value: Any, outcome: Outcome) -> tuple[int, dict[str, Any]] | None:
+        """Hold a graph or a result that the call returned, and return what the client's handle needs."""
+        if not isinstance(value, Graph | Shard):
             return None
-        shard, number = thing.contents if isinstance(thing, Graph) else thing, len(outcome.shards)
-        self.keep(shard, number)
+        shard, number = value.contents if isinstance(value, Graph) else value, len(outcome.shards)
+        self.keep((*self.call.key, number), shard)
         outcome.shards.append((shards.header_of(shard), shards.weights_of(shard)))
-        if isinstance(thing, Graph):
-            given = chosen(thing.options, self.defaults)
-            return number, {"options": given, "load_stats": thing.load_stats}
-        if isinstance(thing, Result) and thing.graph is not None:
-            changed, thing.graph = thing.graph, None
+        if isinstance(value, Graph):
+            given = chosen(value.options, self.defaults)
+            return number, {"options": given, "load_stats": value.load_stats}
+        if isinstance(value, Result) and value.graph is not None:
+            changed, value.graph = value.graph, None
             return number, {"graph": self._kept(changed, outcome)}
         return number, {}
 
 
 def chosen(options: Options, defaults: Options) -> dict[str, Any]:
-    """The options that differ from a machine's defaults. The others are left to each worker."""
+    """Return the options that differ from a machine's defaults. The others are left to each worker."""
     found = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "cluster"}
     return {name: value for name, value in found.items() if value != getattr(defaults, name)}

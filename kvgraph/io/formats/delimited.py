@@ -30,8 +30,13 @@ def read_delimited(texts: Iterable[TextFile], ctx: ReadContext) -> Iterator[Edge
         for match in filter(None, map(_SNAP_COUNTS.match, comments)):
             declared, name = (declared or 0) + int(match[1]), name or text.name
             ctx.source.details["format"] = "snap"
-        if table is None and ctx.piece and ctx.piece.lead and ctx.piece.lead[0] != text.name:
-            table = _Table.following(text, ctx.piece.lead, ctx)
+        if (
+            table is None
+            and ctx.input_range
+            and ctx.input_range.lead
+            and ctx.input_range.lead[0] != text.name
+        ):
+            table = _Table.following(text, ctx.input_range.lead, ctx)
         if table is None:
             layout = read_layout(text, ctx.settings, comments, partial(_is_known, ctx.settings))
         else:
@@ -43,8 +48,8 @@ def read_delimited(texts: Iterable[TextFile], ctx: ReadContext) -> Iterator[Edge
                 yield batch
     if table is not None:
         table.finish()
-    if ctx.piece:
-        ctx.piece.declared = declared
+    if ctx.input_range:
+        ctx.input_range.declared = declared
     else:
         check_count(name, "edges", declared, found, binding=False)
 

@@ -79,6 +79,12 @@ def format_by_name(path: str) -> str | None:
     return None
 
 
+def companions(path: str) -> list[str]:
+    """Return the files beside a file that are read with it."""
+    suffixes = (".e", ".v", ".properties")
+    return [x for s in suffixes if extension(path)[0] in suffixes and (x := ldbc.sibling(path, s))]
+
+
 def format_by_content(text: TextFile) -> str:
     """The format of a text file whose name does not tell."""
     lines = text.peek(1000)

@@ -21,7 +21,7 @@ _GLIBC_MMAP_THRESHOLD = str(128 * KIB)
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Set Dask's choice aside for a while."""
+    """Raise glibc's thresholds within the block, and then restore those that Dask set."""
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     mmap = os.environ.get("MALLOC_MMAP_THRESHOLD_", _GLIBC_MMAP_THRESHOLD)
     if not (_mallopt and trim.isdigit() and mmap.isdigit()):
