@@ -11,7 +11,7 @@ from kvgraph.arrays.items import ItemType
 from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.gather import look_up
+from kvgraph.graph.gather import gather
 from kvgraph.runtime.context import ExecutionContext
 
 INDEX = ItemType(np.dtype(np.int32))
@@ -36,7 +36,9 @@ def mapped(
 def ids_for(job: Job, values: VertexColumn, indexes_in: Callable[[Any], np.ndarray]) -> VertexColumn:
     """The ids of the vertices that some part of each value names by index; null for NOBODY."""
     graph = job.graph.contents
-    return look_up(job.ctx, graph.partitioning, graph.ids, mapped(job.ctx, INDEX, indexes_in, values))
+    return gather(
+        job.ctx, graph.partitioning, graph.ids, mapped(job.ctx, INDEX, indexes_in, values), arrow=True
+    )
 
 
 def own_indexes(part: Part) -> np.ndarray:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable
@@ -33,40 +31,6 @@ def id_list(given: Any, name: str) -> list[Any]:
     if not ids:
         raise InputError(f"{name} is empty: it needs at least one id")
     return [vertex.tolist() if isinstance(vertex, np.generic | np.ndarray) else vertex for vertex in ids]
-
-
-def indexes_of(ctx: ExecutionContext, graph: Contents, ids: list[Any]) -> np.ndarray:
-    """The index of each id, in one pass over the graph's."""
-    kind = str if graph.has_text_ids else int
-    fitting = [isinstance(vertex, kind) and not isinstance(vertex, bool) for vertex in ids]
-    wanted = sorted(set(itertools.compress(ids, fitting)))
-
-    def search(partition: int) -> list[tuple[Any, int]]:
-        start = graph.partitioning.start(partition)
-        first, last = graph.id_at(start), graph.id_at(start + graph.partitioning.size(partition) - 1)
-        within = wanted[bisect.bisect_left(wanted, first) : bisect.bisect_right(wanted, last)]
-        if not within:
-            return []
-        found: list[tuple[Any, int]] = []
-        for rows, chunk in graph.ids.placed_chunks(partition):
-            own = graph.ids.as_numpy(chunk)
-            sought = np.array(within, own.dtype)
-            places = np.minimum(np.searchsorted(own, sought), len(own) - 1)
-            found += itertools.compress(
-                zip(within, places + start + rows.start, strict=True), own[places] == sought
-            )
-        return found
-
-    searches = ctx.comm.all_gather(ctx.threads.each(sorted(graph.ids.blocks), search))
-    found = {vertex: index for worker in searches for pairs in worker for vertex, index in pairs}
-    # The graph's own search words the error for an id that it lacks.
-    return np.array(
-        [
-            found[vertex] if fits and vertex in found else graph.index_of(ctx, vertex)
-            for vertex, fits in zip(ids, fitting, strict=True)
-        ],
-        np.int64,
-    )
 
 
 def require_weights(graph: Contents, argument: str) -> None:

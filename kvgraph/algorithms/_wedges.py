@@ -28,7 +28,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all, make_column, spans, write_edges
 from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.replication import ReplicatedVertexView
-from kvgraph.graph.simplify import MUTUAL, simple_graph
+from kvgraph.graph.simplify import MUTUAL, simplify
 from kvgraph.runtime.buffers import append_list
 from kvgraph.runtime.context import ExecutionContext
 
@@ -45,7 +45,7 @@ def linked_neighbors(job: Job, directed: bool) -> tuple[VertexColumn, VertexColu
     If `directed`, two neighbours with edges both ways count twice.
     """
     ctx, partitioning = job.ctx, job.graph.contents.partitioning
-    graph = simple_graph(ctx, job.graph.contents, mutual=directed)
+    graph = simplify(ctx, job.graph.contents, mutual=directed)
     degrees = make_column(ctx, partitioning, np.int64, lambda p: np.diff(graph.edges.partitions[p].offsets))
     graph = _forward(ctx, graph, degrees)
     return job.run(graph, _count, {"waves": _waves(ctx, graph)}, last=True), degrees

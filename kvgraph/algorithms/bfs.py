@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
-from kvgraph.algorithms._inputs import id_list, indexes_of
+from kvgraph.algorithms._inputs import id_list
 from kvgraph.arrays.arrow import to_arrow
 from kvgraph.engine.job import Job
 from kvgraph.engine.program import program
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions
 from kvgraph.runtime.dispatch import clustered

@@ -27,13 +27,13 @@ from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import derived, make_column
+from kvgraph.graph.deriving import derived, filter_edges, make_column
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.relabel import induced
 from kvgraph.graph.replication import ReplicatedVertexView
 from kvgraph.graph.result import Result
-from kvgraph.graph.simplify import simple_graph
-from kvgraph.operators.subgraph import filter_edges, induced
+from kvgraph.graph.simplify import simplify
 from kvgraph.options import RunOptions, whole_number
 from kvgraph.runtime.buffers import append
 from kvgraph.runtime.context import ExecutionContext
@@ -59,7 +59,7 @@ def kcore(graph: Graph, **options: Unpack[RunOptions]) -> Result:
     """
     with Job(graph, **options) as job:
         ctx = job.ctx
-        simple = simple_graph(ctx, graph.contents)
+        simple = simplify(ctx, graph.contents)
         state = job.run(simple, _peel, _DOUBLE, _start(ctx, simple, 2))
         if job.converged:
             simple = _between_peers(ctx, simple, state)
@@ -82,7 +82,7 @@ def core_subgraph(graph: Graph, k: int, **options: Unpack[RunOptions]) -> Graph:
     k = whole_number(k, "k", least=0)
     with Job(graph, **options) as job:
         ctx, k = job.ctx, min(k, graph.num_vertices)
-        simple = simple_graph(ctx, graph.contents)
+        simple = simplify(ctx, graph.contents)
         state = job.run(simple, _peel, _ONCE, _start(ctx, simple, k), last=True)
 
         def standing(partition: int) -> np.ndarray:

@@ -13,12 +13,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kvgraph.algorithms._inputs import check_weights, id_list, indexes_of, real_number, require_weights
+from kvgraph.algorithms._inputs import check_weights, id_list, real_number, require_weights
 from kvgraph.engine.job import Job
 from kvgraph.engine.master import Master
 from kvgraph.engine.program import program
 from kvgraph.errors import InputError
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions, whole_number
 from kvgraph.runtime.dispatch import clustered

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from kvgraph.algorithms._columns import NOBODY, ids_for, mapped
-from kvgraph.algorithms._inputs import check_weights, edge_name, id_list, indexes_of
+from kvgraph.algorithms._inputs import check_weights, edge_name, id_list
 from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.kernels import kernel
 from kvgraph.engine.job import Job
@@ -25,6 +25,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.result import Result
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext

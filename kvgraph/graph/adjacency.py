@@ -7,18 +7,20 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, EdgeWriter, sort_edges
+from kvgraph.arrays.items import ItemType
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, EdgeWriter
 from kvgraph.graph.partitioning import Partitioning, edge_bytes
 from kvgraph.graph.routing import Routes, build_routes
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import (
+    ShuffleWriter,
+    shuffle,
+)
 from kvgraph.storage.allocator import Block
-
-_sharing = threading.RLock()
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Adjacency:
     flipped: Adjacency | None = None
     #: The running jobs that have asked for `routes` or `flipped`.
     _users: set[ExecutionContext] = field(default_factory=set, init=False, repr=False, compare=False)
+    _lock: threading.RLock = field(default_factory=threading.RLock, init=False, repr=False, compare=False)
 
     @classmethod
     def of(
@@ -52,25 +55,20 @@ class Adjacency:
         ctx: ExecutionContext,
         partitioning: Partitioning,
         attributes: dict[str, np.dtype[Any]],
-        items: Sequence[int],
+        tasks: Sequence[int],
         edges_of: Callable[[int], Iterable[tuple[np.ndarray, EdgeColumns]]],
-        group: Callable[[int], object],
     ) -> Adjacency:
-        """The edges that `sort_edges` is given, in blocks that suit their attributes."""
+        """Make edge partitions from edges in any order, by shuffling each to its source.
+
+        `edges_of(task)` yields int32 source indexes with columns. A vertex's edges keep the tasks' order.
+        """
         partitioning = partitioning.for_edges_with(attributes.values())
-        return cls.of(
-            ctx, partitioning, attributes, sort_edges(ctx, partitioning, attributes, items, edges_of, group)
-        )
+        return cls.of(ctx, partitioning, attributes, _sort(ctx, partitioning, attributes, tasks, edges_of))
 
     @property
     def block_bytes(self) -> int:
         """The size of the longest block of edges, in all its columns."""
         return edge_bytes(self.attributes.values()) * min(1 << self.partitioning.edge_bits, self.count)
-
-    def first_blocks(self) -> dict[int, int]:
-        """The number of each partition's first block, counting through this worker's partitions in order."""
-        mine = sorted(self.partitions)
-        return dict(zip(mine, accumulate((self.partitions[p].blocks for p in mine), initial=0), strict=False))
 
     def with_room_for(self, ctx: ExecutionContext, dtypes: Iterable[np.dtype[Any]]) -> Adjacency:
         """The same edges, in shorter blocks if further columns of these types need that."""
@@ -81,10 +79,8 @@ class Adjacency:
             return self
 
         def cut(partition: int) -> EdgePartition:
-            old, writer = (
-                self.partitions[partition],
-                EdgeWriter(ctx.allocator, partitioning, partition, self.attributes),
-            )
+            old = self.partitions[partition]
+            writer = EdgeWriter(ctx.allocator, partitioning, partition, self.attributes)
             writer.degrees += np.diff(old.offsets)
             for number in range(old.blocks):
                 writer.append({name: old.block(name, number) for name in old.columns})
@@ -109,15 +105,12 @@ class Adjacency:
 
         self._use(ctx)
         if self.flipped is None:
-            partitioning = self.partitioning
-            partitions = sort_edges(
-                ctx, partitioning, self.attributes, sorted(self.partitions), flip, partitioning.group
-            )
-            self.flipped = Adjacency(partitioning, self.attributes, partitions, self.count)
+            partitions = _sort(ctx, self.partitioning, self.attributes, sorted(self.partitions), flip)
+            self.flipped = Adjacency(self.partitioning, self.attributes, partitions, self.count)
         return self.flipped
 
     def _use(self, ctx: ExecutionContext) -> None:
-        with _sharing:
+        with self._lock:
             if ctx not in self._users:
                 self._users.add(ctx)
                 ctx.at_exit(partial(_release, weakref.ref(self), ctx))
@@ -131,6 +124,34 @@ class Adjacency:
             yield from self.flipped.all_blocks()
 
 
+def _sort(
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
+    attributes: dict[str, np.dtype[Any]],
+    tasks: Sequence[int],
+    edges_of: Callable[[int], Iterable[tuple[np.ndarray, EdgeColumns]]],
+) -> dict[int, EdgePartition]:
+    kind = ItemType.parse([(TARGET, np.int32), *attributes.items()] if attributes else np.int32)
+    ctx.expect_blocks(kind.dtype.itemsize << partitioning.edge_bits)
+
+    def send(task: int, out: ShuffleWriter) -> None:
+        for sources, columns in edges_of(task):
+            rows = np.empty(len(sources), kind.dtype) if attributes else columns[TARGET]
+            for name in kind.dtype.names or ():
+                rows[name] = columns[name]
+            out.send(sources, rows)
+
+    def receive(partition: int) -> EdgePartition:
+        writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
+        for sources, offsets, rows in edges.batches(partition):
+            writer.degrees[sources] += np.diff(offsets)
+            writer.append({name: rows[name] for name in rows.dtype.names} if attributes else {TARGET: rows})
+        return writer.finish()
+
+    edges = shuffle(ctx, partitioning, kind, send, tasks)
+    return edges.each(receive)
+
+
 def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:
     """What was derived on the memory backend cannot give way to other calls, so it ends with its users.
 
@@ -138,7 +159,7 @@ def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:
     """
     if (edges := reference()) is None:
         return
-    with _sharing:
+    with edges._lock:
         edges._users.discard(ctx)
         if edges._users:
             return

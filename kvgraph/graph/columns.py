@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,8 @@ class VertexColumn:
     blocks: dict[int, list[Block]]
     #: If some of its integers are null: its name, and the Arrow type with floats that NumPy gets it in.
     read_as: Any = field(default=None, compare=False)
+    #: Where `find_nulls` has found null integers in each block, so that it reads a block only once.
+    null_paths: WeakKeyDictionary[Block, Any] = field(default_factory=WeakKeyDictionary, compare=False)
 
     def put(self, allocator: BlockAllocator, partition: int, items: Any) -> None:
         """Set a partition's items: a column or an Arrow array, to match `kind`."""
@@ -163,6 +166,35 @@ class VertexColumn:
 
     def all_blocks(self) -> Iterator[Block]:
         return (block for partition in sorted(self.blocks) for block in self.blocks[partition])
+
+
+def items(column: VertexColumn, partition: int, rows: slice | None = None) -> np.ndarray:
+    """Return a partition's items as one array: of objects, if they are text or vary in length."""
+    found = column.get(partition, rows=rows)
+    return column.as_objects([found]) if column.is_plain and column.kind.varying else np.asarray(found)
+
+
+def no_items(column: VertexColumn) -> np.ndarray:
+    """Return an empty array of what `items` gives."""
+    return column.only().to_numpy()
+
+
+def row_type(array: np.ndarray) -> np.dtype[Any]:
+    """Return the dtype of an array's rows."""
+    return np.dtype((array.dtype, array.shape[1:]))
+
+
+def row_width(columns: Iterable[VertexColumn]) -> int:
+    """Return the bytes of a row of these columns in NumPy. An object counts as its pointer."""
+    return sum(row_type(no_items(column)).itemsize for column in columns)
+
+
+def packed(columns: dict[str, np.ndarray]) -> np.ndarray:
+    """Return arrays side by side, as records."""
+    records = np.empty(len(next(iter(columns.values()))), [(n, row_type(c)) for n, c in columns.items()])
+    for name, column in columns.items():
+        records[name] = column
+    return records
 
 
 def spans(columns: Iterable[VertexColumn], partition: int, size: int, extra: int = 0) -> list[slice]:

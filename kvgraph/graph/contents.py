@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +11,6 @@ import numpy as np
 import xxhash
 
 from kvgraph.arrays.cutting import python_lists
-from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn, span_bytes
 from kvgraph.graph.partitioning import Partitioning
@@ -57,27 +55,6 @@ class Contents:
         partition, local = divmod(index, 1 << self.partitioning.bits)
         found: int | str = self.ids.arrow(partition, slice(local, local + 1))[0].as_py()
         return found
-
-    def index_of(self, ctx: ExecutionContext, vertex: Any) -> int:
-        """A binary search over the partitions, then within one."""
-        wanted = str if self.has_text_ids else (int, np.integer)
-        index = -1
-        if isinstance(vertex, wanted) and not isinstance(vertex, bool):
-            key, mine = vertex if self.has_text_ids else int(vertex), sorted(self.ids.blocks)
-            if after := bisect.bisect_right(mine, key, key=lambda p: self.id_at(self.partitioning.start(p))):
-                for rows, chunk in self.ids.placed_chunks(mine[after - 1]):
-                    ids = self.ids.as_arrow(chunk)
-                    local = bisect.bisect_left(ids, key, key=lambda item: item.as_py())
-                    if local < len(ids) and ids[local].as_py() == key:
-                        index = self.partitioning.start(mine[after - 1]) + rows.start + local
-        if (index := max(ctx.comm.all_gather(index))) < 0:
-            hint = (
-                ""
-                if isinstance(vertex, wanted)
-                else f" (its ids are {'text' if self.has_text_ids else 'integers'})"
-            )
-            raise InputError(f"the graph has no vertex with the id {vertex!r}{hint}")
-        return index
 
     def fingerprint(self, ctx: ExecutionContext) -> str:
         """A digest of the ids, edges and attributes, however and wherever they are stored."""

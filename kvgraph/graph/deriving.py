@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, EdgeWriter
+from kvgraph.graph.edges import EdgeColumns, EdgePartition, EdgeWriter, masked
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.partitioning import Partitioning
 from kvgraph.options import RunOptions
@@ -68,30 +69,36 @@ def write_edges(
     """An edge partition, from batches of ascending local sources with their columns."""
     writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
     for sources, columns in batches:
-        if len(sources):
-            first, last = int(sources[0]), int(sources[-1])
-            writer.degrees[first : last + 1] += np.diff(
-                np.searchsorted(sources, np.arange(first, last + 2, dtype=sources.dtype))
-            )
-            writer.append(columns)
+        writer.add(sources, columns)
     return writer.finish()
 
 
-def count_edges(ctx: ExecutionContext, edges: Adjacency, directed: bool) -> int:
-    """The edges as a user counts them. An undirected one is stored twice, unless it is a loop."""
-    if directed:
-        return edges.count
+def filter_edges(
+    ctx: ExecutionContext, edges: Adjacency, masks_of: Callable[[int], Iterable[np.ndarray]]
+) -> Adjacency:
+    """Keep the edges that a mask for each block marks. A partition that loses none is shared."""
+    partitioning = edges.partitioning
 
-    def loops(partition: int) -> int:
-        start, batches = edges.partitioning.start(partition), edges.partitions[partition].batches([TARGET])
-        return sum(int(np.count_nonzero(sources + start == found[TARGET])) for sources, found in batches)
+    def keep(partition: int) -> EdgePartition:
+        own, masks = edges.partitions[partition], iter(masks_of(partition))
+        for whole, mask in enumerate(masks):
+            if not mask.all():
+                every = itertools.chain([np.ones(1 << own.edge_bits, bool)] * whole, [mask], masks)
+                kept = (masked(*block, marks) for block, marks in zip(own.batches(), every, strict=True))
+                return write_edges(ctx, partitioning, partition, edges.attributes, kept)
+        return own
 
-    return (edges.count + sum(for_all(ctx, by_partition(ctx, edges.partitioning, loops)))) // 2
+    kept = Adjacency.of(ctx, partitioning, edges.attributes, by_partition(ctx, partitioning, keep))
+    return edges if kept.count == edges.count else kept
 
 
 def with_edges(ctx: ExecutionContext, graph: Contents, edges: Adjacency, directed: bool) -> Contents:
-    """The same vertices with other edges."""
-    return replace(graph, edges=edges, directed=directed, num_edges=count_edges(ctx, edges, directed))
+    """Return the graph with other edges, counted as a user does: an undirected one once."""
+    count, start = edges.count, edges.partitioning.start
+    if not directed:  # each is stored twice, unless it is a loop
+        loops = by_partition(ctx, edges.partitioning, lambda p: edges.partitions[p].loops(start(p)))
+        count = (count + sum(for_all(ctx, loops))) // 2
+    return replace(graph, edges=edges, directed=directed, num_edges=count)
 
 
 def spans(offsets: np.ndarray, edge_bits: int) -> Iterator[tuple[int, int]]:

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.kernels import kernel
 from kvgraph.graph.partitioning import Partitioning
-from kvgraph.runtime.buffers import SendBuffers
-from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block, BlockAllocator
 from kvgraph.storage.budget import Budget
-from kvgraph.storage.workspace import Use
 
 TARGET = "target"
 #: Columns of edges by name: int32 indexes under TARGET, and the attributes.
 EdgeColumns = dict[str, np.ndarray]
+#: Some edges: their sources, and their columns.
+EdgeBlock = tuple[np.ndarray, EdgeColumns]
 
 
 @dataclass
@@ -47,6 +44,10 @@ class EdgePartition:
 
     def block(self, name: str, number: int) -> np.ndarray:
         return self.columns[name][number].get()[0]
+
+    def column(self, name: str) -> Iterator[np.ndarray]:
+        """Yield each block of a column."""
+        return (block.get()[0] for block in self.columns[name])
 
     def covering(self, name: str, start: int, stop: int, budget: Budget, what: str) -> tuple[int, np.ndarray]:
         """A stretch of a column that holds the positions `start` to `stop`, and its own first position."""
@@ -89,6 +90,11 @@ class EdgePartition:
             if cursor[0] == len(vertices):
                 return
 
+    def loops(self, start: int) -> int:
+        """Count the edges from a vertex to itself. `start` is the index of the partition's first vertex."""
+        batches = self.batches([TARGET])
+        return sum(int(np.count_nonzero(sources + start == edges[TARGET])) for sources, edges in batches)
+
     def all_blocks(self) -> Iterator[Block]:
         yield self.index
         for blocks in self.columns.values():
@@ -109,9 +115,12 @@ class EdgeWriter:
         self._count = 0
 
     def add(self, sources: np.ndarray, columns: EdgeColumns) -> None:
-        """Add edges by their local sources."""
-        self.degrees += np.bincount(sources, minlength=len(self.degrees))
-        self.append(columns)
+        """Add edges by their ascending local sources."""
+        if len(sources):
+            first, last = int(sources[0]), int(sources[-1])
+            vertices = np.arange(first, last + 2, dtype=sources.dtype)
+            self.degrees[first : last + 1] += np.diff(np.searchsorted(sources, vertices))
+            self.append(columns)
 
     def append(self, columns: EdgeColumns) -> None:
         size, start, total = 1 << self._edge_bits, 0, len(columns[TARGET])
@@ -140,46 +149,11 @@ class EdgeWriter:
         self._waiting = []
 
 
-def sort_edges(
-    ctx: ExecutionContext,
-    partitioning: Partitioning,
-    attributes: dict[str, np.dtype[Any]],
-    items: Sequence[int],
-    edges_of: Callable[[int], Iterable[tuple[np.ndarray, EdgeColumns]]],
-    group: Callable[[int], object] = lambda item: 0,
-) -> dict[int, EdgePartition]:
-    """Make edge partitions from edges in any order, by sending each as a message to its source.
-
-    `edges_of(item)` yields int32 source indexes with columns. A vertex's edges keep the items' order.
-    """
-    kind = ItemType.parse([(TARGET, np.int32), *attributes.items()] if attributes else np.int32)
-    sink, store = ctx.exchange(kind, partitioning.owner)
-    ctx.expect_blocks(kind.dtype.itemsize << partitioning.edge_bits)
-
-    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
-        buffers = SendBuffers(sink, kind, partitioning.partitions, ctx.budget.reserve(Use.SEND))
-        buffers.key = first
-        for sources, columns in (batch for item in assigned for batch in edges_of(item)):
-            rows = np.empty(len(sources), kind.dtype) if attributes else columns[TARGET]
-            for name in kind.dtype.names or ():
-                rows[name] = columns[name]
-            buffers.send(sources, partitioning.bits, rows)
-        buffers.flush()
-
-    def receive(partition: int) -> EdgePartition:
-        writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
-        for sources, offsets, rows in store.read_batches(partition, whole=False):
-            writer.degrees[sources] += np.diff(offsets)
-            writer.append({name: rows[name] for name in rows.dtype.names} if attributes else {TARGET: rows})
-        store.clear(partition)
-        return writer.finish()
-
-    ctx.threads.run(items, send, group)
-    ctx.comm.barrier()
-    mine = partitioning.owned_by(ctx.comm.rank)
-    partitions = dict(zip(mine, ctx.threads.each(mine, receive), strict=True))
-    store.close()
-    return partitions
+def masked(sources: np.ndarray, columns: EdgeColumns, mask: np.ndarray) -> EdgeBlock:
+    """Return the edges that a mask marks."""
+    if len(kept := np.flatnonzero(mask)) == len(sources):
+        return sources, columns
+    return sources.take(kept), {name: column.take(kept, axis=0) for name, column in columns.items()}
 
 
 @kernel

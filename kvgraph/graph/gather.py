@@ -1,7 +1,8 @@
-"""Turns indexes into what vertex columns hold for them, without random access to the columns.
+"""Gather: another vertex's value, by index, without random access to its column.
 
-Each question is a message to the vertex, and says where its answer goes: a line on a *sheet*. A sheet is a
-partition of the answers' stores.
+The dense method (`replication`) serves narrow values to the targets of all edges. The sparse method, here,
+serves any values to any indexes: one shuffle takes each request to its vertex, and a second takes the value
+back to a position on a page of answers.
 """
 
 from __future__ import annotations
@@ -14,22 +15,93 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.cutting import BLOCK_BYTES, block_limit, joined
-from kvgraph.graph.columns import VertexColumn, span_bytes
+from kvgraph.graph.columns import VertexColumn, items, no_items, packed, row_width, span_bytes
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edges import TARGET
 from kvgraph.graph.partitioning import Partitioning
-from kvgraph.graph.rows import RowCodec
-from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
+from kvgraph.graph.rows import ShuffledColumns
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.storage.workspace import Use
+from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 
-_SHEET_BITS = 16
-_SHEET = 1 << _SHEET_BITS
+_PAGE_BITS = 16
+_PAGE = 1 << _PAGE_BITS
 
 
-class Lookup:
-    """Asks for many arrays of indexes at once; `take` then answers them one by one, in any order.
+def gather(
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
+    column: VertexColumn,
+    indexes: VertexColumn,
+    *,
+    arrow: bool = False,
+) -> VertexColumn:
+    """Return `column[indexes[v]]` for every vertex `v`: the id of its label, say.
 
-    `requests_of(item)` yields each array with a number of the caller's. With `arrow` the answers are
-    Arrow arrays, and a negative index gives a null. Without, they are of their column's own kind.
+    A negative index gives zeros. With `arrow` the result has the column's Arrow type, and it gives a null.
+    """
+    mine = sorted(indexes.blocks)
+    found = SparseGather(ctx, partitioning, {"": column}, mine, lambda p: [indexes.get(p)], arrow)
+    blocks = ctx.threads.each(mine, lambda p: [b for each in found.columns(p) for b in each[""].blocks[0]])
+    return VertexColumn(column.arrow_type if arrow else column.kind, dict(zip(mine, blocks, strict=True)))
+
+
+def gather_targets(
+    ctx: ExecutionContext,
+    graph: Contents,
+    column: VertexColumn,
+    wanted: VertexColumn | None = None,
+    *,
+    sparse: bool = False,
+) -> Callable[[int], Iterator[Any]]:
+    """Return a function that yields `column[targets]` for each edge block of a partition, once.
+
+    Targets that `wanted` does not mark may read as zeros. `sparse` saves making the reversed edges and their
+    routing tables, which the dense method needs.
+    """
+    if sparse or not (column.is_plain and _are_narrow([column])):
+        return _at_targets(ctx, graph, {"": column}).arrays
+    return ReplicatedVertexView(ctx, graph, column.kind, column.get, wanted.get if wanted else None).take
+
+
+class TargetValues:
+    """`gather_targets` for several columns, as NumPy reads them. Wide ones need not fit in memory."""
+
+    def __init__(
+        self,
+        ctx: ExecutionContext,
+        graph: Contents,
+        columns: dict[str, VertexColumn],
+        wanted: VertexColumn | None = None,
+    ) -> None:
+        #: The columns that `dense` serves, as records.
+        self.narrow: dict[str, VertexColumn] = {}
+        for name, column in columns.items():
+            if _are_narrow([column, *self.narrow.values()]):
+                self.narrow[name] = column
+        self.dense, self._edges = None, graph.edges
+        if self.narrow:
+            dtype = packed({name: no_items(column) for name, column in self.narrow.items()}).dtype
+            self.dense = ReplicatedVertexView(
+                ctx, graph, dtype, self._records, wanted.get if wanted else None
+            )
+        wide = {name: column for name, column in columns.items() if name not in self.narrow}
+        self._sparse = _at_targets(ctx, graph, wide) if wide else None
+
+    def blocks(self, partition: int) -> Iterator[tuple[Any, dict[str, VertexColumn]]]:
+        """Yield for each edge block the records of the narrow columns, and the others as partition 0."""
+        count = self._edges.partitions[partition].blocks
+        records = self.dense.take(partition) if self.dense else [None] * count
+        return zip(records, self._sparse.columns(partition) if self._sparse else [{}] * count, strict=True)
+
+    def _records(self, partition: int) -> np.ndarray:
+        return packed({name: items(column, partition) for name, column in self.narrow.items()})
+
+
+class SparseGather:
+    """Requests the columns' items at the arrays of indexes that `requests_of(task)` yields.
+
+    Each task's answers can then be read once. With `arrow` they have their columns' Arrow types.
     """
 
     def __init__(
@@ -37,95 +109,74 @@ class Lookup:
         ctx: ExecutionContext,
         partitioning: Partitioning,
         columns: dict[str, VertexColumn],
-        items: Sequence[int],
-        requests_of: Callable[[int], Iterable[tuple[int, np.ndarray]]],
+        tasks: Sequence[int],
+        requests_of: Callable[[int], Iterable[np.ndarray]],
         arrow: bool = False,
     ) -> None:
-        comm = ctx.comm
         self._ctx, self._columns = ctx, columns
-        self._codecs = codecs = {n: RowCodec(c.arrow_type if arrow else c.kind) for n, c in columns.items()}
+        self._kinds = {name: column.arrow_type if arrow else column.kind for name, column in columns.items()}
         ctx.expect_blocks(size := span_bytes(columns.values()))
-        if size * _SHEET > BLOCK_BYTES * partitioning.size(0):
+        if size * _PAGE > BLOCK_BYTES * partitioning.size(0):
             ctx.expect_blocks(BLOCK_BYTES)  # the answers repeat items, so even a small column fills blocks
-        #: Each request's sheets, with their numbers of lines.
-        self._sheets: dict[int, list[tuple[int, int]]] = {}
-        to_holders, questions = ctx.exchange("int64", partitioning.owner)
-        answers = {name: ctx.exchange(c.kind, lambda sheet: sheet % comm.size) for name, c in codecs.items()}
-        self._answers = {name: store for name, (_, store) in answers.items()}
-        numbers = itertools.count(comm.rank, comm.size)
+        #: For each task and request: the numbers and lengths of its pages.
+        self._pages: dict[int, list[list[tuple[int, int]]]] = {task: [] for task in tasks}
+        self._tasks_read, numbers = itertools.count(1), itertools.count(ctx.comm.rank, ctx.comm.size)
 
-        def ask(thread: int, first: int, assigned: Iterator[int]) -> None:
-            buffers = SendBuffers(
-                to_holders, questions.kind, partitioning.partitions, ctx.budget.reserve(Use.SEND)
-            )
-            for request, indexes in (found for item in assigned for found in requests_of(item)):
-                self._sheets[request] = []
-                for start in range(0, len(indexes), _SHEET):
-                    sheet, part = next(numbers), indexes[start : start + _SHEET]
-                    self._sheets[request].append((sheet, len(part)))
-                    lines = np.flatnonzero(part >= 0)
-                    buffers.send(
-                        part[lines].astype(np.int32), partitioning.bits, lines + (sheet << _SHEET_BITS)
-                    )
-            buffers.flush()
+        def ask(task: int, out: ShuffleWriter) -> None:
+            for indexes in requests_of(task):
+                self._pages[task].append([])
+                for start in range(0, len(indexes), _PAGE):
+                    page, part = next(numbers), indexes[start : start + _PAGE]
+                    self._pages[task][-1].append((page, len(part)))
+                    asking = np.flatnonzero(part >= 0)
+                    out.send(part[asking].astype(np.int32), asking + (page << _PAGE_BITS))
 
-        def answer(thread: int, first: int, assigned: Iterator[int]) -> None:
-            buffers = {
-                name: SendBuffers(answers[name][0], c.kind, sheets, ctx.budget.reserve(Use.SEND, len(codecs)))
-                for name, c in codecs.items()
-            }
-            for partition in assigned:
-                for name, column in columns.items():
-                    for held, chunk in column.placed_chunks(partition):
-                        rows = codecs[name].encode(column.as_arrow(chunk) if arrow else chunk)
-                        for local, lines in questions.scan(partition):
-                            if len(rows) < partitioning.size(partition):
-                                here = (local >= held.start) & (local < held.stop)
-                                local, lines = local[here], lines[here]
-                            buffers[name].send(lines, _SHEET_BITS, rows, local.astype(np.int64) - held.start)
-                questions.clear(partition)
-            for each in buffers.values():
-                each.flush()
+        def moves(partition: int, held: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for local, positions in requests.scan(partition):
+                if held.stop - held.start < partitioning.size(partition):
+                    here = (local >= held.start) & (local < held.stop)
+                    local, positions = local[here], positions[here]
+                yield positions, local.astype(np.int64) - held.start
 
-        ctx.threads.run(items, ask)
-        sheets = max(comm.all_gather(next(numbers)))
-        ctx.threads.run(questions.partitions(), answer)
-        comm.barrier()
-        questions.close()
+        def answer(partition: int) -> Iterator[tuple[str, Any, Any]]:
+            for name, column in columns.items():
+                for held, chunk in column.placed_chunks(partition):
+                    yield name, column.as_arrow(chunk) if arrow else chunk, moves(partition, held)
+            requests.store.clear(partition)
 
-    def take(self, request: int) -> dict[str, VertexColumn]:
-        """The answers to a request, shelved as the partition of that number. It can be taken once."""
-        ctx, sheets, found = self._ctx, self._sheets.pop(request), {}
-        for name, codec in self._codecs.items():
-            found[name] = replace(self._columns[name], kind=codec.item_type, blocks={})
-            found[name].write(
-                ctx.allocator, request, self._pieces(name, sheets), block_limit(len(self._codecs))
-            )
-        return found
+        requests = shuffle(ctx, partitioning, np.int64, ask, tasks)
+        pages = RoundRobin(ctx, max(ctx.comm.all_gather(next(numbers))), _PAGE_BITS)
+        self._answers = ShuffledColumns(ctx, pages, self._kinds, requests.store.partitions(), answer)
+        requests.store.close()
+        if not tasks:
+            self._answers.close()
 
-    def take_whole(self, request: int) -> Any:
-        """`take`, as one array, for a single column of narrow items."""
-        (name,) = self._codecs
-        return joined(list(self._pieces(name, self._sheets.pop(request))))
+    def columns(self, task: int) -> Iterator[dict[str, VertexColumn]]:
+        """Yield the answers to each of a task's requests, as columns that have only a partition 0."""
+        for pages in self._requests(task):
+            found = {n: replace(c, kind=self._kinds[n], blocks={}) for n, c in self._columns.items()}
+            for name, column in found.items():
+                column.write(self._ctx.allocator, 0, self._pieces(name, pages), block_limit(len(found)))
+            yield found
 
-    def _pieces(self, name: str, sheets: list[tuple[int, int]]) -> Iterator[Any]:
-        for sheet, lines in sheets:
-            yield from self._codecs[name].read(
-                self._answers[name], sheet, lines, self._ctx.budget.size_of(Use.ARRANGE)
-            )
+    def arrays(self, task: int) -> Iterator[Any]:
+        """Yield the answers to each of a task's requests as one array, if there is only one column."""
+        (name,) = self._columns
+        return (joined(list(self._pieces(name, pages))) for pages in self._requests(task))
 
-    def close(self) -> None:
-        """Free the answers' stores before the job ends."""
-        for store in self._answers.values():
-            store.close()
+    def _requests(self, task: int) -> Iterator[list[tuple[int, int]]]:
+        yield from self._pages[task]
+        if next(self._tasks_read) == len(self._pages):
+            self._answers.close()
+
+    def _pieces(self, name: str, pages: list[tuple[int, int]]) -> Iterator[Any]:
+        return (piece for page, length in pages for piece in self._answers.take(name, page, length))
 
 
-def look_up(
-    ctx: ExecutionContext, partitioning: Partitioning, column: VertexColumn, indexes: VertexColumn
-) -> VertexColumn:
-    """For every vertex, what `column` holds for the vertex that `indexes` names: a label's id, say."""
-    mine = sorted(indexes.blocks)
-    lookup = Lookup(ctx, partitioning, {"": column}, mine, lambda p: [(p, indexes.get(p))], arrow=True)
-    blocks = ctx.threads.each(mine, lambda partition: lookup.take(partition)[""].blocks[partition])
-    lookup.close()
-    return VertexColumn(column.arrow_type, dict(zip(mine, blocks, strict=True)))
+def _are_narrow(columns: list[VertexColumn]) -> bool:
+    return not any(no_items(c).dtype.hasobject for c in columns) and row_width(columns) <= NARROW_BYTES
+
+
+def _at_targets(ctx: ExecutionContext, graph: Contents, columns: dict[str, VertexColumn]) -> SparseGather:
+    edges = graph.edges.partitions
+    return SparseGather(ctx, graph.partitioning, columns, sorted(edges), lambda p: edges[p].column(TARGET))

@@ -16,6 +16,7 @@ from kvgraph.graph.build.sequences import Batcher
 from kvgraph.graph.build.source import Source
 from kvgraph.graph.columns import table_reader
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.saved import open_contents, save_contents
 from kvgraph.graph.views import describe, edge_batches
 from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
@@ -131,7 +132,7 @@ class Graph:
     def index_of(self, vertex: int | str) -> int:
         """The index of the vertex with this id."""
         with self.context() as ctx:
-            return self.contents.index_of(ctx, vertex)
+            return int(indexes_of(ctx, self.contents, [vertex])[0])
 
     def edges(self, *, both_ways: bool = False, indexes: bool = False) -> Any:
         """Stream the edges as an Arrow reader, ascending by source: source, target, attributes.

@@ -5,7 +5,6 @@ The rule is the same for a whole column, so its nulls are looked for on all work
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,12 +13,9 @@ import pyarrow as pa
 from kvgraph.arrays.arrow import deserialize
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.storage.allocator import Block
 
 #: A place in a nested type: the names of the fields that lead to it.
 Path = tuple[str, ...]
-
-_scanned: weakref.WeakKeyDictionary[Block, frozenset[Path]] = weakref.WeakKeyDictionary()
 
 
 def find_nulls(ctx: ExecutionContext, columns: Mapping[str, VertexColumn]) -> None:
@@ -31,18 +27,20 @@ def find_nulls(ctx: ExecutionContext, columns: Mapping[str, VertexColumn]) -> No
     }
     if not suspects:
         return
-    mine = {name: set().union(*map(_null_paths, column.all_blocks())) for name, column in suspects.items()}
-    everyones = ctx.comm.all_gather({name: sorted(paths) for name, paths in mine.items()})
+    everyones = ctx.comm.all_gather({name: _null_paths(column) for name, column in suspects.items()})
     for name, column in suspects.items():
         paths = {tuple(path) for found in everyones for path in found[name]}
         column.read_as = pa.field(name, _with_floats(column.kind, paths)) if paths else None
 
 
-def _null_paths(block: Block) -> frozenset[Path]:
-    if block not in _scanned:
-        chunks = deserialize(block.get()[0]).column(0).chunks
-        _scanned[block] = frozenset(path for c in chunks for path, part in _integers(c) if part.null_count)
-    return _scanned[block]
+def _null_paths(column: VertexColumn) -> list[Path]:
+    """Return the places in the column's type where this worker has a null integer."""
+    known = column.null_paths
+    for block in column.all_blocks():
+        if block not in known:
+            chunks = deserialize(block.get()[0]).column(0).chunks
+            known[block] = {path for chunk in chunks for path, part in _integers(chunk) if part.null_count}
+    return sorted({path for block in column.all_blocks() for path in known[block]})
 
 
 def _integers(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

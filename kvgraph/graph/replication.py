@@ -1,4 +1,4 @@
-"""Brings vertices' values to the edges that point at them.
+"""The dense method of `gather`: replicates vertices' values to the edges that point at them.
 
 An edge is stored with its source, so only its target's values have to travel. The routing tables of
 the reversed edges list, for each edge partition, the vertices that are a target there. A value crosses
@@ -8,7 +8,7 @@ once to each of those partitions, however many edges want it, as in GraphX (Gonz
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,19 +16,23 @@ from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.kernels import kernel, raw_rows
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
-from kvgraph.runtime.buffers import SendBuffers, append
+from kvgraph.runtime.buffers import append
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import (
+    ShuffleWriter,
+    shuffle,
+)
 from kvgraph.storage.workspace import Use
 
 #: The bytes that an edge takes, beside its value, while it waits for it.
 _WAITING_BYTES = 12
 _PLACE_BITS = 16
-#: The widest values to ship. A partition's are in memory together, and so are those for a block of edges.
+#: The widest values to replicate. A partition's are in memory together, as are those for an edge block.
 NARROW_BYTES = 64
 
 
 class ReplicatedVertexView:
-    """Ships `values_of(partition)`, or of those only the ones that `wanted_of(partition)` marks."""
+    """Replicates `values_of(partition)`, or only the values that `wanted_of(partition)` marks."""
 
     def __init__(
         self,
@@ -41,76 +45,79 @@ class ReplicatedVertexView:
         self._ctx, self._graph, self._kind = ctx, graph, ItemType.parse(dtype)
         partitioning, routes = graph.partitioning, graph.in_edges(ctx).routing(ctx)
         ctx.limit_threads(3 * self._kind.dtype.itemsize << partitioning.edge_bits)
-        sink, self._store = ctx.exchange(self._kind, partitioning.owner)
 
-        def send(thread: int, first: int, assigned: Iterator[int]) -> None:
-            buffers = SendBuffers(
-                sink, self._kind, partitioning.partitions, ctx.budget.reserve(Use.SEND), np.uint32
-            )
-            buffers.key = first
-            for partition in assigned:
-                wanted = wanted_of(partition) if wanted_of else np.ones(partitioning.size(partition), bool)
-                if wanted.any():
-                    rows = raw_rows(self._kind.column(values_of(partition)))
-                    with buffers.calls():
-                        for block in routes[partition].outgoing:
-                            _ship(buffers.address, *block.get(), partitioning.start(partition), wanted, rows)
-            buffers.flush()
+        def send(partition: int, out: ShuffleWriter) -> None:
+            wanted = wanted_of(partition) if wanted_of else np.ones(partitioning.size(partition), bool)
+            if wanted.any():
+                rows, start = raw_rows(self._kind.column(values_of(partition))), partitioning.start(partition)
+                with out.buffers.calls():
+                    for block in routes[partition].outgoing:
+                        _replicate(
+                            out.buffers.address, *block.get(), start, wanted.astype(bool, copy=False), rows
+                        )
 
-        ctx.threads.run(sorted(routes), send, partitioning.group)
-        ctx.comm.barrier()
+        self._store = shuffle(ctx, partitioning, self._kind, send, id_type=np.uint32).store
 
     def reached(self, partition: int) -> bool:
-        """Was anything shipped to this edge partition?"""
+        """Was anything sent to this edge partition?"""
         return self._store.count(partition) > 0
 
     def take(self, partition: int, numbers: Sequence[int] | None = None) -> Iterator[np.ndarray]:
-        """The targets' values for each of a partition's blocks, or for some. Zeros, where none was shipped.
+        """The targets' values for each of a partition's blocks, or for some. Zeros, where none was sent.
 
         A partition can be taken once. The arrays are views: copy what is to be kept.
         """
         edges, dtype = self._graph.edges.partitions[partition], self._kind.dtype
         numbers = range(edges.blocks) if numbers is None else numbers
-        step = max(
-            self._ctx.options.workspace // 2 // (_WAITING_BYTES + dtype.itemsize) >> edges.edge_bits, 1
-        )
-        for start in range(0, len(numbers), step):
-            blocks = [edges.block(TARGET, number) for number in numbers[start : start + step]]
-            ends = np.cumsum([len(block) for block in blocks])
-            yield from np.split(self._values(partition, blocks, int(ends[-1])), ends[:-1])
+        with self._ctx.budget.reserve(Use.GATHER) as room:
+            step = max(room.size // (_WAITING_BYTES + dtype.itemsize) >> edges.edge_bits, 1)
+            for start in range(0, len(numbers), step):
+                blocks = [edges.block(TARGET, number) for number in numbers[start : start + step]]
+                ends = np.cumsum([len(block) for block in blocks])
+                yield from np.split(self._values(partition, blocks, int(ends[-1])), ends[:-1])
         self._store.clear(partition)
 
     def _values(self, partition: int, blocks: list[np.ndarray], count: int) -> np.ndarray:
-        """Bin the edges by their targets' partitions, so that one partition's values serve them in cache."""
+        """Group the edges by their targets' partitions, so that each one's values serve them in cache."""
         partitioning, dtype = self._graph.partitioning, self._kind.dtype
         bounds, waiting = np.zeros(partitioning.partitions + 2, np.int64), np.empty(count, np.int64)
         for targets in blocks:
             _count_by_partition(targets, partitioning.bits, bounds[2:])
         bounds, done = np.cumsum(bounds), 0
         for targets in blocks:
-            _bin_by_partition(targets, partitioning.bits, done, bounds[1:], waiting)
+            _group_by_partition(targets, partitioning.bits, done, bounds[1:], waiting)
             done += len(targets)
         values = np.zeros(count, dtype)
-        staged = self._ctx.budget.allocate(1 << partitioning.bits, dtype, "a partition's shipped values")
+        staged = self._ctx.budget.allocate(1 << partitioning.bits, dtype, "a partition's replicated values")
         homes, home = np.full(1 << partitioning.bits, -1, np.int32), 0
-        state = partitioning.bits, bounds, waiting, homes, raw_rows(staged), raw_rows(values)
-        for indexes, shipped in self._store.scan(partition):
-            home = _stage(indexes, raw_rows(shipped), home, *state)
-        _serve(home, *state[1:])
+        join = _Join(partitioning.bits, bounds, waiting, homes, raw_rows(staged), raw_rows(values))
+        for indexes, received in self._store.scan(partition):
+            home = _stage(indexes, raw_rows(received), home, join)
+        _serve(home, join)
         return values
 
 
+class _Join(NamedTuple):
+    """Edges that wait for their targets' values, and the values of one partition of targets, their home."""
+
+    bits: int
+    bounds: np.ndarray  # where each home's edges start in `waiting`
+    waiting: np.ndarray
+    homes: np.ndarray  # which home each item of `staged` is from
+    staged: np.ndarray  # by local index
+    values: np.ndarray  # by edge
+
+
 @kernel
-def _ship(
+def _replicate(
     buffers: int, runs: np.ndarray, senders: np.ndarray, start: int, wanted: np.ndarray, rows: np.ndarray
 ) -> None:
     position = 0
     for run in range(len(runs)):
         for sender in senders[position : position + runs[run, 1]]:
             if wanted[sender]:
-                append(buffers, np.int64(runs[run, 0]), start + sender, np.uint32, rows[sender])[0] = rows[
-                    sender
-                ]
+                row = rows[sender]
+                append(buffers, np.int64(runs[run, 0]), start + sender, np.uint32, row)[0] = row
         position += runs[run, 1]
 
 
@@ -121,7 +128,7 @@ def _count_by_partition(targets: np.ndarray, bits: int, counts: np.ndarray) -> N
 
 
 @kernel
-def _bin_by_partition(
+def _group_by_partition(
     targets: np.ndarray, bits: int, first: int, cursors: np.ndarray, waiting: np.ndarray
 ) -> None:
     """Each edge waits as its position and its target's local index, in one word."""
@@ -132,22 +139,13 @@ def _bin_by_partition(
 
 
 @kernel
-def _stage(
-    indexes: np.ndarray,
-    rows: np.ndarray,
-    home: int,
-    bits: int,
-    bounds: np.ndarray,
-    waiting: np.ndarray,
-    homes: np.ndarray,
-    staged: np.ndarray,
-    values: np.ndarray,
-) -> int:
+def _stage(indexes: np.ndarray, rows: np.ndarray, home: int, join: _Join) -> int:
     """Spread values out by local index. When the next partition's begin, serve the last one's edges."""
+    bits, _, _, homes, staged, _ = join
     for position in range(len(indexes)):
         index = np.intp(indexes[position])
         if index >> bits != home:
-            _serve(home, bounds, waiting, homes, staged, values)
+            _serve(home, join)
             home = int(index >> bits)
         local = np.uint64(index & ((1 << bits) - 1))
         staged[local], homes[local] = rows[position], home
@@ -155,14 +153,8 @@ def _stage(
 
 
 @kernel
-def _serve(
-    home: int,
-    bounds: np.ndarray,
-    waiting: np.ndarray,
-    homes: np.ndarray,
-    staged: np.ndarray,
-    values: np.ndarray,
-) -> None:
+def _serve(home: int, join: _Join) -> None:
+    _, bounds, waiting, homes, staged, values = join
     for word in waiting[bounds[home] : bounds[home + 1]]:
         local = np.uint64(word & ((1 << _PLACE_BITS) - 1))
         if homes[local] == home:

@@ -15,18 +15,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvgraph.arrays.items import ItemType, Piece, concatenate
+from kvgraph.arrays.items import Piece, concatenate
 from kvgraph.compiler.kernels import UNSIZED, array_at, kernel
 from kvgraph.graph.edges import TARGET, EdgePartition
 from kvgraph.graph.partitioning import MAX_BITS, Partitioning
 from kvgraph.runtime.buffers import CAPACITY, COUNT, ROWS, SendBuffers, buffer_at, ship
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import (
+    ShuffleWriter,
+    shuffle,
+)
 from kvgraph.storage.allocator import Block
-from kvgraph.storage.workspace import Use
 
 NEXT_SLOT = MAX_BITS
 LOCAL_MASK = (1 << MAX_BITS) - 1
-_WORDS = ItemType(np.dtype(np.uint16))
 
 
 @dataclass
@@ -41,6 +43,11 @@ class Routes:
     reached: Block
     slots: int
 
+    def in_degrees(self, size: int) -> np.ndarray:
+        """Count the in-edges of each of the partition's `size` vertices."""
+        counts = (np.bincount(block.get()[0] & LOCAL_MASK, minlength=size) for block in self.incoming)
+        return sum(counts, np.zeros(size, np.int64))
+
     def all_blocks(self) -> list[Block]:
         return [*self.outgoing, *self.incoming, self.reached]
 
@@ -49,52 +56,40 @@ def build_routes(
     ctx: ExecutionContext, partitioning: Partitioning, edges: dict[int, EdgePartition]
 ) -> dict[int, Routes]:
     """One pass over the edges, in source order, which is the order both sides need."""
-    sink, store = ctx.exchange(_WORDS, partitioning.owner)
     outgoing: dict[int, list[Block]] = {}
-    # Slots are first numbered from the start of each stretch, since earlier stretches are not done yet.
-    stretches: dict[int, tuple[list[int], np.ndarray]] = {}
+    # Slots are first numbered from the start of each thread's range, since earlier ranges are not done yet.
+    range_of: dict[int, int] = {}
+    slots_in: dict[int, np.ndarray] = {}
 
-    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
-        buffers = SendBuffers(
-            sink, _WORDS, partitioning.partitions, ctx.budget.reserve(Use.SEND), id_type=None
-        )
-        buffers.key = first
-        members, slots = stretches[first] = [], np.zeros(partitioning.partitions, np.int64)
-        for partition in assigned:
-            members.append(partition)
-            last_sender = np.full(partitioning.partitions, -1, np.int32)
-            outgoing[partition] = [
-                ctx.allocator.put(
-                    *_route_block(buffers, partitioning.bits, sources, columns[TARGET], last_sender, slots)
-                )
-                for sources, columns in edges[partition].batches([TARGET])
-            ]
-        buffers.flush()
+    def send(partition: int, out: ShuffleWriter) -> None:
+        range_of[partition] = out.buffers.key
+        slots = slots_in.setdefault(out.buffers.key, np.zeros(partitioning.partitions, np.int64))
+        last_sender = np.full(partitioning.partitions, -1, np.int32)
+        outgoing[partition] = [
+            ctx.allocator.put(
+                *_route_block(out.buffers, partitioning.bits, sources, columns[TARGET], last_sender, slots)
+            )
+            for sources, columns in edges[partition].batches([TARGET])
+        ]
 
     def finish(partition: int) -> Routes:
-        blocks = outgoing.pop(partition)
-        for number, block in enumerate(blocks if earlier[partition].any() else ()):
+        blocks, earlier = outgoing.pop(partition), slots_before[range_of[partition]]
+        for number, block in enumerate(blocks if earlier.any() else ()):
             runs, senders = block.get()
             runs = runs.copy()
-            runs[:, 2] += earlier[partition][runs[:, 0]]
+            runs[:, 2] += earlier[runs[:, 0]]
             blocks[number] = ctx.allocator.put(runs, senders)
         incoming, reached = [], np.zeros(partitioning.size(partition), np.uint8)
-        for words in _joined(store.scan(partition), 2 << partitioning.edge_bits):
+        for words in _joined(in_edges.scan(partition), 2 << partitioning.edge_bits):
             mark_targets(words, reached)
             incoming.append(ctx.allocator.put(words))
-        store.clear(partition)
         return Routes(blocks, incoming, ctx.allocator.put(reached), int(total[partition]))
 
-    ctx.threads.run(sorted(edges), send, partitioning.group)
-    found = ctx.comm.all_gather({first: slots for first, (_, slots) in stretches.items()})
-    earlier: dict[int, np.ndarray] = {}
-    total = np.zeros(partitioning.partitions, np.int64)
-    for first, slots in sorted(item for worker in found for item in worker.items()):
-        earlier.update(dict.fromkeys(stretches[first][0] if first in stretches else (), total))
-        total = total + slots
-    routes = dict(zip(edges, ctx.threads.each(list(edges), finish), strict=True))
-    store.close()
-    return routes
+    in_edges = shuffle(ctx, partitioning, np.uint16, send, id_type=None)
+    slots_before, total = {}, np.zeros(partitioning.partitions, np.int64)
+    for first, slots in sorted(item for worker in ctx.comm.all_gather(slots_in) for item in worker.items()):
+        slots_before[first], total = total, total + slots
+    return in_edges.each(finish)
 
 
 def _route_block(

@@ -1,11 +1,11 @@
-"""Vertex columns' items as messages, a row each, so that they can be binned like any others.
+"""Vertex columns' items as rows of bytes, so that they can be shuffled like any others.
 
 A row of zeros, or an empty one, is a null. Equal values have equal rows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,14 @@ from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_numpy
 from kvgraph.arrays.cutting import BLOCK_BYTES, PYTHON_BYTES, joined, python_items
 from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.ragged import Packed, Ragged
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import (
+    Partitioner,
+    Shuffled,
+    ShuffleWriter,
+    shuffle_into,
+)
+from kvgraph.storage.workspace import Use
 from kvgraph.stores.store import MessageStore
 
 _BYTES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -69,27 +77,6 @@ class RowCodec:
             self.item_type, memory_pool=ARROW_MEMORY
         )
 
-    def read(
-        self,
-        store: MessageStore,
-        partition: int,
-        size: int,
-        room: int,
-        clash: Callable[[int], None] = lambda _: None,
-    ) -> Iterator[Any]:
-        """Take a partition's rows out of a store, and yield the items of the positions 0 to `size` in order.
-
-        Rows that fit in `room` bytes are not sorted. `clash` is told of a position with two different rows.
-        """
-        step = size if self.kind.varying else max(BLOCK_BYTES // self.kind.dtype.itemsize, 1)
-        for pieces, start, stop in _windows(store, partition, size, room, step):
-            rows, twice = self.arrange(pieces, stop - start)
-            pieces.clear()
-            if twice is not None:
-                clash(start + twice)
-            yield self.decode(rows)
-        store.clear(partition)
-
     def arrange(self, pieces: Iterable[Piece], size: int) -> tuple[Column, int | None]:
         """Put rows at the positions that their ids name, with nulls elsewhere. Also return a position that
         was given two different rows, if there is one."""
@@ -106,10 +93,62 @@ class RowCodec:
         return rows[chosen] if self.kind.varying else rows.take(chosen, axis=0), next(map(int, clashes), None)
 
 
+class ShuffledColumns:
+    """Shuffles the items of some columns to new positions. `kinds` has each column's type, by name.
+
+    `items_of(task)` yields a name, some items, and pairs of arrays: positions, and which item each gets.
+    """
+
+    def __init__(
+        self,
+        ctx: ExecutionContext,
+        partitioner: Partitioner,
+        kinds: Mapping[str, Any],
+        tasks: Sequence[int],
+        items_of: Callable[[int], Iterable[tuple[str, Any, Iterable[tuple[np.ndarray, np.ndarray]]]]],
+    ) -> None:
+        self._budget, self._codecs = ctx.budget, {name: RowCodec(kind) for name, kind in kinds.items()}
+        self._rows = {name: Shuffled(ctx, partitioner, codec.kind) for name, codec in self._codecs.items()}
+
+        def send(task: int, *writers: ShuffleWriter) -> None:
+            by_name = dict(zip(kinds, writers, strict=True))
+            for name, items, moves in items_of(task):
+                rows = self._codecs[name].encode(items)
+                for positions, which in moves:
+                    by_name[name].send(positions, rows, which)
+
+        shuffle_into(ctx, list(self._rows.values()), send, tasks)
+
+    def take(
+        self, name: str, partition: int, size: int, clash: Callable[[int], None] = lambda _: None
+    ) -> Iterator[Any]:
+        """Yield a partition's items at the positions 0 to `size`, with nulls in the gaps, and free them.
+
+        `clash` is told of a position with two different items.
+        """
+        codec, store = self._codecs[name], self._rows[name].store
+        step = size if codec.kind.varying else max(BLOCK_BYTES // codec.kind.dtype.itemsize, 1)
+        with self._budget.reserve(Use.ARRANGE) as room:
+            for pieces, start, stop in _windows(store, partition, size, room.size, step):
+                rows, twice = codec.arrange(pieces, stop - start)
+                pieces.clear()
+                if twice is not None:
+                    clash(start + twice)
+                yield codec.decode(rows)
+        store.clear(partition)
+
+    def close(self) -> None:
+        for rows in self._rows.values():
+            rows.store.close()
+
+
 def _windows(
     store: MessageStore, partition: int, size: int, room: int, step: int
 ) -> Iterator[tuple[list[Piece], int, int]]:
-    """Ranges of up to `step` positions, each with its rows. Their ids count from the range's start."""
+    """Yield ranges of up to `step` positions with their rows, whose ids count from the range's start.
+
+    Rows that fit in `room` bytes need no sorting.
+    """
     if size <= step and (pieces := _all_within(store, partition, room)) is not None:
         yield pieces, 0, size
         return

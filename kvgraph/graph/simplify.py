@@ -1,38 +1,105 @@
-"""The simple undirected graph under a graph: no direction, no loops, no repeats.
+"""Simplify: keep one edge of all that have the same ends.
 
-Cores, triangles and clustering are defined on it. Each vertex's out- and in-neighbours go through a hash
-table that is small enough to stay in cache, so nothing but the reversal has to sort.
+Where only the neighbours matter, each vertex's go through a hash table that is small enough to stay in cache,
+so nothing but the reversal has to sort. Where attributes are merged, each edge is shuffled to its own pair of
+ends, and the store does the sorting.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kvgraph.arrays.items import Batch
 from kvgraph.compiler.kernels import kernel
 from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.build.loading import both_ways
+from kvgraph.graph.columns import packed
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import by_partition, spans
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, EdgeWriter
+from kvgraph.graph.deriving import by_partition, spans, with_edges, write_edges
+from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, EdgePartition, EdgeWriter, masked
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import (
+    ShuffleWriter,
+    by_destination,
+    shuffle,
+)
 
 #: The edge attribute that is 1 where the graph has edges both ways.
 MUTUAL = "mutual"
 #: A table of 2^14 entries fits in a core's first cache. Up to that size, it is kept nearly empty.
 _ROOMY_BITS = 14
+#: A pair of ends is one number: the source, shifted by this much, and the target.
+TARGET_BITS = 31
 
 
-def simple_graph(ctx: ExecutionContext, graph: Contents, mutual: bool = False) -> Contents:
-    """The same vertices, without attributes, each with its distinct neighbours but for itself."""
+class EdgeMerge(NamedTuple):
+    """What becomes of repeated edges' attributes."""
+
+    #: The merged edges' attributes, and a function that makes them from the old ones, as records by pair.
+    attributes: dict[str, np.dtype[Any]]
+    fold: Callable[[Batch], EdgeColumns]
+    #: Whether to point every directed edge from its smaller end to its larger first.
+    order: bool = False
+
+
+def simplify(
+    ctx: ExecutionContext,
+    graph: Contents,
+    *,
+    directed: bool = False,
+    mutual: bool = False,
+    merge: EdgeMerge | None = None,
+) -> Contents:
+    """Return the same vertices with no repeated edge, and without direction unless `directed`.
+
+    Without `merge`, loops and all attributes go, a vertex has its neighbours in order of their first edges,
+    and `mutual` adds the attribute MUTUAL. With it, loops stay and the neighbours ascend.
+    """
+    return _by_sorting(ctx, graph, directed, merge) if merge else _by_hashing(ctx, graph, directed, mutual)
+
+
+def _by_sorting(ctx: ExecutionContext, graph: Contents, directed: bool, merge: EdgeMerge) -> Contents:
+    partitioning, old = graph.partitioning.for_edges_with(merge.attributes.values()), graph.edges.attributes
+
+    def send(partition: int, out: ShuffleWriter) -> None:
+        for local, columns in graph.edges.partitions[partition].batches():
+            sources, targets = local + partitioning.start(partition), columns[TARGET]
+            if merge.order and graph.directed and directed:
+                sources, columns[TARGET] = np.minimum(sources, targets), np.maximum(sources, targets)
+            elif graph.directed and not directed:
+                sources, columns = both_ways(sources, columns)
+            elif directed and not graph.directed:
+                sources, columns = masked(sources, columns, sources <= targets)
+            pairs = sources.astype(np.int64) << TARGET_BITS | columns[TARGET]
+            rows = packed({name: columns[name] for name in old}) if old else np.zeros(len(pairs), np.uint8)
+            for home, which in by_destination(sources >> partitioning.bits):
+                out.add(home, pairs[which], rows[which], copy=False)
+
+    def merged(partition: int) -> Iterator[EdgeBlock]:
+        for batch in repeats.batches(partition, whole=True):
+            sources, targets = batch.ids >> TARGET_BITS, batch.ids & ((1 << TARGET_BITS) - 1)
+            yield (
+                sources - partitioning.start(partition),
+                merge.fold(batch) | {TARGET: targets.astype(np.int32)},
+            )
+
+    repeats = shuffle(ctx, partitioning, list(old.items()) or np.uint8, send)
+    partitions = repeats.each(lambda p: write_edges(ctx, partitioning, p, merge.attributes, merged(p)))
+    return with_edges(ctx, graph, Adjacency.of(ctx, partitioning, merge.attributes, partitions), directed)
+
+
+def _by_hashing(ctx: ExecutionContext, graph: Contents, directed: bool, mutual: bool) -> Contents:
     partitioning = graph.partitioning
     attributes: dict[str, np.dtype[Any]] = {MUTUAL: np.dtype(np.uint8)} if mutual else {}
     sides = [dict(graph.edges.partitions)]
-    if graph.directed:
+    if graph.directed and not directed:
         sides.append(dict((graph.edges.flipped or _bare(graph.edges).reverse(ctx)).partitions))
 
-    def simplify(partition: int) -> EdgePartition:
+    def distinct(partition: int) -> EdgePartition:
         writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
         own = [side.pop(partition) for side in sides]
         offsets = np.zeros((2, partitioning.size(partition) + 1), np.int64)
@@ -42,8 +109,9 @@ def simple_graph(ctx: ExecutionContext, graph: Contents, mutual: bool = False) -
             writer.append(_neighbors(ctx, graph, own, index, bounds, writer.degrees[first:stop]))
         return writer.finish()
 
-    edges = Adjacency.of(ctx, partitioning, attributes, by_partition(ctx, partitioning, simplify))
-    return replace(graph, attributes={}, edges=edges, num_edges=edges.count // 2, directed=False)
+    edges = Adjacency.of(ctx, partitioning, attributes, by_partition(ctx, partitioning, distinct))
+    count = edges.count if directed else edges.count // 2
+    return replace(graph, attributes={}, edges=edges, num_edges=count, directed=directed)
 
 
 def _neighbors(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -14,8 +15,8 @@ from kvgraph.arrays.arrow import to_arrow
 from kvgraph.arrays.cutting import cuts, edge_spans, row_bytes, take
 from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.edges import TARGET, EdgeColumns
-from kvgraph.graph.gather import Lookup
+from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, masked
+from kvgraph.graph.gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
 
 
@@ -53,21 +54,19 @@ def _with_ends(
     ctx: ExecutionContext, graph: Contents, columns: dict[str, VertexColumn], both_ways: bool
 ) -> Iterator[tuple[np.ndarray, EdgeColumns, dict[str, Any], dict[str, Any]]]:
     """Batches of edges: their sources' indexes, their columns, and `columns` at each of their ends."""
-    partitioning, firsts = graph.partitioning, graph.edges.first_blocks()
+    partitioning, mine = graph.partitioning, sorted(graph.edges.partitions)
 
-    def blocks(
-        partition: int, names: list[str] | None = None
-    ) -> Iterator[tuple[int, np.ndarray, EdgeColumns]]:
-        batches = graph.edges.partitions[partition].batches(names)
-        for number, (sources, edges) in enumerate(batches, firsts[partition]):
+    def blocks(partition: int, names: list[str] | None = None) -> Iterator[EdgeBlock]:
+        for sources, edges in graph.edges.partitions[partition].batches(names):
             if not (graph.directed or both_ways):
-                once = sources + partitioning.start(partition) <= edges[TARGET]
-                sources, edges = sources[once], {name: column[once] for name, column in edges.items()}
+                sources, edges = masked(
+                    sources, edges, sources + partitioning.start(partition) <= edges[TARGET]
+                )
             if len(sources):
-                yield number, sources, edges
+                yield sources, edges
 
-    def requests(partition: int) -> Iterator[tuple[int, np.ndarray]]:
-        return ((number, edges[TARGET]) for number, _, edges in blocks(partition, [TARGET]))
+    def requests(partition: int) -> Iterator[np.ndarray]:
+        return (edges[TARGET] for _, edges in blocks(partition, [TARGET]))
 
     @lru_cache(1)
     def vertex_arrays(partition: int, start: int, stop: int) -> tuple[dict[str, Any], np.ndarray]:
@@ -76,12 +75,12 @@ def _with_ends(
 
     # Objects have the Arrow type of their whole column, which a few of them would not tell.
     objects = any(column.is_plain and column.kind.packed for column in columns.values())
-    lookup = Lookup(ctx, partitioning, columns, list(firsts), requests, arrow=objects) if columns else None
-    for partition in firsts:
+    found = SparseGather(ctx, partitioning, columns, mine, requests, arrow=objects) if columns else None
+    for partition in mine:
         near_spans = spans(columns.values(), partition, partitioning.size(partition))
-        for number, sources, edges in blocks(partition):
-            far = lookup.take(number) if lookup else {}
-            for span, vertices in edge_spans(sources, near_spans, spans(far.values(), number, len(sources))):
+        answers = found.columns(partition) if found else itertools.repeat({})
+        for far, (sources, edges) in zip(answers, blocks(partition), strict=False):
+            for span, vertices in edge_spans(sources, near_spans, spans(far.values(), 0, len(sources))):
                 near, sizes = vertex_arrays(partition, vertices.start, vertices.stop)
                 local = sources[span] - vertices.start
                 for cut in cuts(sizes[local]):  # each edge repeats its source's items, however long they are
@@ -90,7 +89,7 @@ def _with_ends(
                         sources[rows] + partitioning.start(partition),
                         {name: column[rows] for name, column in edges.items()},
                         {name: take(array, local[cut]) for name, array in near.items()},
-                        {name: column.arrow(number, rows) for name, column in far.items()},
+                        {name: column.arrow(0, rows) for name, column in far.items()},
                     )
 
 
@@ -100,13 +99,8 @@ def describe(graph: Contents, ctx: ExecutionContext) -> dict[str, Any]:
 
     def survey(partition: int) -> tuple[Any, ...]:
         edges = graph.edges.partitions[partition]
-        start, outgoing = partitioning.start(partition), np.diff(edges.offsets)
-        loops = sum(
-            int((sources + start == found[TARGET]).sum()) for sources, found in edges.batches([TARGET])
-        )
-        incoming = np.zeros_like(outgoing)
-        for block in routes[partition].incoming:
-            incoming += np.bincount(block.get()[0] & ((1 << partitioning.bits) - 1), minlength=len(incoming))
+        loops, outgoing = edges.loops(partitioning.start(partition)), np.diff(edges.offsets)
+        incoming = routes[partition].in_degrees(len(outgoing))
         return loops, int((outgoing + incoming == 0).sum()), _histogram(outgoing), _histogram(incoming)
 
     surveys = [
@@ -125,9 +119,8 @@ def describe(graph: Contents, ctx: ExecutionContext) -> dict[str, Any]:
 
 
 def _histogram(degrees: np.ndarray) -> Counter[int]:
-    return Counter(
-        dict(zip(*(found.tolist() for found in np.unique(degrees, return_counts=True)), strict=True))
-    )
+    found, counts = np.unique(degrees, return_counts=True)
+    return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
 
 
 def _spread(histogram: Counter[int]) -> dict[str, float]:

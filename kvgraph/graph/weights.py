@@ -53,7 +53,7 @@ def exact_weight_type(ctx: ExecutionContext, graph: Contents) -> np.dtype[Any]:
         return np.dtype(np.float64)
 
     def holds(partition: int) -> bool:
-        blocks = (block.get()[0] for block in partitions[partition].columns["weight"])
+        blocks = partitions[partition].column("weight")
         with np.errstate(over="ignore"):
             return all(np.array_equal(weights.astype(noted), weights, equal_nan=True) for weights in blocks)
 

@@ -1,6 +1,6 @@
 """aggregate_messages, as in GraphX (Gonzalez et al., OSDI 2014): a function of one edge, and a merge.
 
-The target's columns that the function names are shipped to the edges. One superstep then calls the
+The target's columns that the function names are replicated to the edges. One superstep then calls the
 function on each edge where it is stored, and a second merges what it sent.
 """
 
@@ -19,18 +19,19 @@ from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.errors import InputError
-from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.columns import VertexColumn, items, packed
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, make_column
 from kvgraph.graph.edges import TARGET, EdgePartition
+from kvgraph.graph.gather import TargetValues
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.nulls import find_nulls
-from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
+from kvgraph.graph.replication import NARROW_BYTES
 from kvgraph.graph.result import Result
 from kvgraph.operators.edge import FAR, NEAR, SOURCE_ACTIVE, TARGET_ACTIVE, EdgeFunction
-from kvgraph.operators.expressions import items, vertex_column, vertex_mask
+from kvgraph.operators.expressions import vertex_column, vertex_mask
 from kvgraph.operators.mapping import mapped_edges
-from kvgraph.operators.triplets import SOURCE, WEIGHT, packed
+from kvgraph.operators.triplets import SOURCE, WEIGHT
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
@@ -147,13 +148,13 @@ def _with_ends(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -
     """The graph for the scan: the sources' columns as one attribute, the targets' beside the edges."""
     partitioning, near, far = graph.partitioning, function.near, function.far
 
-    def records(columns: dict[str, VertexColumn]) -> Callable[[int], np.ndarray]:
-        return lambda partition: packed({name: items(column, partition) for name, column in columns.items()})
+    def records(partition: int) -> np.ndarray:
+        return packed({name: items(column, partition) for name, column in near.items()})
 
-    attributes = {NEAR: make_column(ctx, partitioning, function.near_type, records(near))} if near else {}
+    attributes = {NEAR: make_column(ctx, partitioning, function.near_type, records)} if near else {}
     kept = {name: graph.edges.attributes[name] for name in function.attributes}
-    only_active = far[TARGET_ACTIVE].get if function.requires(TARGET_ACTIVE) else None
-    view = ReplicatedVertexView(ctx, graph, function.far_type, records(far), only_active) if far else None
+    only_active = far[TARGET_ACTIVE] if function.requires(TARGET_ACTIVE) else None
+    view = TargetValues(ctx, graph, far, only_active).dense
 
     def attach(partition: int) -> EdgePartition:
         edges = graph.edges.partitions[partition]

@@ -12,7 +12,6 @@ from kvgraph.errors import InputError
 from kvgraph.graph.deriving import context_for, derived, make_column
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
-from kvgraph.graph.routing import LOCAL_MASK
 from kvgraph.options import RunOptions
 from kvgraph.runtime.dispatch import clustered
 
@@ -46,8 +45,6 @@ def degrees(graph: Graph, direction: str = "both", **options: Unpack[RunOptions]
 
         def count(partition: int) -> np.ndarray:
             counts = np.diff(edges.partitions[partition].offsets) * (direction != "in")
-            for block in routes[partition].incoming if routes else ():
-                counts += np.bincount(block.get()[0] & LOCAL_MASK, minlength=len(counts))
-            return counts
+            return counts + routes[partition].in_degrees(len(counts)) if routes else counts
 
         return job.result(make_column(job.ctx, edges.partitioning, np.int64, count))

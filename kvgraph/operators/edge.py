@@ -21,11 +21,10 @@ from kvgraph.compiler.kernels import array_at, borrowed, kernel, raw_rows
 from kvgraph.compiler.usercode import UserCode
 from kvgraph.engine.part import Part
 from kvgraph.errors import CompileError, KvgraphError, ProgramError
-from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.columns import VertexColumn, no_items, packed, row_type
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgePartition
-from kvgraph.operators.expressions import no_items, row_type
-from kvgraph.operators.triplets import SOURCE, WEIGHT, end_columns, packed
+from kvgraph.operators.triplets import SOURCE, WEIGHT, end_columns
 from kvgraph.runtime.buffers import append
 
 #: The vertex attribute with the sources' rows, and the edge attribute with the targets'.

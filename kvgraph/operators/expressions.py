@@ -14,7 +14,7 @@ from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.usercode import UserCode
 from kvgraph.errors import InputError, KvgraphError, ProgramError
 from kvgraph.graph.build.dictionary import unified
-from kvgraph.graph.columns import VertexColumn, spans
+from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all, make_column
 from kvgraph.graph.nulls import find_nulls
@@ -106,22 +106,6 @@ def as_mask(found: Any, role: str) -> np.ndarray:
     if len(mask) and (getattr(mask, "dtype", None) != np.bool_ or mask.ndim != 1):
         raise InputError(f"{role} must be true or false for each row: write a comparison, such as x > 0")
     return mask.astype(bool, copy=False) if len(mask) else np.zeros(0, bool)
-
-
-def row_type(array: np.ndarray) -> np.dtype[Any]:
-    """The dtype of an array's rows."""
-    return np.dtype((array.dtype, array.shape[1:]))
-
-
-def no_items(column: VertexColumn) -> np.ndarray:
-    """An empty array of what `items` gives."""
-    return column.only().to_numpy()
-
-
-def items(column: VertexColumn, partition: int, rows: slice | None = None) -> np.ndarray:
-    """A partition's items as one array: of objects, if they are text or vary in length."""
-    found = column.get(partition, rows=rows)
-    return column.as_objects([found]) if column.is_plain and column.kind.varying else np.asarray(found)
 
 
 def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:

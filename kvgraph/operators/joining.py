@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, to_arrow, to_numpy
-from kvgraph.arrays.sorting import stable_order
 from kvgraph.errors import InputError
 from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.build.dictionary import as_text, unified
@@ -19,12 +18,18 @@ from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.lookup import search_ids
 from kvgraph.graph.result import Result
 from kvgraph.io import settings
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
+from kvgraph.runtime.shuffle import (
+    Shuffled,
+    ShuffleWriter,
+    by_destination,
+)
 
 #: What a filtered DataFrame's row numbers are called in Arrow.
 _PANDAS_INDEX = "__index_level_0__"
@@ -65,7 +70,7 @@ def join(
 
 
 def _of_result(ctx: ExecutionContext, graph: Contents, result: Result, name: str) -> dict[str, VertexColumn]:
-    """Its value, and those of its further columns that the graph lacks. Its own are shared."""
+    """Return the result's value column, plus its extra columns that the graph does not have."""
     ids, known = result.columns["id"], {"id", "value", name, *graph.attributes}
     columns = {name: result.columns["value"]} | {n: c for n, c in result.columns.items() if n not in known}
     if all(ctx.comm.all_gather(ids is graph.ids)):
@@ -104,43 +109,34 @@ def _ids_of(data: Mapping[Any, Any], graph: Contents) -> Any:
 def _matched(
     ctx: ExecutionContext, graph: Contents, batches: Iterator[VertexBatch]
 ) -> dict[str, VertexColumn]:
+    """Return the batches' columns by vertex. Each row is shuffled to the partition that may have its id."""
     import pyarrow.compute as pc
 
     partitioning, schema = graph.partitioning, None
     firsts = for_all(ctx, by_partition(ctx, partitioning, lambda p: graph.id_at(partitioning.start(p))))
     bounds = np.array(firsts, object if graph.has_text_ids else graph.ids.kind.dtype)
-    sink, store = ctx.exchange("uint8[]", partitioning.owner)
+    tables = Shuffled(ctx, partitioning, "uint8[]")
+    out = ShuffleWriter(ctx, tables, ctx.comm.rank, 1)  # on this thread, to which a reader may be tied
     for batch in batches:
         if batch.attributes:
-            schema = unified([schema, pa.schema([(n, array.type) for n, array in batch.attributes.items()])])
+            schema = unified([schema, pa.table(batch.attributes).schema])
         ids, possible = _comparable(graph, batch.ids)
         homes = np.where(possible, np.searchsorted(bounds, to_numpy(ids), "right") - 1, -1)
-        order, table = stable_order(homes), pa.table({"id": ids, **batch.attributes})
-        found, starts = np.unique(homes[order], return_index=True)
-        for home, rows in zip(found.tolist(), np.split(order, starts[1:]), strict=False):
+        table = pa.table({"id": ids, **batch.attributes})
+        for home, rows in by_destination(homes):
             if home >= 0:
-                sink.add(
-                    home,
-                    [0],
-                    [serialize(pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY))],
-                    ctx.comm.rank,
-                )
+                out.add(home, [0], [serialize(pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY))])
     if (schema := unified(ctx.comm.all_gather(schema))) is None:
         return {}
 
+    def received(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
+        for table in (deserialize(data) for piece in tables.scan(partition) for data in piece.messages):
+            yield to_numpy(table["id"].combine_chunks(ARROW_MEMORY)), table
+
     def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
-        for held, chunk in graph.ids.placed_chunks(partition):
-            own, start = (
-                to_numpy(chunk) if graph.has_text_ids else chunk,
-                partitioning.start(partition) + held.start,
-            )
-            for data in (data for piece in store.scan(partition) for data in piece.messages):
-                table = deserialize(data)
-                ids = to_numpy(table["id"].combine_chunks(ARROW_MEMORY))
-                local = np.searchsorted(own, ids, "right") - 1
-                if len(rows := np.flatnonzero(own[local] == ids)):
-                    yield local[rows] + start, pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY)
-        store.clear(partition)
+        for table, rows, indexes in search_ids(graph, partition, lambda: received(partition)):
+            yield indexes, pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY)
+        tables.store.clear(partition)
 
     return place_rows(ctx, partitioning, graph.ids, schema, partitioning.owned_by(ctx.comm.rank), rows_of)
 

@@ -13,12 +13,13 @@ import pyarrow as pa
 from kvgraph.arrays.arrow import to_numpy
 from kvgraph.arrays.items import ItemType, concatenate, converted
 from kvgraph.errors import InputError
+from kvgraph.graph.columns import row_type
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.weights import exact_weight_type, with_weight_type
-from kvgraph.operators.expressions import Rows, evaluate, row_type, vertex_column
+from kvgraph.operators.expressions import Rows, evaluate, vertex_column
 from kvgraph.operators.triplets import SOURCE, WEIGHT, EdgeRows
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 from typing import Any, Unpack
 
@@ -12,24 +10,10 @@ import numpy as np
 
 from kvgraph.arrays.cutting import joined
 from kvgraph.errors import InputError
-from kvgraph.graph.adjacency import Adjacency
-from kvgraph.graph.attributes import move_columns
-from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import (
-    by_partition,
-    context_for,
-    count_edges,
-    derived,
-    for_all,
-    make_column,
-    with_edges,
-    write_edges,
-)
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition
+from kvgraph.graph.deriving import context_for, derived, filter_edges, with_edges
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.partitioning import Partitioning
-from kvgraph.graph.replication import ReplicatedVertexView
+from kvgraph.graph.relabel import induced
 from kvgraph.graph.weights import exact_weight_type
 from kvgraph.operators.expressions import as_mask, evaluate, vertex_mask
 from kvgraph.operators.triplets import EdgeRows
@@ -71,71 +55,3 @@ def _meeting(ctx: ExecutionContext, graph: Contents, condition: Callable[[Any], 
             yield joined([as_mask(evaluate(condition, edges), "edges") for edges in block])
 
     return with_edges(ctx, graph, filter_edges(ctx, rows.edges, masks), graph.directed)
-
-
-def filter_edges(
-    ctx: ExecutionContext, edges: Adjacency, masks_of: Callable[[int], Iterable[np.ndarray]]
-) -> Adjacency:
-    """Keep the edges that a mask for each block marks. A partition that loses none is shared."""
-
-    def keep(partition: int) -> EdgePartition:
-        own, masks = edges.partitions[partition], iter(masks_of(partition))
-        for whole, mask in enumerate(masks):
-            if not mask.all():
-                everything = itertools.repeat(np.ones(1 << own.edge_bits, bool), whole)
-                kept = _masked(own.batches(), itertools.chain(everything, [mask], masks))
-                return write_edges(ctx, edges.partitioning, partition, edges.attributes, kept)
-        return own
-
-    kept = Adjacency.of(
-        ctx, edges.partitioning, edges.attributes, by_partition(ctx, edges.partitioning, keep)
-    )
-    return edges if kept.count == edges.count else kept
-
-
-def _masked(
-    batches: Iterable[tuple[np.ndarray, EdgeColumns]], masks: Iterable[np.ndarray]
-) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
-    for (sources, columns), mask in zip(batches, masks, strict=True):
-        kept = np.flatnonzero(mask)
-        yield sources.take(kept), {name: column.take(kept, axis=0) for name, column in columns.items()}
-
-
-def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Contents:
-    """The marked vertices and the edges between them, laid out as if they had been loaded."""
-    old, attributes = graph.partitioning, graph.edges.attributes
-    starts = np.cumsum([0, *for_all(ctx, by_partition(ctx, old, lambda p: int(keep.get(p).sum())))])
-    if starts[-1] == old.num_vertices:
-        return graph
-    indexes = make_column(
-        ctx, old, np.int32, lambda p: np.where(keep.get(p), starts[p] + keep.get(p).cumsum() - 1, -1)
-    )
-    # A target that is not shipped reads as zero.
-    view = ReplicatedVertexView(ctx, graph, np.int32, lambda p: indexes.get(p) + 1, keep.get)
-
-    def between_kept(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
-        batches, marked = graph.edges.partitions[partition].batches(attributes), keep.get(partition)
-        for (sources, columns), targets in zip(batches, view.take(partition), strict=True):
-            yield from _masked(
-                [(sources, columns | {TARGET: targets - 1})], [marked[sources] & (targets > 0)]
-            )
-
-    kept = by_partition(ctx, old, lambda p: write_edges(ctx, old, p, attributes, between_kept(p)))
-    stored = sum(for_all(ctx, {partition: edges.count for partition, edges in kept.items()}))
-    partitioning = Partitioning.choose(
-        int(starts[-1]), stored if graph.directed else stored // 2, ctx.comm.size
-    )
-
-    def renumbered(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
-        new = indexes.get(partition)
-        return ((new[sources], columns) for sources, columns in kept.pop(partition).batches())
-
-    edges = Adjacency.sorted(ctx, partitioning, attributes, sorted(kept), renumbered, old.group)
-    ids, *columns = move_columns(ctx, partitioning, [graph.ids, *graph.attributes.values()], indexes)
-    return replace(
-        graph,
-        ids=ids,
-        attributes=dict(zip(graph.attributes, columns, strict=True)),
-        edges=edges,
-        num_edges=count_edges(ctx, edges, graph.directed),
-    )

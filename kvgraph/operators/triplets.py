@@ -11,16 +11,15 @@ import numpy as np
 
 from kvgraph.arrays.cutting import edge_spans
 from kvgraph.errors import InputError
-from kvgraph.graph.columns import VertexColumn, spans
+from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, row_width, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for
 from kvgraph.graph.edges import TARGET
-from kvgraph.graph.gather import Lookup
+from kvgraph.graph.gather import TargetValues
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.nulls import find_nulls
-from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
 from kvgraph.graph.views import edge_batches
-from kvgraph.operators.expressions import Rows, evaluate, items, no_items, row_type
+from kvgraph.operators.expressions import Rows, evaluate
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 
@@ -58,22 +57,9 @@ def end_columns(graph: Contents) -> dict[str, tuple[str, VertexColumn | None]]:
     return {name: found for name, found in named.items() if name not in graph.edges.attributes}
 
 
-def packed(columns: dict[str, np.ndarray]) -> np.ndarray:
-    """Columns side by side, as records."""
-    records = np.empty(len(next(iter(columns.values()))), [(n, row_type(c)) for n, c in columns.items()])
-    for name, column in columns.items():
-        records[name] = column
-    return records
-
-
 def _key(name: str, end: str) -> str:
     """A name for a vertex column that is the same for both ends of an edge, and on all workers."""
     return "vertex" + name.removeprefix(end)
-
-
-def _width(columns: Iterable[VertexColumn]) -> int:
-    """The bytes of a row of these columns in NumPy. An object counts as its pointer."""
-    return sum(row_type(no_items(column)).itemsize for column in columns)
 
 
 class EdgeRows:
@@ -91,7 +77,7 @@ class EdgeRows:
         stored: bool = False,
         weight_type: Any = np.float64,
     ) -> None:
-        """`stored` says that what the functions return will be shelved beside the edges."""
+        """`stored` says that what the functions return will be stored beside the edges."""
         self._weight_type = weight_type
         find_nulls(ctx, graph.attributes)
         self._graph, self._ends = graph, end_columns(graph)
@@ -105,50 +91,30 @@ class EdgeRows:
         #: The edges that `blocks` goes through: the graph's, in blocks with room for what is stored.
         self.edges = graph.edges.with_room_for(ctx, made)
         self._graph = graph = replace(graph, edges=self.edges)
-        self._firsts, self._view, self._lookup = self.edges.first_blocks(), None, None
-        shipped: dict[str, VertexColumn] = {}
-        for key, column in self._far.items():
-            if not no_items(column).dtype.hasobject and _width([column, *shipped.values()]) <= NARROW_BYTES:
-                shipped[key] = column
-        self._width = _width([*self._near.values(), *shipped.values()])
-        if shipped:
-            dtype = packed({key: no_items(column) for key, column in shipped.items()}).dtype
-            self._view = ReplicatedVertexView(
-                ctx, graph, dtype, lambda p: packed({key: items(c, p) for key, c in shipped.items()})
-            )
-        if others := {key: column for key, column in self._far.items() if key not in shipped}:
-            self._lookup = Lookup(ctx, graph.partitioning, others, list(self._firsts), self._requests)
+        self._targets = TargetValues(ctx, graph, self._far)
+        self._width = row_width([*self._near.values(), *self._targets.narrow.values()])
 
     def blocks(self, partition: int) -> Iterator[Iterator[Rows]]:
-        """For each block of edges, its rows in spans."""
-        shipped = self._view.take(partition) if self._view else None
+        """Yield, for each block of edges, its rows in spans."""
         near_spans = spans(self._near.values(), partition, self._graph.partitioning.size(partition))
         own = lru_cache(len(self._near))(lambda key, *rows: items(self._near[key], partition, slice(*rows)))
 
-        def rows_of(number: int, sources: np.ndarray, records: np.ndarray | None) -> Iterator[Rows]:
-            request = self._firsts[partition] + number
-            found = self._lookup.take(request) if self._lookup else {}
-
-            def at(rows: slice, vertices: slice, end: str, key: str) -> np.ndarray:
+        def rows_of(number: int, sources: np.ndarray, narrow: Any, wide: dict[str, Any]) -> Iterator[Rows]:
+            def at(rows: slice, vertices: slice, end: str, key: str) -> Any:
                 if end == SOURCE:
                     return own(key, vertices.start, vertices.stop)[sources[rows] - vertices.start]
-                return (
-                    items(found[key], request, rows)
-                    if key in found or records is None
-                    else records[key][rows]
-                )
+                return items(wide[key], 0, rows) if key in wide else narrow[key][rows]
 
-            far_spans = spans(found.values(), request, len(sources), self._width)
+            far_spans = spans(wide.values(), 0, len(sources), self._width)
             for rows, vertices in edge_spans(sources, near_spans, far_spans):
-                fetch = partial(
-                    self._fetch, partition, number, rows, sources[rows], partial(at, rows, vertices)
-                )
+                items_at = partial(at, rows, vertices)
+                fetch = partial(self._fetch, partition, number, rows, sources[rows], items_at)
                 yield Rows("edges", self._names, rows.stop - rows.start, fetch)
 
-        for number, (sources, _) in enumerate(self.edges.partitions[partition].batches([])):
-            yield rows_of(number, sources, next(shipped) if shipped else None)
-        if shipped:
-            next(shipped, None)
+        blocks = zip(
+            self.edges.partitions[partition].batches([]), self._targets.blocks(partition), strict=True
+        )
+        return (rows_of(number, sources, *far) for number, ((sources, _), far) in enumerate(blocks))
 
     def _note(self, name: str) -> np.ndarray:
         if name not in self._ends:
@@ -161,10 +127,6 @@ class EdgeRows:
         if end == SOURCE or not self._graph.directed:
             self._near[_key(name, end)] = column
         return no_items(column)
-
-    def _requests(self, partition: int) -> Iterator[tuple[int, np.ndarray]]:
-        edges = self._graph.edges.partitions[partition]
-        return ((self._firsts[partition] + n, edges.block(TARGET, n)) for n in range(edges.blocks))
 
     def _fetch(
         self,

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from kvgraph.arrays.items import Batch, ItemType, Piece
+from kvgraph.arrays.sorting import stable_order
 from kvgraph.errors import InputError
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.runtime.communicator import Sink
@@ -146,6 +147,13 @@ def shuffle_into(
     gaps = {task: task - position for position, task in enumerate(tasks)} if ctx.comm.size > 1 else {}
     ctx.threads.run(tasks, work, gaps.get)
     ctx.comm.barrier()
+
+
+def by_destination(partitions: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each distinct partition with its ascending positions in the array, for `ShuffleWriter.add`."""
+    order = stable_order(partitions)
+    found, starts = np.unique(partitions[order], return_index=True)
+    return zip(found.tolist(), np.split(order, starts[1:]), strict=False)
 
 
 def _owned(ctx: ExecutionContext, partitioner: Partitioner) -> list[int]:

@@ -24,7 +24,7 @@ _AN_ID, _A_WEIGHT = -1, -2
 
 
 def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
-    """Change the graph and the tally, once the stores are swapped. Return counts for the superstep's row."""
+    """Change the graph and `run.counts`, once the stores are swapped. Return the superstep's statistics."""
     ctx, dropped_edges = run.ctx, 0
     held = sum(map(logs.stores[MESSAGES].count, logs.stores[MESSAGES].partitions()))
     surveys = ctx.threads.each(logs.stores[REQUESTS].partitions(), lambda partition: _survey(logs, partition))
@@ -44,8 +44,8 @@ def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
         change_vertices(run, changes)
         dropped_edges = change_edges(run, changes)
         changes.close()
-    haunted = sorted(run.state.removed.keys() & run.channels.waiting(DIRECT))
-    dropped = sum(ctx.threads.each(haunted, lambda partition: _drop_messages(run, logs, partition)))
+    undeliverable = sorted(run.state.removed.keys() & run.channels.waiting(DIRECT))
+    dropped = sum(ctx.threads.each(undeliverable, lambda partition: _drop_messages(run, logs, partition)))
     mine = dropped, sum(run.state.awake.values()), sum(count for _, count in run.state.removed.values())
     dropped, run.counts.awake, run.num_removed = map(sum, zip(*ctx.comm.all_gather(mine), strict=True))
     run.counts.direct -= dropped

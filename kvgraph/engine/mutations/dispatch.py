@@ -2,64 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from kvgraph.engine.channels import CHANNELS, DIRECT
 from kvgraph.engine.mutations import requests as log
-from kvgraph.engine.mutations.changes import IN, MESSAGED, OUT, UNWANTED, WANTED, Changes, EditBuffers
-from kvgraph.engine.mutations.requests import BY_ID, MESSAGES, REQUESTS, VALUES, Logs, Reader, ends_of
+from kvgraph.engine.mutations.changes import IN, MESSAGED, OUT, UNWANTED, WANTED, Changes, send_edits
+from kvgraph.engine.mutations.requests import BY_ID, MESSAGES, REQUESTS, VALUES, LogReader, Logs, ends_of
 from kvgraph.engine.run import Run
 from kvgraph.graph.build.loading import both_ways
 from kvgraph.graph.edges import TARGET
-from kvgraph.runtime.buffers import SendBuffers
-from kvgraph.storage.workspace import Use
+from kvgraph.runtime.shuffle import (
+    ShuffleOutput,
+    ShuffleWriter,
+    shuffle_into,
+)
 
 
 def dispatch(run: Run, logs: Logs, changes: Changes) -> None:
-    """Empty the logs into `changes` and the vertices' mail."""
-    partitioning, budget = run.graph.partitioning, run.ctx.budget
+    """Empty the logs into `changes` and the message channels."""
 
-    def replay(thread: int, first: int, assigned: Iterator[int]) -> None:
-        channels = SendBuffers(
-            run.channels.to_current,
-            run.channels.kind,
-            partitioning.partitions,
-            budget.reserve(Use.SEND, 4),
-            channel=(CHANNELS, DIRECT),
-        )
-        marks = SendBuffers(
-            changes.to_marks, changes.marks.kind, partitioning.partitions, budget.reserve(Use.SEND, 4)
-        )
-        values = SendBuffers(
-            changes.to_values, changes.values.kind, partitioning.partitions, budget.reserve(Use.SEND, 4)
-        )
-        edits = EditBuffers(changes, partitioning, budget, 4, first)
-        channels.key = values.key = first
-        for partition in assigned:
-            carried = [
-                (log.SEND, Reader.of(logs.stores[MESSAGES], partition), channels),
-                (log.ADD_VERTEX, Reader.of(logs.stores[VALUES], partition), values),
-            ]
-            for requests, ends, by_id in _with_indexes(logs, partition):
-                for kind, reader, buffers in carried:
-                    targets = ends[requests["kind"] == kind, 1]
-                    for where, items in reader.pieces(len(targets)):
-                        buffers.send(targets[where], partitioning.bits, items)
-                _mark_vertices(marks, partitioning.bits, requests["kind"], ends, by_id)
-                _edit_edges(run, edits, requests, ends)
-            logs.clear(partition)
-        for each in (channels, marks, values, edits):
-            each.flush()
+    def replay(partition: int, messages: ShuffleWriter, *writers: ShuffleWriter) -> None:
+        marks, values, *edits = writers
+        carried = [
+            (log.SEND, LogReader.of(logs.stores[MESSAGES], partition), messages),
+            (log.ADD_VERTEX, LogReader.of(logs.stores[VALUES], partition), values),
+        ]
+        for requests, ends, by_id in _with_indexes(logs, partition):
+            for kind, reader, out in carried:
+                targets = ends[requests["kind"] == kind, 1]
+                for where, items in reader.pieces(len(targets)):
+                    out.send(targets[where], items)
+            _mark_vertices(marks, requests["kind"], ends, by_id)
+            _edit_edges(run, edits, requests, ends)
+        logs.clear(partition)
 
-    run.ctx.threads.run(logs.stores[REQUESTS].partitions(), replay, partitioning.group)
-    run.ctx.comm.barrier()
+    channels, partitioning = run.channels, run.graph.partitioning
+    direct = ShuffleOutput(channels.to_current, channels.kind, partitioning, channel=(CHANNELS, DIRECT))
+    shuffle_into(run.ctx, [direct, *changes.outputs], replay, logs.stores[REQUESTS].partitions())
 
 
 def _with_indexes(logs: Logs, partition: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Requests, with their ends as indexes, and which of those were named by id."""
-    indexes = Reader.of(logs.indexes, partition)
+    indexes = LogReader.of(logs.indexes, partition)
     for requests in logs.requests(partition):
         ends = ends_of(requests)
         if (by_id := ends == BY_ID).any():
@@ -67,29 +53,26 @@ def _with_indexes(logs: Logs, partition: int) -> Iterator[tuple[np.ndarray, np.n
         yield requests, ends, by_id
 
 
-def _mark_vertices(
-    marks: SendBuffers, bits: int, kinds: np.ndarray, ends: np.ndarray, by_id: np.ndarray
-) -> None:
+def _mark_vertices(marks: ShuffleWriter, kinds: np.ndarray, ends: np.ndarray, by_id: np.ndarray) -> None:
     marked = {
         UNWANTED: ends[(kinds == log.REMOVE_VERTEX) & (ends[:, 1] >= 0), 1],
         WANTED: ends[by_id & np.isin(kinds, (log.ADD_VERTEX, log.ADD_EDGE))[:, None]],
         MESSAGED: ends[by_id & (kinds == log.SEND)[:, None]],
     }
     for mark, targets in marked.items():
-        marks.send(targets, bits, np.full(len(targets), mark, np.int32))
+        marks.send(targets, np.full(len(targets), mark, np.int32))
 
 
-def _edit_edges(run: Run, edits: EditBuffers, requests: np.ndarray, ends: np.ndarray) -> None:
+def _edit_edges(run: Run, edits: Sequence[ShuffleWriter], requests: np.ndarray, ends: np.ndarray) -> None:
     """An edit goes to each place that holds the edge."""
-    chosen = np.isin(requests["kind"], (log.ADD_EDGE, log.REMOVE_EDGE, log.SET_WEIGHT)) & (ends >= 0).all(
-        axis=1
-    )
+    about_edges = np.isin(requests["kind"], (log.ADD_EDGE, log.REMOVE_EDGE, log.SET_WEIGHT))
+    chosen = about_edges & (ends >= 0).all(axis=1)
     if not chosen.any():
         return
     sources = ends[chosen, 0]
     edges = {TARGET: ends[chosen, 1], "kind": requests["kind"][chosen], "weight": requests["weight"][chosen]}
     if not run.graph.directed:
         sources, edges = both_ways(sources, edges)
-    edits.send(OUT, sources, edges[TARGET], edges["kind"], edges["weight"])
+    send_edits(edits[OUT], sources, edges[TARGET], edges["kind"], edges["weight"])
     if run.graph.edges.flipped:
-        edits.send(IN, edges[TARGET], sources, edges["kind"], edges["weight"])
+        send_edits(edits[IN], edges[TARGET], sources, edges["kind"], edges["weight"])

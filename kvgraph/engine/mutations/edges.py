@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from kvgraph.arrays.items import Batch
-from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, SIDES, Changes
+from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, Changes
 from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgeWriter
+from kvgraph.graph.edges import TARGET, EdgeColumns, EdgeWriter, masked
 from kvgraph.graph.partitioning import edge_bytes
 
 #: The bytes of edits that are worked on at once, unless one vertex has more.
@@ -35,10 +35,11 @@ def add_weights(run: Run) -> None:
 def change_edges(run: Run, changes: Changes) -> int:
     """Apply the edits. Return how many new edges were dropped, on all workers."""
     ctx = run.ctx
-    if not any(ctx.comm.all_gather(bool(numbers := changes.edits.partitions()))):
+    edited = [(partition, side) for side in (OUT, IN) for partition in changes.edits[side].partitions()]
+    if not any(ctx.comm.all_gather(bool(edited))):
         return 0
     graph = run.own_graph()
-    counts = ctx.threads.each(numbers, lambda number: _Rewrite(run, *divmod(number, SIDES)).apply(changes))
+    counts = ctx.threads.each(range(len(edited)), lambda task: _Rewrite(run, *edited[task]).apply(changes))
     totals: Counter[str] = Counter()
     for count in (count for found in ctx.comm.all_gather(counts) for count in found):
         totals.update(count)
@@ -95,16 +96,16 @@ class _Rewrite:
 
     def apply(self, changes: Changes) -> Counter[str]:
         """Return the changes in the counts of edges."""
-        number, size = self._partition * SIDES + self._side, len(self._writer.degrees)
+        store, size = changes.edits[self._side], len(self._writer.degrees)
         # A new edge has every attribute, and is copied as it is merged in.
         edit_bytes = max(_EDIT_BYTES, 3 * edge_bytes(self._adjacency.attributes.values()))
-        for batch in changes.edits.read_batches(number):
+        for batch in store.read_batches(self._partition):
             cuts = np.unique(batch.offsets[:-1] * edit_bytes // _AT_ONCE, return_index=True)[1].tolist()
             for start, stop in zip(cuts, [*cuts[1:], len(batch.ids)], strict=True):
                 part = batch.part(start, stop)
                 self._run.ctx.options.require(len(part.messages) * edit_bytes, "the changes to one vertex")
                 self._merge(_Edits(part, size, by_other=self._side == IN), int(part.ids[-1]) + 1)
-        changes.edits.clear(number)
+        store.clear(self._partition)
         for vertices, columns in self._old_edges(size):
             self._writer.add(vertices, columns)
         new = self._adjacency.partitions[self._partition] = self._writer.finish()
@@ -152,7 +153,7 @@ class _Rewrite:
         self._counts["edges"] -= self._count(pairs[going])
         keep = np.ones(len(vertices), bool)
         keep[suspects[going]] = False
-        return vertices[keep], {name: column[keep] for name, column in columns.items()}
+        return masked(vertices, columns, keep)
 
     def _added(self, edits: _Edits, which: slice) -> tuple[np.ndarray, EdgeColumns]:
         """New edges have zeros for the attributes other than their weight."""

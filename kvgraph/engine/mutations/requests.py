@@ -60,12 +60,13 @@ class Logs:
             store.close()
 
     def _local_store(self, kind: ItemType) -> MessageStore:
-        rank = self._ctx.comm.rank
-        return self._ctx.exchange(kind, lambda partition: rank)[1]
+        store = MessageStore(self._ctx.budget, kind)
+        self._ctx.at_exit(store.close)
+        return store
 
 
 class LogWriter:
-    """One thread's way into the logs: a single bin for each."""
+    """One thread's way into the logs: a single send buffer for each."""
 
     def __init__(self, stores: list[MessageStore], budget: Budget) -> None:
         self._sinks = [_IntoPartition(store) for store in stores]
@@ -91,14 +92,14 @@ class _IntoPartition:
         self.store.add(self.partition, vertex_ids, messages, copy=copy)
 
 
-class Reader:
+class LogReader:
     """Hands out a stream's items, so many at a time."""
 
     def __init__(self, columns: Iterable[Column]) -> None:
         self._columns, self._rest = iter(columns), np.empty(0)
 
     @classmethod
-    def of(cls, store: MessageStore, partition: int) -> Reader:
+    def of(cls, store: MessageStore, partition: int) -> LogReader:
         return cls(piece.messages for piece in store.scan(partition))
 
     def pieces(self, count: int) -> Iterator[tuple[slice, Column]]:

@@ -1,12 +1,12 @@
 """Finds the index of every id in the logs, and gives new ids the next indexes, in ascending order.
 
-The ids are ranked together with those of the partitions that might hold them, by the loader's own sort.
-Equal ids then meet at their rank, however many there are.
+Once a run has added vertices, its ids no longer ascend, and `graph.lookup` cannot search them. So the logged
+ids are ranked together with those of the partitions that might hold them, by the loader's own sort. Equal ids
+then meet at their rank, however many there are.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from kvgraph.engine.mutations.requests import (
     IDS,
     INDEX,
     SEND,
+    LogReader,
     Logs,
-    Reader,
     ends_of,
 )
 from kvgraph.engine.mutations.vertices import add_indexes
@@ -29,10 +29,13 @@ from kvgraph.graph.build.dictionary import Coded, Encoder, as_text
 from kvgraph.graph.build.ranking import Ranking, rank_ids
 from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.gather import Lookup
-from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.graph.deriving import for_all
+from kvgraph.graph.gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.storage.workspace import Use
+from kvgraph.runtime.shuffle import (
+    ShuffleWriter,
+    shuffle,
+)
 
 #: Each id that is ranked makes a claim: its index, or one of these. The greatest wins.
 _WANTED, _UNKNOWN = -1, -2
@@ -44,10 +47,9 @@ def find_indexes(run: Run, logs: Logs) -> None:
     """Fill `logs.indexes`. An id that is unknown, and that nothing creates, gets a negative one."""
     ctx, encoder = run.ctx, Encoder(run.ctx)
     for partition in _encode_logs(run, logs, encoder):
+        start = run.graph.partitioning.start(partition)
         for rows, ids in run.graph.ids.placed_chunks(partition):
-            claims = np.arange(rows.start, rows.stop, dtype=np.int32) + run.graph.partitioning.start(
-                partition
-            )
+            claims = np.arange(rows.start, rows.stop, dtype=np.int32) + start
             encoder.add(EdgeBatch(ids, ids, {"claim": claims}, _EXISTING))
     coded = encoder.finish()
     ranking, batches = rank_ids(ctx, coded, 0), coded.edges
@@ -56,22 +58,17 @@ def find_indexes(run: Run, logs: Logs) -> None:
     _answer(ctx, logs, ranking, indexes, batches)
 
 
-def ranks_of(ranking: Ranking, batch: Coded) -> np.ndarray:
-    return ranking.indexes[batch.chunk].get()[0][batch.block.get()[0]]
-
-
 def _encode_logs(run: Run, logs: Logs, encoder: Encoder) -> list[int]:
     """Return this worker's partitions in whose range of ids any worker's logged id lies."""
     comm, text = run.ctx.comm, run.graph.has_text_ids
     lows, highs = _id_ranges(run, logs)
     hit = np.zeros(len(lows), bool)
     for partition in logs.stores[IDS].partitions():
-        reader = Reader.of(logs.stores[IDS], partition)
+        reader = LogReader.of(logs.stores[IDS], partition)
         for requests in logs.requests(partition):
             kinds = requests["kind"][np.nonzero(ends_of(requests) == BY_ID)[0]]
-            claims = np.where(np.isin(kinds, (SEND, ADD_VERTEX, ADD_EDGE)), _WANTED, _UNKNOWN).astype(
-                np.int32
-            )
+            creates = np.isin(kinds, (SEND, ADD_VERTEX, ADD_EDGE))
+            claims = np.where(creates, _WANTED, _UNKNOWN).astype(np.int32)
             for where, piece in reader.pieces(len(claims)):
                 ids = ragged_to_text(piece.copy()) if text else piece
                 encoder.add(EdgeBatch(ids, ids, {"claim": claims[where]}, partition))
@@ -84,14 +81,10 @@ def _encode_logs(run: Run, logs: Logs, encoder: Encoder) -> list[int]:
 def _id_ranges(run: Run, logs: Logs) -> np.ndarray:
     """The least ids of all partitions, and the greatest."""
     graph, known, partitioning = run.graph, logs.id_ranges, run.graph.partitioning
-    mine = [
-        (partition, partitioning.size(partition)) for partition in partitioning.owned_by(run.ctx.comm.rank)
-    ]
+    mine = [(p, partitioning.size(p)) for p in partitioning.owned_by(run.ctx.comm.rank)]
     logs.id_ranges = {key: known.get(key) or _id_range(graph.ids, key[0]) for key in mine}
-    everyones = sorted(item for found in run.ctx.comm.all_gather(logs.id_ranges) for item in found.items())
-    return np.array(
-        [ends for _, ends in everyones], object if graph.has_text_ids else logs.kinds[IDS].dtype
-    ).T
+    ranges = for_all(run.ctx, {partition: ends for (partition, _), ends in logs.id_ranges.items()})
+    return np.array(ranges, object if graph.has_text_ids else logs.kinds[IDS].dtype).T
 
 
 def _id_range(ids: VertexColumn, partition: int) -> tuple[Any, Any]:
@@ -104,27 +97,18 @@ def _id_range(ids: VertexColumn, partition: int) -> tuple[Any, Any]:
 def _settle_claims(ctx: ExecutionContext, ranking: Ranking, batches: list[Coded]) -> VertexColumn:
     """The winning claim for each distinct id."""
     partitioning, winners = ranking.partitioning, VertexColumn(INDEX, {})
-    sink, store = ctx.exchange(INDEX, partitioning.owner)
 
-    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
-        buffers = SendBuffers(sink, INDEX, partitioning.partitions, ctx.budget.reserve(Use.SEND))
-        for number in assigned:
-            buffers.send(
-                ranks_of(ranking, batches[number]), partitioning.bits, batches[number].block.get()[2]
-            )
-        buffers.flush()
+    def send(number: int, out: ShuffleWriter) -> None:
+        out.send(ranking.of(batches[number]), batches[number].block.get()[2])
 
     def receive(partition: int) -> None:
         best = np.full(partitioning.size(partition), _UNKNOWN, np.int32)
-        for piece in store.scan(partition):
+        for piece in claims.scan(partition):
             np.maximum.at(best, piece.id_array(), piece.messages)
-        store.clear(partition)
         winners.put(ctx.allocator, partition, best)
 
-    ctx.threads.run(range(len(batches)), send)
-    ctx.comm.barrier()
-    ctx.threads.each(partitioning.owned_by(ctx.comm.rank), receive)
-    store.close()
+    claims = shuffle(ctx, partitioning, INDEX, send, range(len(batches)))
+    claims.each(receive)
     return winners
 
 
@@ -132,33 +116,24 @@ def _create(run: Run, logs: Logs, ranking: Ranking, indexes: VertexColumn) -> No
     """Number the wanted ids in `indexes`, and send them to the partitions that those indexes lie in."""
     ctx, mine = run.ctx, sorted(indexes.blocks)
     counts = {partition: int((indexes.get(partition) == _WANTED).sum()) for partition in mine}
-    everyones = sorted(item for found in ctx.comm.all_gather(counts) for item in found.items())
-    starts = np.cumsum([run.graph.partitioning.num_vertices, *(count for _, count in everyones)]).tolist()
+    starts = np.cumsum([run.graph.partitioning.num_vertices, *for_all(ctx, counts)]).tolist()
     if starts[-1] == starts[0]:
         return
     partitioning = run.graph.partitioning.grown(starts[-1], ctx.comm.size)
-    sink, store = ctx.exchange(logs.kinds[IDS], partitioning.owner)
 
-    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
-        buffers = SendBuffers(sink, store.kind, partitioning.partitions, ctx.budget.reserve(Use.SEND))
-        for partition in assigned:
-            numbered = indexes.get(partition).copy()
-            wanted = np.flatnonzero(numbered == _WANTED)
-            numbered[wanted] = np.arange(starts[partition], starts[partition + 1])
-            indexes.put(ctx.allocator, partition, numbered)
-            for rows, ids in ranking.ids.placed_chunks(partition):
-                here = wanted[(wanted >= rows.start) & (wanted < rows.stop)]
-                logged = ids if ranking.ids.is_plain else text_to_ragged(as_text(ids))
-                buffers.send(numbered[here], partitioning.bits, logged, here - rows.start)
-        buffers.flush()
+    def send(partition: int, out: ShuffleWriter) -> None:
+        numbered = indexes.get(partition).copy()
+        wanted = np.flatnonzero(numbered == _WANTED)
+        numbered[wanted] = np.arange(starts[partition], starts[partition + 1])
+        indexes.put(ctx.allocator, partition, numbered)
+        for rows, ids in ranking.ids.placed_chunks(partition):
+            here = wanted[(wanted >= rows.start) & (wanted < rows.stop)]
+            logged = ids if ranking.ids.is_plain else text_to_ragged(as_text(ids))
+            out.send(numbered[here], logged, here - rows.start)
 
-    def new_ids(partition: int) -> Iterator[Any]:
-        return (batch.messages for batch in store.read_batches(partition, whole=False))
-
-    ctx.threads.run([partition for partition in mine if counts[partition]], send)
-    ctx.comm.barrier()
-    add_indexes(run, partitioning, new_ids)
-    store.close()
+    new_ids = shuffle(ctx, partitioning, logs.kinds[IDS], send, [p for p in mine if counts[p]])
+    add_indexes(run, partitioning, lambda p: (batch.messages for batch in new_ids.batches(p)))
+    new_ids.store.close()
 
 
 def _answer(
@@ -170,17 +145,14 @@ def _answer(
         if batch.part != _EXISTING:
             asking.setdefault(batch.chunk, []).append(number)
 
-    def ranks(chunk: int) -> np.ndarray:
-        return ranking.indexes[chunk].get()[0]
-
     def answer(chunk: int) -> None:
-        by_code = lookup.take_whole(chunk)
+        (by_code,) = gathered.arrays(chunk)
         for number in asking[chunk]:
             found = by_code[batches[number].block.get()[0]]
             logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)
 
-    lookup = Lookup(
-        ctx, ranking.partitioning, {"": indexes}, list(asking), lambda chunk: [(chunk, ranks(chunk))]
+    chunks = list(asking)
+    gathered = SparseGather(
+        ctx, ranking.partitioning, {"": indexes}, chunks, lambda c: ranking.indexes[c].get()
     )
-    ctx.threads.each(list(asking), answer)
-    lookup.close()
+    ctx.threads.each(chunks, answer)

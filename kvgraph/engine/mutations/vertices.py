@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,11 +19,10 @@ from kvgraph.engine.mutations.changes import (
     IN,
     MESSAGED,
     OUT,
-    SIDES,
     UNWANTED,
     WANTED,
     Changes,
-    EditBuffers,
+    send_edits,
 )
 from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE
 from kvgraph.engine.run import Run
@@ -32,10 +31,14 @@ from kvgraph.graph.build.dictionary import common_dtype
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import TARGET, EdgeWriter
 from kvgraph.graph.partitioning import Partitioning
+from kvgraph.runtime.shuffle import (
+    ShuffleWriter,
+    shuffle_into,
+)
 
 
 def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], Iterable[Column]]) -> None:
-    """Take on a larger layout. `new_ids(partition)` yields the ids that a partition gains."""
+    """Take on a larger partitioning. `new_ids(partition)` yields the ids that a partition gains."""
     ctx, graph = run.ctx, run.own_graph()
     old, mine = graph.partitioning, partitioning.owned_by(ctx.comm.rank)
     if graph.ids.is_plain and graph.ids.kind.dtype.itemsize < 8:
@@ -59,9 +62,8 @@ def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], I
                 index = ctx.allocator.put(np.pad(edges.offsets, (0, size - had), "edge"))
                 side.partitions[partition] = replace(edges, index=index)
             else:
-                side.partitions[partition] = EdgeWriter(
-                    ctx.allocator, partitioning, partition, side.attributes
-                ).finish()
+                empty = EdgeWriter(ctx.allocator, partitioning, partition, side.attributes)
+                side.partitions[partition] = empty.finish()
         run.state.grow(partition, size)
 
     ctx.threads.each([p for p in mine if partitioning.size(p) > old.size(p)], grow)
@@ -69,24 +71,19 @@ def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], I
 
 def change_vertices(run: Run, changes: Changes) -> None:
     """Apply the marks, and send the edits that follow from them."""
-    ctx, partitioning = run.ctx, run.graph.partitioning
 
-    def work(thread: int, first: int, assigned: Iterator[int]) -> None:
-        edits = EditBuffers(changes, partitioning, ctx.budget, 2, first)
-        for partition in assigned:
-            if changes.marks.count(partition):
-                _apply_marks(run, changes, partition, edits)
-            if partition in run.state.removed:
-                _cancel_edges(run, changes, partition, edits)
-        edits.flush()
+    def change(partition: int, *edits: ShuffleWriter) -> None:
+        if changes.marks.count(partition):
+            _apply_marks(run, changes, partition, edits)
+        if partition in run.state.removed:
+            _cancel_edges(run, changes, partition, edits)
 
-    ctx.threads.run(
-        sorted({*changes.marks.partitions(), *(changes.edited() & run.state.removed.keys())}), work
-    )
-    ctx.comm.barrier()
+    edited = {partition for side in changes.edits for partition in side.partitions()}
+    affected = sorted({*changes.marks.partitions(), *(edited & run.state.removed.keys())})
+    shuffle_into(run.ctx, changes.outputs[-len(changes.edits) :], change, affected)
 
 
-def _apply_marks(run: Run, changes: Changes, partition: int, edits: EditBuffers) -> None:
+def _apply_marks(run: Run, changes: Changes, partition: int, edits: Sequence[ShuffleWriter]) -> None:
     state, partitioning = run.state, run.graph.partitioning
     marked = np.zeros((3, partitioning.size(partition)), bool)
     for piece in changes.marks.scan(partition):
@@ -101,7 +98,7 @@ def _apply_marks(run: Run, changes: Changes, partition: int, edits: EditBuffers)
         )
     born = absent & (marked[WANTED] | marked[MESSAGED])
     if leaving.any():
-        _cut_loose(run, partition, np.flatnonzero(leaving), edits)
+        _remove_edges(run, partition, np.flatnonzero(leaving), edits)
     if born.any():
         _give_values(run, changes, partition, born)
         _keep_attributes(run, partition, ~born)
@@ -116,25 +113,25 @@ def _sides(run: Run) -> list[tuple[int, int]]:
     return [(OUT, IN), (IN, OUT)] if run.graph.directed else [(OUT, OUT)]
 
 
-def _cut_loose(run: Run, partition: int, leaving: np.ndarray, edits: EditBuffers) -> None:
+def _remove_edges(run: Run, partition: int, leaving: np.ndarray, edits: Sequence[ShuffleWriter]) -> None:
     indexes = leaving + run.graph.partitioning.start(partition)
     for side, far_side in _sides(run):
         edges = run.adjacency(incoming=side == IN).partitions[partition]
-        edits.send(side, indexes[np.diff(edges.offsets)[leaving] > 0], 0, CLEAR)
+        send_edits(edits[side], indexes[np.diff(edges.offsets)[leaving] > 0], 0, CLEAR)
         for which, found in edges.expand(leaving):
-            edits.send(far_side, found[TARGET], indexes[which], REMOVE_EDGE)
+            send_edits(edits[far_side], found[TARGET], indexes[which], REMOVE_EDGE)
 
 
-def _cancel_edges(run: Run, changes: Changes, partition: int, edits: EditBuffers) -> None:
+def _cancel_edges(run: Run, changes: Changes, partition: int, edits: Sequence[ShuffleWriter]) -> None:
     """A new edge is dropped at both ends if either is the index of a removed vertex."""
     removed, start = run.state.get_removed(partition), run.graph.partitioning.start(partition)
     for side, far_side in _sides(run):
-        for piece in changes.edits.scan(partition * SIDES + side):
+        for piece in changes.edits[side].scan(partition):
             local = piece.id_array().astype(np.int64)
             doomed = (piece.messages["kind"] == ADD_EDGE) & removed[local]
             near, far = local[doomed] + start, piece.messages["other"][doomed]
-            edits.send(side, near, far, CANCEL)
-            edits.send(far_side, far, near, CANCEL)
+            send_edits(edits[side], near, far, CANCEL)
+            send_edits(edits[far_side], far, near, CANCEL)
 
 
 def _give_values(run: Run, changes: Changes, partition: int, born: np.ndarray) -> None:

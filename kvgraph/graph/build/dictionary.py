@@ -20,6 +20,7 @@ from kvgraph.graph.build import hashing
 from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block
+from kvgraph.storage.workspace import Use
 
 TEXT = ItemType(np.dtype(np.uint8), varying=True)
 INTEGER = ItemType(np.dtype(np.int64))
@@ -64,10 +65,10 @@ class CodedInput:
 
 
 class Encoder:
-    """Takes batches in order, and shelves them as codes."""
+    """Takes batches in order, and stores them as codes."""
 
     def __init__(self, ctx: ExecutionContext) -> None:
-        self._allocator, self._workspace = ctx.allocator, ctx.options.workspace
+        self._allocator, self._room = ctx.allocator, ctx.budget.reserve(Use.ENCODE)
         self._coded = CodedInput()
         self._dtype: np.dtype[Any] | None = None
         self._table = np.empty((0, 2), np.int64)
@@ -90,7 +91,10 @@ class Encoder:
             self._add_integers([as_integers(end, dtype) for end in ends], batch)
 
     def finish(self) -> CodedInput:
+        """Return all that was added, and give the working memory back."""
         self._close_chunk()
+        self._table = np.empty((0, 2), np.int64)
+        self._room.hold(0)
         return self._coded
 
     def _note_types(self, batch: EdgeBatch | VertexBatch, ends: list[Ids]) -> None:
@@ -123,11 +127,11 @@ class Encoder:
             codes = [np.empty(stop - start, np.int32) for _ in ends]
             for end, out in zip(ends, codes, strict=True):
                 self._count = hashing.encode(end[start:stop], self._table, self._count, out)
-            self._shelve(codes, batch, start, stop)
+            self._store(codes, batch, start, stop)
             start = stop
 
     def _make_room(self) -> None:
-        if self._table.nbytes * 3 > self._workspace * 2:  # the table and its successor
+        if self._table.nbytes * 3 > self._room.size * 2:  # the table and its successor
             return self._close_chunk()
         old, self._table = self._table, np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
         hashing.rehash(old, self._table)
@@ -141,7 +145,7 @@ class Encoder:
         self._waiting.append((ends, batch))
         self._waiting_bytes += sum(end.nbytes + SORT_BYTES * len(end) for end in ends)
         self._waiting_bytes += sum(column.nbytes for column in batch.attributes.values())
-        if self._waiting_bytes > self._workspace // 2:
+        if self._waiting_bytes * 2 > self._room.size:  # the text and its dictionary
             self._close_chunk()
 
     def _close_chunk(self) -> None:
@@ -153,7 +157,7 @@ class Encoder:
             encoded = pc.dictionary_encode(text, memory_pool=ARROW_MEMORY)
             codes = iter(encoded.chunks)
             for ends, batch in self._waiting:
-                self._shelve([to_numpy(next(codes).indices) for _ in ends], batch, 0, len(ends[0]))
+                self._store([to_numpy(next(codes).indices) for _ in ends], batch, 0, len(ends[0]))
             ids = text_to_ragged(encoded.chunk(0).dictionary)
             self._waiting, self._waiting_bytes = [], 0
         elif self._count:
@@ -163,9 +167,9 @@ class Encoder:
             return
         block = self._allocator.put(*(INTEGER if self._dtype else TEXT).flatten(ids))
         weight = min(ids.nbytes // len(ids) // _SHORT_ID + 1, _MOST_WEIGHT)
-        self._coded.chunks.append(Chunk(self._dtype, block, _sample(ids, self._workspace * weight), weight))
+        self._coded.chunks.append(Chunk(self._dtype, block, _sample(ids, self._room.size * weight), weight))
 
-    def _shelve(self, codes: list[np.ndarray], batch: EdgeBatch | VertexBatch, start: int, stop: int) -> None:
+    def _store(self, codes: list[np.ndarray], batch: EdgeBatch | VertexBatch, start: int, stop: int) -> None:
         chunk = len(self._coded.chunks)
         if isinstance(batch, EdgeBatch):
             attributes = [np.array(batch.attributes[name][start:stop]) for name in batch.attributes]

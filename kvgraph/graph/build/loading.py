@@ -72,10 +72,9 @@ def _vertex_columns(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking) 
         return {}
     batches, coded.vertices = dict(enumerate(coded.vertices)), []
 
-    def rows_of(item: int) -> Iterator[tuple[np.ndarray, Any]]:
-        batch = batches.pop(item)
-        codes, table = batch.block.get()
-        yield ranking.indexes[batch.chunk].get()[0][codes], deserialize(table)
+    def rows_of(task: int) -> Iterator[tuple[np.ndarray, Any]]:
+        batch = batches.pop(task)
+        yield ranking.of(batch), deserialize(batch.block.get()[1])
 
     return place_rows(ctx, ranking.partitioning, ranking.ids, schema, list(batches), rows_of)
 
@@ -85,8 +84,8 @@ def _edges(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, directed:
     # Whichever workers read the parts, part and then batch is the input's order.
     batches, coded.edges = {batch.part << 32 | n: batch for n, batch in enumerate(coded.edges)}, []
 
-    def edges_of(item: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
-        batch = batches.pop(item)
+    def edges_of(task: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        batch = batches.pop(task)
         (indexes,) = ranking.indexes[batch.chunk].get()
         source_codes, target_codes, *columns = batch.block.get()
         sources, targets = np.empty_like(source_codes), np.empty_like(target_codes)
@@ -95,9 +94,7 @@ def _edges(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, directed:
         edges = sources, dict(zip((TARGET, *(coded.edge_attributes or ())), (targets, *columns), strict=True))
         yield edges if directed else both_ways(*edges)
 
-    return Adjacency.sorted(
-        ctx, ranking.partitioning, attributes, list(batches), edges_of, lambda item: item >> 32
-    )
+    return Adjacency.sorted(ctx, ranking.partitioning, attributes, list(batches), edges_of)
 
 
 @kernel

@@ -1,0 +1,66 @@
+"""Relabel: give a graph's vertices new indexes, and move its edges and columns to match."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.attributes import move_columns
+from kvgraph.graph.build.ranking import Ranking
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import by_partition, for_all, make_column, with_edges, write_edges
+from kvgraph.graph.edges import TARGET, EdgeBlock, masked
+from kvgraph.graph.gather import gather_targets
+from kvgraph.graph.partitioning import Partitioning
+from kvgraph.runtime.context import ExecutionContext
+
+
+def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Contents:
+    """Return the marked vertices and the edges between them, partitioned as if they had been loaded."""
+    old = graph.partitioning
+    starts = np.cumsum([0, *for_all(ctx, by_partition(ctx, old, lambda p: int(keep.get(p).sum())))])
+    if starts[-1] == old.num_vertices:
+        return graph
+    indexes = make_column(
+        ctx, old, np.int32, lambda p: np.where(keep.get(p), starts[p] + keep.get(p).cumsum() - 1, -1)
+    )
+    return relabel(ctx, graph, indexes, int(starts[-1]))
+
+
+def relabel(ctx: ExecutionContext, graph: Contents, indexes: VertexColumn, onto: int | Ranking) -> Contents:
+    """Return the graph with each vertex at its item of `indexes`. -1 drops a vertex and its edges.
+
+    `onto` is the new number of vertices, or the ranking that gave the indexes, which has the ids and the
+    partitioning already. A vertex's edges keep their order.
+    """
+    old, attributes, columns = graph.partitioning, graph.edges.attributes, graph.attributes
+    # One more than the index, since a target that is not wanted reads as zero.
+    shifted = make_column(ctx, old, np.int32, lambda p: indexes.get(p) + 1)
+    # A ranking ends a run that has changed the edges, and so has left no routing tables.
+    targets_of = gather_targets(ctx, graph, shifted, shifted, sparse=isinstance(onto, Ranking))
+
+    def remaining(partition: int) -> Iterator[EdgeBlock]:
+        blocks, stays = graph.edges.partitions[partition].batches(attributes), indexes.get(partition) >= 0
+        for (sources, edges), targets in zip(blocks, targets_of(partition), strict=True):
+            yield masked(sources, edges | {TARGET: targets - 1}, stays[sources] & (targets > 0))
+
+    def renumbered(partition: int) -> Iterator[EdgeBlock]:
+        blocks = kept.pop(partition).batches() if partition in kept else remaining(partition)
+        new = indexes.get(partition)
+        return ((new[sources], edges) for sources, edges in blocks)
+
+    if isinstance(onto, Ranking):
+        kept, partitioning = {}, onto.partitioning
+    else:  # the partitioning depends on how many edges remain
+        kept = by_partition(ctx, old, lambda p: write_edges(ctx, old, p, attributes, remaining(p)))
+        stored = sum(for_all(ctx, {partition: edges.count for partition, edges in kept.items()}))
+        partitioning = Partitioning.choose(onto, stored if graph.directed else stored // 2, ctx.comm.size)
+        columns = {"id": graph.ids} | columns
+    edges = Adjacency.sorted(ctx, partitioning, attributes, sorted(indexes.blocks), renumbered)
+    columns = move_columns(ctx, partitioning, columns, indexes)
+    ids = onto.ids if isinstance(onto, Ranking) else columns.pop("id")
+    return with_edges(ctx, replace(graph, ids=ids, attributes=columns), edges, graph.directed)
