@@ -112,7 +112,7 @@ class EdgeFunction:
             record["_source"] = -1
             try:
                 with self._code.compiling(self._advice), part.outbox() as buffers:
-                    record["_bins"] = buffers
+                    record["_send_buffers"] = buffers
                     scan_block(record, self._places, *block, rows, self._needed, self._arguments)
             except KvgraphError:
                 raise
@@ -157,7 +157,7 @@ def _record_type(
 
     A column that the function was not seen to name has no field, so reading it anyway does not compile.
     """
-    fixed: dict[str, Any] = dict.fromkeys(["_bins", "_bits", "_source", "_target", *indexes], np.int64)
+    fixed: dict[str, Any] = dict.fromkeys(["_send_buffers", "_bits", "_source", "_target", *indexes], np.int64)
     fixed |= {WEIGHT: np.float64} if unweighted else {}
     fixed |= {SOURCE_ACTIVE: bool, TARGET_ACTIVE: bool, "_message": message.dtype}
     supplied = {name for row in rows for name in row.names or ()}

@@ -118,8 +118,8 @@ def test_cuts_do_not_depend_on_the_pieces(rows, places, limit):
 
 def test_threads_are_fitted_to_wide_blocks_alone(graph):
     narrow = kg.Graph.from_edges(np.arange(300_000), np.arange(300_000), np.ones(300_000))
-    with narrow.context(memory="600MB", threads=16) as job, graph.context(memory="600MB", threads=16) as wide:
-        assert 2 <= wide.threads.threads < job.threads.threads == 16
+    with narrow.context(memory="600MB", threads=16) as ctx, graph.context(memory="600MB", threads=16) as wide:
+        assert 2 <= wide.threads.count < ctx.threads.count == 16
 
 
 @pytest.mark.parametrize("compile", [True, False])
