@@ -57,7 +57,7 @@ def _late(module: str, name: str) -> Any:
 
 
 wiring.call_on_cluster = _late("kvgraph.cluster.client.entry", "dispatch")
-wiring.write_table = _late("kvgraph.io.writers", "write_table")
+wiring.write_table = _late("kvgraph.io.export", "write_table")
 
 
 def __dir__() -> list[str]:

@@ -34,8 +34,11 @@ def to_arrow(column: Column, valid: np.ndarray | None = None) -> Any:
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [bitmap, data])
 
 
-def to_numpy(array: Any, fill: Any = None) -> np.ndarray:
-    """A new NumPy array. Nulls become `fill`, or else NaN, False or None. Null integers need a `fill`."""
+def to_numpy(array: Any, fill: Any = None, *, copy: bool = True) -> np.ndarray:
+    """Return a NumPy array: a new one, or unless `copy`, a view of numbers that have no nulls.
+
+    Nulls become `fill`, or else NaN, False or None. Null integers need a `fill`.
+    """
     kind = array.type
     if pa.types.is_struct(kind):
         fields = {field.name: to_numpy(part, fill) for field, part in zip(kind, array.flatten(), strict=True)}
@@ -54,7 +57,9 @@ def to_numpy(array: Any, fill: Any = None) -> np.ndarray:
         return np.array(array.to_numpy(zero_copy_only=False))
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     dtype, (bitmap, data) = np.dtype(f"{letter}{kind.bit_width // 8}"), array.buffers()
-    values = np.frombuffer(data or b"", dtype, len(array), array.offset * dtype.itemsize).copy()
+    values = np.frombuffer(data or b"", dtype, len(array), array.offset * dtype.itemsize)
+    if copy or array.null_count:
+        values = values.copy()
     if array.null_count:
         if fill is None and letter != "f":
             raise InputError("a null among integers has no number to stand for it")

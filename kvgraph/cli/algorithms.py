@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import kvgraph as kg
 from kvgraph.cli import facts
+from kvgraph.cli.computation import Computation
 from kvgraph.cli.declaring import flag
-from kvgraph.cli.task import Computation
 from kvgraph.errors import KvgraphWarning, warn_caller
 
 if TYPE_CHECKING:
@@ -28,13 +28,13 @@ class Search:
 
     def perform(self, task: Computation, algorithm: Callable[..., Result]) -> None:
         def compute(graph: Graph, **options: Any) -> Result:
-            _warn_if_turned(task, graph)
+            _warn_if_reoriented(task, graph)
             return algorithm(graph, _ids(graph, self.starts), predecessors=self.predecessors, **options)
 
         task.perform(compute, facts.reach, largest=False, merge="min")
 
 
-def _warn_if_turned(task: Computation, graph: Graph) -> None:
+def _warn_if_reoriented(task: Computation, graph: Graph) -> None:
     if task.input.order_pairs and graph.directed:
         warn_caller(
             "--order-pairs points every edge at its larger id, so paths lead only to larger ids: "
@@ -44,7 +44,7 @@ def _warn_if_turned(task: Computation, graph: Graph) -> None:
 
 
 def _ids(graph: Graph, typed: list[str]) -> list[int | str]:
-    """Ids in the graph's own type. What is no integer stays text, for the graph to refuse."""
+    """Return ids in the graph's own type. What is no integer stays text, for the graph to refuse."""
     integers = not graph.contents.has_text_ids
     return [int(text) if integers and re.fullmatch("[-+]?[0-9]{1,20}", text) else text for text in typed]
 
@@ -105,7 +105,7 @@ def scc(task: Computation) -> None:
     """
 
     def compute(graph: Graph, **options: Any) -> Result:
-        _warn_if_turned(task, graph)
+        _warn_if_reoriented(task, graph)
         return kg.scc(graph, **options)
 
     task.perform(compute, facts.components, largest=False)

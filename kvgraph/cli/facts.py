@@ -19,8 +19,8 @@ def reach(result: Result) -> dict[str, Any]:
 
 
 def components(result: Result) -> dict[str, Any]:
-    """Each component has one vertex whose id is the label."""
-    from kvgraph.io.arrays import compute
+    """Count the components: each has one vertex whose id is its label."""
+    from kvgraph.io.strings import compute
 
     return {"components": sum(compute("equal", rows[0], rows[1]).true_count for rows in result.batches())}
 

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _STANDARD = "-"
 _MERGES = ("sum", "min", "max", "first", "last")
-_LDBC = (".e", ".v", ".properties")
 
 
 @contextmanager
@@ -36,8 +35,16 @@ def load(input: Input, merge: str | None = "first") -> Iterator[Graph]:
     settings = given(input.reading, input.resources)
     if input.no_weight and settings.setdefault("weight", False) is not False:
         raise InputError("--weight-column and --no-weight contradict each other")
-    with _cluster(input) as client, _read(input, settings | {"cluster": client}, merge) as graph:
-        yield graph
+    with _cluster(input) as client, kg.read(input.graph, **settings, cluster=client) as graph:
+        if not input.order_pairs:
+            yield graph
+            return
+        rule = input.merge or merge
+        rules = {"weight": rule} if rule and "weight" in graph.edge_attributes else {}
+        with kg.order_pairs(graph, rules) as ordered:
+            ordered.load_stats = graph.load_stats
+            graph.close()
+            yield ordered
 
 
 def _cluster(input: Input) -> AbstractContextManager[Any]:
@@ -52,18 +59,6 @@ def _cluster(input: Input) -> AbstractContextManager[Any]:
     if input.workers is not None:
         return local_cluster(input.workers, input.resources.threads)
     return running_cluster(str(input.scheduler))
-
-
-def _read(input: Input, settings: dict[str, Any], merge: str | None) -> Graph:
-    graph: Graph = kg.read(input.graph, **settings)
-    if not input.order_pairs:
-        return graph
-    with graph:
-        rule = input.merge or merge
-        rules = {"weight": rule} if rule and "weight" in graph.edge_attributes else {}
-        ordered: Graph = kg.order_pairs(graph, rules)
-    ordered.load_stats = graph.load_stats
-    return ordered
 
 
 def check_outputs(input: Input, *outputs: str | None, also_read: Iterable[str] = ()) -> None:
@@ -86,8 +81,8 @@ def check_outputs(input: Input, *outputs: str | None, also_read: Iterable[str] =
 
 def check_folder(path: str) -> None:
     """Refuse a file of any extension that could not be written."""
+    from kvgraph.io.export import check_output
     from kvgraph.io.parts import extension
-    from kvgraph.io.writers import check_output
 
     check_output(path, [extension(path)[0]])
 
@@ -126,22 +121,19 @@ def write_stats(path: str | None, stats: Mapping[str, Any]) -> None:
 
 
 def _is_export(path: str) -> bool:
-    from kvgraph.io.export import GRAPH_EXTENSIONS
+    from kvgraph.io.formats.registry import output_extensions
     from kvgraph.io.parts import extension
 
-    return path == _STANDARD or extension(path)[0] in GRAPH_EXTENSIONS
+    return path == _STANDARD or extension(path)[0] in output_extensions(graphs=True)
 
 
 def _files(inputs: list[str]) -> Iterator[os.stat_result]:
-    from kvgraph.io.formats.ldbc import sibling
-    from kvgraph.io.parts import extension, find_parts
+    """Yield the status of every file that reading these inputs would open."""
+    from kvgraph.io.formats.registry import companions
+    from kvgraph.io.parts import find_parts
 
-    parts = []
     for path in inputs:
         with suppress(InputError):  # reading will say so, unless a cluster's workers have it
-            parts += find_parts(path)
-    for part in parts:
-        beside = [sibling(part, suffix) for suffix in _LDBC] if extension(part)[0] in _LDBC else []
-        for file in (part, *filter(None, beside)):
-            with suppress(OSError):
-                yield os.fstat(0) if file == _STANDARD else os.stat(file)
+            for file in (file for part in find_parts(path) for file in (part, *companions(part))):
+                with suppress(OSError):
+                    yield os.fstat(0) if file == _STANDARD else os.stat(file)

@@ -20,9 +20,7 @@ _output = partial(flag, rich_help_panel="Output")
 class Reading:
     """What `kg.read` is told about the input."""
 
-    format: str | None = _reading(
-        metavar="NAME", help="delimited, konect, mtx, dimacs, ldbc, adjacency, giraph, parquet or arrow."
-    )
+    format: str | None = _reading(metavar="NAME", help="Such as delimited or mtx. A wrong name lists all.")
     directed: bool | None = _reading("--directed/--undirected", help="Override the file's direction.")
     source: str | None = _reading("--source-column", metavar="COLUMN", help="A name, or a position from 0.")
     target: str | None = _reading("--target-column", metavar="COLUMN", help="Likewise, for the targets.")
@@ -97,5 +95,5 @@ class Input:
 
 
 def given(*groups: Any) -> dict[str, Any]:
-    """The options that the user set, as keyword arguments."""
+    """Return the options that the user set, as keyword arguments."""
     return {name: value for group in groups for name, value in vars(group).items() if value is not None}

@@ -49,7 +49,7 @@ def reporting() -> Iterator[None]:
 
 
 def _discard_output() -> None:
-    """Python would try to flush standard output again as it exits, and complain."""
+    """Point standard output at nothing, or Python would flush it again as it exits, and complain."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
@@ -79,7 +79,7 @@ def _announcing_compilation() -> Iterator[None]:
 
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
-    """A signal that was ignored, as under nohup, stays so."""
+    """Raise `_Stopped` on a signal. One that was ignored, as under nohup, stays so."""
     report_lost = sys.unraisablehook
 
     def stop(number: int, _frame: object) -> None:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import kvgraph as kg
+from kvgraph.cli.computation import Computation
 from kvgraph.cli.declaring import argument, flag
-from kvgraph.cli.task import Computation
 from kvgraph.errors import InputError, KvgraphError, KvgraphWarning, ProgramError
 
 if TYPE_CHECKING:
@@ -72,19 +72,18 @@ def _as_text(objects: VertexColumn, graph: Graph) -> VertexColumn:
     import pyarrow as pa
 
     from kvgraph.graph.columns import VertexColumn
-    from kvgraph.io.arrays import from_strings
+    from kvgraph.io.strings import from_strings
 
-    text, piece = VertexColumn(pa.string(), {}), VertexColumn(pa.string(), {})
+    text = VertexColumn(pa.string(), {})
     with graph.context() as ctx:
         for partition in objects.blocks:
-            for chunk in objects.chunks(partition):
-                piece.put(ctx.allocator, 0, from_strings([repr(value) for value in chunk]))
-                text.blocks.setdefault(partition, []).extend(piece.blocks[0])
+            chunks = (from_strings([repr(value) for value in chunk]) for chunk in objects.chunks(partition))
+            text.write(ctx.allocator, partition, chunks)
     return text
 
 
 def _find_program(file: str, name: str) -> Program:
-    """The name may be left out where the file has one program."""
+    """Return a file's program. Its name may be left out if the file has only one."""
     from kvgraph.engine.program import Program
 
     scope = vars(_import(file))
@@ -100,7 +99,7 @@ def _find_program(file: str, name: str) -> Program:
 
 
 def _import(file: str) -> types.ModuleType:
-    """Like a script, the file can import its neighbours. Its `__main__` block does not run."""
+    """Return the file as a module, which can import its neighbours. Its `__main__` block does not run."""
     path = Path(file).expanduser().absolute()
     if not path.is_file():
         raise InputError(f"{file}: no such file")
@@ -129,7 +128,8 @@ def _parameter(program: Program, text: str) -> tuple[str, Any]:
 
 
 def _literal(text: str) -> Any:
-    """
+    """Return the value of a Python literal, or else the text.
+
     >>> [_literal(text) for text in ("3", "-inf", "true", "(1, 2.5)", "alice", "007")]
     [3, -inf, True, (1, 2.5), 'alice', '007']
     """

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def show_result(graph: Graph, result: Result, facts: Mapping[str, Any], top: int, largest: bool) -> None:
-    """The graph, the run, the algorithm's own facts and the top rows."""
+    """Print the graph's size, the run's figures, the algorithm's own facts and the top rows."""
     stats = result.stats
     ending = "converged" if result.converged else "NOT converged"
     spilled = stats["spilled_bytes"] + stats["graph_spilled_bytes"] + stats["load"].get("spilled_bytes", 0)
@@ -41,7 +41,7 @@ def sizes(graph: Graph) -> str:
 
 
 def show_facts(facts: Mapping[str, Any]) -> None:
-    """A line for each, with the values in a column."""
+    """Print a line for each fact, with the values in a column."""
     _show_rows([(name, _worded(value)) for name, value in facts.items()])
 
 

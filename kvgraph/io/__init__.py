@@ -1,4 +1,4 @@
-"""Reading and writing: a module per format, and the bridges to other Python libraries."""
+"""Reading and writing: a module for each format in `formats/`, and the bridges to other Python libraries."""
 
 from kvgraph.io.export import write
 from kvgraph.io.networks import to_networkx

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kvgraph.errors import InputError
-from kvgraph.io.settings import Column, ReadSettings, quoted
+from kvgraph.io.settings import ColumnKey, ReadSettings
+from kvgraph.io.strings import quoted
 
 # In order of preference. A row that has such a pair is a header.
 _PAIRS = (("source", "target"), ("src", "dst"), ("from", "to"), ("origin", "destination"))
@@ -41,7 +42,7 @@ def names_vertices(cells: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class EdgeColumns:
+class ColumnRoles:
     source: int
     target: int
     #: By the name that each gets in the graph, the weight first.
@@ -51,14 +52,14 @@ class EdgeColumns:
     def positions(self) -> list[int]:
         return [self.source, self.target, *self.attributes.values()]
 
-    def describe(self, names: Sequence[str]) -> dict[str, Column]:
-        """The column that each part of an edge came from, for `details`."""
+    def describe(self, names: Sequence[str]) -> dict[str, ColumnKey]:
+        """Return the column that each part of an edge came from, for `details`."""
         roles = {"source": self.source, "target": self.target} | self.attributes
         return {role: names[position] or position for role, position in roles.items()}
 
 
-def find_column(wanted: Column, names: Sequence[str], where: str) -> int:
-    """The position of a column: by its exact name, by its name in any case, or as a number."""
+def find_column(wanted: ColumnKey, names: Sequence[str], where: str) -> int:
+    """Return the position of a column: by its exact name, by its name in any case, or as a number."""
     if isinstance(wanted, str):
         for found in (
             [i for i, name in enumerate(names) if name == wanted],
@@ -79,10 +80,10 @@ def _listing(names: Sequence[str]) -> str:
     return f"The columns are {', '.join(f'{i}: {quoted(name)}' for i, name in enumerate(names[:30]))}."
 
 
-def edge_columns(names: Sequence[str], settings: ReadSettings, where: str, *, header: bool) -> EdgeColumns:
+def edge_columns(names: Sequence[str], settings: ReadSettings, where: str, *, header: bool) -> ColumnRoles:
     """Choose an edge list's columns. A column without a name has an empty one."""
 
-    def given(wanted: Column | None) -> int | None:
+    def given(wanted: ColumnKey | None) -> int | None:
         return None if wanted is None else find_column(wanted, names, where)
 
     source, target = given(settings.source), given(settings.target)
@@ -109,7 +110,7 @@ def edge_columns(names: Sequence[str], settings: ReadSettings, where: str, *, he
         if name in ("source", "target", "weight"):
             raise InputError(f"{where}: an edge attribute cannot be named {name!r}")
         attributes[name] = position
-    return EdgeColumns(source, target, attributes)
+    return ColumnRoles(source, target, attributes)
 
 
 def _id_columns(
@@ -153,7 +154,7 @@ def _unclear(names: Sequence[str], where: str) -> InputError:
 
 
 def vertex_columns(names: Sequence[str], settings: ReadSettings, where: str) -> tuple[int, dict[str, int]]:
-    """The column of a vertex file's ids, and every other column by its name."""
+    """Return the column of a vertex file's ids, and every other column by its name."""
     keys = [_key(name) for name in names]
     if settings.vertex_id is not None:
         position = find_column(settings.vertex_id, names, where)

@@ -1,27 +1,25 @@
-"""Writing a graph, or a stream of edges, in a format that other tools read."""
+"""Writing a graph, a stream of edges or a table, in the format that the path's extension names."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import to_arrow
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Source
+from kvgraph.graph.graph import Graph
 from kvgraph.graph.weights import WEIGHT_TYPE
-from kvgraph.io.arrays import to_arrow
-from kvgraph.io.formats.giraph import write_giraph
-from kvgraph.io.formats.tables import DIRECTED_KEY, WEIGHT_TYPE_KEY
-from kvgraph.io.parts import PathLike, extension
-from kvgraph.io.writers import TABLE_EXTENSIONS, check_output, write_table
-
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
-
-_GIRAPH = (".json", ".jsonl")
-GRAPH_EXTENSIONS = (*TABLE_EXTENSIONS, *_GIRAPH)
+from kvgraph.io.formats.registry import output_extensions, output_format
+from kvgraph.io.parts import STANDARD, PathLike, extension
+from kvgraph.io.tables import DIRECTED_KEY, WEIGHT_TYPE_KEY
+from kvgraph.storage.atomic import is_stream
 
 
 def write(graph: Graph, path: PathLike, *, vertices: PathLike | None = None) -> None:
@@ -31,17 +29,15 @@ def write(graph: Graph, path: PathLike, *, vertices: PathLike | None = None) -> 
     .json and .jsonl give Giraph's JSON lines. Text may add .gz, .bz2 or .zst. An edge list holds no
     isolated vertices and no vertex attributes: `vertices` names a second file for those.
     """
-    check_output(path, GRAPH_EXTENSIONS)
+    check_output(path, output_extensions(graphs=True))
     if vertices is not None:
         check_output(vertices)
-    if extension(path)[0] in _GIRAPH:
-        write_giraph(graph, path)
+    if write_graph := output_format(path).write_graph:
+        write_graph(graph, path)
     else:
         edges = graph.edges()
         noted = {WEIGHT_TYPE_KEY: graph.details[WEIGHT_TYPE]} if WEIGHT_TYPE in graph.details else {}
-        _write_edges(
-            path, edges.schema.with_metadata(noted), edges, graph.directed, empty=not graph.num_edges
-        )
+        write_table(path, edges.schema.with_metadata(noted | _direction(graph.directed)), edges)
     if vertices is not None:
         rows = graph.vertices()
         write_table(vertices, rows.schema, rows)
@@ -54,16 +50,47 @@ def write_source(source: Source, path: PathLike) -> None:
     first = next(batches, None)
     if first is None:
         raise InputError(f"there are no edges to write to {path}")
-    _write_edges(path, first.schema, itertools.chain([first], batches), source.directed, empty=not len(first))
+    write_table(
+        path, first.schema.with_metadata(_direction(source.directed)), itertools.chain([first], batches)
+    )
+
+
+def write_table(path: PathLike, schema: Any, batches: Iterable[Any]) -> None:
+    """Stream Arrow record batches to a file, which appears whole or not at all. "-" is standard output."""
+    check_output(path)
+    writer = output_format(path).write_table
+    assert writer is not None
+    writer(path, schema, batches)
+
+
+def check_output(path: PathLike, extensions: Sequence[str] = ()) -> None:
+    """Refuse a path that cannot be written, before the work is done. By default it is for a table."""
+    if os.fspath(path) == STANDARD:
+        return
+    file = Path(path).expanduser()
+    suffix, codec = extension(file)
+    extensions = extensions or output_extensions(graphs=False)
+    if file.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if is_stream(file) and not suffix:  # a pipe or a device takes CSV
+        return
+    if suffix not in extensions or (codec and output_format(file).open_table):
+        raise InputError(
+            f"cannot tell how to write {path}: the extension must be one of {', '.join(extensions)}, "
+            "and text may add .gz, .bz2 or .zst"
+        )
+    folder = file.resolve().parent
+    if not folder.is_dir():
+        raise InputError(f"cannot write {path}: the folder {folder} does not exist")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write {path}: no permission to write in {folder}")
 
 
 def _record_batch(batch: EdgeBatch) -> Any:
     columns = {"source": batch.sources, "target": batch.targets} | batch.attributes
-    return pa.RecordBatch.from_arrays([to_arrow(column) for column in columns.values()], list(columns))
+    arrays = [to_arrow(column) if isinstance(column, np.ndarray) else column for column in columns.values()]
+    return pa.RecordBatch.from_arrays(arrays, list(columns))
 
 
-def _write_edges(path: PathLike, schema: Any, batches: Iterable[Any], directed: bool, empty: bool) -> None:
-    """A .txt file goes without a header, as SNAP's do, wherever it then reads back the same."""
-    plain = pa.types.is_integer(schema.types[0]) and schema.names[2:] in ([], ["weight"]) and not empty
-    schema = schema.with_metadata({**(schema.metadata or {}), DIRECTED_KEY: "true" if directed else "false"})
-    write_table(path, schema, batches, header=not (plain and extension(path)[0] == ".txt"))
+def _direction(directed: bool) -> dict[bytes, str]:
+    return {DIRECTED_KEY: "true" if directed else "false"}

@@ -7,10 +7,12 @@ the budget, and nothing has to be remembered.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
+from kvgraph.arrays.splitmix import splitmix64
 from kvgraph.compiler.kernels import inlined, kernel
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Source
@@ -24,8 +26,7 @@ MAX_SCALE = MAX_VERTICES.bit_length()
 
 # Graph500's chances for the four quadrants are 0.57, 0.19, 0.19 and 0.05. These are their running
 # sums, as limits on 16 random bits.
-_A, _AB, _ABC = (np.uint64(round(share * 65536)) for share in (0.57, 0.76, 0.95))
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_A, _AB, _ABC = (np.uint64(round(total * 65536)) for total in (0.57, 0.76, 0.95))
 _ONE = np.uint64(1)
 
 
@@ -38,7 +39,7 @@ def rmat(
     directed: bool = True,
     **run_options: Unpack[RunOptions],
 ) -> Source:
-    """An R-MAT graph with Graph500's parameters: `edge_factor * 2**scale` edges in random order.
+    """Return an R-MAT graph with Graph500's parameters: `edge_factor * 2**scale` edges in random order.
 
     Ids are below `2**scale`, shuffled so that they say nothing of the degree. Loops and parallel edges
     are kept, and an id that no edge has is no vertex. Weights are uniform in (0, 1].
@@ -49,12 +50,10 @@ def rmat(
             f"scale is the logarithm of the number of ids and at most {MAX_SCALE}, not {scale}: "
             f"the limit is {MAX_VERTICES:,} vertices"
         )
-
-    def fill(keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
-        _rmat_edges(keys, start, scale, sources, targets)
-
     details = {"format": "rmat", "scale": scale, "edge_factor": edge_factor, "seed": seed}
-    return _generated(edge_factor << scale, fill, weights, directed, details, run_options)
+    return _generated(
+        edge_factor << scale, partial(_rmat_edges, scale), weights, directed, details, run_options
+    )
 
 
 def uniform(
@@ -66,7 +65,7 @@ def uniform(
     directed: bool = True,
     **run_options: Unpack[RunOptions],
 ) -> Source:
-    """Each of the vertices 0 to `vertices - 1` gets `degree` edges, to targets drawn independently.
+    """Return a graph whose vertices 0 to `vertices - 1` each have `degree` edges, to random targets.
 
     >>> next(iter(uniform(3, 2).batches)).sources.tolist()
     [0, 0, 1, 1, 2, 2]
@@ -74,12 +73,10 @@ def uniform(
     vertices, degree = whole_number(vertices, "vertices", 1), whole_number(degree, "degree", 1)
     if vertices > MAX_VERTICES:
         raise InputError(f"cannot generate {vertices:,} vertices: the limit is {MAX_VERTICES:,}")
-
-    def fill(keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
-        _uniform_edges(keys, start, vertices, degree, sources, targets)
-
     details = {"format": "uniform", "vertices": vertices, "degree": degree, "seed": seed}
-    return _generated(vertices * degree, fill, weights, directed, details, run_options)
+    return _generated(
+        vertices * degree, partial(_uniform_edges, vertices, degree), weights, directed, details, run_options
+    )
 
 
 def _generated(
@@ -93,9 +90,8 @@ def _generated(
     if edges >= 1 << 58:
         raise InputError(f"cannot generate {edges:,} edges")
     details["seed"] = whole_number(details["seed"], "seed", 0)
-    keys = np.random.SeedSequence(details["seed"]).generate_state(
-        5, np.uint64
-    )  # edges, weights, 3 to shuffle
+    # One key for the edges, one for the weights, and three to shuffle the ids.
+    keys = np.random.SeedSequence(details["seed"]).generate_state(5, np.uint64)
     ctx = ReadContext(ReadSettings(), Options().updated(**run_options))
     step = min(ctx.batch_bytes // 24, 1 << 18)
 
@@ -111,17 +107,8 @@ def _generated(
 
 
 @inlined
-def _random(key: Any, counter: Any) -> Any:
-    """Output number `counter` of SplitMix64."""
-    bits = key + np.uint64(counter) * _GOLDEN
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
-
-
-@inlined
 def _shuffled(vertex: Any, scale: int, keys: np.ndarray) -> Any:
-    """A bijection on `scale` bits: adding, multiplying by an odd number and a shifted xor each are one."""
+    """Return a bijection of `scale` bits, made of sums, products with odd numbers and shifted xors."""
     mask = (_ONE << np.uint64(scale)) - _ONE
     for turn in range(2, 5):
         vertex = ((vertex + (keys[turn] >> np.uint64(20))) * (keys[turn] | _ONE)) & mask
@@ -130,12 +117,12 @@ def _shuffled(vertex: Any, scale: int, keys: np.ndarray) -> Any:
 
 
 @kernel
-def _rmat_edges(keys: np.ndarray, start: int, scale: int, sources: np.ndarray, targets: np.ndarray) -> None:
+def _rmat_edges(scale: int, keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
     words = (scale + 3) // 4  # a random word decides four levels; those to spare are masked off
     for i in range(len(sources)):
         source = target = np.uint64(0)
         for word in range(words):
-            bits = _random(keys[0], (start + i) * words + word)
+            bits = splitmix64(keys[0], (start + i) * words + word)
             for level in range(4):
                 draw = (bits >> np.uint64(16 * level)) & np.uint64(0xFFFF)
                 lower = np.uint64(draw >= _AB)
@@ -146,14 +133,14 @@ def _rmat_edges(keys: np.ndarray, start: int, scale: int, sources: np.ndarray, t
 
 @kernel
 def _uniform_edges(
-    keys: np.ndarray, start: int, vertices: int, degree: int, sources: np.ndarray, targets: np.ndarray
+    vertices: int, degree: int, keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray
 ) -> None:
     for i in range(len(sources)):
         sources[i] = (start + i) // degree
-        targets[i] = _random(keys[0], start + i) % np.uint64(vertices)
+        targets[i] = splitmix64(keys[0], start + i) % np.uint64(vertices)
 
 
 @kernel
 def _weights(keys: np.ndarray, start: int, weights: np.ndarray) -> None:
     for i in range(len(weights)):
-        weights[i] = ((_random(keys[1], start + i) >> np.uint64(11)) + _ONE) * 2.0**-53
+        weights[i] = ((splitmix64(keys[1], start + i) >> np.uint64(11)) + _ONE) * 2.0**-53

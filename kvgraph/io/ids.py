@@ -1,17 +1,22 @@
-"""The rules for ids that are written as text."""
+"""The rules for ids, whether they come as text, as Arrow columns or as Python objects.
+
+`wanted` is the setting `ids`: "integer", "text" or None.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import is_text, to_numpy
 from kvgraph.errors import InputError
-from kvgraph.io.arrays import compute, first, matches, to_numpy
+from kvgraph.io.strings import as_text, compute, first, from_strings, matches, quoted
 
 MAX_ID_BYTES = 1 << 16
 #: Up to here a float64 holds every integer.
@@ -35,7 +40,7 @@ def to_integers(ids: Any, fail: Fail) -> np.ndarray:
     """Read strings such as 7, 007, 7.0 and 7e0 as int64, exactly."""
     if matches(ids, r"-?[0-9]{1,18}|-?[0-9]{1,15}\.0*").all():
         digits = compute("replace_substring_regex", ids, pattern=r"\.0*$", replacement="")
-        return to_numpy(compute("cast", digits, pa.int64()))
+        return to_numpy(compute("cast", digits, pa.int64()), copy=False)
     values = np.empty(len(ids), np.int64)
     for row, text in enumerate(ids.to_pylist()):
         number = Decimal(text.replace(",", ".")) if len(text) < 64 and _SMALL_NUMBER.fullmatch(text) else None
@@ -50,7 +55,7 @@ def to_integers(ids: Any, fail: Fail) -> np.ndarray:
 _SMALL_NUMBER = re.compile(NUMBER.replace("[+-]?[0-9]+)?", "[+-]?[0-9]{1,3})?"))
 
 
-class FloatWatch:
+class FloatIdCheck:
     """Refuses an input whose ids are all numbers, some of them written as floats.
 
     That is a column that went through a data frame or a spreadsheet, where 2 and 2.0 are one vertex.
@@ -76,3 +81,65 @@ class FloatWatch:
     def finish(self) -> None:
         if self._all_numbers and self._found:
             raise min(self._found, key=lambda found: found[0])[1]
+
+
+def id_array(column: Any, name: str, wanted: str | None, fail: Fail) -> Any:
+    """Return an Arrow column as ids. Integers keep their type."""
+    kind = column.type
+    if column.null_count:
+        raise fail(int(to_numpy(column.is_null()).argmax()), f"an id is missing: {name!r} is null")
+    if getattr(kind, "extension_name", None) == "arrow.uuid":
+        column = from_strings([str(uuid.UUID(bytes=value)) for value in column.storage.to_pylist()])
+    elif pa.types.is_decimal(kind) and kind.scale == 0 and wanted != "text":
+        return to_integers(as_text(column), fail)
+    elif pa.types.is_integer(kind) and wanted != "text":
+        return to_numpy(column, copy=False)
+    elif pa.types.is_floating(kind) and wanted != "text" and len(column):
+        values = to_numpy(column, copy=False)
+        if wanted is None:
+            raise fail(0, f"the ids in {name!r} are floats. {FLOAT_ADVICE}")
+        exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        if (row := first((values != np.floor(values)) | (np.abs(values) > exact))) is not None:
+            raise fail(row, f"the id {values[row]} is not an exact integer")
+        return values.astype(np.int64)
+    elif not is_text(kind):
+        if not len(column):
+            return np.empty(0, np.int64)
+        if wanted != "text" or pa.types.is_nested(kind):
+            raise fail(
+                0, f'ids are integers or text, and {name!r} is {kind}; ids="text" converts simple types'
+            )
+        column = as_text(column)
+    check_lengths(column, fail)
+    return to_integers(column, fail) if wanted == "integer" else column
+
+
+def python_ids(values: Sequence[Any], wanted: str | None, fail: Fail, *, mixed: bool = False) -> Any:
+    """Return integers as int64 and strings as Arrow strings. Only if `mixed` is 7 the same id as "7"."""
+    kinds = {_kind(kind) for kind in set(map(type, values))}
+    if wanted != "text" and kinds <= {int}:
+        try:
+            return np.array([int(value) for value in values], np.int64)
+        except OverflowError:
+            if not mixed:
+                row = next(row for row, value in enumerate(values) if not -(2**63) <= value < 2**63)
+                raise fail(row, f'the id {values[row]} is past 64 bits; pass ids="text"') from None
+    if wanted is None:
+        allowed = {int, str} if mixed else {_kind(type(values[0]))} & {int, str}
+        if not kinds <= allowed:
+            row = next(row for row, value in enumerate(values) if _kind(type(value)) not in allowed)
+            raise fail(
+                row,
+                f"ids must be all integers or all strings, and one is {quoted(values[row])}. {FLOAT_ADVICE}",
+            )
+    if type(None) in kinds:
+        raise fail([value is None for value in values].index(True), "an id is missing")
+    text = from_strings(list(map(str, values)))
+    check_lengths(text, fail)
+    return to_integers(text, fail) if wanted == "integer" else text
+
+
+def _kind(kind: type) -> type:
+    if issubclass(kind, int | np.integer) and kind is not bool:
+        return int
+    return str if issubclass(kind, str) else kind

@@ -5,30 +5,29 @@ from __future__ import annotations
 import itertools
 import numbers
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.cutting import take
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.sequences import in_lists
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
-from kvgraph.io.arrays import take
-from kvgraph.io.objects import python_ids
-from kvgraph.io.settings import Batches, ReadContext, quoted
-
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
+from kvgraph.graph.graph import Graph
+from kvgraph.io.ids import python_ids
+from kvgraph.io.settings import Batches, ReadContext
+from kvgraph.io.strings import quoted
 
 _BYTES_PER_EDGE = 256
 
 
 def read_networkx(network: Any, ctx: ReadContext) -> Batches:
-    """As in NetworkX, an edge without a weight weighs 1, and an undirected edge leads both ways."""
+    """Yield edges and nodes. As in NetworkX, a missing weight is 1, and undirected edges go both ways."""
     settings = ctx.settings
     ctx.suggest_direction(network.is_directed())
     nodes = list(network)
-    ids = python_ids(nodes, ctx, lambda _row, cause: InputError(f"the NetworkX graph: {cause}"))
+    ids = python_ids(nodes, settings.ids, lambda _row, cause: InputError(f"the NetworkX graph: {cause}"))
     if settings.ids and len(np.unique(ids) if isinstance(ids, np.ndarray) else ids.unique()) < len(nodes):
         raise InputError(f"the NetworkX graph has nodes that differ, but not as {settings.ids} ids")
     index = {node: position for position, node in enumerate(nodes)}
@@ -50,8 +49,8 @@ def read_networkx(network: Any, ctx: ReadContext) -> Batches:
         yield EdgeBatch(sources, targets, {name: _numbers(some, name, key) for name, key in keys.items()})
     attributes = _node_attributes(network)
     for start in range(0, len(nodes), step):
-        piece = slice(start, start + step)
-        yield VertexBatch(ids[piece], {name: values[piece] for name, values in attributes.items()})
+        span = slice(start, start + step)
+        yield VertexBatch(ids[span], {name: values[span] for name, values in attributes.items()})
 
 
 def _numbers(edges: list[Any], name: str, key: Any) -> np.ndarray:
@@ -76,7 +75,7 @@ def _node_attributes(network: Any) -> dict[str, Any]:
 
 
 def to_networkx(graph: Graph) -> Any:
-    """The graph with its attributes as a NetworkX Graph or DiGraph: a multigraph if edges are parallel."""
+    """Return the graph and its attributes as a NetworkX Graph or DiGraph, or multigraph if need be."""
     import networkx
 
     def filled(network: Any) -> Any:

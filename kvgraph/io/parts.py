@@ -19,7 +19,7 @@ _NOT_A_PART = re.compile(r"[._]|(readme|license)\b", re.IGNORECASE)
 
 
 def extension(path: PathLike) -> tuple[str, str | None]:
-    """A file's extension under any compression, and the codec.
+    """Return a file's extension under any compression, and the codec.
 
     >>> extension("edges.CSV.gz")
     ('.csv', 'gzip')
@@ -30,7 +30,7 @@ def extension(path: PathLike) -> tuple[str, str | None]:
 
 
 def find_parts(data: PathLike | Sequence[PathLike]) -> list[str]:
-    """The files behind a path, a folder, a glob or a list of these, in the order they are read."""
+    """Return the files behind a path, a folder, a glob or a list of these, in the order they are read."""
     if not isinstance(data, str | os.PathLike):
         if not data:
             raise InputError("the list of files to read is empty")
@@ -82,5 +82,5 @@ def _folder_parts(folder: Path) -> list[str]:
 
 
 def natural_order(path: str) -> tuple[list[str | int], str]:
-    """Sorts part-2 before part-10."""
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split("([0-9]+)", path))], path
+    """Return a key that sorts part-2 before part-10."""
+    return [int(text) if i % 2 else text for i, text in enumerate(re.split("([0-9]+)", path))], path

@@ -1,7 +1,7 @@
 """`read`: from whatever the caller has to a graph.
 
-It takes two steps, so that several processes can share an input: `find_parts` lists the files, and
-`open_source` streams any of them.
+It takes two steps, so that a cluster's workers can divide an input: `find_parts` lists the files, and
+`read_files` streams any of them.
 """
 
 from __future__ import annotations
@@ -18,26 +18,17 @@ from kvgraph.errors import InputError
 from kvgraph.graph.build.source import Source
 from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
-from kvgraph.io.formats import tables
-from kvgraph.io.formats.adjacency import read_adjacency
-from kvgraph.io.formats.delimited import read_delimited
-from kvgraph.io.formats.dimacs import read_dimacs
-from kvgraph.io.formats.giraph import read_giraph
-from kvgraph.io.formats.konect import read_konect
-from kvgraph.io.formats.ldbc import read_ldbc
-from kvgraph.io.formats.matrix_market import read_matrix_market
-from kvgraph.io.formats.registry import FORMATS, format_by_content, format_by_name, named_format, open_texts
+from kvgraph.io import tables
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.formats.registry import format_by_content, format_by_path, named_format
 from kvgraph.io.networks import read_networkx
 from kvgraph.io.parts import STANDARD, extension, find_parts
-from kvgraph.io.settings import Batches, Column, ReadContext, ReadSettings
+from kvgraph.io.settings import Batches, ColumnKey, ReadContext, ReadSettings
 from kvgraph.io.sparse import read_scipy
-from kvgraph.io.text.files import TextFile
+from kvgraph.io.text.files import TextFile, open_texts
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.dispatch import clustered
-
-_IN_PARTS = {"delimited": read_delimited, "adjacency": read_adjacency, "giraph": read_giraph}
-_IN_ONE_FILE = {"konect": read_konect, "mtx": read_matrix_market, "dimacs": read_dimacs}
 
 
 def _input_of(arguments: Mapping[str, Any]) -> tuple[Any, ReadSettings]:
@@ -52,12 +43,12 @@ def read(
     *,
     format: str | None = None,
     directed: bool | None = None,
-    source: Column | None = None,
-    target: Column | None = None,
-    weight: Column | bool | None = None,
-    edge_attributes: Sequence[Column] = (),
+    source: ColumnKey | None = None,
+    target: ColumnKey | None = None,
+    weight: ColumnKey | bool | None = None,
+    edge_attributes: Sequence[ColumnKey] = (),
     vertices: Any = None,
-    vertex_id: Column | None = None,
+    vertex_id: ColumnKey | None = None,
     vertex_header: bool | None = None,
     header: bool | None = None,
     separator: str | None = None,
@@ -74,7 +65,7 @@ def read(
         data: A path, a folder or glob of part files, a list of these, or "-" for standard input; a
             saved graph; an Arrow table or stream (pandas, Polars, DuckDB); a SciPy sparse matrix;
             a NetworkX graph; or a generator from `kvgraph.io.generate`.
-        format: "delimited", "konect", "mtx", "dimacs", "ldbc", "adjacency", "giraph", "parquet" or "arrow".
+        format: A name from the table in docs/reading.md, such as "delimited", "mtx" or "parquet".
         directed: Overrides the direction that the input states. Without either, a graph is directed.
         source, target, weight: Columns by name, or by position from 0. `weight=False` reads no weights.
         edge_attributes: Further columns of numbers to keep.
@@ -103,12 +94,10 @@ def read(
 
 
 def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
-    """A stream over a list of parts, or over anything else that `read` takes except a saved graph."""
+    """Return a stream over a list of parts, or over anything else that `read` takes except a saved graph."""
     ctx = ReadContext(settings, options)
     if isinstance(data, str | os.PathLike | list | tuple):
-        if not isinstance(data, str | os.PathLike) and not all(
-            isinstance(x, str | os.PathLike) for x in data
-        ):
+        if isinstance(data, list | tuple) and not all(isinstance(x, str | os.PathLike) for x in data):
             raise InputError(
                 "a list given to read holds paths; for a list of edges use Graph.from_edge_tuples"
             )
@@ -120,11 +109,11 @@ def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
         edges = _read_object(data, ctx)
     if isinstance(settings.vertices, str | os.PathLike):
         find_parts(settings.vertices)  # a wrong name should not wait for the edges
-    ctx.source.batches = _checked(edges, ctx)
+    ctx.source.batches = _with_vertices(edges, ctx)
     return ctx.source
 
 
-def _checked(edges: Batches, ctx: ReadContext) -> Batches:
+def _with_vertices(edges: Batches, ctx: ReadContext) -> Batches:
     yield from edges
     if ctx.settings.vertices is not None:
         yield from read_vertices(ctx.settings.vertices, ctx)
@@ -132,6 +121,7 @@ def _checked(edges: Batches, ctx: ReadContext) -> Batches:
 
 
 def _begin(ctx: ReadContext, format: str, allowed: str) -> None:
+    """Note the format, and refuse the settings that do not apply to it."""
     allowed += " directed vertices vertex_id vertex_header"
     if isinstance(ctx.settings.vertices, str | os.PathLike):
         allowed += " encoding decimal quotes"
@@ -157,7 +147,7 @@ def _read_object(data: Any, ctx: ReadContext) -> Batches:
         _begin(ctx, "scipy", "weight")
         yield from read_scipy(data, ctx)
     elif hasattr(data, "__arrow_c_stream__"):
-        _begin(ctx, "table", FORMATS["arrow"])
+        _begin(ctx, "table", COLUMN_SETTINGS)
         with tables.open_stream(data, "the table") as table:
             yield from tables.table_edges(table, ctx)
     else:
@@ -168,41 +158,33 @@ def _read_object(data: Any, ctx: ReadContext) -> Batches:
 
 
 def read_files(parts: list[str], ctx: ReadContext) -> Batches:
-    """The batches of some files, without those of `vertices=`."""
+    """Yield the batches of some files, without those of `vertices=`."""
     settings = ctx.settings
-    format = named_format(settings.format) if settings.format is not None else format_by_name(parts[0])
-    texts = open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=ctx.input_range is None)
-    with closing(texts):  # type: ignore[type-var]
+    format = named_format(settings.format) if settings.format is not None else format_by_path(parts[0])
+    whole = ctx.input_range is None  # a range of an input's parts may all be empty
+    with closing(open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=whole)) as opened:
+        texts: Iterator[TextFile] = opened
         if format is None:
             if (head := next(texts, None)) is None:
                 return
             format = format_by_content(head)
             texts = _alike(itertools.chain([head], texts), format)
-        _begin(ctx, format, f"format {FORMATS[format]}")
+        _begin(ctx, format.name, f"format {format.settings}")
         if len(parts) > 1:
             ctx.source.details["parts"] = len(parts)
-            if format == "ldbc" or format in _IN_ONE_FILE:
-                raise InputError(f"the {format} format has a graph in one file, and {len(parts)} are given")
+            if format.one_file:
+                raise InputError(
+                    f"the {format.name} format has a graph in one file, and {len(parts)} are given"
+                )
         if codec := extension(parts[0])[1]:
             ctx.source.details["compression"] = codec
-        if format in _IN_PARTS:
-            yield from _IN_PARTS[format](texts, ctx)
-        elif format in _IN_ONE_FILE:
-            yield from _IN_ONE_FILE[format](next(texts), ctx)
-        elif format == "ldbc":
-            yield from read_ldbc(parts[0], ctx)
-        else:
-            yield from _read_tables(parts, format, ctx)
+        yield from format.read(InputFiles(parts, texts), ctx)
 
 
-def _alike(texts: Iterator[TextFile], format: str) -> Iterator[TextFile]:
+def _alike(texts: Iterator[TextFile], format: Format) -> Iterator[TextFile]:
     for text in texts:
-        if (other := format_by_content(text)) != format:
-            raise InputError(f"{text.name} is in the {other} format, and the files before it are {format}")
+        if (other := format_by_content(text).name) != format.name:
+            raise InputError(
+                f"{text.name} is in the {other} format, and the files before it are {format.name}"
+            )
         yield text
-
-
-def _read_tables(parts: list[str], format: str, ctx: ReadContext) -> Batches:
-    for part in parts:
-        with tables.OPENERS[format](part, ctx) as table:
-            yield from tables.table_edges(table, ctx)

@@ -6,6 +6,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ import numpy as np
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
 from kvgraph.graph.partitioning import MAX_VERTICES
-from kvgraph.io.ids import FloatWatch
+from kvgraph.io.ids import FloatIdCheck
 from kvgraph.options import MIB, Options, whole_number
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.workspace import Use
 
 Batches = Iterator[EdgeBatch | VertexBatch]
 #: A column's name, or its position counted from 0.
-Column = str | int
+ColumnKey = str | int
 
 #: "space" stands for any run of spaces and tabs.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
@@ -31,12 +34,12 @@ class ReadSettings:
 
     format: str | None = None
     directed: bool | None = None
-    source: Column | None = None
-    target: Column | None = None
-    weight: Column | bool | None = None
-    edge_attributes: tuple[Column, ...] = ()
+    source: ColumnKey | None = None
+    target: ColumnKey | None = None
+    weight: ColumnKey | bool | None = None
+    edge_attributes: tuple[ColumnKey, ...] = ()
     vertices: Any = None
-    vertex_id: Column | None = None
+    vertex_id: ColumnKey | None = None
     vertex_header: bool | None = None
     header: bool | None = None
     separator: str | None = None
@@ -65,7 +68,7 @@ class ReadSettings:
             object.__setattr__(self, "separator", _separator(self.separator))
         kept = self.edge_attributes
         object.__setattr__(
-            self, "edge_attributes", (kept,) if isinstance(kept, Column) else tuple(kept or ())
+            self, "edge_attributes", (kept,) if isinstance(kept, ColumnKey) else tuple(kept or ())
         )
 
     def allow_only(self, allowed: str, what: str) -> None:
@@ -84,19 +87,12 @@ def _separator(given: str) -> str:
     return separator
 
 
-def quoted(value: object) -> str:
-    """A value from a file as it can stand in a message: short, with control characters escaped."""
-    if isinstance(value, str):
-        return repr(value if len(value) <= 60 else value[:57] + "...")
-    return text if len(text := repr(value)) <= 60 else text[:57] + "..."
-
-
 @dataclass
 class InputRange:
     """Some of an input's parts, when other processes read the rest."""
 
-    #: The `lead` of the job that began the input.
-    lead: Any
+    #: The `first_layout` of the process that read the input's first part.
+    first_layout: Any
     #: The edges that these parts declare, if any do, and those they hold. Only the totals have to agree.
     declared: int | None = None
     edges: int = 0
@@ -104,15 +100,15 @@ class InputRange:
 
 @dataclass
 class ReadContext:
-    """One pass over one input."""
+    """The state of one pass over one input. A reader notes the direction and the details in `source`."""
 
     settings: ReadSettings
     options: Options
     source: Source = field(default_factory=lambda: Source(()))
-    floats: FloatWatch = field(default_factory=FloatWatch)
+    floats: FloatIdCheck = field(default_factory=FloatIdCheck)
     input_range: InputRange | None = None
     #: The name and the layout of the delimited file that sets the layout for the parts after it.
-    lead: Any = None
+    first_layout: Any = None
 
     def __post_init__(self) -> None:
         self.suggest_direction(True)
@@ -121,11 +117,11 @@ class ReadContext:
         """Take the direction that the input states, unless the caller stated one."""
         self.source.directed = directed if self.settings.directed is None else bool(self.settings.directed)
 
-    @property
+    @cached_property
     def batch_bytes(self) -> int:
         """What a batch may take while it is made. Each thread has one, one waits and one is in use."""
         workers = self.options.workers
-        return min(self.options.workspace * workers // 2 // (workers + 2), _MAX_BATCH_BYTES)
+        return min(Budget(self.options).size_of(Use.PARSE) * workers // (workers + 2), _MAX_BATCH_BYTES)
 
     def wants_weight(self, present: bool, name: str) -> bool:
         """Whether to read the weights of a format that has one place for them."""
@@ -137,7 +133,7 @@ class ReadContext:
         return present and weight is not False
 
     def numbered_vertices(self, start: int, count: int) -> Batches:
-        """The vertices `start`, `start + 1` and so on, for formats that declare how many there are."""
+        """Yield the vertices `start`, `start + 1` and so on, for formats that declare how many there are."""
         step = self.batch_bytes // 64
         for low in range(start, start + count, step):
             yield VertexBatch(np.arange(low, min(low + step, start + count), dtype=np.int64))
@@ -152,10 +148,21 @@ def check_declared_vertices(name: str, count: int) -> None:
 
 
 def check_count(name: str, what: str, declared: int | None, found: int, *, binding: bool) -> None:
-    """Hold a count from a header against the file. Only some formats' counts can be relied on."""
+    """Compare a header's count with the file's. A difference is an error if `binding`, or else a warning."""
     if declared is None or declared == found:
         return
     message = f"{name} declares {declared} {what} but holds {found}"
     if binding:
         raise InputError(f"{message}: the file is cut short, or its header is wrong")
     warnings.warn(message, KvgraphWarning, stacklevel=2)
+
+
+def counted(
+    batches: Iterator[EdgeBatch], name: str, what: str, declared: int | None, *, binding: bool
+) -> Iterator[EdgeBatch]:
+    """Yield the batches, and then `check_count` their edges."""
+    found = 0
+    for batch in batches:
+        found += len(batch.sources)
+        yield batch
+    check_count(name, what, declared, found, binding=binding)

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.arrow import to_numpy
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.arrays import to_numpy
+from kvgraph.graph.graph import Graph
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices
-
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
 
 
 def read_scipy(matrix: Any, ctx: ReadContext) -> Batches:
-    """Every stored entry is an edge, but a symmetric matrix read as undirected gives each pair once."""
+    """Yield an edge for each stored entry, or for each pair of a symmetric matrix read as undirected."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"a graph's matrix is square, and this one has the shape {matrix.shape}")
     check_declared_vertices("the matrix", matrix.shape[0])
@@ -28,22 +26,22 @@ def read_scipy(matrix: Any, ctx: ReadContext) -> Batches:
     halve = not ctx.source.directed and not (matrix != matrix.T).nnz
     step = ctx.batch_bytes // 64
     for start in range(0, matrix.nnz, step):
-        piece = slice(start, min(start + step, matrix.nnz))
+        span = slice(start, min(start + step, matrix.nnz))
         if matrix.format == "coo":
-            rows, columns = matrix.row[piece], matrix.col[piece]
+            rows, columns = matrix.row[span], matrix.col[span]
         else:
-            entries = np.arange(piece.start, piece.stop, dtype=matrix.indptr.dtype)
-            rows, columns = np.searchsorted(matrix.indptr, entries, "right") - 1, matrix.indices[piece]
+            entries = np.arange(span.start, span.stop, dtype=matrix.indptr.dtype)
+            rows, columns = np.searchsorted(matrix.indptr, entries, "right") - 1, matrix.indices[span]
             if matrix.format == "csc":
                 rows, columns = columns, rows
         kept = rows <= columns if halve else slice(None)
-        attributes = {"weight": matrix.data[piece][kept].copy()} if weighted else {}
+        attributes = {"weight": matrix.data[span][kept].copy()} if weighted else {}
         yield EdgeBatch(rows[kept].astype(np.int64), columns[kept].astype(np.int64), attributes)
     yield from ctx.numbered_vertices(0, matrix.shape[0])
 
 
 def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:
-    """The adjacency matrix as a `scipy.sparse.csr_array`, in which row i is the vertex `graph.ids[i]`.
+    """Return the adjacency matrix as a `scipy.sparse.csr_array`, in which row i is the vertex `graph.ids[i]`.
 
     Entries are the edge attribute `weight`, or 1 without one. Parallel edges add up, and an
     undirected graph gives a symmetric matrix.
@@ -54,10 +52,8 @@ def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:
         raise InputError(f"the graph has no edge attribute {weight!r}")
     rows, columns, entries = [np.empty(0, np.int32)], [np.empty(0, np.int32)], [np.empty(0)]
     for batch in graph.edges(both_ways=True, indexes=True):
-        rows.append(to_numpy(batch["source"]).copy())
-        columns.append(to_numpy(batch["target"]).copy())
-        entries.append(
-            to_numpy(batch[weight]).copy() if weight in graph.edge_attributes else np.ones(len(batch))
-        )
+        rows.append(to_numpy(batch["source"]))
+        columns.append(to_numpy(batch["target"]))
+        entries.append(to_numpy(batch[weight]) if weight in graph.edge_attributes else np.ones(len(batch)))
     places = np.concatenate(rows), np.concatenate(columns)
     return scipy.sparse.csr_array((np.concatenate(entries), places), shape=(graph.num_vertices,) * 2)

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import to_arrow
 from kvgraph.errors import InputError
 from kvgraph.graph.build.sequences import in_lists
 from kvgraph.graph.build.source import VertexBatch
-from kvgraph.io.arrays import compute, matches, to_arrow
+from kvgraph.io import tables
 from kvgraph.io.columns import names_vertices, vertex_columns
-from kvgraph.io.formats import tables
-from kvgraph.io.formats.registry import format_by_name, open_texts
-from kvgraph.io.objects import python_ids
+from kvgraph.io.formats.registry import format_by_path
+from kvgraph.io.ids import id_array, python_ids
 from kvgraph.io.parts import extension, find_parts
-from kvgraph.io.settings import Batches, ReadContext, quoted
-from kvgraph.io.text.files import TextFile
+from kvgraph.io.settings import Batches, ReadContext
+from kvgraph.io.strings import compute, matches, quoted
+from kvgraph.io.text.files import TextFile, open_texts
 from kvgraph.io.text.layout import (
     TextLayout,
     guess_decimal,
@@ -39,12 +40,12 @@ _FRACTION = r"[+-]?([0-9]+M[0-9]*|M[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[0-9]+[eE][+-]
 
 
 def read_vertices(data: Any, ctx: ReadContext) -> Batches:
-    """`data` is a path, a table, or the ids themselves. A list of strings is a list of ids."""
+    """Yield the vertices of a path, a table, or a sequence of ids. A list of strings is a list of ids."""
     if isinstance(data, str | os.PathLike):
         parts = find_parts(data)
-        if opener := tables.OPENERS.get(format_by_name(parts[0]) or ""):
+        if (format := format_by_path(parts[0])) and format.open_table:
             for part in parts:
-                with opener(part, ctx) as table:
+                with format.open_table(part, ctx) as table:
                     yield from tables.table_vertices(table, ctx)
         else:
             yield from _read_text(parts, ctx)
@@ -64,16 +65,18 @@ def _read_ids(data: Any, ctx: ReadContext) -> Batches:
     step = ctx.batch_bytes // 128
     if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "iu":
         for start in range(0, len(data), step):
-            yield VertexBatch(tables.id_array(to_arrow(data[start : start + step]), "vertices", ctx, fail))
+            yield VertexBatch(
+                id_array(to_arrow(data[start : start + step]), "vertices", ctx.settings.ids, fail)
+            )
     elif isinstance(data, Iterable):
         for some in in_lists(data, step):
-            yield VertexBatch(python_ids(some, ctx, fail))
+            yield VertexBatch(python_ids(some, ctx.settings.ids, fail))
     else:
         raise InputError(f"vertices must be a path, a table or a sequence of ids, not {type(data).__name__}")
 
 
 def _read_text(parts: list[str], ctx: ReadContext) -> Batches:
-    """A first pass finds each attribute's type. A pipe can be read only once, so its attributes are text."""
+    """Yield vertices, typed by a first pass. A pipe can be read only once, so its attributes are text."""
     types: dict[str, int] = {}
     if all(map(os.path.isfile, parts)):
         for found in _each_chunk(parts, ctx, None):
@@ -82,7 +85,7 @@ def _read_text(parts: list[str], ctx: ReadContext) -> Batches:
 
 
 def _each_chunk(parts: list[str], ctx: ReadContext, types: dict[str, int] | None) -> Iterator[Any]:
-    """Without `types`, the types that each chunk needs. With them, its vertices."""
+    """Yield the types that each chunk needs, or once `types` is known, its vertices."""
     for text in open_texts(parts, ctx.settings.encoding, 0):
         layout = _read_layout(text, ctx)
         if layout.names:
@@ -103,12 +106,12 @@ def _part_chunks(
         columns = {name: _column(rows, i, types.get(name, 0), decimal) for name, i in attributes.items()}
         return VertexBatch(rows.ids([position], ctx)[0], columns)
 
-    shape = RowSpec([position, *attributes.values()], position + 1, len(layout.names))
+    spec = RowSpec([position, *attributes.values()], position + 1, len(layout.names))
     # With one column, only the header tells that "#python" is a row.
     dialect = (
         replace(layout.dialect, comments="") if layout.dialect.rows_win and not attributes else layout.dialect
     )
-    return map_rows(text, dialect, shape, ctx, convert)
+    return map_rows(text, dialect, spec, ctx, convert)
 
 
 def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:

@@ -1,4 +1,4 @@
-"""Tables as CSV, TSV, Parquet or Arrow IPC, chosen by extension and written in one pass."""
+"""What the formats' writers share: files that are written in one pass, and appear whole or not at all."""
 
 from __future__ import annotations
 
@@ -9,82 +9,56 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY
 from kvgraph.arrays.cutting import python_items
-from kvgraph.errors import InputError
-from kvgraph.io.arrays import as_text, compute, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
+from kvgraph.io.strings import as_text, compute, from_strings, scalar
 from kvgraph.machine import default_threads
 from kvgraph.options import MIB
 from kvgraph.runtime.threads import ordered_map
-from kvgraph.storage.atomic import atomic_file, is_stream
+from kvgraph.storage.atomic import atomic_file
 from kvgraph.terminal import printable
 
-SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
-_BINARY = (".parquet", ".arrow", ".feather")
-TABLE_EXTENSIONS = (*SEPARATORS, *_BINARY)
-
-# A writer has no budget of its own, so all it holds is a few pieces of these sizes.
-_TEXT_PIECE = (1 << 15, MIB)
-_BINARY_PIECE = (1 << 18, 8 * MIB)
+# A writer has no budget of its own, so all it holds is a few batches of so many rows and bytes.
+_TEXT_BATCH = (1 << 15, MIB)
+_BINARY_BATCH = (1 << 18, 8 * MIB)
 _MAX_THREADS = 4
 
 
-def check_output(path: PathLike, extensions: Iterable[str] = TABLE_EXTENSIONS) -> None:
-    """Refuse a path that cannot be written, before the work whose result it would hold."""
-    if os.fspath(path) == STANDARD:
-        return
-    file = Path(path).expanduser()
-    suffix, codec = extension(file)
-    if file.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if is_stream(file) and not suffix:  # a pipe or a device takes CSV
-        return
-    if suffix not in extensions or (codec and suffix in _BINARY):
-        raise InputError(
-            f"cannot tell how to write {path}: the extension must be one of {', '.join(extensions)}, "
-            "and text may add .gz, .bz2 or .zst"
-        )
-    folder = file.resolve().parent
-    if not folder.is_dir():
-        raise InputError(f"cannot write {path}: the folder {folder} does not exist")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write {path}: no permission to write in {folder}")
+def write_binary(
+    open_writer: Callable[..., Any], path: PathLike, schema: Any, batches: Iterable[Any]
+) -> None:
+    """Write record batches through the Arrow writer `open_writer(file, schema)`."""
+    with atomic_file(Path(path).expanduser()) as file, open_writer(file, schema) as writer:
+        for batch in _rebatched(batches, *_BINARY_BATCH):
+            writer.write_batch(batch)
 
 
-def write_table(path: PathLike, schema: Any, batches: Iterable[Any], *, header: bool = True) -> None:
-    """Stream Arrow record batches to a file, which appears whole or not at all. "-" is standard output."""
-    check_output(path)
-    suffix = extension(path)[0]
-    if suffix in _BINARY:
-        with atomic_file(Path(path).expanduser()) as file, _binary_writer(file, suffix, schema) as writer:
-            for piece in _pieces(batches, *_BINARY_PIECE):
-                writer.write_batch(piece)
-        return
-    separator = SEPARATORS.get(suffix, ",")
-    names = [[from_strings([name]) for name in schema.names]] if header else []
-    pieces = itertools.chain(names, (piece.columns for piece in _pieces(batches, *_TEXT_PIECE)))
-    write_text(path, pieces, lambda columns: _lines(columns, separator))
+def write_rows(path: PathLike, header: list[str] | None, batches: Iterable[Any], separator: str) -> None:
+    """Write record batches as delimited text."""
+    names = [[from_strings([name]) for name in header]] if header else []
+    rows = (batch.columns for batch in _rebatched(batches, *_TEXT_BATCH))
+    write_text(path, itertools.chain(names, rows), lambda columns: _lines(columns, separator))
 
 
-def write_text(path: PathLike, pieces: Iterable[Any], render: Callable[[Any], Any]) -> None:
-    """Turn pieces into bytes on threads, compress them as the extension says, and write them in order."""
+def write_text(path: PathLike, chunks: Iterable[Any], render: Callable[[Any], Any]) -> None:
+    """Render chunks as bytes on threads, compress them as the extension says, and write them in order."""
     codec = extension(path)[1]
 
-    def encode(piece: Any) -> Any:
+    def encode(chunk: Any) -> Any:
         if codec is None:
-            return render(piece)
+            return render(chunk)
         sink = pa.BufferOutputStream(ARROW_MEMORY)  # in all three formats, streams may follow one another
         with pa.CompressedOutputStream(sink, codec) as stream:
-            stream.write(render(piece))
+            stream.write(render(chunk))
         return sink.getvalue()
 
-    blocks = ordered_map(encode, pieces, min(default_threads(), _MAX_THREADS))
+    blocks = ordered_map(encode, chunks, min(default_threads(), _MAX_THREADS))
     if os.fspath(path) != STANDARD:
         with atomic_file(Path(path).expanduser()) as file:
             file.writelines(_safe_for(file, blocks))
@@ -103,17 +77,7 @@ def _safe_for(stream: IO[Any], blocks: Iterable[Any]) -> Iterable[Any]:
     return (printable(str(block, "utf-8", "backslashreplace"), keep="\n\t").encode() for block in blocks)
 
 
-def _binary_writer(file: BinaryIO, suffix: str, schema: Any) -> Any:
-    if suffix != ".parquet":
-        return pa.ipc.new_file(file, schema)
-    from pyarrow.parquet import ParquetWriter
-
-    return ParquetWriter(
-        file, schema, use_dictionary=False, write_page_checksum=True, memory_pool=ARROW_MEMORY
-    )
-
-
-def _pieces(batches: Iterable[Any], rows: int, size: int) -> Iterator[Any]:
+def _rebatched(batches: Iterable[Any], rows: int, size: int) -> Iterator[Any]:
     """Regroup batches to `rows` rows, or fewer if that is more than about `size` bytes."""
     held: list[Any] = []
     held_rows = held_bytes = 0
@@ -146,7 +110,7 @@ def _lines(columns: list[Any], separator: str) -> Any:
 
 
 def _cells(column: Any, separator: str, alone: bool) -> Any:
-    """A column as text, in quotes only where a reader would otherwise take it for something else."""
+    """Return a column as text, in quotes only where a reader would otherwise misread it."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
@@ -159,12 +123,8 @@ def _cells(column: Any, separator: str, alone: bool) -> Any:
         if needed.true_count:
             doubled = compute("replace_substring", text, pattern='"', replacement='""')
             quote = scalar('"')
-            text = compute(
-                "if_else",
-                needed,
-                compute("binary_join_element_wise", quote, doubled, quote, scalar("")),
-                text,
-            )
+            enclosed = compute("binary_join_element_wise", quote, doubled, quote, scalar(""))
+            text = compute("if_else", needed, enclosed, text)
     return compute("coalesce", text, scalar('""')) if alone and text.null_count else text
 
 

@@ -15,9 +15,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kvgraph.errors import InputError
+from kvgraph.io.export import write_table
 from kvgraph.io.reading import open_source
 from kvgraph.io.settings import ReadSettings
-from kvgraph.io.writers import write_table
 from kvgraph.options import Options
 from tests.io.helpers import load
 

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from kvgraph.errors import InputError
-from kvgraph.io.writers import check_output, write_table
+from kvgraph.io.export import check_output, write_table
 
 
 def write(path, table, rows=2):

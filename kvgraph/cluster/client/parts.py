@@ -11,7 +11,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.build.dictionary import unified
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.result import Result
-from kvgraph.io.writers import check_output
+from kvgraph.io.export import check_output
 from kvgraph.runtime.communicator import COMMUNICATOR
 from kvgraph.runtime.dispatch import clustered
 from kvgraph.storage.atomic import storage_error

@@ -19,7 +19,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Source
 from kvgraph.graph.graph import build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
-from kvgraph.io.formats.registry import companions, format_by_name
+from kvgraph.io.formats.registry import companions, format_by_path
 from kvgraph.io.parts import find_parts, natural_order
 from kvgraph.io.reading import read_files
 from kvgraph.io.settings import Batches, InputRange, ReadContext, ReadSettings, check_count
@@ -118,13 +118,13 @@ def _read(
     paths, readers = [part.path for part in parts], assign(parts, task.size)
     first = next((number for number, part in enumerate(parts) if part.size), 0)
     probed: Any = _probe(paths[first:], settings, options) if task.rank == readers[first] else None
-    lead, details = task.all_gather(probed)[readers[first]]
-    if len(parts) > 1:
-        settings = replace(settings, format=settings.format or format_by_name(paths[0]))
+    layout, details = task.all_gather(probed)[readers[first]]
+    if len(parts) > 1 and not settings.format and (by_path := format_by_path(paths[0])):
+        settings = replace(settings, format=by_path.name)
     mine: dict[int, tuple[Source, InputRange]] = {}
     for rank, assigned in itertools.groupby(range(len(parts)), readers.__getitem__):
         if rank == task.rank:
-            numbers, input_range = list(assigned), InputRange(lead)
+            numbers, input_range = list(assigned), InputRange(layout)
             ctx = ReadContext(settings, options, Source((), details=dict(details)), input_range=input_range)
             for batch in read_files([paths[number] for number in numbers], ctx):
                 if isinstance(batch, EdgeBatch):
@@ -138,15 +138,9 @@ def _read(
     source.directed, source.details = _agreed(sources or {paths[0]: read[0][1][0]})
     if len(parts) > 1:
         source.details["parts"] = len(parts)
-    ranges = [input_range for _, (_, input_range) in read]
-    if declared := [input_range.declared for input_range in ranges if input_range.declared is not None]:
-        check_count(
-            paths[first],
-            "edges",
-            sum(declared),
-            sum(input_range.edges for input_range in ranges),
-            binding=False,
-        )
+    ranges = [each for _, (_, each) in read]
+    if declared := [each.declared for each in ranges if each.declared is not None]:
+        check_count(paths[first], "edges", sum(declared), sum(each.edges for each in ranges), binding=False)
     if vertices:
         yield from _read_vertices(task, vertices, ReadContext(settings, options, replace(source)))
 
@@ -156,7 +150,7 @@ def _probe(paths: list[str], settings: ReadSettings, options: Options) -> tuple[
     ctx = ReadContext(settings, options)
     with closing(read_files(paths, ctx)) as batches:  # type: ignore[type-var]
         next(batches, None)
-    return ctx.lead, ctx.source.details
+    return ctx.first_layout, ctx.source.details
 
 
 def _agreed(sources: dict[str, Source]) -> tuple[bool, dict[str, Any]]:

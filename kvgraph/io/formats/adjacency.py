@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from kvgraph.arrays.cutting import take
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
-from kvgraph.io.arrays import take
+from kvgraph.io.formats.base import Format, InputFiles
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import LF, MAX_LINE_BYTES, TextChunk, TextFile, count_lines, end_of_lines
 from kvgraph.io.text.layout import read_comments
@@ -26,26 +28,19 @@ _ONE_PER_LINE = Dialect(quotes=False, comments="")
 _BYTES_PER_BYTE = 32  # a neighbour can take two bytes in the file, and some sixty while it is parsed
 
 
-def read_adjacency(texts: Iterable[TextFile], ctx: ReadContext) -> Batches:
-    """A line may be of any length: a long one is cut into pieces that each start with its vertex."""
-    for text in texts:
+def read_adjacency(files: InputFiles, ctx: ReadContext) -> Batches:
+    """Yield edges and lone vertices. A long line is cut into chunks that each start with its vertex."""
+    separators = (ctx.settings.separator or ",").encode() + b" \t"
+    for text in files.texts:
         read_comments(text)
         if ctx.settings.ids != "text" and _OTHER_SYNTAX.search("".join(text.peek(1))):
             raise text.error(text.line, "expected a vertex and its neighbours, with no weights or brackets")
-        yield from _read_part(text, ctx)
+        parse = partial(_parse, text, separators, ctx)
+        for batches in ordered_map(parse, _chunks(text, separators, ctx), ctx.options.workers):
+            yield from batches
 
 
-def _read_part(text: TextFile, ctx: ReadContext) -> Batches:
-    separators = (ctx.settings.separator or ",").encode() + b" \t"
-    for batches in ordered_map(
-        lambda chunk: _parse(text, chunk, separators, ctx),
-        _pieces(text, separators, ctx),
-        ctx.options.workers,
-    ):
-        yield from batches
-
-
-def _pieces(text: TextFile, separators: bytes, ctx: ReadContext) -> Iterator[TextChunk]:
+def _chunks(text: TextFile, separators: bytes, ctx: ReadContext) -> Iterator[TextChunk]:
     unfinished = False
 
     def cut(data: bytearray, end: int) -> int:
@@ -61,7 +56,7 @@ def _pieces(text: TextFile, separators: bytes, ctx: ReadContext) -> Iterator[Tex
         yield chunk._replace(data=data)
 
 
-def _parse(text: TextFile, chunk: TextChunk, separators: bytes, ctx: ReadContext) -> Batches:
+def _parse(text: TextFile, separators: bytes, ctx: ReadContext, chunk: TextChunk) -> Batches:
     """Put each id on a line of its own for the tokenizer, then find the line that it came from."""
     text.check(chunk)
     data = bytes(chunk.data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -70,12 +65,8 @@ def _parse(text: TextFile, chunk: TextChunk, separators: bytes, ctx: ReadContext
     if b":" in data:
         data = _COLON.sub(_NO_COLON, data)
     spread = bytearray(data.translate(bytes.maketrans(separators, b"\n" * len(separators))))
-    rows = TextRows(
-        text,
-        TextChunk(spread, chunk.line, count_lines(spread, len(spread)) + 1),
-        _ONE_PER_LINE,
-        RowSpec([0], 1, 1),
-    )
+    one_per_line = TextChunk(spread, chunk.line, count_lines(spread, len(spread)) + 1)
+    rows = TextRows(text, one_per_line, _ONE_PER_LINE, RowSpec([0], 1, 1))
     rows.lines = np.searchsorted(np.flatnonzero(np.frombuffer(data, np.uint8) == LF), rows.spans(0)[:, 0])
     (ids,) = rows.ids([0], ctx)
     is_head = np.diff(rows.lines, prepend=-1) > 0
@@ -86,8 +77,17 @@ def _parse(text: TextFile, chunk: TextChunk, separators: bytes, ctx: ReadContext
     longest = int(np.diff(rows.spans(0)[heads]).max(initial=1))
     step = ctx.batch_bytes // 2 // max(longest, 8)
     sources = np.repeat(heads, degrees)
-    pieces = (slice(at, at + step) for at in range(0, len(sources), step))
+    spans = (slice(at, at + step) for at in range(0, len(sources), step))
     return itertools.chain(
-        (EdgeBatch(take(ids, sources[piece]), take(ids, neighbours[piece])) for piece in pieces),
+        (EdgeBatch(take(ids, sources[span]), take(ids, neighbours[span])) for span in spans),
         [VertexBatch(take(ids, heads[degrees == 0]))],
     )
+
+
+FORMAT = Format(
+    "adjacency",
+    read_adjacency,
+    "separator skip_lines encoding ids",
+    aliases=("adj", "adjlist"),
+    extensions=(".adj", ".adjlist", ".adjacency"),
+)

@@ -2,52 +2,56 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.arrays import as_text, compute, equals, first, matches
-from kvgraph.io.columns import EdgeColumns, edge_columns, names_edges
-from kvgraph.io.settings import ReadContext, ReadSettings, check_count, quoted
+from kvgraph.io.columns import ColumnRoles, edge_columns, names_edges
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.parts import PathLike, extension
+from kvgraph.io.settings import ReadContext, ReadSettings, check_count
+from kvgraph.io.strings import as_text, compute, equals, first, matches, quoted
+from kvgraph.io.tables import DIRECTED_KEY
 from kvgraph.io.text.files import TextFile
 from kvgraph.io.text.layout import TextLayout, guess_decimal, is_number, read_comments, read_layout
 from kvgraph.io.text.rows import ANY_WIDTH, RowSpec, TextRows, map_rows, separator_name
+from kvgraph.io.writers import write_rows
 
 _SNAP_COUNTS = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,18})\s*$")
 _DIRECTIONS = {"directed": True, "undirected": False}
 
 
-def read_delimited(texts: Iterable[TextFile], ctx: ReadContext) -> Iterator[EdgeBatch]:
+def read_delimited(files: InputFiles, ctx: ReadContext) -> Iterator[EdgeBatch]:
     """Read part files as one edge list. The first that has any rows sets the layout."""
-    table: _Table | None = None
+    edges: _EdgeList | None = None
     declared, found, name = None, 0, ""
-    for text in texts:
+    for text in files.texts:
         comments = read_comments(text)
         for match in filter(None, map(_SNAP_COUNTS.match, comments)):
             declared, name = (declared or 0) + int(match[1]), name or text.name
             ctx.source.details["format"] = "snap"
-        if (
-            table is None
-            and ctx.input_range
-            and ctx.input_range.lead
-            and ctx.input_range.lead[0] != text.name
-        ):
-            table = _Table.following(text, ctx.input_range.lead, ctx)
-        if table is None:
+        begun = ctx.input_range and ctx.input_range.first_layout
+        if edges is None and begun and begun[0] != text.name:
+            edges = _EdgeList.following(text, begun, ctx)
+        if edges is None:
             layout = read_layout(text, ctx.settings, comments, partial(_is_known, ctx.settings))
         else:
-            layout = table.next_layout(text, comments)
+            layout = edges.next_layout(text, comments)
         if layout.names:
-            table, ctx.lead = table or _Table(text, layout, ctx), ctx.lead or (text.name, layout)
-            for batch in table.read(text, layout):
+            edges = edges or _EdgeList(text, layout, ctx)
+            ctx.first_layout = ctx.first_layout or (text.name, layout)
+            for batch in edges.read(text, layout):
                 found += len(batch.sources)
                 yield batch
-    if table is not None:
-        table.finish()
+    if edges is not None:
+        edges.finish()
     if ctx.input_range:
         ctx.input_range.declared = declared
     else:
@@ -61,20 +65,20 @@ def _is_known(settings: ReadSettings, cells: Sequence[str]) -> bool:
     return names_edges(cells) or (bool(names) and names <= {cell.lower() for cell in cells})
 
 
-def edge_batch(rows: TextRows, columns: EdgeColumns, ctx: ReadContext, decimal: str = ".") -> EdgeBatch:
-    """The edges in a chunk's rows."""
+def edge_batch(rows: TextRows, columns: ColumnRoles, ctx: ReadContext, decimal: str = ".") -> EdgeBatch:
+    """Return the edges in a chunk's rows."""
     sources, targets = rows.ids([columns.source, columns.target], ctx)
     attributes = {name: rows.numbers(column, name, decimal) for name, column in columns.attributes.items()}
     return EdgeBatch(sources, targets, attributes)
 
 
-def edge_shape(columns: EdgeColumns, most: int, *further: int) -> RowSpec:
-    """Rows must reach the ids and the weight. Other attributes may be left off the end."""
+def edge_spec(columns: ColumnRoles, most: int, *further: int) -> RowSpec:
+    """Return a spec whose rows must reach the ids and the weight. Attributes may be left off the end."""
     least = max(columns.source, columns.target, columns.attributes.get("weight", 0)) + 1
     return RowSpec([*columns.positions, *further], least, most)
 
 
-class _Table:
+class _EdgeList:
     """What the parts of one edge list have in common."""
 
     def __init__(self, text: TextFile, layout: TextLayout, ctx: ReadContext) -> None:
@@ -100,16 +104,16 @@ class _Table:
             ctx.source.details["decimal"] = self._decimal
 
     @classmethod
-    def following(cls, text: TextFile, lead: tuple[str, TextLayout], ctx: ReadContext) -> _Table:
-        """The table that another process began with the file `lead`, and that goes on in `text`."""
-        name, layout = lead
-        table = cls(text, layout, ctx)
-        table._name, table._in_doubt = name, False
-        table._gephi_column(layout)
-        return table
+    def following(cls, text: TextFile, first: tuple[str, TextLayout], ctx: ReadContext) -> _EdgeList:
+        """Return the edge list that another process began with the file `first`, to go on in `text`."""
+        name, layout = first
+        edges = cls(text, layout, ctx)
+        edges._name, edges._in_doubt = name, False
+        edges._gephi_column(layout)
+        return edges
 
     def next_layout(self, text: TextFile, comments: list[str]) -> TextLayout:
-        """The layout of a further part, which may repeat the header or go without."""
+        """Return the layout of a further part, which may repeat the header or go without."""
         settings, known = self._ctx.settings, self._layout
         settings = replace(
             settings, separator=known.dialect.separator, header=None if known.header else False
@@ -132,15 +136,15 @@ class _Table:
         if layout.header and names != self._layout.names:
             moved = [[name.lower() for name in names].index(name.lower()) for name in self._layout.names]
             attributes = {name: moved[column] for name, column in columns.attributes.items()}
-            columns = EdgeColumns(moved[columns.source], moved[columns.target], attributes)
+            columns = ColumnRoles(moved[columns.source], moved[columns.target], attributes)
         self._refuse_late_header(text, layout)
         kind = self._gephi_column(layout)
         # Without a header, what follows the ids can be free text, as in NetworkX's edge lists.
         ragged = ctx.settings.weight is False and not any(names) and max(columns.positions) < len(names) - 1
-        shape = edge_shape(columns, ANY_WIDTH if ragged else len(names), *([] if kind is None else [kind]))
+        spec = edge_spec(columns, ANY_WIDTH if ragged else len(names), *([] if kind is None else [kind]))
 
         if layout.dialect.separator == " " and not ragged:  # nothing shows which field a short row lacks
-            shape = replace(shape, least=len(names))
+            spec = replace(spec, least=len(names))
 
         def convert(rows: TextRows) -> EdgeBatch:
             if self._layout.header and ctx.settings.ids != "text":
@@ -152,7 +156,7 @@ class _Table:
                 self._in_doubt = False
             return batch
 
-        yield from map_rows(text, layout.dialect, shape, ctx, convert)
+        yield from map_rows(text, layout.dialect, spec, ctx, convert)
         if not layout.sample and text is self._first:  # so that the attributes of an empty graph are known
             none = np.empty(0, np.int64)
             yield EdgeBatch(none, none, {name: np.empty(0) for name in columns.attributes})
@@ -189,7 +193,7 @@ class _Table:
                     )
 
     def _gephi_column(self, layout: TextLayout) -> int | None:
-        """The column in which Gephi says whether each edge is directed, if the direction is left open."""
+        """Return the column in which Gephi gives each edge's direction, unless the caller chose one."""
         names = [name.lower() for name in layout.names]
         if "type" not in names or self._ctx.settings.directed is not None:
             return None
@@ -211,7 +215,18 @@ class _Table:
             )
 
 
-def _refuse_repeated_header(rows: TextRows, columns: EdgeColumns, names: list[str]) -> None:
+def write_delimited(path: PathLike, schema: Any, batches: Iterable[Any]) -> None:
+    """Write CSV or TSV. Edges in a .txt file get no header, as SNAP's do, if they then read back the same."""
+    suffix, header = extension(path)[0], schema.names
+    plain = pa.types.is_integer(schema.types[0]) and header[2:] in ([], ["weight"])
+    if suffix == ".txt" and plain and DIRECTED_KEY in (schema.metadata or {}):
+        batches = filter(len, batches)
+        if start := list(itertools.islice(batches, 1)):
+            header, batches = None, itertools.chain(start, batches)
+    write_rows(path, header, batches, "\t" if suffix in (".tsv", ".txt") else ",")
+
+
+def _refuse_repeated_header(rows: TextRows, columns: ColumnRoles, names: list[str]) -> None:
     """Files joined with `cat` would otherwise gain an edge from "source" to "target"."""
     if rows.integers(columns.target) is None:
         same = equals(rows.text(columns.target), names[columns.target])
@@ -224,3 +239,13 @@ def _refuse_repeated_header(rows: TextRows, columns: EdgeColumns, names: list[st
                     "the header is repeated here. Remove it, or read the parts as separate files. "
                     'If this row is an edge, pass ids="text" (--ids text).',
                 )
+
+
+FORMAT = Format(
+    "delimited",
+    read_delimited,
+    f"{COLUMN_SETTINGS} header separator decimal quotes skip_lines encoding",
+    aliases=("csv", "tsv", "snap", "text", "edgelist"),
+    writes=(".csv", ".tsv", ".txt"),
+    write_table=write_delimited,
+)

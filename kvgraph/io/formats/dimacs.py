@@ -5,20 +5,21 @@ from __future__ import annotations
 import re
 
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.arrays import equals, first
-from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices
-from kvgraph.io.text.files import TextFile
+from kvgraph.io.formats.base import Format, InputFiles
+from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
+from kvgraph.io.strings import equals, first
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
 from kvgraph.io.text.tokens import Dialect
 
-PROBLEM = re.compile(r"\s*p\s+(sp|edges?|col)\s+(\d{1,18})\s+(\d{1,18})\s*$")
-is_comment = re.compile(r"\s*(c|$)").match
+_PROBLEM = re.compile(r"\s*p\s+(sp|edges?|col)\s+(\d{1,18})\s+(\d{1,18})\s*$")
+_is_comment = re.compile(r"\s*(c|$)").match
 
 
-def read_dimacs(text: TextFile, ctx: ReadContext) -> Batches:
-    for _ in text.take_while(is_comment):
+def read_dimacs(files: InputFiles, ctx: ReadContext) -> Batches:
+    text = next(files.texts)
+    for _ in text.take_while(_is_comment):
         pass
-    problem = PROBLEM.match("".join(text.peek(1)))
+    problem = _PROBLEM.match("".join(text.peek(1)))
     if not problem:
         raise text.error(text.line, "expected 'p sp VERTICES ARCS' or 'p edge VERTICES EDGES'")
     text.skip(1)
@@ -34,11 +35,19 @@ def read_dimacs(text: TextFile, ctx: ReadContext) -> Batches:
         attributes = {"weight": rows.numbers(3, "weight")} if weighted else {}
         return EdgeBatch(rows.numbered(1, vertices), rows.numbered(2, vertices), attributes)
 
-    found = 0
-    shape = RowSpec(range(3 + weighted), width, width)
-    for batch in map_rows(text, Dialect(quotes=False, comments="c"), shape, ctx, convert):
-        found += len(batch.sources)
-        yield batch
+    spec = RowSpec(range(3 + weighted), width, width)
+    batches = map_rows(text, Dialect(quotes=False, comments="c"), spec, ctx, convert)
     # Published colouring instances often count each edge twice.
-    check_count(text.name, "edges", declared, found, binding=arcs)
+    yield from counted(batches, text.name, "edges", declared, binding=arcs)
     yield from ctx.numbered_vertices(1, vertices)
+
+
+FORMAT = Format(
+    "dimacs",
+    read_dimacs,
+    "weight skip_lines encoding",
+    aliases=("gr",),
+    one_file=True,
+    extensions=(".gr", ".dimacs", ".col", ".clq"),
+    sniff=lambda lines: _PROBLEM.match(next((line for line in lines if not _is_comment(line)), "")),
+)

@@ -4,39 +4,39 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.cutting import python_items
+from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays.cutting import python_items, take
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
-from kvgraph.io.arrays import from_strings, take, to_arrow
-from kvgraph.io.ids import MAX_EXACT, Fail
-from kvgraph.io.objects import python_ids
+from kvgraph.graph.graph import Graph
+from kvgraph.io.formats.base import Format, InputFiles
+from kvgraph.io.ids import MAX_EXACT, Fail, python_ids
 from kvgraph.io.parts import PathLike
-from kvgraph.io.settings import Batches, ReadContext, quoted
+from kvgraph.io.settings import Batches, ReadContext
+from kvgraph.io.strings import from_strings, quoted
 from kvgraph.io.text.files import MAX_LINE_BYTES, TextChunk, TextFile, end_of_lines, long_line
 from kvgraph.io.writers import json_text, write_text
 from kvgraph.options import MIB
 
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
-
 _BYTES_PER_BYTE = 32  # of Python objects, for a byte of JSON
+_FIRST_LINE = re.compile(r'\s*\[\s*[-\d"].*,\s*\[\s*(\[|\]\s*\])')
 _WRITE_BYTES = 1 << 19
 
 
-def read_giraph(texts: Iterable[TextFile], ctx: ReadContext) -> Batches:
-    """The first value that is not null decides whether the values are float64 or text."""
+def read_giraph(files: InputFiles, ctx: ReadContext) -> Batches:
+    """Yield edges and vertices. The first value that is not null makes the values float64 or text."""
     reader = _GiraphReader(ctx)
     longest = max(ctx.options.memory // _BYTES_PER_BYTE // MIB * MIB, MAX_LINE_BYTES)
-    for text in texts:
-        for chunk in text.chunks(
-            ctx.batch_bytes // _BYTES_PER_BYTE * 2, MAX_LINE_BYTES, end_of_lines, longest
-        ):
+    size = ctx.batch_bytes // _BYTES_PER_BYTE * 2
+    for text in files.texts:
+        for chunk in text.chunks(size, MAX_LINE_BYTES, end_of_lines, longest):
             yield from reader.parse(text, chunk, longest)
 
 
@@ -62,10 +62,10 @@ class _GiraphReader:
         owners = np.repeat(np.arange(len(ids)), degrees) if ids else np.empty(0, np.int64)
 
         def fail(row: int, cause: str) -> InputError:
-            """Rows count the vertices, and then the edges."""
+            """Return the error for a row. The vertices' rows come first, and then the edges'."""
             return text.error(lines[row if row < len(ids) else owners[row - len(ids)]], cause)
 
-        every = python_ids(ids + [pair[0] for pair in edges], self._ctx, fail, mixed=True)
+        every = python_ids(ids + [pair[0] for pair in edges], self._ctx.settings.ids, fail, mixed=True)
         weights = [pair[1] for pair in edges] if self._weighted else []
         for row, weight in enumerate(weights):
             if not _is_number(weight):
@@ -108,12 +108,12 @@ def _parse_line(line: str, text: TextFile, number: int) -> list[Any]:
 
 
 def write_giraph(graph: Graph, path: PathLike) -> None:
-    """A graph without values or weights gets 0 and 1. An undirected edge is listed at both ends."""
-    write_text(path, _pieces(_fragments(graph)), str.encode)
+    """Write a line a vertex, with undirected edges at both ends. Missing values are 0, and weights 1."""
+    write_text(path, _joined(_fragments(graph)), str.encode)
 
 
-def _pieces(fragments: Iterable[str]) -> Iterator[str]:
-    """The fragments, joined up to a size that is worth a write."""
+def _joined(fragments: Iterable[str]) -> Iterator[str]:
+    """Yield the fragments joined up to a size that is worth a write."""
     held, size = [], 0
     for fragment in fragments:
         held.append(fragment)
@@ -125,7 +125,7 @@ def _pieces(fragments: Iterable[str]) -> Iterator[str]:
 
 
 def _fragments(graph: Graph) -> Iterator[str]:
-    """The file in small pieces, however many edges one vertex has."""
+    """Yield the file's text in small fragments, however many edges one vertex has."""
     weight = "weight" if "weight" in graph.edge_attributes else 1
     edges = _rows(graph.edges(both_ways=True), "source", "target", weight)
     edge = next(edges, None)
@@ -139,10 +139,21 @@ def _fragments(graph: Graph) -> Iterator[str]:
 
 
 def _rows(batches: Iterable[Any], *columns: str | int) -> Iterator[tuple[Any, ...]]:
-    """Rows of Python values. A number in place of a column's name stands for itself."""
+    """Yield rows of Python values. A number in place of a column's name is a constant column."""
     for batch in batches:
         lists = (
             python_items(batch[name]) if isinstance(name, str) else itertools.repeat(name, len(batch))
             for name in columns
         )
         yield from zip(*lists, strict=True)
+
+
+FORMAT = Format(
+    "giraph",
+    read_giraph,
+    "weight skip_lines encoding ids",
+    extensions=(".json", ".jsonl", ".ndjson", ".giraph"),
+    sniff=lambda lines: _FIRST_LINE.match(lines[0][:4096]),
+    writes=(".json", ".jsonl"),
+    write_graph=write_giraph,
+)

@@ -5,23 +5,24 @@ from __future__ import annotations
 import re
 
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.arrays import as_text, compute, scalar
 from kvgraph.io.columns import edge_columns
-from kvgraph.io.formats.delimited import edge_batch, edge_shape
-from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices
-from kvgraph.io.text.files import TextFile
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.formats.delimited import edge_batch, edge_spec
+from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
+from kvgraph.io.strings import as_text, compute, scalar
 from kvgraph.io.text.layout import read_comments
 from kvgraph.io.text.rows import TextRows, map_rows
 from kvgraph.io.text.tokens import Dialect
 
-BANNER = re.compile(r"\s*%\s*(sym|asym|bip)(\s+\w+)?\s*$")
+_BANNER = re.compile(r"\s*%\s*(sym|asym|bip)(\s+\w+)?\s*$")
 _COUNTS = re.compile(r"\s*%\s*(\d{1,18})\s+(\d{1,18})(?:\s+(\d{1,18}))?\s*$")
 _COLUMNS = ["source", "target", "weight", "timestamp"]
 
 
-def read_konect(text: TextFile, ctx: ReadContext) -> Batches:
-    """In a bipartite file each column has ids of its own, which get the prefixes L and R."""
-    banner = BANNER.match(text.peek(1)[0])
+def read_konect(files: InputFiles, ctx: ReadContext) -> Batches:
+    """Return the edges. In a bipartite file each column has ids of its own, prefixed with L and R."""
+    text = next(files.texts)
+    banner = _BANNER.match(text.peek(1)[0])
     if not banner:
         raise text.error(text.line, "a KONECT file starts with '% sym', '% asym' or '% bip'")
     bipartite = banner[1] == "bip"
@@ -35,7 +36,7 @@ def read_konect(text: TextFile, ctx: ReadContext) -> Batches:
         check_declared_vertices(text.name, left + right if bipartite else max(left, right))
     names = _COLUMNS[: max(len("".join(text.peek(1)).split()), 2)]
     columns = edge_columns(names, ctx.settings, text.name, header=True)
-    shape = edge_shape(columns, len(_COLUMNS) if len(names) > 2 or ctx.settings.weight is False else 2)
+    spec = edge_spec(columns, len(_COLUMNS) if len(names) > 2 or ctx.settings.weight is False else 2)
 
     def convert(rows: TextRows) -> EdgeBatch:
         batch = edge_batch(rows, columns, ctx)
@@ -46,8 +47,14 @@ def read_konect(text: TextFile, ctx: ReadContext) -> Batches:
             )
         return batch
 
-    found = 0
-    for batch in map_rows(text, Dialect(quotes=False), shape, ctx, convert):
-        found += len(batch.sources)
-        yield batch
-    check_count(text.name, "edges", declared, found, binding=False)
+    batches = map_rows(text, Dialect(quotes=False), spec, ctx, convert)
+    return counted(batches, text.name, "edges", declared, binding=False)
+
+
+FORMAT = Format(
+    "konect",
+    read_konect,
+    f"{COLUMN_SETTINGS} skip_lines encoding",
+    one_file=True,
+    sniff=lambda lines: _BANNER.match(lines[0]),
+)

@@ -7,26 +7,35 @@ from pathlib import Path
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import VertexBatch
 from kvgraph.io.columns import edge_columns
-from kvgraph.io.formats.delimited import edge_batch, edge_shape
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.formats.delimited import edge_batch, edge_spec
 from kvgraph.io.parts import CODECS, extension
-from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices, quoted
+from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices
+from kvgraph.io.strings import quoted
 from kvgraph.io.text.files import TextFile
 from kvgraph.io.text.rows import RowSpec, map_rows
 from kvgraph.io.text.tokens import Dialect
 
+_SUFFIXES = (".e", ".v", ".properties")
 _DIALECT = Dialect(quotes=False)
 
 
-def sibling(path: str, suffix: str) -> str | None:
-    """The file of the same name with another extension, compressed or not."""
+def _sibling(path: str, suffix: str) -> str | None:
+    """Return the file of the same name with another extension, compressed or not."""
     stem = Path(path).with_suffix("") if extension(path)[1] else Path(path)
     names = (f"{stem.with_suffix(suffix)}{codec}" for codec in ("", *CODECS))
     return next((name for name in names if Path(name).is_file()), None)
 
 
-def read_ldbc(path: str, ctx: ReadContext) -> Batches:
-    """`path` is any of the three files."""
-    described = sibling(path, ".properties")
+def _companions(path: str) -> list[str]:
+    found = (_sibling(path, suffix) for suffix in _SUFFIXES if extension(path)[0] in _SUFFIXES)
+    return list(filter(None, found))
+
+
+def read_ldbc(files: InputFiles, ctx: ReadContext) -> Batches:
+    """Yield the edges and then the vertices of a graph that is named by any of its three files."""
+    (path,) = files.paths
+    described = _sibling(path, ".properties")
     properties = _read_properties(described, ctx) if described else {}
     direction = properties.get("directed", "true").lower()
     if direction not in ("true", "false"):
@@ -36,9 +45,9 @@ def read_ldbc(path: str, ctx: ReadContext) -> Batches:
     ctx.suggest_direction(direction == "true")
     for what, suffix, read in (("edges", ".e", _read_edges), ("vertices", ".v", _read_vertices)):
         named = properties.get("edge-file" if what == "edges" else "vertex-file")
-        file = path if extension(path)[0] == suffix else sibling(path, suffix)
+        file = path if extension(path)[0] == suffix else _sibling(path, suffix)
         if file is None and named:
-            file = sibling(str(Path(path).parent / Path(named).name), suffix)
+            file = _sibling(str(Path(path).parent / Path(named).name), suffix)
         if what == "vertices" and (ctx.settings.vertices is not None or not (file or described)):
             return
         if file is None:
@@ -46,7 +55,7 @@ def read_ldbc(path: str, ctx: ReadContext) -> Batches:
         found = 0
         with TextFile(file, ctx.settings.encoding) as text:
             filled = text.start(0)
-            if not filled and not described and not sibling(path, ".v"):
+            if not filled and not described and not _sibling(path, ".v"):
                 raise InputError(f"{file} is empty")
             for batch in read(text, properties, ctx) if filled else ():
                 found += len(batch.ids if isinstance(batch, VertexBatch) else batch.sources)
@@ -56,7 +65,7 @@ def read_ldbc(path: str, ctx: ReadContext) -> Batches:
 
 
 def _read_properties(path: str, ctx: ReadContext) -> dict[str, str]:
-    """The keys that matter here, without their prefix `graph.NAME.`."""
+    """Return the keys that matter here, without their prefix `graph.NAME.`."""
     keys = ("directed", "edge-file", "vertex-file", "meta.edges", "meta.vertices", "edge-properties.names")
     properties = {}
     with TextFile(path, ctx.settings.encoding) as text:
@@ -74,9 +83,20 @@ def _read_edges(text: TextFile, properties: dict[str, str], ctx: ReadContext) ->
     names = ["source", "target", *(named or unnamed)]
     columns = edge_columns(names, ctx.settings, text.name, header=len(named) > 1)
     return map_rows(
-        text, _DIALECT, edge_shape(columns, len(names)), ctx, lambda rows: edge_batch(rows, columns, ctx)
+        text, _DIALECT, edge_spec(columns, len(names)), ctx, lambda rows: edge_batch(rows, columns, ctx)
     )
 
 
 def _read_vertices(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Batches:
     return map_rows(text, _DIALECT, RowSpec([0], 1, 1), ctx, lambda rows: VertexBatch(rows.ids([0], ctx)[0]))
+
+
+FORMAT = Format(
+    "ldbc",
+    read_ldbc,
+    f"{COLUMN_SETTINGS} encoding",
+    one_file=True,
+    extensions=(".properties",),
+    claims=lambda path: extension(path)[0] in _SUFFIXES and _sibling(path, ".e"),
+    companions=_companions,
+)

@@ -6,7 +6,7 @@ import codecs
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
@@ -38,7 +38,7 @@ def long_line(longest: int = MAX_LINE_BYTES) -> str:
 
 
 def count_lines(data: bytearray, end: int) -> int:
-    """The line breaks in `data[:end]`. LF, CRLF and a bare CR each count once."""
+    """Count the line breaks in `data[:end]`. LF, CRLF and a bare CR each count once."""
     view = np.frombuffer(data, np.uint8, end)
     feeds = view == LF
     if data.find(CR, 0, end) < 0:
@@ -49,7 +49,7 @@ def count_lines(data: bytearray, end: int) -> int:
 
 
 def end_of_lines(data: bytearray, end: int) -> int:
-    """Where the last whole line in `data[:end]` ends. A CR at `end` might be half of a CRLF."""
+    """Return where the last whole line in `data[:end]` ends. A CR at `end` might be half of a CRLF."""
     feed = data.rfind(LF, 0, end)
     return max(feed, data.rfind(CR, feed + 1, end - 1)) + 1
 
@@ -103,7 +103,7 @@ class TextFile:
         return bool(self._buffer)
 
     def peek(self, most: int) -> list[str]:
-        """Up to `most` lines, left unconsumed. If the first is very long, its start alone."""
+        """Return up to `most` lines, left unconsumed. If the first is very long, its start alone."""
         self._fill(_PEEK_BYTES)
         if len(self._buffer) >= _PEEK_BYTES and not end_of_lines(self._buffer, _PEEK_BYTES):
             self._fill(MAX_LINE_BYTES + 2)
@@ -143,7 +143,7 @@ class TextFile:
         while self._fill(wanted):
             data = self._buffer
             reach = min(wanted, len(data))
-            stretched = wanted > size
+            enlarged = wanted > size
             if not (end := cut(data, reach)):
                 if reach > longest + 1:
                     raise self._too_long(longest)
@@ -152,7 +152,7 @@ class TextFile:
                     continue
                 end = reach  # the parser will say what is wrong with it
             lines = count_lines(data, end)
-            if lines > max(most_lines, 2) and not stretched:
+            if lines > max(most_lines, 2) and not enlarged:
                 wanted = size = max(end * most_lines // lines * 7 // 8, 2)
                 continue
             self._buffer = data[end:]
@@ -209,3 +209,19 @@ class TextFile:
                 if self._buffer and self._buffer[-1] != LF:
                     self._buffer.append(LF)
         return bool(self._buffer)
+
+
+def open_texts(
+    parts: Sequence[str], encoding: str | None, skip_lines: int, *, needed: bool = True
+) -> Generator[TextFile, None, None]:
+    """Yield each part that is not empty, open at its first line. If `needed`, there must be one."""
+    empty = True
+    for part in parts:
+        with TextFile(part, encoding) as text:
+            if text.start(skip_lines):
+                empty = False
+                yield text
+    if empty and needed:
+        others = len(parts) - 1
+        which = f"{parts[0]} and the {others} files after it are" if others else f"{text.name} is"
+        raise InputError(f"{which} empty" + (f" below line {skip_lines}" if skip_lines else ""))

@@ -82,7 +82,7 @@ def split(lines: Sequence[str], separator: str, quotes: bool) -> list[Row]:
 
 
 def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edges) -> str | None:
-    """The separator that splits most rows, or None if there seems to be a single column.
+    """Return the separator that splits most rows, or None if there seems to be a single column.
 
     Ids may hold the other marks. So a split that gives integer ids wins; then any mark wins over
     spaces, and one that gives well-known names over the rest.
@@ -168,7 +168,7 @@ def _is_header(first: list[str], below: list[list[str]], separator: str) -> bool
 
 
 def _title_rows(rows: list[Row], separator: str, header: bool | None, known: Known) -> int:
-    """How many rows stand above the header, or above rows of numbers, and cannot be data."""
+    """Return how many rows stand above the header, or above rows of numbers, and cannot be data."""
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     for top, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         cells, below = row.cells, [row.cells for row in rows[top + 1 :]]
@@ -193,7 +193,7 @@ def _is_title(cells: list[str], width: int) -> bool:
 
 
 def guess_decimal(layout: TextLayout, columns: Sequence[int]) -> str:
-    """The decimal mark of some columns. 1,234 alone settles nothing, except between semicolons."""
+    """Return the decimal mark of some columns. 1,234 alone settles nothing, except between semicolons."""
     cells = [cells[i] for cells in layout.sample for i in columns if i < len(cells) and is_number(cells[i])]
     commas, points = ([cell for cell in cells if mark in cell] for mark in ",.")
     if not all(map(_could_group_thousands, commas)):

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import to_arrow, to_numpy
 from kvgraph.errors import InputError
-from kvgraph.io.arrays import compute, equals, first, from_bytes, scalar, to_arrow, to_numpy
 from kvgraph.io.ids import MAX_EXACT, check_lengths, to_integers
-from kvgraph.io.settings import SEPARATORS, ReadContext, quoted
+from kvgraph.io.settings import SEPARATORS, ReadContext
+from kvgraph.io.strings import compute, equals, first, from_bytes, quoted, scalar
 from kvgraph.io.text import tokens
 from kvgraph.io.text.files import TextChunk, TextFile, end_of_lines, long_line
 from kvgraph.io.text.tokens import NOT_PLAIN, Dialect
@@ -42,10 +43,10 @@ class RowSpec:
 class TextRows:
     """The rows of one chunk. Columns go by their position in the file."""
 
-    def __init__(self, text: TextFile, chunk: TextChunk, dialect: Dialect, shape: RowSpec) -> None:
+    def __init__(self, text: TextFile, chunk: TextChunk, dialect: Dialect, spec: RowSpec) -> None:
         self._text, self._line = text, chunk.line
         self._data = np.frombuffer(chunk.data, np.uint8)
-        columns = sorted(set(shape.columns))
+        columns = sorted(set(spec.columns))
         self._slots = np.full(columns[-1] + 1, -1, np.int64)
         self._slots[columns] = range(len(columns))
         self._values = np.empty((len(columns), chunk.lines), np.int64)
@@ -54,28 +55,28 @@ class TextRows:
         self.lines: np.ndarray = np.empty(chunk.lines, np.int32)
         outputs = self._values, self._spans, self.lines
         self.count, fault, line, fields = tokens.tokenize(
-            self._data, *dialect.tables, self._slots, shape.least, shape.most, *outputs
+            self._data, *dialect.tables, self._slots, spec.least, spec.most, *outputs
         )
         if fault:
-            raise text.error(chunk.line + line, _describe(fault, fields, chunk, line, dialect, shape))
+            raise text.error(chunk.line + line, _describe(fault, fields, chunk, line, dialect, spec))
 
     def fail(self, row: int, cause: str) -> InputError:
         return self._text.error(self._line + int(self.lines[row]), cause)
 
     def spans(self, column: int) -> np.ndarray:
-        """Where each field starts and stops in the chunk."""
+        """Return where each field starts and stops in the chunk."""
         return self._spans[self._slots[column], : self.count]
 
     def values(self, column: int) -> np.ndarray:
-        """Each field's value, or NOT_PLAIN."""
+        """Return each field's value, or NOT_PLAIN."""
         return self._values[self._slots[column], : self.count]
 
     def filled(self, column: int) -> np.ndarray:
-        """Which fields are not empty."""
+        """Return which fields are not empty."""
         return self.spans(column)[:, 1] > self.spans(column)[:, 0]
 
     def text(self, column: int, valid: np.ndarray | None = None) -> Any:
-        """The fields as Arrow strings, null where not `valid`."""
+        """Return the fields as Arrow strings, null where not `valid`."""
         spans = self.spans(column)
         offsets = np.empty(self.count + 1, np.int32)
         data = np.empty(int((spans[:, 1] - spans[:, 0]).sum()), np.uint8)
@@ -83,7 +84,7 @@ class TextRows:
         return from_bytes(offsets, data, valid)
 
     def integers(self, column: int) -> np.ndarray | None:
-        """The fields as int64, if each is a plain decimal."""
+        """Return the fields as int64, if each is a plain decimal."""
         values = self.values(column)
         if not self.count or values.min() > NOT_PLAIN:
             return values
@@ -94,7 +95,7 @@ class TextRows:
         return None
 
     def ids(self, columns: Sequence[int], ctx: ReadContext) -> list[Any]:
-        """Columns of ids: all int64, or all Arrow strings."""
+        """Return columns of ids: all int64, or all Arrow strings."""
         wanted = ctx.settings.ids
         integers = [self.integers(column) for column in columns]
         if wanted != "text" and all(values is not None for values in integers):
@@ -110,7 +111,7 @@ class TextRows:
         return [to_integers(text, self.fail) for text in texts] if wanted == "integer" else texts
 
     def numbered(self, column: int, count: int) -> np.ndarray:
-        """A column of vertex numbers from 1 to `count`."""
+        """Return a column of vertex numbers from 1 to `count`."""
         values = self.integers(column)
         if values is None:
             values = to_integers(self.text(column), self.fail)
@@ -120,7 +121,7 @@ class TextRows:
         return values
 
     def numbers(self, column: int, name: str, decimal: str = ".") -> np.ndarray:
-        """A column as correctly rounded float64. An empty field is NaN, except for a weight."""
+        """Return a column as correctly rounded float64. An empty field is NaN, except for a weight."""
         values = self.values(column)
         inexact = (values > MAX_EXACT) | ((values < -MAX_EXACT) & (values != NOT_PLAIN))
         if name != "weight" and (row := first(inexact)) is not None:
@@ -136,13 +137,13 @@ class TextRows:
             text = compute("replace_substring", text, pattern=".", replacement="!")
             text = compute("replace_substring", text, pattern=",", replacement=".")
         with suppress(pa.ArrowInvalid):
-            return to_numpy(compute("cast", text, pa.float64()))
+            return to_numpy(compute("cast", text, pa.float64()), copy=False)
         row = _first_not_a_float(text)
         raise self.fail(row, _not_a_number(name, written[row].as_py(), decimal))
 
 
 def _first_not_a_float(text: Any) -> int:
-    """Arrow does not say which string it refused, so halve the range."""
+    """Return the first row that is no float, by bisection, since Arrow does not say which it refused."""
     low, high = 0, len(text)
     while high - low > 1:
         middle = (low + high) // 2
@@ -166,14 +167,14 @@ def _not_a_number(name: str, value: str, decimal: str) -> str:
     return cause
 
 
-def _describe(fault: int, fields: int, chunk: TextChunk, line: int, dialect: Dialect, shape: RowSpec) -> str:
+def _describe(fault: int, fields: int, chunk: TextChunk, line: int, dialect: Dialect, spec: RowSpec) -> str:
     if fault == tokens.TOO_LONG:
         return long_line()
     if fault == tokens.UNCLOSED:
         return f"a quote is not closed. {_QUOTE_ADVICE}"
     if fault == tokens.AFTER_QUOTE:
         return f"a quote is not closed, or text follows the closing one. {_QUOTE_ADVICE}"
-    expected = shape.least if fault == tokens.TOO_FEW else shape.most
+    expected = spec.least if fault == tokens.TOO_FEW else spec.most
     row = quoted(chunk.data.splitlines()[line].decode(errors="replace"))
     found = f"expected {expected} fields but found {fields} in {row}"
     return (
@@ -182,20 +183,20 @@ def _describe(fault: int, fields: int, chunk: TextChunk, line: int, dialect: Dia
 
 
 def map_rows(
-    text: TextFile, dialect: Dialect, shape: RowSpec, ctx: ReadContext, convert: Callable[[TextRows], T]
+    text: TextFile, dialect: Dialect, spec: RowSpec, ctx: ReadContext, convert: Callable[[TextRows], T]
 ) -> Iterator[T]:
     """Tokenize the rest of a file and convert each chunk's rows, on threads and in order."""
 
     def parse(chunk: TextChunk) -> T:
         text.check(chunk)
-        return convert(TextRows(text, chunk, dialect, shape))
+        return convert(TextRows(text, chunk, dialect, spec))
 
     def cut(data: bytearray, end: int) -> int:
         end = end_of_lines(data, end)
         return _end_of_rows(data, end, dialect) if dialect.quotes and data.find(b'"', 0, end) >= 0 else end
 
     # Half of a batch's bytes are the text and its copy; half are a value, a span and a result per field.
-    most_lines = ctx.batch_bytes // 2 // (20 * len(shape.columns) + 4) + 1
+    most_lines = ctx.batch_bytes // 2 // (20 * len(spec.columns) + 4) + 1
     return ordered_map(parse, text.chunks(ctx.batch_bytes // 4, most_lines, cut), ctx.options.workers)
 
 

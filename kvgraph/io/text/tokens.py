@@ -62,7 +62,7 @@ def _is_hex(byte: int) -> bool:
 
 @inlined
 def _skip_comment(data: np.ndarray, at: Any, roles: np.ndarray, opener: int) -> Any:
-    """The end of the line at `at` if it is a comment, and otherwise `at`."""
+    """Return the end of the line at `at` if it is a comment, and otherwise `at`."""
     if opener == _COMMENT_UNLESS_ESCAPE and _is_hex(data[at + _ONE]) and _is_hex(data[at + _ONE + _ONE]):
         return at
     end = at
@@ -75,7 +75,7 @@ def _skip_comment(data: np.ndarray, at: Any, roles: np.ndarray, opener: int) -> 
 
 @inlined
 def _plain_value(data: np.ndarray, start: Any, stop: Any) -> Any:
-    """The value of a decimal within int64 that has no plus sign and no leading zero."""
+    """Return the value of a decimal within int64 that has no plus sign and no leading zero."""
     negative = data[start] == _MINUS
     at = start + np.uint64(negative)
     if at >= stop or stop - at > 19 or (data[at] == _ZERO and stop - start > 1):
@@ -94,7 +94,7 @@ def _plain_value(data: np.ndarray, start: Any, stop: Any) -> Any:
 
 @inlined
 def _closing_quote(data: np.ndarray, at: Any) -> tuple[Any, int]:
-    """Where the quoted text at `at` stops, or the end of the data, and the line breaks within it."""
+    """Return where the quoted text at `at` stops, or the end of the data, and the line breaks within it."""
     breaks = 0
     while at < np.uint64(len(data)):
         if data[at] == _QUOTE:

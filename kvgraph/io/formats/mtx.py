@@ -5,20 +5,22 @@ from __future__ import annotations
 import re
 
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices
+from kvgraph.io.formats.base import Format, InputFiles
+from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
 from kvgraph.io.text.files import TextFile
 from kvgraph.io.text.layout import read_comments
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
 from kvgraph.io.text.tokens import Dialect
 
-BANNER = re.compile(r"\s*%+\s*MatrixMarket\b", re.IGNORECASE)
+_BANNER = re.compile(r"\s*%+\s*MatrixMarket\b", re.IGNORECASE)
 _SIZE = re.compile(r"\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*$")
 _WIDTHS = {"pattern": 2, "integer": 3, "real": 3, "double": 3, "complex": 4}
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
 
 
-def read_matrix_market(text: TextFile, ctx: ReadContext) -> Batches:
-    """A symmetric matrix is an undirected graph. Read as directed, it has its edges both ways."""
+def read_mtx(files: InputFiles, ctx: ReadContext) -> Batches:
+    """Yield edges and vertices. A symmetric matrix is undirected, or read as directed, goes both ways."""
+    text = next(files.texts)
     field, symmetry = _read_banner(text, ctx)
     read_comments(text)
     size = _SIZE.match("".join(text.peek(1)))
@@ -38,22 +40,20 @@ def read_matrix_market(text: TextFile, ctx: ReadContext) -> Batches:
         attributes = {"weight": rows.numbers(2, "weight")} if weighted else {}
         return EdgeBatch(rows.numbered(0, vertices), rows.numbered(1, vertices), attributes)
 
-    found = 0
-    shape = RowSpec(range(2 + weighted), _WIDTHS[field], _WIDTHS[field])
-    for batch in map_rows(text, Dialect(quotes=False), shape, ctx, convert):
-        found += len(batch.sources)
+    spec = RowSpec(range(2 + weighted), _WIDTHS[field], _WIDTHS[field])
+    batches = map_rows(text, Dialect(quotes=False), spec, ctx, convert)
+    for batch in counted(batches, text.name, "entries", declared, binding=True):
         yield batch
         if symmetry != "general" and ctx.source.directed:
             mirrored = batch.sources != batch.targets
             attributes = {name: sign * values[mirrored] for name, values in batch.attributes.items()}
             yield EdgeBatch(batch.targets[mirrored], batch.sources[mirrored], attributes)
-    check_count(text.name, "entries", declared, found, binding=True)
     yield from ctx.numbered_vertices(1, vertices)
 
 
 def _read_banner(text: TextFile, ctx: ReadContext) -> tuple[str, str]:
     line = text.peek(1)[0]
-    banner = BANNER.match(line)
+    banner = _BANNER.match(line)
     words = line[banner.end() :].lower().split() if banner else []
     if words[:2] == ["matrix", "array"]:
         raise text.error(text.line, "this is a dense matrix; only the coordinate format is read")
@@ -63,3 +63,14 @@ def _read_banner(text: TextFile, ctx: ReadContext) -> tuple[str, str]:
                 raise text.error(text.line, "weights cannot be complex; pass weight=False (--no-weight)")
             return field, symmetry
     raise text.error(text.line, "expected a banner such as '%%MatrixMarket matrix coordinate real general'")
+
+
+FORMAT = Format(
+    "mtx",
+    read_mtx,
+    "weight skip_lines encoding",
+    aliases=("matrix-market", "matrixmarket"),
+    one_file=True,
+    extensions=(".mtx",),
+    sniff=lambda lines: _BANNER.match(lines[0]),
+)

@@ -42,7 +42,7 @@ class Computation:
 
         `merge` is as for `files.load`. The default suits an algorithm that ignores weights.
         """
-        from kvgraph.io.writers import check_output
+        from kvgraph.io.export import check_output
 
         path, stats, options = self.output.output, self.input.stats, given(self.supersteps)
         checked = Options().updated(**options, **given(self.input.resources))

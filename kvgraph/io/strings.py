@@ -1,0 +1,64 @@
+"""Text for readers and writers: functions on Arrow strings that never import pandas."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import ARROW_MEMORY, to_arrow, to_numpy
+
+
+def from_bytes(offsets: np.ndarray, data: Any, valid: np.ndarray | None = None) -> Any:
+    """Return a string array over UTF-8 bytes, from int32 offsets."""
+    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
+def from_strings(strings: Sequence[str | None]) -> Any:
+    """Return a string array from Python strings."""
+    encoded = [(string or "").encode(errors="backslashreplace") for string in strings]
+    valid = np.array([string is not None for string in strings], bool)
+    return from_bytes(np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded), valid)
+
+
+def scalar(string: str) -> Any:
+    """Return a string as an argument for Arrow's functions."""
+    return from_strings([string])[0]
+
+
+def compute(function: str, *arguments: Any, **options: Any) -> Any:
+    """Call one of Arrow's functions. They are imported on first use: a file of integers needs none."""
+    import pyarrow.compute
+
+    return getattr(pyarrow.compute, function)(*arguments, **options, memory_pool=ARROW_MEMORY)
+
+
+def as_text(values: Any) -> Any:
+    """Return a NumPy or Arrow array as Arrow strings."""
+    return compute("cast", to_arrow(values) if isinstance(values, np.ndarray) else values, pa.string())
+
+
+def matches(strings: Any, pattern: str) -> np.ndarray:
+    """Return which strings match a regular expression from start to end."""
+    return to_numpy(compute("match_substring_regex", strings, pattern=f"^(?:{pattern})$"))
+
+
+def equals(strings: Any, string: str) -> np.ndarray:
+    """Return which strings equal one."""
+    return to_numpy(compute("equal", strings, scalar(string)))
+
+
+def first(mask: np.ndarray) -> int | None:
+    """Return the position of the first true item, if there is one."""
+    return int(mask.argmax()) if mask.any() else None
+
+
+def quoted(value: object) -> str:
+    """Return a value as it can stand in a message: short, with control characters escaped."""
+    if isinstance(value, str):
+        return repr(value if len(value) <= 60 else value[:57] + "...")
+    return text if len(text := repr(value)) <= 60 else text[:57] + "..."
