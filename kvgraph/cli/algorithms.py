@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Search:
+class PathSearch:
     """The options of `sssp` and `bfs`."""
 
     starts: list[str] = flag(..., "--from", metavar="ID", help="The start vertex. Repeat it for several.")
@@ -71,7 +71,7 @@ def pagerank(
     task.perform(compute, merge=None if weighted else "first")
 
 
-def sssp(task: Computation, search: Search) -> None:
+def sssp(task: Computation, search: PathSearch) -> None:
     """Find the weighted distance from a start to each vertex.
 
     Example: kvgraph sssp roads.gr --from 1 -o distances.csv
@@ -79,7 +79,7 @@ def sssp(task: Computation, search: Search) -> None:
     search.perform(task, kg.sssp)
 
 
-def bfs(task: Computation, search: Search) -> None:
+def bfs(task: Computation, search: PathSearch) -> None:
     """Count the hops from a start to each vertex.
 
     Example: kvgraph bfs follows.csv --from alice --predecessors -o hops.csv
