@@ -10,15 +10,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numba
 import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, ItemType
 from kvgraph.arrays.numbers import arithmetic, operand
 from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
-from kvgraph.compiler.kernels import array_at, inlined, kernel
+from kvgraph.compiler.kernels import array_at, inlined, item_like
 from kvgraph.compiler.rules import generated
-from kvgraph.compiler.usercode import UserCode
+from kvgraph.compiler.usercode import UserCode, specialized
 from kvgraph.errors import InputError, SumError
 
 _ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "min": min, "max": max}
@@ -61,6 +60,9 @@ class Combiner:
         #: A message that changes no other, if one is known.
         self.identity = None if self.code or kind.varying or base.names else _identity(spec, base)
 
+    def __repr__(self) -> str:
+        return self.fingerprint
+
     @functools.cached_property
     def merge_into(self) -> Callable[..., None]:
         """For kernels: `merge_into(array, position, message, carries)`."""
@@ -96,18 +98,13 @@ class Combiner:
             return self.spec(*(operand(each.copy(), writable=True) for each in (first, second)))
 
     def compiling(self) -> AbstractContextManager[None]:
-        """The context in which to call a kernel that uses `merge_into`."""
-        return (
-            self.code.compiling("A combiner of numbers must be one that Numba can compile.")
-            if self.code
-            else nullcontext()
-        )
+        """Return the context in which to call a kernel that uses `merge_into`."""
+        advice = "A combiner of numbers must be one that Numba can compile."
+        return self.code.compiling(advice) if self.code else nullcontext()
 
     def kernel(self, make: Callable[[Any], Any]) -> Any:
-        """The kernel that `make` writes around this combiner, compiled once for each process."""
-        if (make, self.fingerprint) not in _kernels:
-            _kernels[make, self.fingerprint] = kernel(make(self), self.fingerprint)
-        return _kernels[make, self.fingerprint]
+        """Return the kernel that `make` writes around this combiner."""
+        return specialized(make, self)
 
     def fold(self, batch: Batch) -> tuple[Column, np.ndarray]:
         """One message for each vertex of a batch, and their carries, which the caller has to check."""
@@ -122,9 +119,6 @@ class Combiner:
             with self.compiling():
                 self.kernel(_fold_groups)(batch.offsets, batch.messages, folded, carries)
         return folded, carries
-
-
-_kernels: dict[tuple[Any, str], Any] = {}
 
 
 def _fold_groups(combiner: Combiner) -> Any:
@@ -151,7 +145,7 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
 @functools.cache
 def _users_merge(pair: Callable[[Any, Any], Any], dtype: np.dtype[Any]) -> Callable[..., None]:
     """The function gets a copy of a record or vector: it may change it, and a broadcast has many readers."""
-    like, base, shape = numba.from_dtype(dtype), dtype.base, (1, *dtype.shape)
+    like, base, shape = item_like(dtype), dtype.base, (1, *dtype.shape)
 
     def merge_number(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
         assign(array, position, pair(array[position], message))

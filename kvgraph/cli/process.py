@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
@@ -64,17 +65,21 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 @contextmanager
 def _announcing_compilation() -> Iterator[None]:
-    from kvgraph.compiler import kernels
-
-    def announce() -> None:
-        kernels.on_compile = None
-        notice("compiling for a first run; later runs start faster")
-
-    kernels.on_compile = announce
+    log, handler = logging.getLogger("kvgraph.compiler"), _FirstCompilation()
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
     try:
         yield
     finally:
-        kernels.on_compile = None
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+class _FirstCompilation(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        self.addFilter(lambda _: False)
+        notice("compiling for a first run; later runs start faster")
 
 
 @contextmanager

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 from numba.np.arrayobj import compute_memory_extents, offset_bounds_from_strides
 
 from kvgraph.compiler.kernels import inlined
-from kvgraph.compiler.rules import generated, rule
+from kvgraph.compiler.rules import generated, refusal, rule
 
 STACK_BYTES = 8192
 _NUMBERS = types.Number | types.Boolean
@@ -43,7 +42,7 @@ def _set_field(operation: Any, record: Any, given: Any, *, name: str) -> Any:
 def field_writer(arguments: str, record: Any, name: str, given: Any) -> Any:
     """A function that sets a field of its argument `record` to its argument `item`."""
     if name not in record.fields:
-        raise TypingError(f"kvgraph: the record has no field {name!r}, only {', '.join(record.fields)}")
+        raise refusal(f"the record has no field {name!r}, only {', '.join(record.fields)}")
     return writer(arguments, f"record[{name!r}]", record.typeof(name), given)
 
 
@@ -124,7 +123,7 @@ def _statements(target: str, kind: Any, source: str, given: Any, whole: str, rea
         elif isinstance(given, types.BaseTuple) and len(given) == len(names):
             parts = [(f"{source}[{position}]", part) for position, part in enumerate(given)]
         else:
-            raise TypingError(f"kvgraph: a record of {', '.join(names)} takes a tuple of {len(names)} items")
+            raise refusal(f"a record of {', '.join(names)} takes a tuple of {len(names)} items")
         return [
             line
             for field, part in zip(names, parts, strict=True)
@@ -154,7 +153,7 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
         return [_same_length(source, target), loop, *(f"    {line}" for line in body)]
     if isinstance(kind, _NUMBERS) and isinstance(given, _NUMBERS):
         return number_statements(target, kind, source, given)
-    raise TypingError(f"kvgraph: a value of type {given} does not fit the declared type, {kind}")
+    raise refusal(f"a value of type {given} does not fit the declared type, {kind}")
 
 
 def _same_length(source: str, target: str) -> str:
@@ -169,7 +168,7 @@ def number_statements(target: str, kind: Any, source: str, given: Any) -> list[s
         f"raise ValueError('a number does not fit in {kind}')",
     )
     if isinstance(given, types.Complex) and not isinstance(kind, types.Complex):
-        raise TypingError(f"kvgraph: a value of type {given} does not fit the declared type, {kind}")
+        raise refusal(f"a value of type {given} does not fit the declared type, {kind}")
     if isinstance(kind, types.Integer) and isinstance(given, types.Float):
         # Casting a float that is out of range is undefined, so that is checked first.
         lines.insert(0, f"if not {float(kind.minval)} <= {source} < {kind.maxval + 1.0}: {refuse}")

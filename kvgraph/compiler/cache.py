@@ -8,13 +8,14 @@ by a digest of all that the code was made from. So a file is either right or not
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import pickle
 import re
 import secrets
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,25 +23,25 @@ from typing import Any
 import numba
 import numpy as np
 import xxhash
+from numba import types
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
 from numba.core.runtime import rtsys
 from numba.cpython import hashing  # noqa: F401 - it defines symbols that cached code may use
 
 from kvgraph.compiler.fingerprint import THIS_PROCESS, Fingerprinted
+from kvgraph.compiler.linking import linked, renamed
 
+#: It gets a record whenever a kernel is not in the cache.
+_log = logging.getLogger("kvgraph.compiler")
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^\s*(?:from|import) (kvgraph[\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
 def _read_sources() -> dict[str, bytes]:
-    return {
-        ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts).removesuffix(
-            ".__init__"
-        ): path.read_bytes()
-        for path in _PACKAGE.rglob("*.py")
-    }
+    files = {path.relative_to(_PACKAGE.parent).with_suffix(""): path for path in _PACKAGE.rglob("*.py")}
+    return {".".join(name.parts).removesuffix(".__init__"): path.read_bytes() for name, path in files.items()}
 
 
 #: kvgraph's source by module, as it was when the process imported it.
@@ -48,66 +49,85 @@ _SOURCES = _read_sources()
 
 
 class CodeCache(NullCache):
-    """The cache of one kernel. `variant` names whatever code and types the kernel closes over."""
+    """The cache of one kernel. `variant` names whatever code and types a generated kernel closes over."""
 
-    def __init__(self, function: Callable[..., Any], variant: str, on_miss: Callable[[], None]) -> None:
-        self._function, self._variant, self._on_miss = function, variant, on_miss
+    def __init__(self, kernel: Any, variant: str) -> None:
+        self._function, self._compiler, self._variant = kernel.py_func, kernel._compiler, variant
+        self._name = ""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the cached code; or None, after giving Numba the function to compile in its place."""
         # Numba would first import its whole compiler, and SciPy's linear algebra with it. Machine code
         # needs only the symbols of the runtime and of the hashing module.
         rtsys.initialize(context)
-        name = self._file_name(signature, context)
-        for folder in _folders() if name else ():
+        function, key = self._function, self._key(signature, context)
+        digest = xxhash.xxh3_128_hexdigest(key.encode())
+        is_portable = THIS_PROCESS not in key and "Dispatcher(" not in key
+        self._name = f"{function.__name__[:40]}.{digest}.nbc" if is_portable else ""
+        for folder in _folders() if self._name else ():
             with suppress(OSError):
-                content = (folder / name).read_bytes()
-                if content[:16] == _checksum(name, content[16:]):
-                    return compiler.CompileResult._rebuild(context, *pickle.loads(content[16:]))
-        self._on_miss()
+                content = (folder / self._name).read_bytes()
+                if content[:16] == _checksum(self._name, content[16:]):
+                    code = compiler.CompileResult._rebuild(context, *pickle.loads(content[16:]))
+                    # A script's named tuple is unpickled as another class, which no call would match.
+                    return code._replace(signature=code.signature.replace(args=tuple(signature)))
+        _log.info("compiling %s", function.__name__)
+        self._compiler.py_func = (
+            renamed(function, digest, function.__globals__, function.__closure__)
+            if self._variant
+            else linked(function, digest)
+        )
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        name = self._file_name(signature, compiled.target_context)
+        """Save what Numba has compiled since the last miss. It holds one lock over both."""
+        name = self._name
         # After an edit under a running process, a module that it imported late may not be in `_SOURCES`.
         if name and not compiled.library.has_dynamic_globals and _read_sources() == _SOURCES:
             content = serialize.dumps(compiled._reduce())
             any(_saved(folder / name, _checksum(name, content) + content) for folder in _folders())
 
-    def _file_name(self, signature: Any, context: Any) -> str:
-        """The name for one signature, or "" if the code depends on something that has no digest."""
-        module, name = self._function.__module__ or "", self._function.__qualname__
-        own = module in _SOURCES
-        key = repr(
-            [
-                _source_digest(module if own and not self._variant else None),
-                module,
-                name,
-                self._variant,
-                None if own else Fingerprinted(self._function).fingerprint,
-                str(signature),
-                [sys.version, numba.__version__, np.__version__, context.codegen().magic_tuple()],
-            ]
-        )
-        if THIS_PROCESS in key or "Dispatcher(" in key:
-            return ""
-        return f"{self._function.__name__[:40]}.{xxhash.xxh3_128_hexdigest(key.encode())}.nbc"
+    def _key(self, signature: Any, context: Any) -> str:
+        """Return a description of all that the code for one signature is made from."""
+        function, module = self._function, self._function.__module__
+        is_fixed = module in _SOURCES and not (self._variant or function.__closure__)
+        origin = "" if is_fixed else self._variant or Fingerprinted(function).fingerprint
+        versions = sys.version, numba.__version__, np.__version__, context.codegen().magic_tuple()
+        sources = _source_digest(module if is_fixed else "kvgraph")
+        return repr([sources, module, function.__qualname__, origin, _described(signature), versions])
+
+
+def _described(kinds: Iterable[Any]) -> list[Any]:
+    """Return the names of some types, with the fields of named tuples, which their names leave out."""
+    return [
+        (str(kind), getattr(kind, "fields", ()), _described(kind))
+        if isinstance(kind, types.BaseTuple)
+        else str(kind)
+        for kind in kinds
+    ]
 
 
 @functools.cache
-def _source_digest(module: str | None) -> str:
-    """A digest of a module and all that it imports, directly or not; or of the whole package."""
-    reached = set(_SOURCES) if module is None else {module}
-    while module and (more := {name for each in reached for name in _imports(each)} - reached):
+def _source_digest(module: str) -> str:
+    """Return a digest of a module and all that it imports. Through `kvgraph` itself, that is everything."""
+    reached = {module}
+    while "kvgraph" not in reached and (
+        more := {name for each in reached for name in _imports(each)} - reached
+    ):
         reached |= more
-    return xxhash.xxh3_128_hexdigest(b"\0".join(_SOURCES[name] for name in sorted(reached)))
+    names = _SOURCES if "kvgraph" in reached else reached
+    return xxhash.xxh3_128_hexdigest(b"\0".join(_SOURCES[name] for name in sorted(names)))
 
 
 @functools.cache
 def _imports(module: str) -> Iterable[str]:
     names = set()
     for parent, members in _IMPORT.findall(_SOURCES[module]):
-        names |= {parent, *(parent + b"." + member for member in re.findall(rb"\w+", members))}
-    return _SOURCES.keys() & {name.decode() for name in names}
+        found = {(parent + b"." + member).decode() for member in re.findall(rb"\w+", members)}
+        if parent != b"kvgraph" or not found or found - _SOURCES.keys():
+            names.add(parent.decode())
+        names |= found
+    return _SOURCES.keys() & names
 
 
 def _checksum(name: str, content: bytes) -> bytes:
@@ -115,7 +135,7 @@ def _checksum(name: str, content: bytes) -> bytes:
 
 
 def _folders() -> list[Path]:
-    """Where code is looked for. It is saved in the first that can be written to."""
+    """Return the folders to look for code in. It is saved in the first that can be written to."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "kvgraph")]
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -32,7 +32,7 @@ class Fingerprinted:
     Numba freezes those values when it compiles, so a function whose globals have changed is compiled afresh.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], with_exports: bool = True) -> None:
         self.function = function
         #: The function and its helpers.
         self.functions: list[types.FunctionType] = []
@@ -42,11 +42,13 @@ class Fingerprinted:
         self.opaque: list[Any] = []
         self._digest = xxhash.xxh3_128()
         self._seen: set[int] = set()
+        self._with_exports, self._has_exports = with_exports, False
         self._add(function, set())
         #: The same in every process. Checkpoints hold it, so what goes into it must never change.
         self.digest = self._digest.hexdigest()
+        stable: str = Fingerprinted(function, with_exports=False).digest if self._has_exports else self.digest
         #: The key of its compiled code. An opaque object is known by its address, so in this process alone.
-        self.fingerprint = self.digest + "".join(f"_{THIS_PROCESS}_{id(each)}" for each in self.opaque)
+        self.fingerprint = stable + "".join(f"_{THIS_PROCESS}_{id(each)}" for each in self.opaque)
 
     def opaque_digest(self) -> str:
         """A digest of what the opaque objects hold now. It reads all of them."""
@@ -74,7 +76,7 @@ class Fingerprinted:
             self._add(tuple(sorted(value, key=repr)), names)
         elif is_jitted(value):
             self._add(value.py_func, names)
-            self.opaque += [] if _is_ours(value.py_func) else [value]
+            self.opaque += [] if is_ours(value.py_func) or is_kernel(value) else [value]
         elif id(value) in self._seen and not isinstance(value, types.ModuleType):
             update(str(getattr(value, "__qualname__", "")).encode())
         elif isinstance(value, list | dict):
@@ -87,6 +89,13 @@ class Fingerprinted:
             self._add(_members(value, names), names)
         elif isinstance(value, functools.partial):
             self._add((value.func, value.args, value.keywords), names)
+        elif value is sys.modules["kvgraph"]:
+            # It binds a name at its first use, which may be the compilation. So only `digest` counts the
+            # bound classes, as checkpoints always have. The cache watches all of kvgraph's source.
+            for name in sorted(names & vars(value).keys()) if self._with_exports else ():
+                if isinstance(vars(value)[name], type):
+                    self._has_exports = True
+                    self._add((name, vars(value)[name]), names - {name})
         elif is_users(value) and isinstance(value, types.ModuleType):
             used = {name: item for name, item in sorted(vars(value).items()) if name in names}
             for name, item in used.items():
@@ -115,25 +124,29 @@ class Fingerprinted:
 def is_users(value: Any) -> bool:
     """Is this a plain function or a module that Numba does not know already?"""
     if isinstance(value, types.ModuleType):
-        return value.__name__.partition(".")[0] not in _LIBRARIES
-    if not isinstance(value, types.FunctionType) or "is_inlined" in value.__dict__:
+        return value.__name__ != "kvgraph" and value.__name__.partition(".")[0] not in _LIBRARIES
+    if not isinstance(value, types.FunctionType):
         return False
-    return (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+    is_fixed = "is_inlined" in vars(value) and is_ours(value) and not value.__closure__
+    return not is_fixed and (value.__module__ or "").partition(".")[0] not in _LIBRARIES
 
 
-def _is_ours(value: Any) -> bool:
+def is_kernel(value: Any) -> bool:
+    """Did `kernel` make this? Then its Python function says all about it."""
+    return bool(is_jitted(value) and hasattr(value, "is_kernel"))
+
+
+def is_ours(value: Any) -> bool:
     return str(getattr(value, "__module__", "")).startswith("kvgraph.")
 
 
 def _is_opaque(value: Any, members: tuple[tuple[str, Any], ...]) -> bool:
     """Can this value change what a function does, while its name and these members of it stay the same?"""
     if type(value).__module__.startswith("numba"):
-        return not _is_ours(value)
+        return not is_ours(value)
     if isinstance(value, types.BuiltinFunctionType):  # it may be a method of some object
         return not isinstance(value.__self__, types.ModuleType | None)
-    if isinstance(value, types.FunctionType):
-        return "is_inlined" in vars(value) and not _is_ours(value)
-    if isinstance(value, types.ModuleType | type | np.ufunc | type(np.sum)):
+    if isinstance(value, types.FunctionType | types.ModuleType | type | np.ufunc | type(np.sum)):
         return False
     hooks = "__reduce_ex__", "__reduce__", "__getstate__", "__getattr__"
     return (

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.core import ir, typeinfer
-from numba.core.errors import NumbaWarning, TypingError, WarningsFixer  # type: ignore[attr-defined]
+from numba.core.errors import NumbaWarning, WarningsFixer  # type: ignore[attr-defined]
 from numba.core.ir_utils import build_definitions
 from numba.np.numpy_support import as_dtype
 
 from kvgraph.compiler import arrays, functions  # noqa: F401 - they register their rules
-from kvgraph.compiler.rules import implementation, is_narrow, is_unsigned, wide
+from kvgraph.compiler.rules import implementation, is_narrow, is_unsigned, refusal, wide
 
 #: The key in a compilation's metadata of its operations, by the name of the variable that gets the result.
 OPERATIONS = "kvgraph_operations"
@@ -139,7 +139,7 @@ class _Context:
     def resolve_getattr(self, owner: Any, name: str) -> Any:
         fields = getattr(owner.dtype, "fields", ()) if isinstance(owner, types.Array) else ()
         if name in fields and hasattr(np.ndarray, name):
-            raise TypingError(f"kvgraph: an array has a .{name} of its own: write [{name!r}] for the field")
+            raise refusal(f"an array has a .{name} of its own: write [{name!r}] for the field")
         return self._context.resolve_getattr(owner, name)
 
     def unify_types(self, *kinds: Any) -> Any:

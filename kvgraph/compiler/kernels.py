@@ -16,39 +16,46 @@ from typing import Any
 
 import numba
 import numpy as np
-import xxhash
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from kvgraph.compiler.cache import CodeCache
-
-#: Called, if set, whenever a kernel is not in the cache and has to be compiled.
-on_compile: Callable[[], None] | None = None
+from kvgraph.compiler.linking import as_in_numba
 
 
 def kernel(function: Callable[..., Any], variant: str = "") -> Any:
-    """Compile a function that Python calls. Its indexes are not checked.
+    """Compile a function of numbers and arrays, which Python then calls without the GIL.
 
-    A function that closes over other code names that code in `variant`.
+    It is compiled at its first call, with its helpers and with the globals that they read as constants, and
+    cached on disk. It follows Numba's rules: indexes are not checked. `variant` is for kvgraph's generated
+    kernels, and names all that one closes over.
     """
-    if variant:  # cached machine code is linked by name, so each variant needs its own
-        function.__qualname__ += "_" + xxhash.xxh3_64_hexdigest(variant.encode())
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
-    compiled._cache = CodeCache(function, variant, lambda: on_compile() if on_compile else None)
+    compiled._cache, compiled.is_kernel = CodeCache(compiled, variant), True
     return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Mark a helper that kernels call. It stays a plain function for Python."""
+    """Mark a helper to be compiled into its callers by Numba's rules. Python still calls it as it is."""
     function.__dict__["is_inlined"] = True
-    return register_jitable(forceinline=True)(function)
+    return as_in_numba(function)
+
+
+def item_like(dtype: np.dtype[Any]) -> Any:
+    """Return the constant that stands for a dtype in a kernel, as the last argument of `array_at`."""
+    return numba.from_dtype(dtype)
+
+
+def unchanged(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Generate the code of an intrinsic that changes only its argument's type."""
+    return args[0]
 
 
 def address(array: Any) -> int:
-    """Where an array's data starts. The caller keeps the array alive while the address is in use."""
+    """Return where an array's data starts. The caller keeps the array alive while the address is in use."""
     return array.__array_interface__["data"][0]
 
 

@@ -3,40 +3,24 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba.core import compiler, ir, typed_passes, untyped_passes
 from numba.core.compiler_machinery import register_pass
-from numba.core.errors import TypingError
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.unsafe import eh
 from numba.extending import register_jitable
 
 from kvgraph.compiler.bindings import check_bindings
 from kvgraph.compiler.inference import infer, mark_reads
+from kvgraph.compiler.linking import LIST
 from kvgraph.compiler.lowering import CheckedLower
+from kvgraph.compiler.rules import refusal
 from kvgraph.compiler.scalars import negative_power
 
-#: In the metadata of its dtype, this marks an array that stands for a user's list.
-_LIST = "kvgraph_list"
 #: What lists and arrays both have, with another meaning.
 _LIST_OPERATORS = operator.add, operator.iadd, operator.mul, operator.imul, operator.eq, operator.ne
-
-
-def as_in_python(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let kernels call a user's function, which then gives Python's result or raises."""
-    register_jitable(forceinline=True, boundscheck=True, pipeline_class=_Compiler)(function)
-    return function
-
-
-def frozen_list(items: list[Any]) -> Any:
-    """A list of numbers as an array for compiled code to read; or the list, if an array would change one."""
-    array = np.array(items)
-    if array.dtype.hasobject or any(a != b and b == b for a, b in zip(array.tolist(), items, strict=True)):
-        return items
-    return array.view(np.dtype(array.dtype.str, metadata={_LIST: True}))
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -77,18 +61,16 @@ def _inspect(function: Any, value: Any) -> None:
     """Refuse an expression, or mark it as a negative power."""
     if _form(value) == "call" and _constant(function, value.func) is eh.mark_try_block:
         # A caught exception could leave half a message in a send buffer.
-        raise TypingError("kvgraph: compiled code cannot catch an exception", loc=value.loc)
+        raise refusal("compiled code cannot catch an exception", value.loc)
     if _form(value) not in ("binop", "inplace_binop"):
         return
     left, right = _constant(function, value.lhs), _constant(function, value.rhs)
     lists = [
-        each
-        for each in (left, right)
-        if isinstance(each, np.ndarray) and _LIST in (each.dtype.metadata or ())
+        each for each in (left, right) if isinstance(each, np.ndarray) and LIST in (each.dtype.metadata or ())
     ]
     if lists and value.fn in _LIST_OPERATORS:
         reason = "a list from outside the function takes no +, * or ==: use a tuple or an array"
-        raise TypingError(f"kvgraph: {reason}", loc=value.loc)
+        raise refusal(reason, value.loc)
     if value.fn is operator.pow:
         exponent = guard(get_definition, function, value.rhs)
         if (_form(exponent) == "unary" and exponent.fn is operator.neg) or (type(right) is int and right < 0):
@@ -122,3 +104,7 @@ class _Compiler(compiler.CompilerBase):
         passes.passes = [(replaced.get(each, each), purpose) for each, purpose in passes.passes]
         passes.finalize()
         return [passes]
+
+
+#: Registers a user's function, which kernels can then call, and which gives Python's result or raises.
+as_in_python = register_jitable(forceinline=True, boundscheck=True, pipeline_class=_Compiler)

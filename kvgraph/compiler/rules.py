@@ -12,6 +12,7 @@ import numba
 import numpy as np
 import xxhash
 from numba import types
+from numba.core.errors import TypingError
 
 Function = Callable[..., Any]
 #: Called with the operation and its arguments' Numba types. It returns None where it does not apply.
@@ -35,6 +36,11 @@ def rule(*operations: Any) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+def refusal(reason: str, place: Any = None) -> Exception:
+    """Return the error to raise while compiling, whose reason the user's `CompileError` will give."""
+    return TypingError(f"kvgraph: {reason}", loc=place)
 
 
 def implementation(operation: Any, *arguments: Any, **keywords: Any) -> Any:

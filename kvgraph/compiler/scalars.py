@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, register_model
 from numba.np.numpy_support import as_dtype
 
-from kvgraph.compiler.kernels import inlined
+from kvgraph.compiler.kernels import inlined, unchanged
 from kvgraph.compiler.rules import (
     INTEGERS,
     REALS,
@@ -25,6 +24,7 @@ from kvgraph.compiler.rules import (
     implementation,
     is_narrow,
     is_unsigned,
+    refusal,
     rule,
     wide,
 )
@@ -268,18 +268,18 @@ NEGATED = _NegatedType("negated_uint64")
 
 @intrinsic
 def _negated(typing: Any, bits: Any) -> Any:
-    return NEGATED(types.uint64), lambda context, builder, signature, args: args[0]
+    return NEGATED(types.uint64), unchanged
 
 
 @intrinsic
 def _bits(typing: Any, negated: Any) -> Any:
-    return types.uint64(NEGATED), lambda context, builder, signature, args: args[0]
+    return types.uint64(NEGATED), unchanged
 
 
 @rule(operator.invert, operator.neg)
 def _negate(operation: Any, operand: Any) -> Any:
     if isinstance(operand, types.Boolean) and operation is operator.invert:
-        raise TypingError("kvgraph: ~ of a bool is -1 or -2 in Python and the opposite in NumPy: write `not`")
+        raise refusal("~ of a bool is -1 or -2 in Python and the opposite in NumPy: write `not`")
     if is_narrow(operand):
         return generated("narrow", "a", [f"return np.{operand}(apply(a))"], apply=operation)
     if is_unsigned(operand):

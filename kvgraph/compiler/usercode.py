@@ -1,20 +1,27 @@
-"""Prepares a user's plain Python function, and the helpers it calls, for use inside a kernel."""
+"""The driver for users' functions: vertex programs, edge functions and combiners.
+
+`UserCode` learns what a function reads, converts its parameters and words its errors. `specialized` compiles
+a kernel around it, once for each process.
+"""
 
 from __future__ import annotations
 
 import linecache
 import re
-import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from kvgraph.compiler.draws import unseeded_draws
-from kvgraph.compiler.fingerprint import Fingerprinted, cell_contents, is_users, mentioned_names
-from kvgraph.compiler.pipeline import as_in_python, frozen_list
+from kvgraph.compiler.fingerprint import Fingerprinted
+from kvgraph.compiler.kernels import kernel
+from kvgraph.compiler.linking import linked
+from kvgraph.compiler.pipeline import as_in_python
 from kvgraph.errors import CompileError
 
 _NOISE = re.compile(
@@ -32,19 +39,43 @@ _REWORDINGS = {
     r"Untyped global name '(\w+)'.*<class '([\w.]+)'>": r"compiled code cannot use \1, which is a \2",
     r"Cannot unify (.*) for '([^.']+)": r"the variable \2 must keep one type, and it has \1",
 }
-_prepared: dict[tuple[str, tuple[tuple[str, int], ...]], Callable[..., Any]] = {}
+#: Machine code is never unloaded, so the whole process shares the functions and kernels that it has made.
+_memo: dict[Any, Any] = {}
+_memo_lock = threading.RLock()
+
+
+def _memoized(key: Any, make: Callable[[], Any]) -> Any:
+    with _memo_lock:
+        if key not in _memo:
+            _memo[key] = make()
+        return _memo[key]
+
+
+def specialized(write: Callable[..., Any], *parts: Any) -> Any:
+    """Return the kernel that `write(*parts)` defines. Parts with one `repr` must give the same code."""
+    places = [part.places for part in parts if isinstance(part, UserCode)]
+    return _memoized((write, repr(parts), *places), lambda: kernel(write(*parts), repr(parts)))
 
 
 class UserCode(Fingerprinted):
     """A function that kernels can call, and whose errors can be traced to its lines."""
 
-    def jitable(self) -> Callable[..., Any]:
-        """A copy that kernels can call, and that gives Python's result or raises."""
-        places = tuple((f.__code__.co_filename, f.__code__.co_firstlineno) for f in self.functions)
-        if (self.fingerprint, places) not in _prepared:
+    def __repr__(self) -> str:
+        return self.fingerprint
+
+    @property
+    def places(self) -> tuple[tuple[str, int], ...]:
+        """The file and first line of the function and of each helper, for errors to quote."""
+        return tuple((each.__code__.co_filename, each.__code__.co_firstlineno) for each in self.functions)
+
+    def jitable(self) -> Any:
+        """Return a copy that kernels can call, and that gives Python's result or raises."""
+
+        def link() -> Any:
             self.refuse_unseeded_draws()
-            _prepared[self.fingerprint, places] = self._copy(self.function, set(), {})
-        return _prepared[self.fingerprint, places]
+            return linked(self.function, self.fingerprint, as_in_python)
+
+        return _memoized((self.fingerprint, self.places), link)
 
     def refuse_unseeded_draws(self) -> None:
         """Raise if the function draws random numbers that the run's seed does not fix."""
@@ -57,11 +88,10 @@ class UserCode(Fingerprinted):
                 )
 
     def place(self, error: BaseException) -> str | None:
-        """The innermost line of the user's code in a traceback."""
-        files = {function.__code__.co_filename for function in self.functions}
+        """Return the innermost line of the user's code in a traceback."""
         found, trace = None, error.__traceback__
         while trace:
-            if trace.tb_frame.f_code.co_filename in files:
+            if trace.tb_frame.f_code.co_filename in dict(self.places):
                 found = _quote(trace.tb_frame.f_code.co_filename, trace.tb_lineno)
             trace = trace.tb_next
         return found
@@ -69,9 +99,7 @@ class UserCode(Fingerprinted):
     @property
     def definition(self) -> str:
         """Where the function is defined."""
-        if not self.functions:
-            return repr(self.function)
-        return _quote(self.functions[0].__code__.co_filename, self.functions[0].__code__.co_firstlineno)
+        return _quote(*self.places[0]) if self.functions else repr(self.function)
 
     @contextmanager
     def compiling(self, advice: str) -> Iterator[None]:
@@ -80,43 +108,34 @@ class UserCode(Fingerprinted):
             yield
         except (NumbaError, UnsupportedBytecodeError) as error:
             report = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-            files = {function.__code__.co_filename for function in self.functions}
             mentions = re.findall(r'File "([^"]+)", line (\d+)|(?:at|from) (\S.*?) \((\d+)', report)
             lines = [
                 _quote(file, int(line or other_line))
                 for name, line, other_name, other_line in mentions
-                for file in files
+                for file in dict(self.places)
                 if file.endswith((name or other_name).lstrip("./"))
             ]
-            name = getattr(self.function, "__name__", "the function")
-            place = lines[0] if lines else self.definition
-            raise CompileError(f"cannot compile {name}: {_reason(report)}\n{place}\n{advice}") from error
+            raise self.compile_error(_reason(report), advice, *lines[:1]) from error
 
-    def _copy(self, value: Any, names: set[str], copies: dict[int, Any]) -> Any:
-        if id(value) in copies:
-            return copies[id(value)]
-        if isinstance(value, np.ndarray):  # Numba keeps only the address of a large one
-            return value.copy()
-        if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
-            return frozen_list(value)
-        if not is_users(value):
-            return value
-        if isinstance(value, types.ModuleType):
-            module = types.ModuleType(value.__name__)
-            for name in names & vars(value).keys():
-                setattr(module, name, self._copy(vars(value)[name], names - {name}, copies))
-            return module
-        cells = tuple(types.CellType() for _ in value.__closure__ or ())
-        scope = {"__name__": __name__, "__builtins__": value.__builtins__}
-        copy = types.FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells)
-        copy.__qualname__ = f"{value.__name__}_{self.fingerprint}_{len(copies)}"
-        copies[id(value)] = as_in_python(copy)
-        mentioned = mentioned_names(value.__code__)
-        for name in sorted(mentioned & value.__globals__.keys()):
-            scope[name] = self._copy(value.__globals__[name], mentioned, copies)
-        for cell, original in zip(cells, value.__closure__ or (), strict=True):
-            cell.cell_contents = self._copy(cell_contents(original), mentioned, copies)
-        return copy
+    def compile_error(self, reason: Any, advice: str, place: str = "") -> CompileError:
+        """Return the error that says why the function cannot be compiled, and where."""
+        name = getattr(self.function, "__name__", "the function")
+        return CompileError(f"cannot compile {name}: {reason}\n{place or self.definition}\n{advice}")
+
+
+def kernel_arguments(params: Mapping[str, Any], advice: str) -> tuple[Any, ...]:
+    """Return parameters as a kernel takes them. Threads share them, so arrays are read-only."""
+
+    def converted(name: str, value: Any) -> Any:
+        if isinstance(value, list | np.ndarray):
+            value = np.asanyarray(value).view()
+            value.flags.writeable = False
+        with suppress(ValueError, NumbaError):
+            if not isinstance(value, set) and numba.typeof(value) is not None:
+                return value
+        raise CompileError(f"cannot compile with the parameter {name!r}, a {type(value).__name__}. {advice}")
+
+    return tuple(converted(name, value) for name, value in params.items())
 
 
 def _quote(file: str, line: int) -> str:
@@ -124,7 +143,7 @@ def _quote(file: str, line: int) -> str:
 
 
 def _reason(report: str) -> str:
-    """The one telling line of a nested Numba report."""
+    """Return the line of a nested Numba report that gives the cause."""
     if ours := re.search(r"kvgraph: (.*)", report):
         return ours[1]
     for pattern, wording in _REWORDINGS.items():

@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 import weakref
 from typing import Any
 
-import numba
 import numpy as np
-import xxhash
 
 from kvgraph.arrays.items import Batch, Column
 from kvgraph.cancellation import cancel_flag, check_cancelled
-from kvgraph.compiler.kernels import UNSIZED, Callback, address, array_at, borrowed, inlined, kernel, view_at
+from kvgraph.compiler.kernels import (
+    UNSIZED,
+    Callback,
+    address,
+    array_at,
+    borrowed,
+    inlined,
+    item_like,
+    view_at,
+)
+from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
 from kvgraph.engine import vertex as reg
 from kvgraph.engine.aggregators import Fold
 from kvgraph.engine.interpreted import InterpretedRunner
-from kvgraph.engine.mutations import compiled  # noqa: F401 - registers itself with Numba
+from kvgraph.engine.mutations import compiled  # noqa: F401 - it declares more members of `v`
 from kvgraph.engine.mutations.requests import IDS
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner
-from kvgraph.engine.vertex import (
-    ACTIVE,
-    CANCELLED,
-    DRAWS,
-    HALTED,
-    LOCAL,
-    VALUE,
-    ProgramTypes,
-    VertexType,
-    as_vertex,
-)
-from kvgraph.errors import CompileError
+from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, VERTEX, ProgramTypes
 from kvgraph.graph.build.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET
 
 _ADVICE = "Compiled programs use numbers, tuples, math and NumPy. For any Python, set compile=False."
-_kernels: dict[Any, Any] = {}
-_making = threading.Lock()
 
 
 class CompiledRunner(VertexRunner):
@@ -46,22 +40,22 @@ class CompiledRunner(VertexRunner):
 
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)
-        self._shape = shape = _shape(run)
-        self._kernel = _kernel_for(run, shape)
-        self._slots = {shape.slot(*key)[0]: key for key in shape.slots}
-        self._registers = r = np.zeros(shape.first_slot + 3 * len(shape.slots), np.int64)
-        self._value = np.zeros(1, shape.value.dtype)
-        self._aggregators = {name: np.zeros(3, c.kind.dtype) for name, c in shape.aggregators.items()}
-        self._carries = {name: combiner.carries(1) for name, combiner in shape.aggregators.items()}
+        self._types = types = _program_types(run)
+        self._kernel = specialized(_write_kernel, run.code, types)
+        self._slots = {types.slot(*key)[0]: key for key in types.slots}
+        self._registers = r = np.zeros(types.first_slot + 3 * len(types.slots), np.int64)
+        self._value = np.zeros(1, types.value.dtype)
+        self._aggregators = {name: np.zeros(3, c.kind.dtype) for name, c in types.aggregators.items()}
+        self._carries = {name: combiner.carries(1) for name, combiner in types.aggregators.items()}
         self._loaded: dict[int, np.ndarray] = {}
         this = weakref.proxy(self)
-        self._host = Callback(lambda slot, _: this._load(slot))
-        r[reg.HOST], r[reg.SEED], r[VALUE] = self._host.address, run.seed, address(self._value)
+        self._loader = Callback(lambda slot, _: this._load(slot))
+        r[reg.LOADER], r[reg.SEED], r[VALUE] = self._loader.address, run.seed, address(self._value)
         self._log_buffers = self.log.buffers if self.log else []
         r[reg.LOGS :][: len(self._log_buffers)] = [buffers.address for buffers in self._log_buffers]
         for name, held in self._aggregators.items():
-            r[shape.aggregator(name)] = address(held)
-            r[shape.aggregator(name) + reg.CARRIES] = address(self._carries[name])
+            r[types.aggregator(name)] = address(held)
+            r[types.aggregator(name) + reg.CARRIES] = address(self._carries[name])
 
     def begin(self) -> None:
         run, r = self.run, self._registers
@@ -71,25 +65,25 @@ class CompiledRunner(VertexRunner):
         r[reg.NUM_VERTICES] = run.num_vertices
         for name, held in self._aggregators.items():
             held[reg.PREVIOUS] = run.aggregates[name].value
-        self._params = tuple(_parameter(name, value) for name, value in run.params.items())
+        self._params = kernel_arguments(run.params, _ADVICE)
 
     def enter_partition(self) -> None:
         r = self._registers
         r[reg.PARTITION], r[reg.START], r[reg.LAST_BROADCASTER] = self.partition, self.start, -1
 
     def leave_partition(self) -> dict[str, Any]:
-        r, shape = self._registers, self._shape
+        r, types = self._registers, self._types
         self.counts.active += int(r[ACTIVE])
         self.counts.broadcast += int(r[reg.BROADCAST_EDGES])
         self.counts.repeated |= bool(r[reg.REPEATED])
         folds = {
             name: Fold(held[reg.FOLD].copy(), self._carries[name].copy())
             for name, held in self._aggregators.items()
-            if r[shape.aggregator(name) + reg.STARTED]
+            if r[types.aggregator(name) + reg.STARTED]
         }
         for name in folds:
-            r[shape.aggregator(name) + reg.STARTED] = self._carries[name][:] = 0
-        r[ACTIVE : reg.FIXED_REGISTERS] = r[shape.first_slot :] = 0
+            r[types.aggregator(name) + reg.STARTED] = self._carries[name][:] = 0
+        r[ACTIVE : reg.FIXED_REGISTERS] = r[types.first_slot :] = 0
         self._loaded.clear()
         return folds
 
@@ -98,7 +92,7 @@ class CompiledRunner(VertexRunner):
     ) -> tuple[Column, int]:
         r, messages = self._registers, batch.messages
         lists, data = (
-            (messages.offsets, messages.data) if self._shape.message.varying else (batch.offsets, messages)
+            (messages.offsets, messages.data) if self._types.message.varying else (batch.offsets, messages)
         )
         inbox = batch.ids, batch.offsets, lists, address(data)
         r[LOCAL] = -1
@@ -117,13 +111,13 @@ class CompiledRunner(VertexRunner):
         return values, cursor
 
     def _raise_callback_errors(self) -> None:
-        self._host.reraise()
+        self._loader.reraise()
         for buffers in (self.direct, self.pending, *self._log_buffers):
             buffers.callback.reraise()
         check_cancelled()
 
     def _replay(self, local: int, value: np.ndarray, batch: Batch) -> BaseException | None:
-        """Compiled code has no traceback. Run the vertex again in Python, without effects, to get one."""
+        """Run a vertex again in Python, without effects, and return its error, which has a traceback."""
         runner = InterpretedRunner(self.run, self.thread)
         runner.partition, runner.start, runner.size = self.partition, self.start, self.size
         position = np.flatnonzero(batch.ids == local)
@@ -144,29 +138,13 @@ class CompiledRunner(VertexRunner):
             array = self.edges(key[0]).offsets
         else:
             first, array = self.vertex_column(key[0], local)
-            array = np.ascontiguousarray(array, self._shape.slots[kind, key[0]].base)
+            array = np.ascontiguousarray(array, self._types.slots[kind, key[0]].base)
         self._loaded[slot] = array
         self._registers[slot : slot + 3] = address(array), first, first + len(array)
 
 
-def _parameter(name: str, value: Any) -> Any:
-    """A parameter as the kernel takes it. Threads share it, so an array is read-only."""
-    if isinstance(value, list):
-        value = np.array(value)
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    try:
-        if not isinstance(value, set):
-            numba.typeof(value)
-            return value
-    except (ValueError, numba.TypingError):
-        pass
-    raise CompileError(f"cannot compile with the parameter {name!r}, a {type(value).__name__}. {_ADVICE}")
-
-
-def _shape(run: Run) -> ProgramTypes:
-    """Leave out what the program does not mention, so that one compilation serves many graphs."""
+def _program_types(run: Run) -> ProgramTypes:
+    """Return the schema of `v`. It omits what the program never names, so that graphs share compiled code."""
     graph, names = run.graph, run.code.names
     slots: dict[tuple[Any, ...], np.dtype[Any]] = {}
     for incoming in (False, True):
@@ -189,15 +167,6 @@ def _shape(run: Run) -> ProgramTypes:
     )
 
 
-def _kernel_for(run: Run, shape: ProgramTypes) -> Any:
-    with _making:
-        function, variant = run.code.jitable(), f"{run.code.fingerprint} {shape}"
-        if (function, variant) not in _kernels:
-            kind = VertexType(shape, f"Vertex_{xxhash.xxh3_64_hexdigest(str(shape).encode())}")
-            _kernels[function, variant] = kernel(_write_kernel(function, kind), variant)
-        return _kernels[function, variant]
-
-
 @inlined
 def _rows(data: int, lists: np.ndarray, first: int, last: int, like: Any) -> Any:
     return view_at(data + first * view_at(0, 0, like).strides[0], last - first, like)
@@ -208,11 +177,10 @@ def _lists(data: int, lists: np.ndarray, first: int, last: int, like: Any) -> An
     return [_rows(data, lists, lists[item], lists[item + 1], like) for item in range(first, last)]
 
 
-def _write_kernel(function: Any, kind: VertexType) -> Any:
-    value_type, message_type = (
-        numba.from_dtype(each.dtype) for each in (kind.shape.value, kind.shape.message)
-    )
-    messages_between = _lists if kind.shape.message.varying else _rows
+def _write_kernel(code: UserCode, types: ProgramTypes) -> Any:
+    function, as_vertex = code.jitable(), VERTEX.constructor(types)
+    value_type, message_type = item_like(types.value.dtype), item_like(types.message.dtype)
+    messages_between = _lists if types.message.varying else _rows
 
     def compute_span(
         registers: Any,
@@ -227,7 +195,7 @@ def _write_kernel(function: Any, kind: VertexType) -> Any:
     ) -> int:
         r, arguments = borrowed(registers), borrowed(params)
         ids, offsets, lists, data = borrowed(inbox)
-        v = as_vertex(np.int64(r.ctypes.data), kind)
+        v = as_vertex(np.int64(r.ctypes.data))
         values, value = array_at(values_at, UNSIZED, value_type), array_at(r[VALUE], 1, value_type)
         cancelled = view_at(r[CANCELLED], 1, np.int64)
         for local in range(start, stop):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from kvgraph.runtime.buffers import SendBuffers
 
 
 class Vertex(Mutating):
-    """`v` in a program. docs/programs.md describes each member; `kvgraph.engine.vertex` compiles them."""
+    """`v` in a vertex program. Compiled programs get the same members from `kvgraph.engine.vertex`."""
 
     __slots__ = ("_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
 
@@ -31,6 +31,7 @@ class Vertex(Mutating):
 
     @property
     def value(self) -> Any:
+        """The vertex's state, and in the end its result."""
         kind = self._runner.run.program.value
         if kind.packed:
             return self._value
@@ -46,53 +47,66 @@ class Vertex(Mutating):
 
     @property
     def id(self) -> Any:
+        """The vertex's id in the input. Compiled code cannot read a text id."""
         return self._runner.vertex_item("id", self._local)
 
     @property
     def index(self) -> int:
+        """The rank of its id, from 0. Edges and `send` use indexes."""
         return self._runner.start + self._local
 
     @property
     def superstep(self) -> int:
+        """The number of this superstep, from 0."""
         return self._runner.run.superstep
 
     @property
     def num_vertices(self) -> int:
+        """How many vertices the graph has now."""
         return self._runner.run.num_vertices
 
     @property
     def out_degree(self) -> int:
+        """The number of out-edges."""
         return len(self._runner.edge_range(False, self._local))
 
     @property
     def in_degree(self) -> int:
+        """The number of in-edges."""
         return len(self._runner.edge_range(True, self._local))
 
     @property
     def neighbors(self) -> np.ndarray:
+        """The indexes of the out-edges' targets, in input order."""
         return self._runner.edge_array(False, TARGET, self._local)
 
     @property
     def in_neighbors(self) -> np.ndarray:
+        """The indexes of the in-edges' sources, ascending."""
         return self._runner.edge_array(True, TARGET, self._local)
 
     @property
     def weights(self) -> np.ndarray:
+        """The weights of the out-edges, which are 1 in a graph without weights."""
         return self._runner.edge_array(False, WEIGHT, self._local)
 
     @property
     def in_weights(self) -> np.ndarray:
+        """The weights of the in-edges."""
         return self._runner.edge_array(True, WEIGHT, self._local)
 
     def attribute(self, name: str) -> Any:
+        """Return a vertex attribute. A null reads as NaN."""
         return self._runner.vertex_item(name, self._local)
 
     def edge_attribute(self, name: str) -> np.ndarray:
+        """Return an attribute of the out-edges."""
         if name not in self._runner.run.graph.edges.attributes:
             raise KeyError(f"the graph has no edge attribute {name!r}")
         return self._runner.edge_array(False, name, self._local)
 
-    def send(self, target: int, message: Any) -> None:
+    def send(self, target: SupportsIndex, message: Any) -> None:
+        """Send a message to the vertex with this index."""
         target, count = operator.index(target), self._runner.run.graph.partitioning.num_vertices
         if not 0 <= target < count:
             raise IndexError(
@@ -101,6 +115,7 @@ class Vertex(Mutating):
         self._runner.send([target], message)
 
     def send_to_neighbors(self, message: Any) -> None:
+        """Broadcast a message along each out-edge."""
         degree, counts = self.out_degree, self._runner.counts
         self._runner.broadcasts.add([self.index] if degree else [], message)
         self._broadcasts += degree > 0
@@ -108,33 +123,39 @@ class Vertex(Mutating):
         counts.repeated |= self._broadcasts > 1
 
     def send_to_in_neighbors(self, message: Any) -> None:
+        """Send a message back along each in-edge."""
         targets = self.in_neighbors
         for start in range(0, len(targets), 1 << 14):
             self._runner.send(targets[start : start + (1 << 14)].tolist(), message)
 
     def send_both_ways(self, message: Any) -> None:
+        """Send a message along each edge, whatever its direction."""
         self.send_to_neighbors(message)
         if self._runner.run.graph.directed:
             self.send_to_in_neighbors(message)
 
     def vote_to_halt(self) -> None:
+        """Sleep until a message comes."""
         self._halted = True
 
     def aggregate(self, name: str, value: Any) -> None:
+        """Contribute a value to an aggregator."""
         self._runner.run.aggregates[name].add(self._runner.folds.setdefault(name, []), value)
 
     def aggregated(self, name: str) -> Any:
+        """Return an aggregator's value after the last superstep."""
         aggregate = self._runner.run.aggregates[name]
         return aggregate.value if aggregate.kind.packed else operand(aggregate.value)
 
     def random(self) -> float:
+        """Return a float in [0, 1), fixed by the seed, the vertex, the superstep and the draw's number."""
         self._draws += 1
         with np.errstate(over="ignore"):
             return float(uniform(self._runner.run.seed, self.index, self.superstep, self._draws - 1))
 
 
 class InterpretedRunner(VertexRunner):
-    """The same engine and stores as for compiled code, with Python in the middle."""
+    """Calls the program in Python for each vertex, on the same engine and stores as compiled code."""
 
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)

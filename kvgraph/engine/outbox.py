@@ -1,4 +1,4 @@
-"""How an interpreted program's messages, made one at a time, reach the bins."""
+"""Batches an interpreted program's messages on their way to the send buffers."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ def from_bytes(kind: ItemType, items: list[bytes]) -> Column:
 
 
 class Outbox:
-    """Collects messages that Python sends one at a time, and bins them in batches."""
+    """Collects messages that Python sends one at a time, and appends them to send buffers in batches."""
 
     def __init__(self, buffers: SendBuffers | None, kind: ItemType, bits: int) -> None:
-        """Without bins, messages are checked and dropped."""
+        """Without send buffers, messages are checked and dropped."""
         self._send_buffers, self._kind, self._bits = buffers, kind, bits
         self._targets: list[int] = []
         self._which: list[int] = []

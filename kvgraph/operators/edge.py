@@ -1,26 +1,23 @@
 """`e` in `aggregate_messages`, and the loop that a function of one edge is compiled into.
 
 `e` is one NumPy record, with a field for each column that the function names. The loop copies three rows
-into it: the source's, the target's and the edge's own. Its methods append to the engine's bins.
+into it: the source's, the target's and the edge's own. Its methods append to the send buffers.
 """
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-import numba
 import numpy as np
-from numba import types
-from numba.extending import intrinsic, models, overload_method, register_model
 
 from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.assign import assign
-from kvgraph.compiler.kernels import array_at, borrowed, kernel, raw_rows
-from kvgraph.compiler.usercode import UserCode
+from kvgraph.compiler.kernels import array_at, borrowed, item_like, raw_rows
+from kvgraph.compiler.members import RecordClass
+from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
 from kvgraph.engine.part import Part
-from kvgraph.errors import CompileError, KvgraphError, ProgramError
+from kvgraph.errors import KvgraphError, ProgramError
 from kvgraph.graph.columns import VertexColumn, no_items, packed, row_type
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgePartition
@@ -32,8 +29,32 @@ NEAR, FAR = "_near", "_far"
 SOURCE_ACTIVE, TARGET_ACTIVE = "_source_active", "_target_active"
 _INDEXES = {f"{SOURCE}_index": "_source", f"{TARGET}_index": "_target"}
 _NO_ROWS = np.empty(0, np.uint8)
-_kernels: dict[Any, Any] = {}
-_making = threading.Lock()
+_EDGE = RecordClass("Edge")
+_as_edge = _EDGE.of
+
+
+class Edge(Protocol):
+    """`e` in the function that `aggregate_messages` compiles. It exists in compiled code only."""
+
+    #: The ids of its ends, unless they are text.
+    source: int
+    target: int
+    source_index: int
+    target_index: int
+    #: 1.0 in a graph without weights.
+    weight: float
+
+    def __getattr__(self, name: str) -> Any:
+        """Return an attribute of the edge, or one of an end, as in `e.source_value` or `e.target_age`."""
+
+    def __getitem__(self, name: str) -> Any:
+        """Return a column by a name that is written in place."""
+
+    def send_to_source(self, message: Any) -> None:
+        """Send a message to the edge's source."""
+
+    def send_to_target(self, message: Any) -> None:
+        """Send a message to the edge's target."""
 
 
 class EdgeFunction:
@@ -49,7 +70,7 @@ class EdgeFunction:
         needed: int,
     ) -> None:
         self._code, self._graph = UserCode(getattr(function, "py_func", function)), graph
-        self._arguments, self._flags, self._needed = tuple(map(_argument, arguments)), flags, needed
+        self._flags, self._needed = flags, needed
         names, ends = self._code.names, end_columns(graph)
         numeric = {n: (end, c) for n, (end, c) in ends.items() if c and no_items(c).dtype.kind in "biufcV"}
         numeric |= {flag: (SOURCE if flag == SOURCE_ACTIVE else TARGET, c) for flag, c in flags.items()}
@@ -64,16 +85,16 @@ class EdgeFunction:
         )
         own_type = np.dtype([(name, graph.edges.attributes[name]) for name in self.attributes])
         indexes = {name: _INDEXES[name] for name, (_, column) in ends.items() if column is None}
-        rows, self._unweighted = (
-            [self.near_type, self.far_type, own_type],
-            WEIGHT not in graph.edges.attributes,
-        )
+        rows = [self.near_type, self.far_type, own_type]
+        self._unweighted = WEIGHT not in graph.edges.attributes
         self._record, self._places = _record_type(message, rows, indexes, self._unweighted)
         usable = dict.fromkeys([*indexes, *numeric, *graph.edges.attributes, WEIGHT])
         self._advice = (
             "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
             f"{', '.join(name for name in usable if name not in flags)}, send_to_source and send_to_target."
         )
+        params = dict(zip(self._code.function.__code__.co_varnames[1:], arguments, strict=False))
+        self._arguments = kernel_arguments(params, self._advice)
         #: What a checkpoint compares, beside the function.
         self.identity = f"{self._record} {needed}"
 
@@ -82,7 +103,7 @@ class EdgeFunction:
         return flag in self._flags and self._needed == len(self._flags)
 
     def blocks_to_scan(self, edges: EdgePartition, near: Any) -> Sequence[int]:
-        """All blocks, or those with an edge of an active source."""
+        """Return all blocks, or those with an edge of an active source."""
         if not self.requires(SOURCE_ACTIVE):
             return range(edges.blocks)
         offsets = edges.offsets
@@ -95,24 +116,21 @@ class EdgeFunction:
         """Visit a partition's edges."""
         edges, near = part.edges, part.attribute(NEAR) if self.near else None
         record = np.zeros(1, self._record)
-        record["_bits"], scan_block = part.bits, self._kernel()
+        record["_bits"], scan_block = part.bits, specialized(_write_kernel, self._code)
         if self._unweighted:
             record[WEIGHT] = 1.0
         for number in self.blocks_to_scan(edges, near):
             far = edges.block(FAR, number) if self.far else None
             if far is not None and not len(far):  # none of the block's targets is active
                 continue
-            own = (
-                packed({name: edges.block(name, number) for name in self.attributes})
-                if self.attributes
-                else None
-            )
+            columns = {name: edges.block(name, number) for name in self.attributes}
+            own = packed(columns) if columns else None
             rows = tuple(_NO_ROWS if each is None else raw_rows(each) for each in (near, far, own))
             block = part.start, edges.offsets, number << edges.edge_bits, edges.block(TARGET, number)
             record["_source"] = -1
             try:
                 with self._code.compiling(self._advice), part.outbox() as buffers:
-                    record["_send_buffers"] = buffers
+                    record["_buffers"] = buffers
                     scan_block(record, self._places, *block, rows, self._needed, self._arguments)
             except KvgraphError:
                 raise
@@ -120,44 +138,24 @@ class EdgeFunction:
                 raise self._failure(error, int(record["_source"][0])) from error
 
     def _failure(self, error: Exception, source: int) -> KvgraphError:
-        """Before the first edge it is the compiler's, which has a bare KeyError for a missing field."""
-        name, place = self._code.function.__name__, self._code.definition
+        """Return the error to report. Before the first edge, a KeyError is Numba's for a missing field."""
         if source < 0:
             reason = f"there is no field {error}" if isinstance(error, KeyError) else error
-            return CompileError(f"cannot compile {name}: {reason}\n{place}\n{self._advice}")
-        vertex = self._graph.id_at(source)
+            return self._code.compile_error(reason, self._advice)
         return ProgramError(
-            f"{name} failed at an edge of vertex {vertex!r}: {type(error).__name__}: {error}\n{place}"
+            f"{self._code.function.__name__} failed at an edge of vertex {self._graph.id_at(source)!r}: "
+            f"{type(error).__name__}: {error}\n{self._code.definition}"
         )
-
-    def _kernel(self) -> Any:
-        with _making:
-            function, variant = key = self._code.jitable(), f"{self._code.fingerprint} {self._record}"
-            if key not in _kernels:
-                _kernels[key] = kernel(_write_kernel(function), variant)
-            return _kernels[key]
-
-
-def _argument(value: Any) -> Any:
-    """Threads share a parameter, so an array is read-only."""
-    if isinstance(value, list | np.ndarray):
-        value = np.asarray(value).view()
-        value.flags.writeable = False
-    try:
-        numba.typeof(value)
-    except (ValueError, numba.TypingError):
-        raise CompileError(f"cannot compile with a parameter that is a {type(value).__name__}") from None
-    return value
 
 
 def _record_type(
     message: ItemType, rows: list[np.dtype[Any]], indexes: dict[str, str], unweighted: bool
 ) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """The type of `e`, and where in it each of the rows goes.
+    """Return the dtype of `e`, and the offsets in it of the three rows and the two indexes.
 
     A column that the function was not seen to name has no field, so reading it anyway does not compile.
     """
-    fixed: dict[str, Any] = dict.fromkeys(["_send_buffers", "_bits", "_source", "_target", *indexes], np.int64)
+    fixed: dict[str, Any] = dict.fromkeys(["_buffers", "_bits", "_source", "_target", *indexes], np.int64)
     fixed |= {WEIGHT: np.float64} if unweighted else {}
     fixed |= {SOURCE_ACTIVE: bool, TARGET_ACTIVE: bool, "_message": message.dtype}
     supplied = {name for row in rows for name in row.names or ()}
@@ -168,25 +166,14 @@ def _record_type(
         places.append(size)
         size += -(-row.itemsize // 8) * 8
     formats, offsets = zip(*fields.values(), strict=True)
-    partitioning: Any = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size + 8}
+    layout: Any = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size + 8}
     shown = [fields[name][1] if name in indexes else fields[hidden][1] for name, hidden in _INDEXES.items()]
-    return np.dtype(partitioning), (*places[-len(rows) :], *shown)
+    return np.dtype(layout), (*places[-len(rows) :], *shown)
 
 
-class _EdgeType(types.Record):
-    """A record with methods. On a plain one, Numba may take a method's name for a missing field."""
+def _write_kernel(code: UserCode) -> Any:
+    function = code.jitable()
 
-
-register_model(_EdgeType)(models.RecordModel)
-
-
-@intrinsic
-def _as_edge(typing: Any, record: Any) -> Any:
-    fields = [(name, {"type": field.type, "offset": field.offset}) for name, field in record.fields.items()]
-    return _EdgeType(fields, record.size, record.aligned)(record), lambda context, builder, _, args: args[0]
-
-
-def _write_kernel(function: Any) -> Any:
     def scan_block(
         record: Any,
         places: Any,
@@ -218,21 +205,21 @@ def _write_kernel(function: Any) -> Any:
     return scan_block
 
 
-def _add_method(name: str, end: str) -> None:
-    @overload_method(_EdgeType, name, jit_options={"forceinline": True}, strict=False)
-    def _send(e: Any, message: Any) -> Any:
-        like = e.typeof("_message")
+def _sender(record: np.dtype[Any], end: str) -> Any:
+    like = item_like(record["_message"])
 
-        def send(e: Any, message: Any) -> None:
-            index = e[end]
-            assign(
-                append(e._send_buffers, index >> e._bits, index & ((1 << e._bits) - 1), np.uint16, like),
-                0,
-                message,
-            )
+    def send(e: Any, message: Any) -> None:
+        partition, local = e[end] >> e._bits, e[end] & ((1 << e._bits) - 1)
+        assign(append(e._buffers, partition, local, np.uint16, like), 0, message)
 
-        return send
+    return send
 
 
-_add_method("send_to_source", "_source")
-_add_method("send_to_target", "_target")
+@_EDGE.method
+def send_to_source(record: np.dtype[Any], message: Any) -> Any:
+    return _sender(record, "_source")
+
+
+@_EDGE.method
+def send_to_target(record: np.dtype[Any], message: Any) -> Any:
+    return _sender(record, "_target")

@@ -13,7 +13,8 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+
+from kvgraph.compiler.assembly import assemble
 
 _get_handler = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_handler = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t)(
@@ -56,10 +57,9 @@ class SigtermGuard:
         with self._preparing:
             if self._address is None:
                 waiting, waking = os.pipe()
-                engine = _compiled(_HANDLER.format(pid=os.getpid(), pipe=waking))
+                address = assemble(_HANDLER.format(pid=os.getpid(), pipe=waking), "handler")
                 threading.Thread(target=self._wait, args=[waiting], name="sigterm-guard", daemon=True).start()
-                self._address = engine.get_function_address("handler")
-                engine.detach()  # the code must outlast every reference to it
+                self._address = address
 
     def arm(self) -> None:
         """Set the handler, unless the program has its own plans for the signal."""
@@ -77,15 +77,3 @@ class SigtermGuard:
                 _set_handler(signal.SIGTERM, signal.SIG_DFL)
                 signal.raise_signal(signal.SIGTERM)
                 os._exit(128 + signal.SIGTERM)  # a container's first process is immune to the default action
-
-
-def _compiled(source: str) -> Any:
-    """An LLVM execution engine that holds the machine code for a module's source."""
-    from llvmlite import binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source), machine)
-    engine.finalize_object()
-    return engine

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 
 import kvgraph as kg
-from kvgraph.compiler import kernels
 from kvgraph.compiler.usercode import UserCode
 
 both_modes = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "interpreted"])
@@ -91,12 +90,13 @@ def scaled(v, messages, factor=1.0, table=None, start=0):
     v.vote_to_halt()
 
 
-def test_parameters_are_not_compiled_in(graph, monkeypatch):
+def test_parameters_are_not_compiled_in(graph, caplog):
     program = kg.program(scaled)
     assert kg.run(graph, program, params={"table": np.zeros(5)}).values.tolist() == [1, 0, 0, 0, 0]
-    monkeypatch.setattr(kernels, "on_compile", lambda: pytest.fail("it was compiled again"))
+    caplog.set_level("INFO", "kvgraph.compiler")
     params = {"factor": 2, "table": [1.0, 2.0, 3.0, 4.0, 5.0], "start": np.int64(4)}
     assert kg.run(graph, kg.program(scaled), params=params).values.tolist() == [2, 4, 6, 8, 11]
+    assert not caplog.records
     with pytest.raises(kg.InputError, match="has no parameter 'facter'"):
         kg.run(graph, program, params={"facter": 2})
     with pytest.raises(kg.CompileError, match="the parameter 'table', a dict"):

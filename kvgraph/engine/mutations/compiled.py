@@ -4,35 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
 import numpy as np
-from numba import types
-from numba.core.errors import TypingError
-from numba.extending import overload, overload_method
 
 from kvgraph.compiler.assign import assign
-from kvgraph.compiler.kernels import inlined
+from kvgraph.compiler.kernels import inlined, item_like
+from kvgraph.compiler.members import is_integer, is_text, tuple_items
+from kvgraph.compiler.rules import refusal
 from kvgraph.engine.mutations import requests as log
+from kvgraph.engine.mutations.interpreted import Mutating
 from kvgraph.engine.mutations.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
-from kvgraph.engine.vertex import INDEXES, INLINE, LOGS, VertexType, put, registers
+from kvgraph.engine.vertex import INDEXES, LOGS, VERTEX, ProgramTypes, registers
 from kvgraph.runtime.buffers import append, append_list
 
-_REQUEST = numba.from_dtype(REQUEST.dtype)
+_REQUEST = item_like(REQUEST.dtype)
+
+for _name in "by_id", "remove_vertex", "add_edge", "remove_edge", "set_weight":
+    VERTEX.plain_method(getattr(Mutating, _name))
 
 
-def _method(name: str) -> Any:
-    return overload_method(VertexType, name, **INLINE)
-
-
-@inlined
-def _log_request(v: Any, kind: int, source: int, target: int, weight: float) -> None:
+@VERTEX.plain_method
+def _request(v: Any, kind: int, source: Any, target: Any, weight: float) -> None:
+    first, second, number = v._end(source), v._end(target), np.float64(weight)
     request = append(registers(v)[LOGS + REQUESTS], 0, 0, np.uint16, _REQUEST)[0]
-    request.kind, request.source, request.target, request.weight = kind, source, target, weight
+    request.kind, request.source, request.target, request.weight = kind, first, second, number
 
 
 @inlined
 def _log_text(buffers: int, text: str) -> None:
-    """Numba cannot encode a string, so this writes its UTF-8."""
+    """Append a string's UTF-8 to a log. Numba has no `str.encode`."""
     length = 0
     for letter in text:
         code = ord(letter)
@@ -49,13 +48,10 @@ def _log_text(buffers: int, text: str) -> None:
         position += more + 1
 
 
-def _end(v: Any, vertex: Any) -> int:
-    """A vertex as a request holds it: its index, or BY_ID once its id is logged."""
-    raise NotImplementedError
+@VERTEX.method
+def _end(program: ProgramTypes, vertex: Any) -> Any:
+    """Return a vertex as a request holds it: its index, or BY_ID once its id is logged."""
 
-
-@overload(_end, **INLINE)
-def _checked_end(v: VertexType, vertex: Any) -> Any:
     def by_index(v: Any, vertex: int) -> int:
         if np.uint64(np.int64(vertex)) >= np.uint64(registers(v)[INDEXES]):
             raise IndexError("that is no vertex's index: name an id with v.by_id(id)")
@@ -69,73 +65,37 @@ def _checked_end(v: VertexType, vertex: Any) -> Any:
         assign(append(registers(v)[LOGS + IDS], 0, 0, np.uint16, like), 0, vertex[0])
         return BY_ID
 
-    if not v.shape.ids:
-        raise TypingError("kvgraph: a program that changes the graph must say so in its own code")
-    if isinstance(vertex, types.Integer):
+    if not (ids := program.ids):
+        raise refusal("a program that changes the graph must say so in its own code")
+    if is_integer(vertex):
         return by_index
-    if not isinstance(vertex, types.BaseTuple) or len(vertex) != 1:
-        raise TypingError(f"kvgraph: a vertex is named by its index or by v.by_id(id), not by {vertex}")
-    like, given = numba.from_dtype(v.shape.ids.dtype), types.unliteral(vertex[0])
-    if not isinstance(given, types.UnicodeType if v.shape.ids.varying else types.Integer):
-        raise TypingError(
-            f"kvgraph: the graph's ids are {'text' if v.shape.ids.varying else 'integers'}, not {given}"
-        )
-    return by_text if v.shape.ids.varying else by_integer
+    if len(given := tuple_items(vertex) or []) != 1:
+        raise refusal(f"a vertex is named by its index or by v.by_id(id), not by {vertex}")
+    if not (is_text if ids.varying else is_integer)(given[0]):
+        raise refusal(f"the graph's ids are {'text' if ids.varying else 'integers'}, not {given[0]}")
+    like = item_like(ids.dtype)
+    return by_text if ids.varying else by_integer
 
 
-@_method("by_id")
-def _by_id(v: VertexType, id: Any) -> Any:
-    return lambda v, id: (id,)
+@VERTEX.plain_method
+def _log_send(v: Any, target: Any, message: Any) -> None:
+    v._request(log.SEND, 0, target, 1.0)
+    v._put(registers(v)[LOGS + MESSAGES], 0, 0, message)
 
 
-@_method("_hold")
-def _hold(v: VertexType, target: Any, message: Any) -> Any:
-    def hold(v: Any, target: Any, message: Any) -> None:
-        _log_request(v, log.SEND, 0, _end(v, target), 1.0)
-        put(v, registers(v)[LOGS + MESSAGES], 0, 0, message)
-
-    return hold
+@VERTEX.method
+def send_to_id(program: ProgramTypes, id: Any, message: Any) -> Any:
+    if not program.holds_sends:
+        raise refusal("a program that sends by id must say so in its own code or its helpers'")
+    return lambda v, id, message: v._log_send((id,), message)
 
 
-@_method("send_to_id")
-def _send_to_id(v: VertexType, id: Any, message: Any) -> Any:
-    if not v.shape.holds_sends:
-        raise TypingError("kvgraph: a program that sends by id must say so in its own code or its helpers'")
-    return lambda v, id, message: v._hold((id,), message)
-
-
-@_method("add_vertex")
-def _add_vertex(v: VertexType, id: Any, value: Any) -> Any:
-    like = numba.from_dtype(v.shape.value.dtype)
+@VERTEX.method
+def add_vertex(program: ProgramTypes, id: Any, value: Any) -> Any:
+    like = item_like(program.value.dtype)
 
     def add_vertex(v: Any, id: Any, value: Any) -> None:
-        _log_request(v, log.ADD_VERTEX, 0, _end(v, (id,)), 1.0)
+        v._request(log.ADD_VERTEX, 0, (id,), 1.0)
         assign(append(registers(v)[LOGS + VALUES], 0, 0, np.uint16, like), 0, value)
 
     return add_vertex
-
-
-@_method("remove_vertex")
-def _remove_vertex(v: VertexType, vertex: Any) -> Any:
-    return lambda v, vertex: _log_request(v, log.REMOVE_VERTEX, 0, _end(v, vertex), 1.0)
-
-
-@_method("add_edge")
-def _add_edge(v: VertexType, source: Any, target: Any, weight: Any = 1.0) -> Any:
-    def add_edge(v: Any, source: Any, target: Any, weight: float = 1.0) -> None:
-        _log_request(v, log.ADD_EDGE, _end(v, source), _end(v, target), np.float64(weight))
-
-    return add_edge
-
-
-@_method("remove_edge")
-def _remove_edge(v: VertexType, source: Any, target: Any) -> Any:
-    return lambda v, source, target: _log_request(v, log.REMOVE_EDGE, _end(v, source), _end(v, target), 1.0)
-
-
-@_method("set_weight")
-def _set_weight(v: VertexType, source: Any, target: Any, weight: Any) -> Any:
-    def set_weight(v: Any, source: Any, target: Any, weight: float) -> None:
-        _log_request(v, log.SET_WEIGHT, _end(v, source), _end(v, target), np.float64(weight))
-
-    return set_weight

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 import struct
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
 
 _REQUEST = struct.Struct("=iiid")
+IndexOrId = SupportsIndex | tuple[int | str]
 
 
 class LogOutbox:
@@ -23,7 +24,7 @@ class LogOutbox:
 
     def __init__(self, run: Run, writer: LogWriter | None) -> None:
         self._run, self._kinds = run, run.logs.kinds if run.logs else ()
-        self._boxes = [
+        self._outboxes = [
             Outbox(writer.buffers[n] if writer else None, kind, 0) for n, kind in enumerate(self._kinds)
         ]
 
@@ -40,11 +41,11 @@ class LogOutbox:
             number = MESSAGES if kind == log.SEND else VALUES
             entries.append((number, to_bytes(self._kinds[number], item)))
         for number, data in entries:
-            self._boxes[number].add_bytes([0], data)
+            self._outboxes[number].add_bytes([0], data)
 
     def flush(self) -> None:
-        for box in self._boxes:
-            box.flush()
+        for outbox in self._outboxes:
+            outbox.flush()
 
     def _end(self, vertex: Any, entries: list[tuple[int, bytes]]) -> int:
         if type(vertex) is not tuple:
@@ -61,30 +62,40 @@ class LogOutbox:
 
 
 class Mutating:
-    """A part of `Vertex`."""
+    """The members of `Vertex` that change the graph. Those that only call `_request` are compiled too."""
 
     __slots__ = ()
     _runner: Any
 
-    def by_id(self, id: Any) -> tuple[Any]:
+    def by_id(self, id: int | str) -> tuple[int | str]:
+        """Name a vertex by its id, where a request would take its index."""
         return (id,)
 
-    def send_to_id(self, id: Any, message: Any) -> None:
+    def send_to_id(self, id: int | str, message: Any) -> None:
+        """Send a message to the vertex with this id, which is created if it is missing."""
         if self._runner.run.logs and not self._runner.run.logs.holds_sends:
             raise InputError("a program that sends by id must say so in its own code or its helpers'")
-        self._runner.requests.request(log.SEND, 0, (id,), item=message)
+        self._request(log.SEND, 0, (id,), 1.0, message)
 
-    def add_vertex(self, id: Any, value: Any) -> None:
-        self._runner.requests.request(log.ADD_VERTEX, 0, (id,), item=value)
+    def add_vertex(self, id: int | str, value: Any) -> None:
+        """Add a vertex after this superstep, unless it exists."""
+        self._request(log.ADD_VERTEX, 0, (id,), 1.0, value)
 
-    def remove_vertex(self, vertex: Any) -> None:
-        self._runner.requests.request(log.REMOVE_VERTEX, 0, vertex)
+    def remove_vertex(self, vertex: IndexOrId) -> None:
+        """Remove a vertex and all its edges after this superstep."""
+        self._request(log.REMOVE_VERTEX, 0, vertex, 1.0)
 
-    def add_edge(self, source: Any, target: Any, weight: float = 1.0) -> None:
-        self._runner.requests.request(log.ADD_EDGE, source, target, weight)
+    def add_edge(self, source: IndexOrId, target: IndexOrId, weight: float = 1.0) -> None:
+        """Add an edge after this superstep."""
+        self._request(log.ADD_EDGE, source, target, weight)
 
-    def remove_edge(self, source: Any, target: Any) -> None:
-        self._runner.requests.request(log.REMOVE_EDGE, source, target)
+    def remove_edge(self, source: IndexOrId, target: IndexOrId) -> None:
+        """Remove all edges from `source` to `target` after this superstep."""
+        self._request(log.REMOVE_EDGE, source, target, 1.0)
 
-    def set_weight(self, source: Any, target: Any, weight: float) -> None:
-        self._runner.requests.request(log.SET_WEIGHT, source, target, weight)
+    def set_weight(self, source: IndexOrId, target: IndexOrId, weight: float) -> None:
+        """Set the weight of all edges from `source` to `target` after this superstep."""
+        self._request(log.SET_WEIGHT, source, target, weight)
+
+    def _request(self, kind: int, source: Any, target: Any, weight: Any, item: Any = None) -> None:
+        self._runner.requests.request(kind, source, target, weight, item)
