@@ -34,7 +34,7 @@ class Adjacency:
     count: int
     routes: dict[int, Routes] | None = None
     flipped: Adjacency | None = None
-    #: The running jobs that have asked for `routes` or `flipped`.
+    #: The running calls that have asked for `routes` or `flipped`.
     _users: set[ExecutionContext] = field(default_factory=set, init=False, repr=False, compare=False)
     _lock: threading.RLock = field(default_factory=threading.RLock, init=False, repr=False, compare=False)
 
@@ -71,7 +71,7 @@ class Adjacency:
         return edge_bytes(self.attributes.values()) * min(1 << self.partitioning.edge_bits, self.count)
 
     def with_room_for(self, ctx: ExecutionContext, dtypes: Iterable[np.dtype[Any]]) -> Adjacency:
-        """The same edges, in shorter blocks if further columns of these types need that."""
+        """Return the same edges, in shorter blocks if further columns of these types need that."""
         dtypes = [*self.attributes.values(), *dtypes]
         partitioning, mine = self.partitioning.for_edges_with(dtypes), sorted(self.partitions)
         ctx.expect_blocks(edge_bytes(dtypes) * min(1 << partitioning.edge_bits, self.count))
@@ -90,14 +90,14 @@ class Adjacency:
         return Adjacency(partitioning, self.attributes, partitions, self.count, self.routes)
 
     def routing(self, ctx: ExecutionContext) -> dict[int, Routes]:
-        """The routing tables."""
+        """Return the routing tables, which are made on first use."""
         self._use(ctx)
         if self.routes is None:
             self.routes = build_routes(ctx, self.partitioning, self.partitions)
         return self.routes
 
     def reverse(self, ctx: ExecutionContext) -> Adjacency:
-        """The same edges from their other ends. A vertex has them in order of their sources."""
+        """Return the edges from their other ends, made on first use. A vertex has them by source."""
 
         def flip(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
             for sources, columns in self.partitions[partition].batches():
@@ -153,9 +153,9 @@ def _sort(
 
 
 def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:
-    """What was derived on the memory backend cannot give way to other calls, so it ends with its users.
+    """Drop pinned reversed edges and routing tables when their last user ends: they cannot spill.
 
-    A graph that is itself on that backend keeps its routing tables.
+    A graph that is itself on the memory backend keeps its routing tables.
     """
     if (edges := reference()) is None:
         return

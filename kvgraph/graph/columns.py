@@ -1,4 +1,4 @@
-"""Something for every vertex, shelved by partition: ids, attributes, a run's values."""
+"""Vertex columns: an item for every vertex, stored by partition: ids, attributes, a run's values."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class VertexColumn:
     def write(
         self, allocator: BlockAllocator, partition: int, pieces: Iterable[Items], limit: int = BLOCK_BYTES
     ) -> None:
-        """`put`, for items that come in pieces. They are shelved in blocks of up to `limit` bytes."""
+        """`put`, for items that come in pieces. They are stored in blocks of up to `limit` bytes."""
         self.blocks[partition] = [allocator.put(*self._arrays(items)) for items in in_blocks(pieces, limit)]
 
     def _arrays(self, items: Items) -> tuple[np.ndarray, ...]:
@@ -91,7 +91,7 @@ class VertexColumn:
                 yield copied(self._items(block)[max(rows.start - start, 0) : rows.stop - start])
 
     def placed_chunks(self, partition: int) -> Iterator[tuple[slice, Any]]:
-        """`chunks`, each after the rows that it holds."""
+        """Yield each block's items, after the slice of the partition's rows that they are."""
         stop = 0
         for chunk in self.chunks(partition):
             start, stop = stop, stop + len(chunk)
@@ -217,7 +217,7 @@ def spans(columns: Iterable[VertexColumn], partition: int, size: int, extra: int
 
 
 def span_bytes(columns: Iterable[VertexColumn]) -> int:
-    """About the most that is read of these columns at once: a span, or a block if that is larger."""
+    """Return about the most bytes of these columns read at once: a span, or a block if that is larger."""
     columns = list(columns)
     together = sum(max(map(column.nbytes, column.blocks), default=0) for column in columns)
     return max(min(together, BLOCK_BYTES), *(column.block_bytes for column in columns))

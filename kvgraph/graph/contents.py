@@ -19,7 +19,7 @@ from kvgraph.runtime.context import ExecutionContext
 
 @dataclass
 class Contents:
-    """This worker's share of a graph. Use `dataclasses.replace` to derive another."""
+    """This worker's shard of a graph. Use `dataclasses.replace` to derive another."""
 
     ids: VertexColumn
     attributes: dict[str, VertexColumn]
@@ -38,13 +38,13 @@ class Contents:
 
     @property
     def pinned_bytes(self) -> int:
-        """What the memory backend holds of this graph."""
+        """The bytes of this graph that the memory backend holds."""
         parts: list[Any] = [self.ids, *self.attributes.values(), self.edges]
         return sum(block.nbytes for part in parts for block in part.all_blocks() if block.pinned)
 
     @property
     def block_bytes(self) -> int:
-        """About the most that is read of it at once."""
+        """About the most bytes of the graph that are read at once."""
         return max(self.edges.block_bytes, span_bytes([self.ids, *self.attributes.values()]))
 
     def in_edges(self, ctx: ExecutionContext) -> Adjacency:
@@ -81,7 +81,7 @@ class Contents:
 
 
 def column_digest(column: VertexColumn, partition: int) -> bytes:
-    """A digest of what a partition of a column means, whatever lies under its nulls."""
+    """Return a digest of a partition's items that ignores the bytes under nulls."""
     digest = xxhash.xxh3_128()
     if column.is_plain:
         for chunk in column.chunks(partition):

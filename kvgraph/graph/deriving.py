@@ -1,4 +1,4 @@
-"""What the operators share in making one graph from another."""
+"""Helpers for making one graph from another, a partition at a time."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def context_for(graph: Graph, options: RunOptions) -> ExecutionContext:
 
 
 def derived(parent: Graph, ctx: ExecutionContext, contents: Contents) -> Graph:
-    """The new graph inherits the call's options, but for those that belong to a single run."""
+    """Return a graph that inherits the call's options, except those that belong to a single run."""
     own = parent.options
     options = replace(
         ctx.options, checkpoint=own.checkpoint, max_supersteps=own.max_supersteps, keep=own.keep
@@ -39,13 +39,13 @@ def derived(parent: Graph, ctx: ExecutionContext, contents: Contents) -> Graph:
 
 
 def by_partition(ctx: ExecutionContext, partitioning: Partitioning, make: Callable[[int], T]) -> dict[int, T]:
-    """Make something for each of this worker's partitions, on threads."""
+    """Return `make(partition)` for each of this worker's partitions, computed on threads."""
     mine = partitioning.owned_by(ctx.comm.rank)
     return dict(zip(mine, ctx.threads.each(mine, make), strict=True))
 
 
 def for_all(ctx: ExecutionContext, found: dict[int, T]) -> list[T]:
-    """What all workers found for their partitions, in the partitions' order."""
+    """All-gather an item for each partition, and return them in the partitions' order."""
     merged = {partition: item for each in ctx.comm.all_gather(found) for partition, item in each.items()}
     return [merged[partition] for partition in sorted(merged)]
 

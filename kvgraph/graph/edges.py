@@ -24,7 +24,7 @@ class EdgePartition:
     """Local vertex `i` has the edges at positions `offsets[i]` to `offsets[i + 1]`, in input order.
 
     Each column is cut into blocks of 2^`edge_bits` positions, wherever that falls. What the methods
-    return may be the shelf's own: do not change it.
+    return may be the buffer pool's own: do not change it.
     """
 
     count: int
@@ -50,7 +50,7 @@ class EdgePartition:
         return (block.get()[0] for block in self.columns[name])
 
     def covering(self, name: str, start: int, stop: int, budget: Budget, what: str) -> tuple[int, np.ndarray]:
-        """A stretch of a column that holds the positions `start` to `stop`, and its own first position."""
+        """Return a first position, and a range of a column from there that covers `start` to `stop`."""
         first, last = start >> self.edge_bits, (stop - 1) >> self.edge_bits
         if first == last:
             return first << self.edge_bits, self.block(name, first)
@@ -63,7 +63,7 @@ class EdgePartition:
         return start, joined
 
     def batches(self, names: Iterable[str] | None = None) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
-        """All edges in order, a block at a time: their int32 local sources, and the named columns."""
+        """Yield all edges, a block at a time: their int32 local sources, and the named columns."""
         offsets, names = self.offsets, list(self.columns if names is None else names)
         for number in range(self.blocks):
             start = number << self.edge_bits
@@ -74,8 +74,10 @@ class EdgePartition:
     def expand(
         self, vertices: np.ndarray, names: Sequence[str] = (TARGET,)
     ) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
-        """The edges of some local vertices, in their order: whose each is (a position in `vertices`), and
-        the named columns. Only the blocks that hold them are read."""
+        """Yield the edges of some local vertices: each source's position in `vertices`, and the columns.
+
+        Only the blocks that hold them are read.
+        """
         offsets, vertices = self.offsets, np.ascontiguousarray(vertices, np.int64)
         room = min(int((offsets[vertices + 1] - offsets[vertices]).sum()), 1 << 16)
         cursor = np.zeros(2, np.int64)
@@ -133,17 +135,17 @@ class EdgeWriter:
                 self._waiting.append({name: column.copy() for name, column in part.items()})
             else:
                 self._waiting.append(part)
-                self._shelve()
+                self._store_block()
 
     def finish(self) -> EdgePartition:
         if self._waiting:
-            self._shelve()
+            self._store_block()
         index = self._allocator.put(np.concatenate([[0], np.cumsum(self.degrees)]))
         return EdgePartition(
             self._count, int(np.count_nonzero(self.degrees)), self._edge_bits, index, self._blocks
         )
 
-    def _shelve(self) -> None:
+    def _store_block(self) -> None:
         for name, blocks in self._blocks.items():
             blocks.append(self._allocator.put(np.concatenate([part[name] for part in self._waiting])))
         self._waiting = []

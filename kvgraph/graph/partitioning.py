@@ -15,7 +15,7 @@ from kvgraph.errors import InputError
 MAX_VERTICES = (1 << 31) - 1
 #: A partition's float64 values fit in a core's cache, and its local indexes leave one bit of 16 free.
 MAX_BITS = 15
-#: Edges are shelved in blocks of 2^17, and a vertex column in one for each partition, unless that makes
+#: Edges are stored in blocks of 2^17, and a vertex column in one for each partition, unless that makes
 #: them larger than BLOCK_BYTES.
 EDGE_BITS = 17
 
@@ -44,7 +44,7 @@ class Partitioning:
 
     @classmethod
     def choose(cls, num_vertices: int, num_edges: int, workers: int) -> Partitioning:
-        """Partitions as large as they may be, but enough of them to keep threads busy."""
+        """Return partitions as large as they may be, but enough of them to keep threads busy."""
         check_vertex_count(num_vertices)
         bits = min(max((num_vertices // 16).bit_length(), 12), MAX_BITS)
         while bits > 6 and num_edges << bits > num_vertices << 22:
@@ -53,18 +53,18 @@ class Partitioning:
 
     @classmethod
     def spread(cls, num_vertices: int, bits: int, edge_bits: int, workers: int) -> Partitioning:
-        """Give each worker an equal stretch of partitions."""
+        """Give each worker an equal range of partitions."""
         count = -(-num_vertices >> bits)
         return cls(num_vertices, bits, edge_bits, tuple(p * workers // count for p in range(count)))
 
     def grown(self, num_vertices: int, workers: int) -> Partitioning:
-        """With more vertices. The workers take the new partitions in turn."""
+        """Return this partitioning with more vertices. The workers take the new partitions in turn."""
         check_vertex_count(num_vertices)
         more = tuple(p % workers for p in range(self.partitions, -(-num_vertices >> self.bits)))
         return Partitioning(num_vertices, self.bits, self.edge_bits, self.owners + more)
 
     def for_edges_with(self, dtypes: Iterable[Any]) -> Partitioning:
-        """This partitioning, with shorter blocks if attributes of these types would make them large."""
+        """Return a copy with shorter blocks, if attributes of these types would make them large."""
         fitting = BLOCK_BYTES // edge_bytes(dtypes)
         return replace(self, edge_bits=min(self.edge_bits, max(fitting.bit_length() - 1, 0)))
 
@@ -86,7 +86,7 @@ class Partitioning:
         return [partition for partition, owner in enumerate(self.owners) if owner == rank]
 
     def group(self, partition: int) -> int:
-        """The same number for neighbouring partitions of one worker: the `group` of `WorkerThreads.run`."""
+        """Return a number that one worker's consecutive partitions share, for `WorkerThreads.run`."""
         return bisect.bisect_right(self._handovers, partition)
 
     @cached_property

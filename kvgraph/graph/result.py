@@ -71,7 +71,7 @@ class Result:
 
     @property
     def columns(self) -> dict[str, VertexColumn]:
-        """The shelved columns by name, "id" and "value" first."""
+        """The stored columns by name, "id" and "value" first."""
         if self._columns is None:
             raise InputError("the result is closed")
         return self._columns

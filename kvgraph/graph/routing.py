@@ -55,7 +55,7 @@ class Routes:
 def build_routes(
     ctx: ExecutionContext, partitioning: Partitioning, edges: dict[int, EdgePartition]
 ) -> dict[int, Routes]:
-    """One pass over the edges, in source order, which is the order both sides need."""
+    """Return each partition's routing tables, from one pass over the edges in source order."""
     outgoing: dict[int, list[Block]] = {}
     # Slots are first numbered from the start of each thread's range, since earlier ranges are not done yet.
     range_of: dict[int, int] = {}
@@ -114,7 +114,7 @@ def _route_block(
 
 
 def _joined(pieces: Iterator[Piece], length: int) -> Iterator[np.ndarray]:
-    """The pieces' messages again, in new arrays of `length`, but for the last."""
+    """Yield the pieces' messages in new arrays of `length` items. The last may be shorter."""
     waiting: list[np.ndarray] = []
     count = 0
     for _, words in pieces:
@@ -137,7 +137,7 @@ def _open_slots(
     lengths: np.ndarray,
     openers: np.ndarray,
 ) -> int:
-    """Bin a word for each edge, and list (destination, sender) for each edge that opens a slot."""
+    """Send a word for each edge, and list (destination, sender) for each edge that opens a slot."""
     count = 0
     for edge in range(len(targets)):
         source, destination = sources[edge], np.uint64(targets[edge] >> bits)

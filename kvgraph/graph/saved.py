@@ -58,7 +58,7 @@ def open_contents(path: str | os.PathLike[str], ctx: ExecutionContext) -> Conten
 
 
 def export_header(graph: Contents) -> dict[str, Any]:
-    """What is true of the whole graph, as plain data."""
+    """Return the graph's counts, types and details as plain data."""
     partitioning = graph.partitioning
     return {
         "vertices": partitioning.num_vertices,
@@ -75,7 +75,7 @@ def export_header(graph: Contents) -> dict[str, Any]:
 
 
 def import_header(header: dict[str, Any], workers: int) -> Contents:
-    """A graph that still lacks its partitions."""
+    """Return the graph that a header describes, without its partitions."""
     partitioning = Partitioning.spread(
         header["vertices"], header["partition_bits"], header["edge_bits"], workers
     )

@@ -122,7 +122,7 @@ def _neighbors(
     bounds: np.ndarray,
     degrees: np.ndarray,
 ) -> EdgeColumns:
-    """The distinct neighbours of the vertices from `index` on, whose edges are within `bounds`."""
+    """Return the distinct neighbours of the vertices from `index` on, whose edges are within `bounds`."""
     count, what = int((bounds[:, -1] - bounds[:, 0]).sum()), "a block of edges"
     slots, word = 1 << _table_bits(count), np.dtype(np.int32)
     if count > 1 << graph.partitioning.edge_bits:
@@ -140,7 +140,7 @@ def _neighbors(
 
 
 def _bare(edges: Adjacency) -> Adjacency:
-    """Without attributes, and with no tie to the graph: what is derived from it goes when it does."""
+    """Return the edges without attributes, as a new object, so that the graph keeps no reversal of them."""
     partitions = {
         p: replace(own, columns={TARGET: own.columns[TARGET]}) for p, own in edges.partitions.items()
     }
@@ -166,7 +166,10 @@ def _distinct(
     both: np.ndarray,
     degrees: np.ndarray,
 ) -> int:
-    """The table holds positions in `out`. Those of earlier vertices count as empty, so none is cleared."""
+    """Write each vertex's distinct neighbours to `out`, and return how many there are in all.
+
+    The table holds positions in `out`. Those of earlier vertices count as empty, so none is cleared.
+    """
     count = 0
     for vertex in range(len(degrees)):
         first = last_outgoing = count

@@ -145,7 +145,7 @@ def _onto_edges(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) 
 
 
 def _with_ends(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:
-    """The graph for the scan: the sources' columns as one attribute, the targets' beside the edges."""
+    """Return the graph to scan: the sources' columns as one attribute, the targets' beside the edges."""
     partitioning, near, far = graph.partitioning, function.near, function.far
 
     def records(partition: int) -> np.ndarray:

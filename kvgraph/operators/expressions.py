@@ -148,7 +148,7 @@ def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexC
         start, stop = (partitioning.start(partition) + row for row in (rows.start, rows.stop))
         return _column(given if np.isscalar(given) else given[start:stop], stop - start)
 
-    def shelve(partition: int) -> list[VertexColumn]:
+    def store(partition: int) -> list[VertexColumn]:
         parts = []
         for rows in spans(read, partition, partitioning.size(partition), width):
             parts.append(part := _column_for(found := compute(partition, rows)))
@@ -168,7 +168,7 @@ def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexC
         width = compute(0, slice(0, count)).nbytes // count
     width = max(ctx.comm.all_gather(width))
     ctx.expect_blocks(min(width << partitioning.bits, BLOCK_BYTES))
-    return _joined(ctx, graph, by_partition(ctx, partitioning, shelve))
+    return _joined(ctx, graph, by_partition(ctx, partitioning, store))
 
 
 def _column_for(found: Items) -> VertexColumn:
@@ -176,7 +176,7 @@ def _column_for(found: Items) -> VertexColumn:
 
 
 def _joined(ctx: ExecutionContext, graph: Contents, parts: dict[int, list[VertexColumn]]) -> VertexColumn:
-    """One column, even if the types differ: a span may have had only None, say."""
+    """Return the parts as one column. Their types may differ: a span may have had only None, say."""
     found = for_all(ctx, {partition: [part.kind for part in own] for partition, own in parts.items()})
     kinds = list({str(kind): kind for own in found for kind in own}.values())
     if len(kinds) == 1:
@@ -197,7 +197,7 @@ def _joined(ctx: ExecutionContext, graph: Contents, parts: dict[int, list[Vertex
 
 
 def vertex_mask(ctx: ExecutionContext, graph: Contents, given: Any, role: str) -> VertexColumn:
-    """What `vertex_column` takes, if it is true or false; or a set of ids."""
+    """Return a boolean column from a set of ids, or from anything that `vertex_column` takes."""
     if not isinstance(given, set | frozenset):
         column = vertex_column(ctx, graph, given)
         return make_column(ctx, graph.partitioning, bool, lambda p: as_mask(items(column, p), role))

@@ -86,7 +86,7 @@ def _of_result(ctx: ExecutionContext, graph: Contents, result: Result, name: str
 
 
 def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: str | None) -> Iterator[Any]:
-    """Every worker is given the same data, so the first alone reads it."""
+    """Yield the data's batches on the first worker alone, since every worker is given the same data."""
     if isinstance(data, Mapping):
         try:
             data = pa.table({"id": _ids_of(data, graph), "value": pa.array(list(data.values()))})

@@ -42,11 +42,11 @@ def subgraph(
         contents = graph.contents
         keep = None if vertices is None else vertex_mask(ctx, contents, vertices, "vertices")
         if edges is not None:
-            contents = _meeting(ctx, contents, itemgetter(edges) if isinstance(edges, str) else edges)
+            contents = _edges_where(ctx, contents, itemgetter(edges) if isinstance(edges, str) else edges)
         return derived(graph, ctx, contents if keep is None else induced(ctx, contents, keep))
 
 
-def _meeting(ctx: ExecutionContext, graph: Contents, condition: Callable[[Any], Any]) -> Contents:
+def _edges_where(ctx: ExecutionContext, graph: Contents, condition: Callable[[Any], Any]) -> Contents:
     # In the weights' own type, `e.weight >= 0.9` holds for a float32 0.9.
     rows = EdgeRows(ctx, graph, [condition], weight_type=exact_weight_type(ctx, graph))
 

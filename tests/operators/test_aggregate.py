@@ -62,7 +62,7 @@ def test_the_same_bits_under_all_settings(small_partitions):
     assert len({result.values.tobytes() for result in found}) == 1
 
 
-def test_only_what_is_read_is_shipped_and_once_a_partition():
+def test_only_what_is_read_is_sent_and_once_a_partition():
     graph = kg.map_vertices(random_graph(), {"unread": lambda v: np.ones((len(v), 100))})
     traffic = {}
     for send in (forward, backward):

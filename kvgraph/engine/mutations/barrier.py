@@ -53,6 +53,7 @@ def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
 
 
 def _survey(logs: Logs, partition: int) -> set[int]:
+    """Return the kinds of request in a partition's log, with _AN_ID and _A_WEIGHT if it has those."""
     found = {_AN_ID} if logs.stores[IDS].count(partition) else set()
     for requests in logs.requests(partition):
         found.update(np.flatnonzero(np.bincount(requests["kind"])).tolist())
@@ -61,7 +62,7 @@ def _survey(logs: Logs, partition: int) -> set[int]:
 
 
 def _prepare_edges(run: Run, found: set[int]) -> None:
-    """A removed vertex finds the edges into it among its in-edges. Those are kept up only while needed."""
+    """Make or drop the reversed edges, which removing a vertex needs, and add weights if any are set."""
     graph = run.own_graph()
     if graph.directed and (run.uses_in_edges or run.num_removed or REMOVE_VERTEX in found):
         graph.in_edges(run.ctx)

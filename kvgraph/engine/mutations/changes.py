@@ -1,4 +1,4 @@
-"""What a barrier's changes look like on their way to the partitions that they affect."""
+"""The rows in which a barrier's changes are shuffled to the partitions that they affect."""
 
 from __future__ import annotations
 

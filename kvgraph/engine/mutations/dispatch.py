@@ -64,7 +64,7 @@ def _mark_vertices(marks: ShuffleWriter, kinds: np.ndarray, ends: np.ndarray, by
 
 
 def _edit_edges(run: Run, edits: Sequence[ShuffleWriter], requests: np.ndarray, ends: np.ndarray) -> None:
-    """An edit goes to each place that holds the edge."""
+    """Send each request about an edge to every vertex and side that holds the edge."""
     about_edges = np.isin(requests["kind"], (log.ADD_EDGE, log.REMOVE_EDGE, log.SET_WEIGHT))
     chosen = about_edges & (ends >= 0).all(axis=1)
     if not chosen.any():

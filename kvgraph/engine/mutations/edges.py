@@ -142,7 +142,7 @@ class _Rewrite:
     def _without_removed(
         self, edits: _Edits, vertices: np.ndarray, columns: EdgeColumns
     ) -> tuple[np.ndarray, EdgeColumns]:
-        """Old edges, but for those that go, and with their new weights."""
+        """Return the old edges that are not removed, with their new weights."""
         suspects = np.flatnonzero(edits.edited[vertices])
         pairs = _pairs(vertices[suspects], columns[TARGET][suspects])
         if len(edits.reweighed) and WEIGHT in columns:
@@ -156,7 +156,7 @@ class _Rewrite:
         return masked(vertices, columns, keep)
 
     def _added(self, edits: _Edits, which: slice) -> tuple[np.ndarray, EdgeColumns]:
-        """New edges have zeros for the attributes other than their weight."""
+        """Return some of the new edges, with zeros for the attributes other than their weight."""
         pairs = edits.added[which]
         columns = {name: np.zeros(len(pairs), dtype) for name, dtype in self._adjacency.attributes.items()}
         if WEIGHT in columns:
@@ -164,7 +164,7 @@ class _Rewrite:
         return pairs >> 32, columns | {TARGET: pairs.astype(np.int32)}
 
     def _count(self, pairs: np.ndarray) -> int:
-        """An undirected edge counts at its smaller end."""
+        """Count edges, an undirected one only at its smaller end."""
         if self._run.graph.directed:
             return len(pairs)
         vertices = (pairs >> 32) + self._adjacency.partitioning.start(self._partition)

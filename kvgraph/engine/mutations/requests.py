@@ -93,7 +93,7 @@ class _IntoPartition:
 
 
 class LogReader:
-    """Hands out a stream's items, so many at a time."""
+    """Reads a log's entries in order, a given number at a time."""
 
     def __init__(self, columns: Iterable[Column]) -> None:
         self._columns, self._rest = iter(columns), np.empty(0)
@@ -112,7 +112,7 @@ class LogReader:
             done += len(piece)
 
     def take(self, count: int) -> Column:
-        """The next items, at least one."""
+        """Return the next `count` items, which must be at least one."""
         return concatenate([piece for _, piece in self.pieces(count)])
 
 

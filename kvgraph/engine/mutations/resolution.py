@@ -95,7 +95,7 @@ def _id_range(ids: VertexColumn, partition: int) -> tuple[Any, Any]:
 
 
 def _settle_claims(ctx: ExecutionContext, ranking: Ranking, batches: list[Coded]) -> VertexColumn:
-    """The winning claim for each distinct id."""
+    """Return the greatest claim for each distinct id."""
     partitioning, winners = ranking.partitioning, VertexColumn(INDEX, {})
 
     def send(number: int, out: ShuffleWriter) -> None:

@@ -38,7 +38,7 @@ from kvgraph.runtime.shuffle import (
 
 
 def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], Iterable[Column]]) -> None:
-    """Take on a larger partitioning. `new_ids(partition)` yields the ids that a partition gains."""
+    """Grow the graph to a larger partitioning. `new_ids(partition)` yields the ids that a partition gains."""
     ctx, graph = run.ctx, run.own_graph()
     old, mine = graph.partitioning, partitioning.owned_by(ctx.comm.rank)
     if graph.ids.is_plain and graph.ids.kind.dtype.itemsize < 8:
@@ -96,20 +96,20 @@ def _apply_marks(run: Run, changes: Changes, partition: int, edits: Sequence[Shu
             f"{run.program.name} sent a message in superstep {run.superstep} to the id "
             f"{run.graph.id_at(partitioning.start(partition) + int(lost.argmax()))!r}, which no vertex has"
         )
-    born = absent & (marked[WANTED] | marked[MESSAGED])
+    added = absent & (marked[WANTED] | marked[MESSAGED])
     if leaving.any():
         _remove_edges(run, partition, np.flatnonzero(leaving), edits)
-    if born.any():
-        _give_values(run, changes, partition, born)
-        _keep_attributes(run, partition, ~born)
+    if added.any():
+        _give_values(run, changes, partition, added)
+        _keep_attributes(run, partition, ~added)
     changes.values.clear(partition)
-    if (leaving | born).any():
-        state.set_removed(partition, absent & ~born)
-        state.set_flags(partition, (state.get_flags(partition) & ~absent) | born)
+    if (leaving | added).any():
+        state.set_removed(partition, absent & ~added)
+        state.set_flags(partition, (state.get_flags(partition) & ~absent) | added)
 
 
 def _sides(run: Run) -> list[tuple[int, int]]:
-    """Each side that holds edges, with the side on which their other ends hold them."""
+    """Return pairs of sides: where a vertex holds an edge, and where its other end holds that edge."""
     return [(OUT, IN), (IN, OUT)] if run.graph.directed else [(OUT, OUT)]
 
 
@@ -123,20 +123,20 @@ def _remove_edges(run: Run, partition: int, leaving: np.ndarray, edits: Sequence
 
 
 def _cancel_edges(run: Run, changes: Changes, partition: int, edits: Sequence[ShuffleWriter]) -> None:
-    """A new edge is dropped at both ends if either is the index of a removed vertex."""
+    """Cancel a new edge at both its ends if either is a removed vertex."""
     removed, start = run.state.get_removed(partition), run.graph.partitioning.start(partition)
     for side, far_side in _sides(run):
         for piece in changes.edits[side].scan(partition):
             local = piece.id_array().astype(np.int64)
-            doomed = (piece.messages["kind"] == ADD_EDGE) & removed[local]
-            near, far = local[doomed] + start, piece.messages["other"][doomed]
+            dangling = (piece.messages["kind"] == ADD_EDGE) & removed[local]
+            near, far = local[dangling] + start, piece.messages["other"][dangling]
             send_edits(edits[side], near, far, CANCEL)
             send_edits(edits[far_side], far, near, CANCEL)
 
 
-def _give_values(run: Run, changes: Changes, partition: int, born: np.ndarray) -> None:
-    """The first value that was asked for, or else the default."""
-    waiting = born.copy()
+def _give_values(run: Run, changes: Changes, partition: int, added: np.ndarray) -> None:
+    """Give each added vertex the first value that was requested for it, or else the default."""
+    waiting = added.copy()
     for local, offsets, values in changes.values.read_batches(partition, whole=False):
         first = waiting[local]
         run.state.replace(partition, local[first], values, offsets[:-1][first])

@@ -189,7 +189,7 @@ def unified(schemas: list[Any]) -> Any:
 
 
 def common_dtype(dtypes: set[Any]) -> np.dtype[Any] | None:
-    """int64 or uint64, whichever these integer types are handled as, or None if any is not a NumPy type."""
+    """Return int64 or uint64, whichever holds these integer types, or None if any is not NumPy's."""
     if not all(isinstance(dtype, np.dtype) for dtype in dtypes):
         return None
     return np.dtype(np.uint64 if np.dtype(np.uint64) in dtypes else np.int64)
@@ -214,7 +214,7 @@ def as_text(ids: Any) -> Any:
 
 
 def _sample(ids: Column, workspace: int) -> Column:
-    """Ids picked at random, each standing for the same amount of sorting."""
+    """Return a random sample of ids, weighted by the memory that sorting each one takes."""
     costs = np.arange(1, len(ids) + 1) * SORT_BYTES + (ids.offsets[1:] * 3 if isinstance(ids, Ragged) else 0)
     random = np.random.default_rng(int(costs[-1]))
     picks = random.integers(0, costs[-1], -(-costs[-1] * SAMPLES_PER_WORKSPACE // workspace))

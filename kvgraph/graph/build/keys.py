@@ -48,7 +48,7 @@ class Keys:
         return keys ^ _SIGN if self.dtype == np.uint64 else keys
 
     def ids(self, keys: Column) -> Any:
-        """The reverse, in the type that the ids came in."""
+        """Return the ids of some keys, in the type that they came in."""
         if self.dtype is None:
             return ragged_to_text(keys.copy()).cast(self.id_type, memory_pool=ARROW_MEMORY)
         return (keys ^ _SIGN if self.dtype == np.uint64 else keys).astype(self.id_type.dtype)
