@@ -79,7 +79,7 @@ def _plot(results: Results, folder: Path) -> None:
         rows = [row for row in results["peers"]["tables"]["peers"] if isinstance(row["Total, s"], float)][
             ::-1
         ]
-        axes = (figure := Figure((8, 3.4), partitioning="constrained")).subplots()
+        axes = (figure := Figure((8, 3.4), layout="constrained")).subplots()
         names, loads = [row["Tool"] for row in rows], [row["Load, s"] for row in rows]
         axes.barh(names, loads, label="load", color=_COLOURS["sort"])
         bars = axes.barh(
@@ -91,7 +91,7 @@ def _plot(results: Results, folder: Path) -> None:
         figure.savefig(folder / "peers.png")
     if "spilling" in results:
         rows = results["spilling"]["tables"]["spilling"]
-        figure = Figure((13, 2.3 * len(rows) // 3 + 0.6), partitioning="constrained")
+        figure = Figure((13, 2.3 * len(rows) // 3 + 0.6), layout="constrained")
         for axes, row in zip(
             figure.subplots(len(rows) // 3, 3, sharey="row", squeeze=False).flat, rows, strict=True
         ):
