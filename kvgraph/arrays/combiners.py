@@ -71,7 +71,7 @@ class Combiner:
         return _users_merge(self.code.jitable(), self.kind.dtype)
 
     def carries(self, count: int) -> np.ndarray:
-        """Zeroed carries for `count` folds. Only an integer sum ever touches them."""
+        """Return zeroed carries for `count` folds. Only an integer sum ever touches them."""
         return np.zeros((count, self._sums) if self._sums else (1, 1), np.int64)
 
     def check(self, carries: np.ndarray, name: Callable[[int], str]) -> None:
@@ -107,7 +107,7 @@ class Combiner:
         return specialized(make, self)
 
     def fold(self, batch: Batch) -> tuple[Column, np.ndarray]:
-        """One message for each vertex of a batch, and their carries, which the caller has to check."""
+        """Return one message for each vertex of a batch, and their carries, which the caller has to check."""
         carries = self.carries(len(batch.ids))
         if not self.compiled:
             bounds = batch.offsets.tolist()
@@ -144,29 +144,23 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
 
 @functools.cache
 def _users_merge(pair: Callable[[Any, Any], Any], dtype: np.dtype[Any]) -> Callable[..., None]:
-    """The function gets a copy of a record or vector: it may change it, and a broadcast has many readers."""
+    """Return `merge_into` for a user's function. It gets a copy of the message, which it may change."""
     like, base, shape = item_like(dtype), dtype.base, (1, *dtype.shape)
 
     def merge_number(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
         assign(array, position, pair(array[position], message))
 
-    def merge_small(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
-        spare = array_at(stack_room(), 1, like)
+    def merge_copy(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
+        spare = array_at(stack_room(), 1, like) if is_small else np.empty(shape, base)
         assign(spare, 0, message)
         assign(array, position, pair(array[position], spare[0]))
 
-    def merge_large(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
-        spare = np.empty(shape, base)
-        assign(spare, 0, message)
-        assign(array, position, pair(array[position], spare[0]))
-
-    if not (dtype.names or dtype.shape):
-        return inlined(merge_number)
-    return inlined(merge_small if dtype.itemsize <= STACK_BYTES else merge_large)
+    is_small = dtype.itemsize <= STACK_BYTES
+    return inlined(merge_copy if dtype.names or dtype.shape else merge_number)
 
 
 def _sum(cell: str, old: str, new: str, dtype: np.dtype[Any], column: str) -> list[str]:
-    """The lines that add `new` to a cell that holds `old`."""
+    """Return the lines that add `new` to a cell that holds `old`."""
     add, carry = f"{cell} = {old} + {new}", f"carries[position, {column}]"
     if dtype.kind == "f":
         return [add]

@@ -1,4 +1,4 @@
-"""The types that messages and values can have, and the two shapes in which they travel."""
+"""The types that messages and values can have, and their two containers: `Piece` and `Batch`."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class ItemType:
         return Ragged.from_lengths(lengths, np.concatenate([np.empty(0, self.dtype), *lists]))
 
     def zeros(self, count: int) -> Column:
-        """Zeros, empty lists or None."""
+        """Return zeros, empty lists or None."""
         if self.packed:
             return Packed.of([None] * count)
         if self.varying:
@@ -79,24 +79,24 @@ class ItemType:
         return np.zeros(count, self.dtype)
 
     def readable(self, column: Column) -> Column:
-        """A view for a user's Python code, in which a record's fields are attributes as they are compiled."""
+        """Return a view for a user's Python code, in which a record's fields are attributes."""
         if not self.dtype.base.names:
             return column
         return column.view(np.recarray if self.dtype.shape else (Fields, column.dtype))
 
     def flatten(self, column: Column) -> tuple[np.ndarray, ...]:
-        """The arrays to store a column as."""
+        """Return the arrays to store a column as."""
         return (column.offsets - column.offsets[0], column.used) if self.varying else (column,)
 
     def unflatten(self, arrays: Sequence[np.ndarray]) -> Column:
-        """The column that `flatten` took apart, from those arrays or from their bytes."""
+        """Return the column that `flatten` took apart, from those arrays or from their bytes."""
         if self.varying:
             return (Packed if self.packed else Ragged)(arrays[0].view(np.int64), arrays[1].view(self.dtype))
         return arrays[0].view(self.dtype.base).reshape(-1, *self.dtype.shape)
 
 
 def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
-    """A contiguous array with a row of `dtype` for each item. Integers and text must keep their value."""
+    """Return a contiguous array with a row of `dtype` for each item. Integers and text must not change."""
     target = dtype.base
     try:
         if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
@@ -105,10 +105,7 @@ def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
             given = items.view(np.ndarray) if type(items).__module__.startswith("kvgraph.") else items
         else:
             given = np.array(items, target) if target.names else np.asarray(items)
-            if (target.kind in "iu" and given.dtype.kind in "fO") or (target.kind, given.dtype) == (
-                "f",
-                object,
-            ):
+            if given.dtype.kind in {"i": "fO", "u": "fO", "f": "O"}.get(target.kind, ""):
                 given = _one_by_one(items, given, target)
         if given.shape == (0,):
             return np.empty(0, dtype)
@@ -147,7 +144,7 @@ def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndar
 
 
 def _records(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
-    """Tuples, or records of another type, checked field by field."""
+    """Convert tuples, or records of another type, checking field by field."""
     names, records = dtype.names or (), np.empty(len(items), dtype)
     if isinstance(items, np.ndarray) and items.dtype.names:
         if items.dtype.names != names:
@@ -220,6 +217,6 @@ class Batch(NamedTuple):
     messages: Column
 
     def part(self, start: int, stop: int) -> Batch:
-        """The vertices from position `start` to `stop`, as a view."""
+        """Return the vertices from position `start` to `stop`, as a view."""
         offsets = self.offsets[start : stop + 1]
         return Batch(self.ids[start:stop], offsets - offsets[0], self.messages[offsets[0] : offsets[-1]])

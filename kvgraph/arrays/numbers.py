@@ -13,13 +13,11 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.items import Fields, converted
-
-#: These never leave the range of their arrays' type.
-_CLOSED = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.minimum, np.maximum}
+from kvgraph.compiler.arrays import CLOSED
 
 
 def operand(item: Any, writable: bool = False) -> Any:
-    """A NumPy number, record or array as a user's function gets it. Anything else is returned as it is."""
+    """Return a NumPy number, record or array as a user's function gets it, and anything else as it is."""
     if isinstance(item, np.number | np.bool_):
         return item.item()
     if isinstance(item, np.void) and item.dtype.names:
@@ -32,7 +30,7 @@ def operand(item: Any, writable: bool = False) -> Any:
 
 
 def widened(array: np.ndarray) -> np.ndarray:
-    """A read-only view or copy, in which signed integers stay exact even after `np.array` has copied it."""
+    """Return a read-only array with signed integers as int64, so that even a plain copy cannot wrap."""
     return operand(array.astype(np.int64, copy=False) if array.dtype.kind == "i" else array)
 
 
@@ -64,7 +62,7 @@ class Numbers(np.ndarray[Any, Any]):
         return bool(self.view(np.ndarray)) if self.flags.writeable else len(self) > 0
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        is_closed = ufunc in _CLOSED and all(isinstance(each, np.ndarray) for each in inputs)
+        is_closed = ufunc in CLOSED and all(isinstance(each, np.ndarray) for each in inputs)
         has_unsigned = any(getattr(each, "dtype", None) == np.uint64 for each in inputs)
         inputs = tuple(map(_weak, _plain(inputs)))
         if method == "__call__" and not is_closed:
@@ -122,7 +120,7 @@ def _plain(item: Any) -> Any:
 
 
 def _weak(item: Any) -> Any:
-    """Compiled code cannot tell NumPy's 64-bit numbers from Python's, which give way to an array's type."""
+    """Return a 64-bit NumPy number as Python's, since compiled code cannot tell the two apart."""
     return item.item() if isinstance(item, np.int64 | np.uint64 | np.float64) else item
 
 
@@ -139,7 +137,7 @@ def _result(result: Any) -> Any:
 
 
 class _Divisions:
-    """Hears NumPy's floating-point complaints. Compiled code raises for a scalar divided by zero alone."""
+    """NumPy's log of floating-point errors. As compiled code does, it raises only if a scalar is divided."""
 
     def write(self, complaint: str) -> None:
         if "scalar" in complaint and ("divide" in complaint.split("scalar")[1] or "remainder" in complaint):
@@ -147,5 +145,5 @@ class _Divisions:
 
 
 def arithmetic() -> np.errstate:
-    """The context in which to call a user's function."""
+    """Return the context in which to call a user's function."""
     return np.errstate(all="ignore", divide="log", invalid="log", call=_Divisions())

@@ -1,4 +1,7 @@
-"""Compiles users' functions so that they give Python's result, or an error.
+"""All that imports Numba: kernels and their cache, and the compiler of users' functions.
+
+The rest of kvgraph writes its inner loops with `kernels`, declares `v` and `e` with `members`, and hands a
+user's function to `usercode`. Machine code is kept by `cache`, under a `fingerprint` of what went into it.
 
 Numba reads Python loosely: `2 ** -1` is 0, an unbound variable is 0, and an integer that meets a float
 loses digits. So users' functions go through a pipeline of their own (`pipeline`), which works on Numba's
@@ -9,5 +12,5 @@ intermediate representation and needs no source text:
    that has a rule (`rules`) with a call. The rules are in `scalars`, `functions` and `arrays`.
 3. `lowering` checks the conversions that Numba makes unasked.
 
-kvgraph's own kernels, and helpers that users compile themselves, keep Numba's reading.
+Kernels, inlined helpers and helpers that users compile themselves follow Numba's rules.
 """

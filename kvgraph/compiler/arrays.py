@@ -38,7 +38,7 @@ _UFUNCS = {
 }  # fmt: skip
 _ALL_UFUNCS = {each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1}
 #: These never leave the range of their arrays' type.
-_CLOSED = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.minimum, np.maximum}
+CLOSED = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.minimum, np.maximum}
 #: What Numba does not check of the second operand, when both are integers.
 _LIMITS = {
     np.power: ("x1 < 0", "integers to negative integer powers are not allowed"),
@@ -93,16 +93,23 @@ def _elementwise(operation: Any, *operands: Any) -> Any:
     if all(map(_is_numeric, operands)) and all_integers and (kept := _kept_type(ufunc, arrays)):
         scope["narrowed"] = _converter(types.Array(types.int64, 1, "C"), kept)
         result = f"narrowed({result})"
-    return generated("elementwise", ", ".join(names), [*lines, f"return {result}"], **scope)
+    function = generated("elementwise", ", ".join(names), [*lines, f"return {result}"], **scope)
+    if len(arrays) == 1 and isinstance(arrays[0], types.Float):
+        # Only the number is converted. Left as a ufunc, it is fused with its neighbours into one loop.
+        function.unfolded = (
+            ufunc,
+            {i: scope[f"cast_x{i}"] for i, each in enumerate(items) if each != kinds[i]},
+        )
+    return function
 
 
 def _operand_type(ufunc: Any, operand: Any, arrays: list[Any]) -> Any:
-    """The type of item in which an operand takes part, beside arrays of these types."""
+    """Return the type of item in which an operand takes part, beside arrays of these types."""
     item = _item(operand)
     if isinstance(operand, types.Array):
         if is_narrow(item) and isinstance(item, types.Integer) and types.uint64 in arrays and not item.signed:
             return types.uint64
-        is_exact = ufunc in _CLOSED or not isinstance(item, types.Integer)
+        is_exact = ufunc in CLOSED or not isinstance(item, types.Integer)
         return types.int64 if is_narrow(item) and not is_exact else item
     if isinstance(arrays[0], types.Float) or (isinstance(item, INTEGERS) and is_unsigned(arrays[0])):
         return arrays[0]
@@ -110,13 +117,13 @@ def _operand_type(ufunc: Any, operand: Any, arrays: list[Any]) -> Any:
 
 
 def _kept_type(ufunc: Any, arrays: list[Any]) -> Any:
-    """The narrow integer type that NumPy gives the result, if it does. A variable has to keep its type."""
+    """Return the result's type in NumPy if that is a narrow integer, since a variable keeps its type."""
     result = ufunc.resolve_dtypes((*map(as_dtype, arrays), None))[-1]
     return numba.from_dtype(result) if result.kind in "iu" and result.itemsize < 8 else None
 
 
 def _converter(given: Any, kind: Any) -> Any:
-    """A compiled function that converts a number or an array to `kind`. It refuses to change an integer."""
+    """Return a compiled function that converts a number or an array to `kind`, but changes no integer."""
     convert = generated("convert", "x", [*number_statements("y", kind, "x", _item(given)), "return y"])
     if not isinstance(given, types.Array):
         return native(convert)

@@ -17,6 +17,7 @@ from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import generated, refusal, rule
 
 STACK_BYTES = 8192
+_WRONG_LENGTH = "raise ValueError('a vector has the wrong length')"
 _NUMBERS = types.Number | types.Boolean
 
 
@@ -40,26 +41,42 @@ def _set_field(operation: Any, record: Any, given: Any, *, name: str) -> Any:
 
 
 def field_writer(arguments: str, record: Any, name: str, given: Any) -> Any:
-    """A function that sets a field of its argument `record` to its argument `item`."""
+    """Return a function that sets a field of its argument `record` to its argument `item`."""
     if name not in record.fields:
         raise refusal(f"the record has no field {name!r}, only {', '.join(record.fields)}")
     return writer(arguments, f"record[{name!r}]", record.typeof(name), given)
 
 
 def writer(arguments: str, target: str, kind: Any, given: Any) -> Any:
-    """A function that writes its argument `item`, of type `given`, to the expression `target`."""
+    """Return a function that writes its argument `item`, of type `given`, to the expression `target`."""
     reads: list[str] = []
-    writes = _statements(target, kind, "item", given, target, reads)
-    if all(isinstance(each, types.Array) for each in (given, kind)) and _row(given) == _row(kind):
-        reads.insert(0, f"if is_same(item, {target}): return")  # as at the end of `v.value += x`
-    return generated(
-        "assign", arguments, reads + writes, unaliased=unaliased, assign=assign, is_same=_is_same
-    )
+    if _has_same_layout(kind, given):
+        writes = [f"if item.shape != {target}.shape: {_WRONG_LENGTH}", f"move({target}, item)"]
+    else:
+        writes = _statements(target, kind, "item", given, target, reads)
+    return generated("assign", arguments, reads + writes, unaliased=unaliased, assign=assign, move=_move)
+
+
+def _has_same_layout(kind: Any, given: Any) -> bool:
+    arrays = [each for each in (kind, given) if isinstance(each, types.Array) and each.layout == "C"]
+    return len(arrays) == 2 and kind.mutable and (kind.dtype, kind.ndim) == (given.dtype, given.ndim)
+
+
+@intrinsic
+def _move(typing: Any, target: Any, source: Any) -> Any:
+    """Copy between contiguous arrays that may overlap, with no spare array and no reference counting."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        to = context.make_array(target)(context, builder, args[0])
+        start = context.make_array(source)(context, builder, args[1])
+        cgutils.raw_memmove(builder, to.data, start.data, to.nitems, to.itemsize)
+
+    return types.void(target, source), build
 
 
 @intrinsic
 def _extent(typing: Any, value: Any) -> Any:
-    """The first address of an array or a record, and the address after its last."""
+    """Return the first address of an array or a record, and the address after its last."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if isinstance(value, types.Record):
@@ -76,26 +93,15 @@ def _extent(typing: Any, value: Any) -> Any:
 
 
 @inlined
-def overlaps(first: Any, second: Any) -> bool:
-    """May two arrays or records share memory?"""
-    (start, stop), (other_start, other_stop) = _extent(first), _extent(second)
-    return bool((start < other_stop) & (other_start < stop))
-
-
-@inlined
-def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
-    return (_extent(first), first.shape, first.strides) == (_extent(second), second.shape, second.strides)
-
-
-@inlined
 def unaliased(array: np.ndarray, target: Any) -> np.ndarray:
-    """An array, or a copy of it if writing to `target` could change it."""
-    return array.copy() if overlaps(array, target) else array[:]
+    """Return an array, or a copy of it if it may share memory with `target`, an array or a record."""
+    (start, stop), (target_start, target_stop) = _extent(array), _extent(target)
+    return array.copy() if (start < target_stop) & (target_start < stop) else array[:]
 
 
 @intrinsic
 def stack_room(typing: Any) -> Any:
-    """The address of `STACK_BYTES` bytes in the frame of the function that this is written in."""
+    """Return the address of `STACK_BYTES` bytes in the frame of the function that this is written in."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         room = cgutils.alloca_once(builder, cgutils.intp_t, size=STACK_BYTES // 8)
@@ -105,12 +111,15 @@ def stack_room(typing: Any) -> Any:
 
 
 def _row(sequence: Any) -> Any:
-    ndim = getattr(sequence, "ndim", 1)
-    return sequence.dtype if ndim == 1 else types.Array(sequence.dtype, ndim - 1, "A")
+    """Return the type of `sequence[i]`."""
+    if getattr(sequence, "ndim", 1) == 1:
+        return sequence.dtype
+    layout = "C" if sequence.layout == "C" else "A"
+    return types.Array(sequence.dtype, sequence.ndim - 1, layout, readonly=not sequence.mutable)
 
 
 def _statements(target: str, kind: Any, source: str, given: Any, whole: str, reads: list[str]) -> list[str]:
-    """The lines that write `source` to `target`, a part of `whole`. Lines to run first go to `reads`."""
+    """Return the lines that write `source` to `target`, a part of `whole`. Earlier lines go to `reads`."""
     given = types.unliteral(given)
     given = given.type if isinstance(given, types.Optional) else given
     name = f"part{len(reads)}"
@@ -132,7 +141,7 @@ def _statements(target: str, kind: Any, source: str, given: Any, whole: str, rea
     if isinstance(kind, types.Array) and isinstance(given, types.BaseTuple):
         items = [(f"{target}[{i}]", _row(kind), f"{source}[{i}]", part) for i, part in enumerate(given)]
         lines = [line for item in items for line in _statements(*item, whole, reads)]
-        return [_same_length(source, target), *lines]
+        return [f"if len({source}) != len({target}): {_WRONG_LENGTH}", *lines]
     if isinstance(given, types.Array) and isinstance(kind, types.Array):
         source = f"unaliased({source}, {whole})"
     elif isinstance(given, types.List) and isinstance(given.dtype, types.Array):
@@ -142,7 +151,7 @@ def _statements(target: str, kind: Any, source: str, given: Any, whole: str, rea
 
 
 def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
-    """The lines that write a source which shares no memory with its target."""
+    """Return the lines that write a source which shares no memory with its target."""
     if isinstance(kind, types.Array) and isinstance(given, types.Array | types.List | types.UniTuple):
         i = f"i{kind.ndim}"
         if isinstance(_row(kind), types.Record):
@@ -150,25 +159,22 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
         else:
             body = _copy(f"{target}[{i}]", _row(kind), f"{source}[{i}]", _row(given))
         loop = f"for {i} in range(len({source})):"
-        return [_same_length(source, target), loop, *(f"    {line}" for line in body)]
-    if isinstance(kind, _NUMBERS) and isinstance(given, _NUMBERS):
+        return [
+            f"if len({source}) != len({target}): {_WRONG_LENGTH}",
+            loop,
+            *(f"    {line}" for line in body),
+        ]
+    loses_imaginary = isinstance(given, types.Complex) and not isinstance(kind, types.Complex)
+    if isinstance(kind, _NUMBERS) and isinstance(given, _NUMBERS) and not loses_imaginary:
         return number_statements(target, kind, source, given)
     raise refusal(f"a value of type {given} does not fit the declared type, {kind}")
 
 
-def _same_length(source: str, target: str) -> str:
-    return f"if len({source}) != len({target}): raise ValueError('a vector has the wrong length')"
-
-
 def number_statements(target: str, kind: Any, source: str, given: Any) -> list[str]:
-    """The lines that set `target` to a number as type `kind`, and raise if an integer would change."""
+    """Return the lines that set `target` to a number as `kind`, and raise if an integer would change."""
     cast = "bool_" if isinstance(kind, types.Boolean) else kind
-    lines, refuse = (
-        [f"{target} = np.{cast}({source})"],
-        f"raise ValueError('a number does not fit in {kind}')",
-    )
-    if isinstance(given, types.Complex) and not isinstance(kind, types.Complex):
-        raise refusal(f"a value of type {given} does not fit the declared type, {kind}")
+    lines = [f"{target} = np.{cast}({source})"]
+    refuse = f"raise ValueError('a number does not fit in {kind}')"
     if isinstance(kind, types.Integer) and isinstance(given, types.Float):
         # Casting a float that is out of range is undefined, so that is checked first.
         lines.insert(0, f"if not {float(kind.minval)} <= {source} < {kind.maxval + 1.0}: {refuse}")

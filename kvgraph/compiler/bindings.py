@@ -40,7 +40,7 @@ def _checker(name: str) -> Any:
 
 
 def _doubtful_reads(blocks: dict[int, Any]) -> dict[int, list[str]]:
-    """The variables that a statement may read before they are bound, by the statement's `id`."""
+    """Return the variables that a statement may read before they are bound, by the statement's `id`."""
     graph = compute_cfg_from_blocks(blocks)
     assigned = {
         label: {each.target.name for each in block.find_insts(ir.Assign) if not each.target.is_temp}

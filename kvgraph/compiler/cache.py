@@ -99,12 +99,8 @@ class CodeCache(NullCache):
 
 def _described(kinds: Iterable[Any]) -> list[Any]:
     """Return the names of some types, with the fields of named tuples, which their names leave out."""
-    return [
-        (str(kind), getattr(kind, "fields", ()), _described(kind))
-        if isinstance(kind, types.BaseTuple)
-        else str(kind)
-        for kind in kinds
-    ]
+    tuples = [kind for kind in kinds if isinstance(kind, types.BaseTuple)]
+    return [*map(str, kinds), *((getattr(kind, "fields", ()), _described(kind)) for kind in tuples)]
 
 
 @functools.cache

@@ -18,7 +18,7 @@ _PASSED_OVER = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG"}
 
 
 def unseeded_draws(function: types.FunctionType) -> Iterator[tuple[str, int]]:
-    """The name and line of each use of a process-wide generator, or of one that is made without a seed."""
+    """Yield the name and line of each use of a process-wide generator, or of one made without a seed."""
     cells = zip(function.__code__.co_freevars, map(cell_contents, function.__closure__ or ()), strict=True)
     return _scan(function.__code__, function.__globals__, dict(cells))
 

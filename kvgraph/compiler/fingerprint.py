@@ -51,7 +51,7 @@ class Fingerprinted:
         self.fingerprint = stable + "".join(f"_{THIS_PROCESS}_{id(each)}" for each in self.opaque)
 
     def opaque_digest(self) -> str:
-        """A digest of what the opaque objects hold now. It reads all of them."""
+        """Return a digest of what the opaque objects hold now. It reads all of them."""
         return xxhash.xxh3_128_hexdigest("".join(map(_state_digest, self.opaque)).encode())
 
     def _add(self, value: Any, names: set[str]) -> None:
@@ -176,7 +176,7 @@ class _StatePickler(pickle.Pickler):
 
 
 def _declared(compiled: Any) -> str:
-    """The signatures and options that a helper was given, if Numba compiles it."""
+    """Return the signatures and options that a helper was given, if Numba compiles it."""
     fixed = getattr(compiled, "_frozen", False) or not getattr(compiled, "_can_compile", True)
     signatures = getattr(compiled, "nopython_signatures", None) or getattr(compiled, "types", None)
     return repr((signatures if fixed else None, sorted(getattr(compiled, "targetoptions", {}).items())))
@@ -190,7 +190,7 @@ def _rows_digest(batches: Any) -> str:
 
 
 def _state_digest(value: Any) -> str:
-    """An object that cannot be pickled, such as an open file or a lock, is taken to hold no data."""
+    """Return an object that cannot be pickled, such as an open file or a lock, is taken to hold no data."""
     digest = xxhash.xxh3_128()
     with suppress(TypeError, AttributeError, ValueError, RuntimeError, pickle.PicklingError):
         _StatePickler(types.SimpleNamespace(write=digest.update), protocol=4).dump(value)
@@ -199,7 +199,7 @@ def _state_digest(value: Any) -> str:
 
 
 def _members(value: Any, names: set[str]) -> tuple[tuple[str, Any], ...]:
-    """Of a user's class or instance, the members that these names reach, directly or through its methods."""
+    """Return the members of a user's class or instance that these names reach, also through methods."""
     kind = value if isinstance(value, type) else type(value)
     owners = [each for each in kind.__mro__[::-1] if each.__module__.partition(".")[0] not in _NOT_SEARCHED]
     if not owners:

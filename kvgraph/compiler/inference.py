@@ -13,11 +13,14 @@ from numba.core.ir_utils import build_definitions
 from numba.np.numpy_support import as_dtype
 
 from kvgraph.compiler import arrays, functions  # noqa: F401 - they register their rules
-from kvgraph.compiler.rules import implementation, is_narrow, is_unsigned, refusal, wide
+from kvgraph.compiler.fingerprint import is_users
+from kvgraph.compiler.rules import REALS, implementation, is_narrow, is_unsigned, refusal, wide
+from kvgraph.compiler.scalars import IN_PLACE
 
 #: The key in a compilation's metadata of its operations, by the name of the variable that gets the result.
 OPERATIONS = "kvgraph_operations"
 _READ = "$read"
+_STORES = setattr, operator.setitem, *IN_PLACE
 
 
 class Operation(NamedTuple):
@@ -58,6 +61,7 @@ def infer(state: Any) -> None:
         state.typemap, state.return_type, state.calltypes = inferer.unify()
         state.metadata[OPERATIONS] = {}
         for block in state.func_ir.blocks.values():
+            _keep_order(state.typemap, block)
             block.body = [new for old in block.body for new in _replaced(state, context, block.scope, old)]
     state.func_ir._definitions = build_definitions(state.func_ir.blocks)
 
@@ -101,7 +105,7 @@ class _Context:
         return getattr(self._context, name)
 
     def ruled(self, function: Any, arguments: Any, keywords: dict[str, Any], **fixed: Any) -> Any:
-        """The compiled function that a rule gives for these types, and its signature; or None."""
+        """Return the compiled function that a rule gives for these types, and its signature; or None."""
         if function not in (operator.eq, operator.ne):  # only these take None, so the cast may raise for it
             arguments = [each.type if isinstance(each, types.Optional) else each for each in arguments]
         kinds = [*arguments, *keywords.values()]
@@ -125,7 +129,7 @@ class _Context:
         return found[1] if found else self._context.resolve_setitem(*kinds)
 
     def resolve_static_setitem(self, target: Any, index: Any, value: Any) -> Any:
-        """None leads inference on to `resolve_setitem`."""
+        """Return None where a rule may apply, so that inference tries `resolve_setitem`."""
         if isinstance(target, types.Record) or (
             isinstance(target, types.Array) and not isinstance(index, str)
         ):
@@ -155,7 +159,7 @@ class _Context:
 
 
 def _function_of(callee: Any) -> Any:
-    """The Python function that a Numba type stands for."""
+    """Return the Python function that a Numba type stands for."""
     if isinstance(callee, types.NumberClass):
         return as_dtype(callee.instance_type).type
     return callee.typing_key if isinstance(callee, types.Function) else callee
@@ -181,7 +185,7 @@ def _operation(statement: Any, typemap: Any) -> Operation | None:
 
 
 def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list[Any]:
-    """A statement, or those that call a rule's function in its place."""
+    """Return a statement, or those that call a rule's function in its place."""
     typemap, place, statements = state.typemap, statement.loc, []
     if (operation := _operation(statement, typemap)) is None:
         return [statement]
@@ -191,6 +195,12 @@ def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list
         typemap[variable.name] = kind
         statements.append(ir.Assign(value, variable, place))
         return variable
+
+    def call(function: Any, arguments: list[Any], kinds: Any) -> Any:
+        callee = context.resolve_value_type(function)
+        expression = ir.Expr.call(define(ir.Global("rule", function, place), callee), arguments, (), place)
+        state.calltypes[expression] = callee.get_call_type(state.typingctx, tuple(kinds), {})
+        return define(expression, state.calltypes[expression].return_type)
 
     if isinstance(statement, ir.Assign):
         state.metadata[OPERATIONS][statement.target.name] = operation
@@ -207,11 +217,34 @@ def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list
     )
     if not found:
         return [*statements, statement]
-    compiled, signature = found
-    callee = define(ir.Global("rule", compiled, place), types.Dispatcher(compiled))
-    call = ir.Expr.call(callee, [*operation.arguments, *operation.keywords.values()], (), place)
-    state.calltypes[call] = signature
+    function, kinds = found[0], list(found[1].args)
+    arguments = [*operation.arguments, *operation.keywords.values()]
+    function, casts = getattr(function.py_func, "unfolded", (function, {}))
+    for position, cast in casts.items():
+        arguments[position] = call(cast, [arguments[position]], [kinds[position]])
+        kinds[position] = typemap[arguments[position].name]
+    result = call(function, arguments, kinds)
     if isinstance(statement, ir.Assign):
-        return [*statements, ir.Assign(call, statement.target, place)]
-    define(call, signature.return_type)
+        del typemap[result.name]
+        statements[-1].target = statement.target
     return statements
+
+
+def _keep_order(typemap: Any, block: Any) -> None:
+    """Keep each array operation ahead of a later store or helper. Numba would fuse it with its consumer."""
+    pending: dict[str, Any] = {}
+    for statement in list(block.body):
+        for variable in statement.list_vars():
+            pending.pop(variable.name, None)
+        if not (operation := _operation(statement, typemap)):
+            continue
+        function, kinds = operation.function, [typemap[each.name] for each in statement.list_vars()]
+        may_write = function in _STORES or is_users(function) or isinstance(function, types.Dispatcher)
+        if may_write and not all(isinstance(kind, REALS | types.Callable) for kind in kinds):
+            while pending:
+                name, earlier = pending.popitem()
+                held = block.scope.redefine("$held", earlier.loc)
+                block.insert_after(ir.Assign(held, earlier.target, earlier.loc), earlier)
+                earlier.target, typemap[held.name] = held, typemap[name]
+        elif isinstance(typemap[statement.target.name], types.Array) and statement.target.is_temp:
+            pending[statement.target.name] = statement

@@ -107,7 +107,7 @@ view_at = _array_intrinsic(readonly=True)
 
 @intrinsic
 def borrowed(typing: Any, value: Any) -> Any:
-    """An array, or the arrays in a tuple, without reference counts. The original must outlive it."""
+    """Return an array, or the arrays in a tuple, without reference counts. The original must outlive it."""
 
     def strip(context: Any, builder: Any, kind: Any, item: Any) -> Any:
         if isinstance(kind, types.BaseTuple):

@@ -72,7 +72,7 @@ class CheckedLower(lowering.Lower):
         return isinstance(self.typeof(variable.name), kinds)
 
     def _sources(self, statement: Any) -> tuple[Any, list[Any]]:
-        """The function that an assignment applies, or None for a copy; and its operands."""
+        """Return the function that an assignment applies, or None for a copy; and its operands."""
         if isinstance(statement.value, ir.Var):
             return None, [statement.value]
         operation = self.metadata[OPERATIONS].get(statement.target.name)
@@ -100,7 +100,7 @@ class CheckedLower(lowering.Lower):
         return self._flags[name]
 
     def _flag(self, variable: Any) -> Any:
-        """Whether Python would have an integer in a variable."""
+        """Return whether Python would have an integer in a variable."""
         if variable.name in self._mixed:
             return self.builder.load(self._flag_slot(variable.name))
         return cgutils.true_bit if self._is(variable, INTEGERS) else cgutils.false_bit
@@ -150,7 +150,7 @@ class CheckedLower(lowering.Lower):
         return flag
 
     def _conversions(self, statement: Any) -> Iterator[tuple[Any, Any]]:
-        """The variables that a statement converts where Python would not, each with its new type."""
+        """Return the variables that a statement converts where Python would not, each with its new type."""
         if isinstance(statement, ir.SetItem | ir.StaticSetItem):
             container = self.typeof(statement.target.name)
             if isinstance(container, types.DictType):

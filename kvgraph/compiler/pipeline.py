@@ -52,7 +52,7 @@ def _form(value: Any) -> str | None:
 
 
 def _constant(function: Any, variable: Any) -> Any:
-    """The constant, global or closure value in a variable, or None."""
+    """Return the constant, global or closure value in a variable, or None."""
     origin = guard(get_definition, function, variable)
     return origin.value if isinstance(origin, ir.Const | ir.Global | ir.FreeVar) else None
 

@@ -44,7 +44,7 @@ def refusal(reason: str, place: Any = None) -> Exception:
 
 
 def implementation(operation: Any, *arguments: Any, **keywords: Any) -> Any:
-    """The compiled function that replaces an operation on these types, or None. It takes no keywords."""
+    """Return the compiled function that replaces an operation on these types, or None."""
     for each in _rules.get(operation, ()):
         if (function := each(operation, *arguments, **keywords)) is not None:
             return native(function)
@@ -61,7 +61,7 @@ def native(function: Function) -> Any:
 
 
 def generated(name: str, arguments: str, lines: list[str], **scope: Any) -> Any:
-    """A function written for one type, which sees `math`, `np` and `scope`. Equal calls share one."""
+    """Return a function written for one type, which sees `math`, `np` and `scope`. Equal calls share one."""
     return _defined(name, "\n    ".join([f"def {name}({arguments}):", *lines]), tuple(scope.items()))
 
 
@@ -86,7 +86,7 @@ def is_unsigned(kind: Any) -> bool:
 
 
 def wide(kind: Any) -> Any:
-    """The 64-bit type for a narrow number. Any other type is returned as it is."""
+    """Return the 64-bit type for a narrow number. Any other type is returned as it is."""
     if not is_narrow(kind):
         return kind
     return types.float64 if isinstance(kind, types.Float) else types.int64

@@ -139,7 +139,7 @@ def _is_small(kind: Any) -> bool:
 
 @inlined
 def _order(a: int, b: int) -> int:
-    """The sign of a - b, for integers of either signedness."""
+    """Return the sign of a - b, for integers of either signedness."""
     if (a < 0) != (b < 0):
         return -1 if a < 0 else 1
     return int(np.uint64(a) > np.uint64(b)) - int(np.uint64(a) < np.uint64(b))
@@ -147,7 +147,7 @@ def _order(a: int, b: int) -> int:
 
 @inlined
 def _order_of_float(a: int, b: float) -> float:
-    """A number with the sign of a - b, or NaN."""
+    """Return a number with the sign of a - b, or NaN."""
     if float(a) != b:
         return float(a) - b
     if b >= 2.0**64:

@@ -171,9 +171,8 @@ class InterpretedRunner(VertexRunner):
         self._loaded: dict[Any, Any] = {}
 
     def leave_partition(self) -> dict[str, Any]:
-        self.sends.flush()
-        self.broadcasts.flush()
-        self.requests.flush()
+        for outbox in self.sends, self.broadcasts, self.requests:
+            outbox.flush()
         self._loaded = {}
         return {name: held[0] for name, held in self.folds.items() if held}
 
@@ -184,9 +183,8 @@ class InterpretedRunner(VertexRunner):
         stop = int(np.searchsorted(batch.ids, span.stop))
         positions = dict(zip(batch.ids[cursor:stop].tolist(), range(cursor, stop), strict=True))
         items = [item.tobytes() for item in Ragged(values.offsets, values.data)] if kind.varying else values
-        for local in sorted(
-            positions.keys() | (np.flatnonzero(flags[span.start : span.stop]) + span.start).tolist()
-        ):
+        awake = np.flatnonzero(flags[span.start : span.stop]) + span.start
+        for local in sorted(positions.keys() | awake.tolist()):
             try:
                 if kind.varying:
                     value = from_bytes(kind, [items[local - base]])[0]
@@ -206,9 +204,8 @@ class InterpretedRunner(VertexRunner):
     def call(self, local: int, value: Any, batch: Batch, position: int | None) -> Vertex:
         """Call the program for one vertex, whose messages are at `position` in `batch`, if it has any."""
         kind = self.run.program.message
-        messages = batch.messages[
-            slice(0) if position is None else slice(*batch.offsets[position : position + 2])
-        ]
+        start, stop = (0, 0) if position is None else batch.offsets[position : position + 2]
+        messages = batch.messages[start:stop]
         if kind.varying:
             messages = list(messages) if kind.packed else [widened(message) for message in messages]
         vertex = Vertex(self, local, value)

@@ -10,7 +10,7 @@ from kvgraph.compiler.kernels import inlined
 
 @inlined
 def uniform(seed: int, index: int, superstep: int, draw: int) -> float:
-    """A float in [0, 1), by rounds of SplitMix64's finaliser. It overflows on purpose."""
+    """Return a float in [0, 1), by rounds of SplitMix64's finaliser. It overflows on purpose."""
     bits = np.uint64(0)
     for word in (seed, index, superstep, draw):
         bits = splitmix64(bits + np.uint64(word), 1)

@@ -182,6 +182,28 @@ def test_an_assignment_reads_all_before_it_writes(graph, compiled):
     assert (found["cur"].tolist(), found["old"].tolist()) == ([2, 3], [1, 2])
 
 
+def bumped(array):
+    array[0] += 100
+    return array
+
+
+@both_modes
+def test_an_array_operation_is_done_before_a_later_call(graph, compiled):
+    def add(v, messages):
+        v.value = v.value * 2.0 + bumped(v.value)
+
+    assert run(graph, add, compiled, ("float32", 2), (1, 1))[0].tolist() == [103, 3]
+
+
+@both_modes
+def test_float32_arithmetic_rounds_at_each_step(graph, compiled):
+    def mix(v, messages):
+        v.value = (v.value * 0.1 + 3) / v.num_vertices - 0.7 * v.value
+
+    x = np.random.default_rng(0).random((2, 16), np.float32)
+    assert np.array_equal(run(graph, mix, compiled, ("float32", 16), x), (x * 0.1 + 3) / 2 - 0.7 * x)
+
+
 def reversing(first, second):
     second += 10
     first += second

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from tests.engine import generated
-from tests.engine.generated import HELPERS, LENGTH, Vector, Writer, flat, held, unmarked
+from tests.compiler import generated
+from tests.compiler.generated import HELPERS, LENGTH, Vector, Writer, flat, held, unmarked
 from tests.engine.model import Model
 
 IS_SWEEP = "KVGRAPH_SWEEP" in os.environ
