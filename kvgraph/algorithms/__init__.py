@@ -1,1 +1,1 @@
-"""A module for each algorithm, written on the engine's public programs."""
+"""The built-in algorithms, a file or a folder each. They use only the names that `kg.` gives every user."""

@@ -16,18 +16,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kvgraph.algorithms._columns import ids_for, own_indexes
-from kvgraph.algorithms._priorities import priority
-from kvgraph.compiler.kernels import kernel
-from kvgraph.engine.job import Job
-from kvgraph.engine.master import Master
-from kvgraph.engine.part import Part
-from kvgraph.engine.program import program
-from kvgraph.graph.edges import TARGET
-from kvgraph.graph.graph import Graph
-from kvgraph.graph.result import Result
-from kvgraph.options import RunOptions, whole_number
-from kvgraph.runtime.dispatch import clustered
+import kvgraph as kg
+from kvgraph.algorithms.priorities import priority
 
 #: `lead` is how many votes the favourite can lose against any other label and still be the right choice.
 _VOTER = [("label", "int32"), ("favorite", "int32"), ("lead", "int32")]
@@ -42,8 +32,10 @@ _MAX_HASHED = 1 << 17
 _SMALLEST = -1
 
 
-@clustered
-def communities(graph: Graph, *, iterations: int | None = None, **options: Unpack[RunOptions]) -> Result:
+@kg.algorithm
+def communities(
+    graph: kg.Graph, *, iterations: int | None = None, **options: Unpack[kg.RunOptions]
+) -> kg.Result:
     """Label the vertices so that each has one of the commonest labels among its neighbours.
 
     A label is the id of the vertex that it spread from. Every edge is a vote at both its ends, so a mutual
@@ -52,31 +44,31 @@ def communities(graph: Graph, *, iterations: int | None = None, **options: Unpac
     With `iterations`, it is LDBC's CDLP instead: that many times, all vertices at once take the
     commonest label, the smallest winning a tie.
 
-    >>> graph = Graph.from_edge_tuples([("u", "v")], directed=False)
+    >>> graph = kg.Graph.from_edge_tuples([("u", "v")], directed=False)
     >>> len(set(communities(graph).values))
     1
     >>> communities(graph, iterations=1).to_dict()
     {'u': 'v', 'v': 'u'}
     """
-    with Job(graph, **options) as job:
+    with kg.Job(graph, "communities", version=1, **options) as job:
         params: dict[str, Any] = {"directed": graph.directed}
         if iterations is not None:
-            params["last"] = whole_number(iterations, "iterations", least=0)
-        voters = job.run(graph.contents, _cdlp if "last" in params else _communities, params, last=True)
-        return job.result(ids_for(job, voters, lambda found: found["label"]))
+            params["last"] = kg.whole_number(iterations, "iterations", least=0)
+        voters = job.run(graph, _cdlp if "last" in params else _communities, params, last=True)
+        return job.result(job.ids_at(job.map(np.int32, lambda found: found["label"], voters)))
 
 
-@program(value=_VOTER, message="int32", per_partition=True)
-def _cdlp(part: Part, directed: bool, last: int) -> None:
+@kg.program(value=_VOTER, message="int32", per_partition=True)
+def _cdlp(part: kg.Part, directed: bool, last: int) -> None:
     voters = _voters(part)
     _count_votes(part, _SMALLEST)
     voters["label"] = voters["favorite"]
     if part.superstep == last:
         return part.vote_to_halt()
-    _send_around(part, directed, np.arange(part.size), voters["label"])
+    _send_both_ways(part, directed, np.arange(part.size), voters["label"])
 
 
-def _next_phase(master: Master) -> None:
+def _next_phase(master: kg.Master) -> None:
     phase, turn = master.params["phase"], master.params["turn"]
     if phase == _MOVE and not master.aggregated("restless"):
         master.halt()
@@ -87,20 +79,20 @@ def _next_phase(master: Master) -> None:
         master.broadcast(phase=_NEXT[phase])
 
 
-@program(
+@kg.program(
     value=_VOTER,
     message="int32",
     aggregators={"restless": "sum", "unsure edges": "sum", "edges": "sum"},
     master=_next_phase,
     per_partition=True,
 )
-def _communities(part: Part, directed: bool, phase: int = _TELL, turn: int = 0) -> None:
+def _communities(part: kg.Part, directed: bool, phase: int = _TELL, turn: int = 0) -> None:
     voters = _voters(part)
     if phase == _TELL:
-        _send_around(part, directed, np.arange(part.size), voters["label"])
+        _send_both_ways(part, directed, np.arange(part.size), voters["label"])
     elif phase == _ASK:
         unsure = np.flatnonzero(voters["lead"] < 0)
-        _send_around(part, directed, unsure, unsure + part.start)
+        _send_both_ways(part, directed, unsure, unsure + part.start)
     elif phase == _ANSWER:
         for asked, askers in part.pieces():
             part.send(askers, voters["label"][asked])
@@ -112,7 +104,7 @@ def _communities(part: Part, directed: bool, phase: int = _TELL, turn: int = 0) 
             _takes(voters["favorite"][restless], turn) > _takes(voters["label"][restless], turn)
         ]
         voters["label"][movers] = voters["favorite"][movers]
-        _send_around(part, directed, movers, voters["label"][movers])
+        _send_both_ways(part, directed, movers, voters["label"][movers])
     else:
         for targets, labels in part.pieces():
             _hear_moves(targets, labels, voters)
@@ -124,47 +116,41 @@ def _communities(part: Part, directed: bool, phase: int = _TELL, turn: int = 0) 
 
 
 def _takes(labels: np.ndarray, turn: int) -> np.ndarray:
-    """1 for a taking label, else 0. Two rounds give opposite meanings to one bit of its priority."""
+    """Return 1 for a taking label, else 0. Two rounds give opposite meanings to one bit of its priority."""
     return (priority(labels.astype(np.int64), 0) >> (turn // 2 % 31) ^ turn) & 1
 
 
-def _voters(part: Part) -> np.ndarray:
+def _voters(part: kg.Part) -> np.ndarray:
     if part.superstep == 0:
-        part.values["label"] = part.values["favorite"] = own_indexes(part)
+        part.values["label"] = part.values["favorite"] = part.indexes
     return part.values
 
 
-def _send_around(part: Part, directed: bool, senders: np.ndarray, messages: np.ndarray) -> None:
+def _send_both_ways(part: kg.Part, directed: bool, senders: np.ndarray, messages: np.ndarray) -> None:
     if not len(senders):
         return
     messages = messages.astype(np.int32)
     part.send_to_neighbors(senders, messages)
-    for which, edges in part.in_edges.expand(senders) if directed else ():
-        part.send(edges[TARGET], messages, which)
+    if directed:
+        part.send_to_in_neighbors(senders, messages)
 
 
-def _count_votes(part: Part, turn: int) -> None:
+def _count_votes(part: kg.Part, turn: int) -> None:
     """Give each vertex that was sent its neighbours' labels a new favourite."""
-    for targets, offsets, labels in part.messages():
-        counts = np.diff(offsets)
+    for batch in part.messages():
+        counts = np.diff(batch.offsets)
         for hub in np.flatnonzero(counts > _MAX_HASHED):
-            labels[offsets[hub] : offsets[hub + 1]].sort()
+            batch.messages[batch.offsets[hub] : batch.offsets[hub + 1]].sort()
         table = np.empty((4 * min(counts.max(), _MAX_HASHED), 2), np.int32)
-        _elect(targets, offsets, labels, table, _MAX_HASHED, part.values, part.start, turn)
+        _elect(batch, table, _MAX_HASHED, part.values, part.start, turn)
 
 
-@kernel
+@kg.kernel
 def _elect(
-    targets: np.ndarray,
-    offsets: np.ndarray,
-    labels: np.ndarray,
-    table: np.ndarray,
-    max_hashed: int,
-    voters: np.ndarray,
-    start: int,
-    turn: int,
+    batch: kg.Batch, table: np.ndarray, max_hashed: int, voters: np.ndarray, start: int, turn: int
 ) -> None:
-    """Find each target's commonest label. `table` has room for (label, votes) with open addressing."""
+    """Set each target's favourite and lead. `table` has room for (label, votes) with open addressing."""
+    targets, offsets, labels = batch
     for item in range(len(targets)):
         voter, first, stop = voters[targets[item]], offsets[item], offsets[item + 1]
         own, hashed, salt = voter.label, stop - first <= max_hashed, priority(start + targets[item], turn)
@@ -198,9 +184,9 @@ def _elect(
         voter.lead = min(most - (second if best == own else max(second, own_votes + 1)), 1 << 30)
 
 
-@kernel
+@kg.kernel
 def _hear_moves(targets: np.ndarray, labels: np.ndarray, voters: np.ndarray) -> None:
-    """A neighbour that moves to another label may have left the favourite, which costs it two votes."""
+    """Update the leads. A neighbour that moves elsewhere may have left the favourite: two votes less."""
     for position in range(len(targets)):
         voter = voters[targets[position]]
         if labels[position] != voter.favorite:

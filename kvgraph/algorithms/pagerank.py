@@ -13,32 +13,24 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kvgraph.algorithms._inputs import check_weights, id_list, real_number, require_weights
-from kvgraph.engine.job import Job
-from kvgraph.engine.master import Master
-from kvgraph.engine.program import program
-from kvgraph.errors import InputError
-from kvgraph.graph.graph import Graph
-from kvgraph.graph.lookup import indexes_of
-from kvgraph.graph.result import Result
-from kvgraph.options import RunOptions, whole_number
-from kvgraph.runtime.dispatch import clustered
+import kvgraph as kg
+from kvgraph.algorithms.inputs import check_weights, id_list, real_number, require_weights
 
 #: No sum of weights up to this one overflows.
 _MAX_WEIGHT = 1e280
 
 
-@clustered
+@kg.algorithm
 def pagerank(
-    graph: Graph,
+    graph: kg.Graph,
     *,
     damping: float = 0.85,
     tolerance: float = 1e-6,
     iterations: int | None = None,
     weighted: bool = False,
     personalize: Any = None,
-    **options: Unpack[RunOptions],
-) -> Result:
+    **options: Unpack[kg.RunOptions],
+) -> kg.Result:
     """Rank the vertices by how often a random walk is there. The ranks add up to 1.
 
     With the chance `damping` the walk follows an out-edge, chosen by weight if `weighted`; loops and
@@ -48,7 +40,7 @@ def pagerank(
     It stops when no rank changes by more than `tolerance` times the larger of itself and 1/n, or when
     only rounding is left to change them; or else after exactly `iterations` rounds.
 
-    >>> graph = Graph.from_edge_tuples([("p", "r"), ("q", "r")])
+    >>> graph = kg.Graph.from_edge_tuples([("p", "r"), ("q", "r")])
     >>> pagerank(graph).values.round(4).tolist()
     [0.2128, 0.2128, 0.5745]
     >>> pagerank(graph, personalize="p").values.round(4).tolist()
@@ -56,18 +48,18 @@ def pagerank(
     """
     damping, tolerance = real_number(damping, "damping"), real_number(tolerance, "tolerance")
     if not 0 <= damping < 1:
-        raise InputError(f"damping must be at least 0 and below 1, not {damping}")
+        raise kg.InputError(f"damping must be at least 0 and below 1, not {damping}")
     if not tolerance > 0:
-        raise InputError(f"tolerance must be above 0, not {tolerance}")
-    with Job(graph, **options) as job:
+        raise kg.InputError(f"tolerance must be above 0, not {tolerance}")
+    with kg.Job(graph, "pagerank", version=1, **options) as job:
         if iterations is None:
             last = _rounds_until_exact(graph.num_vertices, damping)
         else:
-            last, tolerance = whole_number(iterations, "iterations", least=0), -1.0
+            last, tolerance = kg.whole_number(iterations, "iterations", least=0), -1.0
         if weighted:
-            require_weights(graph.contents, "weighted= (--weighted)")
+            require_weights(graph, "weighted= (--weighted)")
             rule = f"PageRank needs weights from 0 to {_MAX_WEIGHT}"
-            check_weights(job.ctx, graph.contents, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
+            check_weights(job, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
         params: dict[str, Any] = {
             "damping": damping,
             "tolerance": tolerance,
@@ -76,19 +68,19 @@ def pagerank(
         }
         if personalize is not None:
             params["favored"], params["chances"] = _restarts(job, personalize)
-        return job.result(job.run(graph.contents, _pagerank, params, last=True))
+        return job.result(job.run(graph, _pagerank, params, last=True))
 
 
-def _stop_when_settled(master: Master) -> None:
+def _stop_when_settled(master: kg.Master) -> None:
     if master.superstep > 0 and master.aggregated("change") <= master.params["tolerance"]:
         master.halt()
 
 
 # A branch for a parameter that is None is not even compiled.
-@program(combiner="sum", aggregators={"sinks": "sum", "change": "max"}, master=_stop_when_settled)
+@kg.program(combiner="sum", aggregators={"sinks": "sum", "change": "max"}, master=_stop_when_settled)
 def _pagerank(
-    v: Any,
-    messages: Any,
+    v: kg.Vertex,
+    messages: np.ndarray,
     damping: float,
     tolerance: float,
     last: int,
@@ -123,25 +115,27 @@ def _pagerank(
 
 
 def _rounds_until_exact(num_vertices: int, damping: float) -> int:
-    """A round shrinks the sum of the errors, at most 2 at first, by `damping`. After this many, that sum
-    is below the last bit of 1/n, and ranks that still change are only going round in rounding errors."""
+    """Return the rounds after which ranks change by rounding errors alone.
+
+    A round shrinks the sum of the errors, at most 2 at first, by `damping`, until it is below 1/n's last bit.
+    """
     error = sys.float_info.epsilon / 4 / max(num_vertices, 1)
     return math.ceil(math.log(error) / math.log(damping)) if damping else 1
 
 
-def _restarts(job: Job, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The indexes at which the walk restarts, ascending, and the chance of each."""
+def _restarts(job: kg.Job, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indexes at which the walk restarts, ascending, and the chance of each."""
     if hasattr(personalize, "iloc"):
-        raise InputError("personalize is ambiguous as a pandas Series: pass its .tolist() or .to_dict()")
+        raise kg.InputError("personalize is ambiguous as a pandas Series: pass its .tolist() or .to_dict()")
     ids = id_list(personalize, "personalize")
     weights = np.ones(len(ids))
     for place, (vertex, weight) in enumerate(personalize.items() if isinstance(personalize, Mapping) else ()):
         weights[place] = real_number(weight, f"the weight of {vertex!r} in personalize")
         if not 0 <= weights[place] <= _MAX_WEIGHT:
-            raise InputError(
+            raise kg.InputError(
                 f"the weight of {vertex!r} in personalize must be from 0 to {_MAX_WEIGHT}, not {weight}"
             )
     if not weights.any():
-        raise InputError("personalize needs a weight above 0")
-    favored, firsts = np.unique(indexes_of(job.ctx, job.graph.contents, ids), return_index=True)
+        raise kg.InputError("personalize needs a weight above 0")
+    favored, firsts = np.unique(job.indexes_of(ids), return_index=True)
     return favored, weights[firsts] / math.fsum(weights[firsts])

@@ -46,9 +46,10 @@ class Fingerprinted:
         self._add(function, set())
         #: The same in every process. Checkpoints hold it, so what goes into it must never change.
         self.digest = self._digest.hexdigest()
-        stable: str = Fingerprinted(function, with_exports=False).digest if self._has_exports else self.digest
+        #: The same, whichever of kvgraph's names the process has used so far.
+        self.stable: str = Fingerprinted(function, False).digest if self._has_exports else self.digest
         #: The key of its compiled code. An opaque object is known by its address, so in this process alone.
-        self.fingerprint = stable + "".join(f"_{THIS_PROCESS}_{id(each)}" for each in self.opaque)
+        self.fingerprint = self.stable + "".join(f"_{THIS_PROCESS}_{id(each)}" for each in self.opaque)
 
     def opaque_digest(self) -> str:
         """Return a digest of what the opaque objects hold now. It reads all of them."""

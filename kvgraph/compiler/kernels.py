@@ -35,6 +35,8 @@ def kernel(function: Callable[..., Any], variant: str = "") -> Any:
     """
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
     compiled._cache, compiled.is_kernel = CodeCache(compiled, variant), True
+    # Numba would unpickle it on a cluster's worker without the cache, which also links the helpers.
+    compiled.__reduce_ex__ = lambda protocol: (kernel, (function, variant))
     return compiled
 
 

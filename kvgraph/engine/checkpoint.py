@@ -51,14 +51,15 @@ def locked_folder(folder: Path, comm: Communicator) -> Iterator[None]:
         yield
 
 
-def remove_checkpoints(folder: Path) -> None:
-    """Remove a finished job's files. The folder must be locked."""
+def remove_checkpoints(folder: Path, first_stage: int = 0) -> None:
+    """Remove a job's files, from a stage on. The folder must be locked."""
     for path in _files(folder, _PARTIAL) + _files(folder, _NAME):
-        path.unlink()
+        if int(path.name.split("-")[1]) >= first_stage:
+            path.unlink()
 
 
 def _files(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
-    """The files whose names match, in the order to remove them: the first stage identifies the job."""
+    """Return the matching files, last stage first: the first identifies the job, so it is removed last."""
     return [path for path in sorted(folder.iterdir(), reverse=True) if pattern.fullmatch(path.name)]
 
 
@@ -86,7 +87,7 @@ class Snapshot:
         self._packed_steps += map(encode, run.steps[len(self._packed_steps) : -1])
         return {
             "superstep": run.superstep,
-            "tally": asdict(run.counts),
+            "tally": asdict(run.counts),  # format 1's key for the superstep counts
             "halted": run.halted,
             "params": {name: run.params[name] for name in run.broadcast_params},
             "master": run.master_state,
@@ -95,7 +96,7 @@ class Snapshot:
         }
 
     def adopt(self, archives: list[Archive]) -> None:
-        """Take on what is the same for all workers, once each has restored its partitions."""
+        """Restore the state that all workers share, once each has restored its partitions."""
         run, progress = self._run, archives[0].directory["run"]
         run.superstep, run.halted = progress["superstep"], progress["halted"]
         run.counts = SuperstepCounts(**progress["tally"])
@@ -131,22 +132,24 @@ class Snapshot:
 
 
 class Checkpoints:
-    """The checkpoints of one stage of a job: of one run, that is. The folder must be locked."""
+    """The checkpoints of one stage of a job. The folder must be locked."""
 
-    def __init__(self, folder: Path, stage: int, run: Run) -> None:
+    def __init__(self, folder: Path, stage: int, run: Run, identity: Identity) -> None:
         self._folder, self._stage, self._run, self._comm = folder, stage, run, run.ctx.comm
-        self._identity, self._snapshot = Identity(run), Snapshot(run)
+        self._identity, self._snapshot = identity, Snapshot(run)
         self._saved = 0
 
     def resume(self) -> bool:
-        """Put the newest whole checkpoint into the run, if there is one."""
+        """Restore the newest whole checkpoint into the run, and return whether there was one."""
         checkpoints = self._comm.all_gather(self._found(self._stage))[0]
         if self._comm.all_gather(self._is_outdated(checkpoints))[0]:
+            what = f"its stage {self._stage + 1}" if self._stage else "it"
             self._say(
-                f"the checkpoint in {self._folder} is of another version of this algorithm, so it starts over"
+                f"the checkpoint in {self._folder} is of another version of this algorithm, "
+                f"so {what} starts over"
             )
             if self._comm.rank == 0:
-                remove_checkpoints(self._folder)
+                remove_checkpoints(self._folder, self._stage)
             self._comm.barrier()
             return False
         for superstep, paths in checkpoints:
@@ -178,7 +181,7 @@ class Checkpoints:
             return
         name = f"kvgraph-{self._stage:03}-{run.superstep:08}-{comm.rank}of{comm.size}.checkpoint"
         with write_archive(self._folder / name, "checkpoint", FORMAT_VERSION) as archive:
-            archive.directory.update(identity=self._identity.digests, method=self._identity.method)
+            archive.directory.update(identity=self._identity.digests, job=self._identity.job)
             self._snapshot.write(archive)
         self._saved = run.superstep
         comm.barrier()
@@ -188,7 +191,8 @@ class Checkpoints:
     def _is_outdated(self, checkpoints: list[tuple[int, list[Path]]]) -> bool:
         for path in (path for _, paths in checkpoints for path in paths):
             with suppress(CorruptionError):
-                return self._identity.is_outdated(Archive(path, "checkpoint", FORMAT_VERSION).directory)
+                saved = Archive(path, "checkpoint", FORMAT_VERSION).directory
+                return self._identity.is_outdated(saved, self._stage)
         return False
 
     def _open(self, paths: list[Path]) -> list[Archive]:
@@ -204,7 +208,7 @@ class Checkpoints:
         return archives
 
     def _found(self, stage: int) -> list[tuple[int, list[Path]]]:
-        """A stage's checkpoints, newest first."""
+        """Return a stage's checkpoints, newest first."""
         found: dict[tuple[int, int], list[Path]] = {}
         for path in sorted(self._folder.iterdir()):
             if (match := _NAME.fullmatch(path.name)) and int(match[1]) == stage:

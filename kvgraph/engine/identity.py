@@ -11,39 +11,42 @@ from kvgraph.arrays.objects import encode
 from kvgraph.compiler.fingerprint import Fingerprinted
 from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
+from kvgraph.graph.contents import Contents
 
 
 class Identity:
-    """Digests of all that decides a run's result.
+    """Digests of all that decides a stage's result.
 
-    A user's program is known by its bytecode. A built-in one is known by its `method`, a name and a
+    A program is known by its bytecode, unless its job has a version. Then it is known by the job's name and
     version, so that its checkpoints outlive edits that leave its values and messages as they were.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, name: str | None, version: int | None, job_graph: Contents) -> None:
         program, ctx, combiner = run.program, run.ctx, run.channels.combiner
-        built_in = str(getattr(program.function, "__module__", "")).startswith("kvgraph.")
-        self.method = [program.name, program.version] if built_in else None
+        self.job = {"algorithm": name, "version": version, "graph": job_graph.fingerprint(ctx)}
         self._aggregators, self._message = list(run.aggregates), str(program.message)
         master = Fingerprinted(program.master) if program.master else None
         combiners = [combiner, *(aggregate.combiner for aggregate in run.aggregates.values())]
         functions = {name: Fingerprinted(value) for name, value in run.params.items() if callable(value)}
-        codes = [] if built_in else [run.code, master]
-        codes += [*(each.code for each in combiners if each), *functions.values()]
+        own = [] if version else [run.code, master]
+        codes = [*own, *(each.code for each in combiners if each), *functions.values()]
         mine = run.graph.partitioning.owned_by(ctx.comm.rank)
         starts = ctx.comm.all_gather([(p, xxhash.xxh3_128_hexdigest(run.initial.digest(p))) for p in mine])
         params = [
             (name, functions[name].digest if name in functions else _parameter(name, value))
             for name, value in run.params.items()
         ]
+        declared = [
+            [str(program.value), str(program.message), combiner and combiner.digest],
+            [aggregate.digest for aggregate in run.aggregates.values()],
+            program.missing_ids,
+        ]
+        self._format_1 = xxhash.xxh3_128_hexdigest(
+            encode([*(code and code.digest for code in own), *declared])
+        )
         parts = {
             "graph": run.graph.fingerprint(ctx),
-            "program": [
-                *([program.name] if built_in else [run.code.digest, master and master.digest]),
-                [str(program.value), str(program.message), combiner and combiner.digest],
-                [aggregate.digest for aggregate in run.aggregates.values()],
-                program.missing_ids,
-            ],
+            "program": [*(code and code.stable for code in own), *declared],
             "set of parameters": [params, run.seed],
             "set of initial values": sorted(item for found in starts for item in found),
             "set of globals": [code.opaque_digest() for code in codes if code and code.opaque],
@@ -51,21 +54,29 @@ class Identity:
         self.digests = {name: xxhash.xxh3_128_hexdigest(encode(part)) for name, part in parts.items()}
 
     def differences(self, saved: dict[str, Any]) -> list[str]:
-        """The parts in which a checkpoint's directory differs from this run."""
-        theirs = dict(saved["identity"])
-        if self.method and "method" not in saved and self._has_same_shape(saved):
-            del theirs["program"]  # format 1 held the bytecode's digest for built-ins too
-        return [part for part, digest in self.digests.items() if theirs.get(part, digest) != digest]
+        """Return the parts in which a checkpoint's directory differs from this stage."""
+        job, theirs = saved.get("job", self.job), dict(saved["identity"])
+        if "job" not in saved and self._is_format_1_of_program(saved):
+            del theirs["program"]
+        parts = [part for part, own in self.job.items() if job[part] != own]
+        parts += [part for part, digest in self.digests.items() if theirs.get(part, digest) != digest]
+        return list(dict.fromkeys(parts))
 
-    def is_outdated(self, saved: dict[str, Any]) -> bool:
-        """Is a checkpoint one of this built-in on this graph, by another version of its method?"""
-        if not self.method or saved["identity"]["graph"] != self.digests["graph"]:
+    def is_outdated(self, saved: dict[str, Any], stage: int) -> bool:
+        """Tell whether a checkpoint is of this versioned job on this graph, and yet cannot be resumed."""
+        job, differences = saved.get("job"), set(self.differences(saved))
+        if not self.job["version"] or (job and job | {"version": self.job["version"]} != self.job):
             return False
-        unnamed = [self.method[0], 1] if self._has_same_shape(saved) else None
-        method = saved.get("method", unnamed)
-        return bool(method and method[0] == self.method[0] and method != self.method)
+        if stage:  # the first stage has matched, and the steps since have taken another course
+            return bool(differences - {"set of parameters"} if job else differences)
+        if job:
+            return "version" in differences
+        return self.job["version"] != 1 and differences <= {"set of parameters"}  # format 1 had version 1
 
-    def _has_same_shape(self, saved: dict[str, Any]) -> bool:
+    def _is_format_1_of_program(self, saved: dict[str, Any]) -> bool:
+        """Format 1 names no job and knows a built-in by its old bytecode, so only types can be compared."""
+        if not self.job["version"]:
+            return bool(saved["identity"]["program"] == self._format_1)
         return bool(
             saved["messages"]["message"] == self._message
             and list(saved["run"]["aggregators"]) == self._aggregators
@@ -78,7 +89,7 @@ def _parameter(name: str, value: Any) -> bytes:
 
 
 def encoded(value: Any, purpose: str) -> bytes:
-    """A value as a checkpoint holds it. An error says what the checkpoint needed it for."""
+    """Return a value as a checkpoint holds it. An error says what the checkpoint needed it for."""
     try:
         return encode(value)
     except InputError as error:

@@ -1,4 +1,4 @@
-"""`run`, and the Session behind it, in which an algorithm can run several programs as one job."""
+"""`run`, and `Job`, in which an algorithm runs several programs with one budget and checkpoint folder."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any, Self, Unpack
 
+from kvgraph.arrays.arrow import to_arrow
 from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
+from kvgraph.engine.dataflow import Dataflow
+from kvgraph.engine.identity import Identity
 from kvgraph.engine.loop import run_supersteps
 from kvgraph.engine.mutations.compaction import finished_graph
 from kvgraph.engine.program import Program
 from kvgraph.engine.run import Run
-from kvgraph.errors import ConvergenceWarning, InputError, warn_caller
+from kvgraph.errors import ConvergenceWarning, InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import context_for
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
 from kvgraph.graph.stats import Stats
-from kvgraph.options import RunOptions
+from kvgraph.options import RunOptions, whole_number
 from kvgraph.runtime.dispatch import clustered
 
 
@@ -39,23 +43,33 @@ def run(
     a dict of those by field. `seed` keys `v.random()`. There is no cap on supersteps but `max_supersteps`.
     """
     with Job(graph, **options) as job:
-        return job.result(job.run(graph.contents, program, params, initial, seed, last=True))
+        return job.result(job.run(graph, program, params, initial, seed, last=True))
 
 
-class Job:
-    """One call's job, checkpoint folder, cap on supersteps and statistics.
+class Job(Dataflow):
+    """One call's budget, checkpoint folder, cap on supersteps and statistics. Use it in a `with`.
 
     Each `run` is a stage. A finished stage leaves a checkpoint of its end, so a job that is started again
-    passes quickly through the stages it had done. They all go when the session ends well.
+    passes quickly through the stages it had done. The checkpoints are removed when the job has converged.
+
+    Checkpoints know a job by its `name` and its programs' code. A `version` takes the place of the code, so
+    that they outlive edits: raise it when a stage's values, messages or parameters change their meaning.
     """
 
-    def __init__(self, graph: Graph, **options: Unpack[RunOptions]) -> None:
-        if not isinstance(graph, Graph):
-            raise InputError(f"expected a Graph, not {type(graph).__name__}: make one with kg.read")
-        self.graph, self.ctx = graph, graph.context(**options)
+    def __init__(
+        self, graph: Graph, name: str | None = None, version: int | None = None, **options: Unpack[RunOptions]
+    ) -> None:
+        if version is not None and not name:
+            raise InputError("a job with a version needs a name, by which its checkpoints are known")
+        self._name, self._version = (
+            name,
+            None if version is None else whole_number(version, "version", least=1),
+        )
+        super().__init__(graph, context_for(graph, options))
         _check_kept(graph, self.ctx.options.keep, inherited=not options.get("keep"))
+        #: False once a stage has stopped at the cap on supersteps. Later stages then run none.
         self.converged = True
-        #: The aggregators' values after the latest stage.
+        #: The aggregators' values after the latest stage. The result gets whatever is here.
         self.aggregated: dict[str, Any] = {}
         #: The graph that the latest stage's values are of, if its program can change the graph.
         self.changed: Graph | None = None
@@ -65,17 +79,23 @@ class Job:
 
     def run(
         self,
-        graph: Contents,
+        graph: Graph | Contents,
         program: Program,
         params: Mapping[str, Any] | None = None,
         initial: Any = None,
         seed: int = 0,
         last: bool = False,
     ) -> VertexColumn:
-        """Run one stage, and return its values. `last` says that no other follows."""
-        options = self.ctx.options
-        run = Run(self.ctx, graph, program, params or {}, initial, seed)
-        checkpoints = Checkpoints(options.checkpoint, self._stages, run) if options.checkpoint else None
+        """Run one stage as `kg.run` does, and return its values. `initial` may be a column too.
+
+        `last` says that no stage follows, which saves the checkpoint of its end.
+        """
+        options, checkpoints = self.ctx.options, None
+        contents = graph.contents if isinstance(graph, Graph) else graph
+        run = Run(self.ctx, contents, program, params or {}, initial, seed)
+        if options.checkpoint:
+            identity = Identity(run, self._name, self._version, self.graph.contents)
+            checkpoints = Checkpoints(options.checkpoint, self._stages, run, identity)
         if not (self.ctx.comm.adopt(run) or (checkpoints and checkpoints.resume())):
             run.start()
         cap = None if options.max_supersteps is None else options.max_supersteps - len(self._steps)
@@ -96,10 +116,12 @@ class Job:
     def result(
         self, values: VertexColumn, extras: Mapping[str, VertexColumn] = {}, null_value: int | None = None
     ) -> Result:
-        """The result for the session's graph, or for what the last stage made of it, with these columns.
+        """Return the result with these columns, for the job's graph or what the last stage made of it.
 
-        NumPy shows a null among the values as `null_value` if there is one, and otherwise masks it.
+        Values that equal `null_value` become nulls, which NumPy still shows as that number.
         """
+        if null_value is not None:
+            values = self._with_nulls(values, null_value)
         stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
         if not self.converged:
             message = f"stopped at the cap of {len(self._steps):,} supersteps before converging"
@@ -107,6 +129,20 @@ class Job:
         graph = (self.changed or self.graph).contents
         columns, keep = {"value": values, **extras}, self.ctx.options.keep
         return Result(graph, columns, stats, self.aggregated, self.changed, keep, null_value)
+
+    def warn(self, text: str) -> None:
+        """Give a `KvgraphWarning`."""
+        warn_caller(text, KvgraphWarning)
+
+    def _with_nulls(self, values: VertexColumn, null_value: int) -> VertexColumn:
+        nullable = VertexColumn(values.arrow_type, {})
+
+        def convert(partition: int) -> None:
+            chunks = (to_arrow(items, valid=items != null_value) for items in values.chunks(partition))
+            nullable.write(self.ctx.allocator, partition, chunks)
+
+        self.ctx.threads.each(sorted(values.blocks), convert)
+        return nullable
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:

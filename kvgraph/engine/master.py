@@ -27,7 +27,7 @@ class Master:
         return MappingProxyType(self._run.params)
 
     def aggregated(self, name: str) -> Any:
-        """An aggregator's value."""
+        """Return an aggregator's value."""
         return self._run.aggregates[name].value
 
     def set_aggregated(self, name: str, value: Any) -> None:

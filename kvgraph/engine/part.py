@@ -6,34 +6,45 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, Piece
+from kvgraph.cancellation import check_cancelled
 from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.edges import EdgePartition
+from kvgraph.graph.deriving import spans
+from kvgraph.graph.edges import TARGET, EdgePartition
 from kvgraph.graph.routing import mark_targets
 from kvgraph.storage.workspace import Use
 
-_making = threading.RLock()
+
+class KernelOutbox(NamedTuple):
+    """A thread's send buffers, for `kg.send` and `kg.send_list`."""
+
+    address: int
+    #: The partition of an index is `index >> bits`.
+    bits: int
+    #: Samples that give Numba the type of a message, or of a list's item. With None, a send does not compile.
+    message: Any
+    list_item: Any
 
 
-class _ReadOnlyEdges(EdgePartition):
-    """Keeps a user's program from changing the graph's own arrays."""
+class ReadOnlyEdges(EdgePartition):
+    """Keeps a program from changing the graph's own arrays."""
 
     @property
     def offsets(self) -> np.ndarray:
-        return _read_only(super().offsets)
+        return read_only(super().offsets)
 
     def block(self, name: str, number: int) -> np.ndarray:
-        return _read_only(super().block(name, number))
+        return read_only(super().block(name, number))
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
@@ -56,12 +67,15 @@ class Part:
         self.bits = self._run.graph.partitioning.bits
         #: The bytes that this call may use for arrays of its own.
         self.workspace = self._run.ctx.budget.size_of(Use.PROGRAM)
-        #: Allocates what cannot be split, such as a hub's edges: `edges.covering` takes it.
-        self.budget = self._run.ctx.budget
         #: True for the vertices that have not voted to halt. Change it in place.
         self.awake = flags.view(np.bool_)
         #: For the statistics: the vertices that were awake, or whose messages have been read.
         self.active = flags.copy()
+
+    @property
+    def indexes(self) -> np.ndarray:
+        """A new array of the vertices' indexes."""
+        return np.arange(self.start, self.start + self.size)
 
     @cached_property
     def values(self) -> Column:
@@ -83,24 +97,41 @@ class Part:
 
     @property
     def edges(self) -> EdgePartition:
-        return self._edges(incoming=False)
+        return ReadOnlyEdges(**vars(self._runner.edges(incoming=False)))
 
     @property
     def in_edges(self) -> EdgePartition:
-        return self._edges(incoming=True)
+        return ReadOnlyEdges(**vars(self._runner.edges(incoming=True)))
+
+    def edge_ranges(
+        self, *names: str, wanted: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, np.ndarray, list[np.ndarray]]]:
+        """Yield the out-edges about a block at a time, without cutting any vertex's.
+
+        Each item is a slice of the local vertices, their offsets into the named columns, and those columns.
+        Ranges are skipped if they have no edge, or no vertex that is true in `wanted`.
+        """
+        edges, offsets, budget = self.edges, self.edges.offsets, self._run.ctx.budget
+        for first, stop in spans(offsets, edges.edge_bits):
+            start, end = int(offsets[first]), int(offsets[stop])
+            if start < end and (wanted is None or wanted[first:stop].any()):
+                check_cancelled()
+                found = [edges.covering(name, start, end, budget, "a vertex's edges") for name in names]
+                columns = [read_only(column[start - base : end - base]) for base, column in found]
+                yield slice(first, stop), offsets[first : stop + 1] - start, columns
 
     def attribute(self, name: str, fill: Any = None) -> Column:
-        """A vertex attribute, with `fill` for nulls."""
+        """Return a vertex attribute, with `fill` for nulls."""
         return self._whole(self._run.graph.attributes[name], fill, f"{name!r} in partition {self.number}")
 
     def messages(self) -> Iterator[Batch]:
-        """The messages, grouped by ascending local index and combined. They can be read once."""
+        """Yield the messages, grouped by ascending local index and combined. They can be read once."""
         for batch in self._inbox.batches():
             self.active[batch.ids] = 1
             yield batch._replace(offsets=batch.offsets.copy())
 
     def pieces(self) -> Iterator[Piece]:
-        """The messages with their local targets, without the cost of grouping. Do not change them."""
+        """Yield the messages with their local targets, without the cost of grouping. Do not change them."""
         for piece in self._inbox.pieces():
             mark_targets(piece.ids, self.active)
             yield piece
@@ -116,17 +147,17 @@ class Part:
         self._runner.direct.send(np.require(targets, np.int32, ["C", "W"]), self.bits, messages, which)
 
     @contextmanager
-    def outbox(self) -> Iterator[int]:
-        """The bins in which a kernel sends, with `kvgraph.runtime.buffers.append`. Nothing is checked."""
-        with self._runner.direct.calls():
-            yield self._runner.direct.address
+    def outbox(self) -> Iterator[KernelOutbox]:
+        """Give the outbox through which a kernel sends. It is valid within the `with`."""
+        kind, buffers = self._run.program.message, self._runner.direct
+        sample = None if kind.packed or kind.dtype.shape else np.zeros(1, kind.dtype)[0]
+        samples = (None, sample) if kind.varying else (sample, None)
+        with buffers.calls():
+            yield KernelOutbox(buffers.address, self.bits, *samples)
 
     def send_to_neighbors(self, senders: Any, messages: Any) -> None:
         """Broadcast a message for each of some local vertices, which must not descend, from call to call."""
-        senders, messages, counts = np.asarray(senders), self._writable(messages), self._runner.counts
-        if len(senders) != len(messages):
-            raise ValueError(f"got {len(senders)} senders for {len(messages)} messages")
-        _check_range(senders, self.size, "sender")
+        (senders, messages), counts = self._paired(senders, messages), self._runner.counts
         if not len(senders):
             return
         senders = senders.astype(np.int32)
@@ -139,8 +170,14 @@ class Part:
         which = np.flatnonzero(degrees)
         self._runner.pending.send(senders[which] + self.start, self.bits, messages, which)
 
+    def send_to_in_neighbors(self, senders: Any, messages: Any) -> None:
+        """Send a message for each of some local vertices along each of its in-edges."""
+        senders, messages = self._paired(senders, messages)
+        for which, edges in self.in_edges.expand(senders):
+            self.send(edges[TARGET], messages, which)
+
     def vote_to_halt(self) -> None:
-        """For all the partition's vertices."""
+        """Halt all the partition's vertices."""
         self.awake[:] = False
 
     def aggregate(self, name: str, value: Any) -> None:
@@ -155,18 +192,19 @@ class Part:
         return self._run.ctx.budget.spare
 
     def allocate(self, count: int, dtype: Any) -> np.ndarray:
-        """An array that may be larger than the workspace. Edges and messages spill to make room."""
+        """Return an array that may be larger than the workspace. Edges and messages spill to make room."""
         return self._run.ctx.budget.allocate(count, np.dtype(dtype), f"an array of {self._run.program.name}")
 
     def cached(self, name: str, make: Callable[[], Any]) -> Any:
-        """An object that this worker's threads share. No checkpoint holds it: it may only save work."""
-        with _making:
-            if name not in self._run.cache:
-                self._run.cache[name] = make()
-            return self._run.cache[name]
+        """Return an object that this worker's threads share. No checkpoint has it: it may only save work."""
+        lock, made = self._run.cache.setdefault(name, (threading.Lock(), []))
+        with lock:
+            if not made:
+                made.append(make())
+        return made[0]
 
     def _whole(self, column: VertexColumn, fill: Any, what: str) -> Column:
-        """A copy of the partition's items. The pool makes way for it."""
+        """Return a copy of the partition's items. The buffer pool makes room for it."""
         self._run.ctx.options.require(column.nbytes(self.number), what)
         whole = None
         for rows, chunk in column.placed_chunks(self.number):
@@ -174,20 +212,22 @@ class Part:
             if not isinstance(items, np.ndarray):
                 return column.get(self.number).copy()
             if whole is None:
-                whole = self.budget.allocate(self.size, np.dtype((items.dtype, items.shape[1:])), what)
+                whole = self._run.ctx.budget.allocate(
+                    self.size, np.dtype((items.dtype, items.shape[1:])), what
+                )
             whole[rows] = items
         return whole
 
-    def _edges(self, incoming: bool) -> EdgePartition:
-        """Built-in algorithms go unguarded, or their kernels would be compiled for both kinds of array."""
-        edges, ours = (
-            self._runner.edges(incoming),
-            getattr(self._run.program.function, "__module__", "") or "",
-        )
-        return edges if ours.startswith("kvgraph.") else _ReadOnlyEdges(**vars(edges))
+    def _paired(self, senders: Any, messages: Any) -> tuple[np.ndarray, Column]:
+        """Return local senders and a message for each, checked."""
+        senders, messages = np.asarray(senders), self._writable(messages)
+        if len(senders) != len(messages):
+            raise ValueError(f"got {len(senders)} senders for {len(messages)} messages")
+        _check_range(senders, self.size, "sender")
+        return senders, messages
 
     def _writable(self, messages: Any) -> Column:
-        """Numba would compile its kernels a second time for a read-only array."""
+        """Return a column of messages. Numba would compile the kernels again for a read-only one."""
         column = self._run.program.message.column(messages)
         return np.require(column, requirements="W") if isinstance(column, np.ndarray) else column
 
@@ -202,7 +242,7 @@ def _check_range(numbers: np.ndarray, limit: int, what: str) -> None:
 class PartRunner(Runner):
     @staticmethod
     def partition_bytes(run: Run) -> int:
-        """The bytes of a partition's values and attributes, as far as the program names those."""
+        """Return the bytes of a partition's values and attributes, as far as the program names those."""
         columns = [run.state.values] if "values" in run.code.names else []
         columns += run.graph.attributes.values() if "attribute" in run.code.names else ()
         return max((sum(column.nbytes(p) for column in columns) for p in run.state.flags), default=0)

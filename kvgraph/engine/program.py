@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Program:
-    """What `@program` and `@partition_program` make. Calling it calls the plain function."""
+    """What `@kg.program` makes. Calling it calls the plain function."""
 
     function: Function
     value: ItemType
@@ -30,8 +30,6 @@ class Program:
     compile: bool = True
     per_partition: bool = False
     missing_ids: str = "create"
-    #: For a built-in program, the version of its method. Checkpoints compare that, and not its code.
-    version: int = 1
 
     def __post_init__(self) -> None:
         kinds = [parameter.kind for parameter in inspect.signature(self.function).parameters.values()]
@@ -52,12 +50,12 @@ class Program:
 
     @property
     def compiled(self) -> bool:
-        """Objects anywhere, or lists as values, need the interpreter."""
+        """Whether it runs compiled. Objects anywhere, or lists as values, need the interpreter."""
         kinds = [self.value, *(ItemType.parse(aggregator.value) for aggregator in self.aggregators.values())]
         return self.compile and not self.message.packed and not any(kind.varying for kind in kinds)
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """All parameters in the function's order. An integer becomes a float where a float is meant."""
+        """Return all parameters in the function's order. An integer becomes a float where one is meant."""
         declared = dict(list(inspect.signature(self.function).parameters.items())[self._fixed :])
         if unknown := [name for name in given if name not in declared]:
             raise InputError(
@@ -77,6 +75,20 @@ class Program:
         return 1 if self.per_partition else 2
 
 
+@overload
+def program(function: Function) -> Program: ...
+@overload
+def program(
+    *,
+    value: Any = ...,
+    message: Any = ...,
+    combiner: str | Function | None = ...,
+    aggregators: Mapping[str, Aggregator | str | Function] | None = ...,
+    master: Function | None = ...,
+    compile: bool = ...,
+    per_partition: bool = ...,
+    missing_ids: str = ...,
+) -> Callable[[Function], Program]: ...
 def program(
     function: Function | None = None,
     *,

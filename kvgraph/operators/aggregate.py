@@ -85,7 +85,7 @@ def aggregate_messages(
         raise InputError('merge must be "sum", "min", "max" or a function of two messages')
     fill = kind.column([default]) if default is not None else kind.zeros(1) if merge == "sum" else None
     arguments = _arguments(send, params or {})
-    with Job(graph, **options) as job:
+    with Job(graph, "aggregate_messages", version=2, **options) as job:
         ctx, contents = job.ctx, graph.contents
         if values is not None:
             contents = replace(
@@ -112,9 +112,7 @@ def aggregate_messages(
             part.vote_to_halt()
 
         prepared, identity = _with_ends(ctx, contents, function), [function.identity, *arguments]
-        found = job.run(
-            prepared, replace(aggregate_messages, version=2), {"identity": identity, "send": send}, last=True
-        )
+        found = job.run(prepared, aggregate_messages, {"identity": identity, "send": send}, last=True)
         return job.result(_filled(ctx, contents, found, kind, fill))
 
 

@@ -129,8 +129,8 @@ class EdgeFunction:
             block = part.start, edges.offsets, number << edges.edge_bits, edges.block(TARGET, number)
             record["_source"] = -1
             try:
-                with self._code.compiling(self._advice), part.outbox() as buffers:
-                    record["_buffers"] = buffers
+                with self._code.compiling(self._advice), part.outbox() as outbox:
+                    record["_buffers"] = outbox.address
                     scan_block(record, self._places, *block, rows, self._needed, self._arguments)
             except KvgraphError:
                 raise

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 
 import kvgraph as kg
-from kvgraph.algorithms import _intersection as _closing
-from kvgraph.algorithms import _wedges
+from kvgraph.algorithms.triangles import forward, intersection
 from tests.operators.helpers import SETTINGS, models, recording_backend, run_options
 
 
@@ -20,9 +19,9 @@ def dense(small_partitions):
 
 @pytest.fixture
 def many_waves_and_windows(monkeypatch):
-    monkeypatch.setattr(_wedges, "_LEAST_WAVE", 1)
-    monkeypatch.setattr(_wedges, "_WAVE_PER_EDGE", 1)
-    monkeypatch.setattr(_closing, "_MAX_WINDOW", 20)
+    monkeypatch.setattr(forward, "_LEAST_WAVE", 1)
+    monkeypatch.setattr(forward, "_WAVE_PER_EDGE", 1)
+    monkeypatch.setattr(intersection, "_MAX_WINDOW", 20)
 
 
 @settings(max_examples=60)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.engine.job import Job
 
 
 def random_graph(vertices=40, edges=160, seed=0, text=False, **options):
@@ -75,11 +74,11 @@ def rewire(v, messages):
 
 
 def staged(graph, **options):
-    with Job(graph, **options) as session:
+    with kg.Job(graph, **options) as job:
         values = None
         for seed in range(3):
-            values = session.run(graph.contents, stir, initial=values, seed=seed, last=seed == 2)
-        return session.result(values)
+            values = job.run(graph, stir, initial=values, seed=seed, last=seed == 2)
+        return job.result(values)
 
 
 JOBS = {

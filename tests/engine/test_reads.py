@@ -13,6 +13,7 @@ import pytest
 
 import kvgraph as kg
 from kvgraph.algorithms import pagerank
+from kvgraph.engine.job import Job
 
 COLUMN = "weight"
 
@@ -99,10 +100,15 @@ def test_a_built_in_resumes_after_an_edit_and_starts_over_after_a_new_method(
     def edited(master):
         original.master(master)
 
-    for change, said in ({"master": edited}, "resuming at superstep 2"), ({"version": 99}, "starts over"):
-        monkeypatch.setattr(pagerank, "_pagerank", original)
+    def next_version(graph, name, version, **options):
+        return Job(graph, name, version + 1, **options)
+
+    for change, said in (
+        ((pagerank, "_pagerank", dataclasses.replace(original, master=edited)), "resuming at superstep 2"),
+        ((kg, "Job", next_version), "starts over"),
+    ):
         with pytest.warns(kg.ConvergenceWarning):
             kg.pagerank(graph, checkpoint=tmp_path, max_supersteps=2)
-        monkeypatch.setattr(pagerank, "_pagerank", dataclasses.replace(original, **change))
+        monkeypatch.setattr(*change)
         assert kg.pagerank(graph, checkpoint=tmp_path).to_dict() == expected
         assert said in capsys.readouterr().err

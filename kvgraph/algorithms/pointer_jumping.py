@@ -9,66 +9,60 @@ from __future__ import annotations
 
 import numpy as np
 
-from kvgraph.algorithms._columns import ids_for, own_indexes
-from kvgraph.compiler.kernels import kernel
-from kvgraph.engine.job import Job
-from kvgraph.engine.part import Part
-from kvgraph.engine.program import program
-from kvgraph.graph.columns import VertexColumn
+import kvgraph as kg
 
 
-def smallest_ids(job: Job, parents: VertexColumn) -> VertexColumn:
-    """A session's last stage. `parents` holds indexes, and a root is its own parent."""
-    graph = job.graph.contents
-    found = job.run(graph, _labeling, initial={"parent": parents, "least": parents}, last=True)
-    return ids_for(job, found, lambda trees: trees["least"])
+def smallest_ids(job: kg.Job, parents: kg.VertexColumn) -> kg.VertexColumn:
+    """Return the labels, by a job's last stage. `parents` holds indexes, and a root is its own parent."""
+    found = job.run(job.graph, _labeling, initial={"parent": parents, "least": parents}, last=True)
+    return job.ids_at(job.map(np.int32, lambda nodes: nodes["least"], found))
 
 
-@program(
+@kg.program(
     value=[("parent", "int32"), ("least", "int32")],
     message="int32",
     aggregators={"jumps": "sum"},
     per_partition=True,
 )
-def _labeling(part: Part) -> None:
-    trees = part.values
+def _labeling(part: kg.Part) -> None:
+    nodes = part.values
     if part.superstep % 2:
         for asked, askers in part.pieces():
-            _lower(asked, askers, trees["least"])
+            _lower(asked, askers, nodes["least"])
         for asked, askers in part.pieces():
-            answers = _answers(asked, trees, part.start)
+            answers = _answers(asked, nodes, part.start)
             part.send(askers, answers)
             part.aggregate("jumps", np.count_nonzero(answers >= 0))
         return
     for askers, answers in part.pieces():
-        _hear(askers, answers, trees)
+        _jump(askers, answers, nodes)
     if part.superstep and not part.aggregated("jumps"):
         return part.vote_to_halt()
-    indexes = own_indexes(part).astype(np.int32)
-    children = trees["parent"] != indexes
-    part.send(trees["parent"][children], indexes[children])
+    indexes = part.indexes.astype(np.int32)
+    children = nodes["parent"] != indexes
+    part.send(nodes["parent"][children], indexes[children])
 
 
-@kernel
+@kg.kernel
 def _lower(targets: np.ndarray, offers: np.ndarray, least: np.ndarray) -> None:
     for position in range(len(targets)):
         least[targets[position]] = min(least[targets[position]], offers[position])
 
 
-@kernel
-def _answers(asked: np.ndarray, trees: np.ndarray, start: int) -> np.ndarray:
-    """A parent; or from a root, the complement of its least index."""
+@kg.kernel
+def _answers(asked: np.ndarray, nodes: np.ndarray, start: int) -> np.ndarray:
+    """Return each asked vertex's parent; or for a root, the complement of its least index."""
     answers = np.empty(len(asked), np.int32)
     for position in range(len(asked)):
-        own = trees[asked[position]]
+        own = nodes[asked[position]]
         answers[position] = ~own.least if own.parent == start + asked[position] else own.parent
     return answers
 
 
-@kernel
-def _hear(askers: np.ndarray, answers: np.ndarray, trees: np.ndarray) -> None:
+@kg.kernel
+def _jump(askers: np.ndarray, answers: np.ndarray, nodes: np.ndarray) -> None:
     for position in range(len(askers)):
         if answers[position] < 0:
-            trees[askers[position]].least = ~answers[position]
+            nodes[askers[position]].least = ~answers[position]
         else:
-            trees[askers[position]].parent = answers[position]
+            nodes[askers[position]].parent = answers[position]

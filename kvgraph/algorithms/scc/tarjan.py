@@ -9,17 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kvgraph.algorithms._columns import own_indexes
-from kvgraph.arrays.ragged import Ragged
-from kvgraph.compiler.kernels import kernel
-from kvgraph.engine.aggregators import Aggregator
-from kvgraph.engine.job import Job
-from kvgraph.engine.master import Master
-from kvgraph.engine.part import Part
-from kvgraph.engine.program import program
-from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.contents import Contents
-from kvgraph.graph.edges import TARGET
+import kvgraph as kg
 
 _MEASURE, _SEND, _SEARCH, _LABEL = range(4)
 #: A vertex's word, its cursor and a row in each of `_search`'s six tables.
@@ -28,29 +18,29 @@ _UNSEEN, _DONE = 0, np.iinfo(np.int32).max
 _ANSWERS_AT_ONCE = 1 << 16
 
 
-def search_in_memory(job: Job, graph: Contents) -> VertexColumn | None:
-    """For each vertex the index of a leader in its component; or None, if the graph is too large.
+def search_in_memory(job: kg.Job, graph: kg.Graph) -> kg.VertexColumn | None:
+    """Return for each vertex the index of a leader in its component; or None, if the graph is too large.
 
     Whether it fits is decided within the stage, so that a checkpoint holds the decision.
     """
-    senders = sum(job.ctx.comm.all_gather(sum(edges.senders for edges in graph.edges.partitions.values())))
-    leaders = job.run(graph, _tarjan, {"senders": senders, "edges": graph.edges.count})
+    senders = sum(job.collect(lambda edges: edges.senders, graph))
+    leaders = job.run(graph, _tarjan, {"senders": senders, "edges": graph.num_edges})
     return leaders if job.converged and job.aggregated["fits"] else None
 
 
-def _give_up_if_large(master: Master) -> None:
+def _give_up_if_large(master: kg.Master) -> None:
     if not master.aggregated("fits"):
         master.halt()
 
 
-@program(
+@kg.program(
     value="int32",
     message="int32[]",
-    aggregators={"fits": Aggregator("min", "int64", persistent=True, initial=1)},
+    aggregators={"fits": kg.Aggregator("min", "int64", persistent=True, initial=1)},
     master=_give_up_if_large,
     per_partition=True,
 )
-def _tarjan(part: Part, senders: int, edges: int) -> None:
+def _tarjan(part: kg.Part, senders: int, edges: int) -> None:
     # Measure again before the search: a run may have been resumed under a smaller budget.
     searching = part.number == 0 and part.superstep in (_MEASURE, _SEARCH)
     if searching and 4 * edges + _VERTEX_BYTES * senders > part.spare:
@@ -60,21 +50,21 @@ def _tarjan(part: Part, senders: int, edges: int) -> None:
     elif part.superstep == _SEARCH and part.number == 0:
         _search(part, senders, edges)
     elif part.superstep == _LABEL:
-        part.values = own_indexes(part)
+        part.values = part.indexes
         for targets, leaders in part.pieces():
             part.values[targets] = leaders.used
         part.vote_to_halt()
 
 
-def _send_edges(part: Part) -> None:
+def _send_edges(part: kg.Part) -> None:
     last = -1
-    for sources, edges in part.edges.batches([TARGET]):
-        words = _as_words(part.start, sources, edges[TARGET], last)
-        part.send([0], Ragged(np.array([0, len(words)]), words))
+    for sources, edges in part.edges.batches(["target"]):
+        words = _as_words(part.start, sources, edges["target"], last)
+        part.send([0], kg.Ragged(np.array([0, len(words)]), words))
         last = int(sources[-1])
 
 
-def _search(part: Part, senders: int, edges: int) -> None:
+def _search(part: kg.Part, senders: int, edges: int) -> None:
     words, filled = part.allocate(senders + edges + 1, np.int32), 0
     for _, lists in part.pieces():
         words[filled : filled + len(lists.used)] = lists.used
@@ -88,10 +78,10 @@ def _search(part: Part, senders: int, edges: int) -> None:
         span = slice(start, min(start + _ANSWERS_AT_ONCE, senders))
         leaders = indexes[low[span]]
         led = np.flatnonzero(leaders != indexes[span])
-        part.send(indexes[span][led], Ragged(np.arange(len(led) + 1), leaders[led]))
+        part.send(indexes[span][led], kg.Ragged(np.arange(len(led) + 1), leaders[led]))
 
 
-@kernel
+@kg.kernel
 def _as_words(start: int, sources: np.ndarray, targets: np.ndarray, last: int) -> np.ndarray:
     words, count = np.empty(2 * len(targets), np.int32), 0
     for edge in range(len(targets)):
@@ -102,7 +92,7 @@ def _as_words(start: int, sources: np.ndarray, targets: np.ndarray, last: int) -
     return words[:count]
 
 
-@kernel
+@kg.kernel
 def _renumber(
     words: np.ndarray, num_vertices: int, cursors: np.ndarray, indexes: np.ndarray, buckets: np.ndarray
 ) -> None:
@@ -132,7 +122,7 @@ def _renumber(
             words[position] = first if indexes[first] == target else count
 
 
-@kernel
+@kg.kernel
 def _depth_first(
     words: np.ndarray,
     cursors: np.ndarray,
@@ -141,7 +131,7 @@ def _depth_first(
     path: np.ndarray,
     stack: np.ndarray,
 ) -> None:
-    """Tarjan's algorithm without recursion. It leaves each vertex's leader in `low`."""
+    """Run Tarjan's algorithm without recursion, and leave each vertex's leader in `low`."""
     order[:], order[len(cursors)] = _UNSEEN, _DONE
     seen = stacked = 0
     for root in range(len(cursors)):

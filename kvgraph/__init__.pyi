@@ -1,0 +1,53 @@
+# The public names. __init__.py reads this file too.
+# isort: skip_file
+from kvgraph.algorithms.bfs import bfs as bfs
+from kvgraph.algorithms.communities import communities as communities
+from kvgraph.algorithms.components import components as components
+from kvgraph.algorithms.kcore import core_subgraph as core_subgraph, kcore as kcore
+from kvgraph.algorithms.pagerank import pagerank as pagerank
+from kvgraph.algorithms.scc import scc as scc
+from kvgraph.algorithms.sssp import sssp as sssp
+from kvgraph.algorithms.triangles import lcc as lcc, triangles as triangles
+from kvgraph.arrays.items import Batch as Batch, Piece as Piece
+from kvgraph.arrays.ragged import Ragged as Ragged
+from kvgraph.compiler.kernels import borrowed as borrowed, kernel as kernel, prefetch as prefetch
+from kvgraph.engine.aggregators import Aggregator as Aggregator
+from kvgraph.engine.dataflow import NO_VERTEX as NO_VERTEX
+from kvgraph.engine.interpreted import Vertex as Vertex
+from kvgraph.engine.job import Job as Job, run as run
+from kvgraph.engine.master import Master as Master
+from kvgraph.engine.part import KernelOutbox as KernelOutbox, Part as Part
+from kvgraph.engine.program import Program as Program, program as program
+from kvgraph.errors import (
+    BudgetError as BudgetError,
+    CheckpointError as CheckpointError,
+    ClusterError as ClusterError,
+    CompileError as CompileError,
+    ConvergenceWarning as ConvergenceWarning,
+    CorruptionError as CorruptionError,
+    InputError as InputError,
+    KvgraphError as KvgraphError,
+    KvgraphWarning as KvgraphWarning,
+    ProgramError as ProgramError,
+    StorageError as StorageError,
+    SumError as SumError,
+)
+from kvgraph.graph.columns import VertexColumn as VertexColumn
+from kvgraph.graph.edges import EdgePartition as EdgePartition
+from kvgraph.graph.graph import Graph as Graph
+from kvgraph.graph.result import Result as Result
+from kvgraph.io import read as read, to_networkx as to_networkx, to_scipy as to_scipy, write as write
+from kvgraph.operators.aggregate import aggregate_messages as aggregate_messages
+from kvgraph.operators.direction import degrees as degrees, reverse as reverse
+from kvgraph.operators.edge import Edge as Edge
+from kvgraph.operators.joining import join as join
+from kvgraph.operators.mapping import map_edges as map_edges, map_vertices as map_vertices
+from kvgraph.operators.merging import merge_edges as merge_edges, order_pairs as order_pairs
+from kvgraph.operators.subgraph import subgraph as subgraph
+from kvgraph.operators.triplets import triplets as triplets
+from kvgraph.options import RunOptions as RunOptions, whole_number as whole_number
+from kvgraph.storage.backend import Backend as Backend
+from kvgraph.stores.store import MessageStore as MessageStore, open_store as open_store
+from kvgraph.toolkit import algorithm as algorithm, send as send, send_list as send_list
+
+__version__: str

@@ -1,0 +1,70 @@
+"""Checks of what several algorithms are given: vertices by id, and weights."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+import kvgraph as kg
+
+
+def real_number(value: Any, name: str) -> float:
+    """Return an argument that has to be a number, as a float."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
+        raise kg.InputError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def id_list(given: Any, name: str) -> list[Any]:
+    """Return one id or several as a list of Python's own values."""
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable) or getattr(given, "ndim", None) == 0:
+        given = [given]
+    ids = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+    if not ids:
+        raise kg.InputError(f"{name} is empty: it needs at least one id")
+    return [vertex.tolist() if isinstance(vertex, np.generic | np.ndarray) else vertex for vertex in ids]
+
+
+def require_weights(graph: kg.Graph, argument: str) -> None:
+    """Refuse an argument that asks for weights where there are none."""
+    if "weight" not in graph.edge_attributes and graph.num_edges:
+        raise kg.InputError(
+            f"{argument} needs weights, and this graph has none: name their column with weight= (--weight)"
+        )
+
+
+def weight_range(job: kg.Job) -> tuple[float, float]:
+    """Return the least and the greatest weight. Both are NaN if any weight is."""
+
+    def ends(edges: kg.EdgePartition) -> list[float]:
+        blocks = (edges.block("weight", number) for number in range(edges.blocks))
+        return [float(end) for weights in blocks for end in (weights.min(), weights.max())]
+
+    found = np.array([end for own in job.collect(ends, job.graph) for end in own])
+    return float(found.min(initial=math.inf)), float(found.max(initial=-math.inf))
+
+
+def check_weights(job: kg.Job, allowed: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+    """Raise an error that names the first edge whose weight is not allowed, if there is one."""
+
+    def first_fault(indexes: np.ndarray, edges: kg.EdgePartition) -> tuple[int, int, float] | None:
+        for number in range(edges.blocks):
+            weights = edges.block("weight", number)
+            if not (good := allowed(weights)).all():
+                place = int(good.argmin())
+                local = np.searchsorted(edges.offsets, (number << edges.edge_bits) + place, "right") - 1
+                return int(indexes[local]), int(edges.block("target", number)[place]), float(weights[place])
+        return None
+
+    if "weight" in job.graph.edge_attributes:
+        for source, target, weight in filter(None, job.collect(first_fault, job.indexes, job.graph)):
+            raise kg.InputError(f"{edge_name(job, source, target)} has the weight {weight}: {rule}")
+
+
+def edge_name(job: kg.Job, source: int, target: int) -> str:
+    """Return how an error names the edge between two indexes."""
+    return f"the edge from {job.id_at(source)!r} to {job.id_at(target)!r}"

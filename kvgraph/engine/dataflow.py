@@ -1,0 +1,191 @@
+"""The steps of a job between its programs: making columns, moving rows, and deriving graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kvgraph.arrays.items import Column, ItemType
+from kvgraph.engine.part import ReadOnlyEdges, read_only
+from kvgraph.engine.state import InitialValues
+from kvgraph.errors import InputError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.deriving import by_partition, for_all, make_column, with_edges, write_edges
+from kvgraph.graph.edges import EdgeColumns, EdgePartition
+from kvgraph.graph.gather import gather, gather_targets
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.lookup import indexes_of
+from kvgraph.graph.simplify import simplify
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, shuffle
+
+T = TypeVar("T")
+Input = VertexColumn | Graph | Shuffled | Callable[[int], Any]
+#: In a column of indexes, no vertex.
+NO_VERTEX = -1
+
+
+class Dataflow:
+    """The base of `Job`. Every worker must take the same steps in the same order.
+
+    A step calls its `function` for each partition, on threads, with that partition's share of each input:
+    a column's items, a graph's edges, or what `indexes`, `shuffle` and `gather_targets` describe.
+    """
+
+    def __init__(self, graph: Graph, ctx: ExecutionContext) -> None:
+        self.graph, self.ctx, self._partitioning = graph, ctx, graph.contents.partitioning
+
+    def indexes(self, partition: int) -> np.ndarray:
+        """As the input `job.indexes`, give a step the indexes of the partition's vertices."""
+        return np.arange(self._partitioning.size(partition)) + self._partitioning.start(partition)
+
+    def column(self, dtype: Any, given: Any) -> VertexColumn:
+        """Return a column of anything that `kg.run` takes as `initial`."""
+        values = InitialValues(self.ctx, self.graph.contents, ItemType.parse(dtype), given)
+        return self.map(dtype, lambda items: items, lambda p: values(p, 0, self._partitioning.size(p)))
+
+    def map(self, dtype: Any, function: Callable[..., Any], *inputs: Input) -> VertexColumn:
+        """Return a column of what `function` returns: an array with an item for each vertex."""
+
+        def items_of(partition: int) -> Column:
+            items = ItemType.parse(dtype).column(call(partition))
+            if len(items) != (size := self._partitioning.size(partition)):
+                raise InputError(f"map got {len(items)} items for a partition of {size} vertices")
+            return items.copy()
+
+        with self._step(function, inputs) as call:
+            return make_column(self.ctx, self._partitioning, dtype, items_of)
+
+    def collect(self, function: Callable[..., T], *inputs: Input) -> list[T]:
+        """Return what `function` returns for each partition, in order and on every worker: for totals."""
+        with self._step(function, inputs) as call:
+            return for_all(self.ctx, by_partition(self.ctx, self._partitioning, call))
+
+    def shuffle(self, dtype: Any, function: Callable[..., Iterable[Any]], *inputs: Input) -> Input:
+        """Send the (indexes, rows) that `function` yields to those vertices. Return an input for one step.
+
+        It gives batches of (ascending local indexes, rows). A vertex's rows are in the order of sending.
+        """
+
+        def send(partition: int, out: ShuffleWriter) -> None:
+            for indexes, rows in call(partition):
+                if len(indexes) and indexes.max() >= self.graph.num_vertices:
+                    raise InputError(f"cannot shuffle to {indexes.max()}: no vertex has that index")
+                out.send(indexes, rows)
+
+        with self._step(function, inputs) as call:
+            return shuffle(self.ctx, self._partitioning, dtype, send)
+
+    def group_by(
+        self, keys: VertexColumn, values: VertexColumn, merge: np.ufunc = np.add, initial: Any = 0
+    ) -> VertexColumn:
+        """Return for each vertex `initial`, merged in order with the values whose key is its index."""
+
+        def fold(own: np.ndarray, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+            merged = np.full(len(own), initial, values.kind.dtype)
+            for local, rows in batches:
+                merge.at(merged, local, rows)
+            return merged
+
+        grouped = self.shuffle(values.kind, lambda key, own: [(key[key >= 0], own[key >= 0])], keys, values)
+        return self.map(values.kind, fold, self.indexes, grouped)
+
+    def gather(self, column: VertexColumn, indexes: VertexColumn) -> VertexColumn:
+        """Return for each vertex the column's item at the index that it names; zeros for NO_VERTEX."""
+        return gather(self.ctx, self._partitioning, column, indexes)
+
+    def gather_targets(self, graph: Graph, column: VertexColumn) -> Input:
+        """Return an input for one step, which gives the targets' items for each of `edges.batches()`."""
+        return gather_targets(self.ctx, graph.contents, column)
+
+    def ids_at(self, indexes: VertexColumn) -> VertexColumn:
+        """Return for each vertex the id at the index that it names; null for NO_VERTEX."""
+        return gather(self.ctx, self._partitioning, self.graph.contents.ids, indexes, arrow=True)
+
+    def id_at(self, index: int) -> int | str:
+        """Return the id of one vertex, on every worker."""
+        owner = self._partitioning.owner(index >> self._partitioning.bits)
+        found = self.graph.contents.id_at(index) if owner == self.ctx.comm.rank else ""
+        return self.ctx.comm.all_gather(found)[owner]
+
+    def indexes_of(self, ids: Sequence[Any]) -> np.ndarray:
+        """Return the index of each id, on every worker. A missing id is an error."""
+        return indexes_of(self.ctx, self.graph.contents, ids)
+
+    def simplify(self, graph: Graph, *, directed: bool = False, mutual: bool = False) -> Graph:
+        """Return the graph without loops, repeated edges and attributes, and undirected unless `directed`.
+
+        `mutual` adds the edge attribute "mutual", which is 1 where the graph had edges both ways.
+        """
+        return Graph(simplify(self.ctx, graph.contents, directed=directed, mutual=mutual), graph.options)
+
+    def with_edges(
+        self,
+        function: Callable[..., Iterable[tuple[np.ndarray, EdgeColumns]]],
+        *inputs: Input,
+        attributes: Mapping[str, Any] = {},
+        directed: bool = True,
+    ) -> Graph:
+        """Return a graph of the job's vertices, without attributes, and the edges that `function` yields.
+
+        Those come as `edges.batches()` gives them: ascending local sources, and a dict of "target" and the
+        `attributes`, which maps names to dtypes. An undirected edge must come from both of its ends.
+        """
+        dtypes = {name: np.dtype(dtype) for name, dtype in attributes.items()}
+        kinds = {name: ItemType(dtype) for name, dtype in (dtypes | {"target": np.dtype(np.int32)}).items()}
+        partitioning = self._partitioning.for_edges_with(dtypes.values())
+
+        def checked(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+            last = 0
+            for sources, given in (batch for batch in call(partition) if len(batch[0])):
+                columns = {name: kind.column(given[name]) for name, kind in kinds.items()}
+                descends = sources[0] < last or (sources[1:] < sources[:-1]).any()
+                if descends or (last := sources[-1]) >= partitioning.size(partition):
+                    raise InputError("with_edges takes local sources in ascending order")
+                if any(len(column) != len(sources) for column in columns.values()):
+                    raise InputError("with_edges takes a target, and each attribute, for every source")
+                if columns["target"].min() < 0 or columns["target"].max() >= partitioning.num_vertices:
+                    raise InputError(f"a target must be an index from 0 to {partitioning.num_vertices - 1}")
+                yield sources, columns
+
+        def write(partition: int) -> EdgePartition:
+            return write_edges(self.ctx, partitioning, partition, dtypes, checked(partition))
+
+        with self._step(function, inputs) as call:
+            edges = Adjacency.of(self.ctx, partitioning, dtypes, by_partition(self.ctx, partitioning, write))
+        bare = replace(self.graph.contents, attributes={})
+        return Graph(with_edges(self.ctx, bare, edges, directed), self.graph.options)
+
+    @contextmanager
+    def _step(self, function: Callable[..., T], inputs: Sequence[Input]) -> Iterator[Callable[[int], T]]:
+        """Give a way to call `function` on a partition's shares, and free the shuffled rows afterwards."""
+        if any(
+            isinstance(each, Graph) and each.contents.ids is not self.graph.contents.ids for each in inputs
+        ):
+            raise InputError("a graph among a step's inputs must share the job's vertices")
+        yield lambda partition: function(*(_share(each, partition) for each in inputs))
+        for each in inputs:
+            if isinstance(each, Shuffled):
+                each.store.close()
+
+
+def _share(given: Input, partition: int) -> Any:
+    """Return what a step's function gets of an input."""
+    if isinstance(given, VertexColumn):
+        return read_only(items) if isinstance(items := given.get(partition), np.ndarray) else items
+    if isinstance(given, Graph):
+        return ReadOnlyEdges(**vars(given.contents.edges.partitions[partition]))
+    if isinstance(given, Shuffled):
+        return _received(given, partition)
+    return given(partition)
+
+
+def _received(rows: Shuffled, partition: int) -> Iterator[tuple[np.ndarray, Column]]:
+    for local, offsets, items in rows.batches(partition):
+        yield local.repeat(np.diff(offsets)), items
+    rows.store.clear(partition)
