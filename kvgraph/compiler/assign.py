@@ -69,7 +69,8 @@ def _move(typing: Any, target: Any, source: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         to = context.make_array(target)(context, builder, args[0])
         start = context.make_array(source)(context, builder, args[1])
-        cgutils.raw_memmove(builder, to.data, start.data, to.nitems, to.itemsize)
+        with builder.if_then(builder.icmp_unsigned("!=", to.data, start.data)):  # not after `v.value += x`
+            cgutils.raw_memmove(builder, to.data, start.data, to.nitems, to.itemsize)
 
     return types.void(target, source), build
 
