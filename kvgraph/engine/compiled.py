@@ -25,7 +25,7 @@ from kvgraph.engine import vertex as reg
 from kvgraph.engine.aggregators import Fold
 from kvgraph.engine.interpreted import InterpretedRunner
 from kvgraph.engine.mutations import compiled  # noqa: F401 - it declares more members of `v`
-from kvgraph.engine.mutations.requests import IDS
+from kvgraph.engine.requests import IDS
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, VERTEX, ProgramTypes

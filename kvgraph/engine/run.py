@@ -13,8 +13,8 @@ from kvgraph.arrays.combiners import Combiner
 from kvgraph.compiler.usercode import UserCode
 from kvgraph.engine.aggregators import Aggregate, Aggregates
 from kvgraph.engine.channels import CHANNELS, Channels, SuperstepCounts
-from kvgraph.engine.mutations.requests import METHODS, Logs
 from kvgraph.engine.program import Program
+from kvgraph.engine.requests import METHODS, Logs
 from kvgraph.engine.state import InitialValues, VertexState
 from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError, SumError
 from kvgraph.graph.adjacency import Adjacency

@@ -6,31 +6,18 @@ owner would, a graph notes a narrower type in its details, which saved and deriv
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.contents import Contents
 from kvgraph.runtime.context import ExecutionContext
 
 #: The key in a graph's details, and the types that it may name.
 WEIGHT_TYPE = "weight_type"
 NARROW_TYPES = ("float16", "float32")
-
-
-def widened(batches: Iterable[EdgeBatch | VertexBatch], types: set[str]) -> Iterator[EdgeBatch | VertexBatch]:
-    """Yield the batches with float64 weights, and add the types that these had to `types`."""
-    for batch in batches:
-        if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
-            if len(weights):
-                types.add(weights.dtype.name)
-            batch = replace(
-                batch, attributes=batch.attributes | {"weight": weights.astype(np.float64, copy=False)}
-            )
-        yield batch
 
 
 def weight_type(graph: Contents) -> np.dtype[Any]:

@@ -19,13 +19,13 @@ from kvgraph.graph.build.source import Source
 from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
 from kvgraph.io import tables
-from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.registry import format_by_content, format_by_path, named_format
 from kvgraph.io.networks import read_networkx
 from kvgraph.io.parts import STANDARD, extension, find_parts
 from kvgraph.io.settings import Batches, ColumnKey, ReadContext, ReadSettings
 from kvgraph.io.sparse import read_scipy
-from kvgraph.io.text.files import TextFile, open_texts
+from kvgraph.io.text.files import InputFiles, TextFile, open_texts
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.dispatch import clustered

@@ -17,11 +17,11 @@ from kvgraph.errors import InputError, KvgraphError
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.weights import NARROW_TYPES, WEIGHT_TYPE
 from kvgraph.io.columns import edge_columns, vertex_columns
-from kvgraph.io.formats.base import InputFiles
 from kvgraph.io.ids import Fail, id_array
 from kvgraph.io.parts import STANDARD, extension
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.strings import as_text, compute
+from kvgraph.io.text.files import InputFiles
 
 #: The key in a schema's metadata under which `write` notes the direction.
 DIRECTED_KEY = b"kvgraph.directed"

@@ -12,7 +12,7 @@ the patience.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import numpy as np
@@ -20,7 +20,7 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.pointer_jumping import smallest_ids
 from kvgraph.algorithms.priorities import priority
-from kvgraph.algorithms.scc.contraction import CONTRACTED, contracting, restored, shortcuts
+from kvgraph.algorithms.scc.contraction import CONTRACTED, contracting, restoring, shortcuts
 from kvgraph.algorithms.scc.tarjan import search_in_memory
 
 #: The supersteps that the first colouring may take: enough for social and web graphs.
@@ -42,68 +42,49 @@ def scc(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Result:
     if isinstance(graph, kg.Graph) and not graph.directed:
         return kg.components(graph, **options)
     with kg.Job(graph, "scc", version=1, **options) as job:
-        return job.result(smallest_ids(job, _Search(job).leaders()))
+        return job.result(smallest_ids(job, _leaders(job)))
 
 
-class _Search:
-    """What is left of the graph, and what is known of the vertices that are gone from it."""
+def _leaders(job: kg.Job) -> kg.VertexColumn:
+    """Return for each vertex the index of one and the same vertex in its component."""
+    left, leaders, contracted = job.graph, job.map(np.int32, lambda own: own, job.indexes), None
+    patience, rounds_left, turns = _PATIENCE, 0, 0
+    while left.num_edges and job.converged:
+        if found := search_in_memory(job, left):
+            leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)
+            break
+        if rounds_left:
+            chosen = job.run(left, contracting, {"turn": turns + 1})
+            if not (job.converged and job.aggregated["removed"]):
+                rounds_left = 0
+                continue
+            rounds_left, turns = rounds_left - 1, turns + 1
+            earlier: kg.VertexColumn = contracted or chosen
+            contracted = job.map(CONTRACTED, lambda a, b: np.where(a["turn"] > 0, a, b), chosen, earlier)
+            groups = job.map(np.int32, lambda v: np.where(v["turn"], kg.NO_VERTEX, 0), chosen)
+            left = _pruned(job, left, groups, chosen)
+            continue
+        colors = job.run(left, _coloring, {"patience": patience})
+        if not job.converged or job.aggregated["dropped"]:
+            patience, rounds_left = 2 * patience, _CONTRACTION_ROUNDS
+            continue
+        found = job.map(np.int32, lambda v: _color_where(v, v["found"]), colors)
+        leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)
+        left = _pruned(job, left, job.map(np.int32, lambda v: _color_where(v, ~v["found"]), colors))
+    if not contracted:
+        return leaders
+    restored = job.run(left, restoring, {"turns": turns}, {"leader": leaders, "contracted": contracted})
+    return job.map(np.int32, lambda v: v["leader"], restored)
 
-    def __init__(self, job: kg.Job) -> None:
-        self._job, self._left, self._turns = job, job.graph, 0
-        self._leaders = job.map(np.int32, lambda indexes: indexes, job.indexes)
-        self._contracted: Any = None
 
-    def leaders(self) -> kg.VertexColumn:
-        """Return for each vertex the index of one and the same vertex in its component."""
-        patience, rounds_left = _PATIENCE, 0
-        while self._left.num_edges and self._job.converged:
-            if found := search_in_memory(self._job, self._left):
-                self._note(found, lambda leaders: leaders)
-                break
-            if rounds_left:
-                rounds_left = rounds_left - 1 if self._contract() else 0
-            elif not self._color(patience):
-                patience, rounds_left = 2 * patience, _CONTRACTION_ROUNDS
-        for turn in range(self._turns, 0, -1):
-            self._leaders = restored(self._job, self._leaders, self._contracted, turn)
-        return self._leaders
+def _with_found(known: np.ndarray, found: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Return the leaders after a stage. A vertex removed earlier has no edges there, and leads itself."""
+    return np.where((found == kg.NO_VERTEX) | (found == own), known, found)
 
-    def _color(self, patience: int) -> bool:
-        """Find and remove some components. Return False if that took too many supersteps."""
-        colors = self._job.run(self._left, _coloring, {"patience": patience})
-        if not self._job.converged or self._job.aggregated["dropped"]:
-            return False
-        self._note(
-            colors, lambda values: np.where(values["found"], values["color"] & _INDEX_MASK, kg.NO_VERTEX)
-        )
-        groups = self._job.map(
-            np.int32, lambda v: np.where(v["found"], kg.NO_VERTEX, v["color"] & _INDEX_MASK), colors
-        )
-        self._left = _pruned(self._job, self._left, groups)
-        return True
 
-    def _contract(self) -> bool:
-        """Remove dead ends and some thin vertices. Return whether there were any."""
-        chosen = self._job.run(self._left, contracting, {"turn": self._turns + 1})
-        if not (self._job.converged and self._job.aggregated["removed"]):
-            return False
-        self._turns += 1
-        earlier = self._contracted or chosen
-        self._contracted = self._job.map(
-            CONTRACTED, lambda new, old: np.where(new["turn"] > 0, new, old), chosen, earlier
-        )
-        groups = self._job.map(np.int32, lambda values: np.where(values["turn"], kg.NO_VERTEX, 0), chosen)
-        self._left = _pruned(self._job, self._left, groups, chosen)
-        return True
-
-    def _note(self, values: kg.VertexColumn, leaders_in: Callable[[np.ndarray], np.ndarray]) -> None:
-        """Merge in a stage's leaders. A vertex removed earlier has no edges there, and leads itself."""
-
-        def merge(items: np.ndarray, known: np.ndarray, own: np.ndarray) -> np.ndarray:
-            found = leaders_in(items)
-            return np.where((found == kg.NO_VERTEX) | (found == own), known, found)
-
-        self._leaders = self._job.map(np.int32, merge, values, self._leaders, self._job.indexes)
+def _color_where(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return the index in each wanted vertex's colour, and NO_VERTEX for the others."""
+    return np.where(wanted, values["color"] & _INDEX_MASK, kg.NO_VERTEX)
 
 
 def _turn_back(master: kg.Master) -> None:

@@ -9,7 +9,6 @@ strong component, and then that is its own.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -58,21 +57,26 @@ def shortcuts(chosen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield ins[new, first], outs[new, second]
 
 
-def restored(
-    job: kg.Job, leaders: kg.VertexColumn, contracted: kg.VertexColumn, turn: int
-) -> kg.VertexColumn:
-    """Return the leaders with one round's vertices put back. The later rounds' must be back already."""
+@kg.program(value=[("leader", "int32"), ("contracted", CONTRACTED)], message=("int32", 2), per_partition=True)
+def restoring(part: kg.Part, turns: int) -> None:
+    """Put the vertices back, latest round first. They ask their neighbours, who answer with their leaders.
 
-    def leaders_at(side: str, place: int) -> kg.VertexColumn:
-        ends = job.map(
-            np.int32, lambda v: np.where(v["turn"] == turn, v[side][:, place], kg.NO_VERTEX), contracted
-        )
-        return job.gather(leaders, ends)
-
-    def merge(known: np.ndarray, chosen: np.ndarray, *ends: np.ndarray) -> np.ndarray:
-        for before, after in itertools.product(ends[:2], ends[2:]):
-            known = np.where((chosen["turn"] == turn) & (before == after), before, known)
-        return known
-
-    found = [leaders_at(side, place) for side in ("ins", "outs") for place in (0, 1)]
-    return job.map(np.int32, merge, leaders, contracted, *found)
+    A message is (index, side), where the side is 0 for an in-neighbour and 1 for an out-neighbour. Four
+    gathers a round would do the same, but each reads every vertex, and few of them ask.
+    """
+    leaders, contracted = part.values["leader"], part.values["contracted"]
+    if part.superstep % 2:
+        for asked, questions in part.pieces():
+            part.send(questions[:, 0], np.stack([leaders[asked], questions[:, 1]], axis=1))
+        return
+    for askers, _, answers in part.messages():
+        by_side = answers[np.lexsort((answers[:, 1], np.arange(len(answers)) // 4)), 0].reshape(-1, 2, 2)
+        for first, second in np.ndindex(2, 2):
+            same = by_side[:, 0, first] == by_side[:, 1, second]
+            leaders[askers[same]] = by_side[same, 0, first]
+    if not (turn := turns - part.superstep // 2):
+        return part.vote_to_halt()
+    askers = np.flatnonzero(contracted["turn"] == turn)
+    for side, name in enumerate(("ins", "outs")):
+        questions = np.stack([askers + part.start, np.full(len(askers), side)], axis=1)
+        part.send(contracted[name][askers].reshape(-1), questions.repeat(2, axis=0))

@@ -71,9 +71,9 @@ def _search(part: kg.Part, senders: int, edges: int) -> None:
         filled += len(lists.used)
     words[filled] = -1
     cursors = part.allocate(senders, np.int64)
-    indexes, buckets, order, low, path, stack = part.allocate(6 * (senders + 1), np.int32).reshape(6, -1)
+    indexes, buckets, *tables, low = part.allocate(6 * (senders + 1), np.int32).reshape(6, -1)
     _renumber(words, part.num_vertices, cursors, indexes, buckets)
-    _depth_first(words, cursors, order, low, path, stack)
+    _depth_first(words, cursors, low, tuple(tables))
     for start in range(0, senders, _ANSWERS_AT_ONCE):
         span = slice(start, min(start + _ANSWERS_AT_ONCE, senders))
         leaders = indexes[low[span]]
@@ -124,14 +124,10 @@ def _renumber(
 
 @kg.kernel
 def _depth_first(
-    words: np.ndarray,
-    cursors: np.ndarray,
-    order: np.ndarray,
-    low: np.ndarray,
-    path: np.ndarray,
-    stack: np.ndarray,
+    words: np.ndarray, cursors: np.ndarray, low: np.ndarray, tables: tuple[np.ndarray, ...]
 ) -> None:
     """Run Tarjan's algorithm without recursion, and leave each vertex's leader in `low`."""
+    order, path, stack = tables
     order[:], order[len(cursors)] = _UNSEEN, _DONE
     seen = stacked = 0
     for root in range(len(cursors)):

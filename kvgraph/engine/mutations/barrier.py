@@ -13,9 +13,9 @@ from kvgraph.engine.channels import CHANNELS, DIRECT
 from kvgraph.engine.mutations.changes import Changes
 from kvgraph.engine.mutations.dispatch import dispatch
 from kvgraph.engine.mutations.edges import add_weights, change_edges
-from kvgraph.engine.mutations.requests import IDS, MESSAGES, REMOVE_VERTEX, REQUESTS, SEND, Logs
 from kvgraph.engine.mutations.resolution import find_indexes
 from kvgraph.engine.mutations.vertices import change_vertices
+from kvgraph.engine.requests import IDS, MESSAGES, REMOVE_VERTEX, REQUESTS, SEND, Logs
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT
 

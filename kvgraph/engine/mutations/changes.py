@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.items import ItemType
-from kvgraph.engine.mutations.requests import SET_WEIGHT
+from kvgraph.engine.requests import SET_WEIGHT
 from kvgraph.engine.run import Run
 from kvgraph.runtime.shuffle import (
     Shuffled,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kvgraph.arrays.cutting import take
-from kvgraph.engine.mutations.requests import INDEX
+from kvgraph.engine.requests import INDEX
 from kvgraph.engine.run import Run
 from kvgraph.graph.attributes import move_columns
 from kvgraph.graph.build.dictionary import Coded, Encoder

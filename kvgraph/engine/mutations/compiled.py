@@ -10,9 +10,9 @@ from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import inlined, item_like
 from kvgraph.compiler.members import is_integer, is_text, tuple_items
 from kvgraph.compiler.rules import refusal
-from kvgraph.engine.mutations import requests as log
+from kvgraph.engine import requests as log
 from kvgraph.engine.mutations.interpreted import Mutating
-from kvgraph.engine.mutations.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
+from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
 from kvgraph.engine.vertex import INDEXES, LOGS, VERTEX, ProgramTypes, registers
 from kvgraph.runtime.buffers import append, append_list
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from kvgraph.engine import requests as log
 from kvgraph.engine.channels import CHANNELS, DIRECT
-from kvgraph.engine.mutations import requests as log
 from kvgraph.engine.mutations.changes import IN, MESSAGED, OUT, UNWANTED, WANTED, Changes, send_edits
-from kvgraph.engine.mutations.requests import BY_ID, MESSAGES, REQUESTS, VALUES, LogReader, Logs, ends_of
+from kvgraph.engine.requests import BY_ID, MESSAGES, REQUESTS, VALUES, LogReader, Logs, ends_of
 from kvgraph.engine.run import Run
 from kvgraph.graph.build.loading import both_ways
 from kvgraph.graph.edges import TARGET

@@ -10,7 +10,7 @@ import numpy as np
 
 from kvgraph.arrays.items import Batch
 from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, Changes
-from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
+from kvgraph.engine.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET, EdgeColumns, EdgeWriter, masked

@@ -9,9 +9,9 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from kvgraph.engine.mutations import requests as log
-from kvgraph.engine.mutations.requests import BY_ID, IDS, MESSAGES, REQUESTS, VALUES, LogWriter
+from kvgraph.engine import requests as log
 from kvgraph.engine.outbox import Outbox, to_bytes
+from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUESTS, VALUES, LogWriter
 from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.arrow import ragged_to_text, text_to_ragged, to_numpy
-from kvgraph.engine.mutations.requests import (
+from kvgraph.engine.mutations.vertices import add_indexes
+from kvgraph.engine.requests import (
     ADD_EDGE,
     ADD_VERTEX,
     BY_ID,
@@ -23,7 +24,6 @@ from kvgraph.engine.mutations.requests import (
     Logs,
     ends_of,
 )
-from kvgraph.engine.mutations.vertices import add_indexes
 from kvgraph.engine.run import Run
 from kvgraph.graph.build.dictionary import Coded, Encoder, as_text
 from kvgraph.graph.build.ranking import Ranking, rank_ids

@@ -24,7 +24,7 @@ from kvgraph.engine.mutations.changes import (
     Changes,
     send_edits,
 )
-from kvgraph.engine.mutations.requests import ADD_EDGE, REMOVE_EDGE
+from kvgraph.engine.requests import ADD_EDGE, REMOVE_EDGE
 from kvgraph.engine.run import Run
 from kvgraph.errors import ProgramError
 from kvgraph.graph.build.dictionary import common_dtype

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from kvgraph.graph.build.ranking import Ranking, rank_ids
 from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import TARGET, EdgeColumns
-from kvgraph.graph.weights import widened
 from kvgraph.progress import progress
 from kvgraph.runtime.context import ExecutionContext
 
@@ -27,7 +27,7 @@ def load(
     """Return the ids, the vertex attributes, the out-edges, their number, and the weights' own types."""
     weight_types: set[str] = set()
     with progress(ctx.options, "Reading") as update:
-        coded = _read(ctx, widened(source.batches, weight_types), update)
+        coded = _read(ctx, _widened(source.batches, weight_types), update)
     num_edges = sum(ctx.comm.all_gather(coded.num_edges))
     with progress(ctx.options, "Building", total=4) as update:
         update(0, "ranking ids")
@@ -53,6 +53,20 @@ def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, Ed
     ends = np.empty((3, 2 * len(sources)), np.int32)
     froms, tos, origins = ends[:, : _both_ways(sources, columns[TARGET], ends)]
     return froms, {name: tos if name == TARGET else column[origins] for name, column in columns.items()}
+
+
+def _widened(
+    batches: Iterable[EdgeBatch | VertexBatch], types: set[str]
+) -> Iterator[EdgeBatch | VertexBatch]:
+    """Yield the batches with float64 weights, and add the types that these had to `types`."""
+    for batch in batches:
+        if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
+            if len(weights):
+                types.add(weights.dtype.name)
+            batch = replace(
+                batch, attributes=batch.attributes | {"weight": weights.astype(np.float64, copy=False)}
+            )
+        yield batch
 
 
 def _read(

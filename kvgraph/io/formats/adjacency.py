@@ -11,9 +11,17 @@ import numpy as np
 
 from kvgraph.arrays.cutting import take
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
-from kvgraph.io.formats.base import Format, InputFiles
+from kvgraph.io.formats.base import Format
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.text.files import LF, MAX_LINE_BYTES, TextChunk, TextFile, count_lines, end_of_lines
+from kvgraph.io.text.files import (
+    LF,
+    MAX_LINE_BYTES,
+    InputFiles,
+    TextChunk,
+    TextFile,
+    count_lines,
+    end_of_lines,
+)
 from kvgraph.io.text.layout import read_comments
 from kvgraph.io.text.rows import RowSpec, TextRows
 from kvgraph.io.text.tokens import Dialect

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from kvgraph.graph.graph import Graph
 from kvgraph.io.parts import PathLike
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.text.files import TextFile
+from kvgraph.io.text.files import InputFiles
 
 #: The settings of every format that has columns to choose from.
 COLUMN_SETTINGS = "source target weight edge_attributes ids"
-
-
-class InputFiles(NamedTuple):
-    """The parts of one input, in order."""
-
-    paths: list[str]
-    #: For text formats: each part that is not empty, open at its first line until the next is asked for.
-    texts: Iterator[TextFile]
 
 
 class Format(NamedTuple):

@@ -14,12 +14,12 @@ import pyarrow as pa
 
 from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.io.columns import ColumnRoles, edge_columns, names_edges
-from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.parts import PathLike, extension
 from kvgraph.io.settings import ReadContext, ReadSettings, check_count
 from kvgraph.io.strings import as_text, compute, equals, first, matches, quoted
 from kvgraph.io.tables import DIRECTED_KEY
-from kvgraph.io.text.files import TextFile
+from kvgraph.io.text.files import InputFiles, TextFile
 from kvgraph.io.text.layout import TextLayout, guess_decimal, is_number, read_comments, read_layout
 from kvgraph.io.text.rows import ANY_WIDTH, RowSpec, TextRows, map_rows, separator_name
 from kvgraph.io.writers import write_rows

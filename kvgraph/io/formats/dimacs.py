@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.formats.base import Format, InputFiles
+from kvgraph.io.formats.base import Format
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
 from kvgraph.io.strings import equals, first
+from kvgraph.io.text.files import InputFiles
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
 from kvgraph.io.text.tokens import Dialect
 

@@ -6,10 +6,11 @@ import re
 
 from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.io.columns import edge_columns
-from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.delimited import edge_batch, edge_spec
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
 from kvgraph.io.strings import as_text, compute, scalar
+from kvgraph.io.text.files import InputFiles
 from kvgraph.io.text.layout import read_comments
 from kvgraph.io.text.rows import TextRows, map_rows
 from kvgraph.io.text.tokens import Dialect

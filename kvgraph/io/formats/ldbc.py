@@ -7,12 +7,12 @@ from pathlib import Path
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import VertexBatch
 from kvgraph.io.columns import edge_columns
-from kvgraph.io.formats.base import COLUMN_SETTINGS, Format, InputFiles
+from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.delimited import edge_batch, edge_spec
 from kvgraph.io.parts import CODECS, extension
 from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices
 from kvgraph.io.strings import quoted
-from kvgraph.io.text.files import TextFile
+from kvgraph.io.text.files import InputFiles, TextFile
 from kvgraph.io.text.rows import RowSpec, map_rows
 from kvgraph.io.text.tokens import Dialect
 

@@ -225,3 +225,11 @@ def open_texts(
         others = len(parts) - 1
         which = f"{parts[0]} and the {others} files after it are" if others else f"{text.name} is"
         raise InputError(f"{which} empty" + (f" below line {skip_lines}" if skip_lines else ""))
+
+
+class InputFiles(NamedTuple):
+    """The parts of one input, in order."""
+
+    paths: list[str]
+    #: For text formats: each part that is not empty, open at its first line until the next is asked for.
+    texts: Iterator[TextFile]
