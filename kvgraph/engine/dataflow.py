@@ -51,15 +51,15 @@ class Dataflow:
 
     def map(self, dtype: Any, function: Callable[..., Any], *inputs: Input) -> VertexColumn:
         """Return a column of what `function` returns: an array with an item for each vertex."""
+        kind = ItemType.parse(dtype)
 
         def items_of(partition: int) -> Column:
-            items = ItemType.parse(dtype).column(call(partition))
-            if len(items) != (size := self._partitioning.size(partition)):
+            if len(items := call(partition)) != (size := self._partitioning.size(partition)):
                 raise InputError(f"map got {len(items)} items for a partition of {size} vertices")
-            return items.copy()
+            return kind.column(items).copy()
 
         with self._step(function, inputs) as call:
-            return make_column(self.ctx, self._partitioning, dtype, items_of)
+            return make_column(self.ctx, self._partitioning, kind, items_of)
 
     def collect(self, function: Callable[..., T], *inputs: Input) -> list[T]:
         """Return what `function` returns for each partition, in order and on every worker: for totals."""

@@ -163,7 +163,7 @@ class Part:
         senders = senders.astype(np.int32)
         if (step := np.diff(senders, prepend=self._last_broadcaster).min()) < 0:
             raise ValueError("senders must be in ascending order")
-        offsets, self._last_broadcaster = self.edges.offsets, int(senders[-1])
+        offsets, self._last_broadcaster = self._runner.edges(incoming=False).offsets, int(senders[-1])
         degrees = offsets[senders + 1] - offsets[senders]
         counts.broadcast += int(degrees.sum())
         counts.repeated |= bool(step == 0)
@@ -173,7 +173,7 @@ class Part:
     def send_to_in_neighbors(self, senders: Any, messages: Any) -> None:
         """Send a message for each of some local vertices along each of its in-edges."""
         senders, messages = self._paired(senders, messages)
-        for which, edges in self.in_edges.expand(senders):
+        for which, edges in self._runner.edges(incoming=True).expand(senders):
             self.send(edges[TARGET], messages, which)
 
     def vote_to_halt(self) -> None:
