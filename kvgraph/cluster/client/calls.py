@@ -7,18 +7,14 @@ workers. If a worker dies, those that remain rebuild the graph and resume from t
 from __future__ import annotations
 
 import weakref
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from time import perf_counter
 from typing import Any
 
-from kvgraph.cluster.client.attempt import Attempt, Placement
 from kvgraph.cluster.client.handles import ClusterGraph, ClusterResult
-from kvgraph.cluster.client.placing import Lineage, Placer
+from kvgraph.cluster.client.placing import Attempt, Lineage, Placement, Placer
 from kvgraph.cluster.client.workers import Workers
 from kvgraph.cluster.transport import pickling
-from kvgraph.cluster.transport.forwarding import LogReplay
 from kvgraph.cluster.transport.protocol import WorkerLost
 from kvgraph.cluster.worker.shards import Shard
 from kvgraph.cluster.worker.task import Argument, chosen
@@ -55,19 +51,18 @@ class Call:
 
     def perform(self) -> Any:
         """Return the function's value, with a handle for each graph and result in it."""
-        replay, started = LogReplay(Options(progress=self.options.get("progress"))), perf_counter()
-        usage: dict[str, Counter[str]] = {}
+        placer = Placer(self._workers, self.options)
         with self._workers.turn():
-            attempt = self._until_finished(replay, usage)
-        value = pickling.unpack(attempt.outcomes[0].value, partial(self._handle, attempt, usage, started))
-        replay.warn()
+            attempt = self._until_finished(placer)
+        value = pickling.unpack(attempt.outcomes[0].value, partial(self._handle, placer, attempt))
+        placer.replay.warn()
         return value
 
-    def _until_finished(self, replay: LogReplay, usage: dict[str, Counter[str]]) -> Attempt:
-        workers, suspended, losses, furthest = self._workers, None, 0, (-1, 0)
+    def _until_finished(self, placer: Placer) -> Attempt:
+        suspended, losses, furthest = None, 0, (-1, 0)
         while True:
-            placer = Placer(workers, workers.survey(), self.options, replay, usage)
-            attempt = placer.attempt()
+            placer.survey()
+            attempt = Attempt(placer)
             try:
                 if suspended and not set(suspended.members) <= set(placer.members):
                     raise WorkerLost(min(set(suspended.members) - set(placer.members)).address)
@@ -110,7 +105,7 @@ class Call:
         for argument in arguments:
             argument.options = argument.options and argument.options | {"checkpoint": None}
         given = {name: value for name, value in self._given.items() if name != "checkpoint"}
-        return placer.attempt().run(self._packed, arguments, given).placements[number]
+        return Attempt(placer).run(self._packed, arguments, given).placements[number]
 
     def _stand_in(self, value: Any) -> int | None:
         if not isinstance(value, Graph | Result):
@@ -123,29 +118,15 @@ class Call:
             self._inputs.append((lineage, None, None))
         return len(self._inputs) - 1
 
-    def _handle(
-        self, attempt: Attempt, usage: dict[str, Counter[str]], started: float, kept: tuple[int, Any]
-    ) -> Graph | Result:
+    def _handle(self, placer: Placer, attempt: Attempt, kept: tuple[int, Any]) -> Graph | Result:
         number, facts = kept
         lineage = Lineage(self._workers, partial(self._rebuild, number), attempt.placements[number])
         if "options" in facts:
             return ClusterGraph(lineage, facts["options"], facts["load_stats"])
-        changed: Any = facts.get("graph") and self._handle(attempt, usage, started, facts["graph"])
+        changed: Any = facts.get("graph") and self._handle(placer, attempt, facts["graph"])
         result = ClusterResult.of(lineage, changed)
-        result.stats.update(totals(usage, attempt.placements[number]), seconds=perf_counter() - started)
+        result.stats.update(placer.totals(attempt.placements[number]))
         return result
-
-
-def totals(usage: dict[str, Counter[str]], placement: Placement) -> dict[str, Any]:
-    """Return what a cluster adds to the statistics of a run or a load."""
-    owned = Counter(placement.members[rank].address for rank in placement.owners)
-    rows = [{"address": address, "partitions": owned[address], **used} for address, used in usage.items()]
-    return {
-        "workers": rows,
-        "sent_bytes": sum(used["sent_bytes"] for used in usage.values()),
-        "moved_bytes": sum(used["moved_bytes"] for used in usage.values()),
-        "peak_memory": max((used["peak_memory"] for used in usage.values()), default=0),
-    }
 
 
 def _lineage_of(workers: Workers, value: Graph | Result) -> Lineage:

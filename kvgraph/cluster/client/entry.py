@@ -7,18 +7,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from time import perf_counter
 from typing import Any
 
 import pyarrow as pa
 
-from kvgraph.cluster.client.attempt import Placement
-from kvgraph.cluster.client.calls import Call, checked_options, totals
+from kvgraph.cluster.client.calls import Call, checked_options
 from kvgraph.cluster.client.handles import ClusterGraph
-from kvgraph.cluster.client.placing import Lineage, Placer
+from kvgraph.cluster.client.placing import Lineage, Placement, Placer
 from kvgraph.cluster.client.workers import Workers
 from kvgraph.cluster.transport import pickling
-from kvgraph.cluster.transport.forwarding import LogReplay
 from kvgraph.cluster.transport.protocol import WorkerLost
 from kvgraph.cluster.worker import loading
 from kvgraph.errors import ClusterError, KvgraphError
@@ -67,10 +64,9 @@ def _load(
     workers: Workers, files: _SharedFiles | None, build: Callable[[], Graph], given: dict[str, Any]
 ) -> Graph:
     """Return a graph that the workers read from `files`, or else that the client builds and uploads."""
-    started = perf_counter()
-    replay = LogReplay(Options(progress=given.get("progress")))
+    placer = Placer(workers, given)
     with workers.turn():
-        placer = Placer(workers, workers.survey(), given, replay)
+        placer.survey()
         try:
             if files and (placement := files.read(placer)):
                 lineage = Lineage(workers, files.read_again, placement)
@@ -82,12 +78,11 @@ def _load(
             (placement,) = placer.place([lineage])
         except WorkerLost as lost:
             raise ClusterError(f"{lost}, so the graph was not loaded") from None
-    stats: dict[str, Any] = totals(placer.usage, placement) | {"seconds": perf_counter() - started}
-    stats["spilled_bytes"] = sum(
-        row["spilled_bytes"] + row["graph_spilled_bytes"] for row in stats["workers"]
-    )
+    stats = placer.totals(placement)
+    rows = stats["workers"]
+    stats["spilled_bytes"] = sum(row["spilled_bytes"] + row["graph_spilled_bytes"] for row in rows)
     graph = ClusterGraph(lineage, given, stats)
-    replay.warn()
+    placer.replay.warn()
     return graph
 
 

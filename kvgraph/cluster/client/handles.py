@@ -6,26 +6,34 @@ graph or result can do, these can, without the client ever holding the whole.
 
 from __future__ import annotations
 
+import itertools
 import os
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from kvgraph.cluster.client.attempt import Placement
-from kvgraph.cluster.client.parts import write_parts
-from kvgraph.cluster.client.placing import Lineage
+import pyarrow as pa
+
+from kvgraph.cluster.client.placing import Lineage, Placement
 from kvgraph.cluster.client.workers import Workers
 from kvgraph.cluster.transport.blocks import Fetcher
 from kvgraph.cluster.transport.protocol import BlockRef, Member, WorkerLost
 from kvgraph.cluster.worker import shards
-from kvgraph.errors import ClusterError
+from kvgraph.errors import ClusterError, InputError
+from kvgraph.graph.build.dictionary import unified
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
+from kvgraph.io.export import check_output
 from kvgraph.options import Options
+from kvgraph.runtime.communicator import COMMUNICATOR
 from kvgraph.runtime.dispatch import clustered
 from kvgraph.storage.allocator import Block, UncachedBlock
+from kvgraph.storage.atomic import storage_error
+
+_DONE = "_SUCCESS"
 
 
 class _Handle:
@@ -125,11 +133,8 @@ class ClusterResult(_Handle, Result):
         """Return the handle of a result that workers hold, with the graph that its program changed."""
         assert lineage.placement is not None
         result = cls.from_columns({}, lineage.placement.header["result"])
-        result.lineage, result.graph, result.options = (
-            lineage,
-            changed,
-            Options(cluster=lineage.workers.client),
-        )
+        result.lineage, result.graph = lineage, changed
+        result.options = Options(cluster=lineage.workers.client)
         return result
 
     @property
@@ -147,7 +152,41 @@ class ClusterResult(_Handle, Result):
 
     def write_parts(self, folder: str | os.PathLike[str], extension: str = ".parquet") -> list[str]:
         """Have each worker write its own rows into a new or empty folder, and return the files in order."""
-        return write_parts(self, os.path.abspath(os.path.expanduser(folder)), extension)
+        return _write_parts(self, os.path.abspath(os.path.expanduser(folder)), extension)
+
+
+@clustered
+def _write_parts(result: Result, folder: str, extension: str) -> list[str]:
+    """Write a file for each range of partitions, and return all workers' paths, which sort as ids do."""
+    comm, target = COMMUNICATOR.get(), Path(folder)
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        occupied = any(target.iterdir())
+    except OSError as error:
+        raise storage_error(error, target, "The parts were not written.") from error
+    if occupied:
+        raise InputError(f"cannot write parts to {folder}: it is not empty, and old parts would mix with new")
+    check_output(target / f"part{extension}")
+    mine = sorted(result.columns["id"].blocks)
+    # The Arrow type of objects is found from their values, and every part must have the same.
+    schema = unified(
+        comm.all_gather(pa.schema([(n, column.arrow_type) for n, column in result.columns.items()]))
+    )
+    grouped = itertools.groupby(enumerate(mine), lambda item: item[1] - item[0])
+    ranges = [[partition for _, partition in assigned] for _, assigned in grouped]
+    if not len(result) and comm.rank == 0:
+        ranges = [[]]
+    written = []
+    for assigned in ranges:
+        columns = {}
+        for name, column in result.columns.items():
+            columns[name] = VertexColumn(column.kind, {p: column.blocks[p] for p in assigned})
+            columns[name].arrow_type = schema.field(name).type
+        written.append(str(target / f"part-{assigned[0] if assigned else 0:08}{extension}"))
+        Result.from_columns(columns, result.metadata()).write(written[-1])
+    paths = sorted(itertools.chain(*comm.all_gather(written)))
+    (target / _DONE).touch()
+    return paths
 
 
 def _never(_: Any) -> Any:

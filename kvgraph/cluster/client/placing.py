@@ -1,24 +1,47 @@
-"""Gets graphs and results onto workers: from the client, from other workers, or rebuilt after a loss."""
+"""Gets graphs and results onto workers: from the client, from other workers, or rebuilt after a loss.
+
+Each of these is an `Attempt`, as is the call that then uses them.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
-from kvgraph.cluster.client.attempt import Attempt, Placement
 from kvgraph.cluster.client.workers import Workers
 from kvgraph.cluster.transport import pickling
 from kvgraph.cluster.transport.blocks import BATCH_BYTES, BlockServer
 from kvgraph.cluster.transport.forwarding import LogReplay
-from kvgraph.cluster.transport.protocol import Member
+from kvgraph.cluster.transport.protocol import Key, Member, Outcome, WorkerLost
 from kvgraph.cluster.worker import migration, shards
-from kvgraph.cluster.worker.shards import Shard
+from kvgraph.cluster.worker.shards import Header, Shard
+from kvgraph.cluster.worker.task import Argument, CallRequest
 from kvgraph.errors import ClusterError
 from kvgraph.machine import LEAST_MEMORY, OVERHEAD
-from kvgraph.options import format_size
+from kvgraph.options import Options, format_size
 from kvgraph.progress import notice
+
+_POLL_SECONDS = 0.25
+
+
+@dataclass(eq=False)
+class Placement:
+    """Where the shards of a graph or a result are. The workers free them when this object is collected."""
+
+    members: list[Member]
+    key: Key
+    header: Header
+    #: For each partition, the rank of its owner among `members`, and its weight.
+    owners: tuple[int, ...]
+    weights: tuple[int, ...]
+
+    @property
+    def holders(self) -> list[Member]:
+        """The members that own a partition, or the first if there is none."""
+        return [self.members[rank] for rank in sorted(set(self.owners) or {0})]
 
 
 @dataclass(eq=False)
@@ -35,22 +58,36 @@ class Lineage:
         self.released, self.placement = True, None
 
 
-@dataclass
 class Placer:
-    """Places shards on one set of workers, under the `options` that were chosen for the call."""
+    """Places shards on a cluster's workers, under the `options` that were chosen for one call."""
 
-    workers: Workers
-    members: list[Member]
-    options: dict[str, Any]
-    replay: LogReplay
-    #: What each worker has used for the call so far, by address.
-    usage: dict[str, Counter[str]] = field(default_factory=dict)
+    def __init__(self, workers: Workers, options: dict[str, Any]) -> None:
+        self.workers, self.options = workers, options
+        self.members: list[Member] = []
+        self._seen: set[str] = set()
+        self.replay, self._started = LogReplay(Options(progress=options.get("progress"))), perf_counter()
+        #: What each worker has used for the call so far, by address.
+        self.usage: dict[str, Counter[str]] = {}
 
-    def __post_init__(self) -> None:
+    def survey(self) -> None:
+        """Make the workers that answer now the `members`."""
+        self.members = self.workers.survey()
         self.check_memory(self.members)
         self._seen = {member.address for member in self.members}
         if "scratch" in self.options:
             self.workers.scratch_folders.add(str(self.options["scratch"]))
+
+    def totals(self, placement: Placement) -> dict[str, Any]:
+        """Return what a cluster adds to the statistics of a run or a load."""
+        owned = Counter(placement.members[rank].address for rank in placement.owners)
+        rows = [{"address": at, "partitions": owned[at], **used} for at, used in self.usage.items()]
+        return {
+            "workers": rows,
+            "sent_bytes": sum(used["sent_bytes"] for used in self.usage.values()),
+            "moved_bytes": sum(used["moved_bytes"] for used in self.usage.values()),
+            "peak_memory": max((used["peak_memory"] for used in self.usage.values()), default=0),
+            "seconds": perf_counter() - self._started,
+        }
 
     def check_memory(self, members: Iterable[Member]) -> None:
         """Refuse workers that Dask would kill for using the call's budget."""
@@ -78,12 +115,9 @@ class Placer:
             notice(f"going on without a new worker: {error}")
             return False
 
-    def attempt(self) -> Attempt:
-        return Attempt(self.workers, self.members, self.replay, self.usage)
-
     def run(self, function: Callable[..., Any], *args: Any) -> Attempt:
         """Call a function on every member, and return the finished attempt."""
-        return self.attempt().run(pickling.pack((function, args, {})))
+        return Attempt(self).run(pickling.pack((function, args, {})))
 
     def place(self, lineages: Sequence[Lineage]) -> list[Placement]:
         """Return a placement of each on the members. Those with a graph's partition count get its owners."""
@@ -94,9 +128,8 @@ class Placer:
             current = placement.owners if placement.members == self.members else None
             owners = plans.setdefault(len(placement.owners), self.plan(placement.weights, current))
             if owners != current:
-                placements[number] = self.run(
-                    migration.rebalance, placement.key, owners, self.options
-                ).placements[0]
+                moved = self.run(migration.rebalance, placement.key, owners, self.options)
+                placements[number] = moved.placements[0]
             if not lineages[number].released:
                 lineages[number].placement = placements[number]
         return placements
@@ -128,3 +161,80 @@ class Placer:
             notice(f"making a {what} again, since the worker at {lost[0].address} is gone with a part of it")
             placement = None
         return placement or lineage.make(self)
+
+
+class Attempt:
+    """One try at a call: the same function on each of a placer's members, watched from the client.
+
+    After `run`, `outcomes` has one for each member, and `placements` the graphs and results they made.
+    """
+
+    def __init__(self, placer: Placer) -> None:
+        self.workers, self.members, self._placer = placer.workers, placer.members, placer
+        self.key = self.workers.new_key()
+        self.outcomes: list[Outcome] = []
+        self.placements: list[Placement] = []
+        #: The stage and the superstep that it has reached.
+        self.position = (-1, 0)
+
+    def run(
+        self,
+        call: bytes,
+        arguments: Sequence[Argument] = (),
+        options: dict[str, Any] | None = None,
+        resumes: Attempt | None = None,
+        wants_stop: Callable[[], bool] = lambda: False,
+    ) -> Attempt:
+        """Run a packed (function, args, kwargs). Once `wants_stop()`, a run in it suspends at a barrier."""
+        workers, members = self.workers, self.members
+        request = CallRequest(
+            self.key, members, call, list(arguments), options or {}, resumes.key if resumes else None
+        )
+        try:
+            workers.ask_all(members, "prepare", request)
+            workers.ask_all(members, "start", self.key)
+            self._watch(wants_stop)
+        except BaseException:
+            workers.free(members, self.key)
+            raise
+        finally:
+            self._placer.replay.end_lines()
+        for member, outcome in zip(members, self.outcomes, strict=True):
+            used = self._placer.usage.setdefault(member.address, Counter())
+            used.update(outcome.usage)
+            used["peak_memory"] = outcome.usage["peak_memory"]
+        if self.outcomes[0].suspended:
+            workers.free_with(self, members, self.key)
+        self.placements = [self._placement(number) for number in range(len(self.outcomes[0].shards))]
+        workers.free(members, (*self.key, "call"))
+        return self
+
+    def _watch(self, wants_stop: Callable[[], bool]) -> None:
+        ended: dict[int, Outcome] = {}
+        stop = False
+        while waiting := [rank for rank in range(len(self.members)) if rank not in ended]:
+            asked = [self.members[rank] for rank in waiting]
+            reports = self.workers.ask_all(asked, "poll", self.key, _POLL_SECONDS, stop)
+            for rank, report in zip(waiting, reports, strict=True):
+                self._placer.replay.show(rank, report)
+                self.position = max(self.position, report.position)
+                if report.outcome:
+                    ended[rank] = report.outcome
+            failures = filter(None, (ended[rank].error for rank in sorted(ended)))
+            if errors := list(map(pickling.unpack_error, failures)):
+                # One worker's failure breaks the others' links, so theirs are the least telling errors.
+                raise min(errors, key=lambda e: (isinstance(e, WorkerLost), isinstance(e, ClusterError)))
+            stop = stop or (len(ended) < len(self.members) and wants_stop())
+        self.outcomes = [ended[rank] for rank in sorted(ended)]
+
+    def _placement(self, number: int) -> Placement:
+        held = sorted(
+            (partition, rank, weight)
+            for rank, outcome in enumerate(self.outcomes)
+            for partition, weight in outcome.shards[number][1].items()
+        )
+        owners, weights = tuple(row[1] for row in held), tuple(row[2] for row in held)
+        header, _ = self.outcomes[0].shards[number]
+        placement = Placement(self.members, (*self.key, number), header, owners, weights)
+        self.workers.free_with(placement, self.members, placement.key)
+        return placement

@@ -58,10 +58,10 @@ def load_files(
     if len(parts) == 1 and any(task.all_gather(parts[0].path in paths and is_saved_graph(parts[0].path))):
         settings.allow_only("", "a saved graph, which is opened as it was built")
         return _open(task, parts[0], options), stamps
-    source = Source(())
-    source.batches = _read(task, parts, vertices, settings, options, source)
-    with closing(source.batches):  # type: ignore[type-var]
-        return build_graph(source, options).contents, stamps
+    ctx = ReadContext(settings, options)
+    ctx.source.batches = _read(task, parts, vertices, ctx)
+    with closing(ctx.source.batches):  # type: ignore[type-var]
+        return build_graph(ctx.source, options).contents, stamps
 
 
 def _find(task: Task, path: str, stamps: set[Stamp], earlier: set[Stamp]) -> list[InputFile]:
@@ -107,14 +107,10 @@ def _open(task: Task, saved: InputFile, options: Options) -> Shard:
 
 
 def _read(
-    task: Task,
-    parts: list[InputFile],
-    vertices: list[InputFile] | None,
-    settings: ReadSettings,
-    options: Options,
-    source: Source,
+    task: Task, parts: list[InputFile], vertices: list[InputFile] | None, whole: ReadContext
 ) -> Batches:
     """Yield this worker's batches. The first part settles the format and the columns for all."""
+    settings, options, source = whole.settings, whole.options, whole.source
     paths, readers = [part.path for part in parts], assign(parts, task.size)
     first = next((number for number, part in enumerate(parts) if part.size), 0)
     probed: Any = _probe(paths[first:], settings, options) if task.rank == readers[first] else None
