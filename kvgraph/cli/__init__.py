@@ -12,7 +12,7 @@ import typer
 
 from kvgraph import __version__
 from kvgraph.cli import algorithms, graphs, programs
-from kvgraph.cli.declaring import add_commands, flag
+from kvgraph.cli.flags import add_commands, flag
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 add_commands(app, "Algorithms", *algorithms.COMMANDS, programs.run)

@@ -1,22 +1,18 @@
-"""A command for each algorithm."""
+"""A command for each algorithm, and the figures that sum up its result in one pass over the rows."""
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import kvgraph as kg
-from kvgraph.cli import facts
 from kvgraph.cli.computation import Computation
-from kvgraph.cli.declaring import flag
+from kvgraph.cli.flags import flag
 from kvgraph.errors import KvgraphWarning, warn_caller
-
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
-    from kvgraph.graph.result import Result
 
 
 @dataclass
@@ -26,15 +22,15 @@ class PathSearch:
     starts: list[str] = flag(..., "--from", metavar="ID", help="The start vertex. Repeat it for several.")
     predecessors: bool = flag(False, "--predecessors", help="Add a column with the vertex before each.")
 
-    def perform(self, task: Computation, algorithm: Callable[..., Result]) -> None:
-        def compute(graph: Graph, **options: Any) -> Result:
+    def perform(self, task: Computation, algorithm: Callable[..., kg.Result]) -> None:
+        def compute(graph: kg.Graph, **options: Any) -> kg.Result:
             _warn_if_reoriented(task, graph)
             return algorithm(graph, _ids(graph, self.starts), predecessors=self.predecessors, **options)
 
-        task.perform(compute, facts.reach, largest=False, merge="min")
+        task.perform(compute, _reach, largest=False, merge="min")
 
 
-def _warn_if_reoriented(task: Computation, graph: Graph) -> None:
+def _warn_if_reoriented(task: Computation, graph: kg.Graph) -> None:
     if task.input.order_pairs and graph.directed:
         warn_caller(
             "--order-pairs points every edge at its larger id, so paths lead only to larger ids: "
@@ -43,7 +39,7 @@ def _warn_if_reoriented(task: Computation, graph: Graph) -> None:
         )
 
 
-def _ids(graph: Graph, typed: list[str]) -> list[int | str]:
+def _ids(graph: kg.Graph, typed: list[str]) -> list[int | str]:
     """Return ids in the graph's own type. What is no integer stays text, for the graph to refuse."""
     integers = not graph.contents.has_text_ids
     return [int(text) if integers and re.fullmatch("[-+]?[0-9]{1,20}", text) else text for text in typed]
@@ -64,7 +60,7 @@ def pagerank(
     Example: kvgraph pagerank edges.csv -o ranks.parquet
     """
 
-    def compute(graph: Graph, **options: Any) -> Result:
+    def compute(graph: kg.Graph, **options: Any) -> kg.Result:
         options |= {"weighted": weighted, "personalize": _ids(graph, starts) if starts else None}
         return kg.pagerank(graph, damping=damping, tolerance=tolerance, iterations=iterations, **options)
 
@@ -95,7 +91,7 @@ def components(
 
     Example: kvgraph components matches.csv --threshold 0.9 -o clusters.csv
     """
-    task.perform(partial(kg.components, threshold=threshold), facts.components, largest=False, merge="max")
+    task.perform(partial(kg.components, threshold=threshold), _component_count, largest=False, merge="max")
 
 
 def scc(task: Computation) -> None:
@@ -104,11 +100,11 @@ def scc(task: Computation) -> None:
     Example: kvgraph scc links.tsv.gz -o groups.csv
     """
 
-    def compute(graph: Graph, **options: Any) -> Result:
+    def compute(graph: kg.Graph, **options: Any) -> kg.Result:
         _warn_if_reoriented(task, graph)
         return kg.scc(graph, **options)
 
-    task.perform(compute, facts.components, largest=False)
+    task.perform(compute, _component_count, largest=False)
 
 
 def communities(
@@ -135,7 +131,7 @@ def triangles(task: Computation) -> None:
 
     Example: kvgraph triangles friends.csv --memory 256MB
     """
-    task.perform(kg.triangles, facts.triangles)
+    task.perform(kg.triangles, _triangle_count)
 
 
 def lcc(task: Computation) -> None:
@@ -143,7 +139,38 @@ def lcc(task: Computation) -> None:
 
     Example: kvgraph lcc friends.csv --undirected -o clustering.csv
     """
-    task.perform(kg.lcc, facts.mean)
+    task.perform(kg.lcc, _mean)
 
 
 COMMANDS = (pagerank, sssp, bfs, components, scc, communities, kcore, triangles, lcc)
+
+
+def _reach(result: kg.Result) -> dict[str, Any]:
+    reached = farthest = 0
+    for values in _values(result):
+        finite = values[values < math.inf]
+        reached, farthest = reached + len(finite), max(farthest, finite.max(initial=0).item())
+    return {"reached": reached, "farthest": farthest}
+
+
+def _component_count(result: kg.Result) -> dict[str, Any]:
+    """Count the components: each has one vertex whose id is its label."""
+    from kvgraph.io.strings import compute
+
+    return {"components": sum(compute("equal", rows[0], rows[1]).true_count for rows in result.batches())}
+
+
+def _triangle_count(result: kg.Result) -> dict[str, Any]:
+    return {"triangles": sum(int(values.sum()) for values in _values(result)) // 3}
+
+
+def _mean(result: kg.Result) -> dict[str, Any]:
+    total = math.fsum(values.sum() for values in _values(result))
+    return {"mean": total / len(result)} if len(result) else {}
+
+
+def _values(result: kg.Result) -> Iterator[Any]:
+    """Yield the values that are not null, a batch at a time."""
+    from kvgraph.arrays.arrow import to_numpy
+
+    return (to_numpy(rows[1], fill=0)[to_numpy(rows[1].is_valid())] for rows in result.batches())

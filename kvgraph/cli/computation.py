@@ -6,18 +6,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
+import kvgraph as kg
 from kvgraph.cli import files, summary
 from kvgraph.cli.flags import Input, Output, Supersteps, given
 from kvgraph.cli.process import STOPPED_AT_CAP
 from kvgraph.errors import InputError
 from kvgraph.options import Options
-
-if TYPE_CHECKING:
-    from kvgraph.graph.result import Result
 
 
 @dataclass
@@ -30,8 +28,8 @@ class Computation:
 
     def perform(
         self,
-        compute: Callable[..., Result],
-        facts: Callable[[Result], dict[str, Any]] = lambda result: {},
+        compute: Callable[..., kg.Result],
+        facts: Callable[[kg.Result], dict[str, Any]] = lambda result: {},
         *,
         largest: bool = True,
         merge: str | None = "first",

@@ -8,21 +8,18 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli.flags import Input, given
 from kvgraph.errors import InputError
-
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
 
 _STANDARD = "-"
 _MERGES = ("sum", "min", "max", "first", "last")
 
 
 @contextmanager
-def load(input: Input, merge: str | None = "first") -> Iterator[Graph]:
+def load(input: Input, merge: str | None = "first") -> Iterator[kg.Graph]:
     """Read the graph as the options describe it, on a cluster if they name one.
 
     `merge` picks the weight of a repeated pair that leaves the command's answer as it is. With None there
@@ -97,7 +94,7 @@ def check_graph_output(path: str) -> None:
         raise InputError(f"{path} exists and is not a saved graph, so it is left alone. Choose another name.")
 
 
-def write_graph(graph: Graph, path: str) -> None:
+def write_graph(graph: kg.Graph, path: str) -> None:
     """Save a graph, or export it if the extension is that of another format."""
     if _is_export(path):
         kg.write(graph, path)

@@ -1,13 +1,24 @@
-"""The options that commands share. A field has the name of the keyword argument that it becomes."""
+"""The options that commands share. A field has the name of the keyword argument that it becomes.
+
+A command's parameter whose type is a dataclass stands for all of its fields.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
 
-from kvgraph.cli.declaring import argument, flag
+import typer
+
+from kvgraph.cli.process import reporting
 from kvgraph.options import BACKENDS
+
+#: Declares an option, as the default of a parameter or of a field.
+flag: Callable[..., Any] = typer.Option
+argument: Callable[..., Any] = typer.Argument
 
 _reading = partial(flag, None, rich_help_panel="Reading (worked out from the file unless given)")
 _resource = partial(flag, None, rich_help_panel="Resources")
@@ -97,3 +108,36 @@ class Input:
 def given(*groups: Any) -> dict[str, Any]:
     """Return the options that the user set, as keyword arguments."""
     return {name: value for group in groups for name, value in vars(group).items() if value is not None}
+
+
+def add_commands(app: typer.Typer, heading: str, *functions: Callable[..., None]) -> None:
+    """Make each function a command, with its docstring as the help."""
+    for function in functions:
+        register = app.command(function.__name__, help=inspect.getdoc(function), rich_help_panel=heading)
+        register(_flat(function))
+
+
+def _flat(function: Callable[..., None]) -> Callable[..., None]:
+    def command(**values: Any) -> None:
+        with reporting():
+            _call(function, values)
+
+    parameters = list(_leaves(function))
+    command.__dict__["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _leaves(target: Any) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(target, eval_str=True).parameters.values():
+        if is_dataclass(parameter.annotation):
+            yield from _leaves(parameter.annotation)
+        else:
+            yield parameter.replace(kind=parameter.KEYWORD_ONLY)
+
+
+def _call(target: Any, values: dict[str, Any]) -> Any:
+    parameters = inspect.signature(target, eval_str=True).parameters.values()
+    return target(
+        *(_call(p.annotation, values) if is_dataclass(p.annotation) else values[p.name] for p in parameters)
+    )

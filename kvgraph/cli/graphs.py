@@ -7,8 +7,7 @@ from time import perf_counter
 
 import kvgraph as kg
 from kvgraph.cli import files, summary
-from kvgraph.cli.declaring import argument, flag
-from kvgraph.cli.flags import Input, Resources, given
+from kvgraph.cli.flags import Input, Resources, argument, flag, given
 from kvgraph.errors import InputError
 
 

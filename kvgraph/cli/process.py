@@ -41,7 +41,7 @@ def reporting() -> Iterator[None]:
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except (KvgraphError, OSError, MemoryError) as error:
         fallback = "out of memory: give a smaller budget with --memory"
-        _say("error", str(error) if isinstance(error, KvgraphError | OSError) else fallback)
+        notice(f"error: {error if isinstance(error, KvgraphError | OSError) else fallback}")
         try:
             sys.stdout.flush()
         except OSError:
@@ -55,12 +55,8 @@ def _discard_output() -> None:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
-def _say(kind: str, text: str) -> None:
-    notice(f"{kind}: {text}")
-
-
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say("warning", " ".join(str(message).strip().splitlines()))
+    notice("warning: " + " ".join(str(message).strip().splitlines()))
 
 
 @contextmanager

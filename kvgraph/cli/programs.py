@@ -14,14 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 import kvgraph as kg
 from kvgraph.cli.computation import Computation
-from kvgraph.cli.declaring import argument, flag
+from kvgraph.cli.flags import argument, flag
 from kvgraph.errors import InputError, KvgraphError, KvgraphWarning, ProgramError
 
 if TYPE_CHECKING:
-    from kvgraph.engine.program import Program
     from kvgraph.graph.columns import VertexColumn
-    from kvgraph.graph.graph import Graph
-    from kvgraph.graph.result import Result
 
 _MODULE = "kvgraph_program"
 
@@ -48,8 +45,8 @@ def run(
     found.bind(values)  # a wrong name should not wait for the graph
     start = None if initial is None else _literal(initial)
 
-    def compute(graph: Graph, **options: Any) -> Result:
-        result: Result = kg.run(graph, found, params=values, initial=start, seed=seed, **options)
+    def compute(graph: kg.Graph, **options: Any) -> kg.Result:
+        result = kg.run(graph, found, params=values, initial=start, seed=seed, **options)
         try:
             result.batches().close()
         except InputError:
@@ -68,7 +65,7 @@ def run(
     )
 
 
-def _as_text(objects: VertexColumn, graph: Graph) -> VertexColumn:
+def _as_text(objects: VertexColumn, graph: kg.Graph) -> VertexColumn:
     import pyarrow as pa
 
     from kvgraph.graph.columns import VertexColumn
@@ -82,12 +79,10 @@ def _as_text(objects: VertexColumn, graph: Graph) -> VertexColumn:
     return text
 
 
-def _find_program(file: str, name: str) -> Program:
+def _find_program(file: str, name: str) -> kg.Program:
     """Return a file's program. Its name may be left out if the file has only one."""
-    from kvgraph.engine.program import Program
-
     scope = vars(_import(file))
-    programs = {key: value for key, value in scope.items() if isinstance(value, Program)}
+    programs = {key: value for key, value in scope.items() if isinstance(value, kg.Program)}
     if not name and len(programs) == 1:
         (name,) = programs
     if name in programs:
@@ -118,7 +113,7 @@ def _import(file: str) -> types.ModuleType:
     return module
 
 
-def _parameter(program: Program, text: str) -> tuple[str, Any]:
+def _parameter(program: kg.Program, text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--param takes NAME=VALUE, not {text!r}")

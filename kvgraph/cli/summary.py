@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import kvgraph as kg
 from kvgraph.options import format_size
 from kvgraph.terminal import printable
 
-if TYPE_CHECKING:
-    from kvgraph.graph.graph import Graph
-    from kvgraph.graph.result import Result
 
-
-def show_result(graph: Graph, result: Result, facts: Mapping[str, Any], top: int, largest: bool) -> None:
+def show_result(
+    graph: kg.Graph, result: kg.Result, facts: Mapping[str, Any], top: int, largest: bool
+) -> None:
     """Print the graph's size, the run's figures, the algorithm's own facts and the top rows."""
     stats = result.stats
     ending = "converged" if result.converged else "NOT converged"
@@ -35,7 +34,7 @@ def show_result(graph: Graph, result: Result, facts: Mapping[str, Any], top: int
         _show_rows(_top_rows(result, top, largest))
 
 
-def sizes(graph: Graph) -> str:
+def sizes(graph: kg.Graph) -> str:
     direction = "directed" if graph.directed else "undirected"
     return f"{direction}, {graph.num_vertices:,} vertices, {graph.num_edges:,} edges"
 
@@ -61,7 +60,7 @@ def _rounded(value: Any) -> Any:
     return f"{value:.0f}" if 1e7 <= abs(value) < 1e15 else f"{value:.7g}"
 
 
-def _top_rows(result: Result, count: int, largest: bool) -> list[Sequence[Any]]:
+def _top_rows(result: kg.Result, count: int, largest: bool) -> list[Sequence[Any]]:
     table = result.top(count, largest)
     columns = (map(_rounded, column.to_pylist()) for column in table.columns)
     return [table.schema.names, *zip(*columns, strict=True)]
