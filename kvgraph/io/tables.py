@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,8 @@ def slice_rows(width: int, ctx: ReadContext) -> int:
 def _slices(table: Table, positions: list[int], ctx: ReadContext) -> Iterator[tuple[list[Any], Fail]]:
     """Yield the columns a slice at a time, at least once so that an empty table keeps its types."""
 
-    def failure(start: int) -> Fail:
-        return lambda row, cause: InputError(f"{table.name}, row {start + row + 1}: {cause}")
+    def fail(start: int, row: int, cause: str) -> InputError:
+        return InputError(f"{table.name}, row {start + row + 1}: {cause}")
 
     done = 0
     for batch in table.batches(positions):
@@ -86,17 +87,15 @@ def _slices(table: Table, positions: list[int], ctx: ReadContext) -> Iterator[tu
         for start in range(0, len(batch), step):
             window = batch.slice(start, step)
             for rows in _even_parts(window, ctx):
-                for column in window[rows].columns:
+                columns = window[rows].columns
+                for column in columns:
                     if not pa.types.is_dictionary(column.type):
                         column.validate(full=True)
-                yield (
-                    [_decoded(column) for column in window[rows].columns],
-                    failure(done + start + rows.start),
-                )
+                yield list(map(_decoded, columns)), partial(fail, done + start + rows.start)
                 table.release()
         done += len(batch)
     if not done:
-        yield [_decoded(pa.nulls(0, table.schema.types[position])) for position in positions], failure(0)
+        yield [_decoded(pa.nulls(0, table.schema.types[i])) for i in positions], partial(fail, 0)
 
 
 def _even_parts(window: Any, ctx: ReadContext) -> Iterable[slice]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -79,22 +79,18 @@ def _read_text(parts: list[str], ctx: ReadContext) -> Batches:
     """Yield vertices, typed by a first pass. A pipe can be read only once, so its attributes are text."""
     types: dict[str, int] = {}
     if all(map(os.path.isfile, parts)):
-        for found in _each_chunk(parts, ctx, None):
-            types = {name: kinds & types.get(name, kinds) for name, kinds in found.items()}
-    yield from _each_chunk(parts, ctx, types)
-
-
-def _each_chunk(parts: list[str], ctx: ReadContext, types: dict[str, int] | None) -> Iterator[Any]:
-    """Yield the types that each chunk needs, or once `types` is known, its vertices."""
+        for text in open_texts(parts, ctx.settings.encoding, 0):
+            for found in _each_chunk(text, ctx, None):
+                types = {name: kinds & types.get(name, kinds) for name, kinds in found.items()}
     for text in open_texts(parts, ctx.settings.encoding, 0):
-        layout = _read_layout(text, ctx)
-        if layout.names:
-            yield from _part_chunks(text, layout, ctx, types)
+        yield from _each_chunk(text, ctx, types)
 
 
-def _part_chunks(
-    text: TextFile, layout: TextLayout, ctx: ReadContext, types: dict[str, int] | None
-) -> Iterable[Any]:
+def _each_chunk(text: TextFile, ctx: ReadContext, types: dict[str, int] | None) -> Iterable[Any]:
+    """Return the types that each chunk needs, or once `types` is known, its vertices."""
+    layout = _read_layout(text, ctx)
+    if not layout.names:
+        return ()
     position, attributes = vertex_columns(layout.names, ctx.settings, f"{text.name}, line {layout.line}")
     if types is None and not attributes:
         return ()
@@ -108,10 +104,9 @@ def _part_chunks(
 
     spec = RowSpec([position, *attributes.values()], position + 1, len(layout.names))
     # With one column, only the header tells that "#python" is a row.
-    dialect = (
-        replace(layout.dialect, comments="") if layout.dialect.rows_win and not attributes else layout.dialect
-    )
-    return map_rows(text, dialect, spec, ctx, convert)
+    if layout.dialect.rows_win and not attributes:
+        layout.dialect = replace(layout.dialect, comments="")
+    return map_rows(text, layout.dialect, spec, ctx, convert)
 
 
 def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:

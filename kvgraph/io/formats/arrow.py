@@ -26,7 +26,7 @@ def open_ipc(path: str, ctx: ReadContext) -> Iterator[Table]:
         stream = open_binary(path, stack)
         if not is_plain_file(path):
             reader = pa.ipc.open_stream(stream)
-            yield Table(name, reader.schema, lambda positions: _validated(reader, positions))
+            yield Table(name, reader.schema, partial(_validated, reader))
             return
         mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         if mapped[:6] == b"ARROW1":
@@ -34,12 +34,8 @@ def open_ipc(path: str, ctx: ReadContext) -> Iterator[Table]:
             stored = map(reader.get_batch, range(reader.num_record_batches))
         else:
             reader = stored = pa.ipc.open_stream(pa.py_buffer(mapped))
-        yield Table(
-            name,
-            reader.schema,
-            lambda positions: _validated(stored, positions),
-            lambda: mapped.madvise(mmap.MADV_DONTNEED),
-        )
+        drop_pages = partial(mapped.madvise, mmap.MADV_DONTNEED)
+        yield Table(name, reader.schema, partial(_validated, stored), drop_pages)
 
 
 def _validated(batches: Iterable[Any], positions: list[int]) -> Iterator[Any]:

@@ -163,15 +163,12 @@ class _EdgeList:
 
     def finish(self) -> None:
         if self._in_doubt:
-            raise self._ambiguous()
-
-    def _ambiguous(self) -> Exception:
-        row = quoted(self._layout.dialect.separator.join(self._layout.sample[0]))
-        return self._first.error(
-            self._layout.line,
-            f"cannot tell whether {row} is a header or an edge. "
-            "Say which with header=True (--header) or header=False (--no-header).",
-        )
+            row = quoted(self._layout.dialect.separator.join(self._layout.sample[0]))
+            raise self._first.error(
+                self._layout.line,
+                f"cannot tell whether {row} is a header or an edge. "
+                "Say which with header=True (--header) or header=False (--no-header).",
+            )
 
     def _first_ids_recur(self, batch: EdgeBatch) -> bool:
         source, target = (self._layout.sample[0][i] for i in (self._columns.source, self._columns.target))
