@@ -222,8 +222,8 @@ def test_a_hub_with_more_combinable_messages_than_fit(tmp_path):
 
 def test_thousands_of_partitions_with_few_file_descriptors(tmp_path):
     script = """
-    from kvgraph.graph.partitioning import Layout
-    Layout.choose = lambda vertices, edges, workers: Layout.spread(vertices, 2, 10, workers)
+    from kvgraph.graph.partitioning import Partitioning
+    Partitioning.choose = lambda vertices, edges, workers: Partitioning.spread(vertices, 2, 10, workers)
 
     def job(small):
         count = 8 if small else 3000

@@ -20,38 +20,31 @@ from kvgraph.engine.channels import (
     DIRECT,
     PENDING,
     ROUTED,
-    Channels,
-    SuperstepCounts,
 )
-from kvgraph.graph.adjacency import Adjacency
+from kvgraph.engine.run import Run
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.routing import Routes
 from kvgraph.runtime.buffers import CAPACITY, COUNT, FIRST, IDS, ROWS, SendBuffers, buffer_at, ship
-from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.workspace import Use
 
 #: Routing pays from this share of the edges on.
 _ROUTED_SHARE = 0.25
 
 
-def fits_densely(ctx: ExecutionContext, channels: Channels, bits: int) -> bool:
+def fits_densely(run: Run) -> bool:
     """Is there room for one message for each vertex of a partition?"""
-    return not channels.kind.varying and channels.kind.dtype.itemsize << bits <= ctx.budget.size_of(Use.FOLD)
+    kind, bits = run.channels.kind, run.graph.partitioning.bits
+    return not kind.varying and kind.dtype.itemsize << bits <= run.ctx.budget.size_of(Use.FOLD)
 
 
-def deliver(
-    ctx: ExecutionContext,
-    channels: Channels,
-    edges: Adjacency,
-    counts: SuperstepCounts,
-    may_route: bool = True,
-) -> None:
+def deliver(run: Run, may_route: bool = True) -> None:
     """Empty the PENDING channel of the current store into its other two."""
+    ctx, channels, edges, counts = run.ctx, run.channels, run.graph.edges, run.counts
     if not counts.broadcast:
         return
     partitioning, store = edges.partitioning, channels.current
     many = counts.broadcast >= edges.count * _ROUTED_SHARE
-    routed = may_route and many and not counts.repeated and fits_densely(ctx, channels, partitioning.bits)
+    routed = may_route and many and not counts.repeated and fits_densely(run)
     routes = edges.routing(ctx) if routed else {}
 
     def send(thread: int, first: int, assigned: Iterator[int]) -> None:
@@ -64,10 +57,12 @@ def deliver(
             if last and last is not buffers:
                 last.release()
             last, buffers.sink, buffers.key = buffers, channels.to_current, BROADCAST_KEYS + first
+            pending = store.scan(number)
             if routed:
-                _route(buffers, routes[partition], partitioning.size(partition), store.scan(number), everyone)
+                with ctx.budget.reserve(Use.FOLD):
+                    _route(buffers, routes[partition], partitioning.size(partition), pending, everyone)
             else:
-                for senders, messages in store.scan(number):
+                for senders, messages in pending:
                     for which, found in own.expand(senders):
                         buffers.send(found[TARGET], partitioning.bits, messages, which)
             store.clear(number)

@@ -15,8 +15,11 @@ from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, Piece
 from kvgraph.cancellation import check_cancelled
 from kvgraph.compiler.kernels import kernel, raw_rows
-from kvgraph.engine.channels import CHANNELS, DIRECT, ROUTED, Channels
-from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
+from kvgraph.engine.broadcast import fits_densely
+from kvgraph.engine.channels import CHANNELS, DIRECT, ROUTED
+from kvgraph.engine.run import Run
+from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT
+from kvgraph.storage.workspace import Use
 
 _EXPANDED_BYTES = 1 << 19
 
@@ -24,28 +27,23 @@ _EXPANDED_BYTES = 1 << 19
 class Inbox:
     """One partition's messages for one superstep. Reading consumes them."""
 
-    def __init__(
-        self, channels: Channels, partition: int, size: int, routes: Routes | None, dense: bool
-    ) -> None:
-        self._store, self._combiner, self._size, self._routes = (
-            channels.current,
-            channels.combiner,
-            size,
-            routes,
-        )
+    def __init__(self, run: Run, partition: int) -> None:
+        self._run, self._store = run, run.channels.current
+        self._size = run.graph.partitioning.size(partition)
+        self._routes = (run.graph.edges.routes or {}).get(partition)
         self._direct, self._routed = partition * CHANNELS + DIRECT, partition * CHANNELS + ROUTED
-        self._dense = dense
 
     def batches(self) -> Iterator[Batch]:
         """The vertices that have messages, by ascending local index."""
-        store, combiner = self._store, self._combiner
+        store, combiner = self._store, self._run.channels.combiner
         if not (store.count(self._direct) or store.count(self._routed)):
             return
-        if combiner and combiner.compiled and self._dense:
-            with combiner.compiling():
-                batch = self._fold(combiner)
-            self.clear()
-            yield batch
+        if combiner and combiner.compiled and fits_densely(self._run):
+            with self._run.ctx.budget.reserve(Use.FOLD):
+                with combiner.compiling():
+                    batch = self._fold(combiner)
+                self.clear()
+                yield batch
             return
         for piece in self._expanded():
             store.add(self._direct, *piece, key=-1, copy=False)

@@ -37,7 +37,7 @@ def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -
     with progress(run.ctx.options, run.program.name.strip("_"), cap) as update:
         while not run.finished and (cap is None or run.superstep < cap):
             meter = _Meter(run)
-            deliver(run.ctx, run.channels, run.graph.edges, run.counts)
+            deliver(run)
             meter.lap("deliver")
             if types != (types := run.attribute_types()):  # a new vertex has brought the first null
                 runners.clear()
@@ -65,11 +65,8 @@ def _compute(run: Run, runners: dict[int, Runner]) -> None:
 
     # Threads would only take turns at the interpreter, and a debugger wants the main one.
     threads = WorkerThreads(0) if kind is InterpretedRunner else run.ctx.threads
-    threads.run(
-        sorted(run.state.awake.keys() | run.channels.waiting(DIRECT, ROUTED)),
-        work,
-        run.graph.partitioning.group,
-    )
+    due = sorted(run.state.awake.keys() | run.channels.waiting(DIRECT, ROUTED))
+    threads.run(due, work, run.graph.partitioning.group)
 
 
 def _barrier(run: Run, runners: dict[int, Runner], measure: Callable[[], dict[str, Any]]) -> None:

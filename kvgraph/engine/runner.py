@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.items import Batch, Column
-from kvgraph.engine.broadcast import fits_densely
 from kvgraph.engine.channels import DIRECT, PENDING, SuperstepCounts
 from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.run import Run
@@ -38,12 +37,10 @@ class Runner(ABC):
         for buffers in (self.direct, self.pending):
             buffers.sink, buffers.key, buffers.sent = run.channels.to_incoming, first, 0
         self.begin()
-        dense, routes = fits_densely(run.ctx, run.channels, partitioning.bits), run.graph.edges.routes or {}
         for self.partition in partitions:
             self.start, self.size = partitioning.start(self.partition), partitioning.size(self.partition)
-            inbox = Inbox(run.channels, self.partition, self.size, routes.get(self.partition), dense)
             flags = run.state.get_flags(self.partition)
-            self.partials[self.partition] = self.compute(inbox, flags)
+            self.partials[self.partition] = self.compute(Inbox(run, self.partition), flags)
             run.state.set_flags(self.partition, flags)
             self.pending.flush()
         self.direct.release()
@@ -96,10 +93,8 @@ class VertexRunner(Runner):
         with self.run.blaming(self.run.program.combiner, "the combiner"):
             for batch in inbox.batches():
                 yield batch, int(batch.ids[-1]) + 1
-        yield (
-            Batch(np.empty(0, np.int64), np.zeros(1, np.int64), self.run.program.message.zeros(0)),
-            self.size,
-        )
+        no_messages = self.run.program.message.zeros(0)
+        yield Batch(np.empty(0, np.int64), np.zeros(1, np.int64), no_messages), self.size
 
     def vertex_column(self, name: str, local: int) -> tuple[int, Column]:
         """The block of the ids or of an attribute that holds a vertex, and its first local index."""

@@ -19,7 +19,6 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.saved import open_contents, save_contents
 from kvgraph.graph.views import describe, edge_batches
-from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
@@ -184,11 +183,8 @@ def build_graph(source: Source, options: Options) -> Graph:
     """Load a source."""
     started, spilled = time.perf_counter(), BUFFER_POOL.traffic.spilled_bytes
     with ExecutionContext(options) as ctx:
-        ids, attributes, edges, num_edges, weight_types = load(ctx, source)
+        contents = load(ctx, source)
     spilled = BUFFER_POOL.traffic.spilled_bytes - spilled + ctx.budget.traffic.spilled_bytes
-    contents = Contents(ids, attributes, edges, num_edges, bool(source.directed), source.details)
-    if WEIGHT_TYPE not in source.details:  # a file that kvgraph wrote says so itself
-        contents = with_weight_type(contents, weight_types)
     return Graph(contents, options, _load_stats(started, spilled))
 
 

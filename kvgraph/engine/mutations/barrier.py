@@ -34,7 +34,7 @@ def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
     sent = run.counts.messages
     if found - {SEND, _AN_ID}:
         # Broadcasts travel along the edges that they were sent on.
-        deliver(ctx, run.channels, run.graph.edges, run.counts, may_route=False)
+        deliver(run, may_route=False)
         _prepare_edges(run, found)
     if _AN_ID in found:
         find_indexes(run, logs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,20 +14,19 @@ from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.build.dictionary import CodedInput, Encoder, unified
 from kvgraph.graph.build.ranking import Ranking, rank_ids
-from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
+from kvgraph.graph.build.source import EdgeBatch, Source
 from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgeColumns
+from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
 from kvgraph.progress import progress
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.workspace import Use
 
 
-def load(
-    ctx: ExecutionContext, source: Source
-) -> tuple[VertexColumn, dict[str, VertexColumn], Adjacency, int, set[str]]:
-    """Return the ids, the vertex attributes, the out-edges, their number, and the weights' own types."""
-    weight_types: set[str] = set()
-    with progress(ctx.options, "Reading") as update:
-        coded = _read(ctx, _widened(source.batches, weight_types), update)
+def load(ctx: ExecutionContext, source: Source) -> Contents:
+    """Return this worker's shard of the graph that a source describes."""
+    coded, weight_types = _read(ctx, source)
     num_edges = sum(ctx.comm.all_gather(coded.num_edges))
     with progress(ctx.options, "Building", total=4) as update:
         update(0, "ranking ids")
@@ -39,13 +38,10 @@ def load(
         ranking.indexes.clear()
         update(3, "making routing tables")
         edges.routing(ctx)
-    return (
-        ranking.ids,
-        vertex_columns,
-        edges,
-        num_edges,
-        weight_types.union(*ctx.comm.all_gather(weight_types)),
-    )
+    graph = Contents(ranking.ids, vertex_columns, edges, num_edges, bool(source.directed), source.details)
+    weight_types.update(*ctx.comm.all_gather(weight_types))
+    # A file that kvgraph wrote states the weights' type itself.
+    return graph if WEIGHT_TYPE in source.details else with_weight_type(graph, weight_types)
 
 
 def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, EdgeColumns]:
@@ -55,29 +51,20 @@ def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, Ed
     return froms, {name: tos if name == TARGET else column[origins] for name, column in columns.items()}
 
 
-def _widened(
-    batches: Iterable[EdgeBatch | VertexBatch], types: set[str]
-) -> Iterator[EdgeBatch | VertexBatch]:
-    """Yield the batches with float64 weights, and add the types that these had to `types`."""
-    for batch in batches:
-        if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
-            if len(weights):
-                types.add(weights.dtype.name)
-            batch = replace(
-                batch, attributes=batch.attributes | {"weight": weights.astype(np.float64, copy=False)}
-            )
-        yield batch
-
-
-def _read(
-    ctx: ExecutionContext, batches: Iterator[EdgeBatch | VertexBatch], update: Callable[..., None]
-) -> CodedInput:
-    encoder, count = Encoder(ctx), 0
-    for batch in batches:
-        encoder.add(batch)
-        count += len(batch.sources) if isinstance(batch, EdgeBatch) else 0
-        update(count, f"{count:,} edges")
-    return encoder.finish()
+def _read(ctx: ExecutionContext, source: Source) -> tuple[CodedInput, set[str]]:
+    """Return the input as codes with float64 weights, and the types that the weights came in."""
+    encoder, count, weight_types = Encoder(ctx), 0, set()
+    with progress(ctx.options, "Reading") as update, ctx.budget.reserve(Use.PARSE):
+        for batch in source.batches:
+            if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
+                if len(weights):
+                    weight_types.add(weights.dtype.name)
+                widened = {"weight": weights.astype(np.float64, copy=False)}
+                batch = replace(batch, attributes=batch.attributes | widened)
+            encoder.add(batch)
+            count += len(batch.sources) if isinstance(batch, EdgeBatch) else 0
+            update(count, f"{count:,} edges")
+    return encoder.finish(), weight_types
 
 
 def _vertex_columns(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking) -> dict[str, VertexColumn]:
