@@ -41,13 +41,10 @@ def to_numpy(array: Any, fill: Any = None, *, copy: bool = True) -> np.ndarray:
     """
     kind = array.type
     if pa.types.is_struct(kind):
-        fields = {field.name: to_numpy(part, fill) for field, part in zip(kind, array.flatten(), strict=True)}
-        records = np.empty(len(array), [(name, part.dtype, part.shape[1:]) for name, part in fields.items()])
-        for name, part in fields.items():
-            records[name] = part
-        return records
+        parts = zip(kind, array.flatten(), strict=True)
+        return packed({field.name: to_numpy(part, fill) for field, part in parts}, len(array))
     if pa.types.is_fixed_size_list(kind):
-        items = to_numpy(array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size), fill)
+        items = to_numpy(vector_items(array), fill)
         return items.reshape(len(array), kind.list_size, *items.shape[1:])
     if pa.types.is_boolean(kind):
         return to_numpy(array.cast(pa.uint8()), bool(fill)).view(bool)
@@ -63,11 +60,23 @@ def to_numpy(array: Any, fill: Any = None, *, copy: bool = True) -> np.ndarray:
     if array.null_count:
         if fill is None and letter != "f":
             raise InputError("a null among integers has no number to stand for it")
-        valid = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")[array.offset :][
-            : len(array)
-        ]
-        values[valid == 0] = np.array(np.nan if fill is None else fill).astype(dtype)
+        valid = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")[array.offset :]
+        values[valid[: len(array)] == 0] = np.array(np.nan if fill is None else fill).astype(dtype)
     return values
+
+
+def packed(columns: dict[str, np.ndarray], count: int | None = None) -> np.ndarray:
+    """Return arrays side by side, as records. `count` is their length, for when there may be no array."""
+    count = len(next(iter(columns.values()))) if count is None else count
+    records = np.empty(count, [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
+    for name, column in columns.items():
+        records[name] = column
+    return records
+
+
+def vector_items(array: Any) -> Any:
+    """Return the items of fixed-size lists as one array. Unlike `flatten`, it keeps those under nulls."""
+    return array.values.slice(array.offset * array.type.list_size, len(array) * array.type.list_size)
 
 
 def text_to_ragged(array: Any) -> Ragged:

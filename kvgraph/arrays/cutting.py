@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_arrow
+from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_arrow, vector_items
 from kvgraph.arrays.items import concatenate
 from kvgraph.arrays.ragged import Ragged
 
@@ -44,8 +44,7 @@ def row_bytes(items: Items) -> np.ndarray:
         offsets = _offsets(items, types.is_large_list(kind))
         return _sums(items.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0]) + _OFFSET_BYTES
     if types.is_fixed_size_list(kind):
-        values = items.values.slice(items.offset * kind.list_size, len(items) * kind.list_size)
-        return _sums(values, np.arange(len(items) + 1) * kind.list_size)
+        return _sums(vector_items(items), np.arange(len(items) + 1) * kind.list_size)
     return np.full(
         len(items), kind.bit_width // 8 if types.is_primitive(kind) else items.nbytes // len(items)
     )

@@ -69,27 +69,15 @@ class LogWriter:
     """One thread's way into the logs: a single send buffer for each."""
 
     def __init__(self, stores: list[MessageStore], budget: Budget) -> None:
-        self._sinks = [_IntoPartition(store) for store in stores]
-        self.buffers = [
-            SendBuffers(sink, sink.store.kind, 1, budget.reserve(Use.LOG, len(stores)))
-            for sink in self._sinks
-        ]
+        self.buffers = [SendBuffers(s, s.kind, 1, budget.reserve(Use.LOG, len(stores))) for s in stores]
 
     def enter(self, partition: int) -> None:
-        for sink in self._sinks:
-            sink.partition = partition
+        for buffers in self.buffers:
+            buffers.channel = 1, partition
 
     def flush(self) -> None:
         for buffers in self.buffers:
             buffers.flush()
-
-
-class _IntoPartition:
-    def __init__(self, store: MessageStore) -> None:
-        self.store, self.partition = store, 0
-
-    def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
-        self.store.add(self.partition, vertex_ids, messages, copy=copy)
 
 
 class LogReader:

@@ -56,11 +56,9 @@ class Run:
         self.code.refuse_unseeded_draws()
         self.initial = InitialValues(ctx, graph, program.value, initial)
         self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
-        combiner = (
-            None
-            if program.combiner is None
-            else Combiner(program.combiner, program.message, program.compiled)
-        )
+        combiner = None
+        if program.combiner is not None:
+            combiner = Combiner(program.combiner, program.message, program.compiled)
         #: The graph that the run was given, and the logs of requests, if the program can change it.
         self.input, self.logs = graph, None
         if not program.per_partition and self.code.names & METHODS:
@@ -81,10 +79,8 @@ class Run:
         self.channels = Channels(
             ctx, program.message, combiner, lambda partition: self.graph.partitioning.owner(partition)
         )
-        for store in (
-            self.channels.current,
-            self.channels.incoming,
-        ):  # no cycle, so that scratch is freed at once
+        # By a weak proxy: without a cycle, scratch is freed at once.
+        for store in (self.channels.current, self.channels.incoming):
             store.name_vertex = partial(Run._name_vertex, weakref.proxy(self))
         #: The number of the next superstep, and what the last one did.
         self.superstep, self.counts = 0, SuperstepCounts(awake=graph.partitioning.num_vertices)

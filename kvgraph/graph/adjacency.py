@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.items import ItemType
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgePartition, EdgeWriter
+from kvgraph.graph.edges import TARGET, EdgeBlock, EdgePartition, EdgeWriter
 from kvgraph.graph.partitioning import Partitioning, edge_bytes
 from kvgraph.graph.routing import Routes, build_routes
 from kvgraph.runtime.context import ExecutionContext
@@ -56,14 +56,34 @@ class Adjacency:
         partitioning: Partitioning,
         attributes: dict[str, np.dtype[Any]],
         tasks: Sequence[int],
-        edges_of: Callable[[int], Iterable[tuple[np.ndarray, EdgeColumns]]],
+        edges_of: Callable[[int], Iterable[EdgeBlock]],
     ) -> Adjacency:
         """Make edge partitions from edges in any order, by shuffling each to its source.
 
         `edges_of(task)` yields int32 source indexes with columns. A vertex's edges keep the tasks' order.
+        `partitioning` must suit the attributes: see `Partitioning.for_edges_with`.
         """
-        partitioning = partitioning.for_edges_with(attributes.values())
-        return cls.of(ctx, partitioning, attributes, _sort(ctx, partitioning, attributes, tasks, edges_of))
+        kind = ItemType.parse([(TARGET, np.int32), *attributes.items()] if attributes else np.int32)
+        ctx.expect_blocks(kind.dtype.itemsize << partitioning.edge_bits)
+
+        def send(task: int, out: ShuffleWriter) -> None:
+            for sources, columns in edges_of(task):
+                rows = np.empty(len(sources), kind.dtype) if attributes else columns[TARGET]
+                for name in kind.dtype.names or ():
+                    rows[name] = columns[name]
+                out.send(sources, rows)
+
+        def receive(partition: int) -> EdgePartition:
+            writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
+            for sources, offsets, rows in edges.batches(partition):
+                writer.degrees[sources] += np.diff(offsets)
+                writer.append(
+                    {name: rows[name] for name in rows.dtype.names} if attributes else {TARGET: rows}
+                )
+            return writer.finish()
+
+        edges = shuffle(ctx, partitioning, kind, send, tasks)
+        return cls.of(ctx, partitioning, attributes, edges.each(receive))
 
     @property
     def block_bytes(self) -> int:
@@ -73,7 +93,7 @@ class Adjacency:
     def with_room_for(self, ctx: ExecutionContext, dtypes: Iterable[np.dtype[Any]]) -> Adjacency:
         """Return the same edges, in shorter blocks if further columns of these types need that."""
         dtypes = [*self.attributes.values(), *dtypes]
-        partitioning, mine = self.partitioning.for_edges_with(dtypes), sorted(self.partitions)
+        partitioning = self.partitioning.for_edges_with(dtypes)
         ctx.expect_blocks(edge_bytes(dtypes) * min(1 << partitioning.edge_bits, self.count))
         if partitioning == self.partitioning:
             return self
@@ -86,7 +106,7 @@ class Adjacency:
                 writer.append({name: old.block(name, number) for name in old.columns})
             return writer.finish()
 
-        partitions = dict(zip(mine, ctx.threads.each(mine, cut), strict=True))
+        partitions = ctx.threads.by_item(sorted(self.partitions), cut)
         return Adjacency(partitioning, self.attributes, partitions, self.count, self.routes)
 
     def routing(self, ctx: ExecutionContext) -> dict[int, Routes]:
@@ -99,14 +119,14 @@ class Adjacency:
     def reverse(self, ctx: ExecutionContext) -> Adjacency:
         """Return the edges from their other ends, made on first use. A vertex has them by source."""
 
-        def flip(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+        def flip(partition: int) -> Iterator[EdgeBlock]:
             for sources, columns in self.partitions[partition].batches():
                 yield columns[TARGET], columns | {TARGET: sources + self.partitioning.start(partition)}
 
         self._use(ctx)
         if self.flipped is None:
-            partitions = _sort(ctx, self.partitioning, self.attributes, sorted(self.partitions), flip)
-            self.flipped = Adjacency(self.partitioning, self.attributes, partitions, self.count)
+            mine = sorted(self.partitions)
+            self.flipped = Adjacency.sorted(ctx, self.partitioning, self.attributes, mine, flip)
         return self.flipped
 
     def _use(self, ctx: ExecutionContext) -> None:
@@ -122,34 +142,6 @@ class Adjacency:
             yield from routes.all_blocks()
         if self.flipped:
             yield from self.flipped.all_blocks()
-
-
-def _sort(
-    ctx: ExecutionContext,
-    partitioning: Partitioning,
-    attributes: dict[str, np.dtype[Any]],
-    tasks: Sequence[int],
-    edges_of: Callable[[int], Iterable[tuple[np.ndarray, EdgeColumns]]],
-) -> dict[int, EdgePartition]:
-    kind = ItemType.parse([(TARGET, np.int32), *attributes.items()] if attributes else np.int32)
-    ctx.expect_blocks(kind.dtype.itemsize << partitioning.edge_bits)
-
-    def send(task: int, out: ShuffleWriter) -> None:
-        for sources, columns in edges_of(task):
-            rows = np.empty(len(sources), kind.dtype) if attributes else columns[TARGET]
-            for name in kind.dtype.names or ():
-                rows[name] = columns[name]
-            out.send(sources, rows)
-
-    def receive(partition: int) -> EdgePartition:
-        writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
-        for sources, offsets, rows in edges.batches(partition):
-            writer.degrees[sources] += np.diff(offsets)
-            writer.append({name: rows[name] for name in rows.dtype.names} if attributes else {TARGET: rows})
-        return writer.finish()
-
-    edges = shuffle(ctx, partitioning, kind, send, tasks)
-    return edges.each(receive)
 
 
 def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:

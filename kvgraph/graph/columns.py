@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, to_arrow, to_numpy
+from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, packed, serialize, to_arrow, to_numpy
 from kvgraph.arrays.cutting import BLOCK_BYTES, Items, copied, in_blocks, joined
 from kvgraph.arrays.items import Column, ItemType, concatenate
 from kvgraph.errors import InputError
@@ -67,6 +67,10 @@ class VertexColumn:
         return isinstance(self.kind, ItemType)
 
     @property
+    def holds_objects(self) -> bool:
+        return self.is_plain and self.kind.packed
+
+    @property
     def block_bytes(self) -> int:
         """The size of its largest block."""
         return max((block.nbytes for blocks in self.blocks.values() for block in blocks), default=0)
@@ -102,13 +106,12 @@ class VertexColumn:
         return concatenate([self.as_numpy(chunk, fill) for chunk in self.chunks(partition, rows)])
 
     def as_numpy(self, chunk: Any, fill: Any = None) -> Column:
-        return chunk if self.is_plain else self._for_numpy(chunk, fill)
-
-    def _for_numpy(self, array: Any, fill: Any = None) -> np.ndarray:
+        if self.is_plain:
+            return chunk
         if self.read_as is None or fill is not None:
-            return to_numpy(array, fill)
+            return to_numpy(chunk, fill)
         try:
-            return to_numpy(array.cast(self.read_as.type, memory_pool=ARROW_MEMORY))
+            return to_numpy(chunk.cast(self.read_as.type, memory_pool=ARROW_MEMORY))
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{self.read_as.name!r} has nulls, so it reads as float64 with NaN, which would lose digits "
@@ -127,13 +130,9 @@ class VertexColumn:
         return map(self.as_arrow, self.chunks(partition))
 
     def as_arrow(self, chunk: Any) -> Any:
-        if not self.is_plain:
-            return chunk
-        return (
-            pa.array(list(chunk), self.arrow_type, memory_pool=ARROW_MEMORY)
-            if self.kind.packed
-            else to_arrow(chunk)
-        )
+        if self.holds_objects:
+            return pa.array(list(chunk), self.arrow_type, memory_pool=ARROW_MEMORY)
+        return to_arrow(chunk) if self.is_plain else chunk
 
     @cached_property
     def arrow_type(self) -> Any:
@@ -156,7 +155,7 @@ class VertexColumn:
         parts = [self.get(partition) for partition in sorted(self.blocks)]
         if self.is_plain and self.kind.varying:
             return self.as_objects(parts)
-        empty = self.kind.zeros(0) if self.is_plain else self._for_numpy(pa.nulls(0, self.kind))
+        empty = self.kind.zeros(0) if self.is_plain else self.as_numpy(pa.nulls(0, self.kind))
         return np.concatenate(parts or [empty])
 
     def as_objects(self, parts: list[Column]) -> np.ndarray:
@@ -189,12 +188,9 @@ def row_width(columns: Iterable[VertexColumn]) -> int:
     return sum(row_type(no_items(column)).itemsize for column in columns)
 
 
-def packed(columns: dict[str, np.ndarray]) -> np.ndarray:
-    """Return arrays side by side, as records."""
-    records = np.empty(len(next(iter(columns.values()))), [(n, row_type(c)) for n, c in columns.items()])
-    for name, column in columns.items():
-        records[name] = column
-    return records
+def records(columns: dict[str, VertexColumn], partition: int) -> np.ndarray:
+    """Return a partition's items of some columns side by side."""
+    return packed({name: items(column, partition) for name, column in columns.items()})
 
 
 def spans(columns: Iterable[VertexColumn], partition: int, size: int, extra: int = 0) -> list[slice]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +25,7 @@ class Contents:
     num_edges: int
     directed: bool
     details: dict[str, Any] = field(default_factory=dict)
+    _fingerprint: str = field(default="", init=False, repr=False, compare=False)
 
     @property
     def partitioning(self) -> Partitioning:
@@ -59,17 +58,13 @@ class Contents:
     def fingerprint(self, ctx: ExecutionContext) -> str:
         """A digest of the ids, edges and attributes, however and wherever they are stored."""
         # An interrupted call may have left it on some workers only.
-        if not all(ctx.comm.all_gather("fingerprint" in self._known)):
-            mine = sorted(self.ids.blocks)
-            found = ctx.comm.all_gather(list(zip(mine, ctx.threads.each(mine, self._digest), strict=True)))
+        if not all(ctx.comm.all_gather(bool(self._fingerprint))):
+            mine = ctx.threads.by_item(sorted(self.ids.blocks), self._digest)
+            digests = sorted(ctx.comm.concatenate(list(mine.items())))
             names = list(self.attributes), list(self.edges.attributes)
-            summary = repr((self.directed, self.partitioning.bits, names, sorted(itertools.chain(*found))))
-            self._known["fingerprint"] = xxhash.xxh3_128_hexdigest(summary.encode())
-        return self._known["fingerprint"]
-
-    @cached_property
-    def _known(self) -> dict[str, str]:
-        return {}
+            summary = repr((self.directed, self.partitioning.bits, names, digests))
+            self._fingerprint = xxhash.xxh3_128_hexdigest(summary.encode())
+        return self._fingerprint
 
     def _digest(self, partition: int) -> str:
         digest = xxhash.xxh3_128()

@@ -40,13 +40,12 @@ def derived(parent: Graph, ctx: ExecutionContext, contents: Contents) -> Graph:
 
 def by_partition(ctx: ExecutionContext, partitioning: Partitioning, make: Callable[[int], T]) -> dict[int, T]:
     """Return `make(partition)` for each of this worker's partitions, computed on threads."""
-    mine = partitioning.owned_by(ctx.comm.rank)
-    return dict(zip(mine, ctx.threads.each(mine, make), strict=True))
+    return ctx.threads.by_item(partitioning.owned_by(ctx.comm.rank), make)
 
 
 def for_all(ctx: ExecutionContext, found: dict[int, T]) -> list[T]:
     """All-gather an item for each partition, and return them in the partitions' order."""
-    merged = {partition: item for each in ctx.comm.all_gather(found) for partition, item in each.items()}
+    merged = dict(ctx.comm.concatenate(list(found.items())))
     return [merged[partition] for partition in sorted(merged)]
 
 

@@ -10,12 +10,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.arrow import packed
 from kvgraph.arrays.cutting import BLOCK_BYTES, block_limit, joined
-from kvgraph.graph.columns import VertexColumn, items, no_items, packed, row_width, span_bytes
+from kvgraph.graph.columns import VertexColumn, no_items, records, row_width, span_bytes
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.partitioning import Partitioning
@@ -42,8 +44,8 @@ def gather(
     """
     mine = sorted(indexes.blocks)
     found = SparseGather(ctx, partitioning, {"": column}, mine, lambda p: [indexes.get(p)], arrow)
-    blocks = ctx.threads.each(mine, lambda p: [b for each in found.columns(p) for b in each[""].blocks[0]])
-    return VertexColumn(column.arrow_type if arrow else column.kind, dict(zip(mine, blocks, strict=True)))
+    blocks = ctx.threads.by_item(mine, lambda p: [b for each in found.columns(p) for b in each[""].blocks[0]])
+    return VertexColumn(column.arrow_type if arrow else column.kind, blocks)
 
 
 def gather_targets(
@@ -61,7 +63,7 @@ def gather_targets(
     """
     if sparse or not (column.is_plain and _are_narrow([column])):
         return _at_targets(ctx, graph, {"": column}).arrays
-    return ReplicatedVertexView(ctx, graph, column.kind, column.get, wanted.get if wanted else None).take
+    return ReplicatedVertexView(ctx, graph, column.kind, column.get, wanted).take
 
 
 class TargetValues:
@@ -82,20 +84,15 @@ class TargetValues:
         self.dense, self._edges = None, graph.edges
         if self.narrow:
             dtype = packed({name: no_items(column) for name, column in self.narrow.items()}).dtype
-            self.dense = ReplicatedVertexView(
-                ctx, graph, dtype, self._records, wanted.get if wanted else None
-            )
+            self.dense = ReplicatedVertexView(ctx, graph, dtype, partial(records, self.narrow), wanted)
         wide = {name: column for name, column in columns.items() if name not in self.narrow}
         self._sparse = _at_targets(ctx, graph, wide) if wide else None
 
     def blocks(self, partition: int) -> Iterator[tuple[Any, dict[str, VertexColumn]]]:
         """Yield for each edge block the records of the narrow columns, and the others as partition 0."""
         count = self._edges.partitions[partition].blocks
-        records = self.dense.take(partition) if self.dense else [None] * count
-        return zip(records, self._sparse.columns(partition) if self._sparse else [{}] * count, strict=True)
-
-    def _records(self, partition: int) -> np.ndarray:
-        return packed({name: items(column, partition) for name, column in self.narrow.items()})
+        narrow = self.dense.take(partition) if self.dense else [None] * count
+        return zip(narrow, self._sparse.columns(partition) if self._sparse else [{}] * count, strict=True)
 
 
 class SparseGather:

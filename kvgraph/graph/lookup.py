@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -41,8 +42,7 @@ def indexes_of(ctx: ExecutionContext, graph: Contents, ids: Sequence[Any]) -> np
             pair for own, rows, at in matches for pair in zip(own[rows].tolist(), at.tolist(), strict=True)
         ]
 
-    searches = ctx.comm.all_gather(ctx.threads.each(list(sought), search))
-    found = {vertex: index for worker in searches for pairs in worker for vertex, index in pairs}
+    found = dict(itertools.chain(*ctx.comm.concatenate(ctx.threads.each(list(sought), search))))
     for vertex in ids:
         if not possible(vertex) or vertex not in found:
             hint = "" if isinstance(vertex, kind) else f" (its ids are {'integers' if limits else 'text'})"

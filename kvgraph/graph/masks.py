@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import to_numpy
+from kvgraph.arrays.arrow import packed, to_numpy, vector_items
 
 
 def to_masked(chunks: Iterable[Any], kind: Any) -> np.ndarray:
@@ -42,14 +42,13 @@ def _data_and_mask(array: Any, outer: np.ndarray | bool = False) -> tuple[np.nda
         array = array.dictionary_decode()
     kind, null = array.type, to_numpy(array.is_null()) | outer
     if pa.types.is_struct(kind) and kind.num_fields:
-        data, masks = zip(*(_data_and_mask(field, null) for field in array.flatten()), strict=True)
-        return _records(kind, data), _records(kind, masks)
+        data, masks = {}, {}
+        for field, part in zip(kind, array.flatten(), strict=True):
+            data[field.name], masks[field.name] = _data_and_mask(part, null)
+        return packed(data), packed(masks)
     if pa.types.is_fixed_size_list(kind):
-        size = kind.list_size
-        items, mask = _data_and_mask(
-            array.values.slice(array.offset * size, len(array) * size), null.repeat(size)
-        )
-        shape = (len(array), size, *items.shape[1:])
+        items, mask = _data_and_mask(vector_items(array), null.repeat(kind.list_size))
+        shape = (len(array), kind.list_size, *items.shape[1:])
         return items.reshape(shape), mask.reshape(shape)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         lists = (to_masked([item.values], kind.value_type) if item.is_valid else None for item in array)
@@ -57,11 +56,3 @@ def _data_and_mask(array: Any, outer: np.ndarray | bool = False) -> tuple[np.nda
     if pa.types.is_nested(kind):
         return np.fromiter(array.to_pylist(), object, len(array)), null
     return to_numpy(array, -1 if pa.types.is_integer(kind) else None), null
-
-
-def _records(kind: Any, fields: tuple[np.ndarray, ...]) -> np.ndarray:
-    named = [(field.name, items) for field, items in zip(kind, fields, strict=True)]
-    records = np.empty(len(fields[0]), [(name, items.dtype, items.shape[1:]) for name, items in named])
-    for name, items in named:
-        records[name] = items
-    return records

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import deserialize
+from kvgraph.arrays.arrow import deserialize, vector_items
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.runtime.context import ExecutionContext
 
@@ -50,9 +50,7 @@ def _integers(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         for field, part in zip(kind, array.flatten(), strict=True):
             yield from _integers(part, (*path, field.name))
     elif pa.types.is_fixed_size_list(kind):
-        yield from _integers(
-            array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size), path
-        )
+        yield from _integers(vector_items(array), path)
     elif pa.types.is_integer(kind):
         yield path, array
 

@@ -60,6 +60,7 @@ def relabel(ctx: ExecutionContext, graph: Contents, indexes: VertexColumn, onto:
         stored = sum(for_all(ctx, {partition: edges.count for partition, edges in kept.items()}))
         partitioning = Partitioning.choose(onto, stored if graph.directed else stored // 2, ctx.comm.size)
         columns = {"id": graph.ids} | columns
+    partitioning = partitioning.for_edges_with(attributes.values())
     edges = Adjacency.sorted(ctx, partitioning, attributes, sorted(indexes.blocks), renumbered)
     columns = move_columns(ctx, partitioning, columns, indexes)
     ids = onto.ids if isinstance(onto, Ranking) else columns.pop("id")

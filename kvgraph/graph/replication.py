@@ -14,6 +14,7 @@ import numpy as np
 
 from kvgraph.arrays.items import ItemType
 from kvgraph.compiler.kernels import kernel, raw_rows
+from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.runtime.buffers import append
@@ -32,7 +33,7 @@ NARROW_BYTES = 64
 
 
 class ReplicatedVertexView:
-    """Replicates `values_of(partition)`, or only the values that `wanted_of(partition)` marks."""
+    """Replicates `values_of(partition)`, or only the values that `wanted` marks."""
 
     def __init__(
         self,
@@ -40,21 +41,19 @@ class ReplicatedVertexView:
         graph: Contents,
         dtype: Any,
         values_of: Callable[[int], np.ndarray],
-        wanted_of: Callable[[int], np.ndarray] | None = None,
+        wanted: VertexColumn | None = None,
     ) -> None:
         self._ctx, self._graph, self._kind = ctx, graph, ItemType.parse(dtype)
         partitioning, routes = graph.partitioning, graph.in_edges(ctx).routing(ctx)
         ctx.limit_threads(3 * self._kind.dtype.itemsize << partitioning.edge_bits)
 
         def send(partition: int, out: ShuffleWriter) -> None:
-            wanted = wanted_of(partition) if wanted_of else np.ones(partitioning.size(partition), bool)
-            if wanted.any():
+            marks = wanted.get(partition) if wanted else np.ones(partitioning.size(partition), bool)
+            if (marks := marks.astype(bool, copy=False)).any():
                 rows, start = raw_rows(self._kind.column(values_of(partition))), partitioning.start(partition)
                 with out.buffers.calls():
                     for block in routes[partition].outgoing:
-                        _replicate(
-                            out.buffers.address, *block.get(), start, wanted.astype(bool, copy=False), rows
-                        )
+                        _replicate(out.buffers.address, *block.get(), start, marks, rows)
 
         self._store = shuffle(ctx, partitioning, self._kind, send, id_type=np.uint32).store
 

@@ -192,7 +192,7 @@ class Result:
         return f"<Result: {len(self):,} vertices, {ending} after {self.stats['supersteps']:,} supersteps>"
 
     def _repr_html_(self) -> str | None:
-        if self._columns is None or any(map(_holds_objects, self.columns.values())):
+        if self._columns is None or any(column.holds_objects for column in self.columns.values()):
             return None
         top = self.top()
         rows = [top.schema.names, *zip(*(column.to_pylist() for column in top.columns), strict=True)]
@@ -205,13 +205,9 @@ class Result:
         )
 
 
-def _holds_objects(column: VertexColumn) -> bool:
-    return bool(column.is_plain and column.kind.packed)
-
-
 def _fields(column: VertexColumn) -> list[str]:
     """Return the names of the fields, if the column holds records."""
-    if _holds_objects(column) or not pa.types.is_struct(column.arrow_type):
+    if column.holds_objects or not pa.types.is_struct(column.arrow_type):
         return []
     return [field.name for field in column.arrow_type]
 
@@ -236,9 +232,7 @@ def _kept(graph: Contents, keep: Sequence[str], own: dict[str, VertexColumn]) ->
 
 def _least(keys: np.ndarray, count: int) -> np.ndarray:
     """The positions of the smallest keys, in order, earlier ones first in a tie."""
-    candidates = (
-        np.flatnonzero(~(keys > np.partition(keys, count)[count]))
-        if count < len(keys)
-        else np.arange(len(keys))
-    )
+    if count >= len(keys):
+        return np.argsort(keys, kind="stable")
+    candidates = np.flatnonzero(~(keys > np.partition(keys, count)[count]))
     return candidates[np.argsort(keys[candidates], kind="stable")]

@@ -87,7 +87,7 @@ def build_routes(
 
     in_edges = shuffle(ctx, partitioning, np.uint16, send, id_type=None)
     slots_before, total = {}, np.zeros(partitioning.partitions, np.int64)
-    for first, slots in sorted(item for worker in ctx.comm.all_gather(slots_in) for item in worker.items()):
+    for first, slots in sorted(ctx.comm.concatenate(list(slots_in.items()))):
         slots_before[first], total = total, total + slots
     return in_edges.each(finish)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_numpy
+from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_numpy, vector_items
 from kvgraph.arrays.cutting import BLOCK_BYTES, PYTHON_BYTES, joined, python_items
 from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.ragged import Packed, Ragged
@@ -35,12 +35,12 @@ class RowCodec:
     def __init__(self, item_type: Any) -> None:
         self.item_type, self._plain = item_type, isinstance(item_type, ItemType)
         self._width = 0 if self._plain else _width(item_type)
-        if self._width:
+        if self._plain:
+            self.kind = item_type
+        elif self._width:
             self.kind = ItemType(np.dtype((np.uint8, (self._width,))))
         else:
-            self.kind = (
-                item_type if self._plain else ItemType.parse("uint8[]" if item_type in _BYTES else object)
-            )
+            self.kind = ItemType.parse("uint8[]" if item_type in _BYTES else object)
 
     def encode(self, array: Any) -> Column:
         if self._plain:
@@ -190,8 +190,7 @@ def _fixed_rows(array: Any) -> np.ndarray:
     if pa.types.is_struct(kind):
         rows[:, 1:] = np.hstack([rows[:, :0], *map(_fixed_rows, array.flatten())])
     elif pa.types.is_fixed_size_list(kind):
-        items = array.values.slice(array.offset * kind.list_size, count * kind.list_size)
-        rows[:, 1:] = _fixed_rows(items).reshape(rows[:, 1:].shape)
+        rows[:, 1:] = _fixed_rows(vector_items(array)).reshape(rows[:, 1:].shape)
     elif pa.types.is_boolean(kind):
         rows[:, 1] = to_numpy(array)
     elif count:

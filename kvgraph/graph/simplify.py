@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kvgraph.arrays.arrow import packed
 from kvgraph.arrays.items import Batch
 from kvgraph.compiler.kernels import kernel
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.build.loading import both_ways
-from kvgraph.graph.columns import packed
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, spans, with_edges, write_edges
 from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, EdgePartition, EdgeWriter, masked

@@ -74,7 +74,7 @@ def _with_ends(
         return arrays, sum(map(row_bytes, arrays.values()), np.zeros(stop - start, np.int64))
 
     # Objects have the Arrow type of their whole column, which a few of them would not tell.
-    objects = any(column.is_plain and column.kind.packed for column in columns.values())
+    objects = any(column.holds_objects for column in columns.values())
     found = SparseGather(ctx, partitioning, columns, mine, requests, arrow=objects) if columns else None
     for partition in mine:
         near_spans = spans(columns.values(), partition, partitioning.size(partition))
@@ -103,9 +103,7 @@ def describe(graph: Contents, ctx: ExecutionContext) -> dict[str, Any]:
         incoming = routes[partition].in_degrees(len(outgoing))
         return loops, int((outgoing + incoming == 0).sum()), _histogram(outgoing), _histogram(incoming)
 
-    surveys = [
-        one for found in ctx.comm.all_gather(ctx.threads.each(sorted(routes), survey)) for one in found
-    ]
+    surveys = ctx.comm.concatenate(ctx.threads.each(sorted(routes), survey))
     spreads = [_spread(sum((one[side] for one in surveys), Counter())) for side in (2, 3)]
     return {
         "directed": graph.directed,

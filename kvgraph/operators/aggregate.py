@@ -9,17 +9,18 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays.arrow import packed, to_arrow
 from kvgraph.arrays.items import ItemType
 from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
 from kvgraph.errors import InputError
-from kvgraph.graph.columns import VertexColumn, items, packed
+from kvgraph.graph.columns import VertexColumn, records
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, make_column
 from kvgraph.graph.edges import TARGET, EdgePartition
@@ -145,11 +146,8 @@ def _onto_edges(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) 
 def _with_ends(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:
     """Return the graph to scan: the sources' columns as one attribute, the targets' beside the edges."""
     partitioning, near, far = graph.partitioning, function.near, function.far
-
-    def records(partition: int) -> np.ndarray:
-        return packed({name: items(column, partition) for name, column in near.items()})
-
-    attributes = {NEAR: make_column(ctx, partitioning, function.near_type, records)} if near else {}
+    near_records = partial(records, near)
+    attributes = {NEAR: make_column(ctx, partitioning, function.near_type, near_records)} if near else {}
     kept = {name: graph.edges.attributes[name] for name in function.attributes}
     only_active = far[TARGET_ACTIVE] if function.requires(TARGET_ACTIVE) else None
     view = TargetValues(ctx, graph, far, only_active).dense

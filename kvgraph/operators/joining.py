@@ -89,7 +89,8 @@ def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: str | None) -> 
     """Yield the data's batches on the first worker alone, since every worker is given the same data."""
     if isinstance(data, Mapping):
         try:
-            data = pa.table({"id": _ids_of(data, graph), "value": pa.array(list(data.values()))})
+            ids = pa.array(list(data), pa.uint64() if graph.ids.arrow_type == pa.uint64() else None)
+            data = pa.table({"id": ids, "value": pa.array(list(data.values()))})
         except (pa.ArrowException, OverflowError, TypeError) as error:
             raise InputError(f"the dict's ids and its values must each be of one type: {error}") from error
     elif not (isinstance(data, str) or hasattr(data, "__fspath__") or hasattr(data, "__arrow_c_stream__")):
@@ -99,11 +100,6 @@ def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: str | None) -> 
         for batch in read_vertices(data, settings.ReadContext(how, ctx.options)):
             batch.attributes.pop(_PANDAS_INDEX, None)
             yield batch
-
-
-def _ids_of(data: Mapping[Any, Any], graph: Contents) -> Any:
-    unsigned = graph.ids.arrow_type == pa.uint64()
-    return pa.array(list(data), pa.uint64() if unsigned else None)
 
 
 def _matched(

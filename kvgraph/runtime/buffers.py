@@ -92,7 +92,7 @@ class SendBuffers:
         self.sink, self.key = sink, 0
         #: Messages handed to the sink so far.
         self.sent = 0
-        self._kind, self._id_type, self._reservation, self._channel = kind, id_type, reservation, channel
+        self._kind, self._id_type, self._reservation, self.channel = kind, id_type, reservation, channel
         self._rows = np.zeros((count + 1, 8), np.int64)
         self._table = self._rows[1:]
         self._buffers: dict[int, tuple[Any, np.ndarray, Any]] = {}
@@ -125,7 +125,7 @@ class SendBuffers:
             self.callback.reraise()
 
     def flush(self) -> None:
-        """Hand over what the buffers hold. Do so before `key` or `sink` changes."""
+        """Hand over what the buffers hold. Do so before `key`, `channel` or `sink` changes."""
         for number in self._table[:, COUNT].nonzero()[0].tolist():
             self._deliver(number)
 
@@ -146,7 +146,7 @@ class SendBuffers:
         if give:
             self._forget(number)
         self.sent += count
-        partition = number * self._channel[0] + self._channel[1]
+        partition = number * self.channel[0] + self.channel[1]
         vertex_ids = range(first, first + count) if ids is None else ids[:count]
         self.sink.add(partition, vertex_ids, messages, self.key, copy=not give)
 

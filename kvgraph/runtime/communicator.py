@@ -34,6 +34,10 @@ class Communicator:
         """Wait until all that was added has arrived, and return every worker's value, by rank."""
         return [value]
 
+    def concatenate(self, items: list[T]) -> list[T]:
+        """All-gather lists, and return their items in one."""
+        return [item for found in self.all_gather(items) for item in found]
+
     def barrier(self) -> None:
         """Wait for every worker, and until all that was added has arrived."""
         self.all_gather(None)

@@ -107,8 +107,7 @@ class Shuffled(ShuffleOutput):
             self.store.clear(partition)
             return found
 
-        mine = _owned(self._ctx, self.partitioner)
-        results = dict(zip(mine, self._ctx.threads.each(mine, consume), strict=True))
+        results = self._ctx.threads.by_item(_owned(self._ctx, self.partitioner), consume)
         self.store.close()
         return results
 

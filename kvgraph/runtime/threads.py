@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from kvgraph.cancellation import CANCEL_FLAG, Cancelled, check_cancelled
 
@@ -123,17 +123,15 @@ class WorkerThreads:
         if cancelled.value == _INTERRUPTED:
             raise KeyboardInterrupt
 
-    def each(self, items: Sequence[int], work: Callable[[int], R]) -> list[R]:
-        """Call `work` on every item, and return the results in the items' order."""
+    def by_item(self, items: Sequence[int], work: Callable[[int], R]) -> dict[int, R]:
+        """Call `work` on every item, and return the results by item, in the items' order."""
         results: dict[int, R] = {}
-        self.run(items, lambda _lane, _first, assigned: results.update((i, work(i)) for i in assigned))
-        return [results[item] for item in items]
+        self.run(items, lambda _thread, _first, assigned: results.update((i, work(i)) for i in assigned))
+        return {item: results[item] for item in items}
+
+    def each(self, items: Sequence[int], work: Callable[[int], R]) -> list[R]:
+        """`by_item`, as a list."""
+        return list(self.by_item(items, work).values())
 
     def close(self) -> None:
         self._pool.shutdown()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -1,5 +1,6 @@
 import itertools
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -10,7 +11,7 @@ from kvgraph.runtime.threads import WorkerThreads, ordered_map
 @pytest.mark.parametrize("threads", [0, 1, 5])
 def test_stretches_are_neighbours_of_one_group_and_cover_everything(threads):
     items, stretches = list(range(0, 600, 3)), []
-    with WorkerThreads(threads) as threads:
+    with closing(WorkerThreads(threads)) as threads:
         threads.run(
             items, lambda _, first, stretch: stretches.append((first, list(stretch))), lambda n: n // 100
         )
@@ -29,7 +30,7 @@ def test_a_failure_stops_the_other_lanes():
         while True:
             check_cancelled()
 
-    with WorkerThreads(2) as threads, pytest.raises(KeyError, match="first"):
+    with closing(WorkerThreads(2)) as threads, pytest.raises(KeyError, match="first"):
         threads.each([0, 1], work)
 
 

@@ -13,7 +13,7 @@ from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, Changes
 from kvgraph.engine.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT
-from kvgraph.graph.edges import TARGET, EdgeColumns, EdgeWriter, masked
+from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, EdgeWriter, masked
 from kvgraph.graph.partitioning import edge_bytes
 
 #: The bytes of edits that are worked on at once, unless one vertex has more.
@@ -41,7 +41,7 @@ def change_edges(run: Run, changes: Changes) -> int:
     graph = run.own_graph()
     counts = ctx.threads.each(range(len(edited)), lambda task: _Rewrite(run, *edited[task]).apply(changes))
     totals: Counter[str] = Counter()
-    for count in (count for found in ctx.comm.all_gather(counts) for count in found):
+    for count in ctx.comm.concatenate(counts):
         totals.update(count)
     graph.num_edges += totals["edges"]
     for side in filter(None, (graph.edges, graph.edges.flipped)):
@@ -91,7 +91,7 @@ class _Rewrite:
         self._old = adjacency.partitions[partition]
         self._writer = EdgeWriter(run.ctx.allocator, adjacency.partitioning, partition, adjacency.attributes)
         self._blocks = self._old.batches()
-        self._rest: tuple[np.ndarray, EdgeColumns] = np.empty(0, np.int32), {}
+        self._rest: EdgeBlock = np.empty(0, np.int32), {}
         self._counts: Counter[str] = Counter()
 
     def apply(self, changes: Changes) -> Counter[str]:
@@ -112,7 +112,7 @@ class _Rewrite:
         self._counts["stored"] = new.count - self._old.count
         return self._counts if self._side == OUT else Counter()
 
-    def _old_edges(self, end: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
+    def _old_edges(self, end: int) -> Iterator[EdgeBlock]:
         """The old edges that are still unread, of the local vertices before `end`."""
         while block := self._rest if len(self._rest[0]) else next(self._blocks, None):
             vertices, columns = block
@@ -139,9 +139,7 @@ class _Rewrite:
         self._counts["edges"] += self._count(edits.added)
         self._counts["dropped"] += self._count(edits.dropped)
 
-    def _without_removed(
-        self, edits: _Edits, vertices: np.ndarray, columns: EdgeColumns
-    ) -> tuple[np.ndarray, EdgeColumns]:
+    def _without_removed(self, edits: _Edits, vertices: np.ndarray, columns: EdgeColumns) -> EdgeBlock:
         """Return the old edges that are not removed, with their new weights."""
         suspects = np.flatnonzero(edits.edited[vertices])
         pairs = _pairs(vertices[suspects], columns[TARGET][suspects])
@@ -155,7 +153,7 @@ class _Rewrite:
         keep[suspects[going]] = False
         return masked(vertices, columns, keep)
 
-    def _added(self, edits: _Edits, which: slice) -> tuple[np.ndarray, EdgeColumns]:
+    def _added(self, edits: _Edits, which: slice) -> EdgeBlock:
         """Return some of the new edges, with zeros for the attributes other than their weight."""
         pairs = edits.added[which]
         columns = {name: np.zeros(len(pairs), dtype) for name, dtype in self._adjacency.attributes.items()}

@@ -136,11 +136,6 @@ class Encoder:
         old, self._table = self._table, np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
         hashing.rehash(old, self._table)
 
-    def _dictionary(self) -> np.ndarray:
-        ids = np.empty(self._count + 1, np.int64)
-        hashing.collect(self._table, ids)
-        return ids[1:]
-
     def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
         self._waiting.append((ends, batch))
         self._waiting_bytes += sum(end.nbytes + SORT_BYTES * len(end) for end in ends)
@@ -161,7 +156,9 @@ class Encoder:
             ids = text_to_ragged(encoded.chunk(0).dictionary)
             self._waiting, self._waiting_bytes = [], 0
         elif self._count:
-            ids, self._count = self._dictionary(), 0
+            by_code = np.empty(self._count + 1, np.int64)
+            hashing.collect(self._table, by_code)
+            ids, self._count = by_code[1:], 0
             self._table[:] = 0
         else:
             return

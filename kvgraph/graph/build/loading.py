@@ -95,7 +95,8 @@ def _edges(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, directed:
         edges = sources, dict(zip((TARGET, *(coded.edge_attributes or ())), (targets, *columns), strict=True))
         yield edges if directed else both_ways(*edges)
 
-    return Adjacency.sorted(ctx, ranking.partitioning, attributes, list(batches), edges_of)
+    partitioning = ranking.partitioning.for_edges_with(attributes.values())
+    return Adjacency.sorted(ctx, partitioning, attributes, list(batches), edges_of)
 
 
 @kernel

@@ -97,7 +97,7 @@ def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Rankin
 
 def _splitters(ctx: ExecutionContext, keys: Keys, chunks: list[Chunk]) -> Any:
     samples = [(keys.of(chunk.sample, chunk.dtype), chunk.sample_weight) for chunk in chunks]
-    if not (everyones := [sample for found in ctx.comm.all_gather(samples) for sample in found]):
+    if not (everyones := ctx.comm.concatenate(samples)):
         return keys.kind.zeros(0)
     weights = np.repeat([weight for _, weight in everyones], [len(sample) for sample, _ in everyones])
     ordered, order = keys.sorted(concatenate([sample for sample, _ in everyones]))
