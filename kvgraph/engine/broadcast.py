@@ -14,13 +14,7 @@ import numpy as np
 
 from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
-from kvgraph.engine.channels import (
-    BROADCAST_KEYS,
-    CHANNELS,
-    DIRECT,
-    PENDING,
-    ROUTED,
-)
+from kvgraph.engine.channels import BROADCAST_KEYS, CHANNELS, DIRECT, PENDING, ROUTED
 from kvgraph.engine.run import Run
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.routing import Routes

@@ -16,10 +16,7 @@ from kvgraph.graph.edges import TARGET, EdgeBlock, EdgePartition, EdgeWriter
 from kvgraph.graph.partitioning import Partitioning, edge_bytes
 from kvgraph.graph.routing import Routes, build_routes
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import (
-    ShuffleWriter,
-    shuffle,
-)
+from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block
 
 

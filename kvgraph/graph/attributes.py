@@ -1,19 +1,30 @@
-"""Brings rows of vertex attributes, in any order, to their vertices."""
+"""Brings the items of vertex columns, in any order, to their vertices.
+
+They are shuffled as rows of bytes. A row of zeros, or an empty one, is a null. Equal values have equal rows.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from kvgraph.arrays.cutting import BLOCK_BYTES, block_limit
+from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_numpy, vector_items
+from kvgraph.arrays.cutting import BLOCK_BYTES, PYTHON_BYTES, block_limit, joined, python_items
+from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
+from kvgraph.arrays.ragged import Packed, Ragged
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.partitioning import Partitioning
-from kvgraph.graph.rows import ShuffledColumns
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import Partitioner, Shuffled, ShuffleWriter, shuffle_into
+from kvgraph.storage.workspace import Use
+from kvgraph.stores.store import MessageStore
+
+_BYTES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def place_rows(
@@ -86,3 +97,193 @@ def _place(
     ctx.threads.each(partitioning.owned_by(ctx.comm.rank), receive)
     moved.close()
     return columns
+
+
+class RowCodec:
+    """Fixed-width types, and records and vectors of them, make fixed rows. Text makes a list of bytes.
+    Any other Arrow type goes through Python objects. Items of an `ItemType` are messages as they are."""
+
+    def __init__(self, item_type: Any) -> None:
+        self.item_type, self._plain = item_type, isinstance(item_type, ItemType)
+        self._width = 0 if self._plain else _width(item_type)
+        if self._plain:
+            self.kind = item_type
+        elif self._width:
+            self.kind = ItemType(np.dtype((np.uint8, (self._width,))))
+        else:
+            self.kind = ItemType.parse("uint8[]" if item_type in _BYTES else object)
+
+    def encode(self, array: Any) -> Column:
+        if self._plain:
+            return array
+        array = array.combine_chunks(ARROW_MEMORY) if isinstance(array, pa.ChunkedArray) else array
+        if self._width:
+            return _fixed_rows(array)
+        if self.kind.packed:
+            return Packed.of(python_items(array))
+        valid = to_numpy(array.is_valid())
+        text = (
+            text_to_ragged(array.cast(pa.large_binary(), memory_pool=ARROW_MEMORY))
+            if len(array)
+            else self.kind.zeros(0)
+        )
+        if array.null_count:  # Arrow allows bytes under a null
+            text = text.without_last(np.diff(text.offsets) * ~valid)[0]
+        return text.followed_by(Ragged.from_lengths(valid, np.ones(valid.sum(), np.uint8)))
+
+    def decode(self, rows: Column) -> Any:
+        if self._plain:
+            return rows
+        if self._width:
+            return _from_fixed_rows(rows, self.item_type)
+        if self.kind.packed:
+            parts = Piece(range(len(rows)), rows).split(PYTHON_BYTES)
+            return joined(
+                [pa.array(list(part), self.item_type, memory_pool=ARROW_MEMORY) for _, part in parts]
+            )
+        valid = np.diff(rows.offsets) > 0
+        text = rows.without_last(valid)[0]
+        buffers = [_bitmap(valid), pa.py_buffer(text.offsets), pa.py_buffer(text.data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(text), buffers).cast(
+            self.item_type, memory_pool=ARROW_MEMORY
+        )
+
+    def arrange(self, pieces: Iterable[Piece], size: int) -> tuple[Column, int | None]:
+        """Put rows at the positions that their ids name, with nulls elsewhere. Also return a position that
+        was given two different rows, if there is one."""
+        pieces = list(pieces)
+        positions = np.concatenate([np.empty(0, np.uint16), *(piece.ids for piece in pieces)])
+        rows = concatenate([*(piece.messages for piece in pieces), self.kind.zeros(1)])
+        chosen = np.full(size, len(positions))
+        chosen[positions] = np.arange(len(positions))
+        raw = Ragged(rows.offsets, rows.data) if self.kind.varying else rows
+        repeats = np.flatnonzero(chosen[positions] != np.arange(len(positions))).tolist()
+        clashes = (
+            positions[row] for row in repeats if not np.array_equal(raw[row], raw[chosen[positions[row]]])
+        )
+        return rows[chosen] if self.kind.varying else rows.take(chosen, axis=0), next(map(int, clashes), None)
+
+
+class ShuffledColumns:
+    """Shuffles the items of some columns to new positions. `kinds` has each column's type, by name.
+
+    `items_of(task)` yields a name, some items, and pairs of arrays: positions, and which item each gets.
+    """
+
+    def __init__(
+        self,
+        ctx: ExecutionContext,
+        partitioner: Partitioner,
+        kinds: Mapping[str, Any],
+        tasks: Sequence[int],
+        items_of: Callable[[int], Iterable[tuple[str, Any, Iterable[tuple[np.ndarray, np.ndarray]]]]],
+    ) -> None:
+        self._budget, self._codecs = ctx.budget, {name: RowCodec(kind) for name, kind in kinds.items()}
+        self._rows = {name: Shuffled(ctx, partitioner, codec.kind) for name, codec in self._codecs.items()}
+
+        def send(task: int, *writers: ShuffleWriter) -> None:
+            by_name = dict(zip(kinds, writers, strict=True))
+            for name, items, moves in items_of(task):
+                rows = self._codecs[name].encode(items)
+                for positions, which in moves:
+                    by_name[name].send(positions, rows, which)
+
+        shuffle_into(ctx, list(self._rows.values()), send, tasks)
+
+    def take(
+        self, name: str, partition: int, size: int, clash: Callable[[int], None] = lambda _: None
+    ) -> Iterator[Any]:
+        """Yield a partition's items at the positions 0 to `size`, with nulls in the gaps, and free them.
+
+        `clash` is told of a position with two different items.
+        """
+        codec, store = self._codecs[name], self._rows[name].store
+        step = size if codec.kind.varying else max(BLOCK_BYTES // codec.kind.dtype.itemsize, 1)
+        with self._budget.reserve(Use.ARRANGE) as room:
+            for pieces, start, stop in _windows(store, partition, size, room.size, step):
+                rows, twice = codec.arrange(pieces, stop - start)
+                pieces.clear()
+                if twice is not None:
+                    clash(start + twice)
+                yield codec.decode(rows)
+        store.clear(partition)
+
+    def close(self) -> None:
+        for rows in self._rows.values():
+            rows.store.close()
+
+
+def _windows(
+    store: MessageStore, partition: int, size: int, room: int, step: int
+) -> Iterator[tuple[list[Piece], int, int]]:
+    """Yield ranges of up to `step` positions with their rows, whose ids count from the range's start.
+
+    Rows that fit in `room` bytes need no sorting.
+    """
+    if size <= step and (pieces := _all_within(store, partition, room)) is not None:
+        yield pieces, 0, size
+        return
+    done = 0
+    for batch in store.read_batches(partition):
+        end = int(batch.ids[-1]) + 1
+        for start in range(done, end, step):
+            stop = min(start + step, end)
+            ids, offsets, rows = batch.part(*batch.ids.searchsorted([start, stop]))
+            yield [Piece(np.repeat(ids - start, np.diff(offsets)), rows)], start, stop
+        done = end
+    yield from (([], start, min(start + step, size)) for start in range(done, size, step))
+
+
+def _all_within(store: MessageStore, partition: int, room: int) -> list[Piece] | None:
+    """A partition's pieces, unless they take more than `room` bytes."""
+    pieces = []
+    for piece in store.scan(partition):
+        if (room := room - piece.nbytes) < 0:
+            return None
+        pieces.append(piece)
+    return pieces
+
+
+def _width(kind: Any) -> int:
+    """The bytes in a row, the first of which says that it is no null; 0 if they vary."""
+    if pa.types.is_struct(kind):
+        widths = [_width(field.type) for field in kind]
+        return 1 + sum(widths) if all(widths) else 0
+    if pa.types.is_fixed_size_list(kind):
+        return _width(kind.value_type) and 1 + kind.list_size * _width(kind.value_type)
+    flat = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind)
+    return 1 + -(-kind.bit_width // 8) if flat and not pa.types.is_null(kind) else 0
+
+
+def _fixed_rows(array: Any) -> np.ndarray:
+    kind, count = array.type, len(array)
+    rows = np.ones((count, _width(kind)), np.uint8)
+    if pa.types.is_struct(kind):
+        rows[:, 1:] = np.hstack([rows[:, :0], *map(_fixed_rows, array.flatten())])
+    elif pa.types.is_fixed_size_list(kind):
+        rows[:, 1:] = _fixed_rows(vector_items(array)).reshape(rows[:, 1:].shape)
+    elif pa.types.is_boolean(kind):
+        rows[:, 1] = to_numpy(array)
+    elif count:
+        data = np.frombuffer(array.buffers()[1], np.uint8, rows[:, 1:].size, array.offset * kind.byte_width)
+        rows[:, 1:] = data.reshape(count, -1)
+    if array.null_count:
+        rows[to_numpy(array.is_null())] = 0
+    return rows
+
+
+def _from_fixed_rows(rows: np.ndarray, kind: Any) -> Any:
+    bitmap, data = _bitmap(rows[:, 0]), np.ascontiguousarray(rows[:, 1:])
+    if pa.types.is_struct(kind):
+        parts = np.split(data, np.cumsum([_width(field.type) for field in kind]), axis=1)
+        children = [_from_fixed_rows(part, field.type) for part, field in zip(parts, kind, strict=False)]
+    elif pa.types.is_fixed_size_list(kind):
+        children = [_from_fixed_rows(data.reshape(-1, _width(kind.value_type)), kind.value_type)]
+    else:
+        bits = np.packbits(data, bitorder="little") if pa.types.is_boolean(kind) else data.reshape(-1)
+        return pa.Array.from_buffers(kind, len(rows), [bitmap, pa.py_buffer(bits)])
+    return pa.Array.from_buffers(kind, len(rows), [bitmap], children=children)
+
+
+def _bitmap(valid: np.ndarray) -> Any:
+    return None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))

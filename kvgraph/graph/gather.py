@@ -17,12 +17,12 @@ import numpy as np
 
 from kvgraph.arrays.arrow import packed
 from kvgraph.arrays.cutting import BLOCK_BYTES, block_limit, joined
+from kvgraph.graph.attributes import ShuffledColumns
 from kvgraph.graph.columns import VertexColumn, no_items, records, row_width, span_bytes
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.partitioning import Partitioning
 from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
-from kvgraph.graph.rows import ShuffledColumns
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 

@@ -19,10 +19,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
 from kvgraph.runtime.buffers import append
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import (
-    ShuffleWriter,
-    shuffle,
-)
+from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 from kvgraph.storage.workspace import Use
 
 #: The bytes that an edge takes, beside its value, while it waits for it.

@@ -17,7 +17,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.masks import to_frame, to_masked
+from kvgraph.graph.nulls import to_frame, to_masked
 from kvgraph.graph.stats import Stats
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.terminal import printable

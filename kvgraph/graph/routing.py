@@ -21,10 +21,7 @@ from kvgraph.graph.edges import TARGET, EdgePartition
 from kvgraph.graph.partitioning import MAX_BITS, Partitioning
 from kvgraph.runtime.buffers import CAPACITY, COUNT, ROWS, SendBuffers, buffer_at, ship
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import (
-    ShuffleWriter,
-    shuffle,
-)
+from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block
 
 NEXT_SLOT = MAX_BITS

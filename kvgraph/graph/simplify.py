@@ -22,11 +22,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, spans, with_edges, write_edges
 from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, EdgePartition, EdgeWriter, masked
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import (
-    ShuffleWriter,
-    by_destination,
-    shuffle,
-)
+from kvgraph.runtime.shuffle import ShuffleWriter, by_destination, shuffle
 
 #: The edge attribute that is 1 where the graph has edges both ways.
 MUTUAL = "mutual"

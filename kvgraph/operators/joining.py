@@ -25,11 +25,7 @@ from kvgraph.io.vertices import read_vertices
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
-from kvgraph.runtime.shuffle import (
-    Shuffled,
-    ShuffleWriter,
-    by_destination,
-)
+from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination
 
 #: What a filtered DataFrame's row numbers are called in Arrow.
 _PANDAS_INDEX = "__index_level_0__"

@@ -10,8 +10,7 @@ import numpy as np
 
 from kvgraph.engine.broadcast import deliver
 from kvgraph.engine.channels import CHANNELS, DIRECT
-from kvgraph.engine.mutations.changes import Changes
-from kvgraph.engine.mutations.dispatch import dispatch
+from kvgraph.engine.mutations.changes import Changes, dispatch
 from kvgraph.engine.mutations.edges import add_weights, change_edges
 from kvgraph.engine.mutations.resolution import find_indexes
 from kvgraph.engine.mutations.vertices import change_vertices

@@ -13,17 +13,7 @@ import numpy as np
 
 from kvgraph.arrays.arrow import ragged_to_text, text_to_ragged, to_numpy
 from kvgraph.engine.mutations.vertices import add_indexes
-from kvgraph.engine.requests import (
-    ADD_EDGE,
-    ADD_VERTEX,
-    BY_ID,
-    IDS,
-    INDEX,
-    SEND,
-    LogReader,
-    Logs,
-    ends_of,
-)
+from kvgraph.engine.requests import ADD_EDGE, ADD_VERTEX, BY_ID, IDS, INDEX, SEND, LogReader, Logs, ends_of
 from kvgraph.engine.run import Run
 from kvgraph.graph.build.dictionary import Coded, Encoder, as_text
 from kvgraph.graph.build.ranking import Ranking, rank_ids
@@ -32,10 +22,7 @@ from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import for_all
 from kvgraph.graph.gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import (
-    ShuffleWriter,
-    shuffle,
-)
+from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 
 #: Each id that is ranked makes a claim: its index, or one of these. The greatest wins.
 _WANTED, _UNKNOWN = -1, -2

@@ -31,10 +31,7 @@ from kvgraph.graph.build.dictionary import common_dtype
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import TARGET, EdgeWriter
 from kvgraph.graph.partitioning import Partitioning
-from kvgraph.runtime.shuffle import (
-    ShuffleWriter,
-    shuffle_into,
-)
+from kvgraph.runtime.shuffle import ShuffleWriter, shuffle_into
 
 
 def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], Iterable[Column]]) -> None:

@@ -15,8 +15,8 @@ import pyarrow as pa
 from kvgraph.arrays.arrow import ARROW_MEMORY, ragged_to_text, serialize, text_to_ragged, to_numpy
 from kvgraph.arrays.items import Column, ItemType
 from kvgraph.arrays.ragged import Ragged
+from kvgraph.compiler.kernels import inlined, kernel, prefetch
 from kvgraph.errors import InputError
-from kvgraph.graph.build import hashing
 from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block
@@ -30,6 +30,8 @@ SORT_BYTES = 64
 SAMPLES_PER_WORKSPACE = 128
 #: The longest ids that are sampled at that rate, and the most by which it is lowered for others.
 _SHORT_ID, _MOST_WEIGHT = 128, 8
+_AHEAD = 24  # lookups that are prefetched
+_GROUPED, _REGIONS = 1 << 18, 128
 
 
 @dataclass
@@ -71,6 +73,7 @@ class Encoder:
         self._allocator, self._room = ctx.allocator, ctx.budget.reserve(Use.ENCODE)
         self._coded = CodedInput()
         self._dtype: np.dtype[Any] | None = None
+        #: An open-addressing hash table from int64 ids to codes. Its rows are (id, code + 1), or zeros.
         self._table = np.empty((0, 2), np.int64)
         self._count = 0
         self._waiting: list[tuple[list[Any], EdgeBatch | VertexBatch]] = []  # text, coded a chunk at once
@@ -126,7 +129,7 @@ class Encoder:
             stop = min(start + room, total)
             codes = [np.empty(stop - start, np.int32) for _ in ends]
             for end, out in zip(ends, codes, strict=True):
-                self._count = hashing.encode(end[start:stop], self._table, self._count, out)
+                self._count = _encode(end[start:stop], self._table, self._count, out)
             self._store(codes, batch, start, stop)
             start = stop
 
@@ -134,7 +137,7 @@ class Encoder:
         if self._table.nbytes * 3 > self._room.size * 2:  # the table and its successor
             return self._close_chunk()
         old, self._table = self._table, np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
-        hashing.rehash(old, self._table)
+        _rehash(old, self._table)
 
     def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
         self._waiting.append((ends, batch))
@@ -157,7 +160,7 @@ class Encoder:
             self._waiting, self._waiting_bytes = [], 0
         elif self._count:
             by_code = np.empty(self._count + 1, np.int64)
-            hashing.collect(self._table, by_code)
+            _collect(self._table, by_code)
             ids, self._count = by_code[1:], 0
             self._table[:] = 0
         else:
@@ -216,3 +219,65 @@ def _sample(ids: Column, workspace: int) -> Column:
     random = np.random.default_rng(int(costs[-1]))
     picks = random.integers(0, costs[-1], -(-costs[-1] * SAMPLES_PER_WORKSPACE // workspace))
     return ids[np.searchsorted(costs, picks)]
+
+
+@inlined
+def _hash(vertex: int) -> Any:
+    bits = np.uint64(vertex)
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits >> np.uint64(32)
+
+
+@kernel
+def _rehash(old: np.ndarray, table: np.ndarray) -> None:
+    mask = np.uint64(len(table) - 1)
+    for entry in range(len(old)):
+        if old[entry, 1]:
+            slot = _hash(old[entry, 0]) & mask
+            while table[slot, 1]:
+                slot = (slot + np.uint64(1)) & mask
+            table[slot, 0], table[slot, 1] = old[entry, 0], old[entry, 1]
+
+
+@kernel
+def _encode(ids: np.ndarray, table: np.ndarray, count: int, codes: np.ndarray) -> int:
+    """Look each id up, giving new ones the next codes. The table must have room for all of them.
+
+    Lookups are first grouped by region of the table, since a random one also misses the page tables' cache.
+    """
+    mask, shift = np.uint64(len(table) - 1), np.uint64(0)
+    while mask >> shift >= _REGIONS:
+        shift += np.uint64(1)
+    lookups = np.empty((min(len(ids), _GROUPED), 2), np.int64)  # the id; the slot and the position
+    for first in range(0, len(ids), _GROUPED):
+        size, starts = min(_GROUPED, len(ids) - first), np.empty(_REGIONS + 1, np.int64)
+        starts[:] = 0
+        for position in range(first, first + size):
+            codes[np.uint64(position)] = slot = _hash(ids[np.uint64(position)]) & mask
+            starts[(slot >> shift) + np.uint64(1)] += 1
+        for region in range(_REGIONS):
+            starts[region + 1] += starts[region]
+        for position in range(first, first + size):
+            slot = np.uint64(codes[np.uint64(position)])
+            place = np.uint64(starts[slot >> shift])
+            starts[slot >> shift] += 1
+            lookups[place, 0], lookups[place, 1] = ids[np.uint64(position)], np.int64(slot) << 32 | position
+        for turn in range(size):
+            if turn + _AHEAD < size:
+                prefetch(np.int64(table.ctypes.data) + (lookups[np.uint64(turn + _AHEAD), 1] >> 32) * 16)
+            vertex, slot = lookups[turn, 0], np.uint64(lookups[turn, 1] >> 32)
+            while table[slot, 0] != vertex and table[slot, 1]:
+                slot = (slot + np.uint64(1)) & mask
+            if not table[slot, 1]:
+                count += 1
+                table[slot, 0], table[slot, 1] = vertex, count
+            codes[np.uint32(lookups[turn, 1])] = table[slot, 1] - 1
+    return count
+
+
+@kernel
+def _collect(table: np.ndarray, ids: np.ndarray) -> None:
+    """Put each id at its code + 1."""
+    for slot in range(len(table)):
+        ids[table[slot, 1]] = table[slot, 0]
