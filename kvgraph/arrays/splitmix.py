@@ -16,3 +16,12 @@ def splitmix64(seed: Any, counter: Any) -> Any:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def uniform(seed: int, index: int, superstep: int, draw: int) -> float:
+    """Return the float in [0, 1) for `v.random()`: a hash of its arguments, so that it needs no state."""
+    bits = np.uint64(0)
+    for word in (seed, index, superstep, draw):
+        bits = splitmix64(bits + np.uint64(word), 1)
+    return float(bits >> np.uint64(11)) / 9007199254740992.0

@@ -10,9 +10,9 @@ import numpy as np
 from kvgraph.arrays.items import Batch, Column
 from kvgraph.arrays.numbers import arithmetic, operand, widened
 from kvgraph.arrays.ragged import Ragged
+from kvgraph.arrays.splitmix import uniform
 from kvgraph.engine.mutations.interpreted import LogOutbox, Mutating
 from kvgraph.engine.outbox import Outbox, from_bytes, to_bytes
-from kvgraph.engine.randomness import uniform
 from kvgraph.engine.requests import SEND, LogWriter
 from kvgraph.engine.run import ENGINE_ERRORS, Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from time import perf_counter
+from types import MappingProxyType
 from typing import Any
 
 from kvgraph.engine.broadcast import deliver
@@ -18,7 +19,6 @@ from kvgraph.engine.channels import DIRECT, ROUTED, SuperstepCounts
 from kvgraph.engine.checkpoint import Checkpoints
 from kvgraph.engine.compiled import CompiledRunner
 from kvgraph.engine.interpreted import InterpretedRunner
-from kvgraph.engine.master import Master
 from kvgraph.engine.mutations.barrier import apply_requests
 from kvgraph.engine.part import PartRunner
 from kvgraph.engine.run import Run
@@ -88,6 +88,48 @@ def _barrier(run: Run, runners: dict[int, Runner], measure: Callable[[], dict[st
         with run.blaming(run.program.master, "the master"):
             run.program.master(Master(run))
     run.superstep += 1
+
+
+class Master:
+    """The master runs after every superstep, the last one too, so it can start another phase."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        #: The superstep that has just ended.
+        self.superstep = run.superstep
+        self.num_vertices = run.num_vertices
+        #: How many vertices have not voted to halt, and how many messages are on their way.
+        self.awake, self.messages = run.counts.awake, run.counts.messages
+        #: The master's own notes. They last from one superstep to the next, and through a checkpoint.
+        self.state = run.master_state
+
+    @property
+    def params(self) -> MappingProxyType[str, Any]:
+        """The program's parameters."""
+        return MappingProxyType(self._run.params)
+
+    def aggregated(self, name: str) -> Any:
+        """Return an aggregator's value."""
+        return self._run.aggregates[name].value
+
+    def set_aggregated(self, name: str, value: Any) -> None:
+        """Replace the value that vertices will read, and that a persistent aggregator goes on from."""
+        aggregate = self._run.aggregates[name]
+        aggregate.held = [aggregate.checked(value)]
+
+    def broadcast(self, **params: Any) -> None:
+        """Give the program's parameters new values, from the next superstep on."""
+        self._run.params = self._run.program.bind(self._run.params | params)
+        self._run.broadcast_params |= params.keys()
+
+    def wake_all(self) -> None:
+        """Make every vertex active in the next superstep."""
+        self._run.state.wake_all()
+        self._run.counts.awake = self.num_vertices
+
+    def halt(self) -> None:
+        """End the run. Messages on their way are dropped."""
+        self._run.halted = True
 
 
 class _Meter:

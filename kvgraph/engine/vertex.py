@@ -15,11 +15,11 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.splitmix import uniform
 from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import UNSIZED, array_at, call_back, inlined, item_like, view_at
 from kvgraph.compiler.members import HandleClass, address_of, is_flat, is_integer, tuple_items
 from kvgraph.compiler.rules import refusal
-from kvgraph.engine.randomness import uniform
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET
 from kvgraph.runtime.buffers import append, append_list
