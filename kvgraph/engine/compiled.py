@@ -24,7 +24,6 @@ from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
 from kvgraph.engine import vertex as reg
 from kvgraph.engine.aggregators import Fold
 from kvgraph.engine.interpreted import InterpretedRunner
-from kvgraph.engine.mutations import compiled  # noqa: F401 - it declares more members of `v`
 from kvgraph.engine.requests import IDS
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner

@@ -11,16 +11,18 @@ from kvgraph.arrays.items import Batch, Column
 from kvgraph.arrays.numbers import arithmetic, operand, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
-from kvgraph.engine.mutations.interpreted import LogOutbox, Mutating
-from kvgraph.engine.outbox import Outbox, from_bytes, to_bytes
-from kvgraph.engine.requests import SEND, LogWriter
+from kvgraph.engine import requests as log
+from kvgraph.engine.outbox import LogOutbox, Outbox, from_bytes, to_bytes
 from kvgraph.engine.run import ENGINE_ERRORS, Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner
+from kvgraph.errors import InputError
 from kvgraph.graph.edges import TARGET
 from kvgraph.runtime.buffers import SendBuffers
 
+IndexOrId = SupportsIndex | tuple[int | str]
 
-class Vertex(Mutating):
+
+class Vertex:
     """`v` in a vertex program. Compiled programs get the same members from `kvgraph.engine.vertex`."""
 
     __slots__ = ("_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
@@ -153,6 +155,39 @@ class Vertex(Mutating):
         with np.errstate(over="ignore"):
             return float(uniform(self._runner.run.seed, self.index, self.superstep, self._draws - 1))
 
+    def by_id(self, id: int | str) -> tuple[int | str]:
+        """Name a vertex by its id, where a request would take its index."""
+        return (id,)
+
+    def send_to_id(self, id: int | str, message: Any) -> None:
+        """Send a message to the vertex with this id, which is created if it is missing."""
+        if self._runner.run.logs and not self._runner.run.logs.holds_sends:
+            raise InputError("a program that sends by id must say so in its own code or its helpers'")
+        self._request(log.SEND, 0, (id,), 1.0, message)
+
+    def add_vertex(self, id: int | str, value: Any) -> None:
+        """Add a vertex after this superstep, unless it exists."""
+        self._request(log.ADD_VERTEX, 0, (id,), 1.0, value)
+
+    def remove_vertex(self, vertex: IndexOrId) -> None:
+        """Remove a vertex and all its edges after this superstep."""
+        self._request(log.REMOVE_VERTEX, 0, vertex, 1.0)
+
+    def add_edge(self, source: IndexOrId, target: IndexOrId, weight: float = 1.0) -> None:
+        """Add an edge after this superstep."""
+        self._request(log.ADD_EDGE, source, target, weight)
+
+    def remove_edge(self, source: IndexOrId, target: IndexOrId) -> None:
+        """Remove all edges from `source` to `target` after this superstep."""
+        self._request(log.REMOVE_EDGE, source, target, 1.0)
+
+    def set_weight(self, source: IndexOrId, target: IndexOrId, weight: float) -> None:
+        """Set the weight of all edges from `source` to `target` after this superstep."""
+        self._request(log.SET_WEIGHT, source, target, weight)
+
+    def _request(self, kind: int, source: Any, target: Any, weight: Any, item: Any = None) -> None:
+        self._runner.requests.request(kind, source, target, weight, item)
+
 
 class InterpretedRunner(VertexRunner):
     """Calls the program in Python for each vertex, on the same engine and stores as compiled code."""
@@ -216,7 +251,7 @@ class InterpretedRunner(VertexRunner):
     def send(self, targets: list[int], message: Any) -> None:
         if self.run.logs and self.run.logs.holds_sends:
             for target in targets:
-                self.requests.request(SEND, 0, target, item=message)
+                self.requests.request(log.SEND, 0, target, item=message)
         else:
             self.sends.add(targets, message)
 
@@ -245,8 +280,8 @@ class InterpretedRunner(VertexRunner):
         return widened(array[wanted.start - first : wanted.stop - first])
 
     def _open_outboxes(
-        self, direct: SendBuffers | None, pending: SendBuffers | None, log: LogWriter | None
+        self, direct: SendBuffers | None, pending: SendBuffers | None, writer: log.LogWriter | None
     ) -> None:
-        self.requests = LogOutbox(self.run, log)
+        self.requests = LogOutbox(self.run, writer)
         kind, bits = self.run.program.message, self.run.graph.partitioning.bits
         self.sends, self.broadcasts = Outbox(direct, kind, bits), Outbox(pending, kind, bits)

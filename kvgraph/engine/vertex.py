@@ -18,8 +18,11 @@ from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.splitmix import uniform
 from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import UNSIZED, array_at, call_back, inlined, item_like, view_at
-from kvgraph.compiler.members import HandleClass, address_of, is_flat, is_integer, tuple_items
+from kvgraph.compiler.members import HandleClass, address_of, is_flat, is_integer, is_text, tuple_items
 from kvgraph.compiler.rules import refusal
+from kvgraph.engine import requests as log
+from kvgraph.engine.interpreted import Vertex
+from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
 from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edges import TARGET
 from kvgraph.runtime.buffers import append, append_list
@@ -42,6 +45,7 @@ FOLD, PREVIOUS, CONTRIBUTION = range(3)
 #: An aggregator's registers: that array's address, whether the fold has begun, and its carries' address.
 _, STARTED, CARRIES = range(3)
 VERTEX = HandleClass("Vertex")
+_REQUEST = item_like(REQUEST.dtype)
 
 
 @dataclass
@@ -269,3 +273,87 @@ def aggregate(program: ProgramTypes, name: str, value: Any) -> Any:
 def aggregated(program: ProgramTypes, name: str) -> Any:
     register, like = program.aggregator(name), item_like(program.aggregators[name].kind.dtype)
     return lambda v, name: view_at(registers(v)[register], 3, like)[PREVIOUS]
+
+
+# The members that change the graph. Those that only call `_request` are compiled from the Python class.
+for _name in "by_id", "remove_vertex", "add_edge", "remove_edge", "set_weight":
+    VERTEX.plain_method(getattr(Vertex, _name))
+
+
+@VERTEX.plain_method
+def _request(v: Any, kind: int, source: Any, target: Any, weight: float) -> None:
+    first, second, number = v._end(source), v._end(target), np.float64(weight)
+    request = append(registers(v)[LOGS + REQUESTS], 0, 0, np.uint16, _REQUEST)[0]
+    request.kind, request.source, request.target, request.weight = kind, first, second, number
+
+
+@inlined
+def _log_text(buffers: int, text: str) -> None:
+    """Append a string's UTF-8 to a log. Numba has no `str.encode`."""
+    length = 0
+    for letter in text:
+        code = ord(letter)
+        if 0xD800 <= code <= 0xDFFF:
+            raise ValueError("an id cannot hold a surrogate")
+        length += 1 + (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)
+    out, position = append_list(buffers, 0, 0, length, np.uint8), 0
+    for letter in text:
+        code = ord(letter)
+        more = 0 + (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)
+        out[position] = (0x00, 0xC0, 0xE0, 0xF0)[more] | code >> 6 * more
+        for step in range(1, more + 1):
+            out[position + step] = 0x80 | (code >> 6 * (more - step) & 0x3F)
+        position += more + 1
+
+
+@VERTEX.method
+def _end(program: ProgramTypes, vertex: Any) -> Any:
+    """Return a vertex as a request holds it: its index, or BY_ID once its id is logged."""
+
+    def by_index(v: Any, vertex: int) -> int:
+        if np.uint64(np.int64(vertex)) >= np.uint64(registers(v)[INDEXES]):
+            raise IndexError("that is no vertex's index: name an id with v.by_id(id)")
+        return int(np.int64(vertex))
+
+    def by_text(v: Any, vertex: tuple[str]) -> int:
+        _log_text(registers(v)[LOGS + IDS], vertex[0])
+        return BY_ID
+
+    def by_integer(v: Any, vertex: tuple[int]) -> int:
+        assign(append(registers(v)[LOGS + IDS], 0, 0, np.uint16, like), 0, vertex[0])
+        return BY_ID
+
+    if not (ids := program.ids):
+        raise refusal("a program that changes the graph must say so in its own code")
+    if is_integer(vertex):
+        return by_index
+    if len(given := tuple_items(vertex) or []) != 1:
+        raise refusal(f"a vertex is named by its index or by v.by_id(id), not by {vertex}")
+    if not (is_text if ids.varying else is_integer)(given[0]):
+        raise refusal(f"the graph's ids are {'text' if ids.varying else 'integers'}, not {given[0]}")
+    like = item_like(ids.dtype)
+    return by_text if ids.varying else by_integer
+
+
+@VERTEX.plain_method
+def _log_send(v: Any, target: Any, message: Any) -> None:
+    v._request(log.SEND, 0, target, 1.0)
+    v._put(registers(v)[LOGS + MESSAGES], 0, 0, message)
+
+
+@VERTEX.method
+def send_to_id(program: ProgramTypes, id: Any, message: Any) -> Any:
+    if not program.holds_sends:
+        raise refusal("a program that sends by id must say so in its own code or its helpers'")
+    return lambda v, id, message: v._log_send((id,), message)
+
+
+@VERTEX.method
+def add_vertex(program: ProgramTypes, id: Any, value: Any) -> Any:
+    like = item_like(program.value.dtype)
+
+    def add_vertex(v: Any, id: Any, value: Any) -> None:
+        v._request(log.ADD_VERTEX, 0, (id,), 1.0)
+        assign(append(registers(v)[LOGS + VALUES], 0, 0, np.uint16, like), 0, value)
+
+    return add_vertex
