@@ -79,11 +79,8 @@ def _checked_cast(kind: Any, whole: str) -> Any:
 @intrinsic
 def _fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fma(*args)
-
-    return types.float64(types.float64, types.float64, types.float64), build
+    signature = types.float64(types.float64, types.float64, types.float64)
+    return signature, lambda context, builder, _, args: builder.fma(*args)
 
 
 def _round_float(x: float, digits: int) -> float:

@@ -61,10 +61,8 @@ class Job(Dataflow):
     ) -> None:
         if version is not None and not name:
             raise InputError("a job with a version needs a name, by which its checkpoints are known")
-        self._name, self._version = (
-            name,
-            None if version is None else whole_number(version, "version", least=1),
-        )
+        self._name = name
+        self._version = None if version is None else whole_number(version, "version", least=1)
         super().__init__(graph, context_for(graph, options))
         _check_kept(graph, self.ctx.options.keep, inherited=not options.get("keep"))
         #: False once a stage has stopped at the cap on supersteps. Later stages then run none.

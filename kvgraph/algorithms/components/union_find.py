@@ -2,7 +2,7 @@
 
 It is an ordinary union-find, over as many of the first indexes as the budget has room for. In front of
 it is a bit for each vertex, set once it is known to be connected to one chosen hub. Most edges of a real
-graph lie in the hub's component, as Afparents also assumes (Sutton et al., IPDPS 2018), and the bits stay
+graph lie in the hub's component, as Afforest also assumes (Sutton et al., IPDPS 2018), and the bits stay
 in a core's cache where the union-find does not.
 
 Threads share the sets without locks. All they ever hold are connections that were let through, each to an
