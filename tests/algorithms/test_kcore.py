@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
-from tests.operators.helpers import SETTINGS, models, recording_backend, rows, run_options
+from tests.operators.helpers import SETTINGS, models, rows, run_options
 
 
 @pytest.fixture(scope="module")
@@ -48,12 +48,6 @@ def test_an_empty_graph():
 @pytest.mark.parametrize("options", SETTINGS, ids=str)
 def test_against_igraph_under_all_settings(skewed, options):
     assert kg.kcore(skewed[0], **options).values.tolist() == skewed[1]
-
-
-def test_messages_go_through_the_store(skewed):
-    backend, read = recording_backend()
-    result = kg.kcore(skewed[0], store=backend, message_memory=0)
-    assert sum(read) >= result.stats.read_bytes >= 4 * result.stats.messages > 0
 
 
 def test_a_chain_of_neighbouring_ids_takes_no_superstep_for_each_hop():

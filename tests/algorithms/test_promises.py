@@ -1,4 +1,4 @@
-"""What every algorithm owes to the engine: one answer, the store as the only road, and checkpoints."""
+"""What every algorithm owes to the engine: one answer, and checkpoints."""
 
 import itertools
 from functools import partial
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.storage.backends.file import FileBackend
 
 ALGORITHMS = {
     "pagerank": partial(kg.pagerank, iterations=6),
@@ -40,27 +39,6 @@ def test_every_backend_budget_and_thread_count_gives_the_same_bits(graph, algori
         {"store": "rocksdb", "message_memory": 0},
     ):
         assert algorithm(graph, **options).to_arrow().equals(expected), options
-
-
-@every_algorithm
-def test_messages_go_through_the_store(graph, algorithm):
-    written, read = [], []
-
-    class Recording(FileBackend):
-        def put(self, partition, key, block):
-            written.append(len(block))
-            super().put(partition, key, block)
-
-        def get(self, partition, key):
-            read.append(len(block := super().get(partition, key)))
-            return block
-
-    stats = algorithm(graph, store=Recording, message_memory=0).stats
-    senders = [pair for pair in itertools.pairwise(stats["steps"]) if pair[0]["messages"]]
-    assert senders
-    assert all(sender["spilled_bytes"] and receiver["read_bytes"] for sender, receiver in senders)
-    assert sum(written) >= stats["spilled_bytes"]
-    assert sum(read) >= stats["read_bytes"]
 
 
 def resumed_until_done(algorithm, graph, folder, budgets, step):

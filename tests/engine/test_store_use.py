@@ -1,6 +1,7 @@
 """Messages have no road but the store: what it is not given, or cannot give back, does not arrive."""
 
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -13,7 +14,11 @@ ALGORITHMS = {
     "pagerank": partial(kg.pagerank, iterations=3),
     "sssp": partial(kg.sssp, source=3),
     "bfs": partial(kg.bfs, source=3),
-    "communities": partial(kg.communities, iterations=2),
+    "pagerank-personal": partial(kg.pagerank, damping=0.2, weighted=True, personalize={3: 1, 20: 2}),
+    "components": partial(kg.components, threshold=0.5),
+    "scc": kg.scc,
+    "communities": kg.communities,
+    "cdlp": partial(kg.communities, iterations=2),
     "kcore": kg.kcore,
     "triangles": kg.triangles,
 }
@@ -27,8 +32,10 @@ def graph(small_partitions):
         return kg.Graph.from_edges(*random.integers(0, 60, (2, 200)), random.random(200))
 
 
-@every_algorithm
-def test_emptying_the_store_changes_the_answer(graph, algorithm, monkeypatch):
+# Not scc: its search counts on every edge arriving, and would read unset memory without them.
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "scc"])
+def test_emptying_the_store_changes_the_answer(graph, name, monkeypatch):
+    algorithm = ALGORITHMS[name]
     expected, swap = algorithm(graph).to_dict(), Channels.swap
 
     def swap_and_lose(channels):
@@ -48,6 +55,29 @@ def test_a_backend_that_forgets_is_noticed(graph, algorithm):
 
     with pytest.raises(kg.CorruptionError, match="missing"):
         algorithm(graph, store=Forgetful, message_memory=0)
+
+
+@every_algorithm
+def test_the_statistics_count_what_the_backend_saw(graph, algorithm):
+    written, read = [], []
+
+    class Recording(FileBackend):
+        def put(self, partition, key, block):
+            written.append(len(block))
+            super().put(partition, key, block)
+
+        def get(self, partition, key):
+            read.append(len(block := super().get(partition, key)))
+            return block
+
+    stats = algorithm(graph, store=Recording, message_memory=0).stats
+    senders = [pair for pair in pairwise(stats["steps"]) if pair[0]["messages"]]
+    assert senders
+    assert all(sender["spilled_bytes"] and receiver["read_bytes"] for sender, receiver in senders)
+    assert sum(written) >= stats["spilled_bytes"]
+    assert sum(read) >= stats["read_bytes"]
+    if algorithm is kg.kcore:  # it neither combines nor broadcasts, so each int32 is read back
+        assert stats["read_bytes"] >= 4 * stats["messages"]
 
 
 def test_every_message_that_is_sent_is_in_the_store(graph, monkeypatch):
