@@ -191,7 +191,7 @@ def _rows_digest(batches: Any) -> str:
 
 
 def _state_digest(value: Any) -> str:
-    """Return an object that cannot be pickled, such as an open file or a lock, is taken to hold no data."""
+    """Return a digest of an object. One that cannot be pickled, such as a lock, is taken to hold no data."""
     digest = xxhash.xxh3_128()
     with suppress(TypeError, AttributeError, ValueError, RuntimeError, pickle.PicklingError):
         _StatePickler(types.SimpleNamespace(write=digest.update), protocol=4).dump(value)
