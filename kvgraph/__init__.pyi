@@ -46,8 +46,9 @@ from kvgraph.operators.merging import merge_edges as merge_edges, order_pairs as
 from kvgraph.operators.subgraph import subgraph as subgraph
 from kvgraph.operators.triplets import triplets as triplets
 from kvgraph.options import RunOptions as RunOptions, whole_number as whole_number
-from kvgraph.storage.backend import Backend as Backend
-from kvgraph.stores.store import MessageStore as MessageStore, open_store as open_store
+from kvgraph.storage.backend import Backend as Backend, DurableBackend as DurableBackend
+from kvgraph.stores.opening import open_store as open_store
+from kvgraph.stores.store import MessageStore as MessageStore
 from kvgraph.toolkit import algorithm as algorithm, send as send, send_list as send_list
 
 __version__: str

@@ -167,8 +167,10 @@ def _checked(name: str, value: Any) -> Any:
     if name == "store":
         if isinstance(value, str) and value.lower() in BACKENDS:
             return value.lower()
-        if not callable(value):
-            raise InputError(f"store must be one of {', '.join(BACKENDS)} or a Backend class, not {value!r}")
+        if not (callable(value) or (isinstance(value, str) and ":" in value)):
+            raise InputError(
+                f"store must be one of {', '.join(BACKENDS)}, module:Class or a Backend class, not {value!r}"
+            )
     elif name in ("memory", "message_memory", "block_size"):
         value = parse_size(value, name)
         if name == "memory" and value == 0:

@@ -36,6 +36,9 @@ class Repeats:
         groups = slice(self._group(start), self._group(stop - 1) + 1) if start < stop else slice(0)
         return Repeats(self.ids[groups], np.minimum(self.ends[groups], stop) - start)
 
+    def copy(self) -> Repeats:
+        return Repeats(self.ids.copy(), self.ends.copy())
+
     def expanded(self) -> np.ndarray:
         """The array itself."""
         out = np.zeros(len(self), self.dtype)

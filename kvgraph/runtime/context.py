@@ -13,6 +13,7 @@ from kvgraph.runtime.communicator import COMMUNICATOR, Communicator, Sink
 from kvgraph.runtime.threads import WorkerThreads
 from kvgraph.storage.allocator import BlockAllocator
 from kvgraph.storage.budget import Budget
+from kvgraph.stores.scratch import ScratchStore
 from kvgraph.stores.store import MessageStore
 
 #: A thread holds a block this many times over while it reads, converts, sorts and writes it.
@@ -38,7 +39,7 @@ class ExecutionContext:
         self, kind: Any, owner: Callable[[int], int], combiner: Combiner | None = None
     ) -> tuple[Sink, MessageStore]:
         """A new store, and the sink through which all workers add to it. Read after `comm.barrier`."""
-        store = MessageStore(self.budget, ItemType.parse(kind), combiner)
+        store = ScratchStore(self.budget, ItemType.parse(kind), combiner)
         self._stores = [*(each for each in self._stores if not each.closed), store]
         return self.comm.connect(store, owner), store
 

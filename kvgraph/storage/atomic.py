@@ -57,7 +57,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
             os.replace(partial, target)
-        _sync_folder(target.parent)
+        sync_folder(target.parent)
     except OSError as error:
         if isinstance(error, KvgraphError):
             raise
@@ -107,7 +107,7 @@ def _descriptor(path: Path) -> re.Match[str] | None:
     return None
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make a rename last. Some file systems cannot, and they differ in how they say so."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)

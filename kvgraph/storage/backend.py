@@ -1,10 +1,13 @@
-"""What a backend has to do: put, get and drop blocks of bytes."""
+"""What a backend has to do: put, get and drop blocks of bytes; and for a store with a path, keep runs."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
+
+from kvgraph.errors import InputError
 
 
 class Backend(ABC):
@@ -26,6 +29,11 @@ class Backend(ABC):
     def __init__(self, directory: Path) -> None:
         self.directory = directory
 
+    @classmethod
+    def open(cls, directory: Path, *, readonly: bool, compression: str | None) -> DurableBackend:
+        """Open the runs that are kept in a folder, which is empty the first time. Only `path=` needs this."""
+        raise InputError(f"{cls.__name__} keeps nothing between processes, so it cannot take path=")
+
     @abstractmethod
     def put(self, partition: int, key: bytes, block: memoryview) -> None:
         """Keep a block. The caller never changes it afterwards. A full disk raises OSError."""
@@ -44,3 +52,44 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027 - a backend with nothing open need not define it
         """Release files and memory. No other call follows."""
+
+
+class DurableBackend(ABC):
+    """Keeps sorted runs of blocks, and the state of the last commit, which says what the runs are.
+
+    A run has a number that no other in the folder has had, and never changes. A block's key is 12 bytes:
+    its last vertex id plus 2^63, and its position in its run, both big-endian.
+
+    Calls come one at a time, from any thread. One process writes. A read-only backend shows the commit that
+    was newest when it was opened, whatever the writer does afterwards.
+    """
+
+    @abstractmethod
+    def state(self) -> bytes | None:
+        """Return what the last commit was given, or None before the first."""
+
+    @abstractmethod
+    def write(self, partition: int, run: int, blocks: Iterator[tuple[bytes, memoryview]]) -> None:
+        """Keep a new run, whose keys ascend. The iterator may call `seek`. A full disk raises OSError."""
+
+    @abstractmethod
+    def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
+        """Return up to `count` blocks of a committed run, from the first whose key is at least `key`."""
+
+    @abstractmethod
+    def drop_runs(self, start: int, stop: int) -> None:
+        """Forget the runs in a range of numbers, if there are any, and free or reuse their space."""
+
+    @abstractmethod
+    def commit(self, state: bytes) -> None:
+        """Sync all that was written, and replace the state, so that a crash leaves the old one or the new.
+
+        Writes and drops may reach the disk earlier: no commit names the runs that they are of.
+        """
+
+    def verify(self) -> None:  # noqa: B027 - the store checks every block itself
+        """Raise if structures of the backend's own are damaged."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release files and memory, without a commit. No other call follows."""

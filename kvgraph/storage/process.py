@@ -20,6 +20,8 @@ BUFFER_POOL = BufferPool()
 SCRATCH_FOLDERS = OwnedFolders()
 #: The open backends, by class and folder. The limit on descriptors is the process's, so spills share them.
 SITES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+#: LMDB forbids a process to open a folder twice, so a durable store's writer and readers share one opening.
+LMDB_ENVIRONMENTS: dict[tuple[int, int, int], Any] = {}
 
 atexit.register(SCRATCH_FOLDERS.release_all)
 # A forked child must neither write to its parent's scratch nor remove it.

@@ -1,4 +1,4 @@
-"""Joins up the vertices whose messages a merge has spread over several batches."""
+"""Streams of sorted batches: merging them, and joining up the vertices that are spread over several."""
 
 from __future__ import annotations
 
@@ -8,9 +8,42 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import Batch, concatenate
+from kvgraph.arrays.items import Batch, Piece, concatenate
+from kvgraph.arrays.repeats import Repeats
+from kvgraph.arrays.sorting import group_pieces
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
+
+
+def as_piece(batch: Batch) -> Piece:
+    """Return a batch's messages as a sorted piece, without a copy."""
+    return Piece(Repeats(batch.ids, batch.offsets[1:].astype(np.uint32)), batch.messages)
+
+
+def selected(batch: Batch, mask: np.ndarray) -> Batch:
+    """Return a new batch with the vertices that a mask marks."""
+    counts = np.diff(batch.offsets)
+    offsets = np.concatenate([[0], counts[mask].cumsum()])
+    return Batch(batch.ids[mask], offsets, batch.messages[np.flatnonzero(mask.repeat(counts))])
+
+
+def merged(streams: list[Iterator[Batch]]) -> Iterator[Batch]:
+    """Merge streams of ascending ids, holding a batch of each. A vertex's messages go by stream."""
+    streams = [(batch for batch in stream if len(batch.ids)) for stream in streams]
+    heads = {rank: head for rank, stream in enumerate(streams) if (head := next(stream, None))}
+    while heads:
+        # Whatever precedes the end of the batch that ends first is complete.
+        bound, first = min((int(head.ids[-1]), rank) for rank, head in heads.items())
+        parts = []
+        for rank, head in heads.items():
+            if cut := int(head.ids.searchsorted(bound, "right" if rank <= first else "left")):
+                parts.append(head if rank == first else head.part(0, cut))
+                heads[rank] = head.part(cut, len(head.ids))
+        yield parts[0] if len(parts) == 1 else group_pieces(list(map(as_piece, parts)))
+        if head := next(streams[first], None):
+            heads[first] = head
+        else:
+            del heads[first]
 
 
 def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[int], str]) -> Iterator[Batch]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, TypeVar
@@ -20,15 +21,25 @@ from kvgraph.cancellation import check_cancelled
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.spill import Spill
 from kvgraph.storage.workspace import Use
-from kvgraph.stores.runs import BufferedRun, SortedRun, SpilledRun, merge_windows
+from kvgraph.stores.runs import (
+    EVERY_ID,
+    BufferedRun,
+    RunSlice,
+    SortedRun,
+    SpilledRun,
+    among,
+    merge_windows,
+    piece_of,
+)
+from kvgraph.stores.store import MAX_PARTITIONS
 
 T = TypeVar("T")
 
-#: Partitions are numbered below this. In the backend, the numbers above it hold the runs of a merge in
-#: passes, and of a partition whose own number is taken by the one it replaced.
-MAX_PARTITIONS = 1 << 62
+_COMPACT_BLOCK = 1 << 16  # a point read takes a whole block
 _SORT_COPIES = 3
 _OVERHEAD = 320  # bytes of Python objects around a buffered piece
+#: In the backend, numbers above those of partitions hold the runs of a merge in passes, of a compaction, and
+#: of a partition whose own number is taken by the one it replaced.
 _temporary = itertools.count(MAX_PARTITIONS)
 
 
@@ -50,6 +61,11 @@ class Setting:
         return self.budget.size_of(Use.MERGE)
 
 
+@dataclass(eq=False)
+class Read:
+    source: Partition
+
+
 class Partition:
     """Each ordering key has a list: its spilled runs, then its buffered pieces, all as they were added.
 
@@ -60,13 +76,17 @@ class Partition:
         self.number, self._setting = number, setting
         self.lock = threading.RLock()
         self.count = self.nbytes = self.buffered = 0
-        #: An item for each read under way: a counter that needs no lock.
-        self.readers: list[None] = []
+        #: The reads under way. Each has the partition that it is to read, or a copy from before a removal.
+        self.readers: list[Read] = []
         #: Set when an add failed halfway, so that the partition is never read as if it were whole.
         self.broken = False
         #: Set when the store has a successor in its place, and only the reads under way still see it.
         self.retired = False
         self._backend_number = number
+        #: The backend's numbers for runs that a compaction has replaced, and that reads may still need.
+        self._superseded: list[int] = []
+        #: For each key, how many of its pieces, from the first on, are sorted.
+        self._sorted_pieces: dict[int, int] = {}
         self._runs: dict[int, list[SpilledRun]] = {}
         self._pieces: dict[int, list[Piece]] = {}
 
@@ -88,6 +108,7 @@ class Partition:
             for position, held in enumerate(self._pieces.get(key, ())):
                 if held is piece:
                     self._account(self._pieces[key].pop(position), -1)
+                    self._sorted_pieces.pop(key, None)
                     return True
             return False
 
@@ -95,6 +116,7 @@ class Partition:
         """Write the buffered messages out as sorted runs. After an error they are still buffered."""
         setting = self._setting
         with self.lock:
+            self._sorted_pieces = {}
             for key, pieces in self._pieces.items():
                 while pieces:
                     count = _leading(pieces, setting.window())
@@ -108,10 +130,69 @@ class Partition:
     def clear(self) -> None:
         with self.lock:
             self._buffer(-self.buffered)
-            self._runs, self._pieces = {}, {}
+            self._runs, self._pieces, self._sorted_pieces = {}, {}, {}
             self.count = self.nbytes = 0
             self.broken = False
             self._setting.spill.drop(self._backend_number)
+
+    def remove(self, ids: np.ndarray) -> None:
+        """Take out the messages of some ascending ids. A spilled run only notes them, until it is merged."""
+        with self.lock:
+            found = {
+                id(part): count
+                for _, part in self._sorted_parts()
+                if (count := sum(len(piece.ids) for piece in among(part, ids)))
+            }
+            for reader in self.readers if found else ():
+                reader.source = self._frozen() if reader.source is self else reader.source
+            for pieces in self._pieces.values():
+                self._buffer(-_footprint(pieces))
+                kept = (piece_of(p, ~np.isin(p.id_array(), ids)) if id(p) in found else p for p in pieces)
+                pieces[:] = [piece for piece in kept if len(piece.ids)]
+                self._buffer(_footprint(pieces))
+            self._sorted_pieces = {key: len(pieces) for key, pieces in self._pieces.items()}
+            for runs in self._runs.values():
+                runs[:] = [run.without(ids) if id(run) in found else run for run in runs]
+            self.count -= sum(found.values())
+            if found and self._setting.combiner and not any(True for _ in self.scan()):
+                self.count = 0  # messages that were combined early went as one
+            if sum(run.dead.nbytes for runs in self._runs.values() for run in runs) > self._setting.window():
+                self.compact()
+
+    def _frozen(self) -> Partition:
+        """Return a copy to read from, once the pieces are sorted. It is in no budget, and never spills."""
+        frozen = copy.copy(self)
+        frozen._runs = {key: list(runs) for key, runs in self._runs.items()}
+        frozen._pieces = {key: list(pieces) for key, pieces in self._pieces.items()}
+        frozen._sorted_pieces, frozen.retired = dict(self._sorted_pieces), True
+        return frozen
+
+    def compact(self) -> None:
+        """Merge what has spilled into one run for each key."""
+        setting = self._setting
+        with self.lock, ExitStack() as undo:
+            if not self._runs:
+                return
+            self.flush()
+            undo.callback(setting.spill.drop, number := next(_temporary))
+            merged = {key: SpilledRun(setting.spill, number, setting.kind) for key in self._runs}
+            for key, run in merged.items():
+                for pieces in self._windows(self._runs[key]):
+                    run.extend(self._sorted(pieces), min(setting.budget.options.io_size, _COMPACT_BLOCK))
+            undo.pop_all()
+            self._superseded.append(self._backend_number)
+            self._runs, self._backend_number = {key: [r] for key, r in merged.items() if r.sizes}, number
+
+    def drop_superseded(self) -> None:
+        """Free the runs that compactions have replaced, unless a read is under way."""
+        with self.lock if self._superseded else nullcontext():
+            while self._superseded and not self.readers:
+                self._setting.spill.drop(self._superseded.pop())
+
+    def find(self, ids: np.ndarray) -> Iterator[Piece]:
+        """Yield the messages of some ascending ids, by key and then as added."""
+        for _, part in self._sorted_parts():
+            yield from among(part, ids)
 
     def scan(self) -> Iterator[tuple[int, Piece]]:
         """Every piece and block with its key, by key and then as added."""
@@ -119,30 +200,33 @@ class Partition:
             if isinstance(part, Piece):
                 yield key, part
             else:
-                yield from ((key, part.load(block)) for block in range(len(part.sizes)))
+                yield from (
+                    (key, piece) for piece in map(part.load, range(len(part.sizes))) if len(piece.ids)
+                )
 
-    def at_once(self) -> Iterator[Batch]:
-        """All messages as one batch, if there are any."""
-        if pieces := [piece for _, piece in self.scan()]:
+    def fragments(self, ids: range = EVERY_ID) -> Iterator[Batch]:
+        """Yield the messages of a range of ids, in order. A batch's last vertex may go on in the next."""
+        if ids == EVERY_ID and self.nbytes <= self._setting.window():
+            windows = iter([[piece for _, piece in self.scan()]])
+        else:
+            parts = [part for _, part in self._sorted_parts()]
+            block_size = max(self._setting.window() // (2 * len(parts) or 1), 4096)
+            runs = [BufferedRun(part, block_size) if isinstance(part, Piece) else part for part in parts]
+            windows = self._windows(runs if ids == EVERY_ID else [RunSlice(run, ids) for run in runs])
+        for pieces in filter(None, windows):
             batch = self._timed(group_pieces, pieces)
-            del pieces
+            pieces.clear()
             yield batch
 
-    def fragments(self) -> Iterator[Batch]:
-        """All messages in order, a window at a time. A batch's last vertex may go on in the next."""
-        window = self._setting.window()
-        if self.nbytes <= window:
-            yield from self.at_once()
-            return
+    def _windows(self, runs: Sequence[SortedRun]) -> Iterator[list[Piece]]:
+        """`merge_windows`, in several passes if there is no room for a block of each run."""
+        runs = [run for run in runs if run.sizes]
         with ExitStack() as cleanup, self._setting.budget.reserve(Use.MERGE):
-            runs = self._as_runs()
             while sum(max(run.sizes) for run in runs) > self._setting.fan_in() and len(runs) > 2:
                 runs = self._merged_once(runs, cleanup)
-            for pieces in merge_windows(runs, window):
+            for pieces in merge_windows(runs, self._setting.window()):
                 check_cancelled()
-                batch = self._timed(group_pieces, pieces)
-                pieces.clear()
-                yield batch
+                yield pieces
 
     def _parts(self) -> list[tuple[int, Any]]:
         with self.lock:
@@ -151,21 +235,24 @@ class Partition:
                 (key, part) for key in keys for part in (*self._runs.get(key, ()), *self._pieces.get(key, ()))
             ]
 
-    def _as_runs(self) -> list[SortedRun]:
-        """Sort the buffered pieces where they lie, a window at a time, and list them among the runs."""
+    def _sorted_parts(self) -> list[tuple[int, Any]]:
+        """`_parts`, once the buffered pieces are sorted where they lie, a window at a time."""
         window = self._setting.window()
         with self.lock:
-            for pieces in self._pieces.values():
-                start = 0
+            for key, pieces in self._pieces.items():
+                start = self._sorted_pieces.get(key, 0)
+                size = sum(piece.nbytes for piece in pieces[start:])
+                # Small sorted pieces join the new ones, or adds between gets would leave thousands.
+                while start and (last := pieces[start - 1].nbytes) <= min(2 * size, window - size):
+                    start, size = start - 1, size + last
                 while start < len(pieces):
                     span = slice(start, start + _leading(pieces[start:], window))
                     merged = self._timed(sort_pieces, pieces[span])
                     self._buffer(_footprint([merged]) - _footprint(pieces[span]))
                     pieces[span] = [merged]
                     start += 1
-            parts = [part for _, part in self._parts()]
-        block_size = max(window // (2 * len(parts)), 4096)
-        return [BufferedRun(part, block_size) if isinstance(part, Piece) else part for part in parts]
+                self._sorted_pieces[key] = start
+            return self._parts()
 
     def _merged_once(self, runs: Sequence[SortedRun], cleanup: ExitStack) -> list[SortedRun]:
         """Merge neighbouring runs, as many at a time as have room for a block each, into temporary ones."""
@@ -186,7 +273,7 @@ class Partition:
                 for pieces in merge_windows(runs[start:stop], window):
                     check_cancelled()
                     run.extend(self._sorted(pieces), block_size)
-                merged.append(run)
+                merged += [run] if run.sizes else []
                 start = stop
         return merged
 

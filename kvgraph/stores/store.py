@@ -1,50 +1,33 @@
-"""MessageStore: messages by partition and vertex id, in memory up to a budget and in a backend past it."""
+"""MessageStore: messages by partition and vertex id. Here is what scratch and durable stores share."""
 
 from __future__ import annotations
 
 import operator
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self
 
 import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import Batch, ItemType, Piece, converted
-from kvgraph.arrays.repeats import Repeats
-from kvgraph.errors import InputError, StorageError
-from kvgraph.options import Options, RunOptions, whole_number
+from kvgraph.arrays.items import Batch, ItemType, Piece, concatenate, converted
+from kvgraph.arrays.sorting import group_pieces
+from kvgraph.errors import InputError
+from kvgraph.options import whole_number
 from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.pool import Traffic
-from kvgraph.storage.process import BUFFER_POOL
-from kvgraph.storage.spill import Spill
-from kvgraph.stores.merging import combined, whole_vertices
-from kvgraph.stores.partition import MAX_PARTITIONS, Partition, Setting
-from kvgraph.stores.runs import ID_TYPES
+from kvgraph.stores.merging import combined, selected, whole_vertices
+from kvgraph.stores.runs import EVERY_ID, ID_TYPES
 
 FORMAT_VERSION = 1
-
-T = TypeVar("T")
-
-
-def open_store(
-    backend: Any = None, *, message: Any = "float64", combiner: Any = None, **options: Unpack[RunOptions]
-) -> MessageStore:
-    """Open an empty store on "file" (the default), "memory", "lmdb", "rocksdb" or a `Backend` class.
-
-    >>> with open_store("lmdb", message="int64", combiner="sum", memory="64MB") as store:
-    ...     store.add(0, [7, -2, 7], [1, 2, 3])
-    ...     [(vertex, messages.tolist()) for vertex, messages in store.read(0)]
-    [(-2, [2]), (7, [4])]
-    """
-    kind = ItemType.parse(message)
-    budget = Budget(Options().updated(**options).updated(store=backend))
-    return MessageStore(budget, kind, None if combiner is None else Combiner(combiner, kind))
+#: Partitions are numbered below this.
+MAX_PARTITIONS = 1 << 62
 
 
-class MessageStore:
+class MessageStore(ABC):
     """Messages for the vertices of numbered partitions. Any number of threads may add and read.
 
     A vertex's messages come back by ordering key, and within a key as they were added. A read sees
@@ -52,63 +35,70 @@ class MessageStore:
     caller's to keep, except from `scan`.
     """
 
-    def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None = None) -> None:
-        self.kind, self.combiner = kind, combiner
+    def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None) -> None:
+        self.kind, self.combiner, self._budget = kind, combiner, budget
         #: How an error names a vertex, given its partition and id.
         self.name_vertex: Callable[[int, int], str] = "vertex {1} in partition {0}".format
-        self._budget = budget
-        self._spill = Spill(budget, budget.traffic)
-        self._setting = Setting(kind, combiner, budget, self._spill)
-        self._partitions: dict[int, Partition] = {}
-        self._filled: set[int] = set()
-        #: Partitions that were cleared during a read, and keep their messages until it ends.
-        self._retired: set[Partition] = set()
         self.closed = False
-        budget.register(self)
 
     @property
     def stats(self) -> Traffic:
         """Bytes spilled and read, and the time that took."""
         return self._budget.traffic
 
+    @abstractmethod
     def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
         """Add a message for each id. Ids are any int64s in any order, or a `range`.
 
         With `copy=False` the store may keep the arrays, and the caller must not change them again.
         """
-        piece = Piece(_checked_ids(vertex_ids), self.kind.column(messages))
-        if len(piece.ids) != len(piece.messages):
-            raise InputError(f"got {len(piece.ids)} vertex ids and {len(piece.messages)} messages")
-        target, key = self._partition(partition), operator.index(key)
-        if not len(piece.ids):
-            return
-        self._filled.add(target.number)
-        for done, part in enumerate(piece.split(self._setting.window())):
-            kept = part.copy() if copy or part is not piece else part
-            target.append(key, kept)
-            try:
-                self._make_room(target)
-            except BaseException:
-                target.broken |= not target.retract(key, kept) or done > 0
-                raise
 
-    def read(self, partition: int) -> Iterator[tuple[int, Any]]:
-        """Yield each vertex id, ascending, with its messages: an array, or a list if they vary in length."""
+    def get(self, partition: int, vertex: int) -> Any:
+        """Return a vertex's messages, as `read` gives them. They are empty if it has none."""
+        messages = self.get_many(partition, [vertex]).messages
+        return list(messages) if self.kind.varying else messages
 
-        def vertices(source: Partition) -> Iterator[tuple[int, Any]]:
-            for ids, offsets, messages in self._batches(source, whole=True):
+    def get_many(self, partition: int, vertex_ids: Any) -> Batch:
+        """Return a batch with a group for each id, in the order asked. An id may be absent or repeated."""
+        asked = _id_array(vertex_ids)
+        wanted, places = np.unique(asked, return_inverse=True)
+        found, counts = self._get_sorted(partition, wanted), np.zeros(len(wanted) + 1, np.int64)
+        counts[wanted.searchsorted(found.ids) + 1] = np.diff(found.offsets)
+        starts, counts = counts.cumsum()[places], counts[places + 1]
+        offsets = np.concatenate([[0], counts.cumsum()])
+        rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+        return Batch(asked, offsets, found.messages[rows])
+
+    def read(
+        self, partition: int, start: int | None = None, stop: int | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each vertex id, ascending, with its messages: an array, or a list if they vary in length.
+
+        `start` is the least id to read, and `stop` the first to leave out.
+        """
+
+        def vertices(batches: Iterator[Batch]) -> Iterator[tuple[int, Any]]:
+            for ids, offsets, messages in batches:
                 bounds = offsets.tolist()
-                for vertex, start, stop in zip(ids.tolist(), bounds, bounds[1:], strict=False):
-                    yield vertex, list(messages[start:stop]) if self.kind.varying else messages[start:stop]
+                for vertex, first, end in zip(ids.tolist(), bounds, bounds[1:], strict=False):
+                    yield vertex, list(messages[first:end]) if self.kind.varying else messages[first:end]
 
-        return self._reading(partition, vertices)
+        return self._reading(partition, _id_range(start, stop), True, vertices)
 
-    def read_batches(self, partition: int, *, whole: bool = True) -> Iterator[Batch]:
+    def read_batches(
+        self, partition: int, start: int | None = None, stop: int | None = None, *, whole: bool = True
+    ) -> Iterator[Batch]:
         """Yield the same as `read`, many vertices at a time.
 
         With `whole=False`, a vertex's messages may go on in the next batch, and so need not fit in memory.
         """
-        return self._reading(partition, partial(self._batches, whole=whole))
+        return self._reading(partition, _id_range(start, stop), whole, iter)
+
+    def to_arrow(self, partition: int, start: int | None = None, stop: int | None = None) -> Any:
+        """Return an Arrow reader with a row of id and message for each message, in the order of `read`."""
+        from kvgraph.stores.streams import arrow_stream  # a store needs PyArrow for nothing else
+
+        return arrow_stream(self.kind, partial(self.read_batches, partition, start, stop, whole=False))
 
     def scan(self, partition: int) -> Iterator[Piece]:
         """Yield the messages without merging them: each vertex's are in order, but the ids are not.
@@ -118,44 +108,47 @@ class MessageStore:
         """
         return (piece for _, piece in self.scan_with_keys(partition))
 
+    @abstractmethod
     def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
         """`scan`, with each piece's ordering key: all it takes to copy a partition to another store."""
 
-        def pieces(source: Partition) -> Iterator[tuple[int, Piece]]:
-            for key, piece in source.scan():
-                yield (
-                    key,
-                    Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece,
-                )
-
-        return self._reading(partition, pieces)
-
+    @abstractmethod
     def partitions(self) -> list[int]:
         """The partitions that hold messages, ascending."""
-        return [number for number in sorted(self._filled) if self._partitions[number].count]
 
+    @abstractmethod
     def count(self, partition: int) -> int:
-        """How many messages were added to a partition."""
-        return self._partitions[partition].count if partition in self._filled else 0
+        """How many messages were added to a partition, less those that were cleared."""
 
-    def clear(self, partition: int) -> None:
-        """Remove a partition's messages. Their space is freed now, or when the reads under way end."""
-        target = self._partition(partition)
-        with target.lock:
-            if target.retired:  # another thread has just cleared it
-                return
-            self._filled.discard(target.number)
-            if not target.readers:
-                return target.clear()
-            self._partitions[target.number] = target.successor()
-            self._retired.add(target)
-            target.retired = True
-        self._free_if_unread(target)
+    def clear(self, partition: int, vertex_ids: Any = None) -> None:
+        """Remove a partition's messages, or those of some vertices. Reads under way still see them."""
+        if vertex_ids is None:
+            self._clear_all(partition)
+        else:
+            self._clear_ids(partition, np.unique(_id_array(vertex_ids)))
+
+    @abstractmethod
+    def compact(self, partition: int | None = None) -> None:
+        """Merge the runs of a partition, or of each, and free the space of what was cleared."""
+
+    def commit(self) -> None:
+        """Make every change since the last commit last, all or none. Only a store with a path can."""
+        raise InputError("only a store that was opened with path= can commit")
+
+    def refresh(self) -> None:
+        """Move a read-only store on to the newest commit. Any other store is there already."""
+        self._check_open()
+
+    def verify(self) -> None:
+        """Read every block, and raise `CorruptionError` if any is missing or damaged."""
+        self._check_open()
+        for partition in self.partitions():
+            for _ in self.scan(partition):
+                pass
 
     def save(self, path: str | os.PathLike[str], partitions: Iterable[int] | None = None) -> None:
         """Write all partitions, or the given ones, to a file that any backend can restore."""
-        if self.closed:
-            raise InputError("the store is closed")
+        self._check_open()
         with write_archive(path, "store", FORMAT_VERSION) as archive:
             archive.directory.update(self.save_into(archive, partitions))
 
@@ -202,23 +195,13 @@ class MessageStore:
                     ids, *arrays = archive.get(entry)
                     self.add(number, ids, self.kind.unflatten(arrays), key, copy=False)
             except BaseException:
-                self._partition(number).broken = True
+                self._restored(number, None)
                 raise
-            self._partition(number).count = partition["count"]
+            self._restored(number, partition["count"])
 
-    def make_way(self) -> None:
-        """Spill until the buffers are within a budget that has shrunk."""
-        for partition in self._idle() if self._budget.buffered > self._budget.message_limit else ():
-            if self._spill.on_disk and self._budget.buffered > self._budget.message_limit:
-                partition.flush()
-
+    @abstractmethod
     def close(self) -> None:
-        """Forget all messages and remove the store's files."""
-        self.closed = True
-        held = (*self._partitions.values(), *self._retired)
-        self._partitions, self._filled, self._retired = {}, set(), set()
-        self._budget.buffer(-sum(partition.buffered for partition in held))
-        self._spill.close()
+        """Free the store's memory and scratch space. A store with a path commits first."""
 
     def __enter__(self) -> Self:
         return self
@@ -226,97 +209,89 @@ class MessageStore:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @abstractmethod
+    def _reading(
+        self, partition: int, ids: range, whole: bool, convert: Callable[[Iterator[Batch]], Any]
+    ) -> Any:
+        """Return `convert(batches)` for a range of ids. The batches are of the partition as it is now."""
+
+    @abstractmethod
+    def _find(self, partition: int, wanted: np.ndarray) -> Iterator[Piece]:
+        """Yield the uncombined messages of some ascending ids. Each vertex's come in order."""
+
+    @abstractmethod
+    def _clear_all(self, partition: int) -> None: ...
+
+    @abstractmethod
+    def _clear_ids(self, partition: int, wanted: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def _restored(self, partition: int, count: int | None) -> None:
+        """Note how many messages a restored partition stands for, or None if restoring it failed."""
+
+    def _get_sorted(self, partition: int, wanted: np.ndarray) -> Batch:
+        """Return the messages of those among some ascending ids that have any."""
+        pieces, size = [], 0
+        for piece in self._find(partition, wanted):
+            pieces.append(piece)
+            size += piece.nbytes
+            if self.combiner and size > self._budget.workspace:  # only their folds have to fit
+                pieces.clear()
+                batches = self.read_batches(partition, int(wanted[0]), int(wanted[-1]) + 1)
+                return self._joined([selected(batch, np.isin(batch.ids, wanted)) for batch in batches])
+        batches = iter([group_pieces(pieces)] if pieces else [])
+        return self._joined(list(self._finished(partition, batches, whole=False)))
+
+    def _joined(self, batches: list[Batch]) -> Batch:
+        if len(batches) == 1:
+            return batches[0]
+        ids, counts = (
+            np.concatenate([np.empty(0, np.int64), *parts])
+            for parts in ([b.ids for b in batches], [np.diff(b.offsets) for b in batches])
+        )
+        messages = concatenate([self.kind.zeros(0), *(batch.messages for batch in batches)])
+        return Batch(ids, np.concatenate([[0], counts.cumsum()]), messages)
+
+    def _finished(self, partition: int, fragments: Iterator[Batch], whole: bool) -> Iterator[Batch]:
+        """Fold the messages if there is a combiner, or else join up the vertices if they must be whole."""
+        name = partial(self.name_vertex, partition)
+        if self.combiner:
+            return combined(fragments, self.combiner, name)
+        return whole_vertices(fragments, self._budget, name) if whole else fragments
+
+    def _checked_piece(self, vertex_ids: Any, messages: Any) -> Piece:
+        piece = Piece(_checked_ids(vertex_ids), self.kind.column(messages))
+        if len(piece.ids) != len(piece.messages):
+            raise InputError(f"got {len(piece.ids)} vertex ids and {len(piece.messages)} messages")
+        return piece
+
+    def _checked_partition(self, number: int) -> int:
+        self._check_open()
+        if (number := whole_number(number, "a partition", least=0)) >= MAX_PARTITIONS:
+            raise InputError(f"partitions are numbered below 2^62, not {number}")
+        return number
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InputError("the store is closed")
+
     def _early_combiner(self) -> str | None:
         return self.combiner.spec if self.combiner and self.combiner.exact else None
 
-    def _partition(self, number: int) -> Partition:
-        if found := self._partitions.get(number):
-            return found
-        if self.closed:
-            raise InputError("the store is closed")
-        if (number := whole_number(number, "a partition", least=0)) >= MAX_PARTITIONS:
-            raise InputError(f"partitions are numbered below 2^62, not {number}")
-        return self._partitions.setdefault(number, Partition(number, self._setting))
 
-    def _batches(self, source: Partition, whole: bool) -> Iterator[Batch]:
-        name = partial(self.name_vertex, source.number)
-        if self.combiner:
-            yield from combined(source.fragments(), self.combiner, name)
-        elif not whole:
-            yield from source.fragments()
-        elif source.nbytes <= self._setting.window():
-            yield from source.at_once()
-        else:
-            if self._spill.on_disk and source.nbytes > self._budget.options.pool // 2:
-                source.flush()  # it may all be one vertex's, which must not be in memory twice
-            yield from whole_vertices(source.fragments(), self._budget, name)
+def _id_range(start: int | None, stop: int | None) -> range:
+    try:
+        return range(
+            EVERY_ID.start if start is None else max(operator.index(start), EVERY_ID.start),
+            EVERY_ID.stop if stop is None else min(operator.index(stop), EVERY_ID.stop),
+        )
+    except TypeError:
+        raise InputError(f"start and stop must be integer ids, not {start!r} and {stop!r}") from None
 
-    def _reading(self, number: int, read: Callable[[Partition], Iterator[T]]) -> Iterator[T]:
-        """Return `read(partition)`, which counts as a reader from now until it ends or is dropped."""
 
-        def counted() -> Iterator[Any]:
-            partition = self._add_reader(number)
-            try:
-                yield None
-                if self.closed:
-                    raise InputError("the store is closed")
-                yield from read(partition)
-            finally:
-                partition.readers.remove(None)
-                self._free_if_unread(partition)
-
-        next(items := counted())  # a generator would not begin until its first item is asked for
-        return items
-
-    def _add_reader(self, number: int) -> Partition:
-        while True:
-            partition = self._partition(number)
-            with partition.lock:
-                if partition.retired:
-                    continue
-                if partition.broken:
-                    raise StorageError(
-                        f"partition {number} is incomplete, because a write to it failed: clear it"
-                    )
-                partition.readers.append(None)
-                return partition
-
-    def _free_if_unread(self, partition: Partition) -> None:
-        if partition in self._retired and not partition.readers:
-            self._retired.discard(partition)
-            partition.clear()
-
-    def _make_room(self, added_to: Partition) -> None:
-        """Flush the fullest partitions until the buffers are within the budget."""
-        budget = self._budget
-        while budget.buffered > budget.message_limit:
-            if 2 * added_to.buffered >= budget.buffered:  # no other can be fuller
-                added_to.flush()
-                continue
-            # One that another thread is flushing is left to it.
-            idle = self._idle()
-            fullest = max(idle, key=operator.attrgetter("buffered"), default=added_to)
-            if fullest is not added_to and fullest.lock.acquire(blocking=False):
-                try:
-                    fullest.flush()
-                finally:
-                    fullest.lock.release()
-            else:
-                added_to.flush()
-                if not idle or fullest is not added_to:
-                    break
-        BUFFER_POOL.trim()
-        if self._spill.on_disk:
-            budget.check_records()
-        else:
-            budget.check_room()
-
-    def _idle(self) -> list[Partition]:
-        """The partitions that a flush would free memory of, which one that is being read does not."""
-        found = map(self._partitions.get, list(self._filled))
-        return [
-            partition for partition in found if partition and partition.buffered and not partition.readers
-        ]
+def _id_array(ids: Any) -> np.ndarray:
+    """Return a caller's ids, in any collection, as a new int64 array."""
+    return np.array(_checked_ids(list(ids) if isinstance(ids, set | frozenset | Iterator) else ids), np.int64)
 
 
 def _checked_ids(ids: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -18,11 +19,16 @@ _CLASSES = {
 
 
 def backend_class(store: Any) -> type[Backend]:
-    """The class that the `store` option stands for: a backend's name, or a subclass of `Backend`.
+    """Return the class for a backend's name, "module:Class", or a subclass of `Backend`.
 
     >>> backend_class("file").__name__
     'FileBackend'
     """
+    if isinstance(store, str) and ":" in store:
+        try:
+            store = pkgutil.resolve_name(store)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"cannot find the backend {store}: {error}") from error
     if isinstance(store, type) and issubclass(store, Backend):
         return store
     if not isinstance(store, str) or (name := store.lower()) not in _CLASSES:
@@ -33,3 +39,10 @@ def backend_class(store: Any) -> type[Backend]:
             "Python 3.15). Install it, or use the file or lmdb store."
         )
     return getattr(import_module(f"{__name__}.{name}"), _CLASSES[name])
+
+
+def backend_name(store: Any) -> str:
+    """Return a built-in backend's name, or else "module:Class"."""
+    found = backend_class(store)
+    module, _, name = found.__module__.rpartition(".")
+    return name if module == __name__ else f"{found.__module__}:{found.__qualname__}"

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kvgraph.storage.backend import Backend
+from kvgraph.storage.backend import Backend, DurableBackend
+from kvgraph.storage.backends.durable_file import DurableFile
 
 Extent = tuple[int, int]  # the start and the end of a part of the file
 
@@ -67,6 +68,10 @@ class FileBackend(Backend):
         self._file = open(directory / "blocks", "x+b", buffering=0)  # noqa: SIM115 - open until close()
         self._space = FreeSpace()
         self._partitions: dict[int, dict[bytes, tuple[int, tuple[Extent, ...]]]] = {}
+
+    @classmethod
+    def open(cls, directory: Path, *, readonly: bool, compression: str | None) -> DurableBackend:
+        return DurableFile(directory, readonly)
 
     def put(self, partition: int, key: bytes, block: memoryview) -> None:
         size = len(block)

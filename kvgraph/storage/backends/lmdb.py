@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -11,11 +10,12 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
-from lmdb.verify import VerifyError, verify
+from lmdb.verify import verify
 
 from kvgraph.errors import CorruptionError
 from kvgraph.options import KIB, MIB
-from kvgraph.storage.backend import Backend
+from kvgraph.storage.backend import Backend, DurableBackend
+from kvgraph.storage.backends.durable_lmdb import DurableLmdb, os_errors
 
 _FIRST_MAP_SIZE = 64 * MIB
 _MAX_RESIDENT = MIB
@@ -36,11 +36,15 @@ class LmdbBackend(Backend):
         self._map_size = _FIRST_MAP_SIZE
         self._resident = 0
         self._file = open(directory / "blocks.mdb", "x+b", buffering=0)  # noqa: SIM115 - open until close()
-        with self._os_errors():
+        with os_errors():
             self._env = lmdb.open(
                 self._file.name, self._map_size, subdir=False, lock=False, sync=False, meminit=False
             )
         self._as_left = self._file_state()
+
+    @classmethod
+    def open(cls, directory: Path, *, readonly: bool, compression: str | None) -> DurableBackend:
+        return DurableLmdb(directory, readonly)
 
     def put(self, partition: int, key: bytes, block: memoryview) -> None:
         self._write(lambda transaction: transaction.put(partition.to_bytes(8) + key, block))
@@ -88,7 +92,7 @@ class LmdbBackend(Backend):
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with self._lock, self._os_errors():
+        with self._lock, os_errors():
             self._check_file()
             yield
             self._resident += _FAULT_SIZE
@@ -110,13 +114,3 @@ class LmdbBackend(Backend):
     def _file_state(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
         return status.st_size, status.st_mtime_ns
-
-    @contextmanager
-    def _os_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (lmdb.Error, VerifyError) as error:
-            # LMDB reports a write that stopped part of the way as an input/output error.
-            if isinstance(error, lmdb.DiskError) or os.strerror(errno.EIO) in str(error):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-            raise OSError(f"LMDB failed: {error}") from error

@@ -12,8 +12,6 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -21,39 +19,13 @@ from typing import cast
 
 import rocksdict
 
-from kvgraph.errors import StorageError
 from kvgraph.options import KIB, MIB
-from kvgraph.storage.backend import Backend
+from kvgraph.storage.backend import Backend, DurableBackend
+from kvgraph.storage.backends.durable_rocksdb import DurableRocksDb
+from kvgraph.storage.backends.rocksdb_library import os_errors, require_threads
 
 _FAMILY_SIZE = 64 * MIB
 _STALL_SECONDS = 0.0005
-
-#: The process that started RocksDB's background threads. All databases share them, and a fork has none.
-_threads_owner: int | None = None
-
-
-def _require_threads() -> None:
-    """Refuse to open a database whose writes would wait for ever."""
-    global _threads_owner
-    _threads_owner = _threads_owner or os.getpid()
-    if _threads_owner != os.getpid():
-        raise StorageError(
-            "RocksDB cannot run in a process that was forked after its parent had used it. Start processes "
-            'with multiprocessing.get_context("spawn"), or use store="file" or "lmdb".'
-        )
-
-
-def _skip_exit_handlers() -> None:
-    """Have a forked child end without the C exit handlers that it inherited, after Python's own have run.
-
-    RocksDB's would join threads that the child does not have, and abort. Only glibc offers a way.
-    """
-    libc = ctypes.CDLL(None)
-    if _threads_owner and hasattr(libc, "on_exit"):
-        libc.on_exit(libc["_exit"], None)
-
-
-os.register_at_fork(after_in_child=_skip_exit_handlers)
 
 
 def _options() -> rocksdict.Options:
@@ -91,7 +63,7 @@ class RocksDbBackend(Backend):
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
-        _require_threads()
+        require_threads()
         self._lock = threading.Lock()
         self._serials = count()
         self._pid = os.getpid()
@@ -100,12 +72,16 @@ class RocksDbBackend(Backend):
         self._write_options = rocksdict.WriteOptions()
         self._write_options.disable_wal = True  # type: ignore[method-assign, assignment]
         self._write_options.no_slowdown = True
-        with self._turn():
+        with self._lock, os_errors():
             self._db = rocksdict.Rdict(str(directory), _options())
             self._start_family()
 
+    @classmethod
+    def open(cls, directory: Path, *, readonly: bool, compression: str | None) -> DurableBackend:
+        return DurableRocksDb(directory, readonly, compression)
+
     def put(self, partition: int, key: bytes, block: memoryview) -> None:
-        with self._turn():
+        with self._lock, os_errors():
             if self._families[-1].written >= self._family_size:
                 self._families[-1].db.flush(wait=False)
                 self._start_family()
@@ -114,12 +90,12 @@ class RocksDbBackend(Backend):
             self._append(partition, key, cast(bytes, block.obj) if whole else bytes(block))
 
     def get(self, partition: int, key: bytes) -> bytes | None:
-        with self._turn():
+        with self._lock, os_errors():
             family = self._partitions.get(partition, {}).get(key)
             return family.db.get(family.blocks[partition, key][0]) if family else None
 
     def drop(self, partition: int) -> None:
-        with self._turn():
+        with self._lock, os_errors():
             for key, family in self._partitions.pop(partition, {}).items():
                 del family.blocks[partition, key]
                 if not family.blocks and family is not self._families[-1]:
@@ -177,13 +153,3 @@ class RocksDbBackend(Backend):
     def _drop_family(self, family: _Family) -> None:
         self._families.remove(family)
         self._db.drop_column_family(family.name)
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except Exception as error:  # rocksdict raises nothing more specific
-                if os.strerror(errno.ENOSPC) in str(error):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-                raise OSError(f"RocksDB failed: {error}") from error

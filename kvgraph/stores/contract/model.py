@@ -11,8 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
+from kvgraph.arrays.items import Batch
 from kvgraph.storage.backend import Backend
-from kvgraph.stores.store import MessageStore, open_store
+from kvgraph.stores.opening import open_store
+from kvgraph.stores.store import MessageStore
 
 Contents = list[tuple[int, list[Any]]]
 Opener = Callable[..., MessageStore]
@@ -35,6 +37,13 @@ class Fixtures:
 
             yield opened
 
+    @pytest.fixture
+    def folder(self, tmp_path: Path) -> Path:
+        """A path for a durable store. The test is skipped if the backend has no `open` of its own."""
+        if all("open" not in vars(kind) for kind in self.backend.__mro__ if kind is not Backend):
+            pytest.skip(f"{self.backend.__name__} cannot take path=")
+        return tmp_path / "store"
+
 
 class Model:
     """A message store in plain Python."""
@@ -46,6 +55,16 @@ class Model:
     def add(self, partition: int, ids: Any, messages: Any, key: int = 0) -> None:
         for vertex, message in zip(ids, plain(messages), strict=True):
             self.added.setdefault(partition, []).append((int(vertex), key, message))
+
+    def clear(self, partition: int, ids: Any = None) -> None:
+        entries = self.added.pop(partition, [])
+        if kept := [entry for entry in entries if ids is not None and entry[0] not in ids]:
+            self.added[partition] = kept
+
+    def copy(self) -> Model:
+        twin = Model(self.combine)
+        twin.added = {partition: list(entries) for partition, entries in self.added.items()}
+        return twin
 
     def read(self, partition: int) -> Contents:
         grouped: dict[int, list[Any]] = {}
@@ -63,14 +82,18 @@ def plain(messages: Any) -> list[Any]:
     return [message.tolist() if isinstance(message, np.ndarray) else message for message in messages]
 
 
-def contents(store: MessageStore, partition: int) -> Contents:
-    return [(vertex, plain(messages)) for vertex, messages in store.read(partition)]
+def contents(store: MessageStore, partition: int, *ends: int) -> Contents:
+    return [(vertex, plain(messages)) for vertex, messages in store.read(partition, *ends)]
 
 
 def batched_contents(store: MessageStore, partition: int) -> Contents:
+    return groups(*store.read_batches(partition))
+
+
+def groups(*batches: Batch) -> Contents:
     return [
         (int(vertex), plain(messages[offsets[position] : offsets[position + 1]]))
-        for ids, offsets, messages in store.read_batches(partition)
+        for ids, offsets, messages in batches
         for position, vertex in enumerate(ids)
     ]
 

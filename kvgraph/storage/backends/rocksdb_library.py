@@ -1,0 +1,52 @@
+"""What any use of RocksDB needs: its errors as OSError, and a guard for its background threads."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kvgraph.errors import StorageError
+
+#: The process that started RocksDB's background threads. All databases share them, and a fork has none.
+_threads_owner: int | None = None
+
+
+def require_threads() -> None:
+    """Refuse to open a database whose writes would wait for ever."""
+    global _threads_owner
+    _threads_owner = _threads_owner or os.getpid()
+    if _threads_owner != os.getpid():
+        raise StorageError(
+            "RocksDB cannot run in a process that was forked after its parent had used it. Start processes "
+            'with multiprocessing.get_context("spawn"), or use store="file" or "lmdb".'
+        )
+
+
+def _skip_exit_handlers() -> None:
+    """Have a forked child end without the C exit handlers that it inherited, after Python's own have run.
+
+    RocksDB's would join threads that the child does not have, and abort. Only glibc offers a way.
+    """
+    libc = ctypes.CDLL(None)
+    if _threads_owner and hasattr(libc, "on_exit"):
+        libc.on_exit(libc["_exit"], None)
+
+
+os.register_at_fork(after_in_child=_skip_exit_handlers)
+
+
+@contextmanager
+def os_errors() -> Iterator[None]:
+    """Raise RocksDB's errors as OSError. rocksdict raises a bare Exception for all of them."""
+    try:
+        yield
+    except Exception as error:
+        if type(error) is not Exception:
+            raise
+        for number in (errno.ENOSPC, errno.EACCES, errno.EMFILE, errno.EFBIG):
+            if os.strerror(number) in str(error):
+                raise OSError(number, os.strerror(number)) from error
+        raise OSError(f"RocksDB failed: {error}") from error

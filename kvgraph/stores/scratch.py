@@ -1,0 +1,209 @@
+"""ScratchStore: a store that ends with its process, in memory up to a budget and in a backend past it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import Batch, ItemType, Piece
+from kvgraph.arrays.repeats import Repeats
+from kvgraph.errors import StorageError
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.process import BUFFER_POOL
+from kvgraph.storage.spill import Spill
+from kvgraph.stores.partition import Partition, Read, Setting
+from kvgraph.stores.runs import EVERY_ID
+from kvgraph.stores.store import MessageStore
+
+T = TypeVar("T")
+
+
+class ScratchStore(MessageStore):
+    """Buffers messages by partition, and at the budget's limit spills the fullest as sorted runs."""
+
+    def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None = None) -> None:
+        super().__init__(budget, kind, combiner)
+        self._spill = Spill(budget, budget.traffic)
+        self._setting = Setting(kind, combiner, budget, self._spill)
+        self._partitions: dict[int, Partition] = {}
+        self._filled: set[int] = set()
+        #: Partitions that were cleared during a read, and keep their messages until it ends.
+        self._retired: set[Partition] = set()
+        budget.register(self)
+
+    def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
+        piece = self._checked_piece(vertex_ids, messages)
+        target, key = self._partition(partition), operator.index(key)
+        if not len(piece.ids):
+            return
+        self._filled.add(target.number)
+        for done, part in enumerate(piece.split(self._setting.window())):
+            kept = part.copy() if copy or part is not piece else part
+            target.append(key, kept)
+            try:
+                self._make_room(target)
+            except BaseException:
+                target.broken |= not target.retract(key, kept) or done > 0
+                raise
+
+    def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
+        def pieces(source: Partition) -> Iterator[tuple[int, Piece]]:
+            for key, piece in source.scan():
+                yield (
+                    key,
+                    Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece,
+                )
+
+        return self._as_reader(partition, pieces)
+
+    def partitions(self) -> list[int]:
+        return [number for number in sorted(self._filled) if self._partitions[number].count]
+
+    def count(self, partition: int) -> int:
+        return self._partitions[partition].count if partition in self._filled else 0
+
+    def compact(self, partition: int | None = None) -> None:
+        self._check_open()
+        for number in self.partitions() if partition is None else [partition]:
+            self._changed(number, Partition.compact)
+
+    def size(self, partition: int) -> int:
+        """Return about how many bytes a partition's messages and ids take."""
+        return self._partitions[partition].nbytes if partition in self._filled else 0
+
+    def _clear_all(self, partition: int) -> None:
+        target = self._partition(partition)
+        with target.lock:
+            if target.retired:  # another thread has just cleared it
+                return
+            self._filled.discard(target.number)
+            if not target.readers:
+                return target.clear()
+            self._partitions[target.number] = target.successor()
+            self._retired.add(target)
+            target.retired = True
+        self._free_if_unread(target)
+
+    def _clear_ids(self, partition: int, wanted: np.ndarray) -> None:
+        self._changed(partition, lambda target: target.remove(wanted))
+
+    def _changed(self, number: int, change: Callable[[Partition], None]) -> None:
+        target, reader = self._add_reader(number)  # so that it is not cleared or flushed meanwhile
+        try:
+            with target.lock:
+                change(target)
+        finally:
+            self._remove_reader(target, reader)
+
+    def _restored(self, partition: int, count: int | None) -> None:
+        target = self._partition(partition)
+        target.count, target.broken = target.count if count is None else count, count is None
+
+    def _find(self, partition: int, wanted: np.ndarray) -> Iterator[Piece]:
+        return self._as_reader(partition, lambda source: source.find(wanted))
+
+    def make_way(self) -> None:
+        """Spill until the buffers are within a budget that has shrunk."""
+        for partition in self._idle() if self._budget.buffered > self._budget.message_limit else ():
+            if self._spill.on_disk and self._budget.buffered > self._budget.message_limit:
+                partition.flush()
+
+    def close(self) -> None:
+        self.closed = True
+        held = (*self._partitions.values(), *self._retired)
+        self._partitions, self._filled, self._retired = {}, set(), set()
+        self._budget.buffer(-sum(partition.buffered for partition in held))
+        self._spill.close()
+
+    def _partition(self, number: int) -> Partition:
+        if found := self._partitions.get(number):
+            return found
+        number = self._checked_partition(number)
+        return self._partitions.setdefault(number, Partition(number, self._setting))
+
+    def _reading(
+        self, partition: int, ids: range, whole: bool, convert: Callable[[Iterator[Batch]], Any]
+    ) -> Any:
+        return self._as_reader(partition, lambda source: convert(self._batches(source, ids, whole)))
+
+    def _batches(self, source: Partition, ids: range, whole: bool) -> Iterator[Batch]:
+        whole = whole and source.nbytes > self._setting.window()  # a smaller partition is one batch
+        large = ids == EVERY_ID and source.nbytes > self._budget.options.pool // 2
+        if whole and large and self._spill.on_disk and not (self.combiner or source.retired):
+            source.flush()  # it may all be one vertex's, which must not be in memory twice
+        return self._finished(source.number, source.fragments(ids), whole)
+
+    def _as_reader(self, number: int, read: Callable[[Partition], Iterator[T]]) -> Iterator[T]:
+        """Return `read(partition)`, which counts as a reader from now until it ends or is dropped."""
+
+        def counted() -> Iterator[Any]:
+            partition, reader = self._add_reader(number)
+            try:
+                yield None
+                self._check_open()
+                yield from read(reader.source)
+            finally:
+                self._remove_reader(partition, reader)
+
+        next(items := counted())  # a generator would not begin until its first item is asked for
+        return items
+
+    def _add_reader(self, number: int) -> tuple[Partition, Read]:
+        while True:
+            partition = self._partition(number)
+            with partition.lock:
+                if partition.retired:
+                    continue
+                if partition.broken:
+                    raise StorageError(
+                        f"partition {number} is incomplete, because a write to it failed: clear it"
+                    )
+                partition.readers.append(reader := Read(partition))
+                return partition, reader
+
+    def _remove_reader(self, partition: Partition, reader: Read) -> None:
+        partition.readers.remove(reader)
+        if not self.closed:
+            partition.drop_superseded()
+        self._free_if_unread(partition)
+
+    def _free_if_unread(self, partition: Partition) -> None:
+        if partition in self._retired and not partition.readers:
+            self._retired.discard(partition)
+            partition.clear()
+
+    def _make_room(self, added_to: Partition) -> None:
+        """Flush the fullest partitions until the buffers are within the budget."""
+        budget = self._budget
+        while budget.buffered > budget.message_limit:
+            if 2 * added_to.buffered >= budget.buffered:  # no other can be fuller
+                added_to.flush()
+                continue
+            # One that another thread is flushing is left to it.
+            idle = self._idle()
+            fullest = max(idle, key=operator.attrgetter("buffered"), default=added_to)
+            if fullest is not added_to and fullest.lock.acquire(blocking=False):
+                try:
+                    fullest.flush()
+                finally:
+                    fullest.lock.release()
+            else:
+                added_to.flush()
+                if not idle or fullest is not added_to:
+                    break
+        BUFFER_POOL.trim()
+        if self._spill.on_disk:
+            budget.check_records()
+        else:
+            budget.check_room()
+
+    def _idle(self) -> list[Partition]:
+        """The partitions that a flush would free memory of, which one that is being read does not."""
+        found = map(self._partitions.get, list(self._filled))
+        return [
+            partition for partition in found if partition and partition.buffered and not partition.readers
+        ]
