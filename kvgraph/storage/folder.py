@@ -87,8 +87,9 @@ def create(path: Path, backend: type[Backend], settings: dict[str, Any], state: 
             (path / name).unlink(missing_ok=True)
         raise
     os.rename(path / _UNFINISHED, path / _SETTINGS)
-    for folder in (path, *path.parents):  # any of them may be new
-        with suppress(PermissionError):
+    sync_folder(path)
+    for folder in path.parents:  # any of them may be new, and one that cannot be synced is not
+        with suppress(OSError):
             sync_folder(folder)
 
 

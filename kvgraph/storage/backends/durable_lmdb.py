@@ -3,91 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-import errno
-import mmap
-import os
-import threading
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import lmdb
-from lmdb.verify import VerifyError, verify
+import numpy as np
+from lmdb.verify import verify
 
 from kvgraph.errors import CorruptionError
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import DurableBackend
 from kvgraph.storage.backends.keys import STATE, block_key, index_key
-from kvgraph.storage.process import LMDB_ENVIRONMENTS
+from kvgraph.storage.backends.lmdb_library import Environment, os_errors
 
 _TRANSACTION_BYTES = 8 * MIB  # LMDB holds a transaction's pages in memory
-_MAX_RESIDENT = 32 * MIB
-_FAULT_SIZE = 64 * KIB  # touching one page of the map makes about this much of it resident
-
-
-@contextmanager
-def os_errors() -> Iterator[None]:
-    """Raise LMDB's errors as OSError."""
-    try:
-        yield
-    except (lmdb.Error, VerifyError) as error:
-        # LMDB reports a write that stopped part of the way as an input/output error.
-        if isinstance(error, lmdb.DiskError) or os.strerror(errno.EIO) in str(error):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-        raise OSError(f"LMDB failed: {error}") from error
-
-
-class Environment:
-    """One folder's environment. LMDB allows a process only one, so its writer and readers share it."""
-
-    _opening = threading.Lock()
-
-    def __init__(self, directory: Path) -> None:
-        self.file, disk = directory / "data.mdb", os.statvfs(directory)
-        writable = os.access(directory, os.W_OK)
-        # The map takes only addresses, so it is as large as the disk, and never has to move under a reader.
-        size = min(max(disk.f_blocks * disk.f_frsize, 1 << 30), 1 << 43)
-        self.env = lmdb.open(
-            str(directory), size, readonly=not writable, lock=writable, max_readers=1024, mode=0o666
-        )
-        self._probe = open(self.file, "rb", 0)  # noqa: SIM115 - open until close()
-        self._size = self._resident = self.users = 0
-        self._map = _mapping(self.file)
-
-    @classmethod
-    def of(cls, directory: Path) -> Environment:
-        status = directory.stat()
-        with cls._opening:
-            key = os.getpid(), status.st_dev, status.st_ino
-            shared = LMDB_ENVIRONMENTS[key] = LMDB_ENVIRONMENTS.get(key) or cls(directory)
-            shared.users += 1
-            return shared
-
-    def check_length(self) -> None:
-        """Reading past the end of a cut file would be a SIGBUS. A sound one may lack its last free pages."""
-        needed = (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"]
-        self._size = self._probe.seek(0, os.SEEK_END)
-        if self._size < needed and verify(str(self.file)):
-            raise CorruptionError(f"{self.file} is cut short")
-
-    def touching(self, size: int) -> None:
-        """Prepare to read so many bytes. Pages of the map count as resident until they are released."""
-        if self._probe.seek(0, os.SEEK_END) < self._size:
-            raise CorruptionError(f"{self.file} has been cut short")
-        self._resident += size + _FAULT_SIZE
-        if self._resident > _MAX_RESIDENT:
-            self._resident = 0
-            ctypes.CDLL(None).madvise(*map(ctypes.c_size_t, self._map), mmap.MADV_DONTNEED)
-
-    def release(self) -> None:
-        with self._opening:
-            self.users -= 1
-            if not self.users:
-                for key in [key for key, shared in LMDB_ENVIRONMENTS.items() if shared is self]:
-                    del LMDB_ENVIRONMENTS[key]
-                self.env.close()
-                self._probe.close()
 
 
 class DurableLmdb(DurableBackend):
@@ -104,17 +34,18 @@ class DurableLmdb(DurableBackend):
             self._shared = Environment.of(directory)
         try:
             self._look()
+            self._shared.check_branches(self._view.id())
         except BaseException:
-            self._shared.release()
+            self.close()
             raise
 
     def state(self) -> bytes | None:
-        return self._view.get(STATE)
+        return self._followed(pointer) if (pointer := self._view.get(STATE)) else None
 
     def write(self, partition: int, run: int, blocks: Iterator[tuple[bytes, memoryview]]) -> None:
         for key, block in blocks:
             stored = block_key(partition, run, key)
-            self._changes += (stored, block), (index_key(run, key), stored)
+            self._changes += (stored, block), (index_key(run, key), _pointer(stored, block))
             self._waiting += len(block) + 256
             if self._waiting >= _TRANSACTION_BYTES:
                 self._apply()
@@ -123,21 +54,22 @@ class DurableLmdb(DurableBackend):
         self._shared.touching(self._last_read)
         cursor, prefix, blocks = self._cursor, index_key(run), []
         found = cursor.set_range(prefix + key)
-        while found and cursor.key().startswith(prefix):
-            blocks.append(self._get(cursor.value(), b""))
+        while found and cursor.key()[: len(prefix)] == prefix:
+            blocks.append(self._followed(cursor.value()))
             found = len(blocks) < count and cursor.next()
         self._last_read = sum(map(len, blocks))
         return blocks
 
+    @os_errors()
     def drop_runs(self, start: int, stop: int) -> None:
         first, end = index_key(start), index_key(stop)
         if any(first <= key < end for key, _ in self._changes):  # it was written, and never committed
-            dead = {value for key, value in self._changes if first <= key < end}
+            dead = {bytes(value[:-4]) for key, value in self._changes if value and first <= key < end}
             self._changes = [
                 (k, v) for k, v in self._changes if v is None or not (first <= k < end or k in dead)
             ]
-        while self._cursor.set_range(first) and (key := self._cursor.key()) < end:
-            self._changes += (self._cursor.value(), None), (key, None)
+        while self._cursor.set_range(first) and (key := bytes(self._cursor.key())) < end:
+            self._changes += (bytes(self._cursor.value()[:-4]), None), (key, None)
             first, self._waiting = (
                 key + b"\0",
                 self._waiting + 8 * KIB,
@@ -146,7 +78,7 @@ class DurableLmdb(DurableBackend):
                 self._apply()
 
     def commit(self, state: bytes) -> None:
-        self._changes.append((STATE, state))
+        self._changes += (STATE + b" record", state), (STATE, _pointer(STATE + b" record", state))
         self._apply()
 
     def verify(self) -> None:
@@ -161,12 +93,23 @@ class DurableLmdb(DurableBackend):
             self._view.abort()
         self._shared.release()
 
+    def _followed(self, pointer: memoryview) -> bytes:
+        """Return the value that a pointer names, or nothing if it is missing or not of the pointer's size.
+
+        LMDB checks a damaged page's offsets, but not the size of a long value: it would read past the end
+        of the file, which is a SIGBUS. So that size is read first, from the 8 bytes before the value's key.
+        """
+        if not self._values.set_key(pointer[:-4]):
+            return b""
+        header = np.frombuffer(self._values.key(), np.uint8).ctypes.data - 8
+        return bytes(self._values.value()) if ctypes.string_at(header, 4) == pointer[-4:] else b""
+
     def _look(self) -> None:
         """Move on to the newest transaction. Its pages are not reused until the next call."""
         with os_errors():
-            self._view = self._shared.env.begin()
+            self._view = self._shared.env.begin(buffers=True)
             self._shared.check_length()
-            self._cursor, self._get = self._view.cursor(), self._view.get
+            self._cursor, self._values = self._view.cursor(), self._view.cursor()
 
     def _apply(self) -> None:
         changes, self._changes, self._waiting = self._changes, [], 0
@@ -189,11 +132,6 @@ class DurableLmdb(DurableBackend):
             self._look()
 
 
-def _mapping(file: Path) -> tuple[int, int]:
-    """Return the address and the length at which this process has a file mapped."""
-    name = os.fsencode(file.resolve()).replace(b"\n", b"\\012")
-    for line in Path("/proc/self/maps").read_bytes().split(b"\n"):
-        if line.endswith(b" " + name):
-            start, stop = (int(end, 16) for end in line.split()[0].split(b"-"))
-            return start, stop - start
-    return 0, 0
+def _pointer(key: bytes, value: bytes | memoryview) -> bytes:
+    """Return a key with its value's size, in the form that LMDB keeps it in."""
+    return key + len(value).to_bytes(4, sys.byteorder)

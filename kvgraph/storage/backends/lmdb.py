@@ -15,7 +15,8 @@ from lmdb.verify import verify
 from kvgraph.errors import CorruptionError
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import Backend, DurableBackend
-from kvgraph.storage.backends.durable_lmdb import DurableLmdb, os_errors
+from kvgraph.storage.backends.durable_lmdb import DurableLmdb
+from kvgraph.storage.backends.lmdb_library import os_errors
 
 _FIRST_MAP_SIZE = 64 * MIB
 _MAX_RESIDENT = MIB

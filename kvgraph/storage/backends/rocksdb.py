@@ -1,8 +1,9 @@
-"""Blocks in a RocksDB database, written once and never compacted.
+"""Scratch blocks in a RocksDB database, with their keys apart from their bytes (as in WiscKey, FAST 2016).
 
-A deleted key frees nothing until a compaction has rewritten its neighbours, but a dropped column
-family frees its files at once. So blocks fill one column family after another, and each is dropped
-with its last block. Keys are serial numbers: tables then never overlap, and a read opens only one.
+The default column family has the keys, by partition and then vertex id, and is compacted as usual. Each
+points at its block. Blocks would be costly to compact, and a deleted one frees nothing until then, but a
+dropped column family frees its files at once. So they fill one family after another in the order they
+come, and each family is dropped with its last block. Its tables never overlap, so a read opens only one.
 """
 
 from __future__ import annotations
@@ -10,12 +11,15 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import struct
 import threading
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import rocksdict
 
@@ -26,17 +30,21 @@ from kvgraph.storage.backends.rocksdb_library import os_errors, require_threads
 
 _FAMILY_SIZE = 64 * MIB
 _STALL_SECONDS = 0.0005
+#: Where a block is: its family's number, and its key there.
+_POINTER = struct.Struct(">Q8s")
 
 
-def _options() -> rocksdict.Options:
+def _options(compacted: bool = False) -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
     table.disable_cache()
     table.set_checksum_type(rocksdict.ChecksumType.xxh3())  # blob files would force a far slower CRC
     options = rocksdict.Options(raw_mode=True)
     options.set_block_based_table_factory(table)
     options.set_compression_type(rocksdict.DBCompressionType.none())
-    options.set_disable_auto_compactions(True)
-    options.set_write_buffer_size(3 * MIB)  # one is filled while another is written
+    options.set_disable_auto_compactions(not compacted)
+    options.set_write_buffer_size(
+        MIB // 2 if compacted else 3 * MIB
+    )  # one is filled while another is written
     options.set_writable_file_max_buffer_size(64 * KIB)
     options.set_manifest_preallocation_size(0)
     options.set_max_open_files(20)
@@ -47,15 +55,11 @@ def _options() -> rocksdict.Options:
 
 @dataclass(eq=False)
 class _Family:
-    """A column family, the bytes ever put in it, and the number and size of each block still wanted."""
+    """A column family of blocks: the bytes ever put in it, and those still wanted, by partition."""
 
-    name: str
     db: rocksdict.Rdict
     written: int = 0
-    blocks: dict[tuple[int, bytes], tuple[bytes, int]] = field(default_factory=dict)
-
-    def live_bytes(self) -> int:
-        return sum(size for _, size in self.blocks.values())
+    live: Counter[int] = field(default_factory=Counter)
 
 
 class RocksDbBackend(Backend):
@@ -67,13 +71,13 @@ class RocksDbBackend(Backend):
         self._lock = threading.Lock()
         self._serials = count()
         self._pid = os.getpid()
-        self._partitions: dict[int, dict[bytes, _Family]] = {}
-        self._families: list[_Family] = []
+        #: By number, oldest first. The last is being filled.
+        self._families: dict[int, _Family] = {}
         self._write_options = rocksdict.WriteOptions()
         self._write_options.disable_wal = True  # type: ignore[method-assign, assignment]
         self._write_options.no_slowdown = True
         with self._lock, os_errors():
-            self._db = rocksdict.Rdict(str(directory), _options())
+            self._db = rocksdict.Rdict(str(directory), _options(compacted=True))
             self._start_family()
 
     @classmethod
@@ -82,27 +86,35 @@ class RocksDbBackend(Backend):
 
     def put(self, partition: int, key: bytes, block: memoryview) -> None:
         with self._lock, os_errors():
-            if self._families[-1].written >= self._family_size:
-                self._families[-1].db.flush(wait=False)
+            if self._families[self._filling].written >= self._family_size:
+                self._families[self._filling].db.flush(wait=False)
                 self._start_family()
-                self._reclaim()
             whole = isinstance(block.obj, bytes) and len(block.obj) == len(block)  # then no copy is needed
-            self._append(partition, key, cast(bytes, block.obj) if whole else bytes(block))
+            self._append(
+                partition, partition.to_bytes(8) + key, cast(bytes, block.obj) if whole else bytes(block)
+            )
 
     def get(self, partition: int, key: bytes) -> bytes | None:
         with self._lock, os_errors():
-            family = self._partitions.get(partition, {}).get(key)
-            return family.db.get(family.blocks[partition, key][0]) if family else None
+            if not (pointer := self._db.get(partition.to_bytes(8) + key)):
+                return None
+            number, serial = _POINTER.unpack(pointer)
+            family = self._families.get(number)
+            return family.db.get(serial) if family and partition in family.live else None
 
     def drop(self, partition: int) -> None:
         with self._lock, os_errors():
-            for key, family in self._partitions.pop(partition, {}).items():
-                del family.blocks[partition, key]
-                if not family.blocks and family is not self._families[-1]:
-                    self._drop_family(family)
-            if not self._partitions and self._families[-1].written >= _FAMILY_SIZE:
+            batch = rocksdict.WriteBatch(raw_mode=True)
+            for key, _ in self._entries(partition):
+                batch.delete(key)
+            self._patiently(self._db.write, batch)
+            for number, family in list(self._families.items()):
+                family.live.pop(partition, None)
+                if not family.live and number != self._filling:
+                    self._drop_family(number)
+            last = self._families[self._filling]
+            if len(self._families) == 1 and not last.live and last.written >= _FAMILY_SIZE:
                 self._start_family()
-                self._reclaim()
 
     def close(self) -> None:
         if os.getpid() != self._pid:
@@ -111,45 +123,55 @@ class RocksDbBackend(Backend):
             return
         with self._lock:
             self._db.cancel_all_background(True)
-            self._partitions.clear()
             self._families.clear()
             del self._db  # this closes it too, but unlike close() does not raise on a full disk
 
-    def _append(self, partition: int, key: bytes, block: bytes) -> None:
-        family, serial = self._families[-1], next(self._serials).to_bytes(8)
-        while not self._try_put(family, serial, block):
-            time.sleep(_STALL_SECONDS)
-        family.written += len(block)
-        family.blocks[partition, key] = serial, len(block)
-        self._partitions.setdefault(partition, {})[key] = family
+    def _entries(self, partition: int) -> list[tuple[bytes, bytes]]:
+        """Return a partition's keys with their pointers."""
+        bounds, entries = rocksdict.ReadOptions(), []
+        bounds.set_iterate_upper_bound((partition + 1).to_bytes(8))  # or it would pass all deleted keys
+        cursor = self._db.iter(bounds)
+        cursor.seek(prefix := partition.to_bytes(8))
+        while cursor.valid() and (key := cursor.key()).startswith(prefix):
+            entries.append((key, cursor.value()))
+            cursor.next()
+        cursor.status()
+        return entries
 
-    def _try_put(self, family: _Family, serial: bytes, block: bytes) -> bool:
-        """False while both write buffers are full. RocksDB would wait for ever if the disk is full too."""
-        try:
-            family.db.put(serial, block, self._write_options)
-        except Exception as error:
-            if "Write stall" not in str(error):
-                raise
-            if self._db.property_int_value("rocksdb.background-errors"):  # put reports all others itself
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-            return False
-        return True
+    def _append(self, partition: int, key: bytes, block: bytes) -> None:
+        family, serial = self._families[self._filling], next(self._serials).to_bytes(8)
+        self._patiently(family.db.put, serial, block)
+        self._patiently(self._db.put, key, _POINTER.pack(self._filling, serial))
+        family.written += len(block)
+        family.live[partition] += len(block)
+
+    def _patiently(self, write: Callable[..., None], *arguments: Any) -> None:
+        """Wait while both write buffers are full. RocksDB's own wait is for ever if the disk is full too."""
+        while True:
+            try:
+                return write(*arguments, self._write_options)
+            except Exception as error:
+                if "Write stall" not in str(error):
+                    raise
+                if self._db.property_int_value("rocksdb.background-errors"):  # a write reports all others
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            time.sleep(_STALL_SECONDS)
 
     def _start_family(self) -> None:
+        """Begin to fill a new family, and move into it the few blocks of those that are otherwise dead."""
         # Making or dropping one takes time in proportion to how many there are, so they grow with the data.
-        self._family_size = max(_FAMILY_SIZE, sum(family.written for family in self._families) // 4)
-        name = str(next(self._serials))
-        self._families.append(_Family(name, self._db.create_column_family(name, _options())))
+        self._family_size = max(_FAMILY_SIZE, sum(family.written for family in self._families.values()) // 4)
+        number, older = next(self._serials), list(self._families.items())
+        self._families[number] = _Family(self._db.create_column_family(str(number), _options()))
+        self._filling = number
+        for number, family in older:
+            if family.live.total() <= family.written // 4:
+                for partition in family.live:
+                    for key, pointer in self._entries(partition):
+                        if (found := _POINTER.unpack(pointer))[0] == number:
+                            self._append(partition, key, cast(bytes, family.db[found[1]]))
+                self._drop_family(number)
 
-    def _reclaim(self) -> None:
-        """Move the few long-lived blocks out of families that are otherwise dead."""
-        for family in self._families[:-1]:
-            if family.live_bytes() <= family.written // 4:
-                for (partition, key), (serial, _) in list(family.blocks.items()):
-                    self._append(partition, key, cast(bytes, family.db[serial]))
-                    del family.blocks[partition, key]
-                self._drop_family(family)
-
-    def _drop_family(self, family: _Family) -> None:
-        self._families.remove(family)
-        self._db.drop_column_family(family.name)
+    def _drop_family(self, number: int) -> None:
+        del self._families[number]
+        self._db.drop_column_family(str(number))
