@@ -13,7 +13,7 @@ from benchmarks.harness import Bench, machine
 from kvgraph.storage.scratch import Scratch
 
 SUITES = (
-    "peers", "supersteps", "algorithms", "spilling", "store",
+    "peers", "supersteps", "algorithms", "spilling", "store", "durable",
     "growth", "budget", "widths", "startup", "cluster", "billion",
 )  # fmt: skip
 

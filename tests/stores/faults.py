@@ -1,4 +1,4 @@
-"""Kills, power cuts, full disks and damage, on a durable store: `python faults.py FAULT BACKEND FOLDER COUNT`.
+"""Kills, power cuts, full disks and damage to a store: `python faults.py FAULT BACKEND FOLDER COUNT`.
 
 Every use of a store is in a forked child, so that each starts at once and a crash is seen. The workload is a
 seeded series of commits. What the store must hold after each comes from a plain NumPy model.
@@ -110,7 +110,7 @@ def finish(child):
 
 
 def interrupted(backend, path, chance):
-    """Start the workload, and kill it at a random moment of a random phase. Return the phase that it was in."""
+    """Start the workload, and kill it at a random moment of a random phase. Return its phase then."""
     wanted, commits = chance.choice([0, 1, 2, 2, 2, 3, 3]), shared[RETURNED] + chance.randrange(3)
     shared[PHASE] = 0
     child, deadline = start(work, backend, path), time.monotonic() + 60
@@ -174,7 +174,8 @@ def full_disks(backend, folder, count):
     assert finish(start(work, backend, path, 1)) == 0
     for _ in range(count):
         ballast.write_bytes(bytes(max(shutil.disk_usage(folder).free - int(chance.random() ** 3 * 3e6), 0)))
-        assert (status := finish(start(work_until_full))) in (0, 3), status
+        status = finish(start(work_until_full))
+        assert status in (0, 3), status
         failures += status == 3
         assert finish(start(reopen, path)) == 0 and shared[FOUND] >= shared[RETURNED]
         ballast.unlink()

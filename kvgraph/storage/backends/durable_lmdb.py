@@ -27,7 +27,7 @@ class DurableLmdb(DurableBackend):
         #: Keys with their new values, or None to delete them.
         self._changes: list[tuple[bytes, bytes | memoryview | None]] = []
         self._waiting = self._last_read = 0
-        self._view: Any = None
+        self._view: Any = False
         if any(directory.iterdir()) and not (directory / "data.mdb").stat().st_size:
             raise CorruptionError(f"{directory / 'data.mdb'} is empty")  # LMDB would start it afresh
         with os_errors():
@@ -52,7 +52,8 @@ class DurableLmdb(DurableBackend):
 
     def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
         self._shared.touching(self._last_read)
-        cursor, prefix, blocks = self._cursor, index_key(run), []
+        cursor, prefix = self._cursor, index_key(run)
+        blocks: list[bytes | memoryview] = []
         found = cursor.set_range(prefix + key)
         while found and cursor.key()[: len(prefix)] == prefix:
             blocks.append(self._followed(cursor.value()))

@@ -1,4 +1,4 @@
-"""What any use of LMDB needs: its errors as OSError, and guards where a damaged file would end the process."""
+"""What any use of LMDB needs: its errors as OSError, and guards where damage would end the process."""
 
 from __future__ import annotations
 

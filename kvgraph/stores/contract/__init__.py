@@ -9,10 +9,11 @@ In a test file of your own:
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("blocks", "faults", "machine", "messages"))
+    *(f"{__name__}.{name}" for name in ("blocks", "durable", "faults", "machine", "messages"))
 )
 
 from kvgraph.stores.contract.blocks import BlockContract  # noqa: E402
+from kvgraph.stores.contract.durable import DurableContract  # noqa: E402
 from kvgraph.stores.contract.faults import FaultContract  # noqa: E402
 from kvgraph.stores.contract.machine import MachineContract  # noqa: E402
 from kvgraph.stores.contract.messages import MessageContract  # noqa: E402
@@ -20,5 +21,5 @@ from kvgraph.stores.contract.messages import MessageContract  # noqa: E402
 __all__ = ["BackendContract"]
 
 
-class BackendContract(BlockContract, MessageContract, FaultContract, MachineContract):
+class BackendContract(BlockContract, MessageContract, FaultContract, DurableContract, MachineContract):
     """Tests a backend alone, and then a MessageStore on top of it. Subclass it and set `backend`."""
