@@ -124,7 +124,7 @@ class Sqlite:
         return self.db.execute("SELECT x FROM m WHERE p = 0 AND v = ?", (vertex,)).fetchall()
 
     def get_many(self, ids: np.ndarray) -> Any:
-        """One statement, which is quicker than one for each id. It does not group the rows, as ours does."""
+        """One statement, which is quicker than one for each id. Unlike ours, it does not group."""
         query = "SELECT v, x FROM m WHERE p = 0 AND v IN (SELECT value FROM json_each(?))"
         return self.db.execute(query, (json.dumps(ids.tolist()),)).fetchall()
 

@@ -27,7 +27,8 @@ class DurableLmdb(DurableBackend):
         #: Keys with their new values, or None to delete them.
         self._changes: list[tuple[bytes, bytes | memoryview | None]] = []
         self._waiting = self._last_read = 0
-        self._view: Any = False
+        self._view: Any
+        self._view = None
         if any(directory.iterdir()) and not (directory / "data.mdb").stat().st_size:
             raise CorruptionError(f"{directory / 'data.mdb'} is empty")  # LMDB would start it afresh
         with os_errors():

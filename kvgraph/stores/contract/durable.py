@@ -29,12 +29,12 @@ def _found(backend: DurableBackend, run: int, key: bytes, count: int = 1, partit
 
 
 class DurableContract(Fixtures):
-    def _opened(self, folder: Path, readonly: bool = False) -> closing[DurableBackend]:
+    def _connected(self, folder: Path, readonly: bool = False) -> closing[DurableBackend]:
         folder.mkdir(exist_ok=True)
         return closing(self.backend.open(folder, readonly=readonly, compression=None))
 
     def test_a_seek_finds_a_runs_next_blocks_among_other_runs(self, folder: Path) -> None:
-        with self._opened(folder) as backend:
+        with self._connected(folder) as backend:
             assert backend.state() is None
             backend.write(7, 0, _run(b"a", [-(1 << 63), -5, 3, 3, 3, (1 << 63) - 1]))
             backend.write(7, 1, _run(b"b", range(-300, 300)))
@@ -54,7 +54,7 @@ class DurableContract(Fixtures):
             assert _found(backend, 3, _FIRST, partition=(1 << 62) - 1) == [b"d0"]
 
     def test_a_run_can_be_written_from_the_blocks_of_another(self, folder: Path) -> None:
-        with self._opened(folder) as backend:
+        with self._connected(folder) as backend:
             backend.write(7, 0, _run(b"a", range(1200), 2000))
             backend.commit(b"")
             copies = ((_key(n, n), memoryview(_found(backend, 0, _key(n, 0))[0])) for n in range(1200))
@@ -63,11 +63,11 @@ class DurableContract(Fixtures):
             assert _found(backend, 1, _key(1199, 0)) == [b"a1199" * 2000]
 
     def test_only_a_commit_changes_the_state(self, folder: Path) -> None:
-        with self._opened(folder) as backend:
+        with self._connected(folder) as backend:
             backend.write(7, 0, _run(b"a", [1]))
             backend.commit(b"first" * 100_000)
             backend.write(7, 1, _run(b"abandoned", range(2000), 1000))
-        with self._opened(folder) as backend:
+        with self._connected(folder) as backend:
             assert (backend.state(), _found(backend, 0, _FIRST)) == (b"first" * 100_000, [b"a0"])
             backend.drop_runs(1, (1 << 63) - 1)
             backend.write(7, 1, _run(b"b", [5000]))
@@ -75,16 +75,16 @@ class DurableContract(Fixtures):
             assert (backend.state(), _found(backend, 1, _FIRST, 5)) == (b"second", [b"b0"])
 
     def test_a_reader_keeps_its_commit(self, folder: Path) -> None:
-        with self._opened(folder) as writer:
+        with self._connected(folder) as writer:
             writer.write(7, 0, _run(b"a", range(300), 2000))
             writer.commit(b"first")
-            with self._opened(folder, readonly=True) as reader:
+            with self._connected(folder, readonly=True) as reader:
                 for run in range(1, 5):
                     writer.drop_runs(run - 1, run)
                     writer.write(7, run, _run(b"b", range(300), 2000))
                     writer.commit(b"later")
                 assert (reader.state(), _found(reader, 0, _key(150, 0))) == (b"first", [b"a150" * 2000])
-            with self._opened(folder, readonly=True) as reader:
+            with self._connected(folder, readonly=True) as reader:
                 assert reader.state() == b"later"
 
     def test_the_space_of_replaced_runs_is_freed_or_reused(self, new_store: Opener, folder: Path) -> None:
