@@ -94,6 +94,16 @@ def check_graph_output(path: str) -> None:
         raise InputError(f"{path} exists and is not a saved graph, so it is left alone. Choose another name.")
 
 
+def verify_graph(path: Path) -> None:
+    """Check every block of a saved graph. No other format has checksums of kvgraph's."""
+    from kvgraph.graph.saved import FORMAT_VERSION, is_saved_graph
+    from kvgraph.storage.archive import Archive
+
+    if not is_saved_graph(path):
+        raise InputError(f"--verify checks a store's folder or a saved graph, and {path} is neither")
+    Archive(path, "graph", FORMAT_VERSION).verify()
+
+
 def write_graph(graph: kg.Graph, path: str) -> None:
     """Save a graph, or export it if the extension is that of another format."""
     if _is_export(path):

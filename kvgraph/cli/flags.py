@@ -55,7 +55,9 @@ class Reading:
 class Resources:
     """The run options that bind from reading to writing."""
 
-    store: str | None = _resource(metavar="NAME", help=f"{', '.join(BACKENDS)}. The default is file.")
+    store: str | None = _resource(
+        metavar="NAME", help=f"{', '.join(BACKENDS)} or module:Class. The default is file."
+    )
     memory: str | None = _resource(metavar="SIZE", help="The whole budget, such as 512MB or 2GiB.")
     message_memory: str | None = _resource(metavar="SIZE", help="The part of it that buffers messages.")
     threads: int | None = _resource(metavar="N", help="The default is one for each core.")

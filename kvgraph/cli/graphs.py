@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli import files, summary
@@ -16,25 +18,43 @@ class GraphModel(StrEnum):
     UNIFORM = "uniform"
 
 
-def info(input: Input) -> None:
-    """Say how a file is read, and what graph it holds.
+def info(
+    input: Input,
+    verify: bool = flag(False, "--verify", help="Check every block of a store's folder or a saved graph."),
+) -> None:
+    """Say how a file is read and what graph it holds, or describe a store's folder.
 
     Example: kvgraph info edges.csv
     """
+    from kvgraph.storage.folder import is_store
+    from kvgraph.stores.opening import inspect_store
+
     files.check_outputs(input)
+    if is_store(path := Path(input.graph).expanduser()):
+        facts = inspect_store(path, verify, **given(input.resources))
+    else:
+        if verify:
+            files.verify_graph(path)
+        facts = _graph_facts(input)
+    facts |= {"verified": True} if verify else {}
+    files.write_stats(input.stats, facts)
+    if input.stats != "-":
+        shown = {name: x for name, x in facts.items() if x not in ([], {}, None) and name != "load"}
+        summary.show_facts({name.replace("_", " "): x for name, x in shown.items()})
+
+
+def _graph_facts(input: Input) -> dict[str, Any]:
     with files.load(input) as graph:
         counts = graph.describe()
-        facts = {
+        return {
             **graph.details,
             "id_type": "text" if graph.contents.has_text_ids else "integer",
             "direction": "directed" if counts.pop("directed") else "undirected",
             **counts,
             "edge_attributes": graph.edge_attributes,
             "vertex_attributes": graph.vertex_attributes,
+            "load": graph.load_stats,
         }
-        files.write_stats(input.stats, {**facts, "load": graph.load_stats})
-    if input.stats != "-":
-        summary.show_facts({name.replace("_", " "): x for name, x in facts.items() if x not in ([], {})})
 
 
 def build(

@@ -14,6 +14,7 @@ from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.workspace import Use
+from kvgraph.stores.scratch import ScratchStore
 from kvgraph.stores.store import MessageStore
 
 #: A program changes the graph only if it mentions one of these.
@@ -60,7 +61,7 @@ class Logs:
             store.close()
 
     def _local_store(self, kind: ItemType) -> MessageStore:
-        store = MessageStore(self._ctx.budget, kind)
+        store = ScratchStore(self._ctx.budget, kind)
         self._ctx.at_exit(store.close)
         return store
 

@@ -103,7 +103,8 @@ class Archive:
                 raise CorruptionError(
                     f"{path} is cut short or damaged: it does not end as a saved {kind} does"
                 )
-            block = self._read(size - _TRAILER.size - length, length)
+            self._end = size - _TRAILER.size - length  # of the blocks
+            block = self._read(self._end, length)
             self.directory: dict[str, Any] = decode(unpack(header, block, length, self.path)[0].data)
         except CorruptionError as error:
             if self.version > newest_version:
@@ -122,6 +123,12 @@ class Archive:
     def block(self, entry: Entry) -> Block:
         """A block that is read when it is needed, and keeps the file open."""
         return Block(_layout(entry), load=partial(self._unpacked, entry[0], entry[1]))
+
+    def verify(self) -> None:
+        """Read every block, and raise `CorruptionError` at the first that is damaged."""
+        offsets = sorted(self._checksums)
+        for offset, end in zip(offsets, [*offsets[1:], self._end], strict=False):
+            self._unpacked(offset, end - offset)
 
     def _unpacked(self, offset: int, size: int) -> list[np.ndarray]:
         block = self._read(offset, size)

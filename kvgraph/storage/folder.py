@@ -33,6 +33,11 @@ _NUMBER = struct.Struct("<qq")  # a commit's number, and its complement
 _NOT_DAMAGE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.EMFILE, errno.ENOSPC, errno.EDQUOT}
 
 
+def is_store(path: Path) -> bool:
+    """Whether a folder holds a store, sound or damaged."""
+    return (path / _SETTINGS).exists() or all((path / name).exists() for name in (_DATA, _LATEST))
+
+
 def read_settings(path: Path) -> dict[str, Any] | None:
     """Return what the store in a folder was made with, or None if a store could be made there."""
     if (path / _SETTINGS).exists():

@@ -72,6 +72,17 @@ def open_store(
         return DurableStore(budget, kind, merge, connect, None if readonly else writer)
 
 
+def inspect_store(path: Path, verify: bool, **options: Unpack[RunOptions]) -> dict[str, Any]:
+    """Return a folder's settings and counts. Neither they nor its check need a combiner's function."""
+    backend, settings = options.pop("store", None), folder.read_settings(path) or {}
+    unused = (lambda first, _: first) if settings.get("combiner") == FUNCTION else None
+    with open_store(backend, path=path, readonly=True, combiner=unused, **options) as store:
+        assert isinstance(store, DurableStore)
+        if verify:
+            store.verify()
+        return {**settings, "message": str(store.kind), **store.describe()}
+
+
 def _combiner(spec: Any, kind: ItemType) -> Combiner | None:
     return None if spec is None else Combiner(spec, kind)
 
@@ -101,7 +112,7 @@ def _new(asked: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def message_type(settings: dict[str, Any]) -> ItemType:
+def _message_type(settings: dict[str, Any]) -> ItemType:
     """Return the type of the messages in a folder with these settings."""
     descr, shape, varying, packed = settings["message"]
     return ItemType(np.dtype((descr_to_dtype(descr), shape)), varying, packed)
@@ -112,7 +123,7 @@ def _checked(
 ) -> tuple[ItemType, Combiner | None]:
     """Return a store's message type and combiner, if the arguments agree with its settings."""
     for name, value in asked.items():
-        has, given = (message_type(each) if name == "message" else each[name] for each in (settings, asked))
+        has, given = (_message_type(each) if name == "message" else each[name] for each in (settings, asked))
         # A class of the user's is known by its name alone, since a script's module has another when imported.
         same_class = name == "backend" and ":" in value and str(has).endswith(value[value.index(":") :])
         if has != given and not same_class:
@@ -125,5 +136,5 @@ def _checked(
         )
     if combiner is None and settings["combiner"] == FUNCTION:
         raise InputError(f"the store {path} was made with a function as its combiner: pass that as combiner=")
-    kind = message_type(settings)
+    kind = _message_type(settings)
     return kind, _combiner(settings["combiner"] if combiner is None else combiner, kind)
