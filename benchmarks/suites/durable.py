@@ -109,8 +109,8 @@ class Sqlite:
         self.db.execute("PRAGMA cache_size = -64000")
         if not readonly:
             self.db.execute(
-                "CREATE TABLE IF NOT EXISTS m (p INTEGER, v INTEGER, n INTEGER, x REAL, PRIMARY KEY (p, v, n))"
-                " WITHOUT ROWID"
+                "CREATE TABLE IF NOT EXISTS m (p INTEGER, v INTEGER, n INTEGER, x REAL,"
+                " PRIMARY KEY (p, v, n)) WITHOUT ROWID"
             )
 
     def add(self, ids: np.ndarray, messages: np.ndarray, first: int) -> None:
