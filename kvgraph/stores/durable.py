@@ -58,6 +58,8 @@ class DurableStore(MessageStore):
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._log = self._newest()
         self.path, self.readonly = self._log.connection.path, writer is None
+        #: Whether a vertex's messages are read as a block holds them.
+        self._as_stored = not (combiner or kind.varying)
         #: The partitions that have changed since the last commit.
         self._changed: dict[int, Stack] = {}
         #: What has been added: under each partition's first key, and from its first other key on.
@@ -81,14 +83,10 @@ class DurableStore(MessageStore):
                 self._tagged.add(partition, ids, tagged(self.kind, some, key))
 
     def get(self, partition: int, vertex: int) -> Any:
-        stack = None if partition in self._changed else self._log.stacks.get(partition)
-        if (
-            stack is None
-            or self.combiner
-            or self.kind.varying
-            or type(vertex) is bool
-            or not isinstance(vertex, int | np.integer)
-        ):
+        stack = (
+            self._log.stacks.get(partition) if self._as_stored and partition not in self._changed else None
+        )
+        if stack is None or not (type(vertex) is int or isinstance(vertex, np.integer)):
             return super().get(partition, vertex)
         found, key, vertex = [], None, int(vertex)
         for cleared, run in reversed(stack.levels):
@@ -99,7 +97,9 @@ class DurableStore(MessageStore):
                     found.append(messages)
             if cleared and cleared.get(vertex) is not None:
                 break
-        return found[0] if len(found) == 1 else np.concatenate([self.kind.zeros(0), *found[::-1]])
+        if not found:
+            return np.empty(0, self.kind.dtype)
+        return found[0] if len(found) == 1 else np.concatenate(found[::-1])
 
     def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
         def pieces(key: int | None, batches: Iterator[Batch]) -> Iterator[tuple[int, Piece]]:
@@ -264,6 +264,14 @@ class DurableStore(MessageStore):
         if key is None:
             batches, whole = (in_key_order(self.kind, b)[0] for b in self._whole(partition, batches)), False
         return convert(self._finished(partition, batches, whole))
+
+    def _get_sorted(self, partition: int, wanted: np.ndarray) -> Batch:
+        with self._lock:
+            stack = self._stack(partition := self._checked_partition(partition))
+            settled = partition not in self._changed and len(stack.levels) == 1 and not self.combiner
+        if settled and (run := stack.levels[0].messages) and run.facts.key is not None:  # it is in order
+            return self._joined(list(run.find(wanted, _MAX_READ)))
+        return super()._get_sorted(partition, wanted)
 
     def _find(self, partition: int, wanted: np.ndarray) -> Iterator[Piece]:
         with self._lock:

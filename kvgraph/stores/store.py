@@ -63,7 +63,7 @@ class MessageStore(ABC):
         asked = _id_array(vertex_ids)
         wanted, places = np.unique(asked, return_inverse=True)
         found, counts = self._get_sorted(partition, wanted), np.zeros(len(wanted) + 1, np.int64)
-        counts[wanted.searchsorted(found.ids) + 1] = np.diff(found.offsets)
+        np.add.at(counts, wanted.searchsorted(found.ids) + 1, np.diff(found.offsets))
         starts, counts = counts.cumsum()[places], counts[places + 1]
         offsets = np.concatenate([[0], counts.cumsum()])
         rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
@@ -230,7 +230,7 @@ class MessageStore(ABC):
         """Note how many messages a restored partition stands for, or None if restoring it failed."""
 
     def _get_sorted(self, partition: int, wanted: np.ndarray) -> Batch:
-        """Return the messages of those among some ascending ids that have any."""
+        """Return the messages of those among some ascending ids that have any. An id may repeat."""
         pieces, size = [], 0
         for piece in self._find(partition, wanted):
             pieces.append(piece)

@@ -24,6 +24,7 @@ from kvgraph.stores.runs import EVERY_ID
 _KEY = struct.Struct(">QI")
 _SIGN = 1 << 63
 _ID_FORMATS = {2: "H", 4: "I", 8: "Q"}
+_HEADER_SIZE, _header_of, _two_ends = HEADER.size, HEADER.unpack_from, struct.Struct("<2H").unpack_from
 
 
 @dataclass
@@ -100,21 +101,21 @@ class DurableRun:
         facts, dtype = self.facts, self.kind.dtype
         if not facts.first <= vertex <= facts.last:
             return None
-        (block,), header, _ = self._seek(vertex, 0, 1)
-        _, _, first, last, position, vertices, messages, id_size = header
-        if vertex == last and position + 1 < facts.blocks:  # it may go on in the next blocks
-            return np.concatenate([batch.messages for batch in self.read(range(vertex, vertex + 1), 1 << 16)])
-        view, (ends_at, _, data_at) = memoryview(block), parts_of(vertices, messages, id_size, 1)
-        distances = view[HEADER.size : HEADER.size + vertices * id_size].cast(_ID_FORMATS[id_size])  # type: ignore[call-overload]
-        place = bisect.bisect_left(distances, vertex - first)
-        if distances[place] != vertex - first:
-            return None
-        ends = view[ends_at : ends_at + 2 * vertices].cast("H")
-        start, stop = (
-            data_at + (ends[place - 1] if place else 0) * dtype.itemsize,
-            data_at + ends[place] * dtype.itemsize,
-        )
-        return np.frombuffer(bytearray(view[start:stop]), dtype)
+        blocks = self._connection.seek(self._partition, facts.number, _KEY.pack(vertex + _SIGN, 0), 1)
+        if blocks and len(view := memoryview(blocks[0])) > _HEADER_SIZE:
+            checksum, after, first, last, _, vertices, messages, id_size = _header_of(view)
+            if after < vertex < last and checksum == xxh3_64_intdigest(view[8:], self._seed):
+                ends_at, _, data_at = parts_of(vertices, messages, id_size, 1)
+                distances = view[_HEADER_SIZE:ends_at].cast(_ID_FORMATS[id_size])  # type: ignore[call-overload]
+                place = bisect.bisect_left(distances, vertex - first, 0, vertices)
+                if distances[place] != vertex - first:
+                    return None
+                start, stop = _two_ends(view, ends_at + 2 * place - 2)
+                start, stop = data_at + (place and start * dtype.itemsize), data_at + stop * dtype.itemsize
+                return np.frombuffer(bytearray(view[start:stop]), dtype)
+        # It is a block's last vertex, which may go on in the next; or there is damage to put into words.
+        found = [batch.messages for batch in self.read(range(vertex, vertex + 1), 1 << 16)]
+        return np.concatenate(found) if found else None
 
     def packed(self) -> tuple[Any, ...]:
         return astuple(self.facts)
@@ -127,24 +128,24 @@ class DurableRun:
         blocks = self._connection.seek(
             self._partition, self.facts.number, _KEY.pack(vertex + _SIGN, position), count
         )
-        first = header = None
-        for block in blocks:
-            if len(block) < HEADER.size:
-                raise self._damaged(vertex, "is cut short")
-            header = HEADER.unpack_from(block)
-            if header[0] != xxh3_64_intdigest(memoryview(block)[8:], self._seed):
-                raise self._damaged(vertex, "is damaged: its checksum does not match")
-            if first is None:
-                first = header
-                position = (
-                    header[POSITION] if header[POSITION] > position and header[AFTER] < vertex else position
-                )
-            if header[POSITION] != position or header[LAST] < vertex:
-                raise self._damaged(vertex, "is missing")
-            position += 1
-        if not blocks:
+        try:
+            headers, seed = list(map(_header_of, blocks)), self._seed
+        except struct.error:
+            raise self._damaged(vertex, "is cut short") from None
+        if any(
+            h[0] != xxh3_64_intdigest(memoryview(b)[8:], seed) for h, b in zip(headers, blocks, strict=True)
+        ):
+            raise self._damaged(vertex, "is damaged: its checksum does not match")
+        if headers and headers[0][POSITION] > position and headers[0][AFTER] < vertex:
+            position = headers[0][POSITION]
+        positions = [header[POSITION] for header in headers]
+        if (
+            not headers
+            or headers[0][LAST] < vertex
+            or positions != [*range(position, position + len(blocks))]
+        ):
             raise self._damaged(vertex, "is missing")
-        return blocks, first, header
+        return blocks, headers[0], headers[-1]
 
     def _damaged(self, vertex: int, fault: str) -> CorruptionError:
         return CorruptionError(

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from lmdb.verify import verify
 
 from kvgraph.errors import CorruptionError
@@ -18,6 +17,8 @@ from kvgraph.storage.backends.keys import STATE, block_key, index_key
 from kvgraph.storage.backends.lmdb_library import Environment, os_errors
 
 _TRANSACTION_BYTES = 8 * MIB  # LMDB holds a transaction's pages in memory
+_FIRST_INDEX_KEY = index_key(0)
+_MAX_PLACES = 1 << 16  # about 12 MB
 
 
 class DurableLmdb(DurableBackend):
@@ -26,7 +27,10 @@ class DurableLmdb(DurableBackend):
     def __init__(self, directory: Path, readonly: bool) -> None:
         #: Keys with their new values, or None to delete them.
         self._changes: list[tuple[bytes, bytes | memoryview | None]] = []
-        self._waiting = self._last_read = 0
+        self._waiting = 0
+        #: By index key, where the file has the blocks that were read in this transaction. Reading one again
+        #: from there is quicker than faulting its pages into the map, from which they have to be released.
+        self._places: dict[bytes, tuple[int, int, int]] = {}
         self._view: Any
         self._view = None
         if any(directory.iterdir()) and not (directory / "data.mdb").stat().st_size:
@@ -41,7 +45,7 @@ class DurableLmdb(DurableBackend):
             raise
 
     def state(self) -> bytes | None:
-        return self._followed(pointer) if (pointer := self._view.get(STATE)) else None
+        return self._followed(STATE, pointer) if (pointer := self._view.get(STATE)) else None
 
     def write(self, partition: int, run: int, blocks: Iterator[tuple[bytes, memoryview]]) -> None:
         for key, block in blocks:
@@ -52,14 +56,14 @@ class DurableLmdb(DurableBackend):
                 self._apply()
 
     def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
-        self._shared.touching(self._last_read)
-        cursor, prefix = self._cursor, index_key(run)
+        cursor, prefix, places = self._cursor, index_key(run), self._places
         blocks: list[bytes | memoryview] = []
+        self._shared.touching(0)
         found = cursor.set_range(prefix + key)
-        while found and cursor.key()[: len(prefix)] == prefix:
-            blocks.append(self._followed(cursor.value()))
+        while found and (name := cursor.key().tobytes()).startswith(prefix):
+            place = places.get(name)
+            blocks.append(os.pread(*place) if place else self._followed(name, cursor.value()))
             found = len(blocks) < count and cursor.next()
-        self._last_read = sum(map(len, blocks))
         return blocks
 
     @os_errors()
@@ -95,19 +99,22 @@ class DurableLmdb(DurableBackend):
             self._view.abort()
         self._shared.release()
 
-    def _followed(self, pointer: memoryview) -> bytes:
-        """Return the value that a pointer names, or nothing if it is missing or not of the pointer's size.
-
-        LMDB checks a damaged page's offsets, but not the size of a long value: it would read past the end
-        of the file, which is a SIGBUS. So that size is read first, from the 8 bytes before the value's key.
-        """
-        if not self._values.set_key(pointer[:-4]):
+    def _followed(self, name: bytes, pointer: memoryview) -> bytes:
+        """Return the value that a pointer names, or nothing if it is missing or not of the pointer's size."""
+        size = int.from_bytes(pointer[-4:], sys.byteorder)
+        self._shared.touching(size)
+        found = self._values.set_key(pointer[:-4])
+        if not found or (start := self._shared.place(self._values.key(), size)) is None:
             return b""
-        header = np.frombuffer(self._values.key(), np.uint8).ctypes.data - 8
-        return bytes(self._values.value()) if ctypes.string_at(header, 4) == pointer[-4:] else b""
+        if len(self._places) >= _MAX_PLACES:
+            self._places.clear()
+        if start:
+            self._places[name] = self._shared.descriptor, size, start
+        return bytes(self._values.value())
 
     def _look(self) -> None:
         """Move on to the newest transaction. Its pages are not reused until the next call."""
+        self._places.clear()
         with os_errors():
             self._view = self._shared.env.begin(buffers=True)
             self._shared.check_length()
@@ -115,6 +122,8 @@ class DurableLmdb(DurableBackend):
 
     def _apply(self) -> None:
         changes, self._changes, self._waiting = self._changes, [], 0
+        # With the blocks first, the index's pages lie together, and a reader has few parts of the map resident.
+        changes.sort(key=lambda change: change[0] >= _FIRST_INDEX_KEY)
         self._view.abort()
         try:
             with os_errors():
@@ -135,5 +144,5 @@ class DurableLmdb(DurableBackend):
 
 
 def _pointer(key: bytes, value: bytes | memoryview) -> bytes:
-    """Return a key with its value's size, in the form that LMDB keeps it in."""
+    """Return a key with its value's size."""
     return key + len(value).to_bytes(4, sys.byteorder)

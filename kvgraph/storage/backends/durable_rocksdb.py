@@ -18,7 +18,7 @@ import rocksdict
 from kvgraph.errors import StorageError
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import DurableBackend
-from kvgraph.storage.backends.keys import STATE, block_key, index_key
+from kvgraph.storage.backends.keys import RUN, STATE, block_key, index_key
 from kvgraph.storage.backends.rocksdb_library import os_errors, require_threads
 
 _BATCH_BYTES = MIB  # a larger run is ingested
@@ -55,6 +55,8 @@ class DurableRocksDb(DurableBackend):
         self._directory, self._options = directory, _options(compression)
         self._options.create_if_missing(not any(directory.iterdir()))
         self._dropped_blocks = 0
+        #: Runs whose blocks have been seen to lie among another's, and which are found by their index.
+        self._mingled: set[int] = set()
         with os_errors():
             self._db: Any = (
                 self._open_at_rest() if readonly else rocksdict.Rdict(str(directory), self._options)
@@ -82,22 +84,28 @@ class DurableRocksDb(DurableBackend):
                 self._db.write(batch)
 
     def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
-        cursor, prefix, keys = self._cursor, index_key(run), []
+        cursor = self._cursor
+        if run not in self._mingled:
+            blocks: list[bytes | memoryview] = []
+            cursor.seek(start := block_key(partition, run, key))
+            while cursor.valid() and (stored := cursor.key())[RUN] == start[RUN] and stored[:8] == start[:8]:
+                blocks.append(cursor.value())
+                if len(blocks) == count:
+                    break
+                cursor.next()
+            if blocks:
+                return blocks
+            self._mingled.add(run)
+        prefix, keys = index_key(run), list[bytes]()
         cursor.seek(prefix + key)
-        while cursor.valid() and cursor.key().startswith(prefix):
+        while len(keys) < count and cursor.valid() and cursor.key().startswith(prefix):
             keys.append(cursor.value())
-            if len(keys) == count:
-                break
             cursor.next()
-        else:
-            cursor.status()
-        return (
-            [self._db.get(keys[0]) or b""]
-            if len(keys) == 1
-            else [block or b"" for block in self._db.get(keys)]
-        )
+        cursor.status()
+        return [block or b"" for block in self._db.get(keys)]
 
     def drop_runs(self, start: int, stop: int) -> None:
+        self._mingled.clear()
         with os_errors():
             cursor, end = self._db.iter(), index_key(stop)
             cursor.seek(index_key(start))

@@ -7,6 +7,8 @@ after them each run has an index, in which a cursor finds that run's next block 
 from __future__ import annotations
 
 STATE = b"state"
+#: Where a block's key has its run.
+RUN = slice(16, 24)
 _INDEX = b"run"
 
 

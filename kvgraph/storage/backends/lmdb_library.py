@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import lmdb
+import numpy as np
 from lmdb.verify import VerifyError, verify
 
 from kvgraph.errors import CorruptionError
@@ -27,6 +28,9 @@ _META = struct.Struct("=94xH32xQ8xQ")
 #: In any other page: its flags, and where its table of nodes ends.
 _PAGE = struct.Struct("=10xHH2x")
 _BRANCH = 1
+#: Before a key: its value's size and flags. After it, for a long value: the first of that value's own pages.
+_NODE, _LONG = struct.Struct("=IH2x"), 1
+_KNOWN_PAGES = lmdb.version() < (0, 10)
 
 
 @contextmanager
@@ -55,7 +59,9 @@ class Environment:
             str(directory), size, readonly=not writable, lock=writable, max_readers=1024, mode=0o666
         )
         self._probe = open(self.file, "rb", 0)  # noqa: SIM115 - open until close()
-        self._size = self._resident = self.users = 0
+        self.descriptor = self._probe.fileno()
+        self._size = self._touched = self.users = 0
+        self._page_size, self._released_at = self.env.stat()["psize"], _mapped_bytes()
         self._map = _mapping(self.file)
 
     @classmethod
@@ -69,16 +75,16 @@ class Environment:
 
     def check_length(self) -> None:
         """Reading past the end of a cut file would be a SIGBUS. A sound one may lack its last free pages."""
-        needed = (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"]
+        needed = (self.env.info()["last_pgno"] + 1) * self._page_size
         self._size = self._probe.seek(0, os.SEEK_END)
         if self._size < needed and verify(str(self.file)):
             raise CorruptionError(f"{self.file} is cut short")
 
     def check_branches(self, transaction: int) -> None:
         """LMDB aborts at a branch page with fewer than two keys. There is one such page for about 30 MB."""
-        size, file = self.env.stat()["psize"], self._probe.fileno()
+        size, file = self._page_size, self.descriptor
         metas = [_META.unpack(os.pread(file, _META.size, page * size)) for page in (0, 1)]
-        for depth, root, _ in (meta for meta in metas if meta[2] == transaction and lmdb.version() < (0, 10)):
+        for depth, root, _ in (meta for meta in metas if meta[2] == transaction and _KNOWN_PAGES):
             pending = [(root, depth)] if depth > 1 else []
             while pending:
                 number, depth = pending.pop()
@@ -95,10 +101,27 @@ class Environment:
         """Prepare to read so many bytes. Pages of the map count as resident until they are released."""
         if self._probe.seek(0, os.SEEK_END) < self._size:
             raise CorruptionError(f"{self.file} has been cut short")
-        self._resident += size + _FAULT_SIZE
-        if self._resident > _MAX_RESIDENT:
-            self._resident = 0
-            ctypes.CDLL(None).madvise(*map(ctypes.c_size_t, self._map), mmap.MADV_DONTNEED)
+        self._touched += size + _FAULT_SIZE
+        if self._touched > _MAX_RESIDENT // 4:
+            self._touched, self._released_at = 0, min(self._released_at, mapped := _mapped_bytes())
+            if mapped - self._released_at > _MAX_RESIDENT:
+                ctypes.CDLL(None).madvise(*map(ctypes.c_size_t, self._map), mmap.MADV_DONTNEED)
+                self._released_at = _mapped_bytes()
+
+    def place(self, key: memoryview, size: int) -> int | None:
+        """Return where in the file a cursor's key has its value: 0 if beside the key, None if not of that size.
+
+        LMDB checks a damaged page's offsets, but not the size of a long value: it would read past the end
+        of the file, which is a SIGBUS. So that size is read here, from the node around the key.
+        """
+        address = np.frombuffer(key, np.uint8).ctypes.data
+        claimed, flags = _NODE.unpack(ctypes.string_at(address - _NODE.size, _NODE.size))
+        if claimed != size:
+            return None
+        if flags != _LONG or not _KNOWN_PAGES:
+            return 0
+        page = int.from_bytes(ctypes.string_at(address + len(key), 8), sys.byteorder)
+        return min(page * self._page_size + _PAGE.size, self._size)
 
     def release(self) -> None:
         with self._opening:
@@ -108,6 +131,11 @@ class Environment:
                     del LMDB_ENVIRONMENTS[key]
                 self.env.close()
                 self._probe.close()
+
+
+def _mapped_bytes() -> int:
+    """Return how much of the process's resident memory is pages of files."""
+    return int(Path("/proc/self/statm").read_bytes().split()[2]) * mmap.PAGESIZE
 
 
 def _mapping(file: Path) -> tuple[int, int]:
