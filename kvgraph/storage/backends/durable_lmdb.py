@@ -122,7 +122,7 @@ class DurableLmdb(DurableBackend):
 
     def _apply(self) -> None:
         changes, self._changes, self._waiting = self._changes, [], 0
-        # With the blocks first, the index's pages lie together, and a reader has few parts of the map resident.
+        # With the blocks first, the index's pages lie together, and a reader keeps less of the map resident.
         changes.sort(key=lambda change: change[0] >= _FIRST_INDEX_KEY)
         self._view.abort()
         try:

@@ -109,7 +109,7 @@ class Environment:
                 self._released_at = _mapped_bytes()
 
     def place(self, key: memoryview, size: int) -> int | None:
-        """Return where in the file a cursor's key has its value: 0 if beside the key, None if not of that size.
+        """Return where the file has a cursor's value: 0 if beside its key, and None if not of that size.
 
         LMDB checks a damaged page's offsets, but not the size of a long value: it would read past the end
         of the file, which is a SIGBUS. So that size is read here, from the node around the key.
