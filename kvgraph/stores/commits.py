@@ -12,6 +12,7 @@ from kvgraph.arrays.objects import decode, encode
 from kvgraph.errors import StorageError
 from kvgraph.options import MIB
 from kvgraph.storage.folder import Connection
+from kvgraph.storage.interrupts import uninterrupted
 from kvgraph.stores.levels import TOMBSTONE, Level, Stack
 from kvgraph.stores.ordering import tagged_type
 from kvgraph.stores.tables import DurableRun, RunFacts
@@ -97,6 +98,7 @@ class CommitLog:
             if freed >= MIB:
                 self._commit({})
 
+    @uninterrupted()
     def _commit(self, stacks: dict[int, Stack]) -> None:
         packed, garbage = dict(self.packed), dict(self._garbage)
         for partition, stack in stacks.items():

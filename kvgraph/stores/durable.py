@@ -24,6 +24,7 @@ from kvgraph.arrays.sorting import group_pieces
 from kvgraph.errors import CorruptionError, InputError
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.folder import Connection, close_if_owner
+from kvgraph.storage.interrupts import uninterrupted
 from kvgraph.storage.workspace import Use
 from kvgraph.stores.commits import CommitLog
 from kvgraph.stores.levels import Level, Stack, tombstones
@@ -243,7 +244,7 @@ class DurableStore(MessageStore):
             self._budget.keep(ids.nbytes)
             size = self._log.block_size
             if (
-                count
+                (count or not (stack.levels or self._plain.count(partition)))  # or they were just restored
                 and self.combiner
                 and not any(
                     next(b, None) for _, b in stack.surviving(lambda run: run.read(EVERY_ID, size), size)
@@ -321,12 +322,14 @@ class DurableStore(MessageStore):
 
     def _commit(self, changed: dict[int, Stack]) -> None:
         if changed:
-            with self._log.transaction() as stacks:
-                stacks.update(
-                    (number, self._next_stack(number, stack)) for number, stack in sorted(changed.items())
-                )
-            self._forget([number for number in changed if number in self._changed])
-            changed.clear()  # the last references to the runs that have been replaced
+            with ExitStack() as last_step:
+                with self._log.transaction() as stacks:
+                    stacks.update((n, self._next_stack(n, stack)) for n, stack in sorted(changed.items()))
+                    last_step.enter_context(
+                        uninterrupted()
+                    )  # or what is committed could still count as added
+                self._forget([number for number in changed if number in self._changed])
+                changed.clear()  # the last references to the runs that have been replaced
         self._log.collect()
 
     def _next_stack(self, partition: int, stack: Stack) -> Stack:

@@ -16,6 +16,7 @@ from kvgraph.arrays.items import ItemType
 from kvgraph.errors import InputError
 from kvgraph.options import BACKENDS, Options, RunOptions
 from kvgraph.storage import folder
+from kvgraph.storage.backend import Backend
 from kvgraph.storage.backends import backend_class, backend_name
 from kvgraph.storage.budget import Budget
 from kvgraph.stores.commits import EMPTY
@@ -63,11 +64,12 @@ def open_store(
         if not readonly:
             writer.enter_context(folder.as_writer(path))
             if not (settings := folder.read_settings(path)):
-                folder.create(path, backend_class(backend or "file"), settings := _new(asked), EMPTY)
+                folder.create(path, backend_class(backend or "file"), _new(asked), EMPTY)
+                settings = folder.read_settings(path)
         assert settings
         kind, merge = _checked(path, settings, asked, backend, combiner)
         kept_in = backend_class(backend or settings["backend"])
-        connect = partial(folder.Connection, path, kept_in, readonly, settings["compression"])
+        connect = partial(_connect, path, kept_in, readonly, settings)
         budget = Budget(given.updated(store="file"))  # for what waits to be committed
         return DurableStore(budget, kind, merge, connect, None if readonly else writer)
 
@@ -81,6 +83,16 @@ def inspect_store(path: Path, verify: bool, **options: Unpack[RunOptions]) -> di
         if verify:
             store.verify()
         return {**settings, "message": str(store.kind), **store.describe()}
+
+
+def _connect(
+    path: Path, backend: type[Backend], readonly: bool, settings: dict[str, Any]
+) -> folder.Connection:
+    """A reader connects at each `refresh`, and by then the folder may hold another store."""
+    if (found := folder.read_settings(path)) != settings:
+        fault = "has been replaced by one with other settings: open it again" if found else "has been removed"
+        raise InputError(f"the store {path} {fault}")
+    return folder.Connection(path, backend, readonly, settings["compression"])
 
 
 def _combiner(spec: Any, kind: ItemType) -> Combiner | None:

@@ -2,6 +2,10 @@
 
 import operator
 import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
 
 import duckdb
 import numpy as np
@@ -242,3 +246,65 @@ def test_scratch_keys_sort_by_partition_and_then_vertex(backend, tmp_path):
             engine._env.begin().cursor().iternext(values=False) if backend == "lmdb" else engine._db.keys()
         )
         assert [(int.from_bytes(k[:8]), int.from_bytes(k[8:16]) - 2**63) for k in keys] == sorted(entries)
+
+
+@pytest.mark.parametrize("step", ["write_run", "_look", "clear"])
+def test_a_store_goes_on_after_ctrl_c_in_a_commit(disk_backend, path, step):
+    def interrupt(frame, event, _):
+        if frame.f_code.co_name == step:
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with kg.open_store(disk_backend, path=path) as store:
+        store.add(0, [1], [0.25])
+        store.commit()
+        store.add(0, [1], [0.5])
+        try:
+            with suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                store.commit()
+        finally:
+            sys.setprofile(None)
+            assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+        assert (listed(store), store.count(0)) == ({1: [0.25, 0.5]}, 2)
+        store.add(0, [1], [1.5])
+    with kg.open_store(path=path) as store:
+        assert (listed(store), store.count(0)) == ({1: [0.25, 0.5, 1.5]}, 3)
+
+
+def test_a_dropped_lmdb_store_is_collected_while_another_opens(run_python, tmp_path):
+    run_python(f"""
+        import faulthandler, gc, lmdb, kvgraph as kg
+        faulthandler.dump_traceback_later(20, exit=True)
+        gc.disable()
+        cycle = [kg.open_store("lmdb", path={str(tmp_path / "first")!r})]
+        cycle.append(cycle)
+        del cycle
+        lmdb.open = lambda *given, real=lmdb.open, **named: (gc.collect(), real(*given, **named))[1]
+        kg.open_store("lmdb", path={str(tmp_path / "second")!r}).close()
+    """)
+
+
+def test_clearing_restored_sums_leaves_no_count(path, tmp_path):
+    with kg.open_store(path=path, message="int64", combiner="sum") as store:
+        store.add(0, [1, 1, 1], [1, 2, 3])
+        store.commit()
+        store.save(tmp_path / "saved.kvs")
+        store.restore(tmp_path / "saved.kvs")
+        store.clear(0, [2])
+        assert store.count(0) == 3
+        store.clear(0, [1])
+        assert (store.count(0), store.partitions()) == (0, [])
+
+
+def test_a_reader_does_not_refresh_into_a_store_of_another_type(path):
+    with kg.open_store(path=path) as store:
+        store.add(0, [1], [0.5])
+    with kg.open_store(path=path, readonly=True) as reader:
+        shutil.rmtree(path)
+        with kg.open_store(path=path, message="int64") as store:
+            store.add(0, [1], [7])
+        with pytest.raises(kg.InputError, match="has been replaced"):
+            reader.refresh()
+        assert listed(reader) == {1: [0.5]}

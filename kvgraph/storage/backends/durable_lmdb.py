@@ -15,6 +15,7 @@ from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import DurableBackend
 from kvgraph.storage.backends.keys import STATE, block_key, index_key
 from kvgraph.storage.backends.lmdb_library import Environment, os_errors
+from kvgraph.storage.interrupts import uninterrupted
 
 _TRANSACTION_BYTES = 8 * MIB  # LMDB holds a transaction's pages in memory
 _FIRST_INDEX_KEY = index_key(0)
@@ -120,6 +121,7 @@ class DurableLmdb(DurableBackend):
             self._shared.check_length()
             self._cursor, self._values = self._view.cursor(), self._view.cursor()
 
+    @uninterrupted()
     def _apply(self) -> None:
         changes, self._changes, self._waiting = self._changes, [], 0
         # With the blocks first, the index's pages lie together, and a reader keeps less of the map resident.

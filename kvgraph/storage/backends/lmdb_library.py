@@ -48,7 +48,7 @@ def os_errors() -> Iterator[None]:
 class Environment:
     """One folder's environment. LMDB allows a process only one, so its writer and readers share it."""
 
-    _opening = threading.Lock()
+    _opening = threading.RLock()  # the collector may close a dropped store while another opens
 
     def __init__(self, directory: Path) -> None:
         self.file, disk = directory / "data.mdb", os.statvfs(directory)
@@ -127,7 +127,7 @@ class Environment:
         with self._opening:
             self.users -= 1
             if not self.users:
-                for key in [key for key, shared in LMDB_ENVIRONMENTS.items() if shared is self]:
+                for key in [key for key, shared in LMDB_ENVIRONMENTS.copy().items() if shared is self]:
                     del LMDB_ENVIRONMENTS[key]
                 self.env.close()
                 self._probe.close()
