@@ -14,7 +14,7 @@ from kvgraph.storage.scratch import Scratch
 
 SUITES = (
     "peers", "supersteps", "algorithms", "spilling", "store", "durable",
-    "growth", "budget", "widths", "startup", "cluster", "billion",
+    "waves", "growth", "budget", "widths", "startup", "cluster", "billion",
 )  # fmt: skip
 
 

@@ -16,6 +16,7 @@ from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
 from kvgraph.engine.channels import BROADCAST_KEYS, CHANNELS, DIRECT, PENDING, ROUTED
 from kvgraph.engine.run import Run
+from kvgraph.engine.waves import Waves
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.routing import Routes
 from kvgraph.runtime.buffers import CAPACITY, COUNT, FIRST, IDS, ROWS, SendBuffers, buffer_at, ship
@@ -31,11 +32,11 @@ def fits_densely(run: Run) -> bool:
     return not kind.varying and kind.dtype.itemsize << bits <= run.ctx.budget.size_of(Use.FOLD)
 
 
-def deliver(run: Run, may_route: bool = True) -> None:
-    """Empty the PENDING channel of the current store into its other two."""
+def deliver(run: Run, may_route: bool = True) -> Waves | None:
+    """Empty the PENDING channel of the current store into its other two, or into waves."""
     ctx, channels, edges, counts = run.ctx, run.channels, run.graph.edges, run.counts
     if not counts.broadcast:
-        return
+        return None
     partitioning, store = edges.partitioning, channels.current
     many = counts.broadcast >= edges.count * _ROUTED_SHARE
     routed = may_route and many and not counts.repeated and fits_densely(run)
@@ -63,9 +64,11 @@ def deliver(run: Run, may_route: bool = True) -> None:
         if last:
             last.release()
 
+    waves = Waves.plan(run, routes) if routed else None
     ctx.threads.run(sorted(channels.waiting(PENDING)), send, partitioning.group)
     ctx.comm.barrier()
     counts.direct, counts.broadcast = counts.messages, 0
+    return waves
 
 
 def _route(buffers: SendBuffers, routes: Routes, size: int, pending: Iterator[Piece], everyone: bool) -> None:

@@ -20,7 +20,8 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.items import ItemType, Piece
+from kvgraph.graph.partitioning import MAX_BITS
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.workspace import Use
@@ -66,6 +67,8 @@ class Channels:
         self._budget = ctx.budget
         pairs = (ctx.exchange(kind, lambda number: owner(number // CHANNELS), combiner) for _ in range(2))
         (self.to_current, self.current), (self.to_incoming, self.incoming) = pairs
+        #: By partition, the broadcasts of the waves under way. They stand in for the ROUTED channel.
+        self.copies: dict[int, Piece] = {}
         self._send_buffers: dict[tuple[int, int, Any], tuple[int, SendBuffers]] = {}
 
     def swap(self) -> None:
@@ -74,6 +77,7 @@ class Channels:
 
     def close(self) -> None:
         self._send_buffers.clear()
+        self.copies.clear()
         self.current.close()
         self.incoming.close()
 
@@ -87,9 +91,9 @@ class Channels:
         if buffers is None or size != partitions:
             # Only the buffer of the partition being computed is in use in PENDING, so it gets a full size.
             reservation = self._budget.reserve(Use.POST if channel == PENDING else Use.SEND)
-            in_use = 1 if channel == PENDING else partitions
+            at_most = 1 << MAX_BITS if channel == PENDING else 0
             buffers = SendBuffers(
-                self.to_incoming, self.kind, partitions, reservation, id_type, (CHANNELS, channel), in_use
+                self.to_incoming, self.kind, partitions, reservation, id_type, (CHANNELS, channel), at_most
             )
             self._send_buffers[thread, channel, id_type] = partitions, buffers
         return buffers

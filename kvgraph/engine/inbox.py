@@ -32,11 +32,12 @@ class Inbox:
         self._size = run.graph.partitioning.size(partition)
         self._routes = (run.graph.edges.routes or {}).get(partition)
         self._direct, self._routed = partition * CHANNELS + DIRECT, partition * CHANNELS + ROUTED
+        self._copies = run.channels.copies.pop(partition, None)
 
     def batches(self) -> Iterator[Batch]:
         """The vertices that have messages, by ascending local index."""
         store, combiner = self._store, self._run.channels.combiner
-        if not (store.count(self._direct) or store.count(self._routed)):
+        if not (store.count(self._direct) or self._routed_count()):
             return
         if combiner and combiner.compiled and fits_densely(self._run):
             with self._run.ctx.budget.reserve(Use.FOLD):
@@ -47,7 +48,7 @@ class Inbox:
             return
         for piece in self._expanded():
             store.add(self._direct, *piece, key=-1, copy=False)
-        store.clear(self._routed)
+        self._clear_routed()
         yield from store.read_batches(self._direct)
         self.clear()
 
@@ -58,6 +59,13 @@ class Inbox:
 
     def clear(self) -> None:
         self._store.clear(self._direct)
+        self._clear_routed()
+
+    def _routed_count(self) -> int:
+        return len(self._copies.ids) if self._copies else self._store.count(self._routed)
+
+    def _clear_routed(self) -> None:
+        self._copies = None
         self._store.clear(self._routed)
 
     def _walk(self) -> Iterator[tuple[Piece, np.ndarray, np.ndarray]]:
@@ -65,18 +73,18 @@ class Inbox:
 
         A kernel moves the cursor: [position in the block, slot there, position in the piece].
         """
-        if not self._routes or not self._store.count(self._routed):
+        if not self._routes or not self._routed_count():
             return
         blocks, cursor = iter(self._routes.incoming), np.array([0, -1, 0])
         words = np.empty(0, np.uint16)
-        for piece in self._store.scan(self._routed):
+        for piece in [self._copies] if self._copies else self._store.scan(self._routed):
             cursor[2] = 0
             while cursor[2] < len(piece.ids):
                 check_cancelled()
                 if cursor[0] == len(words):
                     if (block := next(blocks, None)) is None:
                         return
-                    (words,), cursor[0] = block.get(), 0
+                    (words,), cursor[0] = block.peek() if self._copies else block.get(), 0
                 yield piece, words, cursor
 
     def _expanded(self) -> Iterator[Piece]:
@@ -94,7 +102,7 @@ class Inbox:
         if combiner.identity is not None:
             folded[:] = combiner.identity
         pieces, carries = self.pieces(), combiner.carries(self._size)
-        if routes and combiner.identity is not None and self._store.count(self._routed) == routes.slots:
+        if routes and combiner.identity is not None and self._routed_count() == routes.slots:
             for piece, words, cursor in self._walk():
                 combiner.kernel(_fold_every_slot)(
                     int(piece.ids[0]), piece.messages, words, cursor, folded, carries

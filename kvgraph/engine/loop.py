@@ -23,6 +23,7 @@ from kvgraph.engine.mutations.barrier import apply_requests
 from kvgraph.engine.part import PartRunner
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
+from kvgraph.engine.waves import Waves
 from kvgraph.progress import progress
 from kvgraph.runtime.threads import WorkerThreads
 from kvgraph.storage.process import BUFFER_POOL
@@ -37,11 +38,12 @@ def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -
     with progress(run.ctx.options, run.program.name.strip("_"), cap) as update:
         while not run.finished and (cap is None or run.superstep < cap):
             meter = _Meter(run)
-            deliver(run)
+            waves = deliver(run)
             meter.lap("deliver")
             if types != (types := run.attribute_types()):  # a new vertex has brought the first null
                 runners.clear()
-            _compute(run, runners)
+            _compute(run, runners, waves)
+            del waves
             meter.lap("compute")
             _barrier(run, runners, meter.read)
             meter.lap("barrier")
@@ -52,21 +54,22 @@ def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -
             run.ctx.comm.regroup(run)
 
 
-def _compute(run: Run, runners: dict[int, Runner]) -> None:
+def _compute(run: Run, runners: dict[int, Runner], waves: Waves | None) -> None:
     program = run.program
     if run.uses_in_edges:
         run.graph.in_edges(run.ctx)
     kind = PartRunner if program.per_partition else CompiledRunner if program.compiled else InterpretedRunner
 
-    def work(thread: int, first: int, partitions: Iterator[int]) -> None:
+    due = run.state.awake.keys() | run.channels.waiting(DIRECT, ROUTED)
+
+    def work(thread: int, first: int, assigned: Iterator[int]) -> None:
         if thread not in runners:
             runners[thread] = kind(run, thread)
-        runners[thread].compute_range(first, partitions)
+        runners[thread].compute_range(first, waves.partitions(assigned, due) if waves else assigned)
 
     # Threads would only take turns at the interpreter, and a debugger wants the main one.
     threads = WorkerThreads(0) if kind is InterpretedRunner else run.ctx.threads
-    due = sorted(run.state.awake.keys() | run.channels.waiting(DIRECT, ROUTED))
-    threads.run(due, work, run.graph.partitioning.group)
+    threads.run(waves.firsts if waves else sorted(due), work, run.graph.partitioning.group)
 
 
 def _barrier(run: Run, runners: dict[int, Runner], measure: Callable[[], dict[str, Any]]) -> None:

@@ -11,7 +11,7 @@ vertices with an edge into a partition are its *slots*, numbered in order of the
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class Routes:
     #: A byte for each local vertex: does it have an in-edge?
     reached: Block
     slots: int
+    #: Made by `list_senders`, and never saved: a block with the first slot of each partition of senders, and
+    #: each slot's local sender.
+    senders: list[Block] = field(default_factory=list)
 
     def in_degrees(self, size: int) -> np.ndarray:
         """Count the in-edges of each of the partition's `size` vertices."""
@@ -46,7 +49,7 @@ class Routes:
         return sum(counts, np.zeros(size, np.int64))
 
     def all_blocks(self) -> list[Block]:
-        return [*self.outgoing, *self.incoming, self.reached]
+        return [*self.outgoing, *self.incoming, self.reached, *self.senders]
 
 
 def build_routes(
@@ -87,6 +90,27 @@ def build_routes(
     for first, slots in sorted(ctx.comm.concatenate(list(slots_in.items()))):
         slots_before[first], total = total, total + slots
     return in_edges.each(finish)
+
+
+def list_senders(ctx: ExecutionContext, partitioning: Partitioning, routes: dict[int, Routes]) -> None:
+    """Let each partition know its slots' senders, unless it does. One partition's must fit in memory."""
+    if all(route.senders for route in routes.values()):
+        return
+
+    def send(partition: int, out: ShuffleWriter) -> None:
+        with out.buffers.calls():
+            for block in routes[partition].outgoing:
+                _send_senders(out.buffers.address, *block.peek(), partitioning.start(partition))
+
+    def finish(partition: int) -> None:
+        indexes = np.concatenate([np.empty(0, np.int32), *(rows for _, rows in arrived.scan(partition))])
+        starts = np.arange(partitioning.partitions, dtype=np.int32) << partitioning.bits
+        bounds = np.append(indexes.searchsorted(starts), len(indexes)).astype(np.int32)
+        local = (indexes & ((1 << partitioning.bits) - 1)).astype(np.uint16)
+        routes[partition].senders = [ctx.allocator.put(bounds, local)]
+
+    arrived = shuffle(ctx, partitioning, np.int32, send, id_type=None)
+    arrived.each(finish)
 
 
 def _route_block(
@@ -150,6 +174,20 @@ def _open_slots(
         array_at(row[ROWS], UNSIZED, np.uint16)[np.uint64(row[COUNT])] = word
         row[COUNT] += 1
     return count
+
+
+@kernel
+def _send_senders(buffers: int, runs: np.ndarray, senders: np.ndarray, start: int) -> None:
+    position = 0
+    for run in range(len(runs)):
+        destination = np.int64(runs[run, 0])
+        row = buffer_at(buffers, destination)
+        for sender in senders[position : position + runs[run, 1]]:
+            if row[COUNT] == row[CAPACITY]:
+                ship(buffers, destination, 0)
+            array_at(row[ROWS], UNSIZED, np.int32)[np.uint64(row[COUNT])] = start + sender
+            row[COUNT] += 1
+        position += runs[run, 1]
 
 
 @kernel

@@ -85,10 +85,10 @@ class SendBuffers:
         reservation: Reservation,
         id_type: Any = np.uint16,
         channel: Any = (1, 0),
-        in_use: int = 0,
+        at_most: int = 0,
     ) -> None:
-        """`id_type` None makes buffers without ids. `channel` is (stride, offset). `in_use` is how many
-        buffers fill at once, if not all."""
+        """`id_type` None makes buffers without ids. `channel` is (stride, offset). `at_most` says that
+        only one buffer fills at a time, and with seldom more than so many messages."""
         self.sink, self.key = sink, 0
         #: Messages handed to the sink so far.
         self.sent = 0
@@ -98,7 +98,11 @@ class SendBuffers:
         self._buffers: dict[int, tuple[Any, np.ndarray, Any]] = {}
         self._allocated = 0
         reservation.hold(0)
-        self._bin_bytes = min(reservation.size // max(in_use or count, 1), _MAX_BIN)
+        self._bin_bytes = min(reservation.size // (1 if at_most else max(count, 1)), _MAX_BIN)
+        if at_most and not kind.varying:  # the budget counts a buffer's unused room too
+            self._bin_bytes = min(
+                self._bin_bytes, (np.dtype(id_type).itemsize + kind.dtype.itemsize) * at_most
+            )
         this = weakref.proxy(self)
         self.callback = Callback(lambda number, heap_needed: this._refill(number, heap_needed))
         self._rows[0, 0] = self.callback.address

@@ -80,6 +80,13 @@ class Block:
             BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
         return arrays
 
+    def peek(self) -> tuple[np.ndarray, ...]:
+        """`get`, for a scan of more than the pool holds: a block that has to be read displaces no other."""
+        if (arrays := self._arrays) is None and not BUFFER_POOL.has_room(self.nbytes):
+            assert self._load is not None
+            return shaped(self._load(), self.layout)
+        return arrays or self.get()
+
     def evict(self) -> None:
         """Let go of the arrays, writing them out first unless a copy exists."""
         arrays = self._arrays

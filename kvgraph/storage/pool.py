@@ -89,6 +89,10 @@ class BufferPool:
             self._cached += size
         self.trim()
 
+    def has_room(self, size: int) -> bool:
+        """Would a block fit, and leave a quarter of the pool for the messages that come and go?"""
+        return self._cached + self.held + size <= self._limit * 3 // 4
+
     def sweep(self) -> None:
         """Forget collected blocks, and free their disk space."""
         while self.dead:

@@ -1,0 +1,104 @@
+"""Broadcasts in waves of every width give the model's results, and a small budget chooses them."""
+
+import tempfile
+import warnings
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kvgraph as kg
+from kvgraph.engine import waves
+from kvgraph.options import BACKENDS
+from tests.engine import test_against_model as programs
+from tests.engine.cases import SETTINGS, cases, options, rows
+from tests.engine.test_mutations import assert_as_modelled, jobs
+
+WIDTHS = st.sampled_from([2, 1, 3, 5, 16])
+
+
+@contextmanager
+def waves_of(width):
+    with mock.patch.object(waves, "wave_width", return_value=width) as chooser:
+        yield chooser
+
+
+@pytest.mark.parametrize("combiner", [None, "sum", programs.lopsided])
+def test_messages_arrive_in_one_order(small_partitions, combiner):
+    chosen = []
+
+    @settings(max_examples=40)
+    @given(cases(), st.sampled_from(BACKENDS), SETTINGS, programs.SALTS, st.sampled_from([100, 60]), WIDTHS)
+    def check(case, store, setting, salt, share, width):
+        params = {"salt": salt, "share": share, "repeats": 1}
+        model = case.model().run(programs.chatter, 0.1, params, combiner)
+        for compiled in (True, False):
+            program = kg.program(programs.chatter, combiner=combiner, compile=compiled)
+            with waves_of(width) as chooser:
+                graph, how = case.graph(small_partitions), options(store, setting)
+                result = kg.run(graph, program, params=params, initial=0.1, **how)
+            assert (result.to_dict(), rows(result)) == (model.by_id(), model.steps)
+            chosen.extend(call.args[2] for call in chooser.call_args_list)
+
+    check()
+    assert set(chosen) == {True, False}, "both when every vertex has sent, and when only some have"
+
+
+@settings(max_examples=20)
+@given(cases(), SETTINGS, st.sampled_from([None, "sum"]), WIDTHS)
+def test_a_program_by_partition(small_partitions, case, setting, combiner, width):
+    model = case.model().run(programs.spread, 0.1, {}, combiner)
+    program = kg.program(programs.spread_by_partition, combiner=combiner, per_partition=True)
+    with waves_of(width):
+        result = kg.run(case.graph(small_partitions), program, initial=0.1, **setting)
+    assert (result.to_dict(), rows(result)) == (model.by_id(), model.steps)
+
+
+def test_through_mutations_and_checkpoints(small_partitions):
+    chosen = []
+
+    @settings(max_examples=8)
+    @given(jobs("indexes"), st.permutations(BACKENDS), WIDTHS)
+    def check(job, stores, width):
+        case, arguments, params, model = job
+        graph, program = case.graph(small_partitions), kg.program(**arguments)
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), waves_of(width) as chooser:
+            warnings.simplefilter("ignore", kg.ConvergenceWarning)
+            for store, cap in zip(stores, (1, 2, 4, None), strict=True):
+                how = {"checkpoint": folder, "max_supersteps": cap, "store": store}
+                result = kg.run(graph, program, params=params, initial=7, **how)
+        assert_as_modelled(result, model)
+        chosen.append(chooser.called)
+
+    check()
+    assert any(chosen)
+
+
+def pass_on(part):
+    for local, _, messages in part.messages():
+        part.values[local] = messages
+    if part.superstep < 2:
+        part.send_to_neighbors(np.arange(part.size), part.values)
+    else:
+        part.vote_to_halt()
+
+
+def test_copies_that_outgrow_the_budget_are_not_spilled(small_partitions):
+    """The messages take 0.8 MB, and their copies 12 MB."""
+    random, count = np.random.default_rng(0), 32_768
+    sources, targets = np.arange(count).repeat(16), random.integers(0, count, 16 * count)
+    expected = first = random.integers(0, 1000, (count, 3))
+    for _ in range(2):
+        sent, expected = expected[sources], np.zeros_like(first)
+        np.add.at(expected, targets, sent)
+    with small_partitions(8, 17):
+        graph = kg.Graph.from_edges(sources, targets)
+    program = kg.program(
+        pass_on, value=("int64", 3), message=("int64", 3), combiner="sum", per_partition=True
+    )
+    result = kg.run(graph, program, initial=first, memory="8MB", threads=2)
+    assert np.array_equal(result.values, expected)
+    assert result.stats.steps[2]["spilled_bytes"] == 0
