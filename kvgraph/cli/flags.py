@@ -6,6 +6,8 @@ A command's parameter whose type is a dataclass stands for all of its fields.
 from __future__ import annotations
 
 import inspect
+import os
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from functools import partial
@@ -64,6 +66,10 @@ class Resources:
     scratch: str | None = _resource(metavar="DIR", help="Where to spill what does not fit.")
     block_size: str | None = _resource(metavar="SIZE", help="The unit of reading and writing spills.")
     progress: bool | None = _resource(help="Show progress. By default, on a terminal.")
+
+    def __post_init__(self) -> None:
+        if ":" in (self.store or ""):
+            sys.path.append(os.getcwd())  # last, so that a file there hides no library
 
 
 @dataclass

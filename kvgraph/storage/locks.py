@@ -59,11 +59,13 @@ def lock_file(path: Path) -> Iterator[None]:
             lock(file)
             if not _is_at(file, path):  # its last holder has removed it meanwhile
                 continue
-            if _is_running(os.pread(file.fileno(), 4 * _FIELD, 0).decode(errors="replace")):
+            inode = f" {os.fstat(file.fileno()).st_ino}"  # so that a copy of the file holds nothing
+            mark = os.pread(file.fileno(), 64, 0).decode(errors="replace")
+            if mark.endswith(inode) and _is_running(mark):
                 raise BlockingIOError(f"{path} is held")
             try:
                 file.truncate(0)
-                file.write(owner_mark().encode())
+                file.write((owner_mark() + inode).encode())
                 yield
             finally:
                 path.unlink(missing_ok=True)

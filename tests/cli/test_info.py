@@ -45,3 +45,14 @@ def test_verify_reads_every_block_of_a_saved_graph(kvgraph):
 
 def test_verify_refuses_what_has_no_checksums(kvgraph):
     assert "edges.csv is neither" in kvgraph("info edges.csv --verify").error
+
+
+def test_a_backend_in_the_current_folder(kvgraph):
+    Path("my_backend.py").write_text(
+        "from kvgraph.storage.backends.file import FileBackend\n\nclass Mine(FileBackend): ...\n"
+    )
+    assert kvgraph("components edges.csv --store my_backend:Mine --message-memory 0 -o -").rows
+    with kg.open_store("my_backend:Mine", path="inbox") as store:
+        store.add(0, [1], [0.5])
+    assert "my_backend:Mine" in kvgraph("info inbox").error
+    assert kvgraph("info inbox --store my_backend:Mine").facts["messages"] == "1"

@@ -114,6 +114,14 @@ def test_a_second_writer_is_refused_by_name(disk_backend, path):
         assert listed(store) == {1: [0.5]}
 
 
+def test_a_copy_of_an_open_store_is_not_locked(path, tmp_path):
+    with kg.open_store(path=path) as store:
+        store.add(0, [1], [0.5])
+        store.commit()
+        with kg.open_store(path=shutil.copytree(path, tmp_path / "copy")) as copy:
+            assert listed(copy) == {1: [0.5]}
+
+
 def test_scratch_under_the_path_takes_nothing_else_with_it(path):
     for _ in range(2):
         with kg.open_store(path=path, scratch=path, message_memory=0) as store:
