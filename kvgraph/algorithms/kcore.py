@@ -56,7 +56,7 @@ def core_subgraph(graph: kg.Graph, k: int, **options: Unpack[kg.RunOptions]) -> 
     the vertices that have not fallen yet.
 
     >>> core_subgraph(kg.Graph.from_edge_tuples([("a", "b"), ("b", "c"), ("c", "a"), ("c", "d")]), 2)
-    <kg.Graph: directed, 3 vertices, 3 edges>
+    <Graph: directed, 3 vertices, 3 edges>
     """
     k = kg.whole_number(k, "k", least=0)
     with kg.Job(graph, "core_subgraph", version=1, **options) as job:
