@@ -103,14 +103,14 @@ class Inbox:
             folded[:] = combiner.identity
         pieces, carries = self.pieces(), combiner.carries(self._size)
         if routes and combiner.identity is not None and self._routed_count() == routes.slots:
+            fold = combiner.kernel(_fold_every_slot)
             for piece, words, cursor in self._walk():
-                combiner.kernel(_fold_every_slot)(
-                    int(piece.ids[0]), piece.messages, words, cursor, folded, carries
-                )
+                fold(int(piece.ids[0]), piece.messages, words, cursor, folded, carries)
             has |= routes.reached.get()[0]
             pieces = self._store.scan(self._direct)
+        fold = combiner.kernel(_fold_direct)
         for targets, messages in pieces:
-            combiner.kernel(_fold_direct)(targets, messages, folded, has, carries)
+            fold(targets, messages, folded, has, carries)
         combiner.check(
             carries, lambda local: f"the messages of {self._store.name_vertex(self._direct, local)}"
         )
