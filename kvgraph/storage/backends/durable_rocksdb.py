@@ -100,6 +100,8 @@ class DurableRocksDb(DurableBackend):
         cursor.seek(prefix + key)
         while len(keys) < count and cursor.valid() and cursor.key().startswith(prefix):
             keys.append(cursor.value())
+            if count == 1:
+                return [self._db.get(keys[0]) or b""]
             cursor.next()
         cursor.status()
         return [block or b"" for block in self._db.get(keys)]
