@@ -52,6 +52,7 @@ class Combiner:
         whole = all(field.kind != "f" for field in fields)
         summed = spec == "sum" and not kind.packed and any(field.kind in "iu" for field in fields)
         self._sums = summed * len(fields) * math.prod(kind.dtype.shape)
+        self.carry_bytes = 8 * self._sums
         #: Whether any order of folding gives the same bits, so that messages may be combined early.
         self.exact = self.compiled and not self.code and (whole or (spec != "sum" and not base.names))
         #: What keys its compiled code, and what a checkpoint compares.

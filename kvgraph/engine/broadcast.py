@@ -16,7 +16,7 @@ from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
 from kvgraph.engine.channels import BROADCAST_KEYS, CHANNELS, DIRECT, PENDING, ROUTED
 from kvgraph.engine.run import Run
-from kvgraph.engine.waves import Waves
+from kvgraph.engine.waves import Waves, plan_waves
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.routing import Routes
 from kvgraph.runtime.buffers import CAPACITY, COUNT, FIRST, IDS, ROWS, SendBuffers, buffer_at, ship
@@ -64,7 +64,7 @@ def deliver(run: Run, may_route: bool = True) -> Waves | None:
         if last:
             last.release()
 
-    waves = Waves.plan(run, routes) if routed else None
+    waves = plan_waves(run, routes) if routed else None
     ctx.threads.run(sorted(channels.waiting(PENDING)), send, partitioning.group)
     ctx.comm.barrier()
     counts.direct, counts.broadcast = counts.messages, 0

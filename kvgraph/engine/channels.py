@@ -21,6 +21,7 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType, Piece
+from kvgraph.engine.folding import Fold
 from kvgraph.graph.partitioning import MAX_BITS
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.runtime.context import ExecutionContext
@@ -67,8 +68,8 @@ class Channels:
         self._budget = ctx.budget
         pairs = (ctx.exchange(kind, lambda number: owner(number // CHANNELS), combiner) for _ in range(2))
         (self.to_current, self.current), (self.to_incoming, self.incoming) = pairs
-        #: By partition, the broadcasts of the waves under way. They stand in for the ROUTED channel.
-        self.copies: dict[int, Piece] = {}
+        #: By partition, the copies or the folds that the waves under way have made, in place of ROUTED.
+        self.waved: dict[int, Piece | Fold] = {}
         self._send_buffers: dict[tuple[int, int, Any], tuple[int, SendBuffers]] = {}
 
     def swap(self) -> None:
@@ -77,7 +78,7 @@ class Channels:
 
     def close(self) -> None:
         self._send_buffers.clear()
-        self.copies.clear()
+        self.waved.clear()
         self.current.close()
         self.incoming.close()
 

@@ -26,6 +26,8 @@ from kvgraph.storage.allocator import Block
 
 NEXT_SLOT = MAX_BITS
 LOCAL_MASK = (1 << MAX_BITS) - 1
+#: The working memory that `list_senders` takes for each slot of one partition.
+LISTING_BYTES = 8
 
 
 @dataclass
@@ -93,7 +95,7 @@ def build_routes(
 
 
 def list_senders(ctx: ExecutionContext, partitioning: Partitioning, routes: dict[int, Routes]) -> None:
-    """Let each partition know its slots' senders, unless it does. One partition's must fit in memory."""
+    """Let each partition know its slots' senders, unless it does."""
     if all(route.senders for route in routes.values()):
         return
 
@@ -106,7 +108,7 @@ def list_senders(ctx: ExecutionContext, partitioning: Partitioning, routes: dict
         indexes = np.concatenate([np.empty(0, np.int32), *(rows for _, rows in arrived.scan(partition))])
         starts = np.arange(partitioning.partitions, dtype=np.int32) << partitioning.bits
         bounds = np.append(indexes.searchsorted(starts), len(indexes)).astype(np.int32)
-        local = (indexes & ((1 << partitioning.bits) - 1)).astype(np.uint16)
+        local = indexes.astype(np.uint16) & ((1 << partitioning.bits) - 1)
         routes[partition].senders = [ctx.allocator.put(bounds, local)]
 
     arrived = shuffle(ctx, partitioning, np.int32, send, id_type=None)

@@ -22,7 +22,7 @@ class Use(enum.Enum):
     SORT = 1 / 2, "a window of messages, with the copies that sorting it takes"
     MERGE = 1 / 2, "a block of each run that is being merged"
     FOLD = 1 / 3, "one message for each vertex of a partition"
-    WAVE = 3 / 4, "the copies of broadcasts for a wave of partitions"
+    WAVE = 3 / 4, "the copies or folds of broadcasts for a wave of partitions"
     PROGRAM = 1 / 2, "a partition program's own arrays"
     PARSE = 1 / 2, "chunks of the input on their way through the parser"
     ENCODE = 1, "the dictionary of one chunk's ids, or a bucket of ids that is being ranked"

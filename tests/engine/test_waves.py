@@ -17,34 +17,43 @@ from tests.engine import test_against_model as programs
 from tests.engine.cases import SETTINGS, cases, options, rows
 from tests.engine.test_mutations import assert_as_modelled, jobs
 
-WIDTHS = st.sampled_from([2, 1, 3, 5, 16])
+SHARES = st.sampled_from([100, 60])
+WIDTHS, STRIPE_BYTES = st.sampled_from([2, 1, 3, 5, 16]), st.sampled_from([64, 1, 200])
 
 
 @contextmanager
-def waves_of(width):
-    with mock.patch.object(waves, "wave_width", return_value=width) as chooser:
-        yield chooser
+def waves_of(width, stripe_bytes=None):
+    """With a stripe's size, they fold where they can. Gives a set of (kind, whether all have sent)."""
+    chosen = set()
+
+    def choose(run, slots, everyone):
+        kind = waves.FoldingWaves if stripe_bytes and waves.FoldingWaves.suits(run) else waves.CopyingWaves
+        chosen.add((kind, everyone))
+        return kind, width
+
+    with mock.patch.multiple(waves, choose_waves=choose, BLOCK_BYTES=stripe_bytes):
+        yield chosen
 
 
 @pytest.mark.parametrize("combiner", [None, "sum", programs.lopsided])
 def test_messages_arrive_in_one_order(small_partitions, combiner):
-    chosen = []
+    chosen = set()
 
-    @settings(max_examples=40)
-    @given(cases(), st.sampled_from(BACKENDS), SETTINGS, programs.SALTS, st.sampled_from([100, 60]), WIDTHS)
-    def check(case, store, setting, salt, share, width):
+    @settings(max_examples=25)
+    @given(cases(), st.sampled_from(BACKENDS), SETTINGS, programs.SALTS, SHARES, WIDTHS, STRIPE_BYTES)
+    def check(case, store, setting, salt, share, width, size):
         params = {"salt": salt, "share": share, "repeats": 1}
         model = case.model().run(programs.chatter, 0.1, params, combiner)
-        for compiled in (True, False):
+        for compiled, stripe_bytes in (True, None), (True, size), (False, size):
             program = kg.program(programs.chatter, combiner=combiner, compile=compiled)
-            with waves_of(width) as chooser:
+            with waves_of(width, stripe_bytes) as used:
                 graph, how = case.graph(small_partitions), options(store, setting)
                 result = kg.run(graph, program, params=params, initial=0.1, **how)
             assert (result.to_dict(), rows(result)) == (model.by_id(), model.steps)
-            chosen.extend(call.args[2] for call in chooser.call_args_list)
+            chosen.update(used)
 
     check()
-    assert set(chosen) == {True, False}, "both when every vertex has sent, and when only some have"
+    assert len(chosen) == (4 if combiner else 2)
 
 
 @settings(max_examples=20)
@@ -65,16 +74,16 @@ def test_through_mutations_and_checkpoints(small_partitions):
     def check(job, stores, width):
         case, arguments, params, model = job
         graph, program = case.graph(small_partitions), kg.program(**arguments)
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), waves_of(width) as chooser:
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), waves_of(width, 64) as used:
             warnings.simplefilter("ignore", kg.ConvergenceWarning)
             for store, cap in zip(stores, (1, 2, 4, None), strict=True):
                 how = {"checkpoint": folder, "max_supersteps": cap, "store": store}
                 result = kg.run(graph, program, params=params, initial=7, **how)
         assert_as_modelled(result, model)
-        chosen.append(chooser.called)
+        chosen.extend(used)
 
     check()
-    assert any(chosen)
+    assert chosen
 
 
 def pass_on(part):

@@ -1,0 +1,168 @@
+"""Takes routed broadcasts to their targets: as a message for each in-edge, or folded by a combiner.
+
+With a combiner nothing is sorted: messages fold, in the order they come, into an array that stays in the
+core's cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kvgraph.arrays.combiners import Combiner
+from kvgraph.arrays.items import Batch, Piece
+from kvgraph.cancellation import check_cancelled
+from kvgraph.compiler.kernels import kernel, raw_rows
+from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
+
+_EXPANDED_BYTES = 1 << 19
+_COUNTING = np.arange(LOCAL_MASK + 2)
+
+
+class InEdges:
+    """One pass over a partition's in-edges, which is given the routed pieces in order of their slots."""
+
+    def __init__(self, routes: Routes, streaming: bool) -> None:
+        """With `streaming`, the blocks that it reads displace no others."""
+        self.routes, self._words = routes, np.empty(0, np.uint16)
+        self._blocks = (block.peek() if streaming else block.get() for block in routes.incoming)
+        #: Kernels move this: the position in the block, the slot there, and the position in the piece.
+        self._cursor = np.array([0, -1, 0])
+
+    def walk(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield a block of in-edges and the cursor, for as long as a kernel has more to do with the piece."""
+        cursor = self._cursor
+        cursor[2] = 0
+        while cursor[2] < len(piece.ids):
+            check_cancelled()
+            if cursor[0] == len(self._words):
+                if (block := next(self._blocks, None)) is None:
+                    return
+                (self._words,), cursor[0] = block, 0
+            yield self._words, cursor
+
+    def expanded(self, piece: Piece) -> Iterator[Piece]:
+        """Yield a message for each edge, with its 16-bit local target."""
+        slots = piece.id_array().astype(np.uint32, copy=False)
+        for words, cursor in self.walk(piece):
+            if len((expanded := _expand(slots, piece.messages, words, cursor)).ids):
+                yield expanded
+
+
+class Fold:
+    """The folds of one partition's messages so far. Call it within `combiner.compiling()`."""
+
+    def __init__(self, combiner: Combiner, size: int) -> None:
+        self._folded, self._has = np.empty(size + 1, combiner.kind.dtype), np.zeros(size, np.uint8)
+        if combiner.identity is not None:
+            self._folded[:] = combiner.identity
+        self._combiner, self._carries = combiner, combiner.carries(size)
+        self._every_slot, self._direct = combiner.kernel(_fold_every_slot), combiner.kernel(_fold_direct)
+
+    def add(self, piece: Piece) -> None:
+        self._direct(*piece, self._folded, self._has, self._carries)
+
+    def add_routed(self, edges: InEdges, piece: Piece, every_slot: bool) -> None:
+        """`every_slot` says that the pieces, taken together, have a message for each slot."""
+        if every_slot and self._combiner.identity is not None:
+            first = int(piece.ids[0])
+            for words, cursor in edges.walk(piece):
+                self._every_slot(first, piece.messages, words, cursor, self._folded, self._carries)
+            if first == 0:
+                self._has |= edges.routes.reached.get()[0]
+        else:
+            for expanded in edges.expanded(piece):
+                self.add(expanded)
+
+    def batch(self, name: Callable[[int], str]) -> Batch:
+        """Return the outcome. `name(local)` says whose messages they are, if a sum does not fit."""
+        self._combiner.check(self._carries, name)
+        ids = np.empty(len(self._folded), np.int64)
+        count = _compact(self._has, ids, raw_rows(self._folded))
+        return Batch(ids[:count], _COUNTING[: count + 1], self._folded[:count])
+
+
+def _expand(slots: np.ndarray, messages: np.ndarray, words: np.ndarray, cursor: np.ndarray) -> Piece:
+    rows = raw_rows(messages)
+    room = min(max(_EXPANDED_BYTES // rows.itemsize, 1), len(words) - int(cursor[0]))
+    targets, out = np.empty(room, np.uint16), np.empty((room, *messages.shape[1:]), messages.dtype)
+    count = _expand_slots(slots, rows, words, cursor, targets, raw_rows(out))
+    piece = Piece(targets[:count], out[:count])
+    return piece if count == room else piece.copy()
+
+
+@kernel
+def _expand_slots(
+    slots: np.ndarray,
+    rows: np.ndarray,
+    words: np.ndarray,
+    cursor: np.ndarray,
+    targets: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Write every edge, and keep those whose slot has a message."""
+    position, slot, item, count = np.uint64(cursor[0]), cursor[1], np.uint64(cursor[2]), np.uint64(0)
+    last = np.int64(slots[len(slots) - 1])
+    while position < len(words) and count < len(targets):
+        word = words[position]
+        if slot + (word >> NEXT_SLOT) > last:
+            item = np.uint64(len(slots))
+            break
+        slot += word >> NEXT_SLOT
+        item += np.uint64(slot > slots[item])
+        targets[count], out[count] = word & LOCAL_MASK, rows[item]
+        count += np.uint64(slot == slots[item])
+        position += np.uint64(1)
+    cursor[0], cursor[1], cursor[2] = position, slot, item
+    return int(count)
+
+
+def _fold_every_slot(combiner: Combiner) -> Any:
+    merge_into = combiner.merge_into
+
+    def fold_every_slot(
+        first: int, messages: Any, words: Any, cursor: Any, folded: Any, carries: Any
+    ) -> None:
+        """Fold the messages of consecutive slots. This loop is most of a PageRank iteration."""
+        position, item = cursor[0], cursor[1] - first
+        # A word moves on by at most one slot, so this many can be taken without looking for the end.
+        while position < len(words) and item < len(messages) - 1:
+            safe = min(len(words) - position, len(messages) - 1 - item)
+            for step in range(safe):
+                word = words[np.uint64(position + step)]
+                item += word >> NEXT_SLOT
+                merge_into(folded, np.uint64(word & LOCAL_MASK), messages[np.uint64(item)], carries)
+            position += safe
+        while position < len(words) and not words[position] >> NEXT_SLOT:
+            merge_into(folded, np.uint64(words[position]), messages[np.uint64(item)], carries)
+            position += 1
+        cursor[0], cursor[1] = position, item + first
+        cursor[2] = len(messages) if position < len(words) else 0
+
+    return fold_every_slot
+
+
+def _fold_direct(combiner: Combiner) -> Any:
+    merge_into, has_identity = combiner.merge_into, combiner.identity is not None
+
+    def fold_direct(targets: Any, messages: Any, folded: Any, has: Any, carries: Any) -> None:
+        for position in range(len(targets)):
+            target = np.uint64(targets[position])
+            if has_identity or has[target]:
+                merge_into(folded, target, messages[position], carries)
+            else:
+                folded[target] = messages[position]
+            has[target] = 1
+
+    return fold_direct
+
+
+@kernel
+def _compact(has: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> int:
+    count = np.uint64(0)
+    for local in range(len(has)):
+        ids[count], rows[count] = local, rows[local]
+        count += has[local]
+    return int(count)
