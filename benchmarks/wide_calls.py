@@ -104,7 +104,7 @@ def operators(graph: kg.Graph, floats: int, folder: Path) -> Calls:
         "reverse": lambda: kg.reverse(graph),
         "degrees": lambda: kg.degrees(graph),
         "merge_edges": lambda: kg.merge_edges(graph),
-        "order_pairs": lambda: kg.order_pairs(graph, directed=False),
+        "order_pairs": lambda: kg.order_pairs(graph, "first", directed=False),
         "aggregate_messages": lambda: kg.aggregate_messages(
             graph, _exchange, values="value", message=("float32", floats)
         ),

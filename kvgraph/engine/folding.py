@@ -45,7 +45,9 @@ class InEdges:
 
     def expanded(self, piece: Piece) -> Iterator[Piece]:
         """Yield a message for each edge, with its 16-bit local target."""
-        slots = piece.id_array().astype(np.uint32, copy=False)
+        ids = piece.ids
+        slots = np.arange(ids.start, ids.stop, dtype=np.uint32) if isinstance(ids, range) else ids
+        slots = slots.astype(np.uint32, copy=False)
         for words, cursor in self.walk(piece):
             if len((expanded := _expand(slots, piece.messages, words, cursor)).ids):
                 yield expanded
