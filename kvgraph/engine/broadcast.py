@@ -16,7 +16,7 @@ from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
 from kvgraph.engine.channels import BROADCAST_KEYS, CHANNELS, DIRECT, PENDING, ROUTED
 from kvgraph.engine.run import Run
-from kvgraph.engine.waves import Waves, plan_waves
+from kvgraph.engine.waves import Waves, plan_waves, stage
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.routing import Routes
 from kvgraph.runtime.buffers import CAPACITY, COUNT, FIRST, IDS, ROWS, SendBuffers, buffer_at, ship
@@ -77,7 +77,7 @@ def _route(buffers: SendBuffers, routes: Routes, size: int, pending: Iterator[Pi
     for senders, messages in pending:
         rows = raw_rows(messages)
         staged = staged if len(staged) else np.empty(size, rows.dtype)
-        _stage(senders, rows, staged, sent)
+        stage(senders, rows, staged, sent)
     with buffers.calls():
         for block in routes.outgoing:
             if everyone:
@@ -89,12 +89,6 @@ def _route(buffers: SendBuffers, routes: Routes, size: int, pending: Iterator[Pi
 @inlined
 def _run_at(runs: np.ndarray, run: int) -> Any:
     return np.int64(runs[run, 0]), np.int64(runs[run, 1]), np.int64(runs[run, 2])
-
-
-@kernel
-def _stage(senders: np.ndarray, rows: np.ndarray, staged: np.ndarray, sent: np.ndarray) -> None:
-    for position in range(len(senders)):
-        staged[senders[position]], sent[senders[position]] = rows[position], 1
 
 
 @kernel

@@ -91,10 +91,10 @@ class Waves(ABC):
         """Return what has come for each partition that gets anything."""
 
     def _post(self, partition: int, posted: np.ndarray, sent: np.ndarray) -> None:
-        """Move a partition's broadcasts to the start of an array, by sender. `sent` may be empty."""
+        """Move a partition's broadcasts to the start of an array, by sender."""
         store, number = self._run.channels.current, partition * CHANNELS + PENDING
         for senders, messages in store.scan(number):
-            _post(senders, raw_rows(messages), raw_rows(posted), sent)
+            stage(senders, raw_rows(messages), raw_rows(posted), sent)
         store.clear(number)
 
     def _buffers(self, slots: int) -> tuple[np.ndarray, np.ndarray]:
@@ -189,7 +189,8 @@ def _span(firsts: range, first: int) -> range:
 
 
 @kernel
-def _post(senders: np.ndarray, rows: np.ndarray, posted: np.ndarray, sent: np.ndarray) -> None:
+def stage(senders: np.ndarray, rows: np.ndarray, posted: np.ndarray, sent: np.ndarray) -> None:
+    """Spread broadcasts out by sender, and mark who has sent, unless `sent` is empty."""
     for position in range(len(senders)):
         posted[senders[position]] = rows[position]
     for position in range(len(senders) if len(sent) else 0):

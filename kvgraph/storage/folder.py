@@ -50,7 +50,7 @@ def read_settings(path: Path) -> dict[str, Any] | None:
     if _UNFINISHED not in names and (
         names := {name for name in names if not name.startswith(f".{_UNFINISHED}")}
     ):
-        if {_DATA, _LATEST} <= names:
+        if is_store(path):
             raise CorruptionError(f"the store {path} has lost its file {_SETTINGS}")
         raise InputError(
             f"{path} is not a store, and holds other files, such as {min(names)!r}. Name an empty folder."

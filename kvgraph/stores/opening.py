@@ -59,9 +59,9 @@ def open_store(
     path, asked = Path(path).expanduser().absolute(), _asked(backend, message, combiner, compression)
     if not (settings := folder.read_settings(path)) and readonly:
         raise InputError(f"there is no store in {path}")
-    _checked(path, settings or _new(asked), asked, backend, combiner)  # before anything in the folder changes
     with ExitStack() as writer:
         if not readonly:
+            _checked(path, settings or _new(asked), asked, backend, combiner)  # before the folder changes
             writer.enter_context(folder.as_writer(path))
             if not (settings := folder.read_settings(path)):
                 folder.create(path, backend_class(backend or "file"), _new(asked), EMPTY)

@@ -13,14 +13,13 @@ import numpy as np
 from lmdb.verify import verify
 
 from kvgraph.errors import CorruptionError
-from kvgraph.options import KIB, MIB
+from kvgraph.options import MIB
 from kvgraph.storage.backend import Backend, DurableBackend
 from kvgraph.storage.backends.durable_lmdb import DurableLmdb
-from kvgraph.storage.backends.lmdb_library import os_errors
+from kvgraph.storage.backends.lmdb_library import FAULT_SIZE, os_errors
 
 _FIRST_MAP_SIZE = 64 * MIB
 _MAX_RESIDENT = MIB
-_FAULT_SIZE = 64 * KIB  # touching one page of the map makes about this much of it resident
 _DELETES_PER_COMMIT = 16  # each commit rewrites the list of free pages it drew on, so keep those short
 
 
@@ -66,7 +65,7 @@ class LmdbBackend(Backend):
             for _ in range(_DELETES_PER_COMMIT):
                 if not cursor.set_range(prefix) or bytes(cursor.key()[:8]) != prefix:
                     return False
-                self._resident += len(cursor.value()) + _FAULT_SIZE
+                self._resident += len(cursor.value()) + FAULT_SIZE
                 cursor.delete()
             return True
 
@@ -96,7 +95,7 @@ class LmdbBackend(Backend):
         with self._lock, os_errors():
             self._check_file()
             yield
-            self._resident += _FAULT_SIZE
+            self._resident += FAULT_SIZE
             if self._resident >= _MAX_RESIDENT:
                 self._remap()
 

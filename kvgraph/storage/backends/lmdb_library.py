@@ -22,7 +22,7 @@ from kvgraph.options import KIB, MIB
 from kvgraph.storage.process import LMDB_ENVIRONMENTS
 
 _MAX_RESIDENT = 32 * MIB
-_FAULT_SIZE = 64 * KIB  # touching one page of the map makes about this much of it resident
+FAULT_SIZE = 64 * KIB  # touching one page of the map makes about this much of it resident
 #: In a meta page of LMDB 0.9: the main tree's depth and root page, and the transaction's number.
 _META = struct.Struct("=94xH32xQ8xQ")
 #: In any other page: its flags, and where its table of nodes ends.
@@ -101,7 +101,7 @@ class Environment:
         """Prepare to read so many bytes. Pages of the map count as resident until they are released."""
         if self._probe.seek(0, os.SEEK_END) < self._size:
             raise CorruptionError(f"{self.file} has been cut short")
-        self._touched += size + _FAULT_SIZE
+        self._touched += size + FAULT_SIZE
         if self._touched > _MAX_RESIDENT // 4:
             self._touched, self._released_at = 0, min(self._released_at, mapped := _mapped_bytes())
             if mapped - self._released_at > _MAX_RESIDENT:
