@@ -10,9 +10,14 @@ from kvgraph.algorithms.sssp import sssp as sssp
 from kvgraph.algorithms.triangles import lcc as lcc, triangles as triangles
 from kvgraph.arrays.items import Batch as Batch, Piece as Piece
 from kvgraph.arrays.ragged import Ragged as Ragged
-from kvgraph.compiler.kernels import borrowed as borrowed, kernel as kernel, prefetch as prefetch
+from kvgraph.compiler.kernels import (
+    borrowed as borrowed,
+    compare_and_swap as compare_and_swap,
+    kernel as kernel,
+    prefetch as prefetch,
+)
 from kvgraph.engine.aggregators import Aggregator as Aggregator
-from kvgraph.engine.dataflow import NO_VERTEX as NO_VERTEX
+from kvgraph.engine.dataflow import NO_VERTEX as NO_VERTEX, Dataflow as Dataflow
 from kvgraph.engine.interpreted import Vertex as Vertex
 from kvgraph.engine.job import Job as Job, run as run
 from kvgraph.engine.loop import Master as Master

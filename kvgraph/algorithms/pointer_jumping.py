@@ -1,8 +1,7 @@
-"""Labels each tree of a forest with its smallest id, by pointer jumping (Wyllie, 1979).
+"""The roots of a forest, by pointer jumping (Wyllie, 1979).
 
-In one superstep every vertex asks its parent, and in the next the parent answers with its own parent.
-That halves the depth. A root answers with the smallest index that has asked it, and once only roots are
-asked, that is the smallest in the tree.
+In each round every vertex takes its parent's parent, which halves the depth. A vertex that has heard from a
+root holds the complement of the root's index, and asks no more.
 """
 
 from __future__ import annotations
@@ -12,57 +11,18 @@ import numpy as np
 import kvgraph as kg
 
 
-def smallest_ids(job: kg.Job, parents: kg.VertexColumn) -> kg.VertexColumn:
-    """Return the labels, by a job's last stage. `parents` holds indexes, and a root is its own parent."""
-    found = job.run(job.graph, _labeling, initial={"parent": parents, "least": parents}, last=True)
-    return job.ids_at(job.map(np.int32, lambda nodes: nodes["least"], found))
+def find_roots(job: kg.Job, parents: kg.VertexColumn) -> kg.VertexColumn:
+    """Return the index of each vertex's root. `parents` holds indexes, and a root is its own parent."""
+    found = job.map(np.int32, lambda up, own: np.where(up == own, ~up, up), parents, job.indexes)
+    while any(job.collect(lambda up: up.max() >= 0, found)):
+        found = job.map(np.int32, lambda up, far: np.where(up < 0, up, far), found, job.gather(found, found))
+    return job.map(np.int32, np.invert, found)
 
 
-@kg.program(
-    value=[("parent", "int32"), ("least", "int32")],
-    message="int32",
-    aggregators={"jumps": "sum"},
-    per_partition=True,
-)
-def _labeling(part: kg.Part) -> None:
-    nodes = part.values
-    if part.superstep % 2:
-        for asked, askers in part.pieces():
-            _lower(asked, askers, nodes["least"])
-        for asked, askers in part.pieces():
-            answers = _answers(asked, nodes, part.start)
-            part.send(askers, answers)
-            part.aggregate("jumps", np.count_nonzero(answers >= 0))
-        return
-    for askers, answers in part.pieces():
-        _jump(askers, answers, nodes)
-    if part.superstep and not part.aggregated("jumps"):
-        return part.vote_to_halt()
-    indexes = part.indexes.astype(np.int32)
-    children = nodes["parent"] != indexes
-    part.send(nodes["parent"][children], indexes[children])
-
-
-@kg.kernel
-def _lower(targets: np.ndarray, offers: np.ndarray, least: np.ndarray) -> None:
-    for position in range(len(targets)):
-        least[targets[position]] = min(least[targets[position]], offers[position])
-
-
-@kg.kernel
-def _answers(asked: np.ndarray, nodes: np.ndarray, start: int) -> np.ndarray:
-    """Return each asked vertex's parent; or for a root, the complement of its least index."""
-    answers = np.empty(len(asked), np.int32)
-    for position in range(len(asked)):
-        own = nodes[asked[position]]
-        answers[position] = ~own.least if own.parent == start + asked[position] else own.parent
-    return answers
-
-
-@kg.kernel
-def _jump(askers: np.ndarray, answers: np.ndarray, nodes: np.ndarray) -> None:
-    for position in range(len(askers)):
-        if answers[position] < 0:
-            nodes[askers[position]].least = ~answers[position]
-        else:
-            nodes[askers[position]].parent = answers[position]
+def least_indexes(job: kg.Job, parents: kg.VertexColumn) -> kg.VertexColumn:
+    """Return the smallest index in each vertex's tree."""
+    roots = find_roots(job, parents)
+    least = job.group_by(
+        roots, job.map(np.int32, np.asarray, job.indexes), np.minimum, job.graph.num_vertices
+    )
+    return job.gather(least, roots)

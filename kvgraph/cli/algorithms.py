@@ -85,12 +85,15 @@ def bfs(task: Computation, search: PathSearch) -> None:
 
 def components(
     task: Computation,
-    threshold: float | None = flag(None, metavar="WEIGHT", help="Use only edges of at least this weight."),
+    thresholds: list[float] | None = flag(
+        None, "--threshold", metavar="WEIGHT", help="Use only edges of at least this weight. Repeatable."
+    ),
 ) -> None:
     """Label each connected component with its smallest id.
 
     Example: kvgraph components matches.csv --threshold 0.9 -o clusters.csv
     """
+    threshold = thresholds[0] if thresholds and len(thresholds) == 1 else thresholds or None
     task.perform(partial(kg.components, threshold=threshold), _component_count, largest=False, merge="max")
 
 

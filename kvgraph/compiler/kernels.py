@@ -140,6 +140,17 @@ def prefetch(typing: Any, location: Any) -> Any:
 
 
 @intrinsic
+def compare_and_swap(typing: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
+    """Set an item of a contiguous array of integers to `new` if it is `old`, atomically. Return whether."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        return builder.extract_value(builder.cmpxchg(item, args[2], args[3], "monotonic"), 1)
+
+    return types.boolean(array, types.int64, array.dtype, array.dtype), build
+
+
+@intrinsic
 def _call(typing: Any, target: Any, first: Any, second: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word = ir.IntType(64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,7 +25,7 @@ from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, shuffle
 
 T = TypeVar("T")
-Input = VertexColumn | Graph | Shuffled | Callable[[int], Any]
+Input = VertexColumn | Graph | Callable[[int], Any]
 #: In a column of indexes, no vertex.
 NO_VERTEX = -1
 
@@ -66,25 +66,47 @@ class Dataflow:
         with self._step(function, inputs) as call:
             return for_all(self.ctx, by_partition(self.ctx, self._partitioning, call))
 
-    def shuffle(self, dtype: Any, function: Callable[..., Iterable[Any]], *inputs: Input) -> Input:
+    def shuffle(
+        self,
+        dtype: Any,
+        function: Callable[..., Iterable[Any]],
+        *inputs: Input,
+        to: Dataflow | None = None,
+        ascending: bool = True,
+    ) -> Input:
         """Send the (indexes, rows) that `function` yields to those vertices. Return an input for one step.
 
-        It gives batches of (ascending local indexes, rows). A vertex's rows are in the order of sending.
+        It gives batches of (local indexes, rows). A vertex's rows are in the order of sending. The indexes
+        are `ascending` unless that is waived, which saves a sort. With `to`, the vertices are its.
         """
+        homes = (to or self)._partitioning
 
         def send(partition: int, out: ShuffleWriter) -> None:
             for indexes, rows in call(partition):
-                if len(indexes) and indexes.max() >= self.graph.num_vertices:
+                if len(indexes) and indexes.max() >= homes.num_vertices:
                     raise InputError(f"cannot shuffle to {indexes.max()}: no vertex has that index")
                 out.send(indexes, rows)
 
         with self._step(function, inputs) as call:
-            return shuffle(self.ctx, self._partitioning, dtype, send)
+            sent = shuffle(self.ctx, homes, dtype, send, self._partitioning.owned_by(self.ctx.comm.rank))
+        return Received(sent, ascending)
 
     def group_by(
-        self, keys: VertexColumn, values: VertexColumn, merge: np.ufunc = np.add, initial: Any = 0
+        self,
+        keys: VertexColumn,
+        values: VertexColumn,
+        merge: np.ufunc = np.add,
+        initial: Any = 0,
+        *,
+        to: Dataflow | None = None,
     ) -> VertexColumn:
-        """Return for each vertex `initial`, merged in order with the values whose key is its index."""
+        """Return for each vertex `initial`, merged in order with the values whose key is its index.
+
+        With `to`, the keys name its vertices, and the column is theirs.
+        """
+
+        def send(key: np.ndarray, own: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+            return [(key, own) if key.min() >= 0 else (key[key >= 0], own[key >= 0])]
 
         def fold(own: np.ndarray, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
             merged = np.full(len(own), initial, values.kind.dtype)
@@ -92,8 +114,9 @@ class Dataflow:
                 merge.at(merged, local, rows)
             return merged
 
-        grouped = self.shuffle(values.kind, lambda key, own: [(key[key >= 0], own[key >= 0])], keys, values)
-        return self.map(values.kind, fold, self.indexes, grouped)
+        to = to or self
+        grouped = self.shuffle(values.kind, send, keys, values, to=to, ascending=False)
+        return to.map(values.kind, fold, to.indexes, grouped)
 
     def gather(self, column: VertexColumn, indexes: VertexColumn) -> VertexColumn:
         """Return for each vertex the column's item at the index that it names; zeros for NO_VERTEX."""
@@ -105,7 +128,9 @@ class Dataflow:
 
     def ids_at(self, indexes: VertexColumn) -> VertexColumn:
         """Return for each vertex the id at the index that it names; null for NO_VERTEX."""
-        return gather(self.ctx, self._partitioning, self.graph.contents.ids, indexes, arrow=True)
+        ids = self.graph.contents.ids
+        nullable = not ids.is_plain or any(self.ctx.comm.all_gather(_has_negatives(indexes)))
+        return gather(self.ctx, self._partitioning, ids, indexes, arrow=nullable)
 
     def id_at(self, index: int) -> int | str:
         """Return the id of one vertex, on every worker."""
@@ -170,8 +195,8 @@ class Dataflow:
             raise InputError("a graph among a step's inputs must share the job's vertices")
         yield lambda partition: function(*(_share(each, partition) for each in inputs))
         for each in inputs:
-            if isinstance(each, Shuffled):
-                each.store.close()
+            if isinstance(each, Received):
+                each.rows.store.close()
 
 
 def _share(given: Input, partition: int) -> Any:
@@ -180,12 +205,24 @@ def _share(given: Input, partition: int) -> Any:
         return read_only(items) if isinstance(items := given.get(partition), np.ndarray) else items
     if isinstance(given, Graph):
         return ReadOnlyEdges(**vars(given.contents.edges.partitions[partition]))
-    if isinstance(given, Shuffled):
-        return _received(given, partition)
     return given(partition)
 
 
-def _received(rows: Shuffled, partition: int) -> Iterator[tuple[np.ndarray, Column]]:
-    for local, offsets, items in rows.batches(partition):
-        yield local.repeat(np.diff(offsets)), items
-    rows.store.clear(partition)
+def _has_negatives(column: VertexColumn) -> bool:
+    return any(column.get(partition).min() < 0 for partition in column.blocks)
+
+
+@dataclass
+class Received:
+    """Shuffled rows, as a step's input."""
+
+    rows: Shuffled
+    ascending: bool
+
+    def __call__(self, partition: int) -> Iterator[tuple[np.ndarray, Column]]:
+        if self.ascending:
+            for local, offsets, items in self.rows.batches(partition):
+                yield local.repeat(np.diff(offsets)), items
+        else:
+            yield from self.rows.scan(partition)
+        self.rows.store.clear(partition)

@@ -187,6 +187,11 @@ class Part:
         return self._run.aggregates[name].value
 
     @property
+    def workers(self) -> int:
+        """How many workers share the partitions: 1, except on a cluster."""
+        return self._run.ctx.comm.size
+
+    @property
     def spare(self) -> int:
         """The bytes that `allocate` can give out on this worker, to all partitions together."""
         return self._run.ctx.budget.spare

@@ -1,8 +1,9 @@
-"""Gather: another vertex's value, by index, without random access to its column.
+"""Gather: another vertex's value, by index.
 
-The dense method (`replication`) serves narrow values to the targets of all edges. The sparse method, here,
-serves any values to any indexes: one shuffle takes each request to its vertex, and a second takes the value
-back to a position on a page of answers.
+A narrow column that the budget has room for is copied whole to every worker (`mirror`). The other two methods
+need no random access. The dense one (`replication`) serves narrow values to the targets of all edges. The
+sparse one, here, serves any values to any indexes: one shuffle takes each request to its vertex, and a second
+takes the value back to a position on a page of answers.
 """
 
 from __future__ import annotations
@@ -15,12 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.arrow import packed
+from kvgraph.arrays.arrow import packed, to_arrow
 from kvgraph.arrays.cutting import BLOCK_BYTES, block_limit, joined
 from kvgraph.graph.attributes import ShuffledColumns
 from kvgraph.graph.columns import VertexColumn, no_items, records, row_width, span_bytes
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
+from kvgraph.graph.mirror import mirror
 from kvgraph.graph.partitioning import Partitioning
 from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
 from kvgraph.runtime.context import ExecutionContext
@@ -43,6 +45,15 @@ def gather(
     A negative index gives zeros. With `arrow` the result has the column's Arrow type, and it gives a null.
     """
     mine = sorted(indexes.blocks)
+    if whole := mirror(ctx, partitioning, column, sum(indexes.bounds(partition)[-1] for partition in mine)):
+        made = VertexColumn(column.arrow_type if arrow else column.kind, {})
+
+        def look_up(partition: int) -> None:
+            items = whole.take(wanted := indexes.get(partition))
+            made.put(ctx.allocator, partition, to_arrow(items, valid=wanted >= 0) if arrow else items)
+
+        ctx.threads.each(mine, look_up)
+        return made
     found = SparseGather(ctx, partitioning, {"": column}, mine, lambda p: [indexes.get(p)], arrow)
     blocks = ctx.threads.by_item(mine, lambda p: [b for each in found.columns(p) for b in each[""].blocks[0]])
     return VertexColumn(column.arrow_type if arrow else column.kind, blocks)
@@ -61,6 +72,9 @@ def gather_targets(
     Targets that `wanted` does not mark may read as zeros. `sparse` saves making the reversed edges and their
     routing tables, which the dense method needs.
     """
+    edges = graph.edges.partitions
+    if whole := mirror(ctx, graph.partitioning, column, sum(own.count for own in edges.values())):
+        return lambda partition: map(whole.take, edges[partition].column(TARGET))
     if sparse or not (column.is_plain and _are_narrow([column])):
         return _at_targets(ctx, graph, {"": column}).arrays
     return ReplicatedVertexView(ctx, graph, column.kind, column.get, wanted).take

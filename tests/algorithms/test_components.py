@@ -23,6 +23,43 @@ def test_components_match_networkx(small_partitions, sample, threshold, options)
     assert result.to_dict() == smallest_of(nx.connected_components(network))
 
 
+@settings(max_examples=30)
+@given(samples(most=60), st.permutations([0, 0.3, 1, 2.5]), run_options)
+@pytest.mark.filterwarnings("ignore:no edge meets the threshold")
+def test_each_threshold_has_a_column(small_partitions, sample, thresholds, options):
+    result = kg.components(sample.graph(small_partitions), threshold=thresholds[:3], **options)
+    assert list(result.columns) == ["id", "value", *(f"value_{least}" for least in thresholds[:3])]
+    assert result.to_dict() == result.to_dict(f"value_{thresholds[0]}")
+    for least in thresholds[:3]:
+        network = nx.Graph(edge[:2] for edge in sample.edges if edge[2] >= least)
+        network.add_nodes_from(sample.ids)
+        assert result.to_dict(f"value_{least}") == smallest_of(nx.connected_components(network))
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("memory", [None, "900kB"])
+def test_threads_lose_no_union_around_a_giant_component(directed, memory):
+    random = np.random.default_rng(4)
+    edges, weights = random.integers(0, 70_000, (2, 140_000)), random.random(140_000)
+    edges[:, 0], weights[0] = 69_999, 1
+    graph = kg.Graph.from_edges(*edges, weights, directed, vertices=range(70_000))
+    result = kg.components(graph, threshold=[0, 0.5, 0.8], memory=memory, threads=4)
+    assert (result.stats.messages == 0) == (memory is None)
+    for least in (0, 0.5, 0.8):
+        assert np.array_equal(
+            result.to_numpy(f"value_{least}"), labels_by_igraph(edges[:, weights >= least], "weak")
+        )
+
+
+@pytest.mark.parametrize("cap", [1, 2])
+def test_a_resumed_run_does_not_count_on_the_lost_union_find(tmp_path, cap):
+    edges = np.random.default_rng(4).integers(0, 300, (2, 400))
+    graph = kg.Graph.from_edges(*edges, directed=False, vertices=range(edges.max() + 1))
+    with pytest.warns(kg.ConvergenceWarning):
+        kg.components(graph, checkpoint=tmp_path, max_supersteps=cap)
+    assert np.array_equal(kg.components(graph, checkpoint=tmp_path).values, labels_by_igraph(edges, "weak"))
+
+
 @settings(max_examples=60)
 @given(samples(most=40), run_options)
 def test_strong_components_match_networkx(small_partitions, sample, options):
@@ -65,7 +102,13 @@ def test_labels_have_the_type_of_the_ids(label, ids):
 
 @pytest.mark.parametrize(
     ("edges", "threshold", "message"),
-    [("a>b", 0.5, "has none"), ("a>b:nan", 0.5, "from 'a' to 'b'"), ("a>b:1", math.nan, "must be a number")],
+    [
+        ("a>b", 0.5, "has none"),
+        ("a>b:nan", 0.5, "from 'a' to 'b'"),
+        ("a>b:1", math.nan, "must be a number"),
+        ("a>b:1", [0.5, "1"], "must be a number"),
+        ("a>b:1", [], "empty list"),
+    ],
 )
 def test_a_threshold_that_cannot_apply_is_an_error(edges, threshold, message):
     with pytest.raises(kg.InputError, match=message):

@@ -33,7 +33,10 @@ def graph(small_partitions, ids):
         yield kg.map_vertices(graph, {"square": np.arange(COUNT) ** 2})
 
 
-@pytest.fixture(params=[{"threads": 1}, {"threads": 3, "message_memory": 0}], ids=["alone", "spilling"])
+@pytest.fixture(
+    params=[{"threads": 1}, {"threads": 3, "message_memory": 0}, {"memory": 1}],
+    ids=["alone", "spilling", "no mirror"],
+)
 def ctx(request, graph):
     with graph.context(**request.param) as ctx:
         yield ctx

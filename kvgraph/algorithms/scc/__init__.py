@@ -18,7 +18,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.pointer_jumping import smallest_ids
+from kvgraph.algorithms.pointer_jumping import least_indexes
 from kvgraph.algorithms.priorities import priority
 from kvgraph.algorithms.scc.contraction import CONTRACTED, contracting, restoring, shortcuts
 from kvgraph.algorithms.scc.tarjan import search_in_memory
@@ -42,7 +42,7 @@ def scc(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Result:
     if isinstance(graph, kg.Graph) and not graph.directed:
         return kg.components(graph, **options)
     with kg.Job(graph, "scc", version=1, **options) as job:
-        return job.result(smallest_ids(job, _leaders(job)))
+        return job.result(job.ids_at(least_indexes(job, _leaders(job))))
 
 
 def _leaders(job: kg.Job) -> kg.VertexColumn:
