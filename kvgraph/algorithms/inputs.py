@@ -33,7 +33,18 @@ def require_weights(graph: kg.Graph, argument: str) -> None:
     """Refuse an argument that asks for weights where there are none."""
     if "weight" not in graph.edge_attributes and graph.num_edges:
         raise kg.InputError(
-            f"{argument} needs weights, and this graph has none: name their column with weight= (--weight)"
+            f"{argument} needs weights, and this graph has none: name their column with weight= "
+            "(--weight-column)"
+        )
+
+
+def refuse_unused_numbers(graph: kg.Graph) -> None:
+    """Refuse to count hops on a graph whose input had numbers that may have been meant as weights."""
+    if "weight" not in graph.edge_attributes and (unused := graph.details.get("unused_numbers")):
+        raise kg.InputError(
+            f"the graph has no weights, but its input has numbers in {', '.join(map(repr, unused))}. Read it "
+            "with weight= (--weight-column) to name the lengths, or with weight=False (--no-weight) to "
+            "count hops."
         )
 
 

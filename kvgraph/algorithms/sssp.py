@@ -13,7 +13,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, edge_name, id_list
+from kvgraph.algorithms.inputs import check_weights, edge_name, id_list, refuse_unused_numbers
 
 # Values and messages are rows of a distance and, only if it is asked for, the index it came by way of.
 _DISTANCE, _VIA = range(2)
@@ -40,6 +40,7 @@ def sssp(
     """
     with kg.Job(graph, "sssp", version=1, **options) as job:
         starts = np.unique(job.indexes_of(id_list(source, "source")))
+        refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
         unreached = [math.inf, kg.NO_VERTEX] if predecessors else [math.inf]
         row = np.dtype((np.float64, (len(unreached),)))

@@ -158,7 +158,7 @@ def _reach(result: kg.Result) -> dict[str, Any]:
 
 def _component_count(result: kg.Result) -> dict[str, Any]:
     """Count the components: each has one vertex whose id is its label."""
-    from kvgraph.io.strings import compute
+    from kvgraph.arrays.strings import compute
 
     return {"components": sum(compute("equal", rows[0], rows[1]).true_count for rows in result.batches())}
 

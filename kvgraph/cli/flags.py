@@ -35,19 +35,34 @@ class Reading:
 
     format: str | None = _reading(metavar="NAME", help="Such as delimited or mtx. A wrong name lists all.")
     directed: bool | None = _reading("--directed/--undirected", help="Override the file's direction.")
-    source: str | None = _reading("--source-column", metavar="COLUMN", help="A name, or a position from 0.")
-    target: str | None = _reading("--target-column", metavar="COLUMN", help="Likewise, for the targets.")
-    weight: str | None = _reading("--weight-column", metavar="COLUMN", help="Likewise, for the weights.")
-    edge_attributes: list[str] | None = _reading(
-        "--edge-attribute", metavar="COLUMN", help="Another column of numbers to keep. Repeatable."
+    source: list[str] | None = _reading(
+        "--source-column",
+        metavar="COLUMN",
+        help="A name, or a position from 0. Repeat it for ids of several.",
     )
+    target: list[str] | None = _reading(
+        "--target-column", metavar="COLUMN", help="Likewise, for the targets."
+    )
+    bipartite: bool | None = _reading(help="Whether each of those columns has ids of its own.")
+    weight: str | None = _reading("--weight-column", metavar="COLUMN", help="The column of weights.")
+    edge_attributes: list[str] | None = _reading(
+        "--edge-attribute", metavar="COLUMN", help="Another column to keep. Repeatable."
+    )
+    where: list[str] | None = _reading(
+        metavar="CONDITION",
+        help="Keep the rows that meet it, such as type=KNOWS or 'time>=2024-01-01'. Repeatable.",
+    )
+    drop_missing: bool | None = _reading("--drop-missing", help="Skip rows without an id or a weight.")
     vertices: str | None = _reading(metavar="FILE", help="Isolated vertices and vertex attributes.")
-    vertex_id: str | None = _reading(metavar="COLUMN", help="The vertex file's column of ids.")
+    vertex_id: list[str] | None = _reading(
+        metavar="COLUMN", help="The vertex file's column of ids. Repeatable."
+    )
     vertex_header: bool | None = _reading(help="Whether the vertex file has a header.")
     header: bool | None = _reading(help="Whether the first row names the columns.")
     separator: str | None = _reading(metavar="MARK", help="A character, or tab, space, semicolon or bar.")
     decimal: str | None = _reading(metavar="MARK", help="The decimal mark: a point or a comma.")
     quotes: bool | None = _reading(help="Whether double quotes enclose fields.")
+    comments: bool | None = _reading(help="Whether a line that starts with #word or %word is a comment.")
     skip_lines: int | None = _reading(metavar="N", help="Lines to pass over at the top of each file.")
     encoding: str | None = _reading(metavar="NAME", help="If the text is not UTF-8: cp1252, utf-16...")
     ids: str | None = _reading(metavar="TYPE", help="Read the ids as text, or as integer.")

@@ -75,7 +75,7 @@ def build(
         stats = {"vertices": graph.num_vertices, "edges": graph.num_edges, "load": graph.load_stats}
         files.write_stats(input.stats, {**stats, "write": {"seconds": perf_counter() - started}})
         if "-" not in (output, input.stats):
-            summary.show_facts({output: summary.sizes(graph)})
+            summary.show_facts({output: summary.sizes(graph), **summary.how_read(graph)})
 
 
 def generate(

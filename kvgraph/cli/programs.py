@@ -68,8 +68,8 @@ def run(
 def _as_text(objects: VertexColumn, graph: kg.Graph) -> VertexColumn:
     import pyarrow as pa
 
+    from kvgraph.arrays.strings import from_strings
     from kvgraph.graph.columns import VertexColumn
-    from kvgraph.io.strings import from_strings
 
     text = VertexColumn(pa.string(), {})
     with graph.context() as ctx:

@@ -21,6 +21,7 @@ def show_result(
     show_facts(
         {
             "graph": sizes(graph),
+            **how_read(graph),
             **({"changed to": sizes(result.graph)} if result.graph else {}),
             "supersteps": f"{stats['supersteps']:,}, {ending}",
             "messages": stats["messages"],
@@ -37,6 +38,25 @@ def show_result(
 def sizes(graph: kg.Graph) -> str:
     direction = "directed" if graph.directed else "undirected"
     return f"{direction}, {graph.num_vertices:,} vertices, {graph.num_edges:,} edges"
+
+
+def how_read(graph: kg.Graph) -> dict[str, str]:
+    """Return which columns became the ids and the weight, and how many rows were dropped."""
+    facts, columns = {}, graph.details.get("columns")
+    if columns:
+        keys = {role: columns.get(role, "none") for role in ("source", "target", "weight")}
+        named = {
+            role: "+".join(map(_column, key if isinstance(key, list) else [key]))
+            for role, key in keys.items()
+        }
+        facts["columns"] = ", ".join(f"{role} = {name}" for role, name in named.items())
+    if dropped := graph.details.get("dropped_rows"):
+        facts["dropped"] = f"{dropped:,} without an id or a weight"
+    return facts
+
+
+def _column(key: str | int) -> str:
+    return f"column {key}" if isinstance(key, int) else key
 
 
 def show_facts(facts: Mapping[str, Any]) -> None:

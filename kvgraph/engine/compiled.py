@@ -153,7 +153,11 @@ def _program_types(run: Run) -> ProgramTypes:
     if "id" in names and not graph.has_text_ids:
         slots["vertex", "id"] = common_dtype({graph.ids.kind.dtype}) or np.dtype(np.int64)
     if "edge_attribute" in names:
-        slots |= {("edge", False, name): dtype for name, dtype in graph.edges.attributes.items()}
+        slots |= {
+            ("edge", False, name): dtype
+            for name, dtype in graph.edges.attributes.items()
+            if dtype.kind != "S"
+        }
     for name, column in graph.attributes.items() if "attribute" in names else ():
         like = column.only().to_numpy()
         if not like.dtype.hasobject:

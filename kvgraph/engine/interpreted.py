@@ -16,6 +16,7 @@ from kvgraph.engine.outbox import LogOutbox, Outbox, from_bytes, to_bytes
 from kvgraph.engine.run import ENGINE_ERRORS, Run
 from kvgraph.engine.runner import WEIGHT, VertexRunner
 from kvgraph.errors import InputError
+from kvgraph.graph.edge_types import readable
 from kvgraph.graph.edges import TARGET
 from kvgraph.runtime.buffers import SendBuffers
 
@@ -105,7 +106,7 @@ class Vertex:
         """Return an attribute of the out-edges."""
         if name not in self._runner.run.graph.edges.attributes:
             raise KeyError(f"the graph has no edge attribute {name!r}")
-        return self._runner.edge_array(False, name, self._local)
+        return readable(self._runner.edge_array(False, name, self._local))
 
     def send(self, target: SupportsIndex, message: Any) -> None:
         """Send a message to the vertex with this index."""

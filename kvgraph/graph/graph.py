@@ -56,7 +56,7 @@ class Graph:
     ) -> Graph:
         """Make a graph from sequences or arrays with an item for each edge.
 
-        `vertices` adds ids that may have no edge, and `attributes` further columns of numbers.
+        `vertices` adds ids that may have no edge, and `attributes` further columns: numbers, text or times.
 
         >>> Graph.from_edges([5, -3], [900_000_000_000, 5]).ids.tolist()
         [-3, 5, 900000000000]

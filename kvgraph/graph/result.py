@@ -17,6 +17,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.id_parts import ID_PARTS
 from kvgraph.graph.nulls import to_frame, to_masked
 from kvgraph.graph.stats import Stats
 from kvgraph.storage.process import BUFFER_POOL
@@ -26,8 +27,8 @@ from kvgraph.terminal import printable
 class Result:
     """Rows of id, value and perhaps more columns, ascending by id.
 
-    The vertex attributes that `keep=` named come last. Scratch space lasts until the result is closed or
-    collected. The arrays and dicts it makes are outside the budget.
+    Last come the ids' parts, if they have any, and the vertex attributes that `keep=` named. Scratch space
+    lasts until the result is closed or collected. The arrays and dicts it makes are outside the budget.
     """
 
     def __init__(
@@ -41,6 +42,8 @@ class Result:
         null_value: int | None = None,
     ) -> None:
         own = {"id": graph.ids, **columns}
+        parts = [name for name in graph.details.get(ID_PARTS, ()) if name in graph.attributes]
+        keep = list(dict.fromkeys([*parts, *keep]))
         self._columns: dict[str, VertexColumn] | None = own | _kept(graph, keep, own)
         #: What stands for a null among the values in NumPy, in place of a mask, if no value can equal it.
         self._null_value = null_value

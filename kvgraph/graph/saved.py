@@ -22,7 +22,7 @@ from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.archive import Archive, archive_kind, write_archive
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 #: Turns a block into its entry in a directory, or the reverse.
 Store = Callable[[Block], Any]

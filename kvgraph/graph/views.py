@@ -15,6 +15,7 @@ from kvgraph.arrays.arrow import to_arrow
 from kvgraph.arrays.cutting import cuts, edge_spans, row_bytes, take
 from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.edge_types import CLOCKS, stored_to_arrow
 from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, masked
 from kvgraph.graph.gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
@@ -31,7 +32,11 @@ def edge_batches(
     columns = ({} if indexes else {"id": graph.ids}) | (graph.attributes if vertex_attributes else {})
     id_type = pa.int32() if indexes else graph.ids.arrow_type
     fields = [("source", id_type), (TARGET, id_type)]
-    fields += [(name, to_arrow(np.empty(0, dtype)).type) for name, dtype in graph.edges.attributes.items()]
+    clocks = graph.details.get(CLOCKS, {})
+    fields += [
+        (name, stored_to_arrow(np.empty(0, dtype), clocks.get(name)).type)
+        for name, dtype in graph.edges.attributes.items()
+    ]
     extras = [name for name in columns if name != "id"]
     fields += [(f"{end}_{name}", columns[name].arrow_type) for end in ("source", TARGET) for name in extras]
     schema = pa.schema(fields)
@@ -42,7 +47,7 @@ def edge_batches(
                 arrays = (
                     [to_arrow(sources), to_arrow(edges[TARGET])] if indexes else [end["id"] for end in ends]
                 )
-                arrays += [to_arrow(edges[name]) for name in graph.edges.attributes]
+                arrays += [stored_to_arrow(edges[name], clocks.get(name)) for name in graph.edges.attributes]
                 arrays += [end[name] for end in ends for name in extras]
                 with ctx.budget.paused():
                     yield pa.record_batch(arrays, schema=schema)

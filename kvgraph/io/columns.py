@@ -3,170 +3,344 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import pyarrow as pa
+
+from kvgraph.arrays.cells import NULL_WORDS
+from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError
+from kvgraph.graph.id_parts import ID_PARTS, KIND_AND_KEY, KINDS
+from kvgraph.io import names as naming
+from kvgraph.io.ids import is_number
 from kvgraph.io.settings import ColumnKey, ReadSettings
-from kvgraph.io.strings import quoted
 
-# In order of preference. A row that has such a pair is a header.
-_PAIRS = (("source", "target"), ("src", "dst"), ("from", "to"), ("origin", "destination"))
-_SOURCES = {source for source, _ in _PAIRS}
-_TARGETS = {target for _, target in _PAIRS} | {"dest", "tgt", "trg"}
-# These could well be ids, so they pick columns but do not make a header.
-_WEAK_PAIRS = (("u", "v"), *((f"{x}1", f"{x}2") for x in ("node", "vertex", "id")))
-_VERTEX_IDS = ("id", "vertex", "node", "name")
-_ROW_NUMBERS = {"id", "index", "row", "no", "edge"}
-_AFFIX = re.compile(r"(?<=.)(node|vertex)?(id)?s?$")
+_WEIGHTS = ("weight", "match_probability")
+#: Splink's columns. A record is known by its data set and its id there.
+_DATASETS, _RECORDS = ("source_dataset_l", "source_dataset_r"), ("unique_id_l", "unique_id_r")
+_ROW_NUMBERS = {("id",), ("index",), ("row",), ("no",), ("edge",), ("edge", "id")}
+#: What an id column does not hold: dates, times and fractions.
+_is_no_id = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}.*)?|[0-9]+:[0-9]{2}.*|-?[0-9]*\.[0-9]*[1-9]").fullmatch
+_is_null = re.compile(f"|{NULL_WORDS}|nan|NaN").fullmatch
 
-
-def _key(name: str) -> str:
-    """
-    >>> _key("FromNodeId"), _key(" Source_ID"), _key("id")
-    ('from', 'source', 'id')
-    """
-    return _AFFIX.sub("", re.sub(r"[\s_.:#-]", "", name.lower()), count=1) if len(name) < 64 else name
+Columns = tuple[int, ...]
 
 
-def names_edges(cells: Sequence[str]) -> bool:
-    """Whether a row has the well-known names of an edge list's columns."""
-    keys = set(map(_key, cells))
-    return bool(keys & _SOURCES) + bool(keys & _TARGETS) + ("weight" in keys and len(cells) > 2) >= 2
+@dataclass
+class Heading:
+    """What is known of an input's columns before its rows are read."""
 
+    #: The input's name, for errors.
+    place: str
+    #: A column without a name has an empty one.
+    names: Sequence[str]
+    #: Whether the input names its columns. If not, only those of its folders have names.
+    named: bool = True
+    #: The first rows of text, or else the columns' Arrow types.
+    sample: Sequence[Sequence[str]] = ()
+    types: Sequence[Any] = ()
 
-def names_vertices(cells: Sequence[str]) -> bool:
-    """Whether a row has a well-known name for a column of vertex ids."""
-    keys = [_key(cell) for cell in cells]
-    return "id" in keys or next(filter(None, keys), None) in _VERTEX_IDS
+    def values(self, column: int) -> list[str]:
+        """Return a column's cells in the sample, without nulls."""
+        return [row[column] for row in self.sample if column < len(row) and not _is_null(row[column])]
+
+    def holds_numbers(self, column: int) -> bool:
+        if self.types:
+            kind = self.types[column]
+            return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+        values = self.values(column)
+        return bool(values) and all(map(is_number, values))
+
+    def holds_words(self, column: int) -> bool:
+        values = self.values(column)
+        return bool(values) and not any(re.match(r"[-+]?([.,]?[0-9]|(?i:inf(inity)?$))", x) for x in values)
+
+    def key(self, column: int) -> ColumnKey:
+        return self.names[column] or column
+
+    def lookup(self, wanted: str) -> list[int]:
+        """Return the columns with this exact name, or else with this name in any case."""
+        exact = [i for i, name in enumerate(self.names) if name == wanted]
+        folded = wanted.strip().lower()
+        forms = ((name.strip().lower(), naming.bare(name).lower()) for name in self.names)
+        return exact or [i for i, own in enumerate(forms) if folded in own]
+
+    def find(self, wanted: ColumnKey) -> int:
+        """Return the position of a column that is given by its name or as a number."""
+        if found := self.lookup(wanted) if isinstance(wanted, str) else []:
+            if len(found) > 1:
+                raise self.error(f"several columns are named {wanted!r}; give a position instead.")
+            return found[0]
+        if re.fullmatch("[0-9]{1,18}", str(wanted)) and int(wanted) < len(self.names):
+            return int(wanted)
+        raise self.error(f"there is no column {wanted!r}.")
+
+    def error(self, cause: str) -> InputError:
+        """Return an error that lists the columns."""
+        if any(self.names):
+            listed = ", ".join(f"{i}: {quoted(name)}" for i, name in enumerate(self.names[:30]))
+            return InputError(f"{self.place}: {cause} The columns are {listed}.")
+        first = f" The first row is {', '.join(map(quoted, self.sample[0][:30]))}." if self.sample else ""
+        return InputError(
+            f"{self.place}: {cause} The columns have no names, and are numbered 0 to "
+            f"{len(self.names) - 1}.{first}"
+        )
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    source: int
-    target: int
+    source: Columns
+    target: Columns
     #: By the name that each gets in the graph, the weight first.
-    attributes: dict[str, int]
+    attributes: dict[str, int] = field(default_factory=dict)
+    #: The names of the ids' parts if they have several, and the two kinds of a bipartite graph.
+    parts: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
 
     @property
-    def positions(self) -> list[int]:
-        return [self.source, self.target, *self.attributes.values()]
+    def required(self) -> list[int]:
+        """The columns in which every row needs a value."""
+        return [*self.source, *self.target, *(i for name, i in self.attributes.items() if name == "weight")]
 
-    def describe(self, names: Sequence[str]) -> dict[str, ColumnKey]:
-        """Return the column that each part of an edge came from, for `details`."""
-        roles = {"source": self.source, "target": self.target} | self.attributes
-        return {role: names[position] or position for role, position in roles.items()}
+    def moved(self, positions: Sequence[int]) -> ColumnRoles:
+        """Return the roles in a file that has column i at `positions[i]`."""
+        source, target = (tuple(positions[i] for i in end) for end in (self.source, self.target))
+        attributes = {name: positions[i] for name, i in self.attributes.items()}
+        return replace(self, source=source, target=target, attributes=attributes)
 
-
-def find_column(wanted: ColumnKey, names: Sequence[str], where: str) -> int:
-    """Return the position of a column: by its exact name, by its name in any case, or as a number."""
-    if isinstance(wanted, str):
-        for found in (
-            [i for i, name in enumerate(names) if name == wanted],
-            [i for i, name in enumerate(names) if name.strip().lower() == wanted.strip().lower()],
-        ):
-            if len(found) > 1:
-                raise InputError(f"{where}: several columns are named {wanted!r}; give a position instead")
-            if found:
-                return found[0]
-    if re.fullmatch("[0-9]+", str(wanted)) and int(wanted) < len(names):
-        return int(wanted)
-    raise InputError(f"{where}: there is no column {wanted!r}. {_listing(names)}")
+    def details(self, heading: Heading) -> dict[str, Any]:
+        """Return the column that each part of an edge came from, and what the ids are made of."""
+        ends = {"source": self.source, "target": self.target}
+        columns = {
+            end: list(map(heading.key, at)) if at[1:] else heading.key(at[0]) for end, at in ends.items()
+        }
+        made_of = {ID_PARTS: list(self.parts), KINDS: list(self.kinds)}
+        columns |= {name: heading.key(i) for name, i in self.attributes.items()}
+        return {"columns": columns} | {key: names for key, names in made_of.items() if names}
 
 
-def _listing(names: Sequence[str]) -> str:
-    if not any(names):
-        return f"The columns have no names, and are numbered 0 to {len(names) - 1}."
-    return f"The columns are {', '.join(f'{i}: {quoted(name)}' for i, name in enumerate(names[:30]))}."
-
-
-def edge_columns(names: Sequence[str], settings: ReadSettings, where: str, *, header: bool) -> ColumnRoles:
-    """Choose an edge list's columns. A column without a name has an empty one."""
-
-    def given(wanted: ColumnKey | None) -> int | None:
-        return None if wanted is None else find_column(wanted, names, where)
-
-    source, target = given(settings.source), given(settings.target)
-    kept = [find_column(wanted, names, where) for wanted in settings.edge_attributes]
-    weight = None if isinstance(settings.weight, bool) else given(settings.weight)
+def edge_columns(heading: Heading, settings: ReadSettings, tested: Sequence[int] = ()) -> ColumnRoles:
+    """Choose an edge list's columns. `tested` are those that `where` reads."""
+    source, target = (tuple(map(heading.find, keys or ())) for keys in (settings.source, settings.target))
+    kept = list(map(heading.find, settings.edge_attributes))
+    weight = (
+        None
+        if settings.weight is None or isinstance(settings.weight, bool)
+        else heading.find(settings.weight)
+    )
     guess_weight = weight is None and settings.weight is not False
-    if guess_weight and "weight" in (name.strip().lower() for name in names):
-        weight = given("weight")
-        weight = None if weight in (source, target) else weight
-    if source is None or target is None:
-        free = [i for i in range(len(names)) if i not in (source, target, weight, *kept)]
-        source, target = _id_columns(names, free, source, target, where)
+    if guess_weight:
+        known = (heading.find(name) for name in _WEIGHTS if heading.lookup(name))
+        weight = next((i for i in known if i not in source + target), None)
+    if not (source and target):
+        free = [i for i in range(len(heading.names)) if i not in (*source, *target, weight, *kept)]
+        if heading.named:
+            source, target = _by_name(heading, free, source, target, tested)
+        else:
+            source, target = _by_position(heading, free, source, target, settings)
+    if settings.bipartite is None:
+        source, target = _with_datasets(heading, source, target, guessed=not settings.source)
     if source == target:
-        raise InputError(f"{where}: the source and the target are both column {source}")
-    if guess_weight and weight is None and not header and len(names) > 2 and 2 not in (source, target, *kept):
-        weight = 2
+        raise InputError(f"{heading.place}: the source and the target are both column {source[0]}")
+    if guess_weight and weight is None and not heading.named and heading.names[2:3] == [""]:
+        weight = None if 2 in (*source, *target, *kept) or heading.holds_words(2) else 2
     if settings.weight is True and weight is None:
-        raise InputError(f"{where}: there is no column 'weight'. {_listing(names)}")
+        raise heading.error("there is no column 'weight'.")
     attributes = {} if weight is None else {"weight": weight}
     for position in kept:
-        name = names[position] or f"column{position}"
+        name = naming.bare(heading.names[position]) or f"column{position}"
         if position == weight and name.lower() == "weight":
             continue
         if name in ("source", "target", "weight"):
-            raise InputError(f"{where}: an edge attribute cannot be named {name!r}")
+            raise InputError(f"{heading.place}: an edge attribute cannot be named {name!r}")
         attributes[name] = position
-    return ColumnRoles(source, target, attributes)
+    return ColumnRoles(source, target, attributes, *_id_parts(heading, source, target, settings.bipartite))
 
 
-def _id_columns(
-    names: Sequence[str], free: list[int], source: int | None, target: int | None, where: str
-) -> tuple[int, int]:
-    """Fill in the source and the target from the `free` columns."""
-    keys = [_key(name) for name in names]
-
-    def named(*wanted: str) -> list[int]:
-        return [i for i in free if keys[i] in wanted]
-
-    pairs = [(named(one), named(other)) for one, other in _PAIRS] + [(named(*_SOURCES), named(*_TARGETS))]
-    pairs += [(named(one), named(other)) for one, other in _WEAK_PAIRS]
-    if any(name.strip().lower().endswith("id") for name in (names[i] for i in named("start"))):
-        pairs.append((named("start"), named("end")))  # without "id", they are more often times
-    for sources, targets in pairs:
-        sources, targets = sources if source is None else [source], targets if target is None else [target]
-        if sources and targets:
-            if len({names[i].lower() for i in sources + targets}) < len(sources + targets):
-                raise _unclear(names, where)
-            return sources[0], targets[0]
-
-    if any(names):  # a column without a name holds a data frame's row numbers
-        free = [i for i in free if names[i] and not re.match(r"Unnamed: \d|__index_level_", names[i])]
-    needed = (source is None) + (target is None)
+def _by_name(
+    heading: Heading, free: list[int], source: Columns, target: Columns, tested: Sequence[int]
+) -> tuple[Columns, Columns]:
+    """Fill in the source and the target from the `free` columns of a table with a header."""
+    names = heading.names
+    free = [i for i in free if not naming.is_row_label(names[i])]
+    if len(source + target) > 1:
+        raise heading.error(
+            "an id of several columns needs both source= and target= (--source-column, --target-column)."
+        )
+    needed = 2 - len(source + target)
     if len(free) < needed:
-        raise InputError(f"{where}: an edge needs a source column and a target column. {_listing(names)}")
-    known = named(*_SOURCES, *_TARGETS)
-    if len(free) > needed and (keys[free[0]] in _ROW_NUMBERS or not set(known) <= set(free[:needed])):
-        raise _unclear(names, where)
-    if needed == 2 and (keys[free[0]] in _TARGETS or keys[free[1]] in _SOURCES):
-        return free[1], free[0]
-    return free.pop(0) if source is None else source, free[0] if target is None else target
+        raise heading.error("an edge needs a source column and a target column.")
+    pairs = naming.find_pairs(names, [*free, *source, *target])
+    pairs = [p for p in pairs if source in ((), (p.source,)) and target in ((), (p.target,))]
+    if likely := [pair for pair in pairs if not pair.is_of_facts]:
+        pair = _best_pair(heading, likely, sorted([*free, *source, *target])[:2], needed == 2)
+        return (pair.source,), (pair.target,)
+    ids, others = free[:needed], [i for i in free[needed:] if i not in tested]
+    paired = next((pair for pair in pairs if pair.columns == {*ids, *source, *target}), None)
+    odd = any(naming.is_fact(names[i]) for i in ids) or naming.words(names[ids[0]]) in _ROW_NUMBERS
+    if not all(naming.is_fact(names[i]) for i in others) or (free[needed:] and odd and not paired):
+        raise _unclear(heading)
+    if paired:
+        return (paired.source,), (paired.target,)
+    if needed == 2 and (naming.end_of(names[ids[0]]) == "target" or naming.end_of(names[ids[1]]) == "source"):
+        ids.reverse()
+    return source or (ids.pop(0),), target or (ids[0],)
 
 
-def _unclear(names: Sequence[str], where: str) -> InputError:
-    return InputError(
-        f"{where}: cannot tell which columns hold the ids. Name them with source= and target= "
-        f"(--source-column, --target-column). {_listing(names)}"
+def _best_pair(heading: Heading, pairs: list[naming.Pair], leading: list[int], unaided: bool) -> naming.Pair:
+    """Return the pair in the `leading` two columns, or else the one pair of ids, or the one pair."""
+    names = heading.names
+    pairs = [pair for pair in pairs if names[pair.source].lower() != _DATASETS[0]] or pairs
+    choices = (
+        [pair for pair in pairs if names[pair.source].lower() == _RECORDS[0]],
+        [pair for pair in pairs if pair.columns == set(leading)],
+        [pair for pair in pairs if pair.is_of_ids],
+        [pair for pair in pairs if not pair.stem],
+        pairs,
+    )
+    pair, *rivals = next(filter(None, choices))
+    if rivals or any(len(heading.lookup(names[i].lower())) > 1 for i in pair.columns):
+        raise _unclear(heading)
+    # The leading columns may be the ids themselves: user,item,tag1,tag2, or drug,target,source.
+    unknown = [i for i in leading if i not in pair.columns and not naming.is_fact(names[i])]
+    unknown = [i for i in unknown if naming.words(names[i]) not in _ROW_NUMBERS]
+    outranked = pair.is_marked and not pair.is_of_ids and len(unknown) == 2
+    if unaided and (outranked or (unknown and pair.target in leading)):
+        raise _unclear(heading)
+    return pair
+
+
+def _by_position(
+    heading: Heading, free: list[int], source: Columns, target: Columns, settings: ReadSettings
+) -> tuple[Columns, Columns]:
+    """Fill in the source and the target of a file without a header, unless its rows are no `u v weight`."""
+    unnamed, needed = [i for i in free if not heading.names[i]], (not source) + (not target)
+    if len(unnamed) < needed:
+        raise heading.error("an edge needs a source column and a target column.")
+    if any(naming.end_of(heading.names[i]) for i in free):
+        raise _unclear(heading)
+    if needed == 2 and len(unnamed) > 2:
+        one, other, third = unnamed[:3]
+        no_ids = any(map(_is_no_id, heading.values(one)[:1] + heading.values(other)[:1]))
+        related = heading.holds_words(other) and heading.holds_numbers(one) and heading.holds_numbers(third)
+        if settings.weight is None and (
+            (no_ids and not settings.ids) or related or heading.holds_words(third)
+        ):
+            raise _unclear(heading)
+    return source or (unnamed.pop(0),), target or (unnamed[0],)
+
+
+def _unclear(heading: Heading) -> InputError:
+    return heading.error(
+        "cannot tell which columns hold the ids. Name them with source= and target= "
+        "(--source-column, --target-column)."
     )
 
 
-def vertex_columns(names: Sequence[str], settings: ReadSettings, where: str) -> tuple[int, dict[str, int]]:
-    """Return the column of a vertex file's ids, and every other column by its name."""
-    keys = [_key(name) for name in names]
+def _with_datasets(
+    heading: Heading, source: Columns, target: Columns, guessed: bool
+) -> tuple[Columns, Columns]:
+    """Return the ends with Splink's data sets before its records' ids."""
+    if len(source + target) > 2 or not all(map(heading.lookup, _DATASETS)):
+        return source, target
+    datasets = {name[-2:]: heading.find(name) for name in _DATASETS}
+    own = [heading.names[i].lower() for i in source + target]
+    if (
+        {name[-2:] for name in own} != set(datasets)
+        or own[0] in _DATASETS
+        or not (guessed or own[0] in _RECORDS)
+    ):
+        return source, target
+    return (datasets[own[0][-2:]], *source), (datasets[own[1][-2:]], *target)
+
+
+def _id_parts(
+    heading: Heading, source: Columns, target: Columns, bipartite: bool | None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the names of the ids' parts, and the kinds if the two ends have ids of their own."""
+    names = heading.names
+    if len(source) != len(target):
+        raise InputError(f"{heading.place}: source= and target= must name as many columns as each other")
+    if len(source) > 1:
+        if bipartite:
+            raise InputError(f"{heading.place}: a bipartite graph has one column for each end")
+        parts: list[str] = []
+        for number, (one, other) in enumerate(zip(source, target, strict=True), 1):
+            name = names[one] if one == other else naming.shared_name(names[one], names[other])
+            parts.append(f"part{number}" if name in ("", "id", "value", *parts) else name)
+        return tuple(parts), ()
+    ends = [names[i] for i in source + target]
+    spaces = [naming.id_space(name) for name in ends]
+    if not bipartite and (bipartite is False or spaces[0] == spaces[1]):
+        return (), ()
+    kinds = tuple(space or name for space, name in zip(spaces, ends, strict=True))
+    return KIND_AND_KEY, kinds if all(kinds) and kinds[0] != kinds[1] else ("source", "target")
+
+
+def two_kinds_question(heading: Heading, roles: ColumnRoles, settings: ReadSettings) -> str | None:
+    """Return what to ask should the id columns share an integer, if their names leave that open."""
+    ends = [*roles.source, *roles.target]
+    if roles.parts or settings.bipartite is not None or not all(heading.names[i] for i in ends):
+        return None
+    one, other = (heading.names[i] for i in ends)
+    if naming.find_pairs(heading.names, ends):
+        return None
+    return (
+        f"{heading.place}: {quoted(one)} and {quoted(other)} have numbers in common. If each column has ids "
+        "of its own, as users and items do, pass bipartite=True (--bipartite). If a number means one "
+        "vertex in both, pass bipartite=False (--no-bipartite)."
+    )
+
+
+def unused_numbers(heading: Heading, roles: ColumnRoles, settings: ReadSettings) -> list[ColumnKey]:
+    """Return the columns that might have been meant as weights, if there are no weights."""
+    if "weight" in roles.attributes or settings.weight is False:
+        return []
+    others = (i for i in range(len(heading.names)) if i not in roles.source + roles.target)
+    others = (i for i in others if not (heading.named and naming.is_row_label(heading.names[i])))
+    return [heading.key(i) for i in others if heading.holds_numbers(i)][:30]
+
+
+@dataclass(frozen=True)
+class VertexRoles:
+    """A vertex table's columns: its ids or their parts, and its attributes by name."""
+
+    ids: Columns
+    attributes: dict[str, int]
+    #: In a bipartite graph: the kind of all its vertices, if it has only their keys.
+    kind: str | None = None
+
+
+def vertex_columns(heading: Heading, settings: ReadSettings, details: Mapping[str, Any]) -> VertexRoles:
+    """Choose a vertex table's columns, for a graph with these details."""
+    names, parts, kinds = heading.names, details.get(ID_PARTS, ()), details.get(KINDS, ())
+    labels = [i for i, name in enumerate(names) if any(names) and naming.is_row_label(name)]
+    of_a_kind = {i: kind for kind in kinds for i in range(len(names)) if _is_kind(names[i], kind)}
+    known = naming.vertex_id_column(names)
     if settings.vertex_id is not None:
-        position = find_column(settings.vertex_id, names, where)
+        ids = tuple(map(heading.find, settings.vertex_id))
+    elif parts and all(map(heading.lookup, parts)):
+        ids = tuple(map(heading.find, parts))
+    elif len(of_a_kind) == 1:
+        ids = tuple(of_a_kind)
+    elif known is not None:
+        ids = (known,)
     else:
-        known = [keys.index(key) for key in _VERTEX_IDS[:3] if key in keys]
-        position = known[0] if known else next((i for i, name in enumerate(names) if name), 0)
+        texts = (i for i in labels if not heading.holds_numbers(i) and (heading.types or heading.values(i)))
+        ids = (next(texts, next((i for i in range(len(names)) if i not in labels), 0)),)
+    if len(ids) not in (1, len(parts)):
+        made_of = f"are made of {', '.join(parts)}" if parts else "have one part"
+        raise heading.error(f"{len(ids)} columns are named as the ids, but the graph's ids {made_of}.")
     attributes: dict[str, int] = {}
-    for i, name in enumerate(names):
-        if i != position and (name or not any(names)):
-            if name in attributes or name == "id":
-                raise InputError(
-                    f"{where}: the column {quoted(name)} needs a name of its own. {_listing(names)}"
-                )
+    for i, name in enumerate(map(naming.bare, names)):
+        if i not in (*ids, *labels) and not (name == "id" and len(ids) > 1):
+            if name in (*attributes, "id", *parts):
+                raise heading.error(f"the column {quoted(name)} needs a name of its own.")
             attributes[name or f"column{i}"] = i
-    return position, attributes
+    return VertexRoles(ids, attributes, of_a_kind.get(ids[0]) if len(ids) == 1 else None)
+
+
+def _is_kind(name: str, kind: str) -> bool:
+    return kind.lower() in (name.lower(), (naming.id_space(name) or "").lower())

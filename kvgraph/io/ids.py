@@ -15,14 +15,15 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import is_text, to_numpy
+from kvgraph.arrays.cells import MAX_EXACT
+from kvgraph.arrays.strings import as_text, byte_lengths, compute, first, from_strings, matches, quoted
 from kvgraph.errors import InputError
-from kvgraph.io.strings import as_text, compute, first, from_strings, matches, quoted
 
 MAX_ID_BYTES = 1 << 16
-#: Up to here a float64 holds every integer.
-MAX_EXACT = 1 << 53
 NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 FLOAT_ADVICE = 'Say how to read them with ids="integer" or ids="text" (--ids).'
+DROP_ADVICE = "drop_missing=True (--drop-missing) skips such rows."
+is_number = re.compile(NUMBER).fullmatch
 
 #: Makes the error for a row of the batch at hand, naming its place in the input.
 Fail = Callable[[int, str], InputError]
@@ -31,7 +32,7 @@ Fail = Callable[[int, str], InputError]
 def check_lengths(ids: Any, fail: Fail) -> None:
     """Refuse an overlong id in an Arrow string array."""
     if ids.nbytes > MAX_ID_BYTES:
-        lengths = to_numpy(compute("binary_length", ids))
+        lengths = byte_lengths(ids)
         if (row := first(lengths > MAX_ID_BYTES)) is not None:
             raise fail(row, f"an id of {lengths[row]:,} bytes is longer than the limit of {MAX_ID_BYTES:,}")
 
@@ -55,39 +56,16 @@ def to_integers(ids: Any, fail: Fail) -> np.ndarray:
 _SMALL_NUMBER = re.compile(NUMBER.replace("[+-]?[0-9]+)?", "[+-]?[0-9]{1,3})?"))
 
 
-class FloatIdCheck:
-    """Refuses an input whose ids are all numbers, some of them written as floats.
-
-    That is a column that went through a data frame or a spreadsheet, where 2 and 2.0 are one vertex.
-    A single id that is no number makes them all text, so the verdict comes at the end.
-    """
-
-    def __init__(self) -> None:
-        self._all_numbers = True
-        self._found: list[tuple[int, InputError]] = []
-
-    def see(self, ids: Any, line: int, fail: Fail) -> None:
-        """Look at the text ids of the chunk that starts at `line`. Any thread may call this."""
-        if not self._all_numbers:
-            return
-        if not matches(ids, f"{NUMBER}|nan|NaN").all():
-            self._all_numbers = False
-        elif all(line < seen for seen, _ in self._found):
-            row = first(matches(ids, ".*[.,eE].*"))
-            if row is not None:
-                cause = f"the ids look like floats, such as {ids[row].as_py()[:60]!r}. {FLOAT_ADVICE}"
-                self._found.append((line, fail(row, cause)))
-
-    def finish(self) -> None:
-        if self._all_numbers and self._found:
-            raise min(self._found, key=lambda found: found[0])[1]
+def is_missing(column: Any) -> np.ndarray:
+    """Return which items of an Arrow array are null or NaN."""
+    return to_numpy(compute("is_null", column, nan_is_null=True))
 
 
-def id_array(column: Any, name: str, wanted: str | None, fail: Fail) -> Any:
-    """Return an Arrow column as ids. Integers keep their type."""
+def id_array(column: Any, name: str, wanted: str | None, fail: Fail, advice: str = "") -> Any:
+    """Return an Arrow column as ids. Integers keep their type. `advice` is for one that is missing."""
     kind = column.type
-    if column.null_count:
-        raise fail(int(to_numpy(column.is_null()).argmax()), f"an id is missing: {name!r} is null")
+    if (column.null_count or pa.types.is_floating(kind)) and (row := first(is_missing(column))) is not None:
+        raise fail(row, f"an id is missing: {name!r} is null{advice}")
     if getattr(kind, "extension_name", None) == "arrow.uuid":
         column = from_strings([str(uuid.UUID(bytes=value)) for value in column.storage.to_pylist()])
     elif pa.types.is_decimal(kind) and kind.scale == 0 and wanted != "text":

@@ -5,61 +5,97 @@ from __future__ import annotations
 import itertools
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import to_arrow
 from kvgraph.arrays.cutting import take
+from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.sequences import in_lists
-from kvgraph.graph.build.source import EdgeBatch, VertexBatch
+from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.graph import Graph
+from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.ids import python_ids
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.strings import quoted
+from kvgraph.io.tables import Table, numbered, python_column, table_edges
 
 _BYTES_PER_EDGE = 256
+_ENDS = ("source", "target")
 
 
-def read_networkx(network: Any, ctx: ReadContext) -> Batches:
+def read_networkx(network: Any, ctx: ReadContext, name: str = "the NetworkX graph") -> Batches:
     """Yield edges and nodes. As in NetworkX, a missing weight is 1, and undirected edges go both ways."""
     settings = ctx.settings
     ctx.suggest_direction(network.is_directed())
     nodes = list(network)
-    ids = python_ids(nodes, settings.ids, lambda _row, cause: InputError(f"the NetworkX graph: {cause}"))
+    ids = python_ids(nodes, settings.ids, lambda _row, cause: InputError(f"{name}: {cause}"))
     if settings.ids and len(np.unique(ids) if isinstance(ids, np.ndarray) else ids.unique()) < len(nodes):
-        raise InputError(f"the NetworkX graph has nodes that differ, but not as {settings.ids} ids")
+        raise InputError(f"{name} has nodes that differ, but not as {settings.ids} ids")
     index = {node: position for position, node in enumerate(nodes)}
+    ends = to_arrow(ids) if isinstance(ids, np.ndarray) else ids
 
-    present = set(itertools.chain.from_iterable(data for _, _, data in network.edges(data=True)))
-    keys: dict[str, Any] = {}
-    if settings.weight or (settings.weight is None and "weight" in present):
-        keys["weight"] = "weight" if settings.weight in (None, True) else settings.weight
-    keys |= {str(name): name for name in settings.edge_attributes if name not in keys}
-    for key in keys.values():
-        if key not in present and network.number_of_edges():
-            raise InputError(f"no edge of the NetworkX graph has the attribute {key!r}")
-
+    # The edges are a table, with a column for each key, typed by its first value.
+    firsts: dict[Any, Any] = {}
+    for _, _, data in network.edges(data=True):
+        firsts.update((key, value) for key, value in data.items() if firsts.get(key) is None)
+    roles, keys = _roles(firsts, ctx, name, bool(network.number_of_edges()))
+    numeric = (isinstance(firsts.get(key), numbers.Real) for key in keys[2:])
+    types = [ends.type, ends.type, *(pa.float64() if is_number else pa.null() for is_number in numeric)]
     both_ways = ctx.source.directed and not network.is_directed()
     edges = (network.to_directed(as_view=True) if both_ways else network).edges(data=True)
     step = ctx.batch_bytes // _BYTES_PER_EDGE
-    for some in in_lists(edges, step):
-        sources, targets = (take(ids, np.array([index[edge[end]] for edge in some])) for end in (0, 1))
-        yield EdgeBatch(sources, targets, {name: _numbers(some, name, key) for name, key in keys.items()})
+
+    def column(some: list[Any], position: int) -> Any:
+        if position < len(_ENDS):
+            return take(ends, np.array([index[edge[position]] for edge in some]))
+        if position == roles.attributes.get("weight"):
+            return _weights(some, keys[position], None if settings.drop_missing else 1.0)
+        return python_column([data.get(keys[position]) for _, _, data in some], f"{name}: {keys[position]!r}")
+
+    def batches(positions: list[int], _: object) -> Iterator[tuple[int, Any]]:
+        labels = list(map(str, positions))
+        return numbered(
+            pa.record_batch([column(some, i) for i in positions], labels) for some in in_lists(edges, step)
+        )
+
+    schema = pa.schema(zip(map(str, keys), types, strict=True))
+    yield from table_edges(Table(name, schema, batches, place=lambda row: f"edge {row + 1}"), ctx, roles)
     attributes = _node_attributes(network)
     for start in range(0, len(nodes), step):
         span = slice(start, start + step)
         yield VertexBatch(ids[span], {name: values[span] for name, values in attributes.items()})
 
 
-def _numbers(edges: list[Any], name: str, key: Any) -> np.ndarray:
-    values = [data.get(key, 1.0 if name == "weight" else np.nan) for _, _, data in edges]
+def _roles(
+    present: dict[Any, Any], ctx: ReadContext, name: str, has_edges: bool
+) -> tuple[ColumnRoles, list[Any]]:
+    """Return what is read of the edges, and the key of each column."""
+    settings = ctx.settings
+    weight = settings.weight
+    if weight is None or weight is True:
+        usual = [key for key in ("weight", *present) if key in present and str(key).lower() == "weight"]
+        weight = usual[0] if usual else weight and "weight"
+    wanted = ({"weight": weight} if weight else {}) | {
+        str(k): k for k in settings.edge_attributes if k != "weight"
+    }
+    for key in wanted.values():
+        if key not in present and has_edges:
+            raise InputError(f"no edge of {name} has the attribute {key!r}")
+    keys = [*_ENDS, *dict.fromkeys([*wanted.values(), *(key for key in present if key not in _ENDS)])]
+    return ColumnRoles((0,), (1,), {role: keys.index(key, 2) for role, key in wanted.items()}), keys
+
+
+def _weights(edges: list[Any], key: Any, default: float | None) -> Any:
+    values = [data.get(key, default) for _, _, data in edges]
     for (source, target, _), value in zip(edges, values, strict=True):
-        if not isinstance(value, numbers.Number) or isinstance(value, complex):
+        if value is not default and (not isinstance(value, numbers.Number) or isinstance(value, complex)):
             raise InputError(f"the edge {source!r} to {target!r}: its {key} {quoted(value)} is not a number")
-    narrow = name == "weight" and all(isinstance(value, np.float32) for value in values)
-    return np.array(values, np.float32 if narrow else np.float64)
+    narrow = all(isinstance(value, np.float32) for value in values)
+    return to_arrow(np.array(values, np.float32 if narrow else np.float64))
 
 
 def _node_attributes(network: Any) -> dict[str, Any]:
@@ -75,17 +111,22 @@ def _node_attributes(network: Any) -> dict[str, Any]:
 
 
 def to_networkx(graph: Graph) -> Any:
-    """Return the graph and its attributes as a NetworkX Graph or DiGraph, or multigraph if need be."""
+    """Return the graph and its attributes as a NetworkX Graph or DiGraph, or multigraph if need be.
+
+    A null or NaN attribute is left out, which is how NetworkX and its writers know a missing one.
+    """
     import networkx
+
+    def present(row: dict[str, Any]) -> dict[str, Any]:
+        return {name: x for name, x in row.items() if x is not None and (x == x or name == "weight")}
 
     def filled(network: Any) -> Any:
         for batch in graph.vertices():
-            rows = batch.to_pylist()
-            network.add_nodes_from(
-                (row.pop("id"), {k: v for k, v in row.items() if v is not None}) for row in rows
-            )
+            network.add_nodes_from((row.pop("id"), present(row)) for row in batch.to_pylist())
         for batch in graph.edges():
-            network.add_edges_from((row.pop("source"), row.pop("target"), row) for row in batch.to_pylist())
+            network.add_edges_from(
+                (row.pop("source"), row.pop("target"), present(row)) for row in batch.to_pylist()
+            )
         return network
 
     simple = filled(networkx.DiGraph() if graph.directed else networkx.Graph())

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kvgraph.errors import InputError
+from kvgraph.io.folders import refuse_logged_tables
 
 PathLike = str | os.PathLike[str]
 
@@ -50,6 +51,7 @@ def find_parts(data: PathLike | Sequence[PathLike]) -> list[str]:
     found = sorted(filter(_is_part, glob.glob(path, recursive=True)), key=natural_order)
     if not found:
         raise InputError(f"{given}: no file matches this pattern")
+    refuse_logged_tables(found)
     # `**` matches a folder and also the files in it.
     return list(dict.fromkeys(part for match in found for part in find_parts(os.path.normpath(match))))
 
@@ -64,8 +66,9 @@ def _folder_parts(folder: Path) -> list[str]:
 
     parts = []
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = filter(_is_part, folders)
+        folders[:] = (name for name in folders if _is_part(name) or "=" in name)
         parts += [os.path.join(parent, name) for name in filter(_is_part, files)]
+    refuse_logged_tables(parts)
     if not parts:
         raise InputError(f"{folder}: the folder holds no files to read")
     parts.sort(key=natural_order)

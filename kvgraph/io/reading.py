@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields
@@ -19,8 +18,10 @@ from kvgraph.graph.build.source import Source
 from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
 from kvgraph.io import tables
+from kvgraph.io.folders import table_kind
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.registry import format_by_content, format_by_path, named_format
+from kvgraph.io.frames import is_instance, is_table, open_object
 from kvgraph.io.networks import read_networkx
 from kvgraph.io.parts import STANDARD, extension, find_parts
 from kvgraph.io.settings import Batches, ColumnKey, ReadContext, ReadSettings
@@ -43,17 +44,21 @@ def read(
     *,
     format: str | None = None,
     directed: bool | None = None,
-    source: ColumnKey | None = None,
-    target: ColumnKey | None = None,
+    source: ColumnKey | Sequence[ColumnKey] | None = None,
+    target: ColumnKey | Sequence[ColumnKey] | None = None,
+    bipartite: bool | None = None,
     weight: ColumnKey | bool | None = None,
     edge_attributes: Sequence[ColumnKey] = (),
+    where: Any = None,
+    drop_missing: bool = False,
     vertices: Any = None,
-    vertex_id: ColumnKey | None = None,
+    vertex_id: ColumnKey | Sequence[ColumnKey] | None = None,
     vertex_header: bool | None = None,
     header: bool | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     quotes: bool | None = None,
+    comments: bool | None = None,
     skip_lines: int | None = None,
     encoding: str | None = None,
     ids: str | None = None,
@@ -63,18 +68,24 @@ def read(
 
     Args:
         data: A path, a folder or glob of part files, a list of these, or "-" for standard input; a
-            saved graph; an Arrow table or stream (pandas, Polars, DuckDB); a SciPy sparse matrix;
-            a NetworkX graph; or a generator from `kvgraph.io.generate`.
+            saved graph; an Arrow table, stream or dataset (pandas, Polars, DuckDB); a Polars LazyFrame; a
+            SciPy sparse matrix; a NetworkX graph; or a generator from `kvgraph.io.generate`.
         format: A name from the table in docs/reading.md, such as "delimited", "mtx" or "parquet".
         directed: Overrides the direction that the input states. Without either, a graph is directed.
         source, target, weight: Columns by name, or by position from 0. `weight=False` reads no weights.
-        edge_attributes: Further columns of numbers to keep.
+            Lists for `source` and `target` make each id of several columns, joined by colons.
+        bipartite: Whether each of the two columns has ids of its own, which become "column:value".
+        edge_attributes: Further columns to keep: numbers, text, dates or times.
+        where: The rows to keep: a PyArrow expression, a tuple (column, operator, value), text such as
+            "time>=2024-01-01", or a list of these, which must all hold.
+        drop_missing: Skip the rows that lack an id or a weight, with a warning that counts them.
         vertices: A file, a table or a sequence of ids: vertices that exist with or without edges. Its
             column `vertex_id` holds the ids, and the others become vertex attributes.
         header, vertex_header: Whether the first row of the edges, or of the vertices, names the columns.
         separator: A character, or "comma", "tab", "semicolon", "bar" or "space" (any run of blanks).
         decimal: The decimal mark, "." or ",".
         quotes: False makes a double quote an ordinary character.
+        comments: Whether every line that starts with # or % is a comment, or only those with a space next.
         skip_lines: Lines to pass over at the top of each file.
         encoding: Any that Python knows. The default is UTF-8.
         ids: "text" keeps every id as text; "integer" reads 007 and 7.0 as 7.
@@ -96,7 +107,7 @@ def read(
 def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
     """Return a stream over a list of parts, or over anything else that `read` takes except a saved graph."""
     ctx = ReadContext(settings, options)
-    if isinstance(data, str | os.PathLike | list | tuple):
+    if isinstance(data, str | os.PathLike | list | tuple) and not is_table(data):
         if isinstance(data, list | tuple) and not all(isinstance(x, str | os.PathLike) for x in data):
             raise InputError(
                 "a list given to read holds paths; for a list of edges use Graph.from_edge_tuples"
@@ -104,10 +115,11 @@ def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
         parts = find_parts(data)
         if parts.count(STANDARD) + (isinstance(settings.vertices, str) and settings.vertices == STANDARD) > 1:
             raise InputError("standard input can be read only once")
+        ctx.given = [os.fspath(path) for path in (data if isinstance(data, list | tuple) else [data])]
         edges = read_files(parts, ctx)
     else:
         edges = _read_object(data, ctx)
-    if isinstance(settings.vertices, str | os.PathLike):
+    if isinstance(settings.vertices, str | os.PathLike) and not is_table(settings.vertices):
         find_parts(settings.vertices)  # a wrong name should not wait for the edges
     ctx.source.batches = _with_vertices(edges, ctx)
     return ctx.source
@@ -117,7 +129,7 @@ def _with_vertices(edges: Batches, ctx: ReadContext) -> Batches:
     yield from edges
     if ctx.settings.vertices is not None:
         yield from read_vertices(ctx.settings.vertices, ctx)
-    ctx.floats.finish()
+    ctx.source.details.update(ctx.findings.finish())
 
 
 def _begin(ctx: ReadContext, format: str, allowed: str) -> None:
@@ -129,27 +141,22 @@ def _begin(ctx: ReadContext, format: str, allowed: str) -> None:
     ctx.source.details["format"] = format
 
 
-def _is_instance(data: Any, module: str, *classes: str) -> bool:
-    """Like `isinstance`, without importing a module that the caller has not."""
-    return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], x) for x in classes))
-
-
 def _read_object(data: Any, ctx: ReadContext) -> Batches:
     if isinstance(data, Source):
         _begin(ctx, data.details.get("format", "stream"), "")
         yield from data.batches
         ctx.suggest_direction(data.directed)
         ctx.source.details.update(data.details)
-    elif _is_instance(data, "networkx", "Graph"):
-        _begin(ctx, "networkx", "weight edge_attributes ids")
+    elif is_instance(data, "networkx", "Graph"):
+        _begin(ctx, "networkx", "weight edge_attributes where drop_missing ids")
         yield from read_networkx(data, ctx)
-    elif _is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
+    elif is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         _begin(ctx, "scipy", "weight")
         yield from read_scipy(data, ctx)
-    elif hasattr(data, "__arrow_c_stream__"):
-        _begin(ctx, "table", COLUMN_SETTINGS)
-        with tables.open_stream(data, "the table") as table:
-            yield from tables.table_edges(table, ctx)
+    elif is_table(data):
+        _begin(ctx, "delta" if table_kind(data) else "table", COLUMN_SETTINGS)
+        with open_object(data, "the table", ctx) as table:
+            yield from tables.table_edges(tables.completed(table), ctx)
     else:
         raise InputError(
             f"cannot read a graph from {type(data).__name__}: give a path, a table, a SciPy sparse matrix or "

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import io
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
 from kvgraph.graph.partitioning import MAX_VERTICES
-from kvgraph.io.ids import FloatIdCheck
+from kvgraph.io.checks import Findings
+from kvgraph.io.conditions import parse_conditions
 from kvgraph.options import MIB, Options, whole_number
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.workspace import Use
@@ -34,25 +37,30 @@ class ReadSettings:
 
     format: str | None = None
     directed: bool | None = None
-    source: ColumnKey | None = None
-    target: ColumnKey | None = None
+    #: Each is given as a column or as several, and becomes a tuple.
+    source: Any = None
+    target: Any = None
+    bipartite: bool | None = None
     weight: ColumnKey | bool | None = None
     edge_attributes: tuple[ColumnKey, ...] = ()
+    where: Any = ()
+    drop_missing: bool | None = None
     vertices: Any = None
-    vertex_id: ColumnKey | None = None
+    vertex_id: Any = None
     vertex_header: bool | None = None
     header: bool | None = None
     separator: str | None = None
     decimal: str | None = None
     quotes: bool | None = None
+    comments: bool | None = None
     skip_lines: int | None = None
     encoding: str | None = None
     ids: str | None = None
 
     def __post_init__(self) -> None:
-        flag = (True, False)
-        choices = {"ids": ("integer", "text"), "decimal": (".", ","), "directed": flag, "header": flag}
-        for name, allowed in (choices | {"vertex_header": flag, "quotes": flag}).items():
+        flags = ("directed", "bipartite", "drop_missing", "header", "vertex_header", "quotes", "comments")
+        choices = {"ids": ("integer", "text"), "decimal": (".", ","), **dict.fromkeys(flags, (True, False))}
+        for name, allowed in choices.items():
             if (value := getattr(self, name)) is not None and value not in allowed:
                 raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}")
         if self.skip_lines is not None:
@@ -64,26 +72,41 @@ class ReadSettings:
                 io.TextIOWrapper(io.BytesIO(), self.encoding)
             except LookupError:
                 raise InputError(f"unknown encoding {self.encoding!r}; try cp1252 or utf-16") from None
-        if self.separator is not None:
-            object.__setattr__(self, "separator", _separator(self.separator))
-        kept = self.edge_attributes
-        object.__setattr__(
-            self, "edge_attributes", (kept,) if isinstance(kept, ColumnKey) else tuple(kept or ())
-        )
+        forms = {
+            name: _columns(name, getattr(self, name)) or None for name in ("source", "target", "vertex_id")
+        }
+        for name, value in {
+            **forms,
+            "edge_attributes": _columns("edge_attributes", self.edge_attributes),
+            "where": parse_conditions(self.where),
+            "drop_missing": self.drop_missing or None,
+            "separator": None if self.separator is None else _separator(self.separator),
+        }.items():
+            object.__setattr__(self, name, value)
 
     def allow_only(self, allowed: str, what: str) -> None:
         """Refuse any setting but those in `allowed`, a list of names between spaces."""
         for setting in fields(self):
             value = getattr(self, setting.name)
-            unset = value is None or (setting.name == "edge_attributes" and not value)
+            unset = value is None or (setting.default == () and not value)
             if not unset and setting.name not in allowed.split():
                 raise InputError(f"the setting {setting.name} does not apply to {what}")
 
 
+def _columns(name: str, given: Any) -> tuple[ColumnKey, ...]:
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    keys = () if given is None else tuple(given) if several else (given,)
+    if not all(isinstance(key, str | int | np.integer) for key in keys):
+        raise InputError(f"{name} takes a column's name or position, or a list of them, not {quoted(given)}")
+    return keys
+
+
 def _separator(given: str) -> str:
     separator = (SEPARATORS | {"\\t": "\t"}).get(given, given)
-    if not isinstance(separator, str) or len(separator.encode()) != 1 or separator in '"\r\n-0123456789':
-        raise InputError(f"separator must be one ASCII mark or one of {', '.join(SEPARATORS)}, not {given!r}")
+    if not isinstance(separator, str) or not re.fullmatch(r'::|(?!["\r\n0-9-])[\x01-\x7f]', separator):
+        raise InputError(
+            f"separator must be one ASCII mark, :: or one of {', '.join(SEPARATORS)}, not {given!r}"
+        )
     return separator
 
 
@@ -105,7 +128,9 @@ class ReadContext:
     settings: ReadSettings
     options: Options
     source: Source = field(default_factory=lambda: Source(()))
-    floats: FloatIdCheck = field(default_factory=FloatIdCheck)
+    findings: Findings = field(default_factory=Findings)
+    #: The paths and patterns that the caller gave, below which folders may name columns.
+    given: Sequence[str] = ()
     input_range: InputRange | None = None
     #: The name and the layout of the delimited file that sets the layout for the parts after it.
     first_layout: Any = None
@@ -132,7 +157,7 @@ class ReadContext:
             raise InputError(f"{name} has no weights")
         return present and weight is not False
 
-    def numbered_vertices(self, start: int, count: int) -> Batches:
+    def numbered_vertices(self, start: int, count: int) -> Iterator[VertexBatch]:
         """Yield the vertices `start`, `start + 1` and so on, for formats that declare how many there are."""
         step = self.batch_bytes // 64
         for low in range(start, start + count, step):
@@ -163,6 +188,6 @@ def counted(
     """Yield the batches, and then `check_count` their edges."""
     found = 0
     for batch in batches:
-        found += len(batch.sources)
+        found += len(batch.sources) + batch.skipped
         yield batch
     check_count(name, what, declared, found, binding=binding)

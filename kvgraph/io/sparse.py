@@ -21,6 +21,8 @@ def read_scipy(matrix: Any, ctx: ReadContext) -> Batches:
     weighted = ctx.wants_weight(True, "a sparse matrix") and (matrix.dtype != bool or ctx.settings.weight)
     if weighted and matrix.dtype.kind == "c":
         raise InputError("weights cannot be complex; pass weight=False")
+    # Blocks and diagonals are padded with zeros.
+    only_nonzero = matrix.format in ("bsr", "dia") or matrix.dtype == bool
     if matrix.format not in ("csr", "csc", "coo"):
         matrix = matrix.tocoo()
     halve = not ctx.source.directed and not (matrix != matrix.T).nnz
@@ -34,8 +36,9 @@ def read_scipy(matrix: Any, ctx: ReadContext) -> Batches:
             rows, columns = np.searchsorted(matrix.indptr, entries, "right") - 1, matrix.indices[span]
             if matrix.format == "csc":
                 rows, columns = columns, rows
-        kept = rows <= columns if halve else slice(None)
-        attributes = {"weight": matrix.data[span][kept].copy()} if weighted else {}
+        kept = rows <= columns if halve else np.ones(len(rows), bool)
+        kept &= matrix.data[span] != 0 if only_nonzero else True
+        attributes = {"weight": matrix.data[span][kept]} if weighted else {}
         yield EdgeBatch(rows[kept].astype(np.int64), columns[kept].astype(np.int64), attributes)
     yield from ctx.numbered_vertices(0, matrix.shape[0])
 

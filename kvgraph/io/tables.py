@@ -1,57 +1,77 @@
-"""Edges and vertices from typed tables: files, and whatever offers an Arrow stream (pandas, DuckDB)."""
+"""Edges from typed tables: files, and whatever offers an Arrow stream (pandas, DuckDB)."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import to_numpy
-from kvgraph.arrays.cutting import cuts, row_bytes
+from kvgraph.arrays import cells
+from kvgraph.arrays.arrow import ARROW_MEMORY, to_arrow, to_numpy
+from kvgraph.arrays.cutting import cuts, row_bytes, take
+from kvgraph.arrays.strings import as_text, decoded, from_strings
 from kvgraph.errors import InputError, KvgraphError
-from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.weights import NARROW_TYPES, WEIGHT_TYPE
-from kvgraph.io.columns import edge_columns, vertex_columns
-from kvgraph.io.ids import Fail, id_array
+from kvgraph.io.columns import ColumnRoles, Heading
+from kvgraph.io.edges import EdgeReader
+from kvgraph.io.filters import RowFilter
+from kvgraph.io.folders import folder_columns
+from kvgraph.io.ids import DROP_ADVICE, Fail, id_array, is_missing
+from kvgraph.io.names import is_row_label
 from kvgraph.io.parts import STANDARD, extension
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.strings import as_text, compute
 from kvgraph.io.text.files import InputFiles
 
 #: The key in a schema's metadata under which `write` notes the direction.
 DIRECTED_KEY = b"kvgraph.directed"
 #: Likewise, the type that the float64 weights were widened from.
 WEIGHT_TYPE_KEY = b"kvgraph.weight_type"
+_MADE_ROWS = 1 << 16
 
 
 @dataclass
 class Table:
-    """An open table. `batches(positions)` yields record batches of those columns, in that order."""
+    """An open table."""
 
     name: str
     schema: Any
-    batches: Callable[[list[int]], Iterable[Any]]
+    #: `batches(positions, wanted)` yields record batches of those columns, in that order, each after the
+    #: number of its first row. It may pass over rows that do not meet the `RowFilter`, if there is one.
+    batches: Callable[[list[int], RowFilter | None], Iterable[tuple[int, Any]]]
     #: Called when a slice has been handed on.
     release: Callable[[], None] = lambda: None
+    #: Returns what an error calls a row.
+    place: Callable[[int], str] = lambda row: f"row {row + 1}"
+
+    @property
+    def heading(self) -> Heading:
+        return Heading(self.name, self.schema.names, types=self.schema.types)
 
 
 OpenTable = Callable[[str, ReadContext], AbstractContextManager[Table]]
 
 
+def numbered(batches: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
+    """Yield consecutive batches, each after the number of its first row."""
+    for batch in batches:
+        yield start, batch
+        start += len(batch)
+
+
 @contextmanager
-def explained(name: str, what: str) -> Iterator[None]:
-    """Turn Arrow's errors into an `InputError` that names the input."""
+def explained(name: str, what: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn Arrow's errors, and these others, into an `InputError` that names the input."""
     try:
         yield
     except KvgraphError:
         raise
-    except (pa.ArrowException, OSError, OverflowError, ValueError) as error:
+    except (pa.ArrowException, OSError, OverflowError, ValueError, *errors) as error:
         raise InputError(f"{name} cannot be read as {what}: {error}") from None
 
 
@@ -63,39 +83,150 @@ def is_plain_file(path: str) -> bool:
     return plain
 
 
-@contextmanager
-def open_stream(data: Any, name: str) -> Iterator[Table]:
-    """Open an object that has `__arrow_c_stream__`."""
-    with explained(name, "an Arrow table"):
-        reader = pa.RecordBatchReader.from_stream(data)
-        yield Table(name, reader.schema, lambda positions: (batch.select(positions) for batch in reader))
+def completed(table: Table, folders: dict[str, str | None] | None = None) -> Table:
+    """Return a table with a pandas index first, as in the frame's CSV, and its folders' columns last."""
+    schema, index = table.schema, []
+    with suppress(ValueError, TypeError, KeyError):
+        index = list(schema.pandas_metadata["index_columns"])
+    leading = [schema.names.index(name) for name in index if name in schema.names and not is_row_label(name)]
+    # An index that counts evenly is stored as its range alone.
+    ranges = [each for each in index if isinstance(each, dict) and each.get("name") is not None]
+    ranges = [each for each in ranges if str(each["name"]) not in schema.names]
+    constants = {
+        name: _constant(value) for name, value in (folders or {}).items() if name not in schema.names
+    }
+    if not (leading or ranges or constants):
+        return table
+
+    def counted(stored: dict[str, Any], start: int, count: int) -> Any:
+        return to_arrow(stored["start"] + np.arange(start, start + count) * stored["step"])
+
+    # Each column's field, with its position in the table or a function of the first row and the rows.
+    columns: list[tuple[Any, Any]] = [
+        (pa.field(str(x["name"]), pa.int64()), partial(counted, x)) for x in ranges
+    ]
+    columns += [(schema.field(i), i) for i in dict.fromkeys([*leading, *range(len(schema))])]
+    columns += [
+        (pa.field(n, x.type), lambda _, count, x=x: pa.repeat(x[0], count)) for n, x in constants.items()
+    ]
+
+    def batches(positions: list[int], wanted: RowFilter | None) -> Iterator[tuple[int, Any]]:
+        origins = [columns[position][1] for position in positions]
+        stored = [origin for origin in origins if isinstance(origin, int)] or [0]
+        if wanted and wanted.excludes(constants):
+            return
+        counts, total = bool(ranges) and 0 in positions, 0
+        for start, batch in table.batches(stored, None if counts else wanted):
+            for at in range(0, len(batch), _MADE_ROWS):
+                part = batch.slice(at, _MADE_ROWS)
+                arrays = [part[stored.index(x)] if x in stored else x(start + at, len(part)) for x in origins]
+                yield start + at, pa.record_batch(arrays, list(map(str, positions)))
+            total += len(batch)
+        if counts and total != len(range(*(ranges[0][key] for key in ("start", "stop", "step")))):
+            raise InputError(
+                f"{table.name} no longer has the rows of its pandas index {ranges[0]['name']!r}, which is "
+                "stored as a range. Make the index a column first, with reset_index()."
+            )
+
+    return replace(table, schema=pa.schema([field for field, _ in columns], schema.metadata), batches=batches)
+
+
+def _constant(value: str | None) -> Any:
+    """Return a folder's value as one row: an integer if it is a plain decimal, and otherwise text."""
+    text, notation = from_strings([value]), cells.Notation()
+    integer = cells.best_type(cells.possible_types(text, notation)) == cells.INTEGER
+    return cells.parsed(text, cells.INTEGER, notation) if integer else text
+
+
+def python_column(values: list[Any], what: str) -> Any:
+    """Return Python values as an Arrow array. Integers among text take their decimal form."""
+    if any(isinstance(value, str) for value in values) and set(map(type, values)) <= {str, int, type(None)}:
+        return from_strings([None if value is None else str(value) for value in values])
+    try:
+        return pa.array(values, memory_pool=ARROW_MEMORY)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
+        raise InputError(f"{what} has values that make no column: {error}") from None
 
 
 def slice_rows(width: int, ctx: ReadContext) -> int:
     return max(ctx.batch_bytes // 2 // max(width, 24), 1)
 
 
-def _slices(table: Table, positions: list[int], ctx: ReadContext) -> Iterator[tuple[list[Any], Fail]]:
+class TableRows:
+    """A slice of a table, as `Rows`."""
+
+    def __init__(self, names: Sequence[str], columns: dict[int, Any], fail: Fail) -> None:
+        self._names, self._columns, self._fail = names, columns, fail
+        self.count = len(next(iter(columns.values())))
+        self._rows: Any = range(self.count)
+
+    def fail(self, row: int, cause: str) -> InputError:
+        return self._fail(int(self._rows[row]), cause)
+
+    def keep(self, kept: np.ndarray) -> None:
+        if len(rows := np.flatnonzero(kept)) < self.count:
+            self._columns = {position: take(column, rows) for position, column in self._columns.items()}
+            self._rows, self.count = rows if isinstance(self._rows, range) else self._rows[rows], len(rows)
+
+    def column(self, column: int) -> Any:
+        return self._columns[column]
+
+    def missing(self, column: int, words: bool) -> np.ndarray:
+        return is_missing(self._columns[column])
+
+    def ids(self, columns: Sequence[int], ctx: ReadContext, space: int = 0, keys: Any = None) -> list[Any]:
+        advice = f". {DROP_ADVICE}" if keys else ""
+        return [
+            id_array(self._columns[i], self._names[i], ctx.settings.ids, self.fail, advice) for i in columns
+        ]
+
+    def weights(self, column: int) -> np.ndarray:
+        values = self.attribute(column)
+        if not self.count:
+            return np.empty(0)
+        if values.null_count:
+            raise self.fail(int(to_numpy(values.is_null()).argmax()), f"the weight is missing. {DROP_ADVICE}")
+        kind = values.type
+        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+            advice = "weight=False (--no-weight) leaves it out"
+            raise self.fail(0, f"the column for 'weight' must hold numbers, not {kind}; {advice}")
+        return to_numpy(values, copy=False)
+
+    def attribute(self, column: int) -> Any:
+        values = self._columns[column]
+        if pa.types.is_decimal(values.type):  # through text, which rounds correctly
+            whole = values.type.scale == 0
+            return as_text(values).cast(pa.int64() if whole else pa.float64())
+        return values
+
+
+def table_rows(
+    table: Table, positions: list[int], ctx: ReadContext, wanted: RowFilter | None = None
+) -> Iterator[TableRows]:
     """Yield the columns a slice at a time, at least once so that an empty table keeps its types."""
 
     def fail(start: int, row: int, cause: str) -> InputError:
-        return InputError(f"{table.name}, row {start + row + 1}: {cause}")
+        return InputError(f"{table.name}, {table.place(start + row)}: {cause}")
 
-    done = 0
-    for batch in table.batches(positions):
+    def rows_of(columns: Iterable[Any], start: int) -> TableRows:
+        return TableRows(
+            names, dict(zip(positions, map(decoded, columns), strict=True)), partial(fail, start)
+        )
+
+    names, empty = table.schema.names, True
+    for first_row, batch in table.batches(positions, wanted):
         step = slice_rows(sum(map(_mean_bytes, batch.columns)), ctx)
         for start in range(0, len(batch), step):
-            window = batch.slice(start, step)
+            window, empty = batch.slice(start, step), False
             for rows in _even_parts(window, ctx):
                 columns = window[rows].columns
                 for column in columns:
                     if not pa.types.is_dictionary(column.type):
                         column.validate(full=True)
-                yield list(map(_decoded, columns)), partial(fail, done + start + rows.start)
+                yield rows_of(columns, first_row + start + rows.start)
                 table.release()
-        done += len(batch)
-    if not done:
-        yield [_decoded(pa.nulls(0, table.schema.types[i])) for i in positions], partial(fail, 0)
+    if empty:
+        yield rows_of((pa.nulls(0, table.schema.types[i]) for i in positions), 0)
 
 
 def _even_parts(window: Any, ctx: ReadContext) -> Iterable[slice]:
@@ -111,64 +242,25 @@ def _mean_bytes(column: Any) -> int:
     return int(values.nbytes // max(len(values), 1))
 
 
-def _decoded(column: Any) -> Any:
-    """Undo the encodings that are no types of their own."""
-    if pa.types.is_dictionary(column.type):
-        values = column.dictionary
-        if pa.types.is_string_view(values.type):
-            values = values.cast(pa.large_string())
-        return compute("take", values, column.indices)
-    if pa.types.is_run_end_encoded(column.type):
-        return compute("run_end_decode", column)
-    return as_text(column) if pa.types.is_string_view(column.type) else column
-
-
-def _number_array(column: Any, name: str, fail: Fail) -> np.ndarray:
-    """Return a weight or another attribute in its own type. A null among floats is NaN."""
-    kind = column.type
-    if pa.types.is_decimal(kind):  # through text, which rounds correctly
-        column = as_text(column).cast(pa.float64())
-    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
-        if len(column):
-            advice = "; weight=False (--no-weight) leaves it out" if name == "weight" else ""
-            raise fail(0, f"the column for {name!r} must hold numbers, not {kind}{advice}")
-        return np.empty(0)
-    if column.null_count and (name == "weight" or not pa.types.is_floating(column.type)):
-        raise fail(int(to_numpy(column.is_null()).argmax()), f"the {name} is missing")
-    return to_numpy(column, copy=False)
-
-
 def read_tables(open_table: OpenTable, files: InputFiles, ctx: ReadContext) -> Batches:
     """Yield the edges of each file in turn."""
     for path in files.paths:
         with open_table(path, ctx) as table:
-            yield from table_edges(table, ctx)
+            yield from table_edges(completed(table, folder_columns(path, ctx.given)), ctx)
 
 
-def table_edges(table: Table, ctx: ReadContext) -> Batches:
-    names = table.schema.names
-    columns = edge_columns(names, ctx.settings, table.name, header=True)
-    if ctx.source.details.setdefault("columns", columns.describe(names)) != columns.describe(names):
+def table_edges(table: Table, ctx: ReadContext, roles: ColumnRoles | None = None) -> Batches:
+    reader, details = EdgeReader(table.heading, ctx, roles=roles), ctx.source.details
+    earlier = details.get("columns")
+    reader.describe()
+    if earlier not in (None, details["columns"]):
         raise InputError(f"{table.name}: the columns differ from those of the files before it")
-    metadata, weight = table.schema.metadata or {}, columns.attributes.get("weight")
+    metadata = table.schema.metadata or {}
     if DIRECTED_KEY in metadata:
         ctx.suggest_direction(metadata[DIRECTED_KEY] != b"false")
     noted = metadata.get(WEIGHT_TYPE_KEY, b"").decode("latin-1")
-    if noted in NARROW_TYPES and "weight" in names and weight == names.index("weight"):
-        ctx.source.details[WEIGHT_TYPE] = noted
-    for (sources, targets, *rest), fail in _slices(table, columns.positions, ctx):
-        named_ends = zip((sources, targets), (names[columns.source], names[columns.target]), strict=True)
-        ends = [id_array(column, name, ctx.settings.ids, fail) for column, name in named_ends]
-        if isinstance(ends[0], np.ndarray) != isinstance(ends[1], np.ndarray):
-            ends = [as_text(ids) for ids in ends]
-        named = zip(columns.attributes, rest, strict=True)
-        yield EdgeBatch(ends[0], ends[1], {name: _number_array(column, name, fail) for name, column in named})
-
-
-def table_vertices(table: Table, ctx: ReadContext) -> Batches:
-    names = table.schema.names
-    position, attributes = vertex_columns(names, ctx.settings, table.name)
-    for (ids, *rest), fail in _slices(table, [position, *attributes.values()], ctx):
-        yield VertexBatch(
-            id_array(ids, names[position], ctx.settings.ids, fail), dict(zip(attributes, rest, strict=True))
-        )
+    if noted in NARROW_TYPES and details["columns"].get("weight") == "weight":
+        details[WEIGHT_TYPE] = noted
+    yield from map(
+        reader.batch, table_rows(table, reader.columns, ctx, reader.filter if ctx.settings.where else None)
+    )

@@ -3,116 +3,181 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays import cells
+from kvgraph.arrays.arrow import is_text, to_arrow
+from kvgraph.arrays.strings import as_text, compute, first, matches, quoted
 from kvgraph.errors import InputError
-from kvgraph.graph.build.sequences import in_lists
+from kvgraph.graph.build.sequences import in_lists, native
 from kvgraph.graph.build.source import VertexBatch
+from kvgraph.graph.id_parts import ID_PARTS, KINDS, id_pattern, split_ids
 from kvgraph.io import tables
-from kvgraph.io.columns import names_vertices, vertex_columns
+from kvgraph.io.columns import Heading, VertexRoles, vertex_columns
+from kvgraph.io.edges import Rows, vertices_of
+from kvgraph.io.folders import folder_columns
 from kvgraph.io.formats.registry import format_by_path
-from kvgraph.io.ids import id_array, python_ids
+from kvgraph.io.frames import is_table, open_object
+from kvgraph.io.ids import Fail, id_array, is_number, python_ids
+from kvgraph.io.names import names_vertices
 from kvgraph.io.parts import extension, find_parts
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.strings import compute, matches, quoted
 from kvgraph.io.text.files import TextFile, open_texts
 from kvgraph.io.text.layout import (
     TextLayout,
-    guess_decimal,
     guess_separator,
-    is_number,
+    number_notation,
     read_comments,
     read_layout,
+    uncommented,
 )
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
-from kvgraph.io.text.tokens import NOT_PLAIN
 
-# Bits for the types that can hold a column's cells. It gets the first that can, or else text.
-_INTEGER, _FLOAT = 1, 2
-_SHORT_NUMBER = r"-?(0|[1-9][0-9]{0,14})"  # 007 and a long run of digits are codes, to be kept as they are
-_FRACTION = r"[+-]?([0-9]+M[0-9]*|M[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[0-9]+[eE][+-]?[0-9]+|(?i:nan|[+-]?inf)"
+#: The types that an attribute from text may have, beside text itself.
+_NUMBERS = frozenset([cells.INTEGER, cells.FLOAT, cells.TEXT, pa.null()])
+Types = dict[str, frozenset[Any]]
 
 
 def read_vertices(data: Any, ctx: ReadContext) -> Batches:
-    """Yield the vertices of a path, a table, or a sequence of ids. A list of strings is a list of ids."""
-    if isinstance(data, str | os.PathLike):
+    """Yield the vertices of a path, a table, or a sequence of ids. A list of strings is a list of ids.
+
+    The details of `ctx.source` say what the graph's ids are made of.
+    """
+    if isinstance(data, pa.Array | pa.ChunkedArray) or type(data).__name__ == "Series":  # a column
+        data = pa.table([data if isinstance(data, pa.Array) else pa.chunked_array(data)], ["id"])
+    if is_table(data):
+        with open_object(data, "the vertex table", ctx) as table:
+            yield from _read_table(tables.completed(table), ctx)
+    elif isinstance(data, str | os.PathLike):
         parts = find_parts(data)
         if (format := format_by_path(parts[0])) and format.open_table:
             for part in parts:
                 with format.open_table(part, ctx) as table:
-                    yield from tables.table_vertices(table, ctx)
+                    yield from _read_table(
+                        tables.completed(table, folder_columns(part, [os.fspath(data)])), ctx
+                    )
         else:
-            yield from _read_text(parts, ctx)
-    elif hasattr(data, "__arrow_c_stream__") or isinstance(data, pa.Array):
-        if isinstance(data, pa.Array | pa.ChunkedArray) or type(data).__name__ == "Series":  # a column
-            data = pa.table([data if isinstance(data, pa.Array) else pa.chunked_array(data)], ["id"])
-        with tables.open_stream(data, "the vertex table") as table:
-            yield from tables.table_vertices(table, ctx)
+            yield from _read_text(parts, os.fspath(data), ctx)
     else:
         yield from _read_ids(data, ctx)
+
+
+def _batch(rows: Rows, roles: VertexRoles, attributes: dict[str, Any], ctx: ReadContext) -> VertexBatch:
+    details = ctx.source.details
+    if roles.kind:
+        parts = [roles.kind, *rows.ids(roles.ids, ctx, details[KINDS].index(roles.kind))]
+    elif len(roles.ids) > 1:
+        # In a bipartite graph's column of keys, one kind's may be numbers and the other's names.
+        apart = len(roles.ids) if KINDS in details else 0
+        parts = [rows.ids([column], ctx, apart + space)[0] for space, column in enumerate(roles.ids)]
+    else:
+        return replace(_whole_ids(rows.ids(roles.ids, ctx)[0], rows.fail, ctx), attributes=attributes)
+    batch = replace(vertices_of(parts, details[ID_PARTS]), attributes=attributes)
+    _check_parts(batch.ids, rows.fail, details)
+    return batch
+
+
+def _whole_ids(ids: Any, fail: Fail, ctx: ReadContext) -> VertexBatch:
+    """Return vertices by their whole ids, with the types of any parts that those have."""
+    if not (names := ctx.source.details.get(ID_PARTS)) or not len(ids):
+        return VertexBatch(ids)
+    _check_parts(ids := as_text(ids), fail, ctx.source.details)
+    parts = split_ids(ids, len(names))
+    integers = (
+        cells.INTEGER in cells.possible_types(part, cells.Notation()) and cells.has_value(part).all()
+        for part in parts
+    )
+    types = [np.dtype(np.int64) if integer else cells.TEXT for integer in integers]
+    return VertexBatch(ids, id_parts={name: {kind} for name, kind in zip(names, types, strict=True)})
+
+
+def _check_parts(ids: Any, fail: Fail, details: dict[str, Any]) -> None:
+    """Refuse an id that is not made as the graph's are, since it would match nothing."""
+    names, kinds = details[ID_PARTS], details.get(KINDS, ())
+    if (row := first(~matches(ids, id_pattern(len(names), kinds)))) is not None:
+        one_kind = f", or one named {kinds[0]} or {kinds[1]}" if kinds else ""
+        raise fail(
+            row,
+            f"the graph's ids are made of {' and '.join(names)}, and {quoted(ids[row].as_py())} is not. "
+            f"Give a column of each name{one_kind}.",
+        )
+
+
+def _read_table(table: tables.Table, ctx: ReadContext) -> Batches:
+    roles = vertex_columns(table.heading, ctx.settings, ctx.source.details)
+    for rows in tables.table_rows(table, [*roles.ids, *roles.attributes.values()], ctx):
+        yield _batch(rows, roles, {name: rows.column(i) for name, i in roles.attributes.items()}, ctx)
 
 
 def _read_ids(data: Any, ctx: ReadContext) -> Batches:
     def fail(_row: int, cause: str) -> InputError:
         return InputError(f"vertices: {cause}")
 
-    step = ctx.batch_bytes // 128
-    if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "iu":
-        for start in range(0, len(data), step):
-            yield VertexBatch(
-                id_array(to_arrow(data[start : start + step]), "vertices", ctx.settings.ids, fail)
-            )
+    step, wanted = ctx.batch_bytes // 128, ctx.settings.ids
+    if isinstance(data, np.ndarray) and data.ndim == 1 and (data.dtype.kind in "iu" or np.ma.is_masked(data)):
+        arrays = (native(data[start : start + step]) for start in range(0, len(data), step))
+        found = (
+            id_array(to_arrow(x) if isinstance(x, np.ndarray) else x, "vertices", wanted, fail)
+            for x in arrays
+        )
     elif isinstance(data, Iterable):
-        for some in in_lists(data, step):
-            yield VertexBatch(python_ids(some, ctx.settings.ids, fail))
+        found = (python_ids(some, wanted, fail) for some in in_lists(data, step))
     else:
         raise InputError(f"vertices must be a path, a table or a sequence of ids, not {type(data).__name__}")
+    yield from (_whole_ids(ids, fail, ctx) for ids in found)
 
 
-def _read_text(parts: list[str], ctx: ReadContext) -> Batches:
+def _read_text(parts: list[str], given: str, ctx: ReadContext) -> Batches:
     """Yield vertices, typed by a first pass. A pipe can be read only once, so its attributes are text."""
-    types: dict[str, int] = {}
+    types: Types = {}
     if all(map(os.path.isfile, parts)):
         for text in open_texts(parts, ctx.settings.encoding, 0):
-            for found in _each_chunk(text, ctx, None):
-                types = {name: kinds & types.get(name, kinds) for name, kinds in found.items()}
+            for found in _each_chunk(text, given, ctx, None):
+                types = {name: kinds & types.get(name, _NUMBERS) for name, kinds in found.items()}
     for text in open_texts(parts, ctx.settings.encoding, 0):
-        yield from _each_chunk(text, ctx, types)
+        yield from _each_chunk(text, given, ctx, types)
 
 
-def _each_chunk(text: TextFile, ctx: ReadContext, types: dict[str, int] | None) -> Iterable[Any]:
-    """Return the types that each chunk needs, or once `types` is known, its vertices."""
+def _each_chunk(text: TextFile, given: str, ctx: ReadContext, types: Types | None) -> Iterable[Any]:
+    """Return the types that each chunk allows, or once `types` is known, its vertices."""
     layout = _read_layout(text, ctx)
-    if not layout.names:
+    if not (width := len(layout.names)):
         return ()
-    position, attributes = vertex_columns(layout.names, ctx.settings, f"{text.name}, line {layout.line}")
-    if types is None and not attributes:
+    folders = {name: x for name, x in folder_columns(text.path, [given]).items() if name not in layout.names}
+    heading = Heading(
+        f"{text.name}, line {layout.line}", [*layout.names, *folders], bool(layout.header), layout.sample
+    )
+    roles = vertex_columns(heading, ctx.settings, ctx.source.details)
+    if types is None and not roles.attributes:
         return ()
-    decimal = ctx.settings.decimal or guess_decimal(layout, list(attributes.values()))
+    notation = number_notation(text, layout, list(roles.attributes.values()), ctx.settings.decimal)
 
     def convert(rows: TextRows) -> Any:
         if types is None:
-            return {name: _types(rows, column, decimal) for name, column in attributes.items()}
-        columns = {name: _column(rows, i, types.get(name, 0), decimal) for name, i in attributes.items()}
-        return VertexBatch(rows.ids([position], ctx)[0], columns)
+            return {name: rows.attribute(column).types for name, column in roles.attributes.items()}
+        kinds = {name: cells.best_type(types.get(name, frozenset())) for name in roles.attributes}
+        return _batch(
+            rows, roles, {n: _column(rows, i, kinds[n], notation) for n, i in roles.attributes.items()}, ctx
+        )
 
-    spec = RowSpec([position, *attributes.values()], position + 1, len(layout.names))
+    least = max((column for column in roles.ids if column < width), default=0) + 1
+    spec = RowSpec(
+        [*roles.ids, *roles.attributes.values()], least, width, dict(enumerate(folders.values(), width))
+    )
     # With one column, only the header tells that "#python" is a row.
-    if layout.dialect.rows_win and not attributes:
-        layout.dialect = replace(layout.dialect, comments="")
-    return map_rows(text, layout.dialect, spec, ctx, convert)
+    comments = "" if layout.dialect.rows_win and width == 1 else layout.dialect.comments
+    return map_rows(text, replace(layout.dialect, comments=comments, notation=notation), spec, ctx, convert)
 
 
 def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:
     settings, edges = ctx.settings, ctx.source.details
-    comments = read_comments(text)
-    lines = text.peek(100)
+    comments = read_comments(text, settings.comments)
+    lines = uncommented(text.peek(100), settings.comments)
     separator = guess_separator(lines, settings.quotes is not False, names_vertices)
     # Where the edges' ids may hold spaces, "New York" is one id. With one column, any mark will do.
     words = [line.split()[0] for line in lines[1:] if line.strip()]
@@ -122,8 +187,9 @@ def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:
     if settings.separator not in (None, " ") and any(str(settings.separator) in line for line in lines):
         separator = str(settings.separator)
 
-    def known(cells: Any) -> bool:
-        return names_vertices(cells) or settings.vertex_id in cells
+    def known(row: Sequence[str], _: object) -> bool:
+        named = (*(settings.vertex_id or ()), *edges.get(ID_PARTS, ()), *edges.get(KINDS, ()))
+        return names_vertices(row) or any(name in row for name in named)
 
     layout = read_layout(
         text, replace(settings, separator=separator, header=settings.vertex_header), comments, known
@@ -139,18 +205,6 @@ def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:
     return layout
 
 
-def _types(rows: TextRows, column: int, decimal: str) -> int:
-    integers = ((rows.values(column) != NOT_PLAIN) | ~rows.filled(column)).all()
-    fraction = _FRACTION.replace("M", f"[{decimal}]")
-    floats = matches(rows.text(column), f"|{_SHORT_NUMBER}|{fraction}").all()
-    return _INTEGER * bool(integers) | _FLOAT * bool(floats)
-
-
-def _column(rows: TextRows, column: int, kinds: int, decimal: str) -> Any:
-    filled = rows.filled(column)
-    if kinds & _INTEGER:
-        return to_arrow(rows.values(column).copy(), filled)
-    text = rows.text(column, filled)
-    if not kinds & _FLOAT:
-        return text
-    return compute("cast", compute("replace_substring", text, pattern=decimal, replacement="."), pa.float64())
+def _column(rows: TextRows, column: int, kind: Any, notation: cells.Notation) -> Any:
+    found = rows.column(column) if kind == cells.TEXT else rows.attribute(column).cells
+    return cells.parsed(found, kind, notation) if is_text(found.type) else compute("cast", found, kind)

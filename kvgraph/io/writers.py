@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY
 from kvgraph.arrays.cutting import python_items
+from kvgraph.arrays.strings import as_text, compute, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
-from kvgraph.io.strings import as_text, compute, from_strings, scalar
 from kvgraph.machine import default_threads
 from kvgraph.options import MIB
 from kvgraph.runtime.threads import ordered_map

@@ -78,7 +78,8 @@ class EdgeFunction:
         #: The columns that it reads of the source, of the target and of the edge.
         self.near = {name: column for name, (end, column) in read.items() if end == SOURCE}
         self.far = {name: column for name, (end, column) in read.items() if end == TARGET}
-        self.attributes = [name for name in graph.edges.attributes if name in names]
+        own = [name for name, dtype in graph.edges.attributes.items() if dtype.base.kind in "biufcV"]
+        self.attributes = [name for name in own if name in names]
         self.near_type, self.far_type = (
             np.dtype([(name, row_type(no_items(column))) for name, column in columns.items()])
             for columns in (self.near, self.far)
@@ -88,7 +89,7 @@ class EdgeFunction:
         rows = [self.near_type, self.far_type, own_type]
         self._unweighted = WEIGHT not in graph.edges.attributes
         self._record, self._places = _record_type(message, rows, indexes, self._unweighted)
-        usable = dict.fromkeys([*indexes, *numeric, *graph.edges.attributes, WEIGHT])
+        usable = dict.fromkeys([*indexes, *numeric, *own, WEIGHT])
         self._advice = (
             "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
             f"{', '.join(name for name in usable if name not in flags)}, send_to_source and send_to_target."

@@ -13,33 +13,33 @@ from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, to_arrow,
 from kvgraph.errors import InputError
 from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.build.dictionary import as_text, unified
-from kvgraph.graph.build.source import VertexBatch
+from kvgraph.graph.build.source import Source, VertexBatch
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.id_parts import ID_PARTS, KINDS
 from kvgraph.graph.lookup import search_ids
 from kvgraph.graph.result import Result
 from kvgraph.io import settings
+from kvgraph.io.frames import is_table
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
 from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination
 
-#: What a filtered DataFrame's row numbers are called in Arrow.
-_PANDAS_INDEX = "__index_level_0__"
-
 
 @clustered(tables=["data"])
 def join(
-    graph: Graph, data: Any, name: str | None = None, *, on: str | None = None, **options: Unpack[RunOptions]
+    graph: Graph, data: Any, name: str | None = None, *, on: Any = None, **options: Unpack[RunOptions]
 ) -> Graph:
     """Add the columns of `data` as vertex attributes, matched by id.
 
     `data` is a result, a table (Arrow, pandas, Polars, DuckDB), a file's path, or a dict from ids to values.
-    `on` names a table's id column, if that is neither called id nor the first. `name` names the attribute,
-    for a result's value, a dict's or a table's only column. An attribute of the same name is replaced.
+    `on` names a table's id column, if that is neither called id nor the first. Ids that have parts are
+    matched by the columns of the parts' names, or by a list in `on`. `name` names the attribute, for a
+    result's value, a dict's or a table's only column. An attribute of the same name is replaced.
 
     A vertex without a row gets nulls, a row without a vertex is ignored, and two different rows for one
     vertex are an error.
@@ -81,7 +81,7 @@ def _of_result(ctx: ExecutionContext, graph: Contents, result: Result, name: str
     return _matched(ctx, graph, batches())
 
 
-def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: str | None) -> Iterator[Any]:
+def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterator[Any]:
     """Yield the data's batches on the first worker alone, since every worker is given the same data."""
     if isinstance(data, Mapping):
         try:
@@ -89,13 +89,12 @@ def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: str | None) -> 
             data = pa.table({"id": ids, "value": pa.array(list(data.values()))})
         except (pa.ArrowException, OverflowError, TypeError) as error:
             raise InputError(f"the dict's ids and its values must each be of one type: {error}") from error
-    elif not (isinstance(data, str) or hasattr(data, "__fspath__") or hasattr(data, "__arrow_c_stream__")):
+    elif not (isinstance(data, str) or hasattr(data, "__fspath__") or is_table(data)):
         raise InputError(f"expected a result, a table, a path or a dict, not {type(data).__name__}")
     if ctx.comm.rank == 0:
+        made_of = {key: graph.details[key] for key in (ID_PARTS, KINDS) if key in graph.details}
         how = settings.ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
-        for batch in read_vertices(data, settings.ReadContext(how, ctx.options)):
-            batch.attributes.pop(_PANDAS_INDEX, None)
-            yield batch
+        yield from read_vertices(data, settings.ReadContext(how, ctx.options, Source((), details=made_of)))
 
 
 def _matched(

@@ -16,6 +16,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import row_type
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
+from kvgraph.graph.edge_types import CLOCKS, storage_type, to_stored, with_clocks
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.weights import exact_weight_type, with_weight_type
@@ -86,7 +87,9 @@ def mapped_edges(ctx: ExecutionContext, graph: Contents, attributes: Mapping[str
     dtypes = _updated(old, attributes, dtypes | {name: old[other] for name, other in aliases.items()})
     # Aliases widen an edge too, and so may a function whose result for no edges has no shape.
     edges = replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(ctx, [])
-    graph = replace(graph, edges=edges)
+    noted = graph.details.get(CLOCKS, {})
+    clocks = {name: noted.get(aliases.get(name)) for name in attributes}
+    graph = replace(graph, edges=edges, details=with_clocks(graph.details, clocks))
     if WEIGHT not in attributes or aliases.get(WEIGHT) == WEIGHT:
         return graph
     # Weights that were only picked from the old ones, by `np.where` say, keep their precision.
@@ -156,10 +159,14 @@ def _compute(
 
 
 def _numbers(name: str, found: Any) -> np.ndarray:
-    if isinstance(found, pa.Array):
+    if isinstance(found, pa.Array) and pa.types.is_temporal(found.type):
+        found = to_stored(found, storage_type(found.type, name))
+    elif isinstance(found, pa.Array):
         found = np.empty(0, object) if found.null_count else to_numpy(found)
     if found.dtype.hasobject:
-        raise InputError(f"an edge attribute holds numbers, without gaps, and {name!r} would not")
+        raise InputError(
+            f"a new edge attribute holds numbers, without gaps, or times, and {name!r} would not"
+        )
     return np.asarray(found)
 
 

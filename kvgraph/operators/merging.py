@@ -22,6 +22,13 @@ from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
 
+#: By NumPy's kind: the rules that text, dates and times have beside "first" and "last".
+_RULES: dict[str, dict[str, np.ufunc]] = {
+    "S": {},
+    "M": {"min": np.fmin, "max": np.fmax},
+    "m": {"min": np.fmin, "max": np.fmax},
+}
+
 
 @clustered
 def merge_edges(
@@ -32,7 +39,8 @@ def merge_edges(
     `merge` says what becomes of their attributes: "sum", "min", "max", "first", "last", a function of two
     values, or a dict of those by attribute, in which the rest keep the first, but for a weight: it must then
     be the same on all parallel edges. Values fold in the order of the input, and integers are summed in 64
-    bits, which must hold their total. `count` names a new attribute for how many were merged.
+    bits, which must hold their total. `count` names a new attribute for how many were merged. Text, and
+    times under a rule that they lack, keep the first.
 
     >>> graph = Graph.from_edges([1, 1, 2], [2, 2, 1], [0.5, 2.0, 7.0])
     >>> merge_edges(graph, count="calls").edges().read_all().to_pydict()
@@ -75,7 +83,7 @@ def _merged(
     combiners = {
         name: Combiner(rule, ItemType(attributes[name]))
         for name, rule in rules.items()
-        if rule not in ("first", "last")
+        if rule not in ("first", "last") and old[name].kind not in _RULES
     }
     if count is not None:
         if not isinstance(count, str) or count in ("", SOURCE, TARGET):
@@ -94,6 +102,8 @@ def _merged(
                 values = np.ascontiguousarray(rows[name], dtype.base)
                 columns[name], carries = combiners[name].fold(Batch(pairs, offsets, values))
                 combiners[name].check(carries, partial(_parallel_edges, graph, name, pairs))
+            elif reduce := _RULES.get(dtype.kind, {}).get(rules[name]):
+                columns[name] = reduce.reduceat(rows[name], offsets[:-1])
             else:
                 columns[name] = rows[name][offsets[:-1] if rules[name] == "first" else offsets[1:] - 1]
         return columns
@@ -128,10 +138,18 @@ def _rules(attributes: dict[str, np.dtype[Any]], merge: Any) -> dict[str, Any]:
                 f'merge must be "sum", "min", "max", "first", "last" or a function, not {rule!r}'
             )
     if not isinstance(merge, Mapping):
-        return dict.fromkeys(attributes, merge)
+        return {name: merge if _applies(merge, dtype) else "first" for name, dtype in attributes.items()}
     if unknown := [name for name in merge if name not in attributes]:
         raise InputError(f"the graph has no edge attribute {unknown[0]!r}; it has {list(attributes)}")
+    for name, rule in merge.items():
+        if not _applies(rule, attributes[name]):
+            known = ", ".join(["first", "last", *_RULES[attributes[name].kind]])
+            raise InputError(f"the edge attribute {name!r} holds no numbers, so its rule is one of {known}")
     return {name: merge.get(name, "first") for name in attributes}
+
+
+def _applies(rule: Any, dtype: np.dtype[Any]) -> bool:
+    return dtype.kind not in _RULES or rule in ("first", "last", *_RULES[dtype.kind])
 
 
 def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -14,6 +14,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, row_width, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for
+from kvgraph.graph.edge_types import readable
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.gather import TargetValues
 from kvgraph.graph.graph import Graph
@@ -118,7 +119,8 @@ class EdgeRows:
 
     def _note(self, name: str) -> np.ndarray:
         if name not in self._ends:
-            return np.empty(0, self._weight_type if name == WEIGHT else self._graph.edges.attributes[name])
+            dtype = self._weight_type if name == WEIGHT else self._graph.edges.attributes[name]
+            return readable(np.empty(0, dtype))
         end, column = self._ends[name]
         if column is None:
             return np.empty(0, np.int64)
@@ -140,7 +142,7 @@ class EdgeRows:
         graph, edges = self._graph, self._graph.edges.partitions[partition]
         if name not in self._ends:
             found = edges.block(name, number)[rows] if name in edges.columns else np.ones(len(sources))
-            return found.astype(self._weight_type, copy=False) if name == WEIGHT else found
+            return found.astype(self._weight_type, copy=False) if name == WEIGHT else readable(found)
         end, column = self._ends[name]
         key = _key(name, end)
         indexes = {

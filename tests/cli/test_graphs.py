@@ -72,7 +72,8 @@ def test_weights_can_be_left_out(kvgraph):
 def test_a_built_graph_gives_the_same_result_and_can_be_built_again(kvgraph):
     kvgraph("build edges.csv --undirected -o graph.kvg")
     assert kvgraph("build edges.csv -o graph.kvg --stats stats.json").facts == {
-        "graph.kvg": "directed, 3 vertices, 2 edges"
+        "graph.kvg": "directed, 3 vertices, 2 edges",
+        "columns": "source = source, target = target, weight = none",
     }
     assert json.loads(Path("stats.json").read_text())["load"]["peak_memory"] > 1e7
     assert kvgraph("pagerank graph.kvg -o -").rows == kvgraph("pagerank edges.csv -o -").rows

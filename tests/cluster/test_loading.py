@@ -68,6 +68,21 @@ def test_parts_of_text(client, tmp_path, texts):
     assert_reads_alike(write_parts(tmp_path / "parts", texts), client)
 
 
+@pytest.mark.filterwarnings("ignore:skipped 2 rows")
+def test_types_parts_and_counts_are_settled_over_all_workers(client, tmp_path):
+    texts = ["1,2,7,1\n2,NA,7,1\n", "2,3,1.50,2024\n9,9,7,0\n", "3,,7,1\n3,1,a long word,2.5\n"]
+    for number, text in enumerate(texts):
+        write_parts(tmp_path / f"day=2024-01-0{number + 1}", ["user,item,note,size\n" + text])
+    settings = {"source": "user", "target": "item", "where": "size>0", "drop_missing": True}
+    kept = ["note", "size", "day"]
+    graph = assert_reads_alike(tmp_path, client, **settings, bipartite=True, edge_attributes=kept)
+    assert graph.edges().read_all()["note"].to_pylist() == ["7", "1.50", "a long word"]
+    assert kg.degrees(graph).to_arrow()["key"].to_pylist() == [1, 2, 3] * 2
+    assert graph.details["dropped_rows"] == 2
+    with pytest.raises(kg.InputError, match="--bipartite"):
+        kg.read(tmp_path, cluster=client, **settings)
+
+
 def test_parquet_parts_and_a_vertex_file_by_relative_paths(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for number in range(4):

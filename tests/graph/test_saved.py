@@ -51,9 +51,9 @@ def test_every_flipped_byte_is_an_error(path):
 
 def test_a_newer_version_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(saved, "FORMAT_VERSION", 2)
+        patch.setattr(saved, "FORMAT_VERSION", 3)
         kg.Graph.from_edge_tuples(EDGES).save(path)
-    with pytest.raises(kg.InputError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(kg.InputError, match=r"format version 3.*Upgrade"):
         kg.read(path)
 
 

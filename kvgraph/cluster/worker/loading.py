@@ -19,6 +19,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Source
 from kvgraph.graph.graph import build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
+from kvgraph.io.checks import Findings
 from kvgraph.io.formats.registry import companions, format_by_path
 from kvgraph.io.parts import find_parts, natural_order
 from kvgraph.io.reading import read_files
@@ -58,7 +59,7 @@ def load_files(
     if len(parts) == 1 and any(task.all_gather(parts[0].path in paths and is_saved_graph(parts[0].path))):
         settings.allow_only("", "a saved graph, which is opened as it was built")
         return _open(task, parts[0], options), stamps
-    ctx = ReadContext(settings, options)
+    ctx = ReadContext(settings, options, given=paths)
     ctx.source.batches = _read(task, parts, vertices, ctx)
     with closing(ctx.source.batches):  # type: ignore[type-var]
         return build_graph(ctx.source, options).contents, stamps
@@ -110,10 +111,10 @@ def _read(
     task: Task, parts: list[InputFile], vertices: list[InputFile] | None, whole: ReadContext
 ) -> Batches:
     """Yield this worker's batches. The first part settles the format and the columns for all."""
-    settings, options, source = whole.settings, whole.options, whole.source
+    settings, source = whole.settings, whole.source
     paths, readers = [part.path for part in parts], assign(parts, task.size)
     first = next((number for number, part in enumerate(parts) if part.size), 0)
-    probed: Any = _probe(paths[first:], settings, options) if task.rank == readers[first] else None
+    probed: Any = _probe(paths[first:], whole) if task.rank == readers[first] else None
     layout, details = task.all_gather(probed)[readers[first]]
     if len(parts) > 1 and not settings.format and (by_path := format_by_path(paths[0])):
         settings = replace(settings, format=by_path.name)
@@ -121,29 +122,32 @@ def _read(
     for rank, assigned in itertools.groupby(range(len(parts)), readers.__getitem__):
         if rank == task.rank:
             numbers, input_range = list(assigned), InputRange(layout)
-            ctx = ReadContext(settings, options, Source((), details=dict(details)), input_range=input_range)
+            ctx = replace(
+                whole, settings=settings, source=Source((), details=dict(details)), input_range=input_range
+            )
             for batch in read_files([paths[number] for number in numbers], ctx):
                 if isinstance(batch, EdgeBatch):
                     batch.part = numbers[0]
-                    input_range.edges += len(batch.sources)
+                    input_range.edges += len(batch.sources) + batch.skipped
                 yield batch
-            ctx.floats.finish()
             mine[numbers[0]] = ctx.source, input_range
     read = sorted(item for found in task.all_gather(mine) for item in found.items())
     sources = {paths[number]: found for number, (found, input_range) in read if input_range.edges}
     source.directed, source.details = _agreed(sources or {paths[0]: read[0][1][0]})
+    source.if_shared = next(iter(sources.values()), source).if_shared
     if len(parts) > 1:
         source.details["parts"] = len(parts)
     ranges = [each for _, (_, each) in read]
     if declared := [each.declared for each in ranges if each.declared is not None]:
         check_count(paths[first], "edges", sum(declared), sum(each.edges for each in ranges), binding=False)
     if vertices:
-        yield from _read_vertices(task, vertices, ReadContext(settings, options, replace(source)))
+        yield from _read_vertices(task, vertices, whole)
+    source.details.update(Findings.merged(task.all_gather(whole.findings)).finish())
 
 
-def _probe(paths: list[str], settings: ReadSettings, options: Options) -> tuple[Any, dict[str, Any]]:
+def _probe(paths: list[str], whole: ReadContext) -> tuple[Any, dict[str, Any]]:
     """Return the text layout and the details that reading the first batch settles."""
-    ctx = ReadContext(settings, options)
+    ctx = ReadContext(whole.settings, whole.options, given=whole.given)
     with closing(read_files(paths, ctx)) as batches:  # type: ignore[type-var]
         next(batches, None)
     return ctx.first_layout, ctx.source.details
@@ -173,4 +177,3 @@ def _read_vertices(task: Task, parts: list[InputFile], ctx: ReadContext) -> Batc
         raise InputError(f"some worker must be able to read all of {ctx.settings.vertices}")
     if task.rank == max(readers):
         yield from read_vertices(ctx.settings.vertices, ctx)
-        ctx.floats.finish()

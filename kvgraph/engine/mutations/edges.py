@@ -13,6 +13,7 @@ from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, Changes
 from kvgraph.engine.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import WEIGHT
+from kvgraph.graph.edge_types import blank
 from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, EdgeWriter, masked
 from kvgraph.graph.partitioning import edge_bytes
 
@@ -154,9 +155,9 @@ class _Rewrite:
         return masked(vertices, columns, keep)
 
     def _added(self, edits: _Edits, which: slice) -> EdgeBlock:
-        """Return some of the new edges, with zeros for the attributes other than their weight."""
+        """Return some of the new edges, with zeros or nulls for the attributes other than their weight."""
         pairs = edits.added[which]
-        columns = {name: np.zeros(len(pairs), dtype) for name, dtype in self._adjacency.attributes.items()}
+        columns = {name: blank(len(pairs), dtype) for name, dtype in self._adjacency.attributes.items()}
         if WEIGHT in columns:
             columns[WEIGHT] = edits.added_weights[which]
         return pairs >> 32, columns | {TARGET: pairs.astype(np.int32)}

@@ -6,7 +6,7 @@ case with one chunk. `kvgraph.graph.build.ranking` then turns the chunks' codes 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from kvgraph.arrays.ragged import Ragged
 from kvgraph.compiler.kernels import inlined, kernel, prefetch
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
+from kvgraph.graph.build.survey import Survey
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.workspace import Use
@@ -52,6 +53,8 @@ class Coded:
     chunk: int
     block: Block
     part: int = 0
+    #: The edge attributes that are stored as serialized Arrow arrays.
+    serialized: tuple[str, ...] = ()
 
 
 @dataclass
@@ -60,10 +63,11 @@ class CodedInput:
     edges: list[Coded] = field(default_factory=list)
     vertices: list[Coded] = field(default_factory=list)
     num_edges: int = 0
-    edge_attributes: dict[str, np.dtype[Any]] | None = None
+    edge_attributes: dict[str, Survey] | None = None
     vertex_schema: Any = None
     #: The types that the ids came in: NumPy's for integers, Arrow's for text.
     id_types: set[Any] = field(default_factory=set)
+    id_parts: dict[str, set[Any]] = field(default_factory=dict)
 
 
 class Encoder:
@@ -81,7 +85,7 @@ class Encoder:
 
     def add(self, batch: EdgeBatch | VertexBatch) -> None:
         ends = [batch.sources, batch.targets] if isinstance(batch, EdgeBatch) else [batch.ids]
-        self._note_types(batch, ends)
+        batch = self._note_types(batch, ends)
         if not len(ends[0]):
             return
         dtype = common_dtype({end.dtype if isinstance(end, np.ndarray) else None for end in ends})
@@ -100,24 +104,28 @@ class Encoder:
         self._room.hold(0)
         return self._coded
 
-    def _note_types(self, batch: EdgeBatch | VertexBatch, ends: list[Ids]) -> None:
+    def _note_types(self, batch: EdgeBatch | VertexBatch, ends: list[Ids]) -> EdgeBatch | VertexBatch:
+        """Return the batch with arrays for all its attributes."""
         coded = self._coded
         coded.id_types |= {end.dtype if isinstance(end, np.ndarray) else end.type for end in ends}
+        for name, types in batch.id_parts.items():
+            coded.id_parts.setdefault(name, set()).update(types)
         if isinstance(batch, EdgeBatch):
-            found = {
-                name: ItemType.parse((a.dtype, a.shape[1:])).dtype for name, a in batch.attributes.items()
-            }
-            if taken := found.keys() & {"source", "target"}:
+            if taken := batch.attributes.keys() & {"source", "target"}:
                 raise InputError(f"an edge attribute cannot be named {taken.pop()!r}")
-            if coded.edge_attributes not in (None, found):
-                raise InputError(
-                    f"some edges have the attributes {coded.edge_attributes}, and others {found}"
-                )
-            coded.edge_attributes = found
+            if coded.edge_attributes is None:
+                coded.edge_attributes = {name: Survey(name) for name in batch.attributes}
+            if (surveys := coded.edge_attributes).keys() != batch.attributes.keys():
+                found = list(batch.attributes)
+                raise InputError(f"some edges have the attributes {list(surveys)}, and others {found}")
             coded.num_edges += len(batch.sources)
-        elif batch.attributes:
+            return replace(
+                batch, attributes={n: each.see(batch.attributes[n]) for n, each in surveys.items()}
+            )
+        if batch.attributes:
             schema = pa.schema([(name, array.type) for name, array in batch.attributes.items()])
             coded.vertex_schema = unified([coded.vertex_schema, schema])
+        return batch
 
     def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
         start, total = 0, len(ends[0])
@@ -172,8 +180,12 @@ class Encoder:
     def _store(self, codes: list[np.ndarray], batch: EdgeBatch | VertexBatch, start: int, stop: int) -> None:
         chunk = len(self._coded.chunks)
         if isinstance(batch, EdgeBatch):
-            attributes = [np.array(batch.attributes[name][start:stop]) for name in batch.attributes]
-            self._coded.edges.append(Coded(chunk, self._allocator.put(*codes, *attributes), batch.part))
+            columns = {name: column[start:stop] for name, column in batch.attributes.items()}
+            arrow = tuple(name for name, column in columns.items() if not isinstance(column, np.ndarray))
+            arrays = (
+                serialize(pa.table([x], [""])) if n in arrow else np.array(x) for n, x in columns.items()
+            )
+            self._coded.edges.append(Coded(chunk, self._allocator.put(*codes, *arrays), batch.part, arrow))
         elif batch.attributes:
             table = serialize(pa.table(batch.attributes).slice(start, stop - start))
             self._coded.vertices.append(Coded(chunk, self._allocator.put(*codes, table)))

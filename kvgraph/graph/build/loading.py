@@ -9,18 +9,25 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.arrow import deserialize
+from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.compiler.kernels import kernel
+from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.build.dictionary import CodedInput, Encoder, unified
 from kvgraph.graph.build.ranking import Ranking, rank_ids
 from kvgraph.graph.build.source import EdgeBatch, Source
+from kvgraph.graph.build.survey import Survey
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.edge_types import with_clocks
 from kvgraph.graph.edges import TARGET, EdgeColumns
+from kvgraph.graph.id_parts import part_columns
+from kvgraph.graph.partitioning import edge_bytes
 from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
 from kvgraph.progress import progress
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 from kvgraph.storage.workspace import Use
 
 
@@ -28,17 +35,21 @@ def load(ctx: ExecutionContext, source: Source) -> Contents:
     """Return this worker's shard of the graph that a source describes."""
     coded, weight_types = _read(ctx, source)
     num_edges = sum(ctx.comm.all_gather(coded.num_edges))
+    seen = list(filter(None, ctx.comm.all_gather(coded.edge_attributes)))
+    surveys = {name: Survey.merged(each[name] for each in seen) for name in (seen[0] if seen else ())}
     with progress(ctx.options, "Building", total=4) as update:
         update(0, "ranking ids")
         ranking = rank_ids(ctx, coded, num_edges)
+        _refuse_shared_ids(ctx, coded, ranking, source.if_shared)
         update(1, "placing attributes")
-        vertex_columns = _vertex_columns(ctx, coded, ranking)
+        vertex_columns = _part_columns(ctx, coded, ranking) | _vertex_columns(ctx, coded, ranking)
         update(2, "sorting edges")
-        edges = _edges(ctx, coded, ranking, source.directed)
+        edges = _edges(ctx, coded, ranking, surveys, source.directed)
         ranking.indexes.clear()
         update(3, "making routing tables")
         edges.routing(ctx)
-    graph = Contents(ranking.ids, vertex_columns, edges, num_edges, bool(source.directed), source.details)
+    details = with_clocks(source.details, {name: survey.clock for name, survey in surveys.items()})
+    graph = Contents(ranking.ids, vertex_columns, edges, num_edges, bool(source.directed), details)
     weight_types.update(*ctx.comm.all_gather(weight_types))
     # A file that kvgraph wrote states the weights' type itself.
     return graph if WEIGHT_TYPE in source.details else with_weight_type(graph, weight_types)
@@ -67,6 +78,35 @@ def _read(ctx: ExecutionContext, source: Source) -> tuple[CodedInput, set[str]]:
     return encoder.finish(), weight_types
 
 
+def _refuse_shared_ids(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, doubt: str | None) -> None:
+    """Raise `doubt` if the ids are integers, and one of them is both a source and a target."""
+    doubt = next(filter(None, ctx.comm.all_gather(doubt)), None)
+    if doubt is None or not ranking.ids.is_plain:
+        return
+
+    def send(task: int, out: ShuffleWriter) -> None:
+        batch = coded.edges[task]
+        (indexes,) = ranking.indexes[batch.chunk].get()
+        for end, codes in enumerate(batch.block.get()[:2]):
+            out.send(indexes[codes], np.full(len(codes), end, np.int32))
+
+    def is_shared(partition: int) -> bool:
+        is_end = np.zeros((2, ranking.partitioning.size(partition)), bool)
+        for piece in ends.scan(partition):
+            is_end[piece.messages, piece.id_array()] = True
+        return bool(is_end.all(axis=0).any())
+
+    ends = shuffle(ctx, ranking.partitioning, np.int32, send, range(len(coded.edges)))
+    if any(ctx.comm.all_gather(any(ends.each(is_shared).values()))):
+        raise InputError(doubt)
+
+
+def _part_columns(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking) -> dict[str, VertexColumn]:
+    seen = list(filter(None, ctx.comm.all_gather(coded.id_parts)))
+    types = {name: set().union(*(each[name] for each in seen)) for name in (seen[0] if seen else ())}
+    return part_columns(ctx, ranking.ids, types)
+
+
 def _vertex_columns(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking) -> dict[str, VertexColumn]:
     schema = unified(ctx.comm.all_gather(coded.vertex_schema))
     if schema is None:
@@ -80,8 +120,12 @@ def _vertex_columns(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking) 
     return place_rows(ctx, ranking.partitioning, ranking.ids, schema, list(batches), rows_of)
 
 
-def _edges(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, directed: bool) -> Adjacency:
-    attributes = next(filter(None, ctx.comm.all_gather(coded.edge_attributes)), {})
+def _edges(
+    ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, surveys: dict[str, Survey], directed: bool
+) -> Adjacency:
+    attributes = {name: survey.dtype() for name, survey in surveys.items()}
+    # Padded text can be far larger than its batch was.
+    step = max(BLOCK_BYTES // edge_bytes(attributes.values()), 1)
     # Whichever workers read the parts, part and then batch is the input's order.
     batches, coded.edges = {batch.part << 32 | n: batch for n, batch in enumerate(coded.edges)}, []
 
@@ -92,8 +136,15 @@ def _edges(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, directed:
         sources, targets = np.empty_like(source_codes), np.empty_like(target_codes)
         _translate(indexes, source_codes, sources)
         _translate(indexes, target_codes, targets)
-        edges = sources, dict(zip((TARGET, *(coded.edge_attributes or ())), (targets, *columns), strict=True))
-        yield edges if directed else both_ways(*edges)
+        seen = {
+            name: deserialize(column).column(0).chunk(0) if name in batch.serialized else column
+            for name, column in zip(surveys, columns, strict=True)
+        }
+        for start in range(0, len(sources), step):
+            rows = slice(start, start + step)
+            stored = {name: surveys[name].stored(x[rows], attributes[name]) for name, x in seen.items()}
+            edges = sources[rows], {TARGET: targets[rows], **stored}
+            yield edges if directed else both_ways(*edges)
 
     partitioning = ranking.partitioning.for_edges_with(attributes.values())
     return Adjacency.sorted(ctx, partitioning, attributes, list(batches), edges_of)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_numpy
 from kvgraph.arrays.items import converted
+from kvgraph.arrays.strings import decoded
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
 from kvgraph.graph.weights import NARROW_TYPES
@@ -68,12 +69,13 @@ class Batcher:
     def _batch(self, columns: dict[str, Any], start: int) -> EdgeBatch:
         ends = [self._ids(columns.pop(name), name, start) for name in ("sources", "targets")]
         return EdgeBatch(
-            ends[0], ends[1], {name: _numbers(name, column, start) for name, column in columns.items()}
+            ends[0], ends[1], {name: _attribute(name, column, start) for name, column in columns.items()}
         )
 
     def _ids(self, ids: Any, name: str, start: int) -> Ids:
         if (len(ids) == 0 and not isinstance(ids, np.ndarray)) or getattr(ids, "size", 1) == 0:
             return np.empty(0, np.int64)
+        ids = native(ids)
         if not (isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and ids.ndim == 1):
             ids = _typed(ids, name, start)
         self._kinds.add(isinstance(ids, np.ndarray))
@@ -121,6 +123,18 @@ def _bytes_of(item: Any) -> int:
     return len(item) if isinstance(item, str | bytes) else 8
 
 
+def native(column: Any) -> Any:
+    """Return a NumPy array in this machine's byte order, or as an Arrow array if some of it is masked."""
+    if not isinstance(column, np.ndarray):
+        return column
+    array = np.ma.getdata(column).astype(column.dtype.newbyteorder("="), copy=False)
+    if column.dtype.names or not np.ma.is_masked(column):
+        return array
+    if column.ndim > 1:
+        raise InputError("an edge's vector cannot be masked: fill it in first")
+    return pa.array(array, mask=np.ma.getmaskarray(column), memory_pool=ARROW_MEMORY)
+
+
 def _sliceable(column: Any) -> Any:
     if hasattr(column, "iloc"):  # a pandas index must not steer slicing
         return column.array if hasattr(column.array, "__arrow_array__") else column.to_numpy()
@@ -135,7 +149,7 @@ def _arrow(column: Any) -> Any:
             else pa.array(column, memory_pool=ARROW_MEMORY)
         )
     column = column.combine_chunks(ARROW_MEMORY) if isinstance(column, pa.ChunkedArray) else column
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    return decoded(column)
 
 
 def _typed(ids: Any, name: str, start: int) -> Ids:
@@ -150,23 +164,25 @@ def _typed(ids: Any, name: str, start: int) -> Ids:
         raise InputError(f"{name}[{start + array.is_null().index(True).as_py()}] is missing")
     if pa.types.is_integer(array.type):
         return to_numpy(array)
-    if pa.types.is_string_view(array.type):
-        return array.cast(pa.large_string())
     if not is_text(array.type):
         raise InputError(f"{name} must be integers or text, not {array.type}: convert them first")
     return array
 
 
-def _numbers(name: str, column: Any, start: int) -> np.ndarray:
-    if not isinstance(column, np.ndarray) or column.dtype.hasobject:
+def _attribute(name: str, column: Any, start: int) -> Any:
+    """Return numbers, vectors and records as a NumPy array, and any other attribute as an Arrow array."""
+    column = native(column)
+    if not isinstance(column, np.ndarray) or column.dtype.kind in "OSUTmM":
         try:
             array = _arrow(column)
         except (pa.ArrowException, OverflowError) as error:
-            raise InputError(f"the {name} column must hold numbers: {error}") from error
+            raise InputError(f"the {name} column must hold values of one type: {error}") from error
+        if name != "weight" and not pa.types.is_nested(array.type):
+            return array
         if array.null_count:
             raise InputError(f"the {name} of edge {start + array.is_null().index(True).as_py()} is missing")
         column = to_numpy(array) if len(array) else np.empty(0)
-    if column.dtype.hasobject or column.dtype.kind in "SU":
+    if column.dtype.hasobject:
         raise InputError(f"the {name} column must hold numbers, not text or other objects")
     widened = name == "weight" and not (column.ndim == 1 and column.dtype.name in NARROW_TYPES)
     return converted(column, np.dtype(np.float64)) if widened else column

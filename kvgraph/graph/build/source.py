@@ -6,25 +6,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 #: Ids without nulls: a NumPy integer array, or an Arrow string or large_string array.
 Ids = Any
 
 
 @dataclass
 class EdgeBatch:
-    """Consecutive edges. Every batch of a source has the same attributes, with the same types.
+    """Consecutive edges. Every batch of a source has the same attributes.
 
-    Attributes are NumPy arrays of numbers or records. The one named "weight" may be of any real type: the
-    loader notes its precision, and widens it to float64.
+    An attribute is a NumPy array of numbers or records, an Arrow array, or `Untyped` cells. The one named
+    "weight" is a NumPy array of any real type: the loader notes its precision, and widens it to float64.
     """
 
     sources: Ids
     targets: Ids
-    attributes: dict[str, np.ndarray] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
     #: Where several workers share an input: the number of the first part that this one is reading in a row.
     part: int = 0
+    #: If the ids were joined from parts: each part's name, and the types that it came in.
+    id_parts: dict[str, set[Any]] = field(default_factory=dict)
+    #: How many more rows the input has here, which the caller asked to leave out.
+    skipped: int = 0
 
 
 @dataclass
@@ -33,6 +35,7 @@ class VertexBatch:
 
     ids: Ids
     attributes: dict[str, Any] = field(default_factory=dict)
+    id_parts: dict[str, set[Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,3 +51,5 @@ class Source:
     directed: bool = True
     #: How the input was read (format, separator, header...), as JSON values. It is `Graph.details`.
     details: dict[str, Any] = field(default_factory=dict)
+    #: If the sources and the targets might be two kinds of id: what to say should they share an integer.
+    if_shared: str | None = None

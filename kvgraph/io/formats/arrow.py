@@ -13,7 +13,7 @@ import pyarrow as pa
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.parts import STANDARD
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import Table, explained, is_plain_file, read_tables
+from kvgraph.io.tables import Table, explained, is_plain_file, numbered, read_tables
 from kvgraph.io.text.files import open_binary
 from kvgraph.io.writers import write_binary
 
@@ -38,10 +38,10 @@ def open_ipc(path: str, ctx: ReadContext) -> Iterator[Table]:
         yield Table(name, reader.schema, partial(_validated, stored), drop_pages)
 
 
-def _validated(batches: Iterable[Any], positions: list[int]) -> Iterator[Any]:
-    for batch in batches:
+def _validated(batches: Iterable[Any], positions: list[int], _: object) -> Iterator[tuple[int, Any]]:
+    for start, batch in numbered(batches):
         batch.validate()
-        yield batch.select(positions)
+        yield start, batch.select(positions)
 
 
 FORMAT = Format(

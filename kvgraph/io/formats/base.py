@@ -11,7 +11,7 @@ from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import InputFiles
 
 #: The settings of every format that has columns to choose from.
-COLUMN_SETTINGS = "source target weight edge_attributes ids"
+COLUMN_SETTINGS = "source target bipartite weight edge_attributes where drop_missing ids"
 
 
 class Format(NamedTuple):

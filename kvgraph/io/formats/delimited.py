@@ -9,18 +9,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.cells import Notation
+from kvgraph.arrays.strings import compute, equals, first, matches, quoted
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.columns import ColumnRoles, edge_columns, names_edges
+from kvgraph.io.columns import Heading, edge_columns
+from kvgraph.io.edges import EdgeReader
+from kvgraph.io.filters import RowFilter
+from kvgraph.io.folders import folder_columns
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
+from kvgraph.io.ids import is_number
+from kvgraph.io.names import names_edges
 from kvgraph.io.parts import PathLike, extension
 from kvgraph.io.settings import ReadContext, ReadSettings, check_count
-from kvgraph.io.strings import as_text, compute, equals, first, matches, quoted
 from kvgraph.io.tables import DIRECTED_KEY
-from kvgraph.io.text.files import InputFiles, TextFile
-from kvgraph.io.text.layout import TextLayout, guess_decimal, is_number, read_comments, read_layout
+from kvgraph.io.text import doubts
+from kvgraph.io.text.files import InputFiles, TextChunk, TextFile
+from kvgraph.io.text.layout import TextLayout, number_notation, read_comments, read_layout
 from kvgraph.io.text.rows import ANY_WIDTH, RowSpec, TextRows, map_rows, separator_name
 from kvgraph.io.writers import write_rows
 
@@ -33,8 +39,8 @@ def read_delimited(files: InputFiles, ctx: ReadContext) -> Iterator[EdgeBatch]:
     edges: _EdgeList | None = None
     declared, found, name = None, 0, ""
     for text in files.texts:
-        comments = read_comments(text)
-        for match in filter(None, map(_SNAP_COUNTS.match, comments)):
+        comments = read_comments(text, ctx.settings.comments)
+        for match in filter(None, (_SNAP_COUNTS.match(comment) for _, comment in comments)):
             declared, name = (declared or 0) + int(match[1]), name or text.name
             ctx.source.details["format"] = "snap"
         begun = ctx.input_range and ctx.input_range.first_layout
@@ -44,11 +50,12 @@ def read_delimited(files: InputFiles, ctx: ReadContext) -> Iterator[EdgeBatch]:
             layout = read_layout(text, ctx.settings, comments, partial(_is_known, ctx.settings))
         else:
             layout = edges.next_layout(text, comments)
+        doubts.note_opening_comments(text, comments, layout, ctx)
         if layout.names:
             edges = edges or _EdgeList(text, layout, ctx)
             ctx.first_layout = ctx.first_layout or (text.name, layout)
             for batch in edges.read(text, layout):
-                found += len(batch.sources)
+                found += len(batch.sources) + batch.skipped
                 yield batch
     if edges is not None:
         edges.finish()
@@ -58,24 +65,24 @@ def read_delimited(files: InputFiles, ctx: ReadContext) -> Iterator[EdgeBatch]:
         check_count(name, "edges", declared, found, binding=False)
 
 
-def _is_known(settings: ReadSettings, cells: Sequence[str]) -> bool:
-    """Whether a row has well-known names, or every name that the caller gave."""
-    given = (settings.source, settings.target, settings.weight, *settings.edge_attributes)
+def _is_known(settings: ReadSettings, cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None:
+    """Whether a row has every name that the caller gave, or well-known ones."""
+    tested = [getattr(condition, "column", None) for condition in settings.where]
+    given = (
+        *(settings.source or ()),
+        *(settings.target or ()),
+        settings.weight,
+        *settings.edge_attributes,
+        *tested,
+    )
     names = {name.lower() for name in given if isinstance(name, str) and not name.isdigit()}
-    return names_edges(cells) or (bool(names) and names <= {cell.lower() for cell in cells})
+    return (bool(names) and names <= {cell.lower() for cell in cells}) or names_edges(cells, below)
 
 
-def edge_batch(rows: TextRows, columns: ColumnRoles, ctx: ReadContext, decimal: str = ".") -> EdgeBatch:
-    """Return the edges in a chunk's rows."""
-    sources, targets = rows.ids([columns.source, columns.target], ctx)
-    attributes = {name: rows.numbers(column, name, decimal) for name, column in columns.attributes.items()}
-    return EdgeBatch(sources, targets, attributes)
-
-
-def edge_spec(columns: ColumnRoles, most: int, *further: int) -> RowSpec:
+def edge_spec(reader: EdgeReader, most: int, *further: int) -> RowSpec:
     """Return a spec whose rows must reach the ids and the weight. Attributes may be left off the end."""
-    least = max(columns.source, columns.target, columns.attributes.get("weight", 0)) + 1
-    return RowSpec([*columns.positions, *further], least, most)
+    least = max((column for column in reader.roles.required if column < most), default=0) + 1
+    return RowSpec([*reader.columns, *further], least, most)
 
 
 class _EdgeList:
@@ -83,25 +90,46 @@ class _EdgeList:
 
     def __init__(self, text: TextFile, layout: TextLayout, ctx: ReadContext) -> None:
         self._ctx, self._layout, self._first, self._name = ctx, layout, text, text.name
-        if len(layout.names) < 2:
+        self._folders = [name for name in folder_columns(text.path, ctx.given) if name not in layout.names]
+        if len(layout.names) + len(self._folders) < 2:
             raise text.error(
                 layout.line,
                 f"an edge needs two fields, but {quoted((layout.sample or [layout.names])[0][0])} is one. "
                 "Name the separator with separator= (--separator), or pass over a title with "
                 "skip_lines= (--skip-lines).",
             )
-        where = f"{text.name}, line {layout.line}"
-        self._columns = edge_columns(layout.names, ctx.settings, where, header=bool(layout.header))
-        self._decimal = ctx.settings.decimal or guess_decimal(layout, list(self._columns.attributes.values()))
+        doubts.refuse_matrix(text, layout, ctx.settings)
+        heading, settings = self._heading(text, layout), ctx.settings
+        tested = RowFilter(settings.where, heading, Notation(settings.decimal or ".")).columns
+        self._roles = edge_columns(heading, settings, tested)
+        self._notation = number_notation(
+            text, layout, [*self._roles.attributes.values(), *tested], settings.decimal
+        )
         self._in_doubt = layout.header is None
         self._direction: str | None = None
-        ctx.source.details.update(
-            separator=separator_name(layout.dialect.separator),
-            header=bool(layout.header),
-            columns=self._columns.describe(layout.names),
+        self._sample = heading.sample
+        named = bool(layout.header) or any(layout.names)
+        ctx.source.details.update(separator=separator_name(layout.dialect.separator), header=named)
+        EdgeReader(heading, ctx, self._notation, self._roles).describe()
+        if self._notation.decimal != "." and self._roles.attributes:
+            ctx.source.details["decimal"] = self._notation.decimal
+
+    def _heading(self, text: TextFile, layout: TextLayout) -> Heading:
+        """Return a part's columns, followed by those of its folders."""
+        width, values = len(layout.names), [value or "" for value in self._constants(text, layout).values()]
+        sample = (
+            [[*(row + [""] * width)[:width], *values] for row in layout.sample] if values else layout.sample
         )
-        if self._decimal != "." and self._columns.attributes:
-            ctx.source.details["decimal"] = self._decimal
+        place = f"{text.name}, line {layout.line}"
+        return Heading(place, [*layout.names, *self._folders], any(layout.names), sample)
+
+    def _constants(self, text: TextFile, layout: TextLayout) -> dict[int, str | None]:
+        found = folder_columns(text.path, self._ctx.given)
+        if lacking := [name for name in self._folders if name not in found]:
+            raise text.error(
+                layout.line, f"its folders do not give {lacking[0]!r}, as those of {self._name} do"
+            )
+        return {column: found[name] for column, name in enumerate(self._folders, len(layout.names))}
 
     @classmethod
     def following(cls, text: TextFile, first: tuple[str, TextLayout], ctx: ReadContext) -> _EdgeList:
@@ -112,14 +140,14 @@ class _EdgeList:
         edges._gephi_column(layout)
         return edges
 
-    def next_layout(self, text: TextFile, comments: list[str]) -> TextLayout:
+    def next_layout(self, text: TextFile, comments: list[tuple[int, str]]) -> TextLayout:
         """Return the layout of a further part, which may repeat the header or go without."""
         settings, known = self._ctx.settings, self._layout
         settings = replace(
             settings, separator=known.dialect.separator, header=None if known.header else False
         )
         layout = read_layout(
-            text, settings, comments, lambda cells: cells == known.names or names_edges(cells)
+            text, settings, comments, lambda cells, below: cells == known.names or names_edges(cells, below)
         )
         if not layout.names:
             return layout
@@ -132,34 +160,58 @@ class _EdgeList:
         return replace(layout, dialect=known.dialect, names=known.names, header=False)
 
     def read(self, text: TextFile, layout: TextLayout) -> Iterator[EdgeBatch]:
-        ctx, columns, names = self._ctx, self._columns, layout.names
-        if layout.header and names != self._layout.names:
-            moved = [[name.lower() for name in names].index(name.lower()) for name in self._layout.names]
-            attributes = {name: moved[column] for name, column in columns.attributes.items()}
-            columns = ColumnRoles(moved[columns.source], moved[columns.target], attributes)
+        ctx, names = self._ctx, layout.names
+        reader, kind = self._reader(text, layout), self._gephi_column(layout)
         self._refuse_late_header(text, layout)
-        kind = self._gephi_column(layout)
-        # Without a header, what follows the ids can be free text, as in NetworkX's edge lists.
-        ragged = ctx.settings.weight is False and not any(names) and max(columns.positions) < len(names) - 1
-        spec = edge_spec(columns, ANY_WIDTH if ragged else len(names), *([] if kind is None else [kind]))
-
-        if layout.dialect.separator == " " and not ragged:  # nothing shows which field a short row lacks
-            spec = replace(spec, least=len(names))
+        counts = doubts.CountsRow(text, layout, ctx.settings)
+        dialect = replace(layout.dialect, notation=self._notation)
+        spec = self._spec(reader, layout, *([] if kind is None else [kind]))
+        spec = replace(spec, constants=self._constants(text, layout))
+        ends = reader.roles.source[-1], reader.roles.target[-1]
 
         def convert(rows: TextRows) -> EdgeBatch:
-            if self._layout.header and ctx.settings.ids != "text":
-                _refuse_repeated_header(rows, columns, names)
-            batch = edge_batch(rows, columns, ctx, self._decimal)
+            doubts.note_marks(text, rows, layout, ends, ctx)
+            if ctx.settings.quotes is None:
+                doubts.refuse_stray_quotes(rows, layout)
+            if self._layout.header and ctx.settings.ids != "text" and max(ends) < len(names):
+                _refuse_repeated_header(rows, ends, names)
+            if self._in_doubt and self._first_ids_recur(*map(rows.text, ends)):
+                self._in_doubt = False
+            batch = reader.batch(rows)
             if kind is not None:
                 self._check_direction(rows, kind)
-            if self._in_doubt and self._first_ids_recur(batch):
-                self._in_doubt = False
             return batch
 
-        yield from map_rows(text, layout.dialect, spec, ctx, convert)
-        if not layout.sample and text is self._first:  # so that the attributes of an empty graph are known
-            none = np.empty(0, np.int64)
-            yield EdgeBatch(none, none, {name: np.empty(0) for name in columns.attributes})
+        for batch in map_rows(text, dialect, spec, ctx, convert, doubts.tab_mender(layout)):
+            counts.rows += len(batch.sources) + batch.skipped
+            yield batch
+        counts.finish()
+        if not layout.sample:  # so that an empty graph has its attributes
+            yield reader.batch(TextRows(text, TextChunk(bytearray(b"\n"), text.line, 1), dialect, spec))
+
+    def _reader(self, text: TextFile, layout: TextLayout) -> EdgeReader:
+        """Return the reader of a part, whose columns may be in another order than the first part's."""
+        heading, known = self._heading(text, layout), self._layout.names
+        moved, folded = list(range(len(heading.names))), [name.lower() for name in layout.names]
+        if layout.names != known:
+            moved[: len(known)] = [folded.index(name.lower()) for name in known]
+        # Every part goes by the first one's sample.
+        order = sorted(range(len(moved)), key=moved.__getitem__)
+        heading.sample = self._sample
+        if order != sorted(order):
+            heading.sample = [[row[i] if i < len(row) else "" for i in order] for row in self._sample]
+        return EdgeReader(heading, self._ctx, self._notation, self._roles.moved(moved))
+
+    def _spec(self, reader: EdgeReader, layout: TextLayout, *further: int) -> RowSpec:
+        names, settings = layout.names, self._ctx.settings
+        # Without a header, what follows the ids can be free text.
+        ragged = settings.weight is False and not any(names) and max(reader.columns) < len(names) - 1
+        spec = edge_spec(reader, len(names), *further)
+        if layout.dialect.separator == " " and not ragged:  # nothing shows which field a short row lacks
+            spec = replace(spec, least=len(names))
+        droppable = layout.dialect.separator != " " or len(reader.roles.required) == len(names)
+        least = 1 if droppable and settings.drop_missing else spec.least
+        return replace(spec, least=least, most=ANY_WIDTH if ragged else len(names), droppable=droppable)
 
     def finish(self) -> None:
         if self._in_doubt:
@@ -170,9 +222,8 @@ class _EdgeList:
                 "Say which with header=True (--header) or header=False (--no-header).",
             )
 
-    def _first_ids_recur(self, batch: EdgeBatch) -> bool:
-        source, target = (self._layout.sample[0][i] for i in (self._columns.source, self._columns.target))
-        sources, targets = as_text(batch.sources), as_text(batch.targets)
+    def _first_ids_recur(self, sources: Any, targets: Any) -> bool:
+        source, target = (self._sample[0][end[-1]] for end in (self._roles.source, self._roles.target))
         alone = equals(sources, source) != equals(targets, target)
         return bool(
             alone.any() or (source != target and (equals(sources, target) | equals(targets, source)).any())
@@ -223,13 +274,14 @@ def write_delimited(path: PathLike, schema: Any, batches: Iterable[Any]) -> None
     write_rows(path, header, batches, "\t" if suffix in (".tsv", ".txt") else ",")
 
 
-def _refuse_repeated_header(rows: TextRows, columns: ColumnRoles, names: list[str]) -> None:
+def _refuse_repeated_header(rows: TextRows, ends: tuple[int, int], names: list[str]) -> None:
     """Files joined with `cat` would otherwise gain an edge from "source" to "target"."""
-    if rows.integers(columns.target) is None:
-        same = equals(rows.text(columns.target), names[columns.target])
+    source, target = ends
+    if names[target] and rows.integers(target) is None:
+        same = equals(rows.text(target), names[target])
         if same.any():
-            sources = compute("utf8_ltrim", rows.text(columns.source), characters="\ufeff")
-            row = first(same & equals(sources, names[columns.source]))
+            sources = compute("utf8_ltrim", rows.text(source), characters="\ufeff")
+            row = first(same & equals(sources, names[source]))
             if row is not None:
                 raise rows.fail(
                     row,
@@ -241,7 +293,7 @@ def _refuse_repeated_header(rows: TextRows, columns: ColumnRoles, names: list[st
 FORMAT = Format(
     "delimited",
     read_delimited,
-    f"{COLUMN_SETTINGS} header separator decimal quotes skip_lines encoding",
+    f"{COLUMN_SETTINGS} header separator decimal quotes comments skip_lines encoding",
     aliases=("csv", "tsv", "snap", "text", "edgelist"),
     writes=(".csv", ".tsv", ".txt"),
     write_table=write_delimited,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
+from kvgraph.arrays.strings import equals, first
 from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.io.formats.base import Format
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
-from kvgraph.io.strings import equals, first
 from kvgraph.io.text.files import InputFiles
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
 from kvgraph.io.text.tokens import Dialect
@@ -33,7 +33,7 @@ def read_dimacs(files: InputFiles, ctx: ReadContext) -> Batches:
     def convert(rows: TextRows) -> EdgeBatch:
         if (row := first(~equals(rows.text(0), tag))) is not None:
             raise rows.fail(row, f"expected a line that starts with '{tag}', or a comment")
-        attributes = {"weight": rows.numbers(3, "weight")} if weighted else {}
+        attributes = {"weight": rows.weights(3, advised=False)} if weighted else {}
         return EdgeBatch(rows.numbered(1, vertices), rows.numbered(2, vertices), attributes)
 
     spec = RowSpec(range(3 + weighted), width, width)

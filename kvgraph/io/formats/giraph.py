@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays.cells import MAX_EXACT
 from kvgraph.arrays.cutting import python_items, take
+from kvgraph.arrays.strings import from_strings, quoted
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.graph import Graph
 from kvgraph.io.formats.base import Format
-from kvgraph.io.ids import MAX_EXACT, Fail, python_ids
+from kvgraph.io.ids import Fail, python_ids
 from kvgraph.io.parts import PathLike
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.strings import from_strings, quoted
 from kvgraph.io.text.files import MAX_LINE_BYTES, InputFiles, TextChunk, TextFile, end_of_lines, long_line
 from kvgraph.io.writers import json_text, write_text
 from kvgraph.options import MIB

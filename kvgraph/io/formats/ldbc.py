@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
+from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import VertexBatch
-from kvgraph.io.columns import edge_columns
+from kvgraph.io.columns import Heading, edge_columns
+from kvgraph.io.edges import EdgeReader
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
-from kvgraph.io.formats.delimited import edge_batch, edge_spec
+from kvgraph.io.formats.delimited import edge_spec
 from kvgraph.io.parts import CODECS, extension
 from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices
-from kvgraph.io.strings import quoted
 from kvgraph.io.text.files import InputFiles, TextFile
 from kvgraph.io.text.rows import RowSpec, map_rows
 from kvgraph.io.text.tokens import Dialect
@@ -58,7 +60,9 @@ def read_ldbc(files: InputFiles, ctx: ReadContext) -> Batches:
             if not filled and not described and not _sibling(path, ".v"):
                 raise InputError(f"{file} is empty")
             for batch in read(text, properties, ctx) if filled else ():
-                found += len(batch.ids if isinstance(batch, VertexBatch) else batch.sources)
+                found += (
+                    len(batch.ids) if isinstance(batch, VertexBatch) else len(batch.sources) + batch.skipped
+                )
                 yield batch
         if (declared := properties.get(f"meta.{what}", "")).isdecimal():
             check_count(f"the graph of {described}", what, int(declared), found, binding=False)
@@ -79,12 +83,20 @@ def _read_properties(path: str, ctx: ReadContext) -> dict[str, str]:
 
 def _read_edges(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Batches:
     named = properties.get("edge-properties.names", "").replace(",", " ").split()
-    unnamed = [""] * (len(text.peek(1)[0].split()) - 2)
-    names = ["source", "target", *(named or unnamed)]
-    columns = edge_columns(names, ctx.settings, text.name, header=len(named) > 1)
-    return map_rows(
-        text, _DIALECT, edge_spec(columns, len(names)), ctx, lambda rows: edge_batch(rows, columns, ctx)
-    )
+    first = text.peek(1)[0].split()
+    names = ["source", "target", *(named or [""] * (len(first) - 2))]
+    settings = ctx.settings
+    heading = Heading(text.name, names, sample=[first])
+    # A lone property is the weight whatever its name, and so is the first of several without names.
+    if (
+        len(named) < 2 < len(names)
+        and settings.weight is None
+        and 2 not in map(heading.find, settings.edge_attributes)
+    ):
+        settings = replace(settings, weight=2)
+    reader = EdgeReader(heading, ctx, roles=edge_columns(heading, settings))
+    reader.describe()
+    return map_rows(text, _DIALECT, edge_spec(reader, len(names)), ctx, reader.batch)
 
 
 def _read_vertices(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Batches:
@@ -94,7 +106,7 @@ def _read_vertices(text: TextFile, properties: dict[str, str], ctx: ReadContext)
 FORMAT = Format(
     "ldbc",
     read_ldbc,
-    f"{COLUMN_SETTINGS} encoding",
+    f"{COLUMN_SETTINGS.replace('bipartite ', '')} encoding",
     one_file=True,
     extensions=(".properties",),
     claims=lambda path: extension(path)[0] in _SUFFIXES and _sibling(path, ".e"),

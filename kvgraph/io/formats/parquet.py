@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY
 from kvgraph.errors import InputError
+from kvgraph.io.filters import RowFilter
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import Table, explained, is_plain_file, read_tables, slice_rows
+from kvgraph.io.tables import Table, explained, is_plain_file, numbered, read_tables, slice_rows
 from kvgraph.io.writers import write_binary
 from kvgraph.options import KIB
 
@@ -27,24 +28,36 @@ def open_parquet(path: str, ctx: ReadContext) -> Iterator[Table]:
     if not is_plain_file(path):
         raise InputError(f"{path}: Parquet is read from a plain file, not from a pipe or an archive")
 
-    def batches(positions: list[int]) -> Iterator[Any]:
+    def batches(positions: list[int], wanted: RowFilter | None) -> Iterator[tuple[int, Any]]:
         names = [file.schema_arrow.names[position] for position in positions]
-        distinct = list(dict.fromkeys(names))
+        distinct, stop = list(dict.fromkeys(names)), 0
+        needed = _needed_groups(path, file, wanted)
         for group in range(file.num_row_groups):
             about = file.metadata.row_group(group)
-            if not about.num_rows:
+            start, stop = stop, stop + about.num_rows
+            if not about.num_rows or group not in needed:
                 continue
             # Dictionary encoding hides how long the rows are, so look at a few.
             probe = next(file.iter_batches(_PROBE_ROWS, [group], distinct, use_threads=False))
             step = slice_rows(max(probe.nbytes // len(probe), about.total_byte_size // about.num_rows), ctx)
-            for batch in file.iter_batches(step, [group], distinct, use_threads=False):
-                yield batch.select(names)
+            read = file.iter_batches(step, [group], distinct, use_threads=False)
+            yield from numbered((batch.select(names) for batch in read), start)
 
     settings = {"buffer_size": 256 * KIB, "pre_buffer": False, "page_checksum_verification": True}
     with explained(path, "Parquet"), pa.OSFile(path) as raw:
         file = pyarrow.parquet.ParquetFile(raw, **settings)
         yield Table(path, file.schema_arrow, batches)
     pa.default_memory_pool().release_unused()
+
+
+def _needed_groups(path: str, file: Any, wanted: RowFilter | None) -> Container[int]:
+    """Return the row groups whose statistics allow a wanted row."""
+    if wanted is None or (expression := wanted.pushdown(file.schema_arrow)) is None:
+        return range(file.num_row_groups)
+    from pyarrow.dataset import ParquetFileFormat
+
+    with pa.OSFile(path) as raw:
+        return {group.id for group in ParquetFileFormat().make_fragment(raw).subset(expression).row_groups}
 
 
 def _open_writer(file: Any, schema: Any) -> Any:

@@ -6,12 +6,12 @@ import csv
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from kvgraph.io.columns import names_edges
-from kvgraph.io.ids import NUMBER
+from kvgraph.arrays.cells import Notation
+from kvgraph.io.ids import is_number
+from kvgraph.io.names import names_edges
 from kvgraph.io.settings import SEPARATORS, ReadSettings
 from kvgraph.io.text.files import TextFile, long_line
 from kvgraph.io.text.tokens import Dialect
@@ -21,13 +21,18 @@ _SEPARATOR_LINES = 100
 _MAX_TITLE_ROWS = 20
 _MAX_COMMENTS = 100
 
-is_number = re.compile(NUMBER).fullmatch
-is_comment = re.compile(r"[ \t]*(#|%(?![0-9A-F]{2})|[\r\n])").match
+#: By the setting `comments`: whether a line is a comment or blank. `%20a` is an id, and `%20 20 5` counts.
+_IS_COMMENT = {
+    None: re.compile(r"[ \t]*(#|%(?![0-9A-F]{2})|%[0-9\s]+$|[\r\n])").match,
+    True: re.compile(r"[ \t]*[#%\r\n]").match,
+    False: re.compile(r"[ \t]*([#%]?[\r\n]|[#%] )").match,
+}
+_DOUBLE_COLON = "::"
 _is_integer = re.compile(r"[+-]?[0-9]+").fullmatch
 _could_group_thousands = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
 
-#: Tells whether a row has well-known column names.
-Known = Callable[[Sequence[str]], bool]
+#: Tells whether a row has well-known column names, given the rows below it. None if it may have.
+Known = Callable[[Sequence[str], Sequence[Sequence[str]]], bool | None]
 
 
 class Row(NamedTuple):
@@ -51,17 +56,24 @@ class TextLayout:
     sample: list[list[str]] = field(default_factory=list)
 
 
-def read_comments(text: TextFile) -> list[str]:
-    """Consume the comments and blank lines that open a file, and return the last of the comments."""
-    return list(deque(filter(str.strip, text.take_while(is_comment)), _MAX_COMMENTS))
+def read_comments(text: TextFile, setting: bool | None = None) -> list[tuple[int, str]]:
+    """Consume the comments and blank lines that open a file. Return the last ones, each after its line."""
+    lines = enumerate(text.take_while(_IS_COMMENT[setting]), text.line)
+    return list(deque((numbered for numbered in lines if numbered[1].strip()), _MAX_COMMENTS))
+
+
+def uncommented(lines: Sequence[str], setting: bool | None = None) -> list[str]:
+    """Return the lines with empty ones in place of comments."""
+    return ["" if _IS_COMMENT[setting](line) else line for line in lines]
 
 
 def split(lines: Sequence[str], separator: str, quotes: bool) -> list[Row]:
     """Split a sample into rows as the tokenizer will, but forgiving what it will refuse."""
+    if separator == _DOUBLE_COLON:
+        return split([line.replace(separator, "\x1f") for line in lines], "\x1f", False)
 
     def prepared() -> Iterator[str]:
         for line in lines:
-            line = "" if is_comment(line) else line
             yield line.replace("\t", " ").strip(" ") if separator == " " else line
 
     quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
@@ -88,13 +100,15 @@ def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edg
     spaces, and one that gives well-known names over the rest.
     """
     lines = lines[:_SEPARATOR_LINES]
+    if (filled := list(filter(None, lines))) and all(re.match("[0-9]+::[^:]", line) for line in filled[-2:]):
+        return _DOUBLE_COLON
     splits = {separator: split(lines, separator, quotes) for separator in SEPARATORS.values()}
     scores = {}
     for separator, rows in splits.items():
         if wide := [row.cells for row in rows if len(row.cells) > 1]:
             integers = sum(all(map(_is_integer, cells[:2])) for cells in wide)
             integers = integers if 2 * integers >= len(rows) else 0
-            named = separator != " " and any(map(known, wide[:_MAX_TITLE_ROWS]))
+            named = separator != " " and any(known(row, wide[1:]) for row in wide[:_MAX_TITLE_ROWS])
             likely = named or 2 * len(wide) + (integers > 0) > len(rows)
             padding = all(cells[0].endswith((",", ";")) for cells in wide)
             scores[separator] = (likely, integers, separator != " ", named, not padding, len(wide))
@@ -102,7 +116,8 @@ def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edg
     spaced, tabbed = ([row.cells for row in splits[separator]] for separator in " \t")
     if best == "," and all(_ends_in_decimal_comma(cells) for cells in spaced[len(spaced) > 1 :]):
         return " "
-    if best in (" ", "\t") and any(len(cells) == 1 or "" in cells for cells in tabbed):
+    ragged = len(set(map(len, tabbed))) > 1 and all(is_number(cell) for cells in spaced[1:] for cell in cells)
+    if best in (" ", "\t") and (ragged or any(len(cells) == 1 or "" in cells for cells in tabbed)):
         # Tabs may line columns up or take turns with spaces, but two in a row may also be an empty cell.
         if len(set(map(len, spaced))) == 1 and len(set(map(len, tabbed))) > 1:
             return " "
@@ -116,36 +131,81 @@ def _ends_in_decimal_comma(cells: Sequence[str]) -> bool:
 
 
 def read_layout(
-    text: TextFile, settings: ReadSettings, comments: list[str], known: Known = names_edges
+    text: TextFile, settings: ReadSettings, comments: list[tuple[int, str]], known: Known = names_edges
 ) -> TextLayout:
-    """Work out the layout of a file, and consume its title and its header."""
-    quotes, separator = settings.quotes is not False, settings.separator
-    lines = text.peek(_SAMPLE_LINES)
+    """Work out the layout of a file, and consume its title and its header.
+
+    If the last of the `comments` names the columns, it is taken from them.
+    """
+    separator, lines = settings.separator, text.peek(_SAMPLE_LINES)
     if lines and not lines[0].endswith(("\r", "\n")):
         raise text.error(text.line, long_line())
+    lines = uncommented(lines, settings.comments)
     if lines and (hint := re.fullmatch(r'"?sep=([,;|\t])"?\s*', lines[0])):  # Excel's
         separator, lines[0] = separator or hint[1], ""
-    separator = separator or guess_separator(lines, quotes, known) or " "
-    rows = split(lines, separator, quotes)
-    if not rows:
+    separator = separator or guess_separator(lines, settings.quotes is not False, known) or " "
+    quotes = settings.quotes is not False and separator != _DOUBLE_COLON
+    dialect = Dialect(separator, quotes, comments_win=settings.comments)
+    if not (rows := split(lines, separator, quotes)):
         text.skip(len(lines))
-        return TextLayout(Dialect(separator, quotes), [], False, text.line)
+        return TextLayout(dialect, [], False, text.line)
 
-    top = _title_rows(rows, separator, settings.header, known)
-    first, below = rows[top], [row.cells for row in rows[top + 1 :]]
-    header = settings.header
+    margin = min((_leading_blanks(row.cells) for row in rows if sum(map(bool, row.cells)) > 1), default=0)
+    rows = [row._replace(cells=row.cells[min(margin, _leading_blanks(row.cells)) :]) for row in rows]
+    labelled = _names_above_labels(rows, lines) if settings.header is not False and not margin else None
+    top = 0 if labelled else _title_rows(rows, separator, settings.header, known)
+    first, below = rows[top], [row.cells[bool(labelled) :] for row in rows[top + 1 :]]
+    header = True if labelled else settings.header
     if header is None:
-        header = known(first.cells) or _is_header(first.cells, below, separator)
-    names = first.cells if header else [""] * len(first.cells)
-    if not header and comments:
-        with suppress(IndexError):
-            noted = split([comments[-1].lstrip("#% \t")], separator, quotes)[0].cells
-            if len(noted) == len(names) and known(noted):
-                names, header = noted, False
+        header = _is_header(first.cells, below, separator, known)
+    names = labelled or (first.cells if header else [""] * len(first.cells))
+    if (
+        not header
+        and comments
+        and (noted := _names_in(comments[-1][1], dialect, [first.cells, *below], known))
+    ):
+        names, header = noted, False
+        comments.pop()
     line = text.line + first.start
     text.skip(first.stop if header else first.start)
-    dialect = Dialect(separator, quotes, rows_win=bool(header) and separator != " ")
+    rows_win = bool(header) and separator != " "
+    dialect = replace(dialect, rows_win=rows_win, margin=margin + bool(labelled), labelled=bool(labelled))
     return TextLayout(dialect, names, header, line, below if header else [first.cells, *below])
+
+
+def _leading_blanks(cells: Sequence[str]) -> int:
+    return next(number for number, cell in enumerate(cells) if cell)
+
+
+def _names_above_labels(rows: list[Row], lines: Sequence[str]) -> list[str] | None:
+    """Return the columns' names if each row below the first opens with a label that is no column.
+
+    R's header has no cell for its labels, which are in quotes. pandas numbers unnamed columns.
+    """
+    header, below = rows[0].cells, rows[1:]
+    labels = [row.cells[0] for row in below]
+    if not below or len(set(labels)) < len(labels) or not all(map(_is_integer, labels)):
+        return None
+    if header[2:] and header == ["", *map(str, range(len(header) - 1))]:
+        return [""] * (len(header) - 1)
+    quoted = all(lines[row.start].startswith('"') for row in rows) and not any(map(is_number, header))
+    # Where every field is in quotes, the longer rows may as well end in a weight that has no name.
+    weighted = all(is_number(row.cells[-1]) and lines[row.stop - 1].rstrip().endswith('"') for row in below)
+    counted = labels == [str(number + 1) for number in range(len(labels))]
+    longer = max(len(row.cells) for row in below) == len(header) + 1 > 2
+    return header if quoted and longer and (counted or not weighted) else None
+
+
+def _names_in(comment: str, dialect: Dialect, rows: list[list[str]], known: Known) -> list[str] | None:
+    """Return the columns' names, if a comment just above the rows has them."""
+    bare = comment.lstrip().lstrip("#%")
+    for separator in dict.fromkeys([dialect.separator, "\t", " "]):
+        for cells in (row.cells for row in split([bare], separator, dialect.quotes)):
+            # Prose leaves a space after its mark.
+            tight = separator != " " and bare[0] != " " and _above_numbers(cells, rows)[:2] == [0, 1]
+            if len(cells) == len(rows[0]) and (known(cells, rows) or tight):
+                return cells
+    return None
 
 
 def _all_numbers(rows: Sequence[Sequence[str]], column: int) -> bool:
@@ -153,18 +213,23 @@ def _all_numbers(rows: Sequence[Sequence[str]], column: int) -> bool:
     return bool(cells) and all(map(is_number, cells))
 
 
-def _is_header(first: list[str], below: list[list[str]], separator: str) -> bool | None:
-    """Judge a first row that has no well-known names."""
-    words = [i for i, cell in enumerate(first) if cell and not is_number(cell)]
-    above_numbers = [i for i in words if _all_numbers(below, i)]
-    ids = [i for i, cell in enumerate(first) if cell][:2]
-    if above_numbers[:2] == ids:
+def _above_numbers(first: Sequence[str], below: Sequence[Sequence[str]]) -> list[int]:
+    """Return the columns that have a word above numbers."""
+    return [i for i, cell in enumerate(first) if cell and not is_number(cell) and _all_numbers(below, i)]
+
+
+def _is_header(first: list[str], below: list[list[str]], separator: str, known: Known) -> bool | None:
+    """Judge a first row. None if it could be either."""
+    above_numbers, named = _above_numbers(first, below), known(first, below)
+    if named or above_numbers[:2] == [i for i, cell in enumerate(first) if cell][:2]:
         return True
     if any(map(is_number, first)):
         return False
+    if not first[0] and _all_numbers(below, 0):  # a data frame's row labels
+        return True
     if any(cells != first and not set(cells[:2]).isdisjoint(first[:2]) for cells in below):
         return False
-    return True if above_numbers else False if separator == " " else None
+    return True if above_numbers else False if separator == " " and named is not None else None
 
 
 def _title_rows(rows: list[Row], separator: str, header: bool | None, known: Known) -> int:
@@ -176,11 +241,14 @@ def _title_rows(rows: list[Row], separator: str, header: bool | None, known: Kno
         if is_number(cells[0]):
             numbers = header is None and len(cells) == width > 1 and _all_numbers([cells, *below], 1)
             words = all(len(title) != width and not any(map(is_number, title[:2])) for title in above)
+            words &= not (
+                above and len(above[-1]) == width - 1 and known(above[-1], ())
+            )  # a header too short
             return top if numbers and words else 0
         fits = len(cells) == width or (separator != " " and len(cells) > width)
         if header is False or not fits:
             continue
-        named = known(cells) or (header and not top) or _is_header(cells, below, separator)
+        named = (header and not top) or _is_header(cells, below, separator, known)
         if named and (_all_numbers(below, 0) or all(_is_title(title, len(cells)) for title in above)):
             return top
         if header and all(len(title) == 1 for title in above):
@@ -192,10 +260,26 @@ def _is_title(cells: list[str], width: int) -> bool:
     return len(cells) != width or " " in cells[0] or cells[0].endswith(":")
 
 
-def guess_decimal(layout: TextLayout, columns: Sequence[int]) -> str:
-    """Return the decimal mark of some columns. 1,234 alone settles nothing, except between semicolons."""
+def number_notation(
+    text: TextFile, layout: TextLayout, columns: Sequence[int], decimal: str | None
+) -> Notation:
+    """Return how some columns write numbers. Only beside a mark that was given may the other group thousands.
+
+    1,234 alone settles nothing, except between semicolons. There it is 1.234 that settles nothing.
+    """
+    if decimal is not None:
+        return Notation(decimal, grouped=True)
     cells = [cells[i] for cells in layout.sample for i in columns if i < len(cells) and is_number(cells[i])]
     commas, points = ([cell for cell in cells if mark in cell] for mark in ",.")
     if not all(map(_could_group_thousands, commas)):
-        return ","
-    return "," if layout.dialect.separator == ";" and not points else "."
+        return Notation(",")
+    if layout.dialect.separator != ";":
+        return Notation()
+    if points and all(map(_could_group_thousands, points)):
+        raise text.error(
+            layout.line,
+            f"cannot tell whether the point in {points[0]} is a decimal mark or groups thousands. Name the "
+            "decimal "
+            'mark with decimal="." or decimal="," (--decimal).',
+        )
+    return Notation("." if points else ",")

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import copy
+import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays import cells
 from kvgraph.arrays.arrow import to_arrow, to_numpy
+from kvgraph.arrays.strings import compute, equals, first, from_bytes, matches, quoted
 from kvgraph.errors import InputError
-from kvgraph.io.ids import MAX_EXACT, check_lengths, to_integers
+from kvgraph.io.checks import MISSING
+from kvgraph.io.ids import DROP_ADVICE, check_lengths, to_integers
 from kvgraph.io.settings import SEPARATORS, ReadContext
-from kvgraph.io.strings import compute, equals, first, from_bytes, quoted, scalar
 from kvgraph.io.text import tokens
 from kvgraph.io.text.files import TextChunk, TextFile, end_of_lines, long_line
 from kvgraph.io.text.tokens import NOT_PLAIN, Dialect
@@ -38,30 +42,62 @@ class RowSpec:
     columns: Sequence[int]
     least: int
     most: int
+    #: Columns that the file does not hold, each with the one value that it has in every row.
+    constants: Mapping[int, str | None] = field(default_factory=dict)
+    #: Whether a row that lacks a field could be skipped on request.
+    droppable: bool = False
 
 
 class TextRows:
-    """The rows of one chunk. Columns go by their position in the file."""
+    """The rows of one chunk, as `Rows`. Columns go by their position in the file."""
 
     def __init__(self, text: TextFile, chunk: TextChunk, dialect: Dialect, spec: RowSpec) -> None:
-        self._text, self._line = text, chunk.line
-        self._data = np.frombuffer(chunk.data, np.uint8)
-        columns = sorted(set(spec.columns))
-        self._slots = np.full(columns[-1] + 1, -1, np.int64)
-        self._slots[columns] = range(len(columns))
+        self._text, self.chunk, self._notation = text, chunk, dialect.notation
+        data = chunk.data if dialect.mark == dialect.separator else _with_one_mark(chunk.data, dialect)
+        self._data, margin = np.frombuffer(data, np.uint8), dialect.margin
+        columns = sorted({*range(-margin, 0), *spec.columns})
+        self._slots = {column: slot for slot, column in enumerate(columns)}
+        slots = np.full(margin + columns[-1] + 1, -1, np.int64)
+        slots[np.array(columns) + margin] = range(len(columns))
         self._values = np.empty((len(columns), chunk.lines), np.int64)
         self._spans = np.empty((len(columns), chunk.lines, 2), np.int32)
         #: Each row's line, counted from the chunk's first.
         self.lines: np.ndarray = np.empty(chunk.lines, np.int32)
-        outputs = self._values, self._spans, self.lines
+        limits = spec.least + margin, min(spec.most + margin, ANY_WIDTH)
         self.count, fault, line, fields = tokens.tokenize(
-            self._data, *dialect.tables, self._slots, spec.least, spec.most, *outputs
+            self._data, *dialect.tables, slots, *limits, self._values, self._spans, self.lines
         )
         if fault:
-            raise text.error(chunk.line + line, _describe(fault, fields, chunk, line, dialect, spec))
+            raise text.error(chunk.line + line, _describe(fault, fields - margin, chunk, line, dialect, spec))
+        for column in () if dialect.labelled else range(-margin, 0):
+            if (row := first(self.filled(column))) is not None:
+                raise self.fail(row, "this row has a field in a column that is empty in the first rows")
+        for column in spec.constants.keys() & self._slots.keys():
+            self._fill(column, spec.constants[column] or "")
+
+    def _fill(self, column: int, value: str) -> None:
+        encoded, slot = value.encode(errors="backslashreplace"), self._slots[column]
+        plain = re.fullmatch("0|-?[1-9][0-9]{0,18}", value) and abs(int(value)) < 2**63
+        self._values[slot] = int(value) if plain else NOT_PLAIN
+        self._spans[slot] = len(self._data), len(self._data) + len(encoded)
+        self._data = np.concatenate([self._data, np.frombuffer(encoded + b"\n", np.uint8)])
 
     def fail(self, row: int, cause: str) -> InputError:
-        return self._text.error(self._line + int(self.lines[row]), cause)
+        return self._text.error(self.chunk.line + int(self.lines[row]), cause)
+
+    def keep(self, kept: np.ndarray) -> None:
+        if len(rows := np.flatnonzero(kept)) < self.count:
+            self._values, self._spans = self._values.take(rows, axis=1), self._spans.take(rows, axis=1)
+            self.lines, self.count = self.lines[rows], len(rows)
+
+    def stacked(self, columns: Sequence[int]) -> TextRows:
+        """Return the fields of some columns as column 0, row after row."""
+        stack, slots = copy.copy(self), [self._slots[column] for column in columns]
+        stack._values = self._values[slots, : self.count].T.reshape(1, -1)
+        stack._spans = np.ascontiguousarray(self._spans[slots, : self.count].swapaxes(0, 1)).reshape(1, -1, 2)
+        stack.lines, stack._slots = self.lines[: self.count].repeat(len(slots)), {0: 0}
+        stack.count = len(stack.lines)
+        return stack
 
     def spans(self, column: int) -> np.ndarray:
         """Return where each field starts and stops in the chunk."""
@@ -83,6 +119,23 @@ class TextRows:
         tokens.gather(self._data, spans, offsets, data)
         return from_bytes(offsets, data, valid)
 
+    def column(self, column: int) -> Any:
+        return self.text(column, self.filled(column))
+
+    def missing(self, column: int, words: bool) -> np.ndarray:
+        if words and self.integers(column) is None:
+            return matches(self.text(column), f"|{MISSING}")
+        return ~self.filled(column)
+
+    def attribute(self, column: int) -> cells.Untyped:
+        values, filled = self.values(column), self.filled(column)
+        if ((values != NOT_PLAIN) == filled).all():
+            return cells.Untyped(
+                to_arrow(values.copy(), filled), cells.integer_types(values[filled]), self._notation
+            )
+        text = self.text(column, filled)
+        return cells.Untyped(text, cells.possible_types(text, self._notation), self._notation)
+
     def integers(self, column: int) -> np.ndarray | None:
         """Return the fields as int64, if each is a plain decimal."""
         values = self.values(column)
@@ -94,20 +147,23 @@ class TextRows:
             return values if equals(self.text(column), lowest)[odd].all() else None
         return None
 
-    def ids(self, columns: Sequence[int], ctx: ReadContext) -> list[Any]:
+    def ids(self, columns: Sequence[int], ctx: ReadContext, space: int = 0, keys: Any = None) -> list[Any]:
         """Return columns of ids: all int64, or all Arrow strings."""
-        wanted = ctx.settings.ids
+        wanted, check = ctx.settings.ids, ctx.findings.id_check(space)
         integers = [self.integers(column) for column in columns]
+        if self.count and any(values is not None for values in integers):
+            check.has_numbers = True
         if wanted != "text" and all(values is not None for values in integers):
             return integers
         texts = []
-        for column, values in zip(columns, integers, strict=True):
+        for number, (column, values) in enumerate(zip(columns, integers, strict=True)):
             if (row := first(~self.filled(column))) is not None:
-                raise self.fail(row, f"an id is missing: field {column + 1} is empty")
+                advice = f". {DROP_ADVICE}" if keys else ""
+                raise self.fail(row, f"an id is missing: field {column + 1} is empty{advice}")
             texts.append(self.text(column))
             check_lengths(texts[-1], self.fail)
             if wanted is None and values is None:
-                ctx.floats.see(texts[-1], self._line, self.fail)
+                check.see(texts[-1], self.chunk.line, self.fail, keys[number] if keys else None)
         return [to_integers(text, self.fail) for text in texts] if wanted == "integer" else texts
 
     def numbered(self, column: int, count: int) -> np.ndarray:
@@ -120,26 +176,24 @@ class TextRows:
             raise self.fail(row, f"vertex {values[row]} is outside the declared range of 1 to {count}")
         return values
 
-    def numbers(self, column: int, name: str, decimal: str = ".") -> np.ndarray:
-        """Return a column as correctly rounded float64. An empty field is NaN, except for a weight."""
-        values = self.values(column)
-        inexact = (values > MAX_EXACT) | ((values < -MAX_EXACT) & (values != NOT_PLAIN))
-        if name != "weight" and (row := first(inexact)) is not None:
-            raise self.fail(row, f"the {name} {values[row]} is too large to be kept exactly as a float")
-        if self.integers(column) is not None:
-            return values.astype(np.float64)
-        written = text = self.text(column)
-        if (row := first(~self.filled(column))) is not None:
-            if name == "weight":
-                raise self.fail(row, f"the weight is missing: field {column + 1} is empty")
-            text = compute("if_else", to_arrow(self.filled(column)), text, scalar("nan"))
-        if decimal == ",":
-            text = compute("replace_substring", text, pattern=".", replacement="!")
-            text = compute("replace_substring", text, pattern=",", replacement=".")
+    def weights(self, column: int, advised: bool = True) -> np.ndarray:
+        """Return a column as correctly rounded float64. Only a format with columns is `advised`."""
+        if (integers := self.integers(column)) is not None:
+            return integers.astype(np.float64)
+        written = self.text(column)
+        text = self._notation.plain(written)
         with suppress(pa.ArrowInvalid):
             return to_numpy(compute("cast", text, pa.float64()), copy=False)
+        text = compute("replace_substring_regex", text, pattern=r"([0-9.])[dD]([-+])", replacement=r"\1e\2")
+        with suppress(pa.ArrowInvalid):  # Fortran's exponents
+            return to_numpy(compute("cast", text, pa.float64()), copy=False)
         row = _first_not_a_float(text)
-        raise self.fail(row, _not_a_number(name, written[row].as_py(), decimal))
+        cause, advice = _not_a_weight(written[row].as_py(), column, self._notation)
+        raise self.fail(row, f"{cause}. {advice}" if advised else cause)
+
+
+def _with_one_mark(data: bytearray, dialect: Dialect) -> bytearray:
+    return data.replace(dialect.separator.encode(), dialect.mark.encode())
 
 
 def _first_not_a_float(text: Any) -> int:
@@ -155,16 +209,18 @@ def _first_not_a_float(text: Any) -> int:
     return low
 
 
-def _not_a_number(name: str, value: str, decimal: str) -> str:
-    cause = f"the {name} {quoted(value)} is not a number"
-    if (other := "." if decimal == "," else ",") in value and value[-1].isdigit():
+def _not_a_weight(value: str, column: int, notation: cells.Notation) -> tuple[str, str]:
+    """Return the cause, and the advice."""
+    if re.fullmatch(f"|{MISSING}", value):
+        found = quoted(value) if value else "empty"
+        return f"the weight is missing: field {column + 1} is {found}", DROP_ADVICE
+    cause = f"the weight {quoted(value)} is not a number"
+    if notation.other_mark in value and re.fullmatch("[-+]?[0-9.,]+([eE][-+]?[0-9]+)?", value):
         return (
-            f'{cause} with "{decimal}" as its decimal mark. If "{other}" is the mark, pass '
-            f'decimal="{other}" (--decimal); if it groups thousands, save the file without it.'
+            f'{cause} with "{notation.decimal}" as its decimal mark',
+            'Name the mark with decimal="." or decimal="," (--decimal); the other may then group thousands.',
         )
-    if name == "weight":
-        return f"{cause}. Name the column with weight= (--weight-column), or pass weight=False (--no-weight)."
-    return cause
+    return cause, "Name the column with weight= (--weight-column), or pass weight=False (--no-weight)."
 
 
 def _describe(fault: int, fields: int, chunk: TextChunk, line: int, dialect: Dialect, spec: RowSpec) -> str:
@@ -175,28 +231,36 @@ def _describe(fault: int, fields: int, chunk: TextChunk, line: int, dialect: Dia
     if fault == tokens.AFTER_QUOTE:
         return f"a quote is not closed, or text follows the closing one. {_QUOTE_ADVICE}"
     expected = spec.least if fault == tokens.TOO_FEW else spec.most
-    row = quoted(chunk.data.splitlines()[line].decode(errors="replace"))
-    found = f"expected {expected} fields but found {fields} in {row}"
+    row = chunk.data.splitlines()[line].decode(errors="replace")
+    found = f"expected {expected} fields but found {fields} in {quoted(row)}"
+    if fault == tokens.TOO_FEW and spec.droppable and dialect.separator in row.strip(" "):
+        return f"{found}. {DROP_ADVICE}"
     return (
         f"{found} (the separator is {separator_name(dialect.separator)}; separator= or --separator sets it)"
     )
 
 
 def map_rows(
-    text: TextFile, dialect: Dialect, spec: RowSpec, ctx: ReadContext, convert: Callable[[TextRows], T]
+    text: TextFile,
+    dialect: Dialect,
+    spec: RowSpec,
+    ctx: ReadContext,
+    convert: Callable[[TextRows], T],
+    mend: Callable[[TextChunk], TextChunk] = lambda chunk: chunk,
 ) -> Iterator[T]:
     """Tokenize the rest of a file and convert each chunk's rows, on threads and in order."""
 
     def parse(chunk: TextChunk) -> T:
         text.check(chunk)
-        return convert(TextRows(text, chunk, dialect, spec))
+        return convert(TextRows(text, mend(chunk), dialect, spec))
 
     def cut(data: bytearray, end: int) -> int:
         end = end_of_lines(data, end)
         return _end_of_rows(data, end, dialect) if dialect.quotes and data.find(b'"', 0, end) >= 0 else end
 
     # Half of a batch's bytes are the text and its copy; half are a value, a span and a result per field.
-    most_lines = ctx.batch_bytes // 2 // (20 * len(spec.columns) + 4) + 1
+    constants = sum(len(value or "") for value in spec.constants.values())
+    most_lines = ctx.batch_bytes // 2 // (20 * len(spec.columns) + 4 + constants) + 1
     return ordered_map(parse, text.chunks(ctx.batch_bytes // 4, most_lines, cut), ctx.options.workers)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.cells import Notation
 from kvgraph.compiler.kernels import inlined, kernel
 from kvgraph.io.text.files import CR, LF, MAX_LINE_BYTES
 
@@ -24,8 +25,10 @@ FINE, TOO_FEW, TOO_MANY, UNCLOSED, AFTER_QUOTE, TOO_LONG = range(6)
 # What a byte does within a line. GAP is a blank that also ends a field.
 _ORDINARY, _OPENS_QUOTE, _BLANK, _GAP, _SEPARATOR, _BREAK = range(6)
 # What a byte does at the start of a line.
-_DATA, _COMMENT, _COMMENT_UNLESS_ESCAPE, _COMMENT_UNLESS_ROW = range(4)
-_QUOTE, _MINUS, _ZERO = b'"-0'
+_DATA, _COMMENT, _COMMENT_UNLESS_ESCAPE, _COMMENT_UNLESS_ROW, _COMMENT_UNLESS_ID = range(5)
+_QUOTE, _MINUS, _ZERO, _SPACE = b'"-0 '
+#: What stands for a separator of two bytes. Text that holds it is refused before.
+SPARE = "\0"
 _ONE = np.uint64(1)
 
 
@@ -39,6 +42,18 @@ class Dialect:
     comments: str = "#%"
     #: Whether such a line is data after all if it has a separator, as it is below a CSV header.
     rows_win: bool = False
+    #: The setting `comments`. If it is true every such line is a comment, and if false only one with a space
+    #: or nothing after its mark.
+    comments_win: bool | None = None
+    #: How many fields stand before the first column: empty ones, or with `labelled` a row's label.
+    margin: int = 0
+    labelled: bool = False
+    notation: Notation = Notation()  # noqa: RUF009 - it is a tuple
+
+    @property
+    def mark(self) -> str:
+        """The byte between two fields."""
+        return self.separator if len(self.separator) == 1 else SPARE
 
     @cached_property
     def tables(self) -> tuple[np.ndarray, np.ndarray]:
@@ -47,11 +62,13 @@ class Dialect:
         roles[list(b" \t")] = _GAP if self.separator == " " else _BLANK
         roles[_QUOTE] = _OPENS_QUOTE if self.quotes else _ORDINARY
         if self.separator != " ":
-            roles[ord(self.separator)] = _SEPARATOR
+            roles[ord(self.mark)] = _SEPARATOR
         roles[[LF, CR]] = _BREAK
         for mark in self.comments:
-            always = _COMMENT_UNLESS_ESCAPE if mark == "%" else _COMMENT
-            openers[ord(mark)] = _COMMENT_UNLESS_ROW if self.rows_win else always
+            guess = (
+                _COMMENT_UNLESS_ROW if self.rows_win else _COMMENT_UNLESS_ESCAPE if mark == "%" else _COMMENT
+            )
+            openers[ord(mark)] = {None: guess, True: _COMMENT, False: _COMMENT_UNLESS_ID}[self.comments_win]
         return roles, openers
 
 
@@ -64,6 +81,8 @@ def _is_hex(byte: int) -> bool:
 def _skip_comment(data: np.ndarray, at: Any, roles: np.ndarray, opener: int) -> Any:
     """Return the end of the line at `at` if it is a comment, and otherwise `at`."""
     if opener == _COMMENT_UNLESS_ESCAPE and _is_hex(data[at + _ONE]) and _is_hex(data[at + _ONE + _ONE]):
+        return at
+    if opener == _COMMENT_UNLESS_ID and data[at + _ONE] != _SPACE and roles[data[at + _ONE]] != _BREAK:
         return at
     end = at
     while roles[data[end]] != _BREAK:

@@ -1,4 +1,4 @@
-"""Text for readers and writers: functions on Arrow strings that never import pandas."""
+"""Functions on Arrow strings that never import pandas."""
 
 from __future__ import annotations
 
@@ -42,6 +42,15 @@ def as_text(values: Any) -> Any:
     return compute("cast", to_arrow(values) if isinstance(values, np.ndarray) else values, pa.string())
 
 
+def decoded(column: Any) -> Any:
+    """Undo the encodings that are no types of their own."""
+    if pa.types.is_dictionary(column.type):
+        return compute("take", decoded(column.dictionary), column.indices)
+    if pa.types.is_run_end_encoded(column.type):
+        return compute("run_end_decode", column)
+    return compute("cast", column, pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
 def matches(strings: Any, pattern: str) -> np.ndarray:
     """Return which strings match a regular expression from start to end."""
     return to_numpy(compute("match_substring_regex", strings, pattern=f"^(?:{pattern})$"))
@@ -50,6 +59,24 @@ def matches(strings: Any, pattern: str) -> np.ndarray:
 def equals(strings: Any, string: str) -> np.ndarray:
     """Return which strings equal one."""
     return to_numpy(compute("equal", strings, scalar(string)))
+
+
+def only(array: Any, kept: np.ndarray) -> Any:
+    """Return an array with nulls in the rows that are not kept."""
+    return array if kept.all() else compute("if_else", to_arrow(kept), array, pa.nulls(1, array.type)[0])
+
+
+def replaced(strings: Any, old: str, new: str) -> Any:
+    """Return strings with a substring replaced. Where none has it, that costs one look at their bytes."""
+    data = strings.buffers()[2]
+    if data is None or old.encode() not in data.to_pybytes():
+        return strings
+    return compute("replace_substring", strings, pattern=old, replacement=new)
+
+
+def byte_lengths(strings: Any) -> np.ndarray:
+    """Return the bytes in each string, and 0 for a null."""
+    return to_numpy(compute("binary_length", strings), fill=0)
 
 
 def first(mask: np.ndarray) -> int | None:

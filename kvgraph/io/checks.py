@@ -1,0 +1,143 @@
+"""Doubts that only the whole input can settle. Readers note what they see, and the verdict comes at the end.
+
+Any thread may note something, and a cluster's workers merge what they have noted.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kvgraph.arrays.cells import NULL_WORDS
+from kvgraph.arrays.strings import first, matches, quoted
+from kvgraph.errors import InputError, KvgraphWarning
+from kvgraph.io.ids import DROP_ADVICE, FLOAT_ADVICE, NUMBER, Fail
+
+#: How an id or a weight that is missing gets written.
+MISSING = f"{NULL_WORDS}|nan|NaN"
+_FOOTERS = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|mean):?"
+_COMMENTED = "[#%] ?[0-9]+"
+_ODD = f"{MISSING}|{_FOOTERS}|{_COMMENTED}"
+is_number_or_odd = re.compile(f"{NUMBER}|{_ODD}").fullmatch
+
+
+@dataclass
+class IdCheck:
+    """Refuses ids that are all numbers, but for some that a data frame or a spreadsheet has left among them.
+
+    Those are floats, where 2 and 2.0 are one vertex, and words that stand for no vertex. A single other word
+    makes every id a name.
+    """
+
+    has_numbers: bool = False
+    has_names: bool = False
+    #: Whether some id is written as 007 is, and so is text.
+    has_codes: bool = False
+    suspects: list[tuple[int, str, InputError]] = field(default_factory=list)
+
+    def see(self, ids: Any, line: int, fail: Fail, column: str | int | None = None) -> None:
+        """Look at the text ids of the chunk that starts at `line`. `column` is theirs, if they are edges'."""
+        if self.has_names or not len(ids):
+            return
+        numbers = matches(ids, NUMBER)
+        if not (numbers.all() or (numbers | matches(ids, _ODD)).all()):
+            self.has_names = True
+            return
+        if numbers.any():
+            self.has_numbers = True
+        if matches(ids, "0[0-9]+").any():
+            self.has_codes = True
+        if self._is_first("word", line) and (row := first(~numbers)) is not None:
+            self.suspects.append((line, "word", fail(row, _no_vertex(ids[row].as_py(), column))))
+        if self._is_first("float", line) and (row := first(numbers & matches(ids, ".*[.,eE].*"))) is not None:
+            cause = f"the ids look like floats, such as {quoted(ids[row].as_py())}. {FLOAT_ADVICE}"
+            self.suspects.append((line, "float", fail(row, cause)))
+
+    def note_dropped(self, fail: Fail, row: int, word: str) -> None:
+        """Note a row that was skipped for a word such as NA, since the first ids were numbers."""
+        if self._is_first("dropped", 0):
+            cause = (
+                f"cannot tell whether {quoted(word)} is missing or a name, since only the first ids are "
+                "numbers. "
+                'With ids="text" (--ids text) it is a name.'
+            )
+            self.suspects.append((0, "dropped", fail(row, cause)))
+
+    def _is_first(self, kind: str, line: int) -> bool:
+        return all(line < seen for seen, other, _ in self.suspects if other == kind)
+
+    def merge(self, other: IdCheck) -> None:
+        self.has_numbers |= other.has_numbers
+        self.has_names |= other.has_names
+        self.has_codes |= other.has_codes
+        self.suspects += other.suspects
+
+    def finish(self) -> None:
+        found = {kind: error for _, kind, error in sorted(self.suspects, key=lambda s: s[0])[::-1]}
+        if self.has_names or ("word" in found and (self.has_codes or not self.has_numbers)):
+            verdicts = ["dropped"]
+        else:
+            verdicts = ["word", "float"]
+        for kind in verdicts:
+            if kind in found:
+                raise found[kind]
+
+
+def _no_vertex(word: str, column: str | int | None) -> str:
+    if re.fullmatch(MISSING, word):
+        cause, advice = f"an id is missing: it is {quoted(word)}, among numbers.", DROP_ADVICE
+    elif re.fullmatch(_FOOTERS, word):
+        cause = f"{quoted(word)} is no id, since the others are numbers."
+        advice = f"where={f'{column}!={word}'!r} (--where '{column}!={word}') leaves its row out."
+    else:
+        cause = f"{quoted(word)} looks like a row that was commented out, since the other ids are numbers."
+        advice = "comments=True (--comments) passes over such lines."
+    return f"{cause} {'Remove the row.' if column is None else advice}"
+
+
+@dataclass
+class Findings:
+    """What the readers of one input have noted."""
+
+    #: By the part of the ids, or by the kind of vertex. Most inputs have only the first.
+    ids: dict[int, IdCheck] = field(default_factory=dict)
+    #: The comment marks that ids start with, and for each mark the first comment that could be a row.
+    marked_ids: set[str] = field(default_factory=set)
+    marked_rows: dict[str, tuple[int, InputError]] = field(default_factory=dict)
+    #: For each batch: its edges, its rows that did not meet `where`, and those that lacked an id or a weight.
+    counts: list[tuple[int, int, int]] = field(default_factory=list)
+
+    def id_check(self, space: int = 0) -> IdCheck:
+        return self.ids.setdefault(space, IdCheck())
+
+    def note_marked_row(self, mark: str, line: int, error: InputError) -> None:
+        if mark not in self.marked_rows or line < self.marked_rows[mark][0]:
+            self.marked_rows[mark] = line, error
+
+    @classmethod
+    def merged(cls, several: Iterable[Findings]) -> Findings:
+        whole = cls()
+        for each in several:
+            for space, check in each.ids.items():
+                whole.id_check(space).merge(check)
+            whole.marked_ids |= each.marked_ids
+            whole.marked_rows = each.marked_rows | whole.marked_rows
+            whole.counts += each.counts
+        return whole
+
+    def finish(self) -> dict[str, int]:
+        """Raise the doubts that stand, and return what to add to the graph's details."""
+        for mark in sorted(self.marked_ids & self.marked_rows.keys()):
+            raise self.marked_rows[mark][1]
+        for _, check in sorted(self.ids.items()):
+            check.finish()
+        edges, unwanted, dropped = map(sum, zip((0, 0, 0), *self.counts, strict=True))
+        if dropped:
+            rows = "1 row" if dropped == 1 else f"{dropped:,} rows"
+            warnings.warn(f"skipped {rows} without an id or a weight", KvgraphWarning, stacklevel=2)
+        if unwanted and not edges + dropped:
+            warnings.warn("no row meets every condition of where= (--where)", KvgraphWarning, stacklevel=2)
+        return {"dropped_rows": dropped} if dropped else {}

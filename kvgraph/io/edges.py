@@ -1,0 +1,166 @@
+"""From rows to edges, for text and typed tables alike: the filters, the ids' parts and the attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from kvgraph.arrays.arrow import is_text
+from kvgraph.arrays.cells import Notation, Untyped
+from kvgraph.arrays.strings import as_text, byte_lengths, first
+from kvgraph.errors import InputError
+from kvgraph.graph.build.source import EdgeBatch, VertexBatch
+from kvgraph.graph.edge_types import MAX_TEXT_BYTES, long_text
+from kvgraph.graph.id_parts import KIND_AND_KEY, joined_ids, part_type
+from kvgraph.io.checks import is_number_or_odd
+from kvgraph.io.columns import ColumnRoles, Heading, edge_columns, two_kinds_question, unused_numbers
+from kvgraph.io.filters import RowFilter
+from kvgraph.io.ids import Fail, check_lengths
+from kvgraph.io.settings import ReadContext
+
+#: The kinds of vertex in a matrix that is read as bipartite.
+MATRIX_KINDS = ("row", "column")
+
+
+class Rows(Protocol):
+    """Some rows of an input. Columns go by their position in it."""
+
+    count: int
+
+    def fail(self, row: int, cause: str) -> InputError:
+        """Return an error that names a row's place."""
+
+    def keep(self, kept: np.ndarray) -> None:
+        """Forget the other rows."""
+
+    def column(self, column: int) -> Any:
+        """Return a column as an Arrow array, in which an empty cell is null."""
+
+    def missing(self, column: int, words: bool) -> np.ndarray:
+        """Return which cells are empty, null or NaN. With `words`, text such as NA counts too."""
+
+    def ids(self, columns: Sequence[int], ctx: ReadContext, space: int = 0, keys: Any = None) -> list[Any]:
+        """Return columns of ids from one id space. `keys` has what errors call each, if they are edges'."""
+
+    def weights(self, column: int) -> np.ndarray: ...
+
+    def attribute(self, column: int) -> Any:
+        """Return a column as an `EdgeBatch` takes it."""
+
+
+class EdgeReader:
+    """Makes edges of the rows under one heading, and notes in the source how it reads them."""
+
+    def __init__(
+        self,
+        heading: Heading,
+        ctx: ReadContext,
+        notation: Notation | None = None,
+        roles: ColumnRoles | None = None,
+    ) -> None:
+        self._heading, self._ctx, settings = heading, ctx, ctx.settings
+        self.filter = RowFilter(settings.where, heading, notation or Notation())
+        self.roles = roles = roles or edge_columns(heading, settings, self.filter.columns)
+        #: The columns that are read.
+        self.columns = list(
+            dict.fromkeys([*roles.required, *roles.attributes.values(), *self.filter.columns])
+        )
+        #: The id columns of each id space: of each part, or of each kind.
+        self._spaces = (
+            [roles.source, roles.target]
+            if roles.kinds
+            else list(zip(roles.source, roles.target, strict=True))
+        )
+        self._numbered = [self._has_numbers_for_ids(columns) for columns in self._spaces]
+
+    def describe(self) -> None:
+        """Note in the source which columns are read, and what that leaves open."""
+        heading, source, settings = self._heading, self._ctx.source, self._ctx.settings
+        source.details.update(self.roles.details(heading))
+        source.if_shared = two_kinds_question(heading, self.roles, settings)
+        if unused := unused_numbers(heading, self.roles, settings):
+            source.details["unused_numbers"] = unused
+
+    def _has_numbers_for_ids(self, columns: Sequence[int]) -> bool:
+        if self._ctx.settings.ids or not self._ctx.settings.drop_missing:
+            return self._ctx.settings.ids == "integer"
+        return all(is_number_or_odd(cell) for i in columns for cell in self._heading.values(i))
+
+    def batch(self, rows: Rows) -> EdgeBatch:
+        """Return the edges of the rows that the settings want. Any thread may call this."""
+        settings, read = self._ctx.settings, rows.count
+        if settings.where:
+            rows.keep(self.filter.mask(rows.column, rows.count, rows.fail))
+        wanted = rows.count
+        if settings.drop_missing:
+            rows.keep(~self._missing(rows))
+        if settings.where or settings.drop_missing:
+            self._ctx.findings.counts.append((rows.count, read - wanted, wanted - rows.count))
+        return replace(self._edges(rows), skipped=read - rows.count)
+
+    def _edges(self, rows: Rows) -> EdgeBatch:
+        roles, key = self.roles, self._heading.key
+        ids = [rows.ids(at, self._ctx, n, list(map(key, at))) for n, at in enumerate(self._spaces)]
+        if roles.kinds:
+            batch = bipartite_edges(roles.kinds, ids[0][0], ids[1][0], rows.fail)
+        elif roles.parts:
+            sources, targets = (_joined(end, rows.fail) for end in zip(*ids, strict=True))
+            types = {name: set(map(part_type, ends)) for name, ends in zip(roles.parts, ids, strict=True)}
+            batch = EdgeBatch(sources, targets, id_parts=types)
+        else:
+            sources, targets = ids[0]
+            mixed = isinstance(sources, np.ndarray) != isinstance(targets, np.ndarray)
+            batch = EdgeBatch(as_text(sources), as_text(targets)) if mixed else EdgeBatch(sources, targets)
+        for name, column in roles.attributes.items():
+            batch.attributes[name] = (
+                rows.weights(column) if name == "weight" else _attribute(rows, column, name)
+            )
+        return batch
+
+    def _missing(self, rows: Rows) -> np.ndarray:
+        weight = self.roles.attributes.get("weight")
+        missing = np.zeros(rows.count, bool) if weight is None else rows.missing(weight, True)
+        for space, (columns, numbered) in enumerate(zip(self._spaces, self._numbered, strict=True)):
+            for column in columns:
+                words = numbered and not self._heading.types
+                missing |= (own := rows.missing(column, words))
+                if (
+                    words
+                    and not self._ctx.settings.ids
+                    and (row := first(own & ~rows.missing(column, False))) is not None
+                ):
+                    word = rows.column(column)[row].as_py()
+                    self._ctx.findings.id_check(space).note_dropped(rows.fail, row, word)
+        return missing
+
+
+def bipartite_edges(kinds: Sequence[str], sources: Any, targets: Any, fail: Fail) -> EdgeBatch:
+    """Return edges whose two ends have ids of their own."""
+    types = [{part_type(kinds[0])}, {part_type(sources), part_type(targets)}]
+    ends = _joined([kinds[0], sources], fail), _joined([kinds[1], targets], fail)
+    return EdgeBatch(*ends, id_parts=dict(zip(KIND_AND_KEY, types, strict=True)))
+
+
+def vertices_of(parts: Sequence[Any], names: Sequence[str]) -> VertexBatch:
+    """Return the vertices whose ids have these parts."""
+    types = {name: {part_type(part)} for name, part in zip(names, parts, strict=True)}
+    return VertexBatch(joined_ids(parts), id_parts=types)
+
+
+def _joined(parts: Sequence[Any], fail: Fail) -> Any:
+    ids = joined_ids(parts)
+    check_lengths(ids, fail)
+    return ids
+
+
+def _attribute(rows: Rows, column: int, name: str) -> Any:
+    values = rows.attribute(column)
+    array = values.cells if isinstance(values, Untyped) else values
+    if not isinstance(array, np.ndarray) and is_text(array.type) and array.nbytes > MAX_TEXT_BYTES:
+        lengths = byte_lengths(array)
+        if (row := first(lengths > MAX_TEXT_BYTES)) is not None:
+            raise rows.fail(row, long_text(name, lengths[row]))
+    return values

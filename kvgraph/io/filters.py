@@ -1,0 +1,206 @@
+"""`where=`, bound to an input's columns: which rows to keep, and which a file need not even read.
+
+As in SQL, a null or an empty cell meets no condition.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays import cells
+from kvgraph.arrays.arrow import is_text, to_arrow, to_numpy
+from kvgraph.arrays.cells import Notation
+from kvgraph.arrays.strings import compute, decoded, first, from_strings, quoted
+from kvgraph.errors import InputError
+from kvgraph.io.columns import Heading
+from kvgraph.io.conditions import COMPARISONS, Condition
+from kvgraph.io.ids import Fail, is_number
+
+_TIMES = (pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("us", "UTC"), pa.timestamp("ns", "UTC"))
+_ROW = "kvgraph row"
+
+
+class RowFilter:
+    """Conditions on the columns of one heading."""
+
+    def __init__(self, conditions: Sequence[Any], heading: Heading, notation: Notation) -> None:
+        self._heading, self._notation = heading, notation
+        self._conditions = [(heading.find(c.column), c) for c in conditions if isinstance(c, Condition)]
+        expressions = [c for c in conditions if not isinstance(c, Condition)]
+        self._expression = functools.reduce(operator.and_, expressions) if expressions else None
+        #: The type of each column that the expression reads.
+        self._types = {} if self._expression is None else self._read_by_expression()
+        self.columns = list(dict.fromkeys([*(column for column, _ in self._conditions), *self._types]))
+
+    def mask(self, column_at: Callable[[int], Any], count: int, fail: Fail) -> np.ndarray:
+        """Return which of `count` rows meet every condition. `column_at` gives a column's Arrow array."""
+        kept = np.ones(count, bool)
+        with self._explained():
+            for position, condition in self._conditions:
+                kept &= self._meets(column_at(position), condition, kept, fail)
+            if self._expression is not None:
+                columns = {i: self._typed(column_at(i), i, fail) for i in self._types}
+                met = np.zeros(count, bool)
+                met[self._evaluate(columns, count)] = True
+                kept &= met
+        return kept
+
+    def excludes(self, constants: dict[str, Any]) -> bool:
+        """Whether a condition fails on columns that have one value throughout, each given as one row."""
+        with self._explained():
+            return any(
+                not self._meets(constants[name], condition, np.zeros(1, bool), lambda *_: InputError())[0]
+                for position, condition in self._conditions
+                if (name := self._heading.names[position]) in constants
+            )
+
+    def pushdown(self, schema: Any) -> Any:
+        """Return an expression on a typed table's own columns that every wanted row meets, or None."""
+        import pyarrow.compute as pc
+
+        names, terms = self._heading.names, []
+        if self._expression is not None and all(names[i] in schema.names for i in self._types):
+            terms.append(self._expression)
+        for position, (_, comparison, values) in self._conditions:
+            if schema.names.count(names[position]) != 1 or comparison == "!=" or not values:
+                continue
+            kind = schema.field(names[position]).type
+            kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+            if pa.types.is_string_view(kind) or (is_text(kind) and any(map(_typed_forms, values))):
+                continue
+            if any(_never_equal(value, kind) for value in values):
+                continue
+            with self._explained():
+                compare, field = getattr(pc, COMPARISONS[comparison]), pc.field(names[position])
+                tests = [compare(field, _like(value, kind)) for value in values]
+            terms.append(functools.reduce(operator.or_, tests))
+        return functools.reduce(operator.and_, terms) if terms else None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OverflowError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise self._heading.error(f"where= (--where) does not suit its column: {cause}.") from None
+
+    def _meets(self, column: Any, condition: Condition, wanted: np.ndarray, fail: Fail) -> np.ndarray:
+        """Return the rows that meet a condition. Cells that it cannot order are an error in `wanted` rows."""
+        comparison = "==" if condition.operator == "!=" else condition.operator
+        met = np.zeros(len(column), bool)
+        for value in condition.values if column.null_count < len(column) else ():
+            if comparison == "==" and _never_equal(value, column.type):
+                continue
+            if not is_text(column.type):
+                met |= to_numpy(compute(COMPARISONS[comparison], column, _like(value, column.type)))
+                continue
+            found, compared = self._compare_text(column, comparison, value)
+            if (
+                comparison != "=="
+                and (row := first(wanted & ~compared & cells.has_value(column))) is not None
+            ):
+                raise fail(row, f"where= (--where) cannot order {quoted(column[row].as_py())} and {value}")
+            met |= found
+        return ~met & to_numpy(column.is_valid()) if condition.operator == "!=" else met
+
+    def _compare_text(self, text: Any, comparison: str, value: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Compare cells as what the value is: a number, a time or text. Also return which could be."""
+        met, compared = np.zeros((2, len(text)), bool)
+        for kind, typed in _typed_forms(value) or [(cells.TEXT, from_strings([str(value)])[0])]:
+            if not compared.all():
+                with suppress(pa.ArrowInvalid):  # a cell is out of this type's range
+                    result = compute(COMPARISONS[comparison], cells.parsed(text, kind, self._notation), typed)
+                    met |= to_numpy(result) & ~compared
+                    compared |= to_numpy(result.is_valid())
+        return met, compared
+
+    def _read_by_expression(self) -> dict[int, Any]:
+        """Find the columns by leaving each out in turn, since an expression does not list them."""
+        heading, written = self._heading, str(self._expression)
+        named = [i for i, name in enumerate(heading.names) if name and repr(name)[1:-1] in repr(written)]
+        types = {i: heading.types[i] if heading.types else self._sampled_type(i) for i in named}
+        empty = {i: decoded(pa.nulls(0, kind)) for i, kind in types.items()}
+        with self._explained():
+            self._evaluate(empty, 0)
+        for column in named:
+            with suppress(pa.ArrowException):
+                self._evaluate({i: array for i, array in empty.items() if i != column}, 0)
+                del types[column]
+        return types
+
+    def _sampled_type(self, column: int) -> Any:
+        values = self._heading.values(column)
+        return (
+            cells.best_type(cells.possible_types(from_strings(values), self._notation))
+            if values
+            else cells.TEXT
+        )
+
+    def _typed(self, column: Any, position: int, fail: Fail) -> Any:
+        """Return cells of text in the type of the column's first rows. Integers may turn into floats."""
+        kind = self._types[position]
+        if self._heading.types or kind == cells.TEXT:
+            return column
+        for wider in [kind, cells.FLOAT] if kind == cells.INTEGER else [kind]:
+            typed = cells.parsed(column, wider, self._notation)
+            if (row := first(cells.has_value(column) & to_numpy(typed.is_null()))) is None:
+                return typed
+        raise fail(
+            row or 0,
+            f"where= took {quoted(self._heading.names[position])} for {kind} by its first rows, and "
+            f"{quoted(column[row].as_py())} is none. Give the condition as (column, operator, value).",
+        )
+
+    def _evaluate(self, columns: dict[int, Any], count: int) -> np.ndarray:
+        """Return the rows for which the expression is true."""
+        names = [self._heading.names[i] for i in columns]
+        table = pa.table([*columns.values(), to_arrow(np.arange(count))], [*names, _ROW])
+        return to_numpy(table.filter(self._expression)[_ROW].combine_chunks())
+
+
+def _typed_forms(value: Any) -> list[tuple[Any, Any]]:
+    """Return the types in which to compare cells of text with a value, each with the value. Text has none."""
+    text, plain = from_strings([str(value)]), Notation()
+    possible = cells.possible_types(text, plain)
+    if cells.TEXT in possible or not possible or str(value).lower() == "nan":
+        return []
+    own = cells.parsed(text, cells.best_type(possible), plain)
+    if own.type in (cells.INTEGER, cells.FLOAT):
+        exact = [(cells.INTEGER, own[0])] if own.type == cells.INTEGER else []
+        return [*exact, (cells.FLOAT, own.cast(cells.FLOAT, safe=False)[0])]
+    own = own.cast(_TIMES[0]) if own.type == pa.date32() else own
+    return [(kind, own.cast(pa.timestamp(own.type.unit, kind.tz))[0]) for kind in _TIMES]
+
+
+def _never_equal(value: Any, kind: Any) -> bool:
+    """Whether a word meets integers, as it may in a folder's column, which other folders fill with words."""
+    return pa.types.is_integer(kind) and isinstance(value, str) and not is_number(value)
+
+
+def _like(value: Any, kind: Any) -> Any:
+    """Return a value as a scalar that compares with a typed column as its owner expects."""
+    types, text = pa.types, from_strings([str(value)])
+    if types.is_timestamp(kind) or types.is_date(kind):
+        if not (forms := _typed_forms(value)) or not types.is_timestamp(forms[0][0]):
+            raise pa.ArrowInvalid(f"{quoted(value)} is no date such as 2024-01-31")
+        moment, zone = forms[0][1], getattr(kind, "tz", None)
+        zoned = pa.timestamp("ns", "UTC") in cells.possible_types(text, Notation())
+        if zone and not zoned:  # a time without a zone is in the column's
+            return compute("assume_timezone", moment, timezone=zone)
+        return moment.cast(pa.timestamp(moment.type.unit, zone))
+    if types.is_integer(kind) or types.is_decimal(kind):
+        with suppress(pa.ArrowInvalid):
+            return text.cast(kind)[0]
+        return text.cast(pa.float64())[0]
+    if types.is_time(kind) and isinstance(value, str):
+        return from_strings([f"1970-01-01 {value}"]).cast(pa.timestamp("ns")).cast(kind)[0]
+    if is_text(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        return text.cast(kind)[0]
+    return pa.scalar(value)

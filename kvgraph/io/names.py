@@ -1,0 +1,227 @@
+"""What a column's name says: that it is one end of an edge, an id, or something known about an edge."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+
+def _words(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())
+
+
+def _pairs(listed: str) -> frozenset[tuple[str, ...]]:
+    return frozenset(tuple(pair.split(":")) for pair in listed.split())
+
+
+#: Any of the first and any of the second make a pair.
+SOURCES = _words("source src from origin orig sender")
+TARGETS = _words("target dst dest destination to tgt trg receiver recipient sink")
+#: With these further pairs, which have the source first.
+_WORD_PAIRS = frozenset(itertools.product(SOURCES, TARGETS)) | _pairs(
+    "start:end start:stop begin:end init:term caller:callee parent:child user:friend head:tail tail:head "
+    "subject:object follower:followee follower:followed follower:following citing:cited payer:payee "
+    "exporter:importer lender:borrower ego:alter bait:prey pre:post left:right first:second "
+    "regulator:target tf:target"
+)
+#: These tell two names apart, as in word1 and word2, and so they do two ids.
+_MARK_PAIRS = _pairs("1:2 0:1 a:b l:r u:v one:two")
+#: These are a pair only as whole names.
+_LETTER_PAIRS = _pairs("i:j x:y")
+#: Their order in the table decides, since knowledge graphs and graph theory disagree.
+_UNORDERED = _words("head tail")
+#: What a vertex is called. With a mark, such a name is no id.
+_NOUNS = _words("node vertex id v col column gene protein word name item entity author user person")
+#: Words that change nothing about which end a name means.
+_FILLERS = _words("node vertex id")
+#: A name with one of these words is about an edge, unless it ends in "id".
+_FACTS = _words(
+    "weight time timestamp date datetime year month day hour since created updated valid duration "
+    "type label kind class category relation relationship predicate interaction sign directed layer status "
+    "score rating count amount value cost price distance dist length capacity flow size quantity total "
+    "probability prob similarity confidence strength frequency freq correlation pvalue rank age clicks "
+    "lat lon lng latitude longitude port color colour note comment description"
+)
+#: These are, as whole names.
+_SHORT_FACTS = _words("w wt t ts n p key km number rel")
+_VOCABULARY = _FACTS.union(_NOUNS, *_WORD_PAIRS)
+_VERTEX_IDS = ("id", "vertex", "node")
+
+_WORD = re.compile(r"IDs|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W\d_a-zA-Z]+")
+_GLUED = re.compile(r"(.+?)(node|vertex)?(id)?s?")
+_NEO4J = re.compile(
+    r"(.*):(?:((?:START_|END_)?ID)(?:\((.*)\))?|int|long|float|double|string|boolean|date(?:time)?)"
+)
+is_row_label = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__").fullmatch
+_PARTNERS: dict[str, list[str]] = {}
+for _one, _other in sorted(_WORD_PAIRS | _MARK_PAIRS | _LETTER_PAIRS):
+    _PARTNERS.setdefault(_one, []).append(_other)
+
+
+def bare(name: str) -> str:
+    """Return a name without Neo4j's type.
+
+    >>> bare("weight:double"), bare("userId:ID(User)"), bare(":START_ID(User)"), bare(":TYPE")
+    ('weight', 'ID', 'START_ID', ':TYPE')
+    """
+    typed = _NEO4J.fullmatch(name)
+    return typed[2] or typed[1] if typed else name
+
+
+def id_space(name: str) -> str | None:
+    """Return the id space that Neo4j's header gives a column."""
+    typed = _NEO4J.fullmatch(name)
+    return typed[3] if typed else None
+
+
+@functools.lru_cache(1 << 12)
+def words(name: str) -> tuple[str, ...]:
+    """
+    >>> words("FromNodeId"), words(" SOURCEID"), words("word2"), words("nodea")
+    (('from', 'node', 'id'), ('source', 'id'), ('word', '2'), ('node', 'a'))
+    """
+    return tuple(part for word in _WORD.findall(bare(name[:200])) for part in _unglued(word.lower()))
+
+
+def _unglued(word: str) -> Sequence[str]:
+    if word in _VOCABULARY or not (glued := _GLUED.fullmatch(word)):
+        return [word]
+    if glued[1] in _VOCABULARY:
+        return list(filter(None, glued.groups()))
+    return [word[:-1], word[-1]] if word[:-1] in _NOUNS - {"v"} and word[-1] in "ab" else [word]
+
+
+def is_fact(name: str) -> bool:
+    """Whether a name is that of a weight, a time, a type or the like."""
+    own = words(name)
+    return bool(own) and own[-1] != "id" and (" ".join(own) in _SHORT_FACTS or not _FACTS.isdisjoint(own))
+
+
+def end_of(name: str) -> str | None:
+    """Return "source" or "target" if a name is a well-known one for that end."""
+    meaning = " ".join(_meaning(name))
+    return "source" if meaning in SOURCES else "target" if meaning in TARGETS else None
+
+
+def _meaning(name: str) -> tuple[str, ...]:
+    return tuple(word for word in words(name) if word not in _FILLERS)
+
+
+class Pair(NamedTuple):
+    """Two columns whose names differ by one word."""
+
+    source: int
+    target: int
+    #: The words that they share, and the two that differ.
+    stem: tuple[str, ...]
+    ends: tuple[str, str]
+
+    @property
+    def columns(self) -> set[int]:
+        return {self.source, self.target}
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether only a digit or a letter tells them apart."""
+        return self.ends not in _WORD_PAIRS
+
+    @property
+    def is_of_ids(self) -> bool:
+        return bool(self.stem) and self.stem[-1].endswith("id")
+
+    @property
+    def is_of_facts(self) -> bool:
+        """Whether these are two times or the like, as a bare start and end mostly are."""
+        return is_fact(" ".join(self.stem)) or (not self.stem and self.ends[0] in ("start", "begin"))
+
+
+def find_pairs(names: Sequence[str], among: Sequence[int]) -> list[Pair]:
+    """Return the pairs among some columns. Loose ones, such as `source` and `target_id`, come last."""
+    exact = list(_pairs_by({i: words(names[i]) for i in among}))
+    if any(not pair.is_of_facts for pair in exact):
+        return exact
+    known = [pair.columns for pair in exact]
+    return exact + [p for p in _pairs_by({i: _meaning(names[i]) for i in among}) if p.columns not in known]
+
+
+def _pairs_by(worded: dict[int, tuple[str, ...]]) -> Iterator[Pair]:
+    columns: dict[tuple[str, ...], list[int]] = {}
+    for column, own in worded.items():
+        columns.setdefault(own, []).append(column)
+    for source, own in worded.items():
+        for at, word in enumerate(own):
+            before, after = own[:at], own[at + 1 :]
+            in_a_series = (*before, "3", *after) in columns or (*before, "c", *after) in columns
+            for other in _PARTNERS.get(word, ()):
+                if (word, other) in _LETTER_PAIRS and len(own) > 1:
+                    continue
+                for target in columns.get((*before, other, *after), ())[:2]:
+                    pair = Pair(source, target, before + after, (word, other))
+                    if not ((pair.is_marked and in_a_series) or (word in _UNORDERED and target < source)):
+                        yield pair
+
+
+def shared_name(source: str, target: str) -> str:
+    """Return what two names have in common, in lower case.
+
+    >>> shared_name("unique_id_l", "unique_id_r"), shared_name("From Bank", "To Bank"), shared_name("a", "b")
+    ('unique_id', 'bank', '')
+    """
+    return "_".join(word for word in words(source) if word in words(target))
+
+
+def names_edges(cells: Sequence[str], below: Sequence[Sequence[str]] = ()) -> bool | None:
+    """Whether a row names an edge list's columns, given the rows below. None if it might, and might not."""
+    weighted = len(cells) > 2 and ("weight",) in map(words, cells)
+    if len(set(map(end_of, cells)) - {None}) + weighted >= 2:
+        return True
+    if any(re.fullmatch(r"[-+.,0-9]+", cell) for cell in cells):
+        return False
+    verdicts = [_heads(pair, cells, below) for pair in find_pairs(cells, range(len(cells)))]
+    return True if True in verdicts else None if None in verdicts else False
+
+
+def _heads(pair: Pair, cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None:
+    """Judge a pair that could also be two ids, such as node1 and node2, or parent and child."""
+    own = {cells[i] for i in pair.columns}
+    ids = {row[i] for row in below if row != cells for i in pair.columns if i < len(row)}
+    if own & ids:
+        return False
+    if not pair.is_marked:
+        return True
+    if (not below and len("".join(own)) == 2) or not set(map(_shape, own)).isdisjoint(map(_shape, ids)):
+        return False
+    numbered = pair.ends[0].isdigit() and any(re.search(r"[^\W\d][0-9]+$", cell) for cell in ids)
+    return None if numbered and not _NOUNS.issuperset(pair.stem) else True
+
+
+def _shape(cell: str) -> str:
+    """
+    >>> _shape("nodeA"), _shape("node12"), _shape("q")
+    ('nodeA', 'node9', 'a')
+    """
+
+    def general(word: re.Match[str]) -> str:
+        return (
+            "9" if word[0].isdigit() else word[0] if len(word[0]) > 1 else "A" if word[0].isupper() else "a"
+        )
+
+    return _WORD.sub(general, cell)
+
+
+def vertex_id_column(names: Sequence[str]) -> int | None:
+    """Return the column that has a well-known name for vertex ids."""
+    own = [words(name) for name in names]
+    known = [(word, *more) for word in _VERTEX_IDS for more in ((), ("id",))]
+    return next((own.index(name) for name in known if name in own), None)
+
+
+def names_vertices(cells: Sequence[str], below: Sequence[Sequence[str]] = ()) -> bool:
+    """Whether a row has a well-known name for a column of vertex ids."""
+    filled = [cell for cell in cells if cell]
+    if ("id",) in map(words, filled):
+        return True
+    return bool(filled) and (vertex_id_column(filled[:1]) == 0 or words(filled[0]) == ("name",))

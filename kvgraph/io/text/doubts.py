@@ -1,0 +1,168 @@
+"""Delimited text that parses as an edge list, and may be something else. Each check asks which it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kvgraph.arrays.strings import compute, quoted
+from kvgraph.io.ids import NUMBER, is_number
+from kvgraph.io.settings import ReadContext, ReadSettings
+from kvgraph.io.text.files import TextChunk, TextFile
+from kvgraph.io.text.layout import TextLayout, split
+from kvgraph.io.text.rows import TextRows
+
+#: No edge list of numbers has so many columns, and no more rows.
+_WIDE = 16
+#: From this count on, a first row that has it is no coincidence.
+_TELLING_COUNT = 100
+_SPACED_NUMBERS = re.compile(rf"(?<![^\r\n])[ \t]*{NUMBER}(?:[ \t]+{NUMBER})+[ \t]*(?=[\r\n])".encode())
+_INNER_SPACE = re.compile(rb" (?<=[0-9.] ) *[-+0-9.]")
+
+
+def refuse_matrix(text: TextFile, layout: TextLayout, settings: ReadSettings) -> None:
+    """Ask about a table of numbers that has the shape of an adjacency matrix."""
+    rows, width = layout.sample, len(layout.names)
+    if settings.format or settings.source or width < 3 or len(rows) < 3:
+        return
+    if not all(len(row) == width and all(map(is_number, row)) for row in rows):
+        return
+    values = np.array([[cell.replace(",", ".") for cell in row] for row in rows], np.float64)
+    binary = bool(np.isin(values, (0, 1)).all()) and not any(layout.names)
+    square = len(rows) == width and (
+        not values.diagonal().any()
+        or (width > 3 and (np.array_equal(values, values.T) or (values == 0).mean() > 0.4))
+    )
+    if binary or square or (len(rows) <= width > _WIDE and not any(layout.names)):
+        raise text.error(
+            layout.line,
+            "cannot tell whether this is an adjacency matrix or a list of edges. Say which with "
+            'format="matrix" (--format matrix) or format="delimited" (--format delimited).',
+        )
+
+
+class CountsRow:
+    """Asks about a first row that has the counts of the vertices and of the rows below it."""
+
+    def __init__(self, text: TextFile, layout: TextLayout, settings: ReadSettings) -> None:
+        self._text, self._layout = text, layout
+        #: The rows that have been read, the first among them.
+        self.rows = 0
+        self._declared: int | None = None
+        first, *below = layout.sample or [[]]
+        open_question = settings.header is None and settings.skip_lines is None and not any(layout.names)
+        if not (
+            open_question
+            and below
+            and len(first) in (2, 3)
+            and all(re.fullmatch("[0-9]{1,18}", x) for x in first)
+        ):
+            return
+        *sizes, edges = map(int, first)
+        ids = [cell for row in below for cell in row[:2]]
+        bounded = len(set(sizes)) == 1 and all(
+            re.fullmatch("[0-9]{1,18}", x) and int(x) <= sizes[0] for x in ids
+        )
+        if bounded or edges >= _TELLING_COUNT:
+            self._declared = edges
+        if bounded and all(len(row) > len(first) for row in below):  # such a row is no edge
+            self._ask("")
+
+    def finish(self) -> None:
+        if self._declared == self.rows - 1:
+            self._ask(" If it is an edge, pass header=False (--no-header).")
+
+    def _ask(self, otherwise: str) -> None:
+        line, row = self._layout.line, quoted(self._layout.dialect.separator.join(self._layout.sample[0]))
+        raise self._text.error(
+            line,
+            f"{row} looks like the counts of the vertices and the edges. Pass over it with skip_lines={line} "
+            f"(--skip-lines {line}).{otherwise}",
+        )
+
+
+def note_opening_comments(
+    text: TextFile, comments: Sequence[tuple[int, str]], layout: TextLayout, ctx: ReadContext
+) -> None:
+    """Note the comments above the first row that could be rows themselves."""
+    if ctx.settings.comments is None and not layout.header:
+        for line, comment in comments:
+            _note_comment(text, line, comment, layout, ctx)
+
+
+def note_marks(
+    text: TextFile, rows: TextRows, layout: TextLayout, ends: Sequence[int], ctx: ReadContext
+) -> None:
+    """Note ids that start with a comment's mark, and comments that could be rows. Both make a doubt."""
+    if ctx.settings.comments is not None or layout.dialect.rows_win:
+        return
+    data, findings = rows.chunk.data, ctx.findings
+    for mark in (mark for mark in layout.dialect.comments if ord(mark) in data):
+        texts = (rows.text(column) for column in ends if rows.integers(column) is None)
+        if any(compute("starts_with", ids, pattern=mark).true_count for ids in texts):
+            findings.marked_ids.add(mark)
+        if mark not in findings.marked_rows and (
+            start := re.search(rf"(?<![^\r\n])[ \t]*{mark}\S".encode(), data)
+        ):
+            taken = set(rows.lines[: rows.count].tolist())
+            for number, line in enumerate(data.splitlines()):
+                if number not in taken and line.lstrip().startswith(start[0].lstrip()[:1]):
+                    _note_comment(text, rows.chunk.line + number, line.decode(), layout, ctx)
+
+
+def _note_comment(text: TextFile, line: int, comment: str, layout: TextLayout, ctx: ReadContext) -> None:
+    if not re.match(r"\s*[#%][^\s#%]", comment):
+        return
+    mark, dialect = comment.lstrip()[0], layout.dialect
+    separator = dialect.separator if layout.names else next((x for x in ",;|" if x in comment), " ")
+    for row in split([comment], separator, dialect.quotes):
+        if len(row.cells) in ([len(layout.names)] if layout.names else [2, 3]):
+            cause = (
+                f"cannot tell whether {quoted(comment.strip())} is a comment or an edge, since ids start "
+                f"with {mark} too. Say which with comments=True (--comments) or comments=False "
+                "(--no-comments)."
+            )
+            ctx.findings.note_marked_row(mark, line, text.error(line, cause))
+            if row.cells[1:] and row.cells[1].startswith(mark):
+                ctx.findings.marked_ids.add(mark)
+
+
+def refuse_stray_quotes(rows: TextRows, layout: TextLayout) -> None:
+    """Ask about a field in quotes that spans lines which each have the shape of a row."""
+    data, separator = rows.chunk.data, layout.dialect.separator
+    if not layout.dialect.quotes or ord('"') not in data:
+        return
+    starts = np.append(rows.lines[: rows.count], rows.chunk.lines - 1)
+    long_rows = np.flatnonzero(np.diff(starts) > 1).tolist()
+    lines = data.splitlines() if long_rows else []
+    for row in long_rows:
+        own = [line.decode() for line in lines[starts[row] : starts[row + 1]]]
+        plain = split(own, separator, False) if own[0].count('"') % 2 else []
+        shaped = all(len(each.cells) == len(layout.names) + layout.dialect.margin for each in plain)
+        if plain and shaped and len(plain) > len(split(own, separator, True)):
+            raise rows.fail(
+                row,
+                "a quote opens here and closes lines later, but each of those lines looks like an edge. If "
+                "quotes are part of the ids, pass quotes=False (--no-quotes), or else quotes=True "
+                "(--quotes).",
+            )
+
+
+def tab_mender(layout: TextLayout) -> Callable[[TextChunk], TextChunk]:
+    """Return what gives tabs to a line of numbers that has spaces, in a file of numbers and tabs."""
+    width = len(layout.names)
+    if layout.dialect.separator != "\t" or not all(is_number(cell) for row in layout.sample for cell in row):
+        return lambda chunk: chunk
+
+    def tabbed(line: re.Match[bytes]) -> bytes:
+        fields = line[0].split()
+        return b"\t".join(fields) if len(fields) == width > line[0].count(b"\t") + 1 else line[0]
+
+    def mend(chunk: TextChunk) -> TextChunk:
+        if ord(" ") not in chunk.data or not _INNER_SPACE.search(chunk.data):
+            return chunk
+        return chunk._replace(data=bytearray(_SPACED_NUMBERS.sub(tabbed, chunk.data)))
+
+    return mend
