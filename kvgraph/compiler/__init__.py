@@ -1,7 +1,8 @@
 """All that imports Numba: kernels and their cache, and the compiler of users' functions.
 
 The rest of kvgraph writes its inner loops with `kernels`, declares `v` and `e` with `members`, and hands a
-user's function to `usercode`. Machine code is kept by `cache`, under a `fingerprint` of what went into it.
+user's function to `usercode`. Machine code is made by `codegen`, and kept by `cache` under a `fingerprint` of
+what went into it.
 
 Numba reads Python loosely: `2 ** -1` is 0, an unbound variable is 0, and an integer that meets a float
 loses digits. So users' functions go through a pipeline of their own (`pipeline`), which works on Numba's

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 from numba.np.arrayobj import compute_memory_extents, offset_bounds_from_strides
 
+from kvgraph.compiler.codegen import HELPER
 from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import generated, refusal, rule
 
@@ -30,7 +31,7 @@ def assign(array: Any, position: int, item: Any) -> None:
 assign.__dict__["is_inlined"] = True
 
 
-@overload(assign, jit_options={"forceinline": True}, strict=False)
+@overload(assign, jit_options=HELPER, strict=False)
 def _assign(array: Any, position: Any, item: Any) -> Any:
     return writer("array, position, item", "array[position]", _row(array), item)
 

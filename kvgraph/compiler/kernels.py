@@ -23,6 +23,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from kvgraph.compiler.cache import CodeCache
+from kvgraph.compiler.codegen import Pipeline
 from kvgraph.compiler.linking import as_in_numba
 
 
@@ -33,7 +34,7 @@ def kernel(function: Callable[..., Any], variant: str = "") -> Any:
     cached on disk. It follows Numba's rules: indexes are not checked. `variant` is for kvgraph's generated
     kernels, and names all that one closes over.
     """
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, pipeline_class=Pipeline)(function)
     compiled._cache, compiled.is_kernel = CodeCache(compiled, variant), True
     # Numba would unpickle it on a cluster's worker without the cache, which also links the helpers.
     compiled.__reduce_ex__ = lambda protocol: (kernel, (function, variant))

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from kvgraph.compiler.codegen import HELPER
 from kvgraph.compiler.fingerprint import cell_contents, is_kernel, is_ours, is_users, mentioned_names
 
 #: In the metadata of its dtype, this marks an array that stands for a user's list.
 LIST = "kvgraph_list"
 #: Registers a helper that follows Numba's rules.
-as_in_numba = register_jitable(forceinline=True)
+as_in_numba = register_jitable(**HELPER)
 
 
 def linked(function: Any, tag: str, register: Callable[[Any], Any] = as_in_numba) -> Any:

@@ -16,10 +16,11 @@ import xxhash
 from numba import types
 from numba.extending import intrinsic, models, overload_attribute, overload_method, register_model
 
+from kvgraph.compiler.codegen import HELPER
 from kvgraph.compiler.kernels import unchanged
 from kvgraph.compiler.rules import Function, refusal, rule
 
-_INLINE = {"jit_options": {"forceinline": True}, "strict": False}
+_INLINE = {"jit_options": HELPER, "strict": False}
 
 
 class CompiledClass:

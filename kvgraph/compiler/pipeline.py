@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from numba.core import compiler, ir, typed_passes, untyped_passes
+from numba.core import ir, typed_passes, untyped_passes
 from numba.core.compiler_machinery import register_pass
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.unsafe import eh
 from numba.extending import register_jitable
 
 from kvgraph.compiler.bindings import check_bindings
+from kvgraph.compiler.codegen import HELPER, Lowering, Pipeline
 from kvgraph.compiler.inference import infer, mark_reads
 from kvgraph.compiler.linking import LIST
 from kvgraph.compiler.lowering import CheckedLower
@@ -88,23 +89,18 @@ class _Infer(typed_passes.NopythonTypeInference):
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
-class _Lower(typed_passes.NativeLowering):
+class _Lower(Lowering):
     _name = "kvgraph_lower"
     lowering_class = CheckedLower
 
 
-class _Compiler(compiler.CompilerBase):
-    def define_pipelines(self) -> list[Any]:
-        replaced = {
-            untyped_passes.MakeFunctionToJitFunction: _Prepare,
-            typed_passes.NopythonTypeInference: _Infer,
-            typed_passes.NativeLowering: _Lower,
-        }
-        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.passes = [(replaced.get(each, each), purpose) for each, purpose in passes.passes]
-        passes.finalize()
-        return [passes]
+class _Compiler(Pipeline):
+    replaced: ClassVar[dict[Any, Any]] = {
+        untyped_passes.MakeFunctionToJitFunction: _Prepare,
+        typed_passes.NopythonTypeInference: _Infer,
+        typed_passes.NativeLowering: _Lower,
+    }
 
 
 #: Registers a user's function, which kernels can then call, and which gives Python's result or raises.
-as_in_python = register_jitable(forceinline=True, boundscheck=True, pipeline_class=_Compiler)
+as_in_python = register_jitable(**HELPER | {"boundscheck": True, "pipeline_class": _Compiler})

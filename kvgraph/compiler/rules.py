@@ -14,6 +14,8 @@ import xxhash
 from numba import types
 from numba.core.errors import TypingError
 
+from kvgraph.compiler.codegen import HELPER
+
 Function = Callable[..., Any]
 #: Called with the operation and its arguments' Numba types. It returns None where it does not apply.
 Rule = Callable[..., Function | None]
@@ -56,8 +58,7 @@ def native(function: Function) -> Any:
     """Compile a function with Numba's own reading, for other compiled code to call."""
     if isinstance(function, numba.core.dispatcher.Dispatcher):
         return function
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "python"}
-    return numba.njit(forceinline=True, boundscheck=True, **options)(function)
+    return numba.njit(boundscheck=True, error_model="python", **HELPER)(function)
 
 
 def generated(name: str, arguments: str, lines: list[str], **scope: Any) -> Any:

@@ -1,10 +1,12 @@
 """Kernels from outside the package, and their helpers, compile, are cached and are never stale."""
 
+import gc
 import os
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import kvgraph as kg
 from kvgraph.compiler.fingerprint import Fingerprinted
@@ -99,3 +101,22 @@ def test_the_first_use_of_an_exported_class_does_not_change_a_fingerprint(monkey
     before = Fingerprinted(refuses).fingerprint
     assert issubclass(kg.SumError, Exception)
     assert Fingerprinted(refuses).fingerprint == before
+
+
+def test_a_helper_may_print_and_yield(capfd):
+    def halves(x):
+        yield x / 2
+        print("then", np.full(1, x))
+
+    assert kg.kernel(lambda x: sum([half for half in halves(x)]))(3) == 1.5
+    assert capfd.readouterr().out == "then [3]\n"
+
+
+def test_a_slice_takes_no_other_shape_and_the_collector_runs_again():
+    @kg.kernel
+    def fill(target, source):
+        target[:] = source
+
+    with pytest.raises(ValueError, match="another shape"):
+        fill(np.zeros(3), np.ones(2))
+    assert gc.isenabled()

@@ -128,7 +128,7 @@ def _intersect(
 ) -> None:
     """Credit each corner with the edges between the other two. Code 0 stands for all that no list names."""
     (offsets, targets, mutual), (ends, items, table, named) = own, window
-    marked = np.empty(np.diff(offsets).max(), np.uint32)
+    marked = np.empty(offsets[-1] - offsets[0], np.uint32)
     for v in range(len(credits.middle)):
         if bounds[v] == bounds[v + 1]:
             continue
