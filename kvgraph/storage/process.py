@@ -6,7 +6,6 @@ which never changes, and the fact that RocksDB has started its threads.
 
 from __future__ import annotations
 
-import atexit
 import os
 import weakref
 from typing import Any
@@ -23,7 +22,8 @@ SITES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 #: LMDB forbids a process to open a folder twice, so a durable store's writer and readers share one opening.
 LMDB_ENVIRONMENTS: dict[tuple[int, int, int], Any] = {}
 
-atexit.register(SCRATCH_FOLDERS.release_all)
+# At exit the oldest finaliser runs last, so stores close first. RocksDB waits a second if its folder is gone.
+weakref.finalize(SCRATCH_FOLDERS, SCRATCH_FOLDERS.release_all)
 # A forked child must neither write to its parent's scratch nor remove it.
 os.register_at_fork(after_in_child=SCRATCH_FOLDERS.disown)
 os.register_at_fork(after_in_child=SITES.clear)

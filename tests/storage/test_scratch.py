@@ -234,3 +234,21 @@ def test_tmpdir_is_used_unless_it_is_a_ram_disk(tmp_path, monkeypatch):
         assert default_parent(mounts).stat().st_dev != device
     except StorageError as error:  # every candidate lies on that one device
         assert "--scratch" in str(error)
+
+
+def test_at_exit_a_backend_is_closed_before_its_folder_goes(run_python, tmp_path):
+    script = """
+        import sys, weakref
+        weakref.finalize(sys, int)  # as other libraries do, before kvgraph is imported
+        import kvgraph as kg
+        from kvgraph.storage.backends.file import FileBackend
+
+        class Telling(FileBackend):
+            def close(self):
+                print(self.directory.exists())
+
+        store = kg.open_store(Telling, scratch=sys.argv[1], message_memory=0)
+        store.add(0, [1], [0.5])
+    """
+    assert run_python(script, tmp_path) == "True"
+    assert not list(tmp_path.iterdir())
