@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
+import kvgraph
 from kvgraph.graph.partitioning import Partitioning
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -17,6 +19,32 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+#: These are long and have few tests. They start first, so that no worker is left alone with one at the end.
+LONGEST = ("tests/cluster", "tests/test_budget.py", "tests/test_docs.py", "tests/engine", "tests/compiler")
+
+
+def pytest_configure(config):
+    """Hundreds of processes import kvgraph, and under PYTHONDONTWRITEBYTECODE each would parse it afresh."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(kvgraph.__file__).parent, quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in LONGEST])
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """`--dist loadfile` goes in that order, and gives all cluster tests to one worker and its one cluster."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return "tests/cluster" if nodeid.startswith("tests/cluster/") else super()._split_scope(nodeid)
+
+    config.option.loadscopereorder = False
+    return Scheduling(config, log) if config.option.dist == "loadfile" else None
 
 
 @pytest.fixture(scope="session")

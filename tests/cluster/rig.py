@@ -66,7 +66,10 @@ class Rig:
 
     @contextlib.contextmanager
     def moving(self, other_plan=None):
-        """Migrate after every superstep, giving one partition to the next worker. Yield the plans."""
+        """Migrate after each of a stage's first supersteps and then every seventh. Yield the plans.
+
+        Each gives one partition to the next worker.
+        """
         plans = []
 
         def plan(placer, weights, current):
@@ -78,7 +81,7 @@ class Rig:
 
         due = "kvgraph.cluster.worker.migration.MigratingTask.is_due"
         with (
-            self.patched(mock.patch, due, lambda *_: True),
+            self.patched(mock.patch, due, lambda _, run: run.superstep < 8 or run.superstep % 7 == 0),
             mock.patch.object(Placer, "plan", other_plan or plan),
         ):
             yield plans

@@ -26,7 +26,7 @@ print(taken.data[0], len(ragged._gather.stats.cache_hits))
 
 @pytest.fixture
 def package(tmp_path):
-    ignored = shutil.ignore_patterns("__pycache__")
+    ignored = shutil.ignore_patterns("*.nbc")
     return Path(shutil.copytree(Path(kvgraph.__file__).parent, tmp_path / "kvgraph", ignore=ignored))
 
 
@@ -76,8 +76,8 @@ def test_a_failed_write_leaves_no_old_code_in_use(package):
 
 
 def test_a_read_only_install_caches_in_the_users_folder(package):
-    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
-        (folder / "__pycache__").touch()  # in the way even of the superuser
+    shutil.rmtree(package / "__pycache__", ignore_errors=True)
+    (package / "__pycache__").touch()  # in the way even of the superuser
     assert [printed(package, GATHERING) for _ in range(2)] == ["7 0", "7 1"]
     assert list((package.parent / "user" / "kvgraph").glob("*.nbc"))
 

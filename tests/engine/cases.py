@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 
 import kvgraph as kg
+from kvgraph.options import BACKENDS
 from tests.engine.model import Model
 
 
@@ -52,6 +53,9 @@ SETTINGS = st.fixed_dictionaries(
 def options(store, setting):
     """The memory backend refuses a budget that the others would spill past."""
     return setting | {"store": store} | ({"memory": None} if store == "memory" else {})
+
+
+OPTIONS = st.builds(options, st.sampled_from(BACKENDS), SETTINGS)
 
 
 def roll(salt, v, number, sides):

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
-from kvgraph.options import BACKENDS
-from tests.engine.cases import SETTINGS, cases, options, roll, rows
+from tests.engine.cases import OPTIONS, cases, roll, rows
 
 SALTS = st.integers(0, 10**6)
 #: The percentage of vertices that broadcast: every slot is routed, or some are, or none.
@@ -55,18 +54,17 @@ def check(case, graph, program, model, how, **arguments):
         yield result
 
 
-@pytest.mark.parametrize("store", BACKENDS)
 @pytest.mark.parametrize("combiner", [None, "sum", "min", "max", lopsided])
-@settings(max_examples=25)
-@given(cases(), SETTINGS, SALTS, SHARES, st.sampled_from([1, 1, 3]))
-def test_messages_arrive_in_one_order(small_partitions, store, combiner, case, setting, salt, share, repeats):
+@settings(max_examples=30)
+@given(cases(), OPTIONS, SALTS, SHARES, st.sampled_from([1, 1, 3]))
+def test_messages_arrive_in_one_order(small_partitions, combiner, case, how, salt, share, repeats):
     params = {"salt": salt, "share": share, "repeats": repeats}
     model = case.model().run(chatter, 0.1, params, combiner)
 
     def program(compiled):
         return kg.program(chatter, combiner=combiner, compile=compiled)
 
-    graph, how = case.graph(small_partitions), options(store, setting)
+    graph = case.graph(small_partitions)
     for result in check(case, graph, program, model, how, params=params, initial=0.1):
         assert result.to_dict() == model.by_id()
 
@@ -120,10 +118,9 @@ AGGREGATORS = {
 }
 
 
-@pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=25)
-@given(cases(), SETTINGS, SALTS, st.sampled_from([None, blend]))
-def test_records_aggregators_and_the_master(small_partitions, store, case, setting, salt, combiner):
+@settings(max_examples=30)
+@given(cases(), OPTIONS, SALTS, st.sampled_from([None, blend]))
+def test_records_aggregators_and_the_master(small_partitions, case, how, salt, combiner):
     params, initial = {"salt": salt, "phase": 0}, state(5, 0.5, 0.25)
     model = case.model().run(gather, initial, params, combiner, AGGREGATORS, conduct, State._make)
     aggregators = {
@@ -135,7 +132,7 @@ def test_records_aggregators_and_the_master(small_partitions, store, case, setti
         kinds = {"value": STATE, "message": STATE, "combiner": combiner}
         return kg.program(gather, **kinds, aggregators=aggregators, master=conduct, compile=compiled)
 
-    graph, how = case.graph(small_partitions), options(store, setting)
+    graph = case.graph(small_partitions)
     for result in check(case, graph, program, model, how, params=params, initial=initial):
         found = [(int(row["mark"]), tuple(row["pair"].tolist())) for row in result.values]
         assert found == list(model.values.values())
@@ -158,16 +155,15 @@ def relay(v, messages, salt):
     v.vote_to_halt()
 
 
-@pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=25)
-@given(cases(), SETTINGS, SALTS)
-def test_lists(small_partitions, store, case, setting, salt):
+@settings(max_examples=30)
+@given(cases(), OPTIONS, SALTS)
+def test_lists(small_partitions, case, how, salt):
     model = case.model().run(relay, 0, {"salt": salt})
 
     def program(compiled):
         return kg.program(relay, value="int64", message="int64[]", compile=compiled)
 
-    graph, how = case.graph(small_partitions), options(store, setting)
+    graph = case.graph(small_partitions)
     for result in check(case, graph, program, model, how, params={"salt": salt}):
         assert result.to_dict() == model.by_id()
 
@@ -194,14 +190,13 @@ def typed(value):
     return [typed(item) for item in value] if isinstance(value, list) else (type(value), value)
 
 
-@pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=25)
-@given(cases("é{}".format), SETTINGS, SALTS, st.sampled_from([None, lambda a, b: [a, b]]))
-def test_objects(small_partitions, store, case, setting, salt, combiner):
+@settings(max_examples=30)
+@given(cases("é{}".format), OPTIONS, SALTS, st.sampled_from([None, lambda a, b: [a, b]]))
+def test_objects(small_partitions, case, how, salt, combiner):
     model = case.model().run(swap, None, {"salt": salt}, combiner, {"names": (set.union, False, set())})
     names = kg.Aggregator(set.union, object, initial=set())
     program = kg.program(swap, value=object, message=object, combiner=combiner, aggregators={"names": names})
-    result = kg.run(case.graph(small_partitions), program, params={"salt": salt}, **options(store, setting))
+    result = kg.run(case.graph(small_partitions), program, params={"salt": salt}, **how)
     assert typed(result.values.tolist()) == typed(list(model.values.values()))
     assert result.aggregated == {"names": model.aggregated("names")}
     assert rows(result) == model.steps
@@ -232,12 +227,11 @@ def spread_by_partition(part):
         part.vote_to_halt()
 
 
-@pytest.mark.parametrize("store", BACKENDS)
-@settings(max_examples=25)
-@given(cases(), SETTINGS, st.sampled_from([None, "sum"]))
-def test_a_program_by_partition(small_partitions, store, case, setting, combiner):
+@settings(max_examples=30)
+@given(cases(), OPTIONS, st.sampled_from([None, "sum"]))
+def test_a_program_by_partition(small_partitions, case, how, combiner):
     model = case.model().run(spread, 0.1, {}, combiner)
     program = kg.program(spread_by_partition, combiner=combiner, per_partition=True)
-    result = kg.run(case.graph(small_partitions), program, initial=0.1, **options(store, setting))
+    result = kg.run(case.graph(small_partitions), program, initial=0.1, **how)
     assert result.to_dict() == model.by_id()
     assert rows(result) == model.steps

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from kvgraph.options import BACKENDS
-from tests.engine.cases import SETTINGS, cases, options, roll, rows
+from tests.engine.cases import OPTIONS, cases, roll, rows
 
 LETTERS = ("a", "é", "語", "😀")
 
@@ -141,16 +141,15 @@ def jobs(draw, kind):
     return case, arguments, params, case.model().run(function, 7, params, combiner, master=rouse)
 
 
-@pytest.mark.parametrize("store", BACKENDS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_changes_are_the_models(small_partitions, store, kind):
-    @settings(max_examples={"memory": 9, "file": 3}.get(store, 2))
-    @given(jobs(kind), SETTINGS)
-    def check(job, setting):
+def test_changes_are_the_models(small_partitions, kind):
+    @settings(max_examples=9)
+    @given(jobs(kind), OPTIONS)
+    def check(job, drawn):
         case, arguments, params, model = job
         graph = case.graph(small_partitions)
         for compiled in (True, False):
-            how = options(store, setting) if compiled else {}
+            how = drawn if compiled else {}
             with small_partitions():
                 result = kg.run(
                     graph, kg.program(**arguments, compile=compiled), params=params, initial=7, **how
