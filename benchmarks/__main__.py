@@ -13,8 +13,8 @@ from benchmarks.harness import Bench, machine
 from kvgraph.storage.scratch import Scratch
 
 SUITES = (
-    "peers", "supersteps", "algorithms", "spilling", "store", "durable",
-    "waves", "growth", "budget", "widths", "startup", "cluster", "billion",
+    "peers", "supersteps", "algorithms", "deep", "gap", "spilling", "store", "durable",
+    "waves", "cliffs", "growth", "budget", "widths", "startup", "cluster", "billion",
 )  # fmt: skip
 
 
@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=SUITES, default=SUITES, help="the suites to run")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), help="where results go")
     parser.add_argument("--data", type=Path, help="keep the generated graphs here, and reuse them")
+    parser.add_argument("--gap", type=Path, help="the folder of the GAP benchmark suite's programs")
     parser.add_argument("--publish", action="store_true", help="put the results in --out into docs/")
     arguments = parser.parse_args()
     out = arguments.out / arguments.size
@@ -34,9 +35,8 @@ def main() -> None:
     try:
         for name in arguments.only:
             print(f"== {name}", file=sys.stderr)
-            bench = Bench(
-                arguments.size == "full", scratch.path, (arguments.data or scratch.path / "data").absolute()
-            )
+            folder = (arguments.data or scratch.path / "data").absolute()
+            bench = Bench(arguments.size == "full", scratch.path, folder, arguments.gap)
             tables = importlib.import_module(f"benchmarks.suites.{name}").run(bench)
             found = {"machine": machine(), "tables": tables, "targets": bench.targets, "runs": bench.runs}
             (out / f"{name}.json").write_text(json.dumps(found, indent=1))

@@ -32,6 +32,26 @@ def rmat(folder: Path, scale: int, weights: bool = False) -> Path:
     return made(path, lambda path: export.write_source(source, path), (40 if weights else 18) << scale << 4)
 
 
+def uniform(folder: Path, vertices: int, degree: int, **how: bool) -> Path:
+    """A saved graph whose vertices each have `degree` edges, to random targets."""
+    import kvgraph as kg
+    from kvgraph.io import generate
+
+    path, source = (
+        folder / f"uniform{vertices}x{degree}.kvg",
+        generate.uniform(vertices, degree, seed=1, **how),
+    )
+    return made(path, lambda path: kg.read(source).save(path), 20 * vertices * degree)
+
+
+def uniform_text(folder: Path, vertices: int) -> Path:
+    """The same as a text file, with 16 edges for each vertex."""
+    from kvgraph.io import export, generate
+
+    path, source = folder / f"uniform{16 * vertices}.txt", generate.uniform(vertices, 16, seed=1)
+    return made(path, lambda path: export.write_source(source, path), 30 * 16 * vertices)
+
+
 def saved(text: Path) -> Path:
     import kvgraph as kg
 
@@ -72,6 +92,10 @@ def reference(text: str | Path, name: str, work: Callable[[dict[str, np.ndarray]
 def busiest(text: str | Path) -> int:
     """The index of the vertex with the most out-edges."""
     return int(reference(text, "busiest", lambda graph: np.bincount(graph["sources"]).argmax()))
+
+
+def busiest_id(text: str | Path) -> int:
+    return int(reference(text, "busiest-id", lambda graph: graph["ids"][busiest(text)]))
 
 
 def ranks(text: str | Path, iterations: int, share_sinks: bool = True) -> np.ndarray:

@@ -89,6 +89,17 @@ def _plot(results: Results, folder: Path) -> None:
         axes.set(xlabel="seconds from text file to ranks", xmargin=0.1)
         axes.legend(loc="upper right")
         figure.savefig(folder / "peers.png")
+    if "cliffs" in results:
+        axes = (figure := Figure((8, 4.2), layout="constrained")).subplots()
+        for row in results["cliffs"]["tables"]["sweep"]:
+            budgets = list(row)[1:]
+            axes.plot(budgets, [row[budget] for budget in budgets], marker="o", label=row["Algorithm"])
+        axes.set_yscale("log", base=2)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set(xlabel="budget", ylabel="seconds")
+        axes.grid(axis="y")
+        figure.legend(loc="outside right upper")
+        figure.savefig(folder / "sweep.png", dpi=80)
     if "spilling" in results:
         rows = results["spilling"]["tables"]["spilling"]
         figure = Figure((13, 2.3 * len(rows) // 3 + 0.6), layout="constrained")

@@ -149,6 +149,11 @@ class Options:
         """The most that data can take if nothing spills: the budget, less most of the working buffers."""
         return min(self.memory, self.pool + _SPARE)
 
+    @property
+    def for_one_thread(self) -> int:
+        """What a thread can hold if it works alone: the pool, all workspaces, and most of the spare."""
+        return self.pool + self.workspace * self.workers * 3 // 2 + _SPARE * 2 // 3
+
     def workers_for(self, size: int) -> int:
         """How many of the `workers` have room to hold `size` bytes each, in place of their usual buffers."""
         return max(min(self.workers, (self.workspace * self.workers * 3 // 2 + _SPARE) // max(size, 1)), 1)

@@ -21,7 +21,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     races = {
         "components": (large, "scipy", 5),
         "bfs": (large, "igraph", 1),
-        "kcore": (large, "igraph", 1),
+        "kcore": (large, "igraph", 4),
         "lcc": (small, "igraph", 1),
     }
     rows = []

@@ -10,8 +10,9 @@ import numpy as np
 from benchmarks.data import DAMPING
 from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
-from benchmarks.report import resources
+from benchmarks.report import mib, resources
 from benchmarks.suites.budget import run_command
+from benchmarks.suites.waves import iteration, judge_cold
 
 ITERATIONS = 10
 _DISK_PER_EDGE = 56  # bytes of text, scratch and saved graph at the peak
@@ -21,9 +22,10 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     large = bench.pick(11, 26)
     while shutil.disk_usage(bench.data).free < _DISK_PER_EDGE << large << 4:
         large -= 1
-    rows, per_edge = [], []
+    rows, iterations, per_edge = [], [], []
     for scale, memory in bench.pick([(large, "1GB")], [(22, "128MB"), (large, "1GB")]):
-        row = bench.must(build_and_rank, scale=scale, memory=memory)
+        graph = bench.data / f"built{scale}.kvg"
+        row = bench.must(build_and_rank, scale=scale, graph=graph, memory=memory)
         bench.within_budget(f"scale {scale}", row, memory)
         per_edge.append(row["seconds"] / (16 << scale))
         times = {
@@ -32,15 +34,35 @@ def run(bench: Bench) -> dict[str, list[Row]]:
             "ns/edge": per_edge[-1] * 1e9,
         }
         rows.append({"Scale": scale, "Edges": 16 << scale, "Budget": memory, **times, **resources(row)})
+        for budget, cold in [(memory, False), (memory, True)] if scale == large else [(None, False)]:
+            how = {"program": "PageRank", "memory": budget, "store": "file", "cold": cold}
+            iterations.append(bench.must(iteration, graph=graph, **how) | how | {"scale": scale})
+        graph.unlink()
     bench.at_most(
         f"Time per edge at scale {large} in 1GB, against 22 in 128MB", per_edge[-1] / per_edge[0], 2.5
     )
-    return {"billion": rows}
+    free, (warm, cold) = iterations[0], iterations[-2:]
+    expect(warm["digest"] == cold["digest"], "the warm run's bits")
+    bench.within_budget("the cold run", cold, "1GB")
+    slowdown = warm["seconds"] / warm["edges"] / (free["seconds"] / free["edges"])
+    bench.at_most(f"An edge of an iteration at scale {large} in 1GB, against 22 unbounded", slowdown, 6)
+    judge_cold(bench, f"at scale {large}", cold, warm)
+    return {"billion": rows, "billion-iterations": list(map(_iteration_row, iterations))}
 
 
-def build_and_rank(meter: Meter, scale: int, memory: str) -> Row:
-    """The text file lies beside the scratch folder, so it is not part of the peak disk."""
-    text, graph = meter.scratch.parent / "edges.txt", meter.scratch / "graph.kvg"
+def _iteration_row(row: Row) -> Row:
+    setting = {
+        "Scale": row["scale"],
+        "Budget": row["memory"] or "none",
+        "Cache": "cold" if row["cold"] else "warm",
+    }
+    times = {"Seconds": row["seconds"], "ns/edge": row["seconds"] / row["edges"] * 1e9}
+    return setting | times | {"Read": mib(row["read"]), "Written": mib(row["written"])} | resources(row)
+
+
+def build_and_rank(meter: Meter, scale: int, graph: str, memory: str) -> Row:
+    """The text file and the saved graph lie outside the scratch folder, so they are not in the peak disk."""
+    text = meter.scratch.parent / "edges.txt"
     output, stats = meter.scratch / "ranks.parquet", meter.scratch / "stats.json"
     budget = ["--memory", memory]
     peaks = [

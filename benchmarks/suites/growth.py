@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-
 import numpy as np
 
 from benchmarks import data
@@ -12,18 +10,13 @@ from benchmarks.meter import Meter, expect
 from benchmarks.report import resources
 from benchmarks.suites import peers
 
-MEMORY, DEGREE = "256MB", 16
+MEMORY = "256MB"
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
-    from kvgraph.io import export, generate
-
     rows = []
     for edges in bench.pick([10_000], [1_000_000, 10_000_000, 100_000_000]):
-        source = generate.uniform(edges // DEGREE, DEGREE, seed=1)
-        text = data.made(
-            bench.data / f"uniform{edges}.txt", lambda p, s=source: export.write_source(s, p), 30 * edges
-        )
+        text = data.uniform_text(bench.data, edges // 16)
         data.ranks(text, peers.ITERATIONS)
         row = bench.must(peers.kvgraph, text=text, memory=MEMORY)
         bench.within_budget(f"{edges} edges", row, MEMORY)
@@ -52,11 +45,13 @@ def path(meter: Meter, length: int, rest: int) -> Row:
     chain, others = ids[:length], ids[length:]
     sources = np.concatenate([chain[:-1], np.repeat(others, 8)])
     targets = np.concatenate([chain[1:], random.choice(others, 8 * rest)])
-    result = kg.sssp(kg.Graph.from_edges(sources, targets, threads=2, scratch=meter.scratch), int(chain[0]))
+    graph = kg.Graph.from_edges(sources, targets, threads=2, scratch=meter.scratch)
+    result = meter.median_of(2, lambda: kg.sssp(graph, int(chain[0])))  # the first loads the kernels
+    later = result.stats.steps[10:]
     meter.stop()
     expect(np.array_equal(result.values[chain], np.arange(length)), "the distances")
     expect(np.isinf(result.values[others]).all(), "the unreached")
     return {
-        "seconds": statistics.fmean(step["seconds"] for step in result.stats.steps[3:]),
+        "seconds": sum(step["seconds"] for step in later) / sum(step["supersteps"] for step in later),
         "edges": 8 * rest,
     }

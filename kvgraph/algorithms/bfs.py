@@ -1,19 +1,31 @@
 """The fewest hops from a start to every vertex, by level-synchronous breadth-first search (Moore, 1959).
 
-A vertex broadcasts once, when it is first reached. A small frontier travels along its own edges and
-touches only the partitions it reaches; a large one goes through the routing tables.
+Top-down, a vertex broadcasts once, when it is first reached. On a wide graph a few levels have most of the
+edges, and nearly all of those lead to vertices that are reached anyway. Such levels go bottom-up: a vertex
+looks through its own edges for one in the frontier, and skips the rest (Beamer, Asanović and Patterson,
+SC 2012). That is for undirected graphs, since finding a directed one's in-edges costs more than the search.
 """
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from dataclasses import replace
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import id_list
+from kvgraph.algorithms.inputs import id_list, is_among
 
-_UNREACHED = -1
+_UNREACHED = _DONE = -1
+_VALUE = np.dtype([("hops", "int32"), ("predecessor", "int32")])
+#: Bottom-up is tried from so many edges, and so many for each vertex. Its bitmap limits the vertices.
+_MIN_EDGES, _MIN_DEGREE, _MAX_VERTICES = 1 << 18, 4, 1 << 26
+#: A level is wide if it has one in so many of the edges that are left.
+_WIDE = 20
+#: A graph that is not wide within so many levels, or is still so after as many more, counts as deep.
+_PATIENCE = 12
+#: A stage's last level, from which the next has to go on; or _DONE.
+_LEVEL = {"level": kg.Aggregator("max", "int64", initial=_DONE)}
 
 
 @kg.algorithm
@@ -32,24 +44,124 @@ def bfs(
     >>> result.to_dict("predecessor")
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
-    with kg.Job(graph, "bfs", version=1, **options) as job:
+    with kg.Job(graph, "bfs", version=2, **options) as job:
         starts = np.unique(job.indexes_of(id_list(source, "source")))
-        found = job.run(graph, _bfs, {"starts": starts}, (_UNREACHED, kg.NO_VERTEX), last=True)
-        extras = {}
+        found: Any = (_UNREACHED, kg.NO_VERTEX)
+        params = {"starts": starts, "level": 0, "wide": 2 * graph.num_edges // _WIDE}
+        edges, vertices = graph.num_edges, graph.num_vertices
+        if (
+            not graph.directed
+            and edges >= max(_MIN_EDGES, _MIN_DEGREE * vertices)
+            and vertices <= _MAX_VERTICES
+        ):
+            found = job.run(graph, replace(_top_down, master=_stop_when_wide), params, found)
+            level = job.aggregated["level"]
+            if 0 <= level < _PATIENCE:
+                frontier = np.concatenate(job.collect(lambda rows: _bitmap(rows["hops"] == level), found))
+                how = {"frontier": frontier, "level": level, "thorough": bool(predecessors)}
+                found = job.run(graph, _bottom_up, how, found)
+            params["level"] = job.aggregated["level"]
+        if params["level"] != _DONE:
+            found = job.run(graph, _top_down, params, found, last=True)
+        extras, job.aggregated = {}, {}
         if predecessors:
             extras["predecessor"] = job.ids_at(job.map(np.int32, lambda rows: rows["predecessor"], found))
         return job.result(job.map(np.int64, lambda rows: rows["hops"], found), extras, null_value=_UNREACHED)
 
 
-@kg.program(value=[("hops", "int32"), ("predecessor", "int32")], message="int32", combiner="min")
-def _bfs(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray) -> None:
-    if v.value.hops == _UNREACHED and (len(messages) or _is_among(starts, v.index)):
-        v.value = (v.superstep, messages[0] if len(messages) else kg.NO_VERTEX)
+@kg.program(value=_VALUE, message="int32", combiner="min", aggregators=_LEVEL)
+def _top_down(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, level: int, wide: int) -> None:
+    if v.value.hops == _UNREACHED and (len(messages) or is_among(starts, v.index)):
+        v.value = (level + v.superstep, messages[0] if len(messages) else kg.NO_VERTEX)
+    if v.value.hops == level + v.superstep:
         v.send_to_neighbors(v.index)
     v.vote_to_halt()
 
 
-def _is_among(ascending: np.ndarray, index: int) -> bool:
-    return bool(
-        ascending[0] <= index <= ascending[-1] and ascending[np.searchsorted(ascending, index)] == index
-    )
+def _stop_when_wide(master: kg.Master) -> None:
+    if master.messages and (master.messages > master.params["wide"] or master.superstep == _PATIENCE):
+        master.set_aggregated("level", master.superstep)
+        master.halt()
+
+
+def _next_level(master: kg.Master) -> None:
+    own, left = master.aggregated("edges")
+    if not (own and left):
+        return master.halt()
+    if master.superstep == _PATIENCE or left > max(_WIDE * own, master.num_vertices):
+        master.set_aggregated("level", master.params["level"] + 1)
+        return master.halt()
+    master.broadcast(frontier=np.concatenate(master.aggregated("bitmaps")), level=master.params["level"] + 1)
+
+
+@kg.program(
+    value=_VALUE,
+    aggregators={
+        **_LEVEL,
+        "bitmaps": kg.Aggregator(lambda first, second: first + second, object),
+        "edges": kg.Aggregator("sum", ("int64", 2)),  # of the new level, and of the vertices still unreached
+    },
+    master=_next_level,
+    per_partition=True,
+)
+def _bottom_up(part: kg.Part, frontier: np.ndarray, level: int, thorough: bool) -> None:
+    edges = part.edges
+    search = _Search(part.values, edges.offsets, np.require(frontier, requirements="W"), level + 1, thorough)
+    position = 0
+    while position < edges.count:
+        number = position >> edges.edge_bits
+        position = _look(search, number << edges.edge_bits, edges.block("target", number))
+    reached = np.empty(part.size, np.bool_)
+    part.aggregate("edges", _survey(search, reached))
+    part.aggregate("bitmaps", [_bitmap(reached)])
+
+
+def _bitmap(marks: np.ndarray) -> np.ndarray:
+    return np.packbits(marks, bitorder="little")
+
+
+class _Search(NamedTuple):
+    """A partition's search for the vertices at `level`. If `thorough`, each finds its least predecessor."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+    frontier: np.ndarray
+    level: int
+    thorough: bool
+
+
+@kg.kernel
+def _look(search: _Search, first: int, targets: np.ndarray) -> int:
+    """Look through a block of edges, from position `first` on. Return the next position that is needed."""
+    values, offsets, frontier, level, thorough = search
+    end = first + len(targets)
+    for vertex in range(np.searchsorted(offsets, first, "right") - 1, len(values)):
+        own, start, stop = (
+            values[np.uint64(vertex)],
+            offsets[np.uint64(vertex)],
+            offsets[np.uint64(vertex + 1)],
+        )
+        if own.hops != _UNREACHED and not (thorough and own.hops == level):
+            continue
+        for edge in range(max(start, first) - first, min(stop, end) - first):
+            neighbor = targets[np.uint64(edge)]
+            if frontier[np.uint64(neighbor >> 3)] >> (neighbor & 7) & 1:
+                own.predecessor = min(own.predecessor, neighbor) if own.hops == level else neighbor
+                own.hops = level
+                if not thorough:
+                    break
+        if stop > max(start, end) and (thorough or own.hops == _UNREACHED):
+            return int(max(start, end))
+    return int(offsets[-1])
+
+
+@kg.kernel
+def _survey(search: _Search, reached: np.ndarray) -> tuple[int, int]:
+    """Mark the vertices at the level. Return how many edges they have, and how many the unreached have."""
+    own = left = 0
+    for vertex in range(len(reached)):
+        hops, degree = search.values[vertex].hops, search.offsets[vertex + 1] - search.offsets[vertex]
+        reached[vertex] = hops == search.level
+        own += degree * (hops == search.level)
+        left += degree * (hops == _UNREACHED)
+    return own, left

@@ -29,6 +29,13 @@ def id_list(given: Any, name: str) -> list[Any]:
     return [vertex.tolist() if isinstance(vertex, np.generic | np.ndarray) else vertex for vertex in ids]
 
 
+def is_among(ascending: np.ndarray, index: int) -> bool:
+    """For programs: is an index one of some ascending ones?"""
+    return bool(
+        ascending[0] <= index <= ascending[-1] and ascending[np.searchsorted(ascending, index)] == index
+    )
+
+
 def require_weights(graph: kg.Graph, argument: str) -> None:
     """Refuse an argument that asks for weights where there are none."""
     if "weight" not in graph.edge_attributes and graph.num_edges:

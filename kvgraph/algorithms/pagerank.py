@@ -1,7 +1,7 @@
 """Every vertex's PageRank (Brin and Page, 1998), by power iteration as LDBC Graphalytics defines it.
 
 Each vertex broadcasts one share of its rank, so a round crosses the routing tables once and folds the
-shares in cache. Weights make the shares differ, and then each edge carries a message of its own.
+shares in cache. With weights, a share is for a weight of 1, and each edge multiplies it at the receiver.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from kvgraph.algorithms.inputs import check_weights, id_list, real_number, requi
 
 #: No sum of weights up to this one overflows.
 _MAX_WEIGHT = 1e280
+#: No rank overflows when it is divided by a sum of weights from this one on.
+_MIN_TOTAL = 1e-300
 
 
 @kg.algorithm
@@ -51,7 +53,7 @@ def pagerank(
         raise kg.InputError(f"damping must be at least 0 and below 1, not {damping}")
     if not tolerance > 0:
         raise kg.InputError(f"tolerance must be above 0, not {tolerance}")
-    with kg.Job(graph, "pagerank", version=1, **options) as job:
+    with kg.Job(graph, "pagerank", version=2 if weighted else 1, **options) as job:
         if iterations is None:
             last = _rounds_until_exact(graph.num_vertices, damping)
         else:
@@ -60,6 +62,7 @@ def pagerank(
             require_weights(graph, "weighted= (--weighted)")
             rule = f"PageRank needs weights from 0 to {_MAX_WEIGHT}"
             check_weights(job, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
+            graph = job.with_attributes(graph, total_weight=job.map(np.float64, _total_weights, graph))
         params: dict[str, Any] = {
             "damping": damping,
             "tolerance": tolerance,
@@ -101,9 +104,11 @@ def _pagerank(
     if v.superstep == last:
         v.vote_to_halt()
     elif weighted is not None:
-        neighbors, weights = v.neighbors, v.weights
-        total = weights.sum()
-        if total:
+        total = v.attribute("total_weight")
+        if total >= _MIN_TOTAL:
+            v.send_to_neighbors(rank / total, weighted="multiply")
+        elif total:
+            neighbors, weights = v.neighbors, v.weights
             for edge in range(len(neighbors)):
                 v.send(neighbors[edge], rank * (weights[edge] / total))
         else:
@@ -112,6 +117,13 @@ def _pagerank(
         v.send_to_neighbors(rank / v.out_degree)
     else:
         v.aggregate("sinks", rank)
+
+
+def _total_weights(edges: kg.EdgePartition) -> np.ndarray:
+    totals = np.zeros(len(edges.offsets) - 1)
+    for sources, columns in edges.batches(["weight"]):
+        np.add.at(totals, sources, columns["weight"])
+    return totals
 
 
 def _rounds_until_exact(num_vertices: int, damping: float) -> int:

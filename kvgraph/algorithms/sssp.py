@@ -1,22 +1,29 @@
-"""The distance from a start to every vertex, as in the Pregel paper (Malewicz et al., 2010).
+"""The distance from a start to every vertex, by delta-stepping (Meyer and Sanders, 2003).
 
-A vertex tells its neighbours of each improvement, so a superstep touches only the partitions that an
-improvement reaches. Edges are streamed a block at a time: not even one vertex's have to fit in memory.
+As in the Pregel paper, a vertex tells its neighbours of each improvement. But distances fall into *buckets*
+of one step each, and it sleeps until the run has reached its own. By then few improvements are to come.
 """
 
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, edge_name, id_list, refuse_unused_numbers
+from kvgraph.algorithms.inputs import check_weights, edge_name, id_list, is_among, refuse_unused_numbers
 
-# Values and messages are rows of a distance and, only if it is asked for, the index it came by way of.
-_DISTANCE, _VIA = range(2)
+#: A bucket spans so many typical weights, divided by the mean degree. Narrower ones take more supersteps,
+#: and wider ones more messages.
+_STEP_IN_WEIGHTS = 8
+#: So many weights of each partition tell what is typical.
+_SAMPLE = 64
+#: Later buckets are all this one, since a sleep until inf never ends.
+_LAST_BUCKET = 1e300
+_UNSEEN = -2
 #: Half the last bit of the largest float. No smaller distance overflows, whatever finite weight is added.
 _NEAR_OVERFLOW = 2.0**970
 
@@ -29,7 +36,7 @@ def sssp(
 
     Without weights each edge weighs 1. A negative or NaN weight is an error, and so is a distance past the
     largest float. An edge of infinite weight leads nowhere. `predecessors` adds the column "predecessor":
-    the id before each vertex on a shortest path, or null. Following it always leads to a start.
+    the id before each vertex on a shortest path, or null. Following it leads to a start by the fewest edges.
 
     >>> graph = kg.Graph.from_edge_tuples([("a", "b", 9), ("a", "b", 4), ("b", "c", 0), ("d", "a", 1)])
     >>> result = sssp(graph, "a", predecessors=True)
@@ -38,21 +45,64 @@ def sssp(
     >>> result.to_dict("predecessor")
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
-    with kg.Job(graph, "sssp", version=1, **options) as job:
+    with kg.Job(graph, "sssp", version=2, **options) as job:
         starts = np.unique(job.indexes_of(id_list(source, "source")))
         refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
-        unreached = [math.inf, kg.NO_VERTEX] if predecessors else [math.inf]
-        row = np.dtype((np.float64, (len(unreached),)))
-        relax = kg.program(value=row, message=row, per_partition=True)(_sssp)
-        found = job.run(graph, relax, {"starts": starts}, unreached, last=True)
-        extras = {}
-        if predecessors:
-            extras["predecessor"] = job.ids_at(job.map(np.int32, lambda rows: rows[:, _VIA], found))
-        distances = job.map(np.float64, lambda rows: rows[:, _DISTANCE], found)
+        params = {"starts": starts, "step": _step(job)}
+        distances = job.run(graph, _sssp, params, math.inf, last=not predecessors)
         if job.converged and "weight" in graph.edge_attributes:
             _refuse_overflow(job, distances)
-        return job.result(distances, extras)
+        if not predecessors:
+            return job.result(distances)
+        found = job.run(graph, _trace, {"starts": starts}, {"distance": distances, "via": _UNSEEN}, last=True)
+        vias = job.map(np.int32, lambda rows: np.maximum(rows["via"], kg.NO_VERTEX), found)
+        return job.result(distances, {"predecessor": job.ids_at(vias)})
+
+
+@kg.program(combiner="min")
+def _sssp(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, step: float) -> None:
+    offer = messages[0] if len(messages) else math.inf
+    if v.superstep == 0 and is_among(starts, v.index):
+        offer = 0.0
+    has_news = offer < v.value or (v.superstep > 0 and not len(messages))  # it is nearer, or has slept on it
+    v.value = min(v.value, offer)
+    bucket = np.floor(min(v.value / step, _LAST_BUCKET)) if v.value < math.inf else 0.0
+    if bucket > v.priority:
+        v.sleep_until(bucket)
+    elif has_news:
+        v.send_to_neighbors(v.value, weighted="add")
+    v.vote_to_halt()
+
+
+_WAY = [("distance", "float64"), ("via", "int32")]
+
+
+@kg.program(value=_WAY, message=_WAY, combiner="min")
+def _trace(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray) -> None:
+    """Search breadth-first along the edges that are on shortest paths. So no cycle of weight 0 gets in."""
+    is_start = v.superstep == 0 and is_among(starts, v.index)
+    arrives = len(messages) > 0 and messages[0].distance == v.value.distance < math.inf
+    if v.value.via == _UNSEEN and (is_start or arrives):
+        v.value.via = kg.NO_VERTEX if is_start else messages[0].via
+        v.send_to_neighbors((v.value.distance, v.index), weighted="add")
+    v.vote_to_halt()
+
+
+def _step(job: kg.Job) -> float:
+    """Return the width of a bucket. It depends on the graph alone."""
+
+    def sample(edges: kg.EdgePartition) -> list[float]:
+        weights = edges.block("weight", 0) if edges.count else np.empty(0)
+        return list(weights[:: len(weights) // _SAMPLE + 1].tolist())
+
+    graph, weights = job.graph, []
+    if "weight" in graph.edge_attributes:
+        weights = [weight for own in job.collect(sample, graph) for weight in own if 0 < weight < math.inf]
+    if not weights:
+        return math.inf
+    degree = graph.num_edges * (1 if graph.directed else 2) / graph.num_vertices
+    return statistics.median_low(weights) * max(_STEP_IN_WEIGHTS / degree, 1.0)
 
 
 def _refuse_overflow(job: kg.Job, distances: kg.VertexColumn) -> None:
@@ -84,45 +134,3 @@ def _refuse_overflow(job: kg.Job, distances: kg.VertexColumn) -> None:
             f"{edge_name(job, *fault)} takes a shortest path past the largest float, 1.8e308: "
             "scale the weights down, or give an edge that cannot be used the weight inf"
         )
-
-
-def _sssp(part: kg.Part, starts: Any) -> None:
-    improved = np.zeros(part.size, np.bool_)
-    if part.superstep == 0:
-        first, last = np.searchsorted(starts, [part.start, part.start + part.size])
-        improved[starts[first:last] - part.start] = True
-        part.values[improved, _DISTANCE] = 0.0
-    for targets, offers in part.pieces():
-        _accept(targets, offers, part.values, improved)
-    part.vote_to_halt()
-    if not len(senders := np.flatnonzero(improved)):
-        return
-    own = part.values[senders]
-    own[:, _VIA:] = (senders + part.start)[:, None]
-    if "weight" not in part.edges.columns:
-        own[:, _DISTANCE] += 1.0
-        return part.send_to_neighbors(senders, own)
-    for which, edges in part.edges.expand(senders, ("target", "weight")):
-        part.send(edges["target"], _extended(own, which, edges["weight"]))
-
-
-@kg.kernel
-def _accept(targets: np.ndarray, offers: np.ndarray, best: np.ndarray, improved: np.ndarray) -> None:
-    """Keep the strictly shorter offers, so that no cycle of weight 0 gets into the predecessors."""
-    for position in range(len(targets)):
-        target = np.uint64(targets[position])
-        if offers[position, _DISTANCE] < best[target, _DISTANCE]:
-            for column in range(best.shape[1]):
-                best[target, column] = offers[position, column]
-            improved[target] = True
-
-
-@kg.kernel
-def _extended(own: np.ndarray, which: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the distance that each edge offers its target."""
-    offers = np.empty((len(which), own.shape[1]))
-    for edge in range(len(which)):
-        offers[edge, _DISTANCE] = own[which[edge], _DISTANCE] + weights[edge]
-        if own.shape[1] > _VIA:
-            offers[edge, _VIA] = own[which[edge], _VIA]
-    return offers

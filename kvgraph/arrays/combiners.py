@@ -15,7 +15,7 @@ import numpy as np
 from kvgraph.arrays.items import Batch, Column, ItemType
 from kvgraph.arrays.numbers import arithmetic, operand
 from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
-from kvgraph.compiler.kernels import array_at, inlined, item_like
+from kvgraph.compiler.kernels import NativeFunction, array_at, inlined, item_like
 from kvgraph.compiler.rules import generated
 from kvgraph.compiler.usercode import UserCode, specialized
 from kvgraph.errors import InputError, SumError
@@ -70,6 +70,14 @@ class Combiner:
         if not self.code:
             return _named_merge(self.spec, self.kind.dtype)
         return _users_merge(self.code.jitable(), self.kind.dtype)
+
+    @property
+    def merge_at(self) -> NativeFunction:
+        """For kernels that know no types: `merge_at(job, message)`, by address. It returns 0 if it fails.
+
+        A job is two int64s: the addresses of the item to merge into, and of its carries.
+        """
+        return NativeFunction(self.kernel(_merge_at))
 
     def carries(self, count: int) -> np.ndarray:
         """Return zeroed carries for `count` folds. Only an integer sum ever touches them."""
@@ -133,6 +141,26 @@ def _fold_groups(combiner: Combiner) -> Any:
                 merge_into(folded, group, messages[position], carries)
 
     return fold_groups
+
+
+def _merge_at(combiner: Combiner) -> Any:
+    merge_into, like = combiner.merge_into, item_like(combiner.kind.dtype)
+    carries_like = item_like(np.dtype((np.int64, combiner.carries(1).shape[1:])))
+
+    def merge_at(job: int, message: int) -> int:
+        item, carries = array_at(job, 2, np.int64)
+        try:
+            merge_into(
+                array_at(item, 1, like),
+                np.int64(0),
+                array_at(message, 1, like)[0],
+                array_at(carries, 1, carries_like),
+            )
+        except Exception:
+            return 0
+        return 1
+
+    return merge_at
 
 
 def _identity(name: str, dtype: np.dtype[Any]) -> Any:

@@ -63,7 +63,8 @@ class Lowering(typed_passes.NativeLowering):
         kind = _HelperLibrary if is_helper else _KernelLibrary
         library = kind(context.codegen(), state.func_id.func_qualname)
         library.enable_object_caching()
-        state.library, state.flags.no_compile, state.flags.no_cfunc_wrapper = library, is_helper, True
+        state.library, state.flags.no_compile = library, is_helper
+        state.flags.no_cfunc_wrapper |= is_helper
         super().run_pass(state)
         if is_helper:
             # Numba finds a callee by its entry point, though nothing will call this one.

@@ -34,11 +34,29 @@ def kernel(function: Callable[..., Any], variant: str = "") -> Any:
     cached on disk. It follows Numba's rules: indexes are not checked. `variant` is for kvgraph's generated
     kernels, and names all that one closes over.
     """
-    compiled = numba.njit(nogil=True, pipeline_class=Pipeline)(function)
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, pipeline_class=Pipeline)(function)
     compiled._cache, compiled.is_kernel = CodeCache(compiled, variant), True
     # Numba would unpickle it on a cluster's worker without the cache, which also links the helpers.
     compiled.__reduce_ex__ = lambda protocol: (kernel, (function, variant))
     return compiled
+
+
+class NativeFunction:
+    """A compiled function of two integers, which kernels call by its address as they call a `Callback`.
+
+    So they can share it, and are not compiled again with it. It returns an integer, and must not raise.
+    """
+
+    def __init__(self, compiled: Any) -> None:
+        """`compiled` is from `kernel`, and is used in no other way."""
+        self._compiled = compiled
+        compiled.targetoptions["no_cfunc_wrapper"] = False
+
+    @functools.cached_property
+    def address(self) -> int:
+        self._compiled.compile(signature := (types.int64, types.int64))
+        code = self._compiled.overloads[signature]
+        return int(code.library.get_pointer_to_function(code.fndesc.llvm_cfunc_wrapper_name))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -152,7 +170,9 @@ def compare_and_swap(typing: Any, array: Any, index: Any, old: Any, new: Any) ->
 
 
 @intrinsic
-def _call(typing: Any, target: Any, first: Any, second: Any) -> Any:
+def call(typing: Any, target: Any, first: Any, second: Any) -> Any:
+    """Return what the `NativeFunction` with the address `target` returns."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word = ir.IntType(64)
         function = builder.inttoptr(args[0], ir.FunctionType(word, [word, word]).as_pointer())
@@ -168,7 +188,7 @@ class CallbackFailed(Exception):
 @inlined
 def call_back(target: int, first: int, second: int) -> None:
     """From a kernel, call the `Callback` whose address is `target`."""
-    if _call(target, first, second) != 1:
+    if call(target, first, second) != 1:
         raise CallbackFailed
 
 

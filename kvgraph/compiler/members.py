@@ -21,6 +21,7 @@ from kvgraph.compiler.kernels import unchanged
 from kvgraph.compiler.rules import Function, refusal, rule
 
 _INLINE = {"jit_options": HELPER, "strict": False}
+_TEXTS, _NOTHING = ("str", "str | None"), (types.NoneType, types.Omitted, type(None))
 
 
 class CompiledClass:
@@ -40,17 +41,24 @@ class CompiledClass:
         rule(setattr)(lambda _, this, x, *, name: written(this, name) if type(this) is self._type else None)
 
     def method(self, write: Callable[..., Function]) -> None:
-        """Declare the method that `write` is named after. A parameter of type `str` gets a string's text."""
+        """Declare the method that `write` is named after. A parameter of type `str` gets a string's text.
+
+        So does one of type `str | None`, unless it is None or left out.
+        """
         signature = inspect.signature(write)
-        texts = [name for name, parameter in signature.parameters.items() if parameter.annotation == "str"]
+        texts = [name for name, parameter in signature.parameters.items() if parameter.annotation in _TEXTS]
 
         @overload_method(self._type, write.__name__, prefer_literal=bool(texts), **_INLINE)
         @functools.wraps(write)
         def written(this: Any, *kinds: Any, **keywords: Any) -> Function:
             given = signature.bind(this.schema, *kinds, **keywords).arguments
-            if not all(isinstance(given[name], types.StringLiteral) for name in texts):
+            for name in texts:
+                if signature.parameters[name].default is None and isinstance(given.get(name), _NOTHING):
+                    given.pop(name, None)
+            named = given.keys() & texts
+            if not all(isinstance(given[name], types.StringLiteral) for name in named):
                 raise refusal("in compiled code, the name must be a string written in place")
-            return write(**given | {name: given[name].literal_value for name in texts})
+            return write(**given | {name: given[name].literal_value for name in named})
 
     def plain_method(self, function: Function) -> None:
         """Declare a method whose code is the same for every schema and type."""

@@ -40,23 +40,25 @@ class Aggregate:
     """One aggregator during a run. Contributions fold by vertex, and partitions' folds by partition."""
 
     def __init__(self, name: str, declared: Aggregator, compiled: bool) -> None:
-        self.name, self._declared = name, declared
+        self.name, self.persistent, self._initial = name, declared.persistent, declared.initial
         self.kind = ItemType.parse(declared.value)
         self.combiner = Combiner(declared.merge, self.kind, compiled)
         #: The value, in a list; or an empty list while nothing has been contributed.
-        self.held: list[Any] = self._start()
+        self.held: list[Any] = self.start()
         self.digest = repr((name, self.combiner.digest, declared.persistent, self.held))
 
     @property
     def value(self) -> Any:
         """The value as programs and the master see it."""
-        if self.held:
-            value = self.checked(self.held[0])
-        elif self.combiner.identity is not None:
-            value = np.full(self.kind.dtype.shape, self.combiner.identity or 0, self.kind.dtype.base)[()]
-        else:
-            value = self.kind.readable(self.kind.zeros(1))[0]
+        value = self.checked(self.held[0]) if self.held else self.blank
         return value.item() if isinstance(value, np.number | np.bool_) and not self.kind.packed else value
+
+    @property
+    def blank(self) -> Any:
+        """What it reads as while it holds nothing."""
+        if self.combiner.identity is None:
+            return self.kind.readable(self.kind.zeros(1))[0]
+        return np.full(self.kind.dtype.shape, self.combiner.identity or 0, self.kind.dtype.base)[()]
 
     def checked(self, value: Any) -> Any:
         """A private copy of a value, in the declared type."""
@@ -73,17 +75,22 @@ class Aggregate:
     def advance(self, partials: Iterable[Fold]) -> None:
         """End a superstep, given the partitions' folds in order."""
         total: list[Fold] = []
-        for value in self.held if self._declared.persistent else self._start():
+        for value in self.held if self.persistent else self.start():
             self.add(total, value)
         for value, carries in partials:
             self.add(total, value)
             total[0].carries[:] += carries
         for fold in total:
-            self.combiner.check(fold.carries, lambda _: f"the aggregator {self.name!r}")
+            self.check(fold.carries)
         self.held = [fold.value for fold in total]
 
-    def _start(self) -> list[Any]:
-        return [] if self._declared.initial is None else [self.checked(self._declared.initial)]
+    def check(self, carries: np.ndarray) -> None:
+        """Raise if the sum with these carries does not fit."""
+        self.combiner.check(carries, lambda _: f"the aggregator {self.name!r}")
+
+    def start(self) -> list[Any]:
+        """Return what a superstep starts from, in a list; or an empty list."""
+        return [] if self._initial is None else [self.checked(self._initial)]
 
 
 class Aggregates(dict[str, Aggregate]):

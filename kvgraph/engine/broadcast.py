@@ -1,23 +1,25 @@
-"""Delivers what vertices sent with `send_to_neighbors`, by whichever route is cheaper.
+"""Delivers what vertices have broadcast, by whichever route is cheaper.
 
 When many edges carry a broadcast, it goes through the routing tables: one message for each destination
-partition. When few do, scanning the tables would cost more, and it goes along the out-edges as direct
+partition. When few do, scanning the tables would cost more, and it goes along the edges as direct
 messages. A vertex cannot tell the difference.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
-from kvgraph.engine.channels import BROADCAST_KEYS, CHANNELS, DIRECT, PENDING, ROUTED
+from kvgraph.engine.channels import DIRECT, PENDING, ROUTED, broadcast_key, number_of
+from kvgraph.engine.folding import Routing
 from kvgraph.engine.run import Run
 from kvgraph.engine.waves import Waves, plan_waves, stage
-from kvgraph.graph.edges import TARGET
+from kvgraph.engine.weighting import IN_EDGES, KINDS, along_edges
 from kvgraph.graph.routing import Routes
 from kvgraph.runtime.buffers import CAPACITY, COUNT, FIRST, IDS, ROWS, SendBuffers, buffer_at, ship
 from kvgraph.storage.workspace import Use
@@ -26,49 +28,73 @@ from kvgraph.storage.workspace import Use
 _ROUTED_SHARE = 0.25
 
 
-def fits_densely(run: Run) -> bool:
-    """Is there room for one message for each vertex of a partition?"""
-    kind, bits = run.channels.kind, run.graph.partitioning.bits
-    return not kind.varying and kind.dtype.itemsize << bits <= run.ctx.budget.size_of(Use.FOLD)
+def fold_bytes(run: Run) -> int:
+    """Return the bytes of one message for each vertex of a partition, or 0 if a thread lacks the room."""
+    ctx, kind = run.ctx, run.channels.kind
+    size, room = kind.dtype.itemsize << run.graph.partitioning.bits, ctx.budget.size_of(Use.FOLD)
+    if ctx.allocator.spill.on_disk:  # the pool can make way, which costs far less than sorting every message
+        room = max(room, ctx.options.pool // 2 // ctx.threads.count)
+    return 0 if kind.varying or size > room else size
 
 
 def deliver(run: Run, may_route: bool = True) -> Waves | None:
-    """Empty the PENDING channel of the current store into its other two, or into waves."""
-    ctx, channels, edges, counts = run.ctx, run.channels, run.graph.edges, run.counts
-    if not counts.broadcast:
+    """Empty the PENDING channels of the current store into its others, or into waves."""
+    ctx, channels, counts = run.ctx, run.channels, run.counts
+    if not (kinds := [kind for kind in KINDS if counts.broadcasts[kind]]):
         return None
-    partitioning, store = edges.partitioning, channels.current
-    many = counts.broadcast >= edges.count * _ROUTED_SHARE
-    routed = may_route and many and not counts.repeated and fits_densely(run)
-    routes = edges.routing(ctx) if routed else {}
+    if kinds[-1] >= IN_EDGES:
+        run.graph.in_edges(ctx)
+    waves = None
+    many = sum(counts.broadcasts) >= run.graph.edges.count * len(kinds) * _ROUTED_SHARE
+    if may_route and many and not counts.repeated and all(ctx.comm.all_gather(fold_bytes(run))):
+        channels.routed = [_routing(run, kind) for kind in kinds]
+        waves = plan_waves(run)
+    senders, group = sorted(channels.waiting(PENDING)), run.graph.partitioning.group
+    for routing in channels.routed:
+        ctx.threads.run(senders, partial(_send_copies, run, routing), group)
+    for kind in () if channels.routed else kinds:
+        ctx.threads.run(senders, partial(_send_along_edges, run, kind), group)
+    ctx.comm.barrier()
+    counts.direct, counts.broadcasts = counts.messages, [0] * len(KINDS)
+    return waves
 
-    def send(thread: int, first: int, assigned: Iterator[int]) -> None:
-        last: SendBuffers | None = None
+
+def _routing(run: Run, kind: int) -> Routing:
+    edges = run.adjacency(kind >= IN_EDGES)
+    return Routing(kind, edges.routing(run.ctx), edges.routed_weights(run.ctx) if kind % IN_EDGES else {})
+
+
+def _send_along_edges(run: Run, kind: int, thread: int, first: int, assigned: Iterator[int]) -> None:
+    channels, partitioning, edges = run.channels, run.graph.partitioning, run.adjacency(kind >= IN_EDGES)
+    buffers = channels.buffers(thread, DIRECT, partitioning.partitions)
+    buffers.sink, buffers.key = channels.to_current, broadcast_key(kind, first)
+    for partition in assigned:
+        for piece in channels.current.scan(number := number_of(partition, PENDING, kind)):
+            for targets, messages, which in along_edges(edges.partitions[partition], *piece, kind):
+                buffers.send(targets, partitioning.bits, messages, which)
+        channels.current.clear(number)
+    buffers.release()
+
+
+def _send_copies(run: Run, routing: Routing, thread: int, first: int, assigned: Iterator[int]) -> None:
+    channels, partitioning, kind = run.channels, run.graph.partitioning, routing.kind
+    last: SendBuffers | None = None
+    with run.ctx.budget.reserve(Use.FOLD) as reservation:
+        reservation.hold(fold_bytes(run))
         for partition in assigned:
-            number, own = partition * CHANNELS + PENDING, edges.partitions[partition]
-            everyone = routed and store.count(number) == own.senders
-            id_type = None if everyone else np.uint32 if routed else np.uint16
-            buffers = channels.buffers(thread, ROUTED if routed else DIRECT, partitioning.partitions, id_type)
+            if not (count := channels.current.count(number := number_of(partition, PENDING, kind))):
+                continue
+            everyone = count == run.adjacency(kind >= IN_EDGES).partitions[partition].senders
+            id_type = None if everyone else np.uint32
+            buffers = channels.buffers(thread, ROUTED, partitioning.partitions, id_type, kind)
             if last and last is not buffers:
                 last.release()
-            last, buffers.sink, buffers.key = buffers, channels.to_current, BROADCAST_KEYS + first
-            pending = store.scan(number)
-            if routed:
-                with ctx.budget.reserve(Use.FOLD):
-                    _route(buffers, routes[partition], partitioning.size(partition), pending, everyone)
-            else:
-                for senders, messages in pending:
-                    for which, found in own.expand(senders):
-                        buffers.send(found[TARGET], partitioning.bits, messages, which)
-            store.clear(number)
-        if last:
-            last.release()
-
-    waves = plan_waves(run, routes) if routed else None
-    ctx.threads.run(sorted(channels.waiting(PENDING)), send, partitioning.group)
-    ctx.comm.barrier()
-    counts.direct, counts.broadcast = counts.messages, 0
-    return waves
+            last, buffers.sink, buffers.key = buffers, channels.to_current, broadcast_key(kind, first)
+            pending = channels.current.scan(number)
+            _route(buffers, routing.routes[partition], partitioning.size(partition), pending, everyone)
+            channels.current.clear(number)
+    if last:
+        last.release()
 
 
 def _route(buffers: SendBuffers, routes: Routes, size: int, pending: Iterator[Piece], everyone: bool) -> None:

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from kvgraph.arrays.objects import decode, encode
-from kvgraph.engine.channels import CHANNELS, SuperstepCounts
+from kvgraph.engine.channels import SuperstepCounts, partition_of
 from kvgraph.engine.identity import Identity, encoded
 from kvgraph.engine.mutations.saving import restore_changes, save_changes
 from kvgraph.engine.run import Run
+from kvgraph.engine.weighting import PLAIN
 from kvgraph.errors import CheckpointError, CorruptionError
 from kvgraph.progress import notice
 from kvgraph.runtime.communicator import Communicator
@@ -25,7 +26,7 @@ from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
 from kvgraph.storage.atomic import remove_if_abandoned, storage_error
 from kvgraph.storage.locks import lock_file
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEPT = 2
 _LOCK_FILE = ".kvgraph-checkpoints.lock"
 _NAME = re.compile(r"kvgraph-(\d+)-(\d+)-(\d+)of(\d+)\.checkpoint")
@@ -89,6 +90,7 @@ class Snapshot:
             "superstep": run.superstep,
             "tally": asdict(run.counts),  # format 1's key for the superstep counts
             "halted": run.halted,
+            "priority": run.priority,
             "params": {name: run.params[name] for name in run.broadcast_params},
             "master": run.master_state,
             "aggregators": {name: aggregate.held for name, aggregate in run.aggregates.items()},
@@ -99,11 +101,16 @@ class Snapshot:
         """Restore the state that all workers share, once each has restored its partitions."""
         run, progress = self._run, archives[0].directory["run"]
         run.superstep, run.halted = progress["superstep"], progress["halted"]
-        run.counts = SuperstepCounts(**progress["tally"])
+        run.priority = progress.get("priority", 0.0)
+        counts = dict(progress["tally"])
+        plain = counts.pop("broadcast", 0)  # the one kind before format 3
+        run.counts = SuperstepCounts(**counts)
+        run.counts.broadcasts[PLAIN] += plain
         run.params |= progress["params"]
         run.broadcast_params = set(progress["params"])
-        run.master_state, run.steps = progress["master"], list(map(decode, progress["steps"]))
-        run.steps[-1].setdefault("checkpoint_seconds", 0.0)  # the row was saved before that was known
+        run.master_state = progress["master"]
+        run.steps = [{"supersteps": 1} | decode(row) for row in progress["steps"]]
+        run.steps[-1].setdefault("checkpoint_seconds", 0.0)  # formats 1 and 2 saved the row without it
         for name, held in progress["aggregators"].items():
             run.aggregates[name].held = [run.aggregates[name].checked(value) for value in held]
 
@@ -112,6 +119,7 @@ class Snapshot:
         return {
             "values": [archive.put(block.get()) for block in state.values.blocks[partition]],
             "awake": archive.put([state.get_flags(partition)]),
+            "alarms": archive.put([state.get_alarms(partition)]) if partition in state.alarms else None,
         }
 
     def restore(self, archives: list[Archive], check_first: bool = True) -> None:
@@ -127,7 +135,9 @@ class Snapshot:
                     run.ctx.allocator.put(*archive.get(e)) for e in entries["values"]
                 ]
                 state.set_flags(partition, archive.get(entries["awake"])[0])
-            numbers = [number for number in saved["messages"]["partitions"] if number // CHANNELS in mine]
+                if entries.get("alarms"):
+                    state.set_alarms(partition, archive.get(entries["alarms"])[0])
+            numbers = [number for number in saved["messages"]["partitions"] if partition_of(number) in mine]
             run.channels.current.restore_from(archive, saved["messages"], numbers, check_first)
 
 

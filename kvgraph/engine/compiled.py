@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,23 @@ from kvgraph.compiler.kernels import (
     address,
     array_at,
     borrowed,
+    call,
     inlined,
     item_like,
     view_at,
 )
 from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
-from kvgraph.engine import vertex as reg
+from kvgraph.engine import registers as reg
 from kvgraph.engine.aggregators import Fold
 from kvgraph.engine.interpreted import InterpretedRunner
+from kvgraph.engine.registers import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE
 from kvgraph.engine.requests import IDS
 from kvgraph.engine.run import Run
-from kvgraph.engine.runner import WEIGHT, VertexRunner
-from kvgraph.engine.vertex import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE, VERTEX, ProgramTypes
+from kvgraph.engine.runner import VertexRunner
+from kvgraph.engine.vertex import VERTEX, ProgramTypes
+from kvgraph.engine.weighting import IN_EDGES, KINDS, WEIGHTINGS
 from kvgraph.graph.build.dictionary import common_dtype
-from kvgraph.graph.edges import TARGET
+from kvgraph.graph.edges import TARGET, WEIGHT
 
 _ADVICE = "Compiled programs use numbers, tuples, math and NumPy. For any Python, set compile=False."
 
@@ -39,86 +43,103 @@ class CompiledRunner(VertexRunner):
 
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)
-        self._types = types = _program_types(run)
+        self.types = types = _program_types(run)
         self._kernel = specialized(_write_kernel, run.code, types)
         self._slots = {types.slot(*key)[0]: key for key in types.slots}
-        self._registers = r = np.zeros(types.first_slot + 3 * len(types.slots), np.int64)
+        self.registers = r = np.zeros(types.first_slot + 3 * len(types.slots), np.int64)
         self._value = np.zeros(1, types.value.dtype)
-        self._aggregators = {name: np.zeros(3, c.kind.dtype) for name, c in types.aggregators.items()}
-        self._carries = {name: combiner.carries(1) for name, combiner in types.aggregators.items()}
+        self.aggregators = {name: np.zeros(3, c.kind.dtype) for name, c in types.aggregators.items()}
+        self.carries = {name: combiner.carries(1) for name, combiner in types.aggregators.items()}
         self._loaded: dict[int, np.ndarray] = {}
         this = weakref.proxy(self)
         self._loader = Callback(lambda slot, _: this._load(slot))
         r[reg.LOADER], r[reg.SEED], r[VALUE] = self._loader.address, run.seed, address(self._value)
         self._log_buffers = self.log.buffers if self.log else []
         r[reg.LOGS :][: len(self._log_buffers)] = [buffers.address for buffers in self._log_buffers]
-        for name, held in self._aggregators.items():
+        for name, held in self.aggregators.items():
             r[types.aggregator(name)] = address(held)
-            r[types.aggregator(name) + reg.CARRIES] = address(self._carries[name])
+            r[types.aggregator(name) + reg.CARRIES] = address(self.carries[name])
 
     def begin(self) -> None:
-        run, r = self.run, self._registers
-        r[reg.DIRECT_BUFFERS], r[reg.PENDING_BUFFERS] = self.direct.address, self.pending.address
+        run, r = self.run, self.registers
+        r[reg.DIRECT_BUFFERS] = self.direct.address
+        for kind in self.types.kinds:
+            r[reg.BROADCASTS + 3 * kind + reg.BUFFERS] = self.pending(kind).address
         r[reg.SUPERSTEP], r[CANCELLED] = run.superstep, ctypes.addressof(cancel_flag())
         r[reg.INDEXES], r[reg.BITS] = run.graph.partitioning.num_vertices, run.graph.partitioning.bits
-        r[reg.NUM_VERTICES] = run.num_vertices
-        for name, held in self._aggregators.items():
+        r[reg.NUM_VERTICES], r.view(np.float64)[reg.PRIORITY] = run.num_vertices, run.priority
+        r[reg.BROADCASTS + reg.LAST_SENDER : reg.FIXED_REGISTERS : 3] = -1
+        for name, held in self.aggregators.items():
             held[reg.PREVIOUS] = run.aggregates[name].value
         self._params = kernel_arguments(run.params, _ADVICE)
 
     def enter_partition(self) -> None:
-        r = self._registers
-        r[reg.PARTITION], r[reg.START], r[reg.LAST_BROADCASTER] = self.partition, self.start, -1
+        r = self.registers
+        r[reg.PARTITION], r[reg.START], r[reg.ALARMS] = self.partition, self.start, address(self.alarms)
+        r[reg.SKIPPING] = self.partition not in self.run.state.awake
 
     def leave_partition(self) -> dict[str, Any]:
-        r, types = self._registers, self._types
+        r, types = self.registers, self.types
         self.counts.active += int(r[ACTIVE])
-        self.counts.broadcast += int(r[reg.BROADCAST_EDGES])
         self.counts.repeated |= bool(r[reg.REPEATED])
+        for kind in types.kinds:
+            self.counts.broadcasts[kind] += int(r[edges := reg.BROADCASTS + 3 * kind + reg.EDGES])
+            r[edges] = 0
         folds = {
-            name: Fold(held[reg.FOLD].copy(), self._carries[name].copy())
-            for name, held in self._aggregators.items()
+            name: Fold(held[reg.FOLD].copy(), self.carries[name].copy())
+            for name, held in self.aggregators.items()
             if r[types.aggregator(name) + reg.STARTED]
         }
         for name in folds:
-            r[types.aggregator(name) + reg.STARTED] = self._carries[name][:] = 0
-        r[ACTIVE : reg.FIXED_REGISTERS] = r[types.first_slot :] = 0
+            r[types.aggregator(name) + reg.STARTED] = self.carries[name][:] = 0
+        r[ACTIVE] = r[reg.REPEATED] = r[types.first_slot :] = 0
         self._loaded.clear()
         return folds
 
     def compute_span(
         self, span: range, values: Column, base: int, flags: np.ndarray, batch: Batch, cursor: int
     ) -> tuple[Column, int]:
-        r, messages = self._registers, batch.messages
+        r, messages = self.registers, batch.messages
         lists, data = (
-            (messages.offsets, messages.data) if self._types.message.varying else (batch.offsets, messages)
+            (messages.offsets, messages.data) if self.types.message.varying else (batch.offsets, messages)
         )
-        inbox = batch.ids, batch.offsets, lists, address(data)
-        r[LOCAL] = -1
+        arrays = [np.ascontiguousarray(each, np.int64) for each in (batch.ids, batch.offsets, lists)]
+        r[reg.FLAGS], r[reg.FROM], r[reg.TO] = address(flags), span.start, span.stop
+        r[reg.VALUES : reg.MESSAGES + 1] = (
+            address(values),
+            base,
+            cursor,
+            len(batch.ids),
+            *map(address, (*arrays, data)),
+        )
+        self.call_kernel(lambda local: (values[local - base : local - base + 1], batch))
+        return values, int(r[reg.CURSOR])
+
+    def call_kernel(self, inputs: Callable[[int], tuple[np.ndarray, Batch]]) -> None:
+        """Compute what the registers describe. `inputs(local)` gives a failed vertex's value and batch."""
+        self.registers[LOCAL] = -1
         try:
             with self.run.code.compiling(_ADVICE):
-                cursor = self._kernel(
-                    r, span.start, span.stop, address(values), base, flags, inbox, cursor, self._params
-                )
+                self._kernel(self.registers, self._params)
         except Exception as error:
-            self._raise_callback_errors()
-            if (local := int(r[LOCAL])) < 0:
+            self.raise_callback_errors()
+            if (local := int(self.registers[LOCAL])) < 0:
                 raise
-            replay = self._replay(local, values[local - base : local - base + 1].copy(), batch)
+            value, batch = inputs(local)
+            replay = self._replay(local, value.copy(), batch)
             raise self.run.failure(error, self.start + local, replay) from error
-        self._raise_callback_errors()
-        return values, cursor
+        self.raise_callback_errors()
 
-    def _raise_callback_errors(self) -> None:
+    def raise_callback_errors(self) -> None:
         self._loader.reraise()
-        for buffers in (self.direct, self.pending, *self._log_buffers):
+        for buffers in (self.direct, *map(self.pending, self.types.kinds), *self._log_buffers):
             buffers.callback.reraise()
         check_cancelled()
 
     def _replay(self, local: int, value: np.ndarray, batch: Batch) -> BaseException | None:
         """Run a vertex again in Python, without effects, and return its error, which has a traceback."""
         runner = InterpretedRunner(self.run, self.thread)
-        runner.partition, runner.start, runner.size = self.partition, self.start, self.size
+        runner.move_to(self.partition)
         position = np.flatnonzero(batch.ids == local)
         try:
             runner.call(local, value, batch, int(position[0]) if len(position) else None)
@@ -126,20 +147,21 @@ class CompiledRunner(VertexRunner):
             return error
         return None
 
+    def fetch(self, key: tuple[Any, ...], local: int) -> tuple[int, np.ndarray]:
+        """Return the array that a slot needs for a local vertex, and its first position."""
+        if key[0] == "edge":
+            return self.edge_column(key[1], key[2], local)
+        if key[0] == "offsets":
+            return 0, self.edges(key[1]).offsets
+        first, array = self.vertex_column(key[1], local)
+        return first, np.ascontiguousarray(array, self.types.slots[key].base)
+
     def _load(self, slot: int) -> None:
         """Fill a slot for the current vertex."""
-        kind, *key = self._slots[slot]
-        local, first = int(self._registers[LOCAL]), 0
         self._loaded.pop(slot, None)
-        if kind == "edge":
-            first, array = self.edge_column(key[0], key[1], local)
-        elif kind == "offsets":
-            array = self.edges(key[0]).offsets
-        else:
-            first, array = self.vertex_column(key[0], local)
-            array = np.ascontiguousarray(array, self._types.slots[kind, key[0]].base)
+        first, array = self.fetch(self._slots[slot], int(self.registers[LOCAL]))
         self._loaded[slot] = array
-        self._registers[slot : slot + 3] = address(array), first, first + len(array)
+        self.registers[slot : slot + 3] = address(array), first, first + len(array)
 
 
 def _program_types(run: Run) -> ProgramTypes:
@@ -160,14 +182,25 @@ def _program_types(run: Run) -> ProgramTypes:
         }
     for name, column in graph.attributes.items() if "attribute" in names else ():
         like = column.only().to_numpy()
-        if not like.dtype.hasobject:
+        if name in names and not like.dtype.hasobject:
             slots["vertex", name] = np.dtype((like.dtype, like.shape[1:]))
     aggregators = {name: aggregate.combiner for name, aggregate in run.aggregates.items()}
     directed = graph.directed if "send_both_ways" in names else None
     ids, holds_sends = (run.logs.kinds[IDS], run.logs.holds_sends) if run.logs else (None, False)
-    return ProgramTypes(
-        run.program.value, run.program.message, aggregators, slots, directed, ids, holds_sends
-    )
+    ways = ("send_to_neighbors", "send_to_in_neighbors")
+    kinds = [
+        kind
+        for kind in KINDS
+        if names & {ways[kind // IN_EDGES], "send_both_ways"}
+        and WEIGHTINGS[kind % IN_EDGES] in names | {None}
+    ]
+    value, message = run.program.value, run.program.message
+    return ProgramTypes(value, message, aggregators, slots, directed, ids, holds_sends, kinds, run.sleeps)
+
+
+@inlined
+def _integers(start: int) -> np.ndarray:
+    return view_at(start, UNSIZED, np.int64)
 
 
 @inlined
@@ -183,38 +216,49 @@ def _lists(data: int, lists: np.ndarray, first: int, last: int, like: Any) -> An
 def _write_kernel(code: UserCode, types: ProgramTypes) -> Any:
     function, as_vertex = code.jitable(), VERTEX.constructor(types)
     value_type, message_type = item_like(types.value.dtype), item_like(types.message.dtype)
-    messages_between = _lists if types.message.varying else _rows
+    messages_between, sleeps = _lists if types.message.varying else _rows, types.sleeps
 
-    def compute_span(
-        registers: Any,
-        start: int,
-        stop: int,
-        values_at: int,
-        base: int,
-        flags: Any,
-        inbox: Any,
-        cursor: int,
-        params: Any,
-    ) -> int:
+    def compute_spans(registers: Any, params: Any) -> None:
         r, arguments = borrowed(registers), borrowed(params)
-        ids, offsets, lists, data = borrowed(inbox)
-        v = as_vertex(np.int64(r.ctypes.data))
-        values, value = array_at(values_at, UNSIZED, value_type), array_at(r[VALUE], 1, value_type)
-        cancelled = view_at(r[CANCELLED], 1, np.int64)
-        for local in range(start, stop):
-            first = last = 0
-            if cursor < len(ids) and ids[np.uint64(cursor)] == local:
-                first, last = offsets[np.uint64(cursor)], offsets[np.uint64(cursor + 1)]
-                cursor += 1
-            elif not flags[np.uint64(local)]:
-                continue
-            if cancelled[0]:
-                break
-            # The program works on a copy, so that a failure can be replayed from the old value.
-            r[LOCAL], r[HALTED], r[DRAWS], value[0] = local, 0, 0, values[np.uint64(local - base)]
-            function(v, messages_between(data, lists, first, last, message_type), *arguments)
-            values[np.uint64(local - base)], flags[np.uint64(local)] = value[0], 1 - r[HALTED]
-            r[ACTIVE] += 1
-        return cursor
+        v, floats = as_vertex(np.int64(r.ctypes.data)), array_at(np.int64(r.ctypes.data), UNSIZED, np.float64)
+        value, cancelled = array_at(r[VALUE], 1, value_type), view_at(r[CANCELLED], 1, np.int64)
+        while not r[reg.ADVANCE] or call(r[reg.ADVANCE], r[reg.FRONTIER], 0):
+            ids, offsets = _integers(r[reg.BATCH_IDS]), _integers(r[reg.BATCH_OFFSETS])
+            lists, data = _integers(r[reg.LIST_OFFSETS]), r[reg.MESSAGES]
+            values, flags = (
+                array_at(r[reg.VALUES], UNSIZED, value_type),
+                array_at(r[reg.FLAGS], UNSIZED, np.uint8),
+            )
+            local, stop, base, skipping = r[reg.FROM] - 1, r[reg.TO], r[reg.BASE], r[reg.SKIPPING]
+            cursor, end = r[reg.CURSOR], r[reg.BATCH_END]
+            following = ids[np.uint64(cursor)] if cursor < end else stop
+            while True:
+                local = following if skipping else local + 1
+                if local >= stop:
+                    break
+                first = last = 0
+                if local == following:
+                    first, last = offsets[np.uint64(cursor)], offsets[np.uint64(cursor + 1)]
+                    cursor += 1
+                    following = ids[np.uint64(cursor)] if cursor < end else stop
+                elif not flags[np.uint64(local)]:
+                    continue
+                if cancelled[0]:
+                    return
+                # The program works on a copy, so that a failure can be replayed from the old value.
+                r[LOCAL], r[HALTED], r[DRAWS], value[0] = local, 0, 0, values[np.uint64(local - base)]
+                if sleeps:
+                    floats[reg.ALARM] = np.inf
+                function(v, messages_between(data, lists, first, last, message_type), *arguments)
+                values[np.uint64(local - base)], flags[np.uint64(local)] = value[0], 1 - r[HALTED]
+                if sleeps:
+                    is_due = floats[reg.ALARM] <= floats[reg.PRIORITY]
+                    flags[np.uint64(local)] |= is_due
+                    alarms = array_at(r[reg.ALARMS], UNSIZED, np.float64)
+                    alarms[np.uint64(local)] = np.inf if is_due else floats[reg.ALARM]
+                r[ACTIVE] += 1
+            r[reg.CURSOR] = cursor
+            if not r[reg.ADVANCE]:
+                return
 
-    return compute_span
+    return compute_spans

@@ -7,32 +7,49 @@ core's cache.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, Piece
 from kvgraph.cancellation import check_cancelled
-from kvgraph.compiler.kernels import kernel, raw_rows
+from kvgraph.compiler.kernels import inlined, kernel, raw_rows
+from kvgraph.compiler.usercode import specialized
+from kvgraph.engine.weighting import IN_EDGES, MULTIPLY, PLAIN, apply_weights
 from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
+from kvgraph.storage.allocator import Block
 
 _EXPANDED_BYTES = 1 << 19
 _COUNTING = np.arange(LOCAL_MASK + 2)
 
 
+class Routing(NamedTuple):
+    """The tables that one kind of broadcast goes through. Without `weights`, each edge weighs 1."""
+
+    kind: int
+    routes: dict[int, Routes]
+    weights: dict[int, list[Block]]
+
+    def blocks(self, partition: int) -> Iterator[Block]:
+        """Yield the blocks that `InEdges` reads, in order."""
+        for number, words in enumerate(self.routes[partition].incoming):
+            yield words
+            yield from self.weights.get(partition, ())[number : number + 1]
+
+
 class InEdges:
     """One pass over a partition's in-edges, which is given the routed pieces in order of their slots."""
 
-    def __init__(self, routes: Routes, streaming: bool) -> None:
-        """With `streaming`, the blocks that it reads displace no others."""
-        self.routes, self._words = routes, np.empty(0, np.uint16)
-        self._blocks = (block.peek() if streaming else block.get() for block in routes.incoming)
+    def __init__(self, routing: Routing, partition: int) -> None:
+        self.routes, self.weighting = routing.routes[partition], routing.kind % IN_EDGES
+        self._blocks, self._has_weights = routing.blocks(partition), bool(routing.weights)
+        self._words, self._weights = np.empty(0, np.uint16), np.empty(0)
         #: Kernels move this: the position in the block, the slot there, and the position in the piece.
         self._cursor = np.array([0, -1, 0])
 
-    def walk(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield a block of in-edges and the cursor, for as long as a kernel has more to do with the piece."""
+    def walk(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield a block of in-edges, its weights and the cursor, until a kernel is done with the piece."""
         cursor = self._cursor
         cursor[2] = 0
         while cursor[2] < len(piece.ids):
@@ -40,17 +57,28 @@ class InEdges:
             if cursor[0] == len(self._words):
                 if (block := next(self._blocks, None)) is None:
                     return
-                (self._words,), cursor[0] = block, 0
-            yield self._words, cursor
+                (self._words,), cursor[0] = block.get(), 0
+                if self.weighting:
+                    self._weights = (
+                        next(self._blocks).get()[0] if self._has_weights else np.ones(len(self._words))
+                    )
+            yield self._words, self._weights, cursor
 
     def expanded(self, piece: Piece) -> Iterator[Piece]:
         """Yield a message for each edge, with its 16-bit local target."""
         ids = piece.ids
         slots = np.arange(ids.start, ids.stop, dtype=np.uint32) if isinstance(ids, range) else ids
-        slots = slots.astype(np.uint32, copy=False)
-        for words, cursor in self.walk(piece):
-            if len((expanded := _expand(slots, piece.messages, words, cursor)).ids):
-                yield expanded
+        slots, messages = slots.astype(np.uint32, copy=False), piece.messages
+        rows = raw_rows(messages)
+        for words, weights, cursor in self.walk(piece):
+            room = min(max(_EXPANDED_BYTES // rows.itemsize, 1), len(words) - int(cursor[0]))
+            targets, out = np.empty(room, np.uint16), np.empty((room, *messages.shape[1:]), messages.dtype)
+            kept = np.empty(room if self.weighting else 0)
+            count = _expand_slots(slots, rows, (words, weights), cursor, (targets, raw_rows(out), kept))
+            if self.weighting:
+                apply_weights(out[:count], kept[:count], self.weighting)
+            if count:
+                yield Piece(targets, out) if count == room else Piece(targets[:count], out[:count]).copy()
 
 
 class Fold:
@@ -61,17 +89,22 @@ class Fold:
         if combiner.identity is not None:
             self._folded[:] = combiner.identity
         self._combiner, self._carries = combiner, combiner.carries(size)
-        self._every_slot, self._direct = combiner.kernel(_fold_every_slot), combiner.kernel(_fold_direct)
+        self._direct = combiner.kernel(_fold_direct)
 
     def add(self, piece: Piece) -> None:
         self._direct(*piece, self._folded, self._has, self._carries)
 
     def add_routed(self, edges: InEdges, piece: Piece, every_slot: bool) -> None:
         """`every_slot` says that the pieces, taken together, have a message for each slot."""
-        if every_slot and self._combiner.identity is not None:
-            first = int(piece.ids[0])
-            for words, cursor in edges.walk(piece):
-                self._every_slot(first, piece.messages, words, cursor, self._folded, self._carries)
+        combiner = self._combiner
+        if (
+            every_slot
+            and combiner.identity is not None
+            and (not edges.weighting or combiner.kind.dtype == float)
+        ):
+            first, fold = int(piece.ids[0]), specialized(_fold_every_slot, combiner, edges.weighting)
+            for words, weights, cursor in edges.walk(piece):
+                fold(first, piece.messages, (words, weights), cursor, self._folded, self._carries)
             if first == 0:
                 self._has |= edges.routes.reached.get()[0]
         else:
@@ -86,25 +119,12 @@ class Fold:
         return Batch(ids[:count], _COUNTING[: count + 1], self._folded[:count])
 
 
-def _expand(slots: np.ndarray, messages: np.ndarray, words: np.ndarray, cursor: np.ndarray) -> Piece:
-    rows = raw_rows(messages)
-    room = min(max(_EXPANDED_BYTES // rows.itemsize, 1), len(words) - int(cursor[0]))
-    targets, out = np.empty(room, np.uint16), np.empty((room, *messages.shape[1:]), messages.dtype)
-    count = _expand_slots(slots, rows, words, cursor, targets, raw_rows(out))
-    piece = Piece(targets[:count], out[:count])
-    return piece if count == room else piece.copy()
-
-
 @kernel
 def _expand_slots(
-    slots: np.ndarray,
-    rows: np.ndarray,
-    words: np.ndarray,
-    cursor: np.ndarray,
-    targets: np.ndarray,
-    out: np.ndarray,
+    slots: np.ndarray, rows: np.ndarray, edges: tuple[Any, Any], cursor: np.ndarray, outputs: tuple[Any, ...]
 ) -> int:
-    """Write every edge, and keep those whose slot has a message."""
+    """Write every edge's target, message and any weight, and keep those whose slot has a message."""
+    (words, weights), (targets, out, kept) = edges, outputs
     position, slot, item, count = np.uint64(cursor[0]), cursor[1], np.uint64(cursor[2]), np.uint64(0)
     last = np.int64(slots[len(slots) - 1])
     while position < len(words) and count < len(targets):
@@ -115,30 +135,50 @@ def _expand_slots(
         slot += word >> NEXT_SLOT
         item += np.uint64(slot > slots[item])
         targets[count], out[count] = word & LOCAL_MASK, rows[item]
+        if len(kept):
+            kept[count] = weights[position]
         count += np.uint64(slot == slots[item])
         position += np.uint64(1)
     cursor[0], cursor[1], cursor[2] = position, slot, item
     return int(count)
 
 
-def _fold_every_slot(combiner: Combiner) -> Any:
+@inlined
+def _as_sent(message: Any, weights: np.ndarray, position: int) -> Any:
+    return message
+
+
+@inlined
+def _multiplied(message: float, weights: np.ndarray, position: int) -> Any:
+    return message * weights[np.uint64(position)]
+
+
+@inlined
+def _added(message: float, weights: np.ndarray, position: int) -> Any:
+    return message + weights[np.uint64(position)]
+
+
+def _fold_every_slot(combiner: Combiner, weighting: int) -> Any:
     merge_into = combiner.merge_into
+    weighed = {PLAIN: _as_sent, MULTIPLY: _multiplied}.get(weighting, _added)
 
     def fold_every_slot(
-        first: int, messages: Any, words: Any, cursor: Any, folded: Any, carries: Any
+        first: int, messages: Any, edges: Any, cursor: Any, folded: Any, carries: Any
     ) -> None:
         """Fold the messages of consecutive slots. This loop is most of a PageRank iteration."""
-        position, item = cursor[0], cursor[1] - first
+        (words, weights), position, item = edges, cursor[0], cursor[1] - first
         # A word moves on by at most one slot, so this many can be taken without looking for the end.
         while position < len(words) and item < len(messages) - 1:
             safe = min(len(words) - position, len(messages) - 1 - item)
             for step in range(safe):
                 word = words[np.uint64(position + step)]
                 item += word >> NEXT_SLOT
-                merge_into(folded, np.uint64(word & LOCAL_MASK), messages[np.uint64(item)], carries)
+                message = weighed(messages[np.uint64(item)], weights, position + step)
+                merge_into(folded, np.uint64(word & LOCAL_MASK), message, carries)
             position += safe
         while position < len(words) and not words[position] >> NEXT_SLOT:
-            merge_into(folded, np.uint64(words[position]), messages[np.uint64(item)], carries)
+            message = weighed(messages[np.uint64(item)], weights, position)
+            merge_into(folded, np.uint64(words[position]), message, carries)
             position += 1
         cursor[0], cursor[1] = position, item + first
         cursor[2] = len(messages) if position < len(words) else 0

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, Piece
-from kvgraph.engine.broadcast import fits_densely
-from kvgraph.engine.channels import CHANNELS, DIRECT, ROUTED
+from kvgraph.engine.broadcast import fold_bytes
+from kvgraph.engine.channels import DIRECT, ROUTED, number_of
 from kvgraph.engine.folding import Fold, InEdges
 from kvgraph.engine.run import Run
 from kvgraph.storage.workspace import Use
@@ -18,16 +18,18 @@ class Inbox:
 
     def __init__(self, run: Run, partition: int) -> None:
         self._run, self._store, self._partition = run, run.channels.current, partition
-        self._direct, self._routed = partition * CHANNELS + DIRECT, partition * CHANNELS + ROUTED
+        self._direct = number_of(partition, DIRECT)
+        self._routed = [number_of(partition, ROUTED, routing.kind) for routing in run.channels.routed]
         self._waved = run.channels.waved.pop(partition, None)
 
     def batches(self) -> Iterator[Batch]:
         """The vertices that have messages, by ascending local index."""
         store, combiner = self._store, self._run.channels.combiner
-        if not (self._waved or store.count(self._direct) or store.count(self._routed)):
+        if not (self._waved or any(map(store.count, (self._direct, *self._routed)))):
             return
-        if combiner and combiner.compiled and fits_densely(self._run):
-            with self._run.ctx.budget.reserve(Use.FOLD):
+        if combiner and combiner.compiled and (size := fold_bytes(self._run)):
+            with self._run.ctx.budget.reserve(Use.FOLD) as reservation:
+                reservation.hold(size)
                 with combiner.compiling():
                     batch = self._fold(combiner)
                 self.clear()
@@ -50,16 +52,17 @@ class Inbox:
 
     def _clear_routed(self) -> None:
         self._waved = None
-        self._store.clear(self._routed)
+        for number in self._routed:
+            self._store.clear(number)
 
     def _copies(self) -> Iterator[tuple[InEdges, Piece, bool]]:
         """Yield each piece of routed broadcasts with the in-edges, and whether every slot gets a message."""
-        waved = self._waved if isinstance(self._waved, Piece) else None
-        if count := len(waved.ids) if waved else self._store.count(self._routed):
-            routes = (self._run.graph.edges.routes or {})[self._partition]
-            edges = InEdges(routes, streaming=waved is not None)
-            for piece in [waved] if waved else self._store.scan(self._routed):
-                yield edges, piece, count == routes.slots
+        for routing, number in zip(self._run.channels.routed, self._routed, strict=True):
+            waved = self._waved.get(routing.kind) if isinstance(self._waved, dict) else None
+            if count := len(waved.ids) if waved else self._store.count(number):
+                edges = InEdges(routing, self._partition)
+                for piece in [waved] if waved else self._store.scan(number):
+                    yield edges, piece, count == edges.routes.slots
 
     def _expanded(self) -> Iterator[Piece]:
         return (each for edges, piece, _ in self._copies() for each in edges.expanded(piece))

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
-from kvgraph.arrays.items import Batch, Column
+from kvgraph.arrays.items import Batch, Column, ItemType
 from kvgraph.arrays.numbers import arithmetic, operand, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
 from kvgraph.engine import requests as log
 from kvgraph.engine.outbox import LogOutbox, Outbox, from_bytes, to_bytes
 from kvgraph.engine.run import ENGINE_ERRORS, Run
-from kvgraph.engine.runner import WEIGHT, VertexRunner
+from kvgraph.engine.runner import VertexRunner
+from kvgraph.engine.weighting import kind_of
 from kvgraph.errors import InputError
 from kvgraph.graph.edge_types import readable
-from kvgraph.graph.edges import TARGET
+from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.runtime.buffers import SendBuffers
 
 IndexOrId = SupportsIndex | tuple[int | str]
+Weighting = Literal["multiply", "add"] | None
+_PRIORITY = ItemType.parse(np.float64)
 
 
 class Vertex:
     """`v` in a vertex program. Compiled programs get the same members from `kvgraph.engine.vertex`."""
 
-    __slots__ = ("_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
+    __slots__ = ("_alarm", "_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
 
     def __init__(self, runner: InterpretedRunner, local: int, value: Any) -> None:
         self._runner, self._local, self._value = runner, local, value
-        self._halted, self._draws, self._broadcasts = False, 0, 0
+        self._halted, self._draws, self._broadcasts = False, 0, set[int]()
+        self._alarm = math.inf
 
     @property
     def value(self) -> Any:
@@ -62,6 +67,11 @@ class Vertex:
     def superstep(self) -> int:
         """The number of this superstep, from 0."""
         return self._runner.run.superstep
+
+    @property
+    def priority(self) -> float:
+        """The priority that the run has reached. It starts at 0."""
+        return self._runner.run.priority
 
     @property
     def num_vertices(self) -> int:
@@ -117,29 +127,38 @@ class Vertex:
             )
         self._runner.send([target], message)
 
-    def send_to_neighbors(self, message: Any) -> None:
-        """Broadcast a message along each out-edge."""
-        degree, counts = self.out_degree, self._runner.counts
-        self._runner.broadcasts.add([self.index] if degree else [], message)
-        self._broadcasts += degree > 0
-        counts.broadcast += degree
-        counts.repeated |= self._broadcasts > 1
+    def send_to_neighbors(self, message: Any, weighted: Weighting = None) -> None:
+        """Broadcast a message along each out-edge, if `weighted` times the edge's weight or plus it."""
+        self._broadcast(kind_of(self._runner.run.program.message, False, weighted), self.out_degree, message)
 
-    def send_to_in_neighbors(self, message: Any) -> None:
-        """Send a message back along each in-edge."""
-        targets = self.in_neighbors
-        for start in range(0, len(targets), 1 << 14):
-            self._runner.send(targets[start : start + (1 << 14)].tolist(), message)
+    def send_to_in_neighbors(self, message: Any, weighted: Weighting = None) -> None:
+        """Broadcast a message back along each in-edge."""
+        self._broadcast(kind_of(self._runner.run.program.message, True, weighted), self.in_degree, message)
 
-    def send_both_ways(self, message: Any) -> None:
-        """Send a message along each edge, whatever its direction."""
-        self.send_to_neighbors(message)
+    def send_both_ways(self, message: Any, weighted: Weighting = None) -> None:
+        """Broadcast a message along each edge, whatever its direction."""
+        self.send_to_neighbors(message, weighted)
         if self._runner.run.graph.directed:
-            self.send_to_in_neighbors(message)
+            self.send_to_in_neighbors(message, weighted)
+
+    def _broadcast(self, kind: int, degree: int, message: Any) -> None:
+        self._runner.broadcasts(kind).add([self.index] if degree else [], message)
+        if degree:
+            self._runner.counts.broadcasts[kind] += degree
+            self._runner.counts.repeated |= kind in self._broadcasts
+            self._broadcasts.add(kind)
 
     def vote_to_halt(self) -> None:
         """Sleep until a message comes."""
         self._halted = True
+
+    def sleep_until(self, priority: float) -> None:
+        """Sleep until a message comes, or until the run reaches a priority."""
+        if not self._runner.run.sleeps:
+            raise InputError("a program that sleeps must say so in its own code or its helpers'")
+        if math.isnan(alarm := float(_PRIORITY.column([priority])[0])):
+            raise ValueError("a priority cannot be NaN")
+        self._halted, self._alarm = True, alarm
 
     def aggregate(self, name: str, value: Any) -> None:
         """Contribute a value to an aggregator."""
@@ -195,11 +214,12 @@ class InterpretedRunner(VertexRunner):
 
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)
-        self._open_outboxes(None, None, None)
+        self._broadcasts: dict[int, Outbox] = {}
+        self._open_outboxes(None, None)
         self.enter_partition()
 
     def begin(self) -> None:
-        self._open_outboxes(self.direct, self.pending, self.log)
+        self._open_outboxes(self.direct, self.log)
 
     def enter_partition(self) -> None:
         self._params = [operand(value) for value in self.run.params.values()]
@@ -207,8 +227,9 @@ class InterpretedRunner(VertexRunner):
         self._loaded: dict[Any, Any] = {}
 
     def leave_partition(self) -> dict[str, Any]:
-        for outbox in self.sends, self.broadcasts, self.requests:
+        for outbox in self.sends, *self._broadcasts.values():
             outbox.flush()
+        self.requests.flush()
         self._loaded = {}
         return {name: held[0] for name, held in self.folds.items() if held}
 
@@ -233,7 +254,10 @@ class InterpretedRunner(VertexRunner):
                 raise
             except Exception as error:
                 raise self.run.failure(error, self.start + local) from error
-            flags[local] = not vertex._halted
+            is_due = vertex._alarm <= self.run.priority
+            flags[local] = is_due or not vertex._halted
+            if self.run.sleeps:
+                self.alarms[local] = math.inf if is_due else vertex._alarm
             self.counts.active += 1
         return from_bytes(kind, items) if kind.varying else values, stop
 
@@ -280,9 +304,14 @@ class InterpretedRunner(VertexRunner):
             first, array = self._loaded[incoming, name] = self.edge_column(incoming, name, local)
         return widened(array[wanted.start - first : wanted.stop - first])
 
-    def _open_outboxes(
-        self, direct: SendBuffers | None, pending: SendBuffers | None, writer: log.LogWriter | None
-    ) -> None:
-        self.requests = LogOutbox(self.run, writer)
-        kind, bits = self.run.program.message, self.run.graph.partitioning.bits
-        self.sends, self.broadcasts = Outbox(direct, kind, bits), Outbox(pending, kind, bits)
+    def broadcasts(self, kind: int) -> Outbox:
+        if kind not in self._broadcasts:
+            self._broadcasts[kind] = self._outbox(self.pending(kind) if self._has_effects else None)
+        return self._broadcasts[kind]
+
+    def _open_outboxes(self, direct: SendBuffers | None, writer: log.LogWriter | None) -> None:
+        self.requests, self.sends = LogOutbox(self.run, writer), self._outbox(direct)
+        self._broadcasts, self._has_effects = {}, direct is not None
+
+    def _outbox(self, buffers: SendBuffers | None) -> Outbox:
+        return Outbox(buffers, self.run.program.message, self.run.graph.partitioning.bits)

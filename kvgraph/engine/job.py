@@ -21,7 +21,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
-from kvgraph.graph.stats import Stats
+from kvgraph.graph.stats import Stats, add_row, count_supersteps
 from kvgraph.options import RunOptions, whole_number
 from kvgraph.runtime.dispatch import clustered
 
@@ -96,7 +96,8 @@ class Job(Dataflow):
             checkpoints = Checkpoints(options.checkpoint, self._stages, run, identity)
         if not (self.ctx.comm.adopt(run) or (checkpoints and checkpoints.resume())):
             run.start()
-        cap = None if options.max_supersteps is None else options.max_supersteps - len(self._steps)
+        done = count_supersteps(self._steps)
+        cap = None if options.max_supersteps is None else options.max_supersteps - done
         run_supersteps(run, cap, checkpoints)
         if checkpoints and not (last and run.finished):
             checkpoints.save()
@@ -104,9 +105,8 @@ class Job(Dataflow):
         left, values = finished_graph(run)
         self.changed = Graph(left, self.graph.options) if run.logs else None
         self._stages += 1
-        for number, step in enumerate(run.steps, len(self._steps)):
-            step["superstep"] = number
-        self._steps += run.steps
+        for step in run.steps:
+            add_row(self._steps, step | {"superstep": done + step["superstep"]})
         self.converged &= run.finished
         self.aggregated = {name: aggregate.value for name, aggregate in run.aggregates.items()}
         return values
@@ -122,7 +122,7 @@ class Job(Dataflow):
             values = self._with_nulls(values, null_value)
         stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
         if not self.converged:
-            message = f"stopped at the cap of {len(self._steps):,} supersteps before converging"
+            message = f"stopped at the cap of {stats.supersteps:,} supersteps before converging"
             warn_caller(f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning)
         graph = (self.changed or self.graph).contents
         columns, keep = {"value": values, **extras}, self.ctx.options.keep

@@ -2,15 +2,15 @@
 
 All vertices start awake. A superstep computes each vertex that is awake or has messages, and it stays
 awake unless it votes to halt. What is sent in one superstep is read in the next. At the barrier between
-them the aggregators fold, the graph changes as asked, the master runs, and a checkpoint may be taken. The
-run has converged when no vertex is awake and no message is on its way, or when the master halts it.
+them the aggregators fold, the graph changes as asked, the master runs, and a checkpoint may be taken. When no
+vertex is awake and no message is on its way, those that sleep until the least priority wake. The run has
+converged when there are none of those either, or when the master halts it.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
-from time import perf_counter
 from types import MappingProxyType
 from typing import Any
 
@@ -18,7 +18,9 @@ from kvgraph.engine.broadcast import deliver
 from kvgraph.engine.channels import DIRECT, ROUTED, SuperstepCounts
 from kvgraph.engine.checkpoint import Checkpoints
 from kvgraph.engine.compiled import CompiledRunner
+from kvgraph.engine.frontier.runner import FrontierRunner, capacity_for
 from kvgraph.engine.interpreted import InterpretedRunner
+from kvgraph.engine.meter import Meter
 from kvgraph.engine.mutations.barrier import apply_requests
 from kvgraph.engine.part import PartRunner
 from kvgraph.engine.run import Run
@@ -26,32 +28,86 @@ from kvgraph.engine.runner import Runner
 from kvgraph.engine.waves import Waves
 from kvgraph.progress import progress
 from kvgraph.runtime.threads import WorkerThreads
-from kvgraph.storage.process import BUFFER_POOL
+
+#: So many small supersteps come before the small-frontier loop. Where they are small only because the graph
+#: is, it takes many more, since the loop has to be compiled once.
+_PATIENCE, _PATIENCE_ON_SMALL_GRAPHS = 4, 256
 
 
 def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -> None:
     """Go on until the run has converged, or has done `cap` supersteps."""
-    runners: dict[int, Runner] = {}
-    if run.program.per_partition:  # NumPy code makes a copy or two of what it reads
-        run.ctx.limit_threads(3 * PartRunner.partition_bytes(run))
-    types: list[str] = []
+    loop, every = _Loop(run), run.ctx.options.checkpoint_every
     with progress(run.ctx.options, run.program.name.strip("_"), cap) as update:
+
+        def report() -> None:
+            update(run.superstep, f"superstep {run.superstep:,}: {run.counts.active:,} active")
+
         while not run.finished and (cap is None or run.superstep < cap):
-            meter = _Meter(run)
-            waves = deliver(run)
-            meter.lap("deliver")
-            if types != (types := run.attribute_types()):  # a new vertex has brought the first null
-                runners.clear()
-            _compute(run, runners, waves)
-            del waves
-            meter.lap("compute")
-            _barrier(run, runners, meter.read)
-            meter.lap("barrier")
-            if checkpoints and not run.finished and run.superstep % run.ctx.options.checkpoint_every == 0:
+            first, meter = run.superstep, Meter(run)
+            if loop.is_frontier_small():
+                due = (first // every + 1) * every if checkpoints else sys.maxsize
+                loop.small_supersteps(min(due, sys.maxsize if cap is None else cap), meter, report)
+            if run.superstep == first:
+                loop.superstep(meter)
+            if checkpoints and not run.finished and run.superstep % every == 0:
                 checkpoints.save()
             meter.lap("checkpoint")
-            update(run.superstep, f"superstep {run.superstep:,}: {run.counts.active:,} active")
+            report()
             run.ctx.comm.regroup(run)
+
+
+class _Loop:
+    """The two ways to go on: a superstep on all threads and workers, or many small ones in one call."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._types = run, list[str]()
+        self._runners: dict[int, Runner] = {}
+        self._frontier: FrontierRunner | None = None
+        #: The small supersteps in a row so far, and a factor that grows while entering does not pay.
+        self._streak, self._backoff = 0, 1
+        if run.program.per_partition:  # NumPy code makes a copy or two of what it reads
+            run.ctx.limit_threads(3 * PartRunner.partition_bytes(run))
+
+    def superstep(self, meter: Meter) -> None:
+        run = self._run
+        waves = deliver(run)
+        meter.lap("deliver")
+        if self._types != (types := run.attribute_types()):  # a new vertex has brought the first null
+            self._types, self._runners = types, {}
+        _compute(run, self._runners, waves)
+        del waves
+        meter.lap("compute")
+        _barrier(run, self._runners, meter)
+        meter.lap("barrier")
+
+    def is_frontier_small(self) -> bool:
+        """Is it time for `small_supersteps`? Ask once before each turn."""
+        run = self._run
+        work = run.counts.awake + run.counts.messages
+        is_small = 2 * work <= capacity_for(run) and run.ctx.options.message_limit > 0
+        self._streak = self._streak + 1 if is_small else 0
+        patience = _PATIENCE if 16 * work < run.num_vertices else _PATIENCE_ON_SMALL_GRAPHS
+        return self._streak > patience * self._backoff
+
+    def small_supersteps(self, stop: int, meter: Meter, report: Callable[[], None]) -> None:
+        """Go on, to superstep `stop` at most, for as long as the frontier stays small."""
+        run, first = self._run, self._run.superstep
+        run.attribute_types()
+        if run.uses_in_edges:
+            run.graph.in_edges(run.ctx)
+        frontier = self._frontier = self._frontier or FrontierRunner(run)
+        frontier.enter()
+        while frontier.is_entered:
+            done = frontier.run_supersteps(1 if run.program.master else stop - run.superstep)
+            if len(done):
+                meter.add_rows(done)
+                run.superstep -= 1
+                _end_superstep(run)
+                report()
+            if frontier.is_entered and (run.finished or run.state.awake or run.superstep == stop):
+                frontier.leave()
+        if run.superstep < stop:
+            self._streak, self._backoff = 0, 2 * self._backoff if run.superstep - first < _PATIENCE else 1
 
 
 def _compute(run: Run, runners: dict[int, Runner], waves: Waves | None) -> None:
@@ -69,24 +125,34 @@ def _compute(run: Run, runners: dict[int, Runner], waves: Waves | None) -> None:
 
     # Threads would only take turns at the interpreter, and a debugger wants the main one.
     threads = WorkerThreads(0) if kind is InterpretedRunner else run.ctx.threads
-    threads.run(waves.firsts if waves else sorted(due), work, run.graph.partitioning.group)
+    threads.run(sorted(waves.waves if waves else due), work, run.graph.partitioning.group)
 
 
-def _barrier(run: Run, runners: dict[int, Runner], measure: Callable[[], dict[str, Any]]) -> None:
+def _barrier(run: Run, runners: dict[int, Runner], meter: Meter) -> None:
     reports = [runner.report() for runner in runners.values()]
     reports.append((SuperstepCounts(awake=sum(run.state.awake.values())), {}))
-    everyones, measured = zip(*run.ctx.comm.all_gather((reports, measure())), strict=True)
+    everyones, measured = zip(*run.ctx.comm.all_gather((reports, meter.traffic())), strict=True)
     run.channels.swap()
     run.counts = sum((counts for reports in everyones for counts, _ in reports), SuperstepCounts())
     partials = sorted(item for reports in everyones for _, found in reports for item in found.items())
     for name, aggregate in run.aggregates.items():
         with run.blaming(aggregate.combiner.spec, f"the aggregator {name!r}"):
             aggregate.advance(folds[name] for _, folds in partials if name in folds)
-    row = {"superstep": run.superstep, "active": run.counts.active, "messages": run.counts.messages}
+    row = {
+        "superstep": run.superstep,
+        "supersteps": 1,
+        "active": run.counts.active,
+        "messages": run.counts.messages,
+    }
     if run.logs:
         row |= apply_requests(run, run.logs)
-        measured = tuple(run.ctx.comm.all_gather(measure()))
-    run.steps.append(row | {name: sum(each[name] for each in measured) for name in measured[0]})
+        measured = tuple(run.ctx.comm.all_gather(meter.traffic()))
+    meter.add_row(row | {name: sum(each[name] for each in measured) for name in measured[0]})
+    _end_superstep(run)
+
+
+def _end_superstep(run: Run) -> None:
+    run.wake_sleepers()
     if run.program.master:
         with run.blaming(run.program.master, "the master"):
             run.program.master(Master(run))
@@ -103,6 +169,8 @@ class Master:
         self.num_vertices = run.num_vertices
         #: How many vertices have not voted to halt, and how many messages are on their way.
         self.awake, self.messages = run.counts.awake, run.counts.messages
+        #: The priority that the run has reached.
+        self.priority = run.priority
         #: The master's own notes. They last from one superstep to the next, and through a checkpoint.
         self.state = run.master_state
 
@@ -133,24 +201,3 @@ class Master:
     def halt(self) -> None:
         """End the run. Messages on their way are dropped."""
         self._run.halted = True
-
-
-class _Meter:
-    """Measures one superstep: the wall time of each phase, and this worker's traffic."""
-
-    def __init__(self, run: Run) -> None:
-        self._run, self._row = run, len(run.steps)
-        self._messages, self._graph = replace(run.ctx.budget.traffic), replace(BUFFER_POOL.traffic)
-        self._started = self._last = perf_counter()
-        self._laps: dict[str, float] = {}
-
-    def read(self) -> dict[str, Any]:
-        graph = BUFFER_POOL.traffic.since(self._graph)
-        messages = asdict(self._run.ctx.budget.traffic.since(self._messages))
-        return {**messages, "graph_spilled_bytes": graph.spilled_bytes, "graph_read_bytes": graph.read_bytes}
-
-    def lap(self, phase: str) -> None:
-        now = perf_counter()
-        self._laps[f"{phase}_seconds"], self._last = now - self._last, now
-        if self._row < len(self._run.steps):
-            self._run.steps[self._row].update(self._laps, seconds=now - self._started)

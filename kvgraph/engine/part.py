@@ -15,9 +15,10 @@ from kvgraph.cancellation import check_cancelled
 from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
+from kvgraph.engine.weighting import IN_EDGES, along_edges, kind_of
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import spans
-from kvgraph.graph.edges import TARGET, EdgePartition
+from kvgraph.graph.edges import EdgePartition
 from kvgraph.graph.routing import mark_targets
 from kvgraph.storage.workspace import Use
 
@@ -59,7 +60,7 @@ class Part:
 
     def __init__(self, runner: Runner, inbox: Inbox, flags: np.ndarray) -> None:
         self._runner, self._run, self._inbox = runner, runner.run, inbox
-        self._last_broadcaster = -1
+        self._last_broadcasters: dict[int, int] = {}
         self.folds: dict[str, list[Any]] = {}
         self.number, self.start, self.size = runner.partition, runner.start, runner.size
         self.superstep, self.num_vertices = self._run.superstep, self._run.graph.partitioning.num_vertices
@@ -155,26 +156,36 @@ class Part:
         with buffers.calls():
             yield KernelOutbox(buffers.address, self.bits, *samples)
 
-    def send_to_neighbors(self, senders: Any, messages: Any) -> None:
+    def send_to_neighbors(self, senders: Any, messages: Any, weighted: str | None = None) -> None:
         """Broadcast a message for each of some local vertices, which must not descend, from call to call."""
-        (senders, messages), counts = self._paired(senders, messages), self._runner.counts
-        if not len(senders):
-            return
-        senders = senders.astype(np.int32)
-        if (step := np.diff(senders, prepend=self._last_broadcaster).min()) < 0:
+        kind = kind_of(self._run.program.message, False, weighted)
+        if not self._broadcast(kind, *self._paired(senders, messages)):
             raise ValueError("senders must be in ascending order")
-        offsets, self._last_broadcaster = self._runner.edges(incoming=False).offsets, int(senders[-1])
+
+    def send_to_in_neighbors(self, senders: Any, messages: Any, weighted: str | None = None) -> None:
+        """Broadcast along the in-edges of some local vertices. If they descend, these are direct sends."""
+        kind, paired = kind_of(self._run.program.message, True, weighted), self._paired(senders, messages)
+        if not self._broadcast(kind, *paired):
+            for sent in along_edges(self._runner.edges(incoming=True), *paired, kind):
+                self.send(*sent)
+
+    def _broadcast(self, kind: int, senders: np.ndarray, messages: Column) -> bool:
+        """Return False, with nothing sent, if the senders descend."""
+        if not len(senders):
+            return True
+        senders, counts = senders.astype(np.int32), self._runner.counts
+        if (step := np.diff(senders, prepend=self._last_broadcasters.get(kind, -1)).min()) < 0:
+            return False
+        offsets, self._last_broadcasters[kind] = (
+            self._runner.edges(kind >= IN_EDGES).offsets,
+            int(senders[-1]),
+        )
         degrees = offsets[senders + 1] - offsets[senders]
-        counts.broadcast += int(degrees.sum())
+        counts.broadcasts[kind] += int(degrees.sum())
         counts.repeated |= bool(step == 0)
         which = np.flatnonzero(degrees)
-        self._runner.pending.send(senders[which] + self.start, self.bits, messages, which)
-
-    def send_to_in_neighbors(self, senders: Any, messages: Any) -> None:
-        """Send a message for each of some local vertices along each of its in-edges."""
-        senders, messages = self._paired(senders, messages)
-        for which, edges in self._runner.edges(incoming=True).expand(senders):
-            self.send(edges[TARGET], messages, which)
+        self._runner.pending(kind).send(senders[which] + self.start, self.bits, messages, which)
+        return True
 
     def vote_to_halt(self) -> None:
         """Halt all the partition's vertices."""
@@ -195,6 +206,11 @@ class Part:
     def spare(self) -> int:
         """The bytes that `allocate` can give out on this worker, to all partitions together."""
         return self._run.ctx.budget.spare
+
+    @property
+    def room(self) -> int:
+        """The most that one partition can `allocate` while no other does. Everything else then spills."""
+        return self.spare * (2 if self._run.ctx.allocator.spill.on_disk else 1)
 
     def allocate(self, count: int, dtype: Any) -> np.ndarray:
         """Return an array that may be larger than the workspace. Edges and messages spill to make room."""

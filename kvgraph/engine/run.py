@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.compiler.usercode import UserCode
 from kvgraph.engine.aggregators import Aggregate, Aggregates
-from kvgraph.engine.channels import CHANNELS, Channels, SuperstepCounts
+from kvgraph.engine.channels import Channels, SuperstepCounts, partition_of
 from kvgraph.engine.program import Program
 from kvgraph.engine.requests import METHODS, Logs
 from kvgraph.engine.state import InitialValues, VertexState
@@ -56,6 +57,7 @@ class Run:
         self.code.refuse_unseeded_draws()
         self.initial = InitialValues(ctx, graph, program.value, initial)
         self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
+        self.sleeps = not program.per_partition and "sleep_until" in self.code.names
         combiner = None
         if program.combiner is not None:
             combiner = Combiner(program.combiner, program.message, program.compiled)
@@ -84,6 +86,8 @@ class Run:
             store.name_vertex = partial(Run._name_vertex, weakref.proxy(self))
         #: The number of the next superstep, and what the last one did.
         self.superstep, self.counts = 0, SuperstepCounts(awake=graph.partitioning.num_vertices)
+        #: The priority that the run has reached.
+        self.priority = 0.0
         #: The parameters that the master has given new values.
         self.broadcast_params: set[str] = set()
         self.master_state: dict[str, Any] = {}
@@ -142,12 +146,23 @@ class Run:
         """Give every vertex its first value."""
         partitioning = self.graph.partitioning
         mine = partitioning.owned_by(self.ctx.comm.rank)
+        size = sum(map(partitioning.size, mine)) * self.program.value.dtype.itemsize
+        self.ctx.require_scratch(size, f"keeping the values of {self.program.name}")
         self.ctx.threads.each(
             mine, lambda partition: self.state.start(partition, partitioning.size(partition), self.initial)
         )
 
+    def wake_sleepers(self) -> None:
+        """If nothing else is left to do, go on to the least priority that any vertex sleeps until."""
+        if self.sleeps and not (self.counts.awake or self.counts.messages):
+            comm, state = self.ctx.comm, self.state
+            if (least := min(comm.all_gather(min(state.earliest.values(), default=math.inf)))) < math.inf:
+                self.priority = least
+                state.wake_until(least)
+                self.counts.awake = sum(comm.all_gather(sum(state.awake.values())))
+
     def _name_vertex(self, number: int, local: int) -> str:
-        return f"vertex {self.graph.id_at(self.graph.partitioning.start(number // CHANNELS) + local)!r}"
+        return f"vertex {self.graph.id_at(self.graph.partitioning.start(partition_of(number)) + local)!r}"
 
     def adjacency(self, incoming: bool) -> Adjacency:
         """The out-edges, or the in-edges, which are made before a superstep if the program names them."""

@@ -14,8 +14,8 @@ from kvgraph.engine.channels import DIRECT, PENDING, SuperstepCounts
 from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.run import Run
 from kvgraph.graph.edges import EdgePartition
-
-WEIGHT = "weight"
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.storage.allocator import Block
 
 
 class Runner(ABC):
@@ -28,23 +28,57 @@ class Runner(ABC):
         #: For each partition computed, the folds of the aggregators that it contributed to.
         self.partials: dict[int, dict[str, Any]] = {}
         self.partition = self.start = self.size = 0
+        #: The send buffers for each kind of broadcast that the range of partitions has asked for.
+        self._pending: dict[int, SendBuffers] = {}
+        #: The directions of the edges that the current partition has asked for.
+        self._directions: set[bool] = set()
 
     def compute_range(self, first: int, partitions: Iterator[int]) -> None:
-        run, partitioning = self.run, self.run.graph.partitioning
-        self.direct, self.pending = (
-            run.channels.buffers(self.thread, c, partitioning.partitions) for c in (DIRECT, PENDING)
-        )
-        for buffers in (self.direct, self.pending):
-            buffers.sink, buffers.key, buffers.sent = run.channels.to_incoming, first, 0
+        run, self._first = self.run, first
+        self.direct = self._buffers(DIRECT)
+        self._pending.clear()
         self.begin()
-        for self.partition in partitions:
-            self.start, self.size = partitioning.start(self.partition), partitioning.size(self.partition)
+        for partition in partitions:
+            self.move_to(partition)
+            if run.channels.routed:
+                run.ctx.read_ahead(self._blocks_of(self.partition + 1))
+            self._directions.clear()
             flags = run.state.get_flags(self.partition)
             self.partials[self.partition] = self.compute(Inbox(run, self.partition), flags)
             run.state.set_flags(self.partition, flags)
-            self.pending.flush()
+            for buffers in self._pending.values():
+                buffers.flush()
         self.direct.release()
         self.counts.direct += self.direct.sent
+
+    def move_to(self, partition: int) -> None:
+        partitioning = self.run.graph.partitioning
+        self.partition, self.start, self.size = (
+            partition,
+            partitioning.start(partition),
+            partitioning.size(partition),
+        )
+
+    def pending(self, kind: int) -> SendBuffers:
+        """Return the send buffers for a kind of broadcast."""
+        if kind not in self._pending:
+            self._pending[kind] = self._buffers(PENDING, kind)
+        return self._pending[kind]
+
+    def _buffers(self, channel: int, kind: int = 0) -> SendBuffers:
+        channels = self.run.channels
+        buffers = channels.buffers(self.thread, channel, self.run.graph.partitioning.partitions, kind=kind)
+        buffers.sink, buffers.key, buffers.sent = channels.to_incoming, self._first, 0
+        return buffers
+
+    def _blocks_of(self, partition: int) -> Iterator[Block]:
+        """Yield what a partition with routed broadcasts will read, if it is like the last one."""
+        run, state = self.run, self.run.state
+        if partition in state.flags:
+            yield from (state.flags[partition], *state.values.blocks[partition])
+            yield from (run.adjacency(incoming).partitions[partition].index for incoming in self._directions)
+            for routing in run.channels.routed:
+                yield from (routing.routes[partition].reached, *routing.blocks(partition))
 
     def report(self) -> tuple[SuperstepCounts, dict[int, dict[str, Any]]]:
         """Hand over what was done since the last report."""
@@ -60,16 +94,22 @@ class Runner(ABC):
         """Compute the current partition, update its flags in place, and return its aggregators' folds."""
 
     def edges(self, incoming: bool) -> EdgePartition:
+        self._directions.add(incoming)
         return self.run.adjacency(incoming).partitions[self.partition]
 
 
 class VertexRunner(Runner):
     """Calls a function for each active vertex, in ascending order."""
 
+    #: The current partition's, if the program may sleep.
+    alarms = np.empty(0)
+
     def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
         state, bits = self.run.state, self.run.state.slice_bits
         if self.log:
             self.log.enter(self.partition)
+        if self.run.sleeps:
+            self.alarms = state.get_alarms(self.partition)
         self.enter_partition()
         position = 0
         for batch, end in self._batches(inbox):
@@ -77,13 +117,17 @@ class VertexRunner(Runner):
             while position < end:
                 number = position >> bits
                 stop = min(end, (number + 1) << bits)
-                if (cursor < len(batch.ids) and batch.ids[cursor] < stop) or flags[position:stop].any():
+                has_messages = cursor < len(batch.ids) and batch.ids[cursor] < stop
+                if has_messages or (self.partition in state.awake and flags[position:stop].any()):
                     values = state.get_slice(self.partition, number)
                     span = range(position, stop)
                     values, cursor = self.compute_span(span, values, number << bits, flags, batch, cursor)
                     state.set_slice(self.partition, number, values)
                 position = stop
         folds = self.leave_partition()
+        if self.run.sleeps:
+            state.set_alarms(self.partition, self.alarms)
+            del self.alarms
         if self.log:
             self.log.flush()
         return folds

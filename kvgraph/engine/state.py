@@ -1,7 +1,8 @@
-"""The vertices' values and halted flags during a run, in the buffer pool like everything else."""
+"""The vertices' values, halted flags and alarms during a run, in the buffer pool like everything else."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,6 +40,10 @@ class VertexState:
         self.flags: dict[int, Block] = {}
         #: How many vertices are awake, for the partitions that have any.
         self.awake: dict[int, int] = {}
+        #: For the partitions that have sleepers: each vertex's *alarm*, the priority that it sleeps until or
+        #: else inf; and the least of them.
+        self.alarms: dict[int, Block] = {}
+        self.earliest: dict[int, float] = {}
         #: For the partitions that have removed vertices: which they are, and how many.
         self.removed: dict[int, tuple[Block, int]] = {}
 
@@ -72,6 +77,26 @@ class VertexState:
         for partition in self.flags:
             self.set_flags(partition, (~self.get_removed(partition)).view(np.uint8))
 
+    def get_alarms(self, partition: int) -> np.ndarray:
+        """The alarms, to change in place and `set_alarms` again."""
+        if partition in self.alarms:
+            return self.alarms[partition].get()[0]
+        return np.full(self.flags[partition].nbytes, math.inf)
+
+    def set_alarms(self, partition: int, alarms: np.ndarray) -> None:
+        if (earliest := float(alarms.min(initial=math.inf))) < math.inf:
+            self.alarms[partition], self.earliest[partition] = self._allocator.put(alarms), earliest
+        elif self.alarms.pop(partition, None):
+            del self.earliest[partition]
+
+    def wake_until(self, priority: float) -> None:
+        """Wake the vertices whose alarms are at most a priority."""
+        for partition in [partition for partition, earliest in self.earliest.items() if earliest <= priority]:
+            due = (alarms := self.get_alarms(partition)) <= priority
+            alarms[due] = math.inf
+            self.set_alarms(partition, alarms)
+            self.set_flags(partition, self.get_flags(partition) | due)
+
     def get_removed(self, partition: int) -> np.ndarray:
         """Which vertices are removed. Do not change it."""
         if partition in self.removed:
@@ -79,6 +104,10 @@ class VertexState:
         return np.zeros(self.flags[partition].nbytes, bool)
 
     def set_removed(self, partition: int, removed: np.ndarray) -> None:
+        if partition in self.alarms:
+            alarms = self.get_alarms(partition)
+            alarms = np.pad(alarms, (0, len(removed) - len(alarms)))
+            self.set_alarms(partition, np.where(removed, math.inf, alarms))
         if count := int(np.count_nonzero(removed)):
             self.removed[partition] = self._allocator.put(removed), count
         else:

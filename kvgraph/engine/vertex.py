@@ -1,9 +1,6 @@
 """`v` in compiled code. `kvgraph.engine.interpreted.Vertex` is the same in Python.
 
-`v` is the address of an array of registers, which the thread's kernel and its Python side share. Ids,
-offsets, edges and attributes each have a *slot* of three registers: an address, and the first and last
-positions that it covers. A slot is empty until the program first asks for it, and is then filled by a
-callback. So a superstep reads only the blocks that its active vertices use.
+`v` is the address of the thread's registers.
 """
 
 from __future__ import annotations
@@ -20,30 +17,14 @@ from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import UNSIZED, array_at, call_back, inlined, item_like, view_at
 from kvgraph.compiler.members import HandleClass, address_of, is_flat, is_integer, is_text, tuple_items
 from kvgraph.compiler.rules import refusal
+from kvgraph.engine import registers as reg
 from kvgraph.engine import requests as log
 from kvgraph.engine.interpreted import Vertex
 from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
-from kvgraph.engine.runner import WEIGHT
-from kvgraph.graph.edges import TARGET
+from kvgraph.engine.weighting import kind_of
+from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.runtime.buffers import append, append_list
 
-(
-    # Set for a range of partitions, or for a partition:
-    LOADER, CANCELLED, DIRECT_BUFFERS, PENDING_BUFFERS, SUPERSTEP, NUM_VERTICES, BITS, SEED, VALUE,
-    PARTITION, START,
-    # How many indexes there are, removed vertices' too; and the send buffers of the four request logs:
-    INDEXES, LOGS, _, _, _,
-    # The vertex being computed:
-    LOCAL, HALTED, DRAWS,
-    # Counted by the kernel:
-    ACTIVE, BROADCAST_EDGES, LAST_BROADCASTER, REPEATED,
-    # Then three registers for each aggregator, and the slots.
-    FIXED_REGISTERS,
-) = range(24)  # fmt: skip
-#: An aggregator's array holds this partition's fold, last superstep's value, and a contribution.
-FOLD, PREVIOUS, CONTRIBUTION = range(3)
-#: An aggregator's registers: that array's address, whether the fold has begun, and its carries' address.
-_, STARTED, CARRIES = range(3)
 VERTEX = HandleClass("Vertex")
 _REQUEST = item_like(REQUEST.dtype)
 
@@ -62,12 +43,15 @@ class ProgramTypes:
     #: For a program that changes the graph: how ids are logged, and whether sends by index are too.
     ids: ItemType | None
     holds_sends: bool
+    #: The kinds of broadcast that it may make, and whether it may sleep.
+    kinds: list[int]
+    sleeps: bool
 
     def aggregator(self, name: str) -> int:
         """Return an aggregator's first register."""
         if name not in self.aggregators:
             raise refusal(f"there is no aggregator {name!r}, only {list(self.aggregators)}")
-        return FIXED_REGISTERS + 3 * list(self.aggregators).index(name)
+        return reg.FIXED_REGISTERS + 3 * list(self.aggregators).index(name)
 
     def slot(self, *key: Any) -> tuple[int, Any]:
         """Return a slot's first register, and the type of its items."""
@@ -81,7 +65,7 @@ class ProgramTypes:
 
     @property
     def first_slot(self) -> int:
-        return FIXED_REGISTERS + 3 * len(self.aggregators)
+        return reg.FIXED_REGISTERS + 3 * len(self.aggregators)
 
 
 @inlined
@@ -90,10 +74,15 @@ def registers(v: Any) -> np.ndarray:
 
 
 @inlined
+def float_registers(v: Any) -> np.ndarray:
+    return array_at(address_of(v), UNSIZED, np.float64)
+
+
+@inlined
 def _whole(r: np.ndarray, slot: int, like: Any) -> np.ndarray:
     """Return a slot's array for the whole partition."""
     if not r[slot]:
-        call_back(r[LOADER], slot, 0)
+        call_back(r[reg.LOADER], slot, r[reg.FRONTIER])
     return view_at(r[slot], UNSIZED, like)
 
 
@@ -101,9 +90,9 @@ def _whole(r: np.ndarray, slot: int, like: Any) -> np.ndarray:
 def _own_edges(r: np.ndarray, offsets_slot: int, slot: int, like: Any) -> np.ndarray:
     """Return the current vertex's range of an edge column."""
     offsets = _whole(r, offsets_slot, np.int64)
-    start, stop = offsets[np.uint64(r[LOCAL])], offsets[np.uint64(r[LOCAL] + 1)]
+    start, stop = offsets[np.uint64(r[reg.LOCAL])], offsets[np.uint64(r[reg.LOCAL] + 1)]
     if start < stop and (start < r[slot + 1] or stop > r[slot + 2]):
-        call_back(r[LOADER], slot, 0)
+        call_back(r[reg.LOADER], slot, r[reg.FRONTIER])
     return view_at(r[slot] + (start - r[slot + 1]) * view_at(0, 0, like).strides[0], stop - start, like)
 
 
@@ -117,33 +106,34 @@ def _vertex_getter(program: ProgramTypes, name: str) -> Any:
 
     def get(v: Any) -> Any:
         r = registers(v)
-        if not r[slot + 1] <= r[LOCAL] < r[slot + 2]:
-            call_back(r[LOADER], slot, 0)
-        return view_at(r[slot], UNSIZED, like)[np.uint64(r[LOCAL] - r[slot + 1])]
+        if not r[slot + 1] <= r[reg.LOCAL] < r[slot + 2]:
+            call_back(r[reg.LOADER], slot, r[reg.FRONTIER])
+        return view_at(r[slot], UNSIZED, like)[np.uint64(r[reg.LOCAL] - r[slot + 1])]
 
     return get
+
+
+@inlined
+def _degree(r: np.ndarray, slot: int) -> Any:
+    offsets = _whole(r, slot, np.int64)
+    return offsets[np.uint64(r[reg.LOCAL] + 1)] - offsets[np.uint64(r[reg.LOCAL])]
 
 
 def _degree_getter(program: ProgramTypes, incoming: bool) -> Any:
     slot = program.slot("offsets", incoming)[0]
-
-    def get(v: Any) -> Any:
-        r = registers(v)
-        offsets = _whole(r, slot, np.int64)
-        return offsets[np.uint64(r[LOCAL] + 1)] - offsets[np.uint64(r[LOCAL])]
-
-    return get
+    return lambda v: _degree(registers(v), slot)
 
 
 def _value_getter(program: ProgramTypes) -> Any:
     like = item_like(program.value.dtype)
-    return lambda v: array_at(registers(v)[VALUE], 1, like)[0]
+    return lambda v: array_at(registers(v)[reg.VALUE], 1, like)[0]
 
 
 VERTEX.attribute("value", _value_getter)
-VERTEX.attribute("superstep", lambda _: lambda v: registers(v)[SUPERSTEP])
-VERTEX.attribute("num_vertices", lambda _: lambda v: registers(v)[NUM_VERTICES])
-VERTEX.attribute("index", lambda _: lambda v: registers(v)[START] + registers(v)[LOCAL])
+VERTEX.attribute("superstep", lambda _: lambda v: registers(v)[reg.SUPERSTEP])
+VERTEX.attribute("priority", lambda _: lambda v: float_registers(v)[reg.PRIORITY])
+VERTEX.attribute("num_vertices", lambda _: lambda v: registers(v)[reg.NUM_VERTICES])
+VERTEX.attribute("index", lambda _: lambda v: registers(v)[reg.START] + registers(v)[reg.LOCAL])
 VERTEX.attribute("id", lambda program: _vertex_getter(program, "id"))
 VERTEX.attribute("out_degree", lambda program: _degree_getter(program, False))
 VERTEX.attribute("in_degree", lambda program: _degree_getter(program, True))
@@ -158,7 +148,7 @@ def _set_value(program: ProgramTypes, name: str) -> Any:
     if name != "value":
         raise refusal(f"v.{name} cannot be set: a vertex keeps its state in v.value")
     like = item_like(program.value.dtype)
-    return lambda v, value: assign(array_at(registers(v)[VALUE], 1, like), 0, value)
+    return lambda v, value: assign(array_at(registers(v)[reg.VALUE], 1, like), 0, value)
 
 
 @VERTEX.method
@@ -200,54 +190,86 @@ def _put(program: ProgramTypes, buffers: Any, number: Any, local: Any, message: 
 def send(program: ProgramTypes, target: Any, message: Any) -> Any:
     def send_now(v: Any, target: int, message: Any) -> None:
         r, index = registers(v), np.int64(target)
-        if np.uint64(index) >= np.uint64(r[INDEXES]):
+        if np.uint64(index) >= np.uint64(r[reg.INDEXES]):
             raise IndexError("cannot send to that target: it must be a vertex's index, not an id")
-        v._put(r[DIRECT_BUFFERS], index >> r[BITS], index & ((1 << r[BITS]) - 1), message)
+        v._put(r[reg.DIRECT_BUFFERS], index >> r[reg.BITS], index & ((1 << r[reg.BITS]) - 1), message)
 
     if not is_integer(target):
         raise refusal(f"the target of a send is a vertex's index, an integer, not {target}")
     return (lambda v, target, message: v._log_send(target, message)) if program.holds_sends else send_now
 
 
-@VERTEX.plain_method
-def send_to_neighbors(v: Any, message: Any) -> None:
-    r, degree = registers(v), v.out_degree
-    if degree:
-        r[BROADCAST_EDGES] += degree
-        r[REPEATED] |= r[LAST_BROADCASTER] == r[LOCAL]
-        r[LAST_BROADCASTER] = r[LOCAL]
-        v._put(r[PENDING_BUFFERS], r[PARTITION], r[LOCAL], message)
+def _broadcaster(program: ProgramTypes, incoming: bool, weighted: str | None) -> Any:
+    try:
+        kind = kind_of(program.message, incoming, weighted)
+    except ValueError as error:
+        raise refusal(str(error)) from None
+    if kind not in program.kinds:
+        raise refusal(
+            "a program must name its broadcasts and their weighting in its own code or its helpers'"
+        )
+    first, slot = reg.BROADCASTS + 3 * kind, program.slot("offsets", incoming)[0]
 
+    def broadcast(v: Any, message: Any, weighted: Any = None) -> None:
+        r = registers(v)
+        degree = _degree(r, slot)
+        if degree:
+            r[first + reg.EDGES] += degree
+            r[reg.REPEATED] |= r[first + reg.LAST_SENDER] == r[reg.START] + r[reg.LOCAL]
+            r[first + reg.LAST_SENDER] = r[reg.START] + r[reg.LOCAL]
+            v._put(r[first + reg.BUFFERS], r[reg.PARTITION], r[reg.LOCAL], message)
 
-@VERTEX.plain_method
-def send_to_in_neighbors(v: Any, message: Any) -> None:
-    for neighbor in v.in_neighbors:
-        v.send(neighbor, message)
+    return broadcast
 
 
 @VERTEX.method
-def send_both_ways(program: ProgramTypes, message: Any) -> Any:
-    if (directed := program.directed) is None:
-        raise refusal("a program that sends both ways must say so in its own code or its helpers'")
+def send_to_neighbors(program: ProgramTypes, message: Any, weighted: str | None = None) -> Any:
+    return _broadcaster(program, False, weighted)
 
-    def send_both_ways(v: Any, message: Any) -> None:
-        v.send_to_neighbors(message)
-        if directed:
-            v.send_to_in_neighbors(message)
+
+@VERTEX.method
+def send_to_in_neighbors(program: ProgramTypes, message: Any, weighted: str | None = None) -> Any:
+    return _broadcaster(program, True, weighted)
+
+
+@VERTEX.method
+def send_both_ways(program: ProgramTypes, message: Any, weighted: str | None = None) -> Any:
+    if program.directed is None:
+        raise refusal("a program that sends both ways must say so in its own code or its helpers'")
+    if not program.directed:
+        return _broadcaster(program, False, weighted)
+    forward, backward = (inlined(_broadcaster(program, incoming, weighted)) for incoming in (False, True))
+
+    def send_both_ways(v: Any, message: Any, weighted: Any = None) -> None:
+        forward(v, message)
+        backward(v, message)
 
     return send_both_ways
 
 
+@VERTEX.method
+def sleep_until(program: ProgramTypes, priority: Any) -> Any:
+    def sleep_until(v: Any, priority: float) -> None:
+        assign(float_registers(v), reg.ALARM, priority)
+        if np.isnan(float_registers(v)[reg.ALARM]):
+            raise ValueError("a priority cannot be NaN")
+        registers(v)[reg.HALTED] = 1
+
+    if not program.sleeps:
+        raise refusal("a program that sleeps must say so in its own code or its helpers'")
+    return sleep_until
+
+
 @VERTEX.plain_method
 def vote_to_halt(v: Any) -> None:
-    registers(v)[HALTED] = 1
+    registers(v)[reg.HALTED] = 1
 
 
 @VERTEX.plain_method
 def random(v: Any) -> float:
     r = registers(v)
-    r[DRAWS] += 1
-    return uniform(r[SEED], r[START] + r[LOCAL], r[SUPERSTEP], r[DRAWS] - 1)
+    r[reg.DRAWS] += 1
+    return uniform(r[reg.SEED], r[reg.START] + r[reg.LOCAL], r[reg.SUPERSTEP], r[reg.DRAWS] - 1)
 
 
 @VERTEX.method
@@ -259,12 +281,12 @@ def aggregate(program: ProgramTypes, name: str, value: Any) -> Any:
     def aggregate(v: Any, name: str, value: Any) -> None:
         r = registers(v)
         held = array_at(r[register], 3, like)
-        assign(held, CONTRIBUTION, value)
-        if r[register + STARTED]:
-            carries = array_at(r[register + CARRIES], 1, carries_like)
-            merge_into(held, np.int64(FOLD), held[CONTRIBUTION], carries)
+        assign(held, reg.CONTRIBUTION, value)
+        if r[register + reg.STARTED]:
+            carries = array_at(r[register + reg.CARRIES], 1, carries_like)
+            merge_into(held, np.int64(reg.FOLD), held[reg.CONTRIBUTION], carries)
         else:
-            held[FOLD], r[register + STARTED] = held[CONTRIBUTION], 1
+            held[reg.FOLD], r[register + reg.STARTED] = held[reg.CONTRIBUTION], 1
 
     return aggregate
 
@@ -272,7 +294,7 @@ def aggregate(program: ProgramTypes, name: str, value: Any) -> Any:
 @VERTEX.method
 def aggregated(program: ProgramTypes, name: str) -> Any:
     register, like = program.aggregator(name), item_like(program.aggregators[name].kind.dtype)
-    return lambda v, name: view_at(registers(v)[register], 3, like)[PREVIOUS]
+    return lambda v, name: view_at(registers(v)[register], 3, like)[reg.PREVIOUS]
 
 
 # The members that change the graph. Those that only call `_request` are compiled from the Python class.
@@ -283,7 +305,7 @@ for _name in "by_id", "remove_vertex", "add_edge", "remove_edge", "set_weight":
 @VERTEX.plain_method
 def _request(v: Any, kind: int, source: Any, target: Any, weight: float) -> None:
     first, second, number = v._end(source), v._end(target), np.float64(weight)
-    request = append(registers(v)[LOGS + REQUESTS], 0, 0, np.uint16, _REQUEST)[0]
+    request = append(registers(v)[reg.LOGS + REQUESTS], 0, 0, np.uint16, _REQUEST)[0]
     request.kind, request.source, request.target, request.weight = kind, first, second, number
 
 
@@ -311,16 +333,16 @@ def _end(program: ProgramTypes, vertex: Any) -> Any:
     """Return a vertex as a request holds it: its index, or BY_ID once its id is logged."""
 
     def by_index(v: Any, vertex: int) -> int:
-        if np.uint64(np.int64(vertex)) >= np.uint64(registers(v)[INDEXES]):
+        if np.uint64(np.int64(vertex)) >= np.uint64(registers(v)[reg.INDEXES]):
             raise IndexError("that is no vertex's index: name an id with v.by_id(id)")
         return int(np.int64(vertex))
 
     def by_text(v: Any, vertex: tuple[str]) -> int:
-        _log_text(registers(v)[LOGS + IDS], vertex[0])
+        _log_text(registers(v)[reg.LOGS + IDS], vertex[0])
         return BY_ID
 
     def by_integer(v: Any, vertex: tuple[int]) -> int:
-        assign(append(registers(v)[LOGS + IDS], 0, 0, np.uint16, like), 0, vertex[0])
+        assign(append(registers(v)[reg.LOGS + IDS], 0, 0, np.uint16, like), 0, vertex[0])
         return BY_ID
 
     if not (ids := program.ids):
@@ -338,7 +360,7 @@ def _end(program: ProgramTypes, vertex: Any) -> Any:
 @VERTEX.plain_method
 def _log_send(v: Any, target: Any, message: Any) -> None:
     v._request(log.SEND, 0, target, 1.0)
-    v._put(registers(v)[LOGS + MESSAGES], 0, 0, message)
+    v._put(registers(v)[reg.LOGS + MESSAGES], 0, 0, message)
 
 
 @VERTEX.method
@@ -354,6 +376,6 @@ def add_vertex(program: ProgramTypes, id: Any, value: Any) -> Any:
 
     def add_vertex(v: Any, id: Any, value: Any) -> None:
         v._request(log.ADD_VERTEX, 0, (id,), 1.0)
-        assign(append(registers(v)[LOGS + VALUES], 0, 0, np.uint16, like), 0, value)
+        assign(append(registers(v)[reg.LOGS + VALUES], 0, 0, np.uint16, like), 0, value)
 
     return add_vertex

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.items import ItemType
-from kvgraph.graph.edges import TARGET, EdgeBlock, EdgePartition, EdgeWriter
+from kvgraph.graph.edges import TARGET, WEIGHT, EdgeBlock, EdgePartition, EdgeWriter
 from kvgraph.graph.partitioning import Partitioning, edge_bytes
-from kvgraph.graph.routing import Routes, build_routes
+from kvgraph.graph.routing import Routes, build_routes, route_weights
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block
@@ -31,6 +31,8 @@ class Adjacency:
     count: int
     routes: dict[int, Routes] | None = None
     flipped: Adjacency | None = None
+    #: What `routed_weights` has made for these `routes`. A graph with other weights may share those.
+    _weights: dict[int, list[Block]] = field(default_factory=dict, init=False, repr=False, compare=False)
     #: The running calls that have asked for `routes` or `flipped`.
     _users: set[ExecutionContext] = field(default_factory=set, init=False, repr=False, compare=False)
     _lock: threading.RLock = field(default_factory=threading.RLock, init=False, repr=False, compare=False)
@@ -87,6 +89,10 @@ class Adjacency:
         """The size of the longest block of edges, in all its columns."""
         return edge_bytes(self.attributes.values()) * min(1 << self.partitioning.edge_bits, self.count)
 
+    @property
+    def _own_count(self) -> int:
+        return sum(own.count for own in self.partitions.values())
+
     def with_room_for(self, ctx: ExecutionContext, dtypes: Iterable[np.dtype[Any]]) -> Adjacency:
         """Return the same edges, in shorter blocks if further columns of these types need that."""
         dtypes = [*self.attributes.values(), *dtypes]
@@ -110,8 +116,16 @@ class Adjacency:
         """Return the routing tables, which are made on first use."""
         self._use(ctx)
         if self.routes is None:
-            self.routes = build_routes(ctx, self.partitioning, self.partitions)
+            self.routes, self._weights = build_routes(ctx, self.partitioning, self.partitions), {}
         return self.routes
+
+    def routed_weights(self, ctx: ExecutionContext) -> dict[int, list[Block]]:
+        """Return the weights, if any, in the order of the routing tables. They are copied on first use."""
+        routes = self.routing(ctx)
+        if WEIGHT in self.attributes and not all(ctx.comm.all_gather(len(self._weights) == len(routes))):
+            ctx.require_scratch(self._own_count * 8, "a weighted broadcast")
+            self._weights = route_weights(ctx, self.partitioning, self.partitions, routes)
+        return self._weights
 
     def reverse(self, ctx: ExecutionContext) -> Adjacency:
         """Return the edges from their other ends, made on first use. A vertex has them by source."""
@@ -122,6 +136,7 @@ class Adjacency:
 
         self._use(ctx)
         if self.flipped is None:
+            ctx.require_scratch(self._own_count * edge_bytes(self.attributes.values()), "reversing the edges")
             mine = sorted(self.partitions)
             self.flipped = Adjacency.sorted(ctx, self.partitioning, self.attributes, mine, flip)
         return self.flipped
@@ -137,12 +152,14 @@ class Adjacency:
             yield from partition.all_blocks()
         for routes in (self.routes or {}).values():
             yield from routes.all_blocks()
+        for blocks in self._weights.values():
+            yield from blocks
         if self.flipped:
             yield from self.flipped.all_blocks()
 
 
 def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:
-    """Drop pinned reversed edges and routing tables when their last user ends: they cannot spill.
+    """Drop pinned reversed edges, routing tables and weights when their last user ends: they cannot spill.
 
     A graph that is itself on the memory backend keeps its routing tables.
     """
@@ -152,6 +169,8 @@ def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:
         edges._users.discard(ctx)
         if edges._users:
             return
+        if any(block.pinned for blocks in edges._weights.values() for block in blocks):
+            edges._weights = {}
         if edges.flipped and any(own.index.pinned for own in edges.flipped.partitions.values()):
             edges.flipped = None
         if any(r.reached.pinned > edges.partitions[p].index.pinned for p, r in (edges.routes or {}).items()):

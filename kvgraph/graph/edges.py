@@ -12,7 +12,7 @@ from kvgraph.graph.partitioning import Partitioning
 from kvgraph.storage.allocator import Block, BlockAllocator
 from kvgraph.storage.budget import Budget
 
-TARGET = "target"
+TARGET, WEIGHT = "target", "weight"
 #: Columns of edges by name: int32 indexes under TARGET, and the attributes.
 EdgeColumns = dict[str, np.ndarray]
 #: Some edges: their sources, and their columns.

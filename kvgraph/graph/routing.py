@@ -17,7 +17,7 @@ import numpy as np
 
 from kvgraph.arrays.items import Piece, concatenate
 from kvgraph.compiler.kernels import UNSIZED, array_at, kernel
-from kvgraph.graph.edges import TARGET, EdgePartition
+from kvgraph.graph.edges import TARGET, WEIGHT, EdgePartition
 from kvgraph.graph.partitioning import MAX_BITS, Partitioning
 from kvgraph.runtime.buffers import CAPACITY, COUNT, ROWS, SendBuffers, buffer_at, ship
 from kvgraph.runtime.context import ExecutionContext
@@ -96,13 +96,13 @@ def build_routes(
 
 def list_senders(ctx: ExecutionContext, partitioning: Partitioning, routes: dict[int, Routes]) -> None:
     """Let each partition know its slots' senders, unless it does."""
-    if all(route.senders for route in routes.values()):
+    if all(ctx.comm.all_gather(all(route.senders for route in routes.values()))):
         return
 
     def send(partition: int, out: ShuffleWriter) -> None:
         with out.buffers.calls():
             for block in routes[partition].outgoing:
-                _send_senders(out.buffers.address, *block.peek(), partitioning.start(partition))
+                _send_senders(out.buffers.address, *block.get(), partitioning.start(partition))
 
     def finish(partition: int) -> None:
         indexes = np.concatenate([np.empty(0, np.int32), *(rows for _, rows in arrived.scan(partition))])
@@ -113,6 +113,28 @@ def list_senders(ctx: ExecutionContext, partitioning: Partitioning, routes: dict
 
     arrived = shuffle(ctx, partitioning, np.int32, send, id_type=None)
     arrived.each(finish)
+
+
+def route_weights(
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
+    edges: dict[int, EdgePartition],
+    routes: dict[int, Routes],
+) -> dict[int, list[Block]]:
+    """Return the weights of each partition's in-edges, in a block for each of `Routes.incoming`."""
+
+    def send(partition: int, out: ShuffleWriter) -> None:
+        own = edges[partition]
+        with out.buffers.calls():
+            for targets, weights in zip(own.column(TARGET), own.column(WEIGHT), strict=True):
+                _send_weights(out.buffers.address, partitioning.bits, targets, weights)
+
+    def finish(partition: int) -> list[Block]:
+        length = max((block.layout[0][1][0] for block in routes[partition].incoming), default=1)
+        return [ctx.allocator.put(weights) for weights in _joined(arrived.scan(partition), length)]
+
+    arrived = shuffle(ctx, partitioning, np.float64, send, id_type=None)
+    return arrived.each(finish)
 
 
 def _route_block(
@@ -190,6 +212,17 @@ def _send_senders(buffers: int, runs: np.ndarray, senders: np.ndarray, start: in
             array_at(row[ROWS], UNSIZED, np.int32)[np.uint64(row[COUNT])] = start + sender
             row[COUNT] += 1
         position += runs[run, 1]
+
+
+@kernel
+def _send_weights(buffers: int, bits: int, targets: np.ndarray, weights: np.ndarray) -> None:
+    for edge in range(len(targets)):
+        destination = np.int64(targets[edge] >> bits)
+        row = buffer_at(buffers, destination)
+        if row[COUNT] == row[CAPACITY]:
+            ship(buffers, destination, 0)
+        array_at(row[ROWS], UNSIZED, np.float64)[np.uint64(row[COUNT])] = weights[edge]
+        row[COUNT] += 1
 
 
 @kernel

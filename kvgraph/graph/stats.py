@@ -7,6 +7,26 @@ from typing import Any
 from kvgraph.storage.heap import peak_resident_bytes
 
 _SUMMED = ("messages", "spilled_bytes", "read_bytes", "graph_spilled_bytes", "graph_read_bytes")
+#: The first 2^11 supersteps have a row each. After them, each doubling of the count adds 2^7 rows.
+_SINGLE_BITS, _ROW_BITS = 11, 7
+
+
+def row_length(superstep: int) -> int:
+    """Return how many supersteps share a row with this one. It is a power of two, and divides the first."""
+    return 1 << (superstep.bit_length() - 1 - _ROW_BITS) if superstep >> _SINGLE_BITS else 1
+
+
+def add_row(steps: list[dict[str, Any]], row: dict[str, Any]) -> None:
+    """Append the statistics of some supersteps, or add them to the last row if that covers them."""
+    length = row_length(row["superstep"])
+    if steps and steps[-1]["superstep"] // length == row["superstep"] // length:
+        steps[-1].update({name: steps[-1].get(name, 0) + row[name] for name in row if name != "superstep"})
+    else:
+        steps.append(row)
+
+
+def count_supersteps(steps: list[dict[str, Any]]) -> int:
+    return steps[-1]["superstep"] + steps[-1]["supersteps"] if steps else 0
 
 
 class Stats(dict[str, Any]):
@@ -19,12 +39,12 @@ class Stats(dict[str, Any]):
 
     @classmethod
     def of(cls, steps: list[dict[str, Any]], converged: bool, seconds: float, load: dict[str, Any]) -> Stats:
-        """The totals over a row for each superstep."""
+        """The totals over the rows of the supersteps."""
         names = dict.fromkeys(
             (*_SUMMED, *(name for step in steps for name in step if name.startswith("dropped")))
         )
         return cls(
-            supersteps=len(steps),
+            supersteps=count_supersteps(steps),
             converged=converged,
             **{name: sum(step.get(name, 0) for step in steps) for name in names},
             seconds=seconds,

@@ -43,9 +43,11 @@ class Block:
         "__weakref__",
         "_allocator",
         "_arrays",
+        "_last_read",
         "_load",
+        "_moving",
         "_number",
-        "_writing",
+        "_on_probation",
         "layout",
         "nbytes",
         "pinned",
@@ -59,7 +61,9 @@ class Block:
         load: Callable[[], list[np.ndarray]] | None = None,
     ) -> None:
         self._number, self._arrays, self._allocator, self._load = next(_numbers), arrays, allocator, load
-        self._writing = threading.Lock()
+        self._moving = threading.Lock()  # held while it is written or read
+        self._last_read: int | None = None
+        self._on_probation = False
         self.layout = layout
         self.nbytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout)
         #: On the memory backend a block has nowhere to go, and counts against the budget.
@@ -71,21 +75,31 @@ class Block:
         elif arrays is not None:
             BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
 
+    @property
+    def in_memory(self) -> bool:
+        return self._arrays is not None
+
     def get(self) -> tuple[np.ndarray, ...]:
-        arrays = self._arrays
-        if arrays is None:
-            assert self._load is not None
-            arrays = self._arrays = shaped(self._load(), self.layout)
+        if (arrays := self._arrays) is None:
+            arrays = self._read()
         if not self.pinned:
-            BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
+            BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD, self._on_probation)
         return arrays
 
-    def peek(self) -> tuple[np.ndarray, ...]:
-        """`get`, for a scan of more than the pool holds: a block that has to be read displaces no other."""
-        if (arrays := self._arrays) is None and not BUFFER_POOL.has_room(self.nbytes):
-            assert self._load is not None
-            return shaped(self._load(), self.layout)
-        return arrays or self.get()
+    def read_ahead(self) -> None:
+        """Read it for a `get` that is to come. Any probation begins only then."""
+        if self._arrays is None:
+            self._read()
+            BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
+
+    def _read(self) -> tuple[np.ndarray, ...]:
+        with self._moving:
+            if (arrays := self._arrays) is None:
+                assert self._load is not None
+                arrays = shaped(self._load(), self.layout)
+                self._last_read, self._on_probation = BUFFER_POOL.note_read(self.nbytes, self._last_read)
+                self._arrays = arrays
+            return arrays
 
     def evict(self) -> None:
         """Let go of the arrays, writing them out first unless a copy exists."""
@@ -93,7 +107,7 @@ class Block:
         if self._load is None and self._allocator and arrays is not None:
             if self._allocator.spill.inherited:  # it stays in the memory that a fork shares with its parent
                 return
-            with self._writing:
+            with self._moving:
                 if self._load is None:
                     self._allocator.spill.drop(self._number)  # whatever a failed attempt left
                     size = self._allocator.spill.put(self._number, b"block", arrays)
@@ -119,6 +133,9 @@ class UncachedBlock(Block):
     def get(self) -> tuple[np.ndarray, ...]:
         assert self._load is not None
         return tuple(self._load())
+
+    def read_ahead(self) -> None:
+        """There is nowhere to keep it."""
 
 
 def _drop(reference: weakref.ref[Spill], partition: int) -> None:

@@ -55,6 +55,11 @@ class Budget:
         """The bytes that an algorithm may choose to `allocate`, and still leave as much for messages."""
         return max(min(self._pool, self._room - self.kept), 0) // 2
 
+    @property
+    def for_one_thread(self) -> int:
+        """The bytes that one thread may reserve in all, while the others are idle and no message waits."""
+        return self.options.for_one_thread - (self.options.room - self._room) - self.kept
+
     def allocate(self, count: int, dtype: np.dtype[Any], what: str) -> np.ndarray:
         """An array for something that cannot be split, such as a hub's edges. The pool makes way for it."""
         size = count * dtype.itemsize

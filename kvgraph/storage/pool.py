@@ -17,6 +17,8 @@ from kvgraph.storage.recycler import Recycler
 
 #: Guards every count of bytes. A finaliser may take it on a thread that already has it.
 COUNTING = threading.RLock()
+#: Blocks on probation take one part in so many of the pool, or are the few that threads are still using.
+_PROBATION_PARTS, _IN_USE = 16, 4
 
 
 @dataclass
@@ -43,6 +45,10 @@ class BufferPool:
 
     One pool serves them all, so that graphs and results that are merely alive give way to the call
     that is running. Its limit is that of the tightest running call, or else of the last one.
+
+    A scan of more than it holds would push out every block before its next use. So a block that is read into
+    a full pool is on *probation*, in a small queue of its own, unless it was also read a short while ago.
+    That is the 2Q policy (Johnson and Shasha, VLDB 1994).
     """
 
     def __init__(self) -> None:
@@ -56,9 +62,12 @@ class BufferPool:
         self.paused: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._blocks: OrderedDict[int, tuple[weakref.ref[Any], int]] = OrderedDict()
+        self._probation: OrderedDict[int, tuple[weakref.ref[Any], int]] = OrderedDict()
         self._limits: list[int] = []
         self._limit = default_memory()
-        self._cached = 0
+        self._cached = self._on_probation = 0
+        #: The bytes of all blocks that have been read: the clock by which a block's reads are far apart.
+        self._read = 0
         self._heap = Heap()
 
     def enter(self, limit: int) -> None:
@@ -80,40 +89,55 @@ class BufferPool:
             if not self._limits:
                 self.recycler.reset()
 
-    def admit(self, number: int, block: Any, size: int) -> None:
+    def admit(self, number: int, block: Any, size: int, on_probation: bool = False) -> None:
         """Note that a block is in memory and has just been used."""
+        queue = self._probation if on_probation else self._blocks
         with self._lock:
-            if number in self._blocks:
-                return self._blocks.move_to_end(number)
-            self._blocks[number] = weakref.ref(block), size
+            if number in queue:
+                return queue.move_to_end(number)
+            self._forget(number)
+            queue[number] = weakref.ref(block), size
             self._cached += size
+            self._on_probation += size * on_probation
         self.trim()
 
-    def has_room(self, size: int) -> bool:
-        """Would a block fit, and leave a quarter of the pool for the messages that come and go?"""
-        return self._cached + self.held + size <= self._limit * 3 // 4
+    def note_read(self, size: int, last_read: int | None) -> tuple[int, bool]:
+        """Count a block's read. Return the clock, for its next one, and whether it is on probation."""
+        with self._lock:
+            self._read += size
+            is_full = self._cached + self.held + size > self._limit * 3 // 4  # messages come and go
+            return self._read, is_full and (last_read is None or self._read - last_read > self._limit // 2)
 
     def sweep(self) -> None:
         """Forget collected blocks, and free their disk space."""
         while self.dead:
             with self._lock:
                 number, drop = self.dead.popleft() if self.dead else (-1, None)
-                self._cached -= self._blocks.pop(number, (None, 0))[1]
+                self._forget(number)
             if drop:
                 drop()
 
     def trim(self) -> None:
         """Evict blocks until they fit in the room that messages leave."""
         self.sweep()
-        while self._cached + self.held > self._limit:
+        while self._too_many_on_probation() or self._cached + self.held > self._limit:
             with self._lock:
-                if not self._blocks:
+                queue = self._probation if self._too_many_on_probation() else self._blocks or self._probation
+                if not queue:
                     break
-                reference, size = self._blocks.popitem(last=False)[1]
-                self._cached -= size
+                number, (reference, _) = next(iter(queue.items()))
+                self._forget(number)
             if (block := reference()) is not None:
                 block.evict()
         self.tidy()
+
+    def _too_many_on_probation(self) -> bool:
+        return self._on_probation > self._limit // _PROBATION_PARTS and len(self._probation) > _IN_USE
+
+    def _forget(self, number: int) -> None:
+        size = self._probation.pop(number, (None, 0))[1]
+        self._on_probation -= size
+        self._cached -= size + self._blocks.pop(number, (None, 0))[1]
 
     def tidy(self) -> None:
         """Give back memory that nothing uses, as far as the limit needs that. It takes no lock.

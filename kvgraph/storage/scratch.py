@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 import weakref
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from kvgraph.errors import StorageError
+from kvgraph.options import format_size
 from kvgraph.storage.atomic import storage_error
 from kvgraph.storage.cleanup import remove_scratch
 from kvgraph.storage.locks import is_abandoned, lock, owner_mark
@@ -69,6 +71,19 @@ def default_parent(mounts: Path = Path("/proc/self/mountinfo"), preferred: str |
         if os.path.isdir(name) and os.access(name, os.W_OK | os.X_OK) and os.stat(name).st_dev not in in_ram:
             return Path(name)
     raise StorageError(f"none of {', '.join(folders)} is a writable folder on a real disk. {_ADVICE}")
+
+
+def require_space(parent: Path | None, size: int, what: str) -> None:
+    """Raise unless the disk of a scratch folder has so many bytes free."""
+    parent = (parent or default_parent()).absolute()
+    reclaim(parent)
+    free = shutil.disk_usage(next(folder for folder in (parent, *parent.parents) if folder.exists())).free
+    if size > free:
+        raise StorageError(
+            f"{what} needs at least {format_size(size)} of scratch space, and the disk that holds {parent} "
+            f"has {format_size(free)} free. Make room there, or name another folder with scratch= "
+            "(--scratch)."
+        )
 
 
 def reclaim(parent: Path) -> None:

@@ -51,6 +51,8 @@ class Setting:
     combiner: Combiner | None
     budget: Budget
     spill: Spill
+    #: Whether a partition's messages may be combined before they are read, where that is exact.
+    combines_early: Callable[[int], bool]
 
     def window(self) -> int:
         """The bytes of messages that are sorted at once. A sort needs several times that."""
@@ -279,7 +281,8 @@ class Partition:
 
     def _sorted(self, pieces: Sequence[Piece]) -> Piece:
         combiner = self._setting.combiner
-        if not (combiner and combiner.exact) or isinstance(pieces[0].ids, range):
+        early = combiner and combiner.exact and self._setting.combines_early(self.number)
+        if not (combiner and early) or isinstance(pieces[0].ids, range):
             return self._timed(sort_pieces, pieces)
         batch = self._timed(group_pieces, pieces)
         folded, carries = combiner.fold(batch)

@@ -25,10 +25,16 @@ T = TypeVar("T")
 class ScratchStore(MessageStore):
     """Buffers messages by partition, and at the budget's limit spills the fullest as sorted runs."""
 
-    def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None = None) -> None:
+    def __init__(
+        self,
+        budget: Budget,
+        kind: ItemType,
+        combiner: Combiner | None = None,
+        combines_early: Callable[[int], bool] = lambda partition: True,
+    ) -> None:
         super().__init__(budget, kind, combiner)
         self._spill = Spill(budget, budget.traffic)
-        self._setting = Setting(kind, combiner, budget, self._spill)
+        self._setting = Setting(kind, combiner, budget, self._spill, combines_early)
         self._partitions: dict[int, Partition] = {}
         self._filled: set[int] = set()
         #: Partitions that were cleared during a read, and keep their messages until it ends.

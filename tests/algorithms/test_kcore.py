@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 import kvgraph as kg
 from tests.operators.helpers import SETTINGS, models, rows, run_options
 
+#: A budget that no graph is peeled in.
+BY_TRIALS = {"memory": 1}
+
 
 @pytest.fixture(scope="module")
 def skewed(small_partitions):
@@ -21,7 +24,12 @@ def skewed(small_partitions):
 @settings(max_examples=60)
 @given(models(), run_options)
 def test_against_networkx(small_partitions, model, options):
-    assert kg.kcore(model.load(small_partitions), **options).to_dict() == nx.core_number(model.simple())
+    graph = model.load(small_partitions)
+    assert (
+        kg.kcore(graph, **options).to_dict()
+        == kg.kcore(graph, **BY_TRIALS).to_dict()
+        == nx.core_number(model.simple())
+    )
 
 
 @settings(max_examples=30)
@@ -51,16 +59,22 @@ def test_against_igraph_under_all_settings(skewed, options):
 
 
 def test_a_chain_of_neighbouring_ids_takes_no_superstep_for_each_hop():
-    result = kg.kcore(kg.Graph.from_edges(np.arange(100_000), np.arange(100_000) + 1))
-    assert set(result.values) == {1} and result.stats.supersteps < 20
+    result = kg.kcore(kg.Graph.from_edges(np.arange(100_000), np.arange(100_000) + 1), memory="1MB")
+    assert set(result.values) == {1} and 4 < result.stats.supersteps < 20
+
+
+def test_nor_does_a_shuffled_one_that_fits():
+    ids = np.random.default_rng(0).permutation(100_000)
+    result = kg.kcore(kg.Graph.from_edges(ids[:-1], ids[1:]))
+    assert set(result.values) == {1} and result.stats.supersteps == 4
 
 
 def test_resuming_at_every_fifth_superstep(skewed, tmp_path):
     graph, cores = skewed
-    total = kg.kcore(graph).stats.supersteps
+    total = kg.kcore(graph, memory="20kB").stats.supersteps
     for cap in range(1, total, 5):
         with pytest.warns(kg.ConvergenceWarning):
-            stopped = kg.kcore(graph, checkpoint=tmp_path, max_supersteps=cap)
+            stopped = kg.kcore(graph, checkpoint=tmp_path, max_supersteps=cap, memory="20kB")
         assert stopped.stats.supersteps == cap and (stopped.values <= cores).all()
     resumed = kg.kcore(graph, checkpoint=tmp_path, memory="1MB", store="lmdb")
     assert (resumed.values.tolist(), resumed.stats.supersteps) == (cores, total)
@@ -69,7 +83,7 @@ def test_resuming_at_every_fifth_superstep(skewed, tmp_path):
 
 def test_a_capped_core_warns_and_keeps_too_much(skewed):
     with pytest.warns(kg.ConvergenceWarning):
-        core = kg.core_subgraph(skewed[0], 20, max_supersteps=1)
+        core = kg.core_subgraph(skewed[0], 20, max_supersteps=2, **BY_TRIALS)
     assert set(core.ids) > set(np.flatnonzero(np.array(skewed[1]) >= 20))
     assert core.options.max_supersteps is None
 

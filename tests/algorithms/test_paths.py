@@ -1,7 +1,9 @@
 """bfs and sssp."""
 
 import math
+from unittest import mock
 
+import igraph
 import networkx as nx
 import numpy as np
 import pyarrow as pa
@@ -45,6 +47,37 @@ def test_distances_match_networkx_and_predecessors_form_trees(
     assert nx.is_directed_acyclic_graph(nx.DiGraph(links))
     for u, v in links:
         assert reached[v] == reached[u] + min(edge["weight"] for edge in network[u][v].values())
+
+
+@settings(max_examples=60)
+@given(
+    samples(directed=False), st.integers(1, 3), run_options, st.sampled_from([20, 3, 1]), st.integers(1, 3)
+)
+def test_bottom_up_levels_change_nothing(small_partitions, sample, count, options, wide, patience):
+    graph, starts = sample.graph(small_partitions), sample.ids[:count]
+    expected = kg.bfs(graph, starts, predecessors=True).to_arrow()
+    limits = {"_MIN_EDGES": 0, "_MIN_DEGREE": 0, "_WIDE": wide, "_PATIENCE": patience}
+    with mock.patch.multiple("kvgraph.algorithms.bfs", **limits):
+        assert kg.bfs(graph, starts, predecessors=True, **options).to_arrow() == expected
+        assert kg.bfs(graph, starts, **options).to_arrow() == expected.select(["id", "value"])
+
+
+def test_a_wide_graph_sends_along_few_of_its_edges():
+    ends = np.random.default_rng(0).integers(0, 20_000, (2, 300_000))
+    result = kg.bfs(kg.Graph.from_edges(*ends, directed=False), 0)
+    assert result.values.tolist() == igraph.Graph(ends.T.tolist()).distances(0)[0]
+    assert result.stats.messages < 600_000 and len(result.stats.steps) < 9
+    assert sum(step["messages"] for step in result.stats.steps[4:]) == 0
+
+
+def test_a_weighted_dag_takes_few_messages_for_each_edge():
+    random, count = np.random.default_rng(0), 20_000
+    sources = np.arange(count).repeat(4)
+    targets, weights = sources + random.integers(1, 21, 4 * count), random.integers(1, 1001, 4 * count)
+    result = kg.sssp(kg.Graph.from_edges(sources, targets, weights=weights, vertices=range(count + 20)), 0)
+    network = igraph.Graph(count + 20, np.stack([sources, targets], axis=1), directed=True)
+    assert result.values.tolist() == network.distances(0, weights=weights.tolist())[0]
+    assert result.stats.messages < 2 * len(sources)
 
 
 def test_the_lightest_parallel_edge_counts():

@@ -6,7 +6,7 @@ import pytest
 
 import kvgraph as kg
 from tests.cluster import programs
-from tests.cluster.rig import assert_same
+from tests.cluster.rig import assert_same, random_edges
 
 START = -100
 CALLS = {
@@ -52,6 +52,27 @@ def test_pagerank_through_every_backend(rig, graph, expected, store):
             sum(worker["spilled_bytes"] for worker in result.stats["workers"]) >= result.stats.spilled_bytes
         )
     assert set(rig.folder.rglob("kvgraph-*")) <= before
+
+
+def forced_waves(folding):
+    from unittest import mock
+
+    from kvgraph.engine import waves
+
+    kind = waves.FoldingWaves if folding else waves.CopyingWaves
+    return mock.patch.object(waves, "choose_waves", lambda *_: (kind, 2))
+
+
+@pytest.mark.parametrize("folding", [False, True])
+def test_in_waves_a_value_crosses_once_to_each_worker(rig, small_partitions, folding):
+    with small_partitions(5, 10):
+        dense = kg.Graph.from_edges(*random_edges(3000, 90_000))
+    ranking = functools.partial(kg.pagerank, dense, weighted=True)
+    with rig.patched(forced_waves, folding):
+        few, more = (ranking(iterations=count, cluster=rig.client) for count in (2, 5))
+    assert_same(more, ranking(iterations=5))
+    crossings = 3 * dense.num_vertices * 2
+    assert 8 * crossings < more.stats["sent_bytes"] - few.stats["sent_bytes"] < 25 * crossings
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import operator
 from collections import defaultdict, namedtuple
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 
 MERGES = {"sum": operator.add, "min": min, "max": max}
 UNMERGED = {"sum": 0.0, "min": math.inf, "max": -math.inf}
+WEIGHINGS = {None: lambda message, weight: message, "multiply": operator.mul, "add": operator.add}
 Id = namedtuple("Id", "id")
 
 
@@ -17,6 +19,7 @@ class Vertex:
         self._model, self.index, self.halted = model, index, False
         self.id, self.value = model.ids[index], copy.deepcopy(model.values[index])
         self.superstep, self.num_vertices = model.superstep, len(model.values)
+        self.priority, self.alarm = model.priority, math.inf
         self.neighbors = [target for target, _ in model.edges[index]]
         self.weights = [weight for _, weight in model.edges[index]]
         incoming = [(s, w) for s in sorted(model.edges) for t, w in model.edges[s] if t == index]
@@ -33,17 +36,23 @@ class Vertex:
     def send_to_id(self, id, message):
         self.send(Id(id), message)
 
-    def send_to_neighbors(self, message):
-        self._model.broadcasts += [(target, copy.deepcopy(message)) for target in self.neighbors]
+    def sleep_until(self, priority):
+        self.halted, self.alarm = True, priority
 
-    def send_to_in_neighbors(self, message):
-        for source in self.in_neighbors:
-            self.send(source, message)
+    def send_to_neighbors(self, message, weighted=None):
+        self._broadcast(("out", weighted), self.neighbors, self.weights, message)
 
-    def send_both_ways(self, message):
-        self.send_to_neighbors(message)
+    def send_to_in_neighbors(self, message, weighted=None):
+        self._broadcast(("in", weighted), self.in_neighbors, self.in_weights, message)
+
+    def send_both_ways(self, message, weighted=None):
+        self.send_to_neighbors(message, weighted)
         if self._model.directed:
-            self.send_to_in_neighbors(message)
+            self.send_to_in_neighbors(message, weighted)
+
+    def _broadcast(self, kind, targets, weights, message):
+        for target, weight in zip(targets, weights, strict=True):
+            self._model.broadcasts[kind].append((target, WEIGHINGS[kind[1]](copy.deepcopy(message), weight)))
 
     def aggregate(self, name, value):
         self._model.contributions[name][self.index // self._model.partition_size].append(value)
@@ -86,9 +95,10 @@ class Model:
         self.initial, self.params, self.aggregators = initial, dict(params), aggregators or {}
         self.held = {name: self._start(name) for name in self.aggregators}
         self.awake, self.superstep, self.halted, self.steps = set(self.values), 0, False, []
-        inbox, notes = {}, {}
+        inbox, notes, self.priority, self.alarms = {}, {}, 0.0, {}
         while (self.awake or inbox) and not self.halted:
-            self.broadcasts, self.sends, self.requests = [], [], defaultdict(list)
+            self.broadcasts = {(way, weighted): [] for way in ("out", "in") for weighted in WEIGHINGS}
+            self.sends, self.requests = [], defaultdict(list)
             self.contributions = defaultdict(lambda: defaultdict(list))
             active = sorted(self.awake | inbox.keys())
             for index in active:
@@ -97,15 +107,21 @@ class Model:
                     messages = [functools.reduce(MERGES.get(combiner, combiner), messages)]
                 function(v, messages, **self.params)
                 self.values[index] = as_value(v.value) if as_value else v.value
-                (self.awake.discard if v.halted else self.awake.add)(index)
+                self.alarms[index] = v.alarm if v.alarm > self.priority else math.inf
+                (self.awake.discard if v.halted and v.alarm > self.priority else self.awake.add)(index)
             self._fold_aggregators()
             dropped_edges = self._mutate()
-            inbox, mail = {}, self.broadcasts + self.sends
+            inbox, mail = {}, [*itertools.chain(*self.broadcasts.values()), *self.sends]
             for target, message in mail:
                 if (index := self._index(target)) in self.values:
                     inbox.setdefault(index, []).append(message)
             delivered = sum(map(len, inbox.values()))
             self.steps.append((len(active), len(mail), len(mail) - delivered, dropped_edges))
+            if (
+                not (self.awake or inbox)
+                and (least := min(self.alarms.values(), default=math.inf)) < math.inf
+            ):
+                self.priority, self.awake = least, {i for i, alarm in self.alarms.items() if alarm == least}
             if master:
                 master(self._master(delivered, notes))
             self.superstep += 1
@@ -138,6 +154,7 @@ class Model:
             num_vertices=len(self.values),
             awake=len(self.awake),
             messages=messages,
+            priority=self.priority,
             state=notes,
             params=self.params,
             aggregated=self.aggregated,
@@ -170,6 +187,7 @@ class Model:
         for index in {self._index(vertex) for vertex in requests["remove_vertex"]} & self.values.keys():
             del self.values[index], self.edges[index]
             self.awake.discard(index)
+            self.alarms.pop(index, None)
             self.edges = {s: [edge for edge in own if edge[0] != index] for s, own in self.edges.items()}
         named = [target for target, _ in self.sends] + [
             end for *ends, _ in requests["add_edge"] for end in ends

@@ -16,19 +16,28 @@ SHARES = st.sampled_from([100, 60, 8])
 
 
 def chatter(v, messages, salt, share, repeats):
-    """Each message, and the order of them all, shows in the value."""
-    total = v.value * 0.37 + v.id + v.num_vertices + v.in_degree
+    """Each message, and the order of them all, shows in the value. The salt picks the broadcasts."""
+    total = v.value * 0.37 + v.id + v.num_vertices + v.in_degree + v.priority
     for message in messages:
         total = total * 0.73 + message
     v.value = total
     if v.superstep >= 4:
+        if v.superstep < 9 and roll(salt, v, 6, 3) == 0:
+            v.sleep_until(v.priority + roll(salt, v, 7, 4) - 1)
+        elif v.superstep < 9 and not messages:
+            v.send_to_neighbors(total)
         v.vote_to_halt()
         return
     for number in range(roll(salt, v, 0, 3)):
         v.send(roll(salt, v, 10 + number, v.num_vertices), total / (3 + number))
     if roll(salt, v, 1, 100) < share:
         for number in range(1 + roll(salt, v, 2, repeats)):
-            v.send_to_neighbors(total / (7 + number))
+            if (salt + v.superstep) % 4 == 0:
+                v.send_to_neighbors(total / (7 + number), weighted="multiply")
+            elif (salt + v.superstep) % 4 == 1:
+                v.send_both_ways(total / (7 + number), "add")
+            else:
+                v.send_to_neighbors(total / (7 + number))
     elif roll(salt, v, 3, 8) == 0:
         v.send_both_ways(-total)
     if roll(salt, v, 4, 4) == 0:
@@ -37,7 +46,7 @@ def chatter(v, messages, salt, share, repeats):
         for neighbor, weight in zip(v.in_neighbors, v.in_weights):  # noqa: B905
             v.send(neighbor, total + weight)
     if share < 100 and roll(salt, v, 5, 2):
-        v.vote_to_halt()
+        v.sleep_until(roll(salt, v, 7, 4) * 0.5)
 
 
 def lopsided(first, second):
@@ -116,6 +125,10 @@ AGGREGATORS = {
     "visits": ("sum", True, 3),
     "folded": (lopsided, True, None),
 }
+DECLARED = {
+    name: kg.Aggregator(merge, "int64" if name == "visits" else "float64", persistent, first)
+    for name, (merge, persistent, first) in AGGREGATORS.items()
+}
 
 
 @settings(max_examples=30)
@@ -123,14 +136,10 @@ AGGREGATORS = {
 def test_records_aggregators_and_the_master(small_partitions, case, how, salt, combiner):
     params, initial = {"salt": salt, "phase": 0}, state(5, 0.5, 0.25)
     model = case.model().run(gather, initial, params, combiner, AGGREGATORS, conduct, State._make)
-    aggregators = {
-        name: kg.Aggregator(merge, "int64" if name == "visits" else "float64", persistent, first)
-        for name, (merge, persistent, first) in AGGREGATORS.items()
-    }
 
     def program(compiled):
         kinds = {"value": STATE, "message": STATE, "combiner": combiner}
-        return kg.program(gather, **kinds, aggregators=aggregators, master=conduct, compile=compiled)
+        return kg.program(gather, **kinds, aggregators=DECLARED, master=conduct, compile=compiled)
 
     graph = case.graph(small_partitions)
     for result in check(case, graph, program, model, how, params=params, initial=initial):

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -15,6 +15,7 @@ from kvgraph.engine import waves
 from kvgraph.options import BACKENDS
 from tests.engine import test_against_model as programs
 from tests.engine.cases import SETTINGS, cases, options, rows
+from tests.engine.test_frontier import frontier
 from tests.engine.test_mutations import assert_as_modelled, jobs
 
 SHARES = st.sampled_from([100, 60])
@@ -84,6 +85,58 @@ def test_through_mutations_and_checkpoints(small_partitions):
 
     check()
     assert chosen
+
+
+def weigh(v, messages, way):
+    for message in messages:
+        v.value = message
+    if v.superstep < 2 and way == "add":
+        v.send_both_ways(v.value, weighted="add")
+    elif v.superstep < 2:
+        v.send_to_in_neighbors(v.value, weighted="multiply")
+    v.vote_to_halt()
+
+
+@pytest.mark.parametrize("way", ["add", "multiply"])
+@pytest.mark.parametrize("route", ["edges", "tables", "waves", "frontier"])
+def test_weights_change_the_first_field_of_a_record(small_partitions, way, route):
+    """Around a ring, a vertex ends with the value from two edges on."""
+    random, kind = np.random.default_rng(0), np.dtype([("pair", "float32", 2), ("tag", "int16")])
+    first, weights = np.zeros(30, kind), random.uniform(-3, 3, 30)
+    first["pair"], first["tag"] = random.random((30, 2)), np.arange(30)
+    expected, operation = first, np.add if way == "add" else np.multiply
+    for _ in range(2):
+        expected = np.roll(expected, -1)
+        expected["pair"] = operation(expected["pair"], weights[:, None])
+    with small_partitions():
+        ring = kg.Graph.from_edges(np.arange(30), (np.arange(30) + 1) % 30, weights=weights)
+    routes = {
+        "edges": mock.patch("kvgraph.engine.broadcast._ROUTED_SHARE", 9),
+        "tables": nullcontext(),
+        "waves": waves_of(3),
+        "frontier": frontier(),
+    }
+    with routes[route]:
+        result = kg.run(ring, kg.program(weigh, value=kind, message=kind), params={"way": way}, initial=first)
+    assert result.values.tobytes() == expected.tobytes()
+
+
+def test_a_graph_with_other_weights_does_not_get_the_first_ones(small_partitions):
+    with small_partitions():
+        graph = kg.Graph.from_edges([0, 0, 1, 2], [1, 2, 0, 0], weights=[1.0, 3.0, 1.0, 1.0])
+    first = kg.pagerank(graph, weighted=True).values
+    flipped = kg.pagerank(kg.map_edges(graph, {"weight": lambda e: 4 - e.weight}), weighted=True).values
+    assert first[1] < first[2] and np.allclose(flipped, first[[0, 2, 1]])
+
+
+def scale(v, messages):
+    v.send_to_neighbors(1, weighted="multiply")
+
+
+@pytest.mark.parametrize(("compiled", "error"), [(True, kg.CompileError), (False, kg.ProgramError)])
+def test_only_floats_take_weights(compiled, error):
+    with pytest.raises(error, match=r"a weighted message is a float, .* not int64"):
+        kg.run(kg.Graph.from_edges([1], [2]), kg.program(scale, message="int64", compile=compiled))
 
 
 def pass_on(part):

@@ -21,7 +21,8 @@ import kvgraph as kg
 from kvgraph.algorithms.pointer_jumping import least_indexes
 from kvgraph.algorithms.priorities import priority
 from kvgraph.algorithms.scc.contraction import CONTRACTED, contracting, restoring, shortcuts
-from kvgraph.algorithms.scc.tarjan import search_in_memory
+from kvgraph.algorithms.scc.tarjan import tarjan
+from kvgraph.algorithms.serial import run_serially
 
 #: The supersteps that the first colouring may take: enough for social and web graphs.
 _PATIENCE = 32
@@ -50,7 +51,7 @@ def _leaders(job: kg.Job) -> kg.VertexColumn:
     left, leaders, contracted = job.graph, job.map(np.int32, lambda own: own, job.indexes), None
     patience, rounds_left, turns = _PATIENCE, 0, 0
     while left.num_edges and job.converged:
-        if found := search_in_memory(job, left):
+        if found := run_serially(job, left, tarjan):
             leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)
             break
         if rounds_left:

@@ -9,14 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 from kvgraph.engine.broadcast import deliver
-from kvgraph.engine.channels import CHANNELS, DIRECT
+from kvgraph.engine.channels import DIRECT, number_of
 from kvgraph.engine.mutations.changes import Changes, dispatch
 from kvgraph.engine.mutations.edges import add_weights, change_edges
 from kvgraph.engine.mutations.resolution import find_indexes
 from kvgraph.engine.mutations.vertices import change_vertices
 from kvgraph.engine.requests import IDS, MESSAGES, REMOVE_VERTEX, REQUESTS, SEND, Logs
 from kvgraph.engine.run import Run
-from kvgraph.engine.runner import WEIGHT
+from kvgraph.graph.edges import WEIGHT
 
 #: Found in the logs, beside the kinds of request: an id, and a weight other than 1.
 _AN_ID, _A_WEIGHT = -1, -2
@@ -73,7 +73,7 @@ def _prepare_edges(run: Run, found: set[int]) -> None:
 
 def _drop_messages(run: Run, logs: Logs, partition: int) -> int:
     """Take out the messages to a partition's removed vertices, and return how many there were."""
-    store, number = run.channels.current, partition * CHANNELS + DIRECT
+    store, number = run.channels.current, number_of(partition, DIRECT)
     removed, spare = run.state.get_removed(partition), logs.stores[MESSAGES]
     dropped = sum(int(np.count_nonzero(removed[piece.id_array()])) for piece in store.scan(number))
     if dropped:

@@ -12,9 +12,8 @@ from kvgraph.arrays.items import Batch
 from kvgraph.engine.mutations.changes import CANCEL, CLEAR, IN, OUT, Changes
 from kvgraph.engine.requests import ADD_EDGE, REMOVE_EDGE, SET_WEIGHT
 from kvgraph.engine.run import Run
-from kvgraph.engine.runner import WEIGHT
 from kvgraph.graph.edge_types import blank
-from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, EdgeWriter, masked
+from kvgraph.graph.edges import TARGET, WEIGHT, EdgeBlock, EdgeColumns, EdgeWriter, masked
 from kvgraph.graph.partitioning import edge_bytes
 
 #: The bytes of edits that are worked on at once, unless one vertex has more.

@@ -1,7 +1,7 @@
-"""Core numbers: for each vertex, the largest k such that it is in a subgraph with k neighbours everywhere.
+"""Core numbers of a graph that does not fit in one worker's budget.
 
-Peeling a level at a time (Batagelj and Zaversnik, 2003) would take a superstep for every wave of every
-level: thousands, on a social graph. Here each vertex searches for its own core number, all at once.
+Peeling a level at a time would take a superstep for every wave of every level: thousands, on a social graph.
+Here each vertex searches for its own core number, all at once.
 
 A vertex knows that its number is at least `low`, and puts `low + step` on trial. Its *support* is the
 neighbours whose `low` is at least its own. It falls when too few of them are left, and tells its peers, the
@@ -14,7 +14,7 @@ way. Then each range is bisected, and that needs only the few edges between peer
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,45 +29,19 @@ _BISECT = {"passed": 0.5, "failed": 0.5}
 _ONCE = {"passed": 0.0, "failed": 0.0}
 
 
-@kg.algorithm
-def kcore(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Result:
-    """Find each vertex's core number. Direction, loops and parallel edges are ignored.
-
-    A run that is stopped by `max_supersteps` gives lower bounds.
-
-    >>> kcore(kg.Graph.from_edge_tuples([("a", "b"), ("b", "c"), ("c", "a"), ("c", "d")])).to_dict()
-    {'a': 2, 'b': 2, 'c': 2, 'd': 1}
-    """
-    with kg.Job(graph, "kcore", version=1, **options) as job:
-        simple = job.simplify(graph)
-        state = job.run(simple, _peel, _DOUBLE, _start(job, simple, 2))
-        if job.converged:
-            simple, state = _between_peers(job, simple, state), job.map(_STATE, _halved, state)
-            state = job.run(simple, _peel, _BISECT, state, last=True)
-        job.aggregated = {}
-        return job.result(job.map(np.int64, lambda rows: rows[:, LOW], state))
+def core_numbers(job: kg.Job, simple: kg.Graph) -> kg.VertexColumn:
+    """Return the core numbers of a simple graph; or lower bounds, if the cap on supersteps is reached."""
+    state = job.run(simple, _peel, _DOUBLE, _start(job, simple, 2))
+    if job.converged:
+        simple, state = _between_peers(job, simple, state), job.map(_STATE, _halved, state)
+        state = job.run(simple, _peel, _BISECT, state, last=True)
+    return job.map(np.int64, lambda rows: rows[:, LOW], state)
 
 
-@kg.algorithm
-def core_subgraph(graph: kg.Graph, k: int, **options: Unpack[kg.RunOptions]) -> kg.Graph:
-    """Return the k-core: the vertices with a core number of at least `k`, and all edges between them.
-
-    It takes a single trial, so it is quicker than `kcore`. If `max_supersteps` stops it, it warns and keeps
-    the vertices that have not fallen yet.
-
-    >>> core_subgraph(kg.Graph.from_edge_tuples([("a", "b"), ("b", "c"), ("c", "a"), ("c", "d")]), 2)
-    <Graph: directed, 3 vertices, 3 edges>
-    """
-    k = kg.whole_number(k, "k", least=0)
-    with kg.Job(graph, "core_subgraph", version=1, **options) as job:
-        simple, k = job.simplify(graph), min(k, graph.num_vertices)
-        state = job.run(simple, _peel, _ONCE, _start(job, simple, k), last=True)
-        del simple  # its scratch space is free for the subgraph
-        standing = job.map(
-            bool, lambda rows: np.minimum(rows[:, LOW] + rows[:, STEP], rows[:, LEFT]) >= k, state
-        )
-        kept = job.result(standing)
-    return kg.subgraph(graph, vertices=kept, **options)
+def in_core(job: kg.Job, simple: kg.Graph, k: int) -> kg.VertexColumn:
+    """Return whether each vertex of a simple graph is in the k-core, by a single trial."""
+    state = job.run(simple, _peel, _ONCE, _start(job, simple, k), last=True)
+    return job.map(bool, lambda rows: np.minimum(rows[:, LOW] + rows[:, STEP], rows[:, LEFT]) >= k, state)
 
 
 def _start(job: kg.Job, simple: kg.Graph, trial: int) -> kg.VertexColumn:
