@@ -103,7 +103,9 @@ def _generated(
             _weights(keys, start, attributes["weight"])
         return EdgeBatch(sources, targets, attributes)
 
-    return Source(ordered_map(batch, range(0, edges, step), ctx.options.workers), directed, details)
+    return Source(
+        ordered_map(batch, range(0, edges, step), ctx.options.workers), directed, details, least_edges=edges
+    )
 
 
 @inlined

@@ -18,6 +18,7 @@ from kvgraph.graph.build.source import Source
 from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.graph.saved import is_saved_graph
 from kvgraph.io import tables
+from kvgraph.io.estimate import least_edges
 from kvgraph.io.folders import table_kind
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.registry import format_by_content, format_by_path, named_format
@@ -144,6 +145,7 @@ def _begin(ctx: ReadContext, format: str, allowed: str) -> None:
 def _read_object(data: Any, ctx: ReadContext) -> Batches:
     if isinstance(data, Source):
         _begin(ctx, data.details.get("format", "stream"), "")
+        ctx.source.least_edges = data.least_edges
         yield from data.batches
         ctx.suggest_direction(data.directed)
         ctx.source.details.update(data.details)
@@ -185,6 +187,8 @@ def read_files(parts: list[str], ctx: ReadContext) -> Batches:
                 )
         if codec := extension(parts[0])[1]:
             ctx.source.details["compression"] = codec
+        if not (settings.where or settings.drop_missing):
+            ctx.source.least_edges = least_edges(parts, format.count_rows)
         yield from format.read(InputFiles(parts, texts), ctx)
 
 

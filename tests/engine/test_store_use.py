@@ -15,11 +15,11 @@ ALGORITHMS = {
     "sssp": partial(kg.sssp, source=3),
     "bfs": partial(kg.bfs, source=3),
     "pagerank-personal": partial(kg.pagerank, damping=0.2, weighted=True, personalize={3: 1, 20: 2}),
-    "components": partial(kg.components, threshold=0.5),
+    "components": partial(kg.components, threshold=0.5, memory=1),
     "scc": kg.scc,
     "communities": kg.communities,
     "cdlp": partial(kg.communities, iterations=2),
-    "kcore": kg.kcore,
+    "kcore": partial(kg.kcore, memory=1),
     "triangles": kg.triangles,
 }
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
@@ -32,8 +32,7 @@ def graph(small_partitions):
         return kg.Graph.from_edges(*random.integers(0, 60, (2, 200)), random.random(200))
 
 
-# Not scc: its search counts on every edge arriving, and would read unset memory without them.
-@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "scc"])
+@pytest.mark.parametrize("name", ALGORITHMS)
 def test_emptying_the_store_changes_the_answer(graph, name, monkeypatch):
     algorithm = ALGORITHMS[name]
     expected, swap = algorithm(graph).to_dict(), Channels.swap
@@ -44,7 +43,11 @@ def test_emptying_the_store_changes_the_answer(graph, name, monkeypatch):
             channels.current.clear(partition)
 
     monkeypatch.setattr(Channels, "swap", swap_and_lose)
-    assert algorithm(graph).to_dict() != expected
+    if name == "scc":  # its serial search counts what has arrived
+        with pytest.raises(kg.KvgraphError, match="0 words of the graph have arrived"):
+            algorithm(graph)
+    else:
+        assert algorithm(graph).to_dict() != expected
 
 
 @every_algorithm
@@ -76,7 +79,7 @@ def test_the_statistics_count_what_the_backend_saw(graph, algorithm):
     assert all(sender["spilled_bytes"] and receiver["read_bytes"] for sender, receiver in senders)
     assert sum(written) >= stats["spilled_bytes"]
     assert sum(read) >= stats["read_bytes"]
-    if algorithm is kg.kcore:  # it neither combines nor broadcasts, so each int32 is read back
+    if algorithm is ALGORITHMS["kcore"]:  # it neither combines nor broadcasts, so each int32 is read back
         assert stats["read_bytes"] >= 4 * stats["messages"]
 
 

@@ -31,7 +31,7 @@ def in_order(vertex):
 
 @settings(max_examples=60)
 @given(
-    st.one_of(edge_lists(INTEGERS), edge_lists(TEXTS)),
+    st.one_of(edge_lists(INTEGERS), edge_lists(TEXTS), edge_lists(st.integers(0, 300))),
     st.booleans(),
     st.sampled_from([{}, {"memory": 1000, "message_memory": 0, "block_size": 64}, {"store": "memory"}]),
 )
@@ -69,6 +69,18 @@ def test_a_dictionary_larger_than_the_budget(kind):
     found, order = graph.edges(indexes=True).read_all(), np.argsort(codes[: len(ids)], kind="stable")
     assert np.array_equal(found["source"], codes[: len(ids)][order])
     assert np.array_equal(found["target"], codes[len(ids) :][order])
+
+
+@pytest.mark.parametrize("last", [0, 2**26, 2**40, -1])
+def test_small_ids_are_ranked_alike_whatever_id_comes_last(last):
+    """Their bitmap is given up for that one, unless it is small too."""
+    ends = np.random.default_rng(2).integers(0, 2_000_000, (2, 400_000)).astype(np.int32)
+    graph = kg.Graph.from_edges(*ends, vertices=[last], memory="4MB")
+    expected, codes = np.unique(np.append(ends.astype(np.int64), last), return_inverse=True)
+    assert np.array_equal(graph.ids, expected)
+    codes = codes[:-1].reshape(2, -1)
+    found, order = graph.edges(indexes=True).read_all(), np.argsort(codes[0], kind="stable")
+    assert np.array_equal([found["source"], found["target"]], codes[:, order])
 
 
 def test_a_graph_that_fits_never_touches_the_disk(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
+from kvgraph.io import export, generate
 from kvgraph.options import Options
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block
@@ -60,6 +61,18 @@ def test_blocks_are_read_ahead_once_by_another_thread_and_within_a_limit(ctx):
 
 def idle(part):
     part.vote_to_halt()
+
+
+@pytest.mark.parametrize("name", ["edges.txt", "edges.parquet"])
+def test_a_load_that_the_disk_cannot_hold_is_refused_at_its_first_batch(tmp_path, name):
+    export.write_source(generate.uniform(4_000_000, 1), path := tmp_path / name)
+    usage = shutil.disk_usage(tmp_path)._replace(free=10**7)
+    with (
+        mock.patch("shutil.disk_usage", return_value=usage),
+        pytest.raises(kg.StorageError, match=r"loading [23],\d{3},\d{3} edges or more needs at least"),
+    ):
+        kg.read(path, memory="8MB", scratch=tmp_path / "scratch")
+    assert not (tmp_path / "scratch").exists()
 
 
 def test_a_job_that_the_disk_cannot_hold_is_refused_at_once(tmp_path):

@@ -130,16 +130,21 @@ class Encoder:
     def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
         start, total = 0, len(ends[0])
         while start < total:
-            room = (len(self._table) * 5 // 8 - self._count) // len(ends)
+            room = self._free_codes // len(ends)
             if room < min(total - start, max(len(self._table) // 32, 1)):
                 self._make_room()
                 continue
             stop = min(start + room, total)
-            codes = [np.empty(stop - start, np.int32) for _ in ends]
-            for end, out in zip(ends, codes, strict=True):
-                self._count = _encode(end[start:stop], self._table, self._count, out)
-            self._store(codes, batch, start, stop)
+            self._store([self._codes(end[start:stop]) for end in ends], batch, start, stop)
             start = stop
+
+    @property
+    def _free_codes(self) -> int:
+        return len(self._table) * 5 // 8 - self._count
+
+    def _codes(self, ids: np.ndarray) -> np.ndarray:
+        self._count = _encode(ids, self._table, self._count, codes := np.empty(len(ids), np.int32))
+        return codes
 
     def _make_room(self) -> None:
         if self._table.nbytes * 3 > self._room.size * 2:  # the table and its successor

@@ -14,8 +14,9 @@ from kvgraph.compiler.kernels import kernel
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.attributes import place_rows
-from kvgraph.graph.build.dictionary import CodedInput, Encoder, unified
-from kvgraph.graph.build.ranking import Ranking, rank_ids
+from kvgraph.graph.build.bitmap import BitmapEncoder
+from kvgraph.graph.build.dictionary import CodedInput, unified
+from kvgraph.graph.build.ranking import Ranking
 from kvgraph.graph.build.source import EdgeBatch, Source
 from kvgraph.graph.build.survey import Survey
 from kvgraph.graph.columns import VertexColumn
@@ -30,16 +31,19 @@ from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 from kvgraph.storage.workspace import Use
 
+#: At one time an edge is on disk twice: as two codes, and as a shuffled target with its local source.
+_LOADING_BYTES = 8 + 6
+
 
 def load(ctx: ExecutionContext, source: Source) -> Contents:
     """Return this worker's shard of the graph that a source describes."""
-    coded, weight_types = _read(ctx, source)
-    num_edges = sum(ctx.comm.all_gather(coded.num_edges))
-    seen = list(filter(None, ctx.comm.all_gather(coded.edge_attributes)))
-    surveys = {name: Survey.merged(each[name] for each in seen) for name in (seen[0] if seen else ())}
+    encoder, weight_types = _read(ctx, source)
     with progress(ctx.options, "Building", total=4) as update:
         update(0, "ranking ids")
-        ranking = rank_ids(ctx, coded, num_edges)
+        coded, ranking = encoder.rank()
+        num_edges = sum(ctx.comm.all_gather(coded.num_edges))
+        seen = list(filter(None, ctx.comm.all_gather(coded.edge_attributes)))
+        surveys = {name: Survey.merged(each[name] for each in seen) for name in (seen[0] if seen else ())}
         _refuse_shared_ids(ctx, coded, ranking, source.if_shared)
         update(1, "placing attributes")
         vertex_columns = _part_columns(ctx, coded, ranking) | _vertex_columns(ctx, coded, ranking)
@@ -62,9 +66,9 @@ def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, Ed
     return froms, {name: tos if name == TARGET else column[origins] for name, column in columns.items()}
 
 
-def _read(ctx: ExecutionContext, source: Source) -> tuple[CodedInput, set[str]]:
-    """Return the input as codes with float64 weights, and the types that the weights came in."""
-    encoder, count, weight_types = Encoder(ctx), 0, set()
+def _read(ctx: ExecutionContext, source: Source) -> tuple[BitmapEncoder, set[str]]:
+    """Return an encoder that has the input, with float64 weights, and the types that the weights came in."""
+    encoder, count, weight_types = BitmapEncoder(ctx), 0, set()
     with progress(ctx.options, "Reading") as update, ctx.budget.reserve(Use.PARSE):
         for batch in source.batches:
             if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
@@ -73,9 +77,13 @@ def _read(ctx: ExecutionContext, source: Source) -> tuple[CodedInput, set[str]]:
                 widened = {"weight": weights.astype(np.float64, copy=False)}
                 batch = replace(batch, attributes=batch.attributes | widened)
             encoder.add(batch)
+            if not count and isinstance(batch, EdgeBatch) and source.least_edges:
+                width = _LOADING_BYTES + 16 * ("weight" in batch.attributes)
+                what = f"loading {source.least_edges:,} edges or more"
+                ctx.require_scratch(source.least_edges * width // ctx.comm.size, what)
             count += len(batch.sources) if isinstance(batch, EdgeBatch) else 0
             update(count, f"{count:,} edges")
-    return encoder.finish(), weight_types
+    return encoder, weight_types
 
 
 def _refuse_shared_ids(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking, doubt: str | None) -> None:
@@ -86,9 +94,8 @@ def _refuse_shared_ids(ctx: ExecutionContext, coded: CodedInput, ranking: Rankin
 
     def send(task: int, out: ShuffleWriter) -> None:
         batch = coded.edges[task]
-        (indexes,) = ranking.indexes[batch.chunk].get()
         for end, codes in enumerate(batch.block.get()[:2]):
-            out.send(indexes[codes], np.full(len(codes), end, np.int32))
+            out.send(ranking.translate(batch.chunk, codes), np.full(len(codes), end, np.int32))
 
     def is_shared(partition: int) -> bool:
         is_end = np.zeros((2, ranking.partitioning.size(partition)), bool)
@@ -131,11 +138,8 @@ def _edges(
 
     def edges_of(task: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         batch = batches.pop(task)
-        (indexes,) = ranking.indexes[batch.chunk].get()
         source_codes, target_codes, *columns = batch.block.get()
-        sources, targets = np.empty_like(source_codes), np.empty_like(target_codes)
-        _translate(indexes, source_codes, sources)
-        _translate(indexes, target_codes, targets)
+        sources, targets = (ranking.translate(batch.chunk, codes) for codes in (source_codes, target_codes))
         seen = {
             name: deserialize(column).column(0).chunk(0) if name in batch.serialized else column
             for name, column in zip(surveys, columns, strict=True)
@@ -148,12 +152,6 @@ def _edges(
 
     partitioning = ranking.partitioning.for_edges_with(attributes.values())
     return Adjacency.sorted(ctx, partitioning, attributes, list(batches), edges_of)
-
-
-@kernel
-def _translate(indexes: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
-    for position in range(len(codes)):
-        out[position] = indexes[np.uint32(codes[position])]
 
 
 @kernel

@@ -156,7 +156,18 @@ class Ranking:
 
     def of(self, batch: Coded) -> np.ndarray:
         """Return the indexes of a batch's vertices, or of its edges' sources."""
-        return self.indexes[batch.chunk].get()[0][batch.block.get()[0]]
+        return self.translate(batch.chunk, batch.block.get()[0])
+
+    def translate(self, chunk: int, codes: np.ndarray) -> np.ndarray:
+        """Return the indexes of some of a chunk's codes."""
+        _translate(self.indexes[chunk].get()[0], codes, indexes := np.empty_like(codes))
+        return indexes
+
+
+@kernel
+def _translate(indexes: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+    for position in range(len(codes)):
+        out[position] = indexes[np.uint32(codes[position])]
 
 
 def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Ranking:

@@ -53,3 +53,5 @@ class Source:
     details: dict[str, Any] = field(default_factory=dict)
     #: If the sources and the targets might be two kinds of id: what to say should they share an integer.
     if_shared: str | None = None
+    #: How many edges there will clearly be, if that is known by the first batch: for an estimate of the disk.
+    least_edges: int = 0

@@ -36,6 +36,8 @@ class Format(NamedTuple):
     companions: Callable[[str], list[str]] = lambda path: []
     #: For typed tables, which may also hold vertices and cannot be compressed: a `tables.OpenTable`.
     open_table: Callable[..., Any] | None = None
+    #: Where each row is an edge: returns about how many rows a file has, without reading it through.
+    count_rows: Callable[[str], int] = lambda path: 0
 
     #: The extensions that are written: by `write_table(path, schema, batches)`, which also serves for
     #: results and vertices, or else by `write_graph(graph, path)`.

@@ -16,6 +16,7 @@ from kvgraph.arrays.strings import compute, equals, first, matches, quoted
 from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.io.columns import Heading, edge_columns
 from kvgraph.io.edges import EdgeReader
+from kvgraph.io.estimate import estimate_lines
 from kvgraph.io.filters import RowFilter
 from kvgraph.io.folders import folder_columns
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
@@ -297,4 +298,5 @@ FORMAT = Format(
     aliases=("csv", "tsv", "snap", "text", "edgelist"),
     writes=(".csv", ".tsv", ".txt"),
     write_table=write_delimited,
+    count_rows=estimate_lines,
 )

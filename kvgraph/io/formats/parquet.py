@@ -60,6 +60,13 @@ def _needed_groups(path: str, file: Any, wanted: RowFilter | None) -> Container[
         return {group.id for group in ParquetFileFormat().make_fragment(raw).subset(expression).row_groups}
 
 
+def _count_rows(path: str) -> int:
+    from pyarrow.parquet import read_metadata
+
+    with explained(path, "Parquet"):
+        return int(read_metadata(path).num_rows)
+
+
 def _open_writer(file: Any, schema: Any) -> Any:
     from pyarrow.parquet import ParquetWriter
 
@@ -75,6 +82,7 @@ FORMAT = Format(
     extensions=(".parquet", ".pq"),
     signatures=(b"PAR1\x15",),
     open_table=open_parquet,
+    count_rows=_count_rows,
     writes=(".parquet",),
     write_table=partial(write_binary, _open_writer),
 )

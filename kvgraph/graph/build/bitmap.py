@@ -1,0 +1,163 @@
+"""Ranks ids that are all small whole numbers by a bitmap of them, which needs no hash table and no sort.
+
+Such an id is its own code, and its index is the count of the bits set before its own. That matters most past
+the budget: where edges have no locality, each chunk's dictionary would hold nearly every id again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kvgraph.compiler.kernels import inlined, kernel
+from kvgraph.graph.build.dictionary import CodedInput, Encoder
+from kvgraph.graph.build.ranking import Keys, Ranking, rank_ids
+from kvgraph.graph.build.source import EdgeBatch, VertexBatch
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.partitioning import MAX_VERTICES, Partitioning
+from kvgraph.runtime.context import ExecutionContext
+
+#: A bitmap is worth its memory up to so many bits for each id that has been read. At first any will do that
+#: has room for the second number, since a few rows do not tell how many are to come.
+_BITS_PER_ID, _BITS_AT_FIRST = 256, 1 << 27
+#: A batch is stored in blocks of so many rows, whose ids any hash table has room for.
+_ROWS = 1 << 16
+
+
+class BitmapEncoder(Encoder):
+    """Keeps ids as they are while a bitmap can hold them. At the first that it cannot, it hashes them all."""
+
+    def __init__(self, ctx: ExecutionContext) -> None:
+        super().__init__(ctx)
+        self._ctx, self._seen, self._span = ctx, 0, 0
+        self._words: np.ndarray | None = np.zeros(0, np.uint64)
+        # Each worker comes to hold the bitmaps of all, and then one with its counts.
+        self._most_bits = min(self._room.size * 8 // (ctx.comm.size + 2), MAX_VERTICES)
+
+    def rank(self) -> tuple[CodedInput, Ranking]:
+        """Return all that was added, and the ranking of all workers' ids."""
+        comm = self._ctx.comm
+        usable, seen, span = zip(
+            *comm.all_gather((self._words is not None, self._seen, self._span)), strict=True
+        )
+        if not all(usable) or not 0 < max(span) <= _BITS_PER_ID * sum(seen):
+            self._hash_all()
+        coded = self.finish()
+        num_edges = sum(comm.all_gather(coded.num_edges))
+        if self._words is None:
+            return coded, rank_ids(self._ctx, coded, num_edges)
+        table = np.zeros((-(-max(span) // 64), 2), np.uint64)
+        for words in comm.all_gather(self._words[: len(table)]):
+            table[: len(words), 0] |= words
+        self._words = None
+        return coded, _ranking(
+            self._ctx, table, Keys(set().union(*comm.all_gather(coded.id_types))), num_edges
+        )
+
+    def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
+        if self._words is None:
+            return super()._add_integers(ends, batch)
+        self._seen += len(ends) * len(ends[0])
+        self._span = max(self._span, *(int(end.view(np.uint64).max()) + 1 for end in ends))
+        if self._span > min(self._most_bits, max(_BITS_PER_ID * self._seen, _BITS_AT_FIRST)):
+            self._hash_all()
+            return super()._add_integers(ends, batch)
+        if self._span > 64 * len(self._words):
+            old, self._words = (
+                self._words,
+                np.zeros(min(2 * self._span, self._most_bits) // 64 + 1, np.uint64),
+            )
+            self._words[: len(old)] = old
+        for start in range(0, len(ends[0]), _ROWS):
+            codes = [end[start : start + _ROWS].astype(np.int32) for end in ends]
+            for each in codes:
+                _mark(each, self._words)
+            self._store(codes, batch, start, start + len(codes[0]))
+
+    def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
+        self._hash_all()
+        super()._add_text(ends, batch)
+
+    def _hash_all(self) -> None:
+        """Give up the bitmap, and replace the stored ids with codes."""
+        if self._words is None:
+            return
+        dtype, self._dtype, self._words = self._dtype, np.dtype(np.int64), None
+        for ends, batches in (2, self._coded.edges), (1, self._coded.vertices):
+            for batch in batches:
+                arrays = batch.block.get()
+                while self._free_codes < ends * len(arrays[0]):
+                    self._make_room()
+                codes = [self._codes(ids.astype(np.int64)) for ids in arrays[:ends]]
+                batch.chunk, batch.block = (
+                    len(self._coded.chunks),
+                    self._allocator.put(*codes, *arrays[ends:]),
+                )
+        self._close_chunk()
+        self._dtype = dtype
+
+
+@dataclass
+class BitmapRanking(Ranking):
+    #: For each 64 ids, their bits and the count of those set before them.
+    table: np.ndarray
+
+    def translate(self, chunk: int, codes: np.ndarray) -> np.ndarray:
+        indexes = np.empty_like(codes)
+        _rank(self.table, codes, indexes)
+        return indexes
+
+
+def _ranking(ctx: ExecutionContext, table: np.ndarray, keys: Keys, num_edges: int) -> BitmapRanking:
+    counts = np.bitwise_count(table[:, 0])
+    np.cumsum(counts[:-1], out=table[1:, 1])
+    partitioning = Partitioning.choose(int(table[-1, 1]) + int(counts[-1]), num_edges, ctx.comm.size)
+    column = VertexColumn(keys.id_type, {})
+
+    def list_ids(partition: int) -> None:
+        _select(table, partitioning.start(partition), ids := np.empty(partitioning.size(partition), np.int32))
+        column.put(ctx.vertex_allocator, partition, ids.astype(keys.id_type.dtype))
+
+    ctx.threads.each(partitioning.owned_by(ctx.comm.rank), list_ids)
+    column.blocks = dict(sorted(column.blocks.items()))
+    return BitmapRanking(partitioning, column, [], table)
+
+
+@kernel
+def _mark(ids: np.ndarray, words: np.ndarray) -> None:
+    for position in range(len(ids)):
+        words[np.uint64(ids[position] >> 6)] |= np.uint64(1) << np.uint64(ids[position] & 63)
+
+
+@inlined
+def _count_bits(word: Any) -> Any:
+    """LLVM knows this for a population count, and uses the processor's."""
+    word -= word >> np.uint64(1) & np.uint64(0x5555555555555555)
+    word = (word & np.uint64(0x3333333333333333)) + (word >> np.uint64(2) & np.uint64(0x3333333333333333))
+    word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return word * np.uint64(0x0101010101010101) >> np.uint64(56)
+
+
+@kernel
+def _rank(table: np.ndarray, ids: np.ndarray, indexes: np.ndarray) -> None:
+    for position in range(len(ids)):
+        row, below = (
+            np.uint64(ids[position] >> 6),
+            (np.uint64(1) << np.uint64(ids[position] & 63)) - np.uint64(1),
+        )
+        indexes[position] = table[row, 1] + _count_bits(table[row, 0] & below)
+
+
+@kernel
+def _select(table: np.ndarray, first: int, ids: np.ndarray) -> None:
+    """List the ids from the one with the index `first` on."""
+    row = np.searchsorted(table[:, 1], np.uint64(first), "right") - 1
+    word, place = table[row, 0], int(np.int64(table[row, 1])) - first
+    while place < len(ids):
+        while not word:
+            row += 1
+            word = table[row, 0]
+        ids[max(place, 0)] = 64 * row + np.int64(_count_bits(~word & (word - np.uint64(1))))
+        word, place = word & (word - np.uint64(1)), place + 1
