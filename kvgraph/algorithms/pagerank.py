@@ -53,16 +53,17 @@ def pagerank(
         raise kg.InputError(f"damping must be at least 0 and below 1, not {damping}")
     if not tolerance > 0:
         raise kg.InputError(f"tolerance must be above 0, not {tolerance}")
-    with kg.Job(graph, "pagerank", version=2 if weighted else 1, **options) as job:
+    with kg.Job(graph, "pagerank", version=1, **options) as job:
         if iterations is None:
             last = _rounds_until_exact(graph.num_vertices, damping)
         else:
             last, tolerance = kg.whole_number(iterations, "iterations", least=0), -1.0
+        totals = {}
         if weighted:
             require_weights(graph, "weighted= (--weighted)")
             rule = f"PageRank needs weights from 0 to {_MAX_WEIGHT}"
             check_weights(job, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
-            graph = job.with_attributes(graph, total_weight=job.map(np.float64, _total_weights, graph))
+            totals["total_weight"] = job.map(np.float64, _total_weights, graph)
         params: dict[str, Any] = {
             "damping": damping,
             "tolerance": tolerance,
@@ -71,7 +72,7 @@ def pagerank(
         }
         if personalize is not None:
             params["favored"], params["chances"] = _restarts(job, personalize)
-        return job.result(job.run(graph, _pagerank, params, last=True))
+        return job.result(job.run(graph, _pagerank, params, last=True, attributes=totals))
 
 
 def _stop_when_settled(master: kg.Master) -> None:

@@ -149,10 +149,6 @@ class Dataflow:
         """
         return Graph(simplify(self.ctx, graph.contents, directed=directed, mutual=mutual), graph.options)
 
-    def with_attributes(self, graph: Graph, **columns: VertexColumn) -> Graph:
-        """Return the graph with these columns as its only vertex attributes, for a program to read."""
-        return Graph(replace(graph.contents, attributes=columns), graph.options)
-
     def with_edges(
         self,
         function: Callable[..., Iterable[tuple[np.ndarray, EdgeColumns]]],

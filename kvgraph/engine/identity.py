@@ -11,7 +11,17 @@ from kvgraph.arrays.objects import encode
 from kvgraph.compiler.fingerprint import Fingerprinted
 from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
-from kvgraph.graph.contents import Contents
+from kvgraph.graph.contents import Contents, column_digest
+
+_PARAMETERS, _INITIAL = "set of parameters", "set of initial values"
+#: Format 1 names no job. These built-ins have other types now, so each is known by the messages and the
+#: aggregators that it had, and by having no differences but these.
+_CHANGED_SINCE_FORMAT_1: dict[Any, tuple[set[str], list[str], set[str]]] = {
+    "bfs": ({"int32"}, [], {_PARAMETERS}),
+    "sssp": ({"('<f8', (1,))", "('<f8', (2,))"}, [], {_PARAMETERS, _INITIAL}),
+    "kcore": ({"int32"}, ["on trial"], {_PARAMETERS, _INITIAL}),
+    "core_subgraph": ({"int32"}, ["on trial"], {_PARAMETERS, _INITIAL}),
+}
 
 
 class Identity:
@@ -21,7 +31,10 @@ class Identity:
     version, so that its checkpoints outlive edits that leave its values and messages as they were.
     """
 
-    def __init__(self, run: Run, name: str | None, version: int | None, job_graph: Contents) -> None:
+    def __init__(
+        self, run: Run, name: str | None, version: int | None, job_graph: Contents, graph: Contents
+    ) -> None:
+        """`graph` is the stage's, without the attributes that the job has added for the run."""
         program, ctx, combiner = run.program, run.ctx, run.channels.combiner
         self.job = {"algorithm": name, "version": version, "graph": job_graph.fingerprint(ctx)}
         self._aggregators, self._message = list(run.aggregates), str(program.message)
@@ -32,6 +45,8 @@ class Identity:
         codes = [*own, *(each.code for each in combiners if each), *functions.values()]
         mine = run.graph.partitioning.owned_by(ctx.comm.rank)
         starts = ctx.comm.all_gather([(p, xxhash.xxh3_128_hexdigest(run.initial.digest(p))) for p in mine])
+        added = [(n, c) for n, c in run.graph.attributes.items() if c is not graph.attributes.get(n)]
+        attributes = [(name, p, column_digest(column, p)) for name, column in added for p in mine]
         params = [
             (name, functions[name].digest if name in functions else _parameter(name, value))
             for name, value in run.params.items()
@@ -45,11 +60,12 @@ class Identity:
             encode([*(code and code.digest for code in own), *declared])
         )
         parts = {
-            "graph": run.graph.fingerprint(ctx),
+            "graph": graph.fingerprint(ctx),
             "program": [*(code and code.stable for code in own), *declared],
-            "set of parameters": [params, run.seed],
-            "set of initial values": sorted(item for found in starts for item in found),
+            _PARAMETERS: [params, run.seed],
+            _INITIAL: sorted(item for found in starts for item in found),
             "set of globals": [code.opaque_digest() for code in codes if code and code.opaque],
+            "set of attributes": sorted(ctx.comm.concatenate(attributes)),
         }
         self.digests = {name: xxhash.xxh3_128_hexdigest(encode(part)) for name, part in parts.items()}
 
@@ -68,10 +84,16 @@ class Identity:
         if not self.job["version"] or (job and job | {"version": self.job["version"]} != self.job):
             return False
         if stage:  # the first stage has matched, and the steps since have taken another course
-            return bool(differences - {"set of parameters"} if job else differences)
+            return bool(differences - {_PARAMETERS} if job else differences)
         if job:
             return "version" in differences
-        return self.job["version"] != 1 and differences <= {"set of parameters"}  # format 1 had version 1
+        if changed := _CHANGED_SINCE_FORMAT_1.get(self.job["algorithm"]):
+            messages, aggregators, parts = changed
+            is_alike = (
+                saved["messages"]["message"] in messages and list(saved["run"]["aggregators"]) == aggregators
+            )
+            return is_alike and differences <= {"program", *parts}
+        return self.job["version"] != 1 and differences <= {_PARAMETERS}  # format 1 had version 1
 
     def _is_format_1_of_program(self, saved: dict[str, Any]) -> bool:
         """Format 1 names no job and knows a built-in by its old bytecode, so only types can be compared."""

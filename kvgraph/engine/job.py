@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, Self, Unpack
 
@@ -83,16 +84,21 @@ class Job(Dataflow):
         initial: Any = None,
         seed: int = 0,
         last: bool = False,
+        attributes: Mapping[str, VertexColumn] = {},
     ) -> VertexColumn:
         """Run one stage as `kg.run` does, and return its values. `initial` may be a column too.
 
-        `last` says that no stage follows, which saves the checkpoint of its end.
+        `last` says that no stage follows, which saves the checkpoint of its end. `attributes` are columns
+        for the program to read beside the graph's own.
         """
         options, checkpoints = self.ctx.options, None
         contents = graph.contents if isinstance(graph, Graph) else graph
-        run = Run(self.ctx, contents, program, params or {}, initial, seed)
+        extended = (
+            replace(contents, attributes={**contents.attributes, **attributes}) if attributes else contents
+        )
+        run = Run(self.ctx, extended, program, params or {}, initial, seed)
         if options.checkpoint:
-            identity = Identity(run, self._name, self._version, self.graph.contents)
+            identity = Identity(run, self._name, self._version, self.graph.contents, contents)
             checkpoints = Checkpoints(options.checkpoint, self._stages, run, identity)
         if not (self.ctx.comm.adopt(run) or (checkpoints and checkpoints.resume())):
             run.start()

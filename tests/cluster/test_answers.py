@@ -69,7 +69,9 @@ def test_in_waves_a_value_crosses_once_to_each_worker(rig, small_partitions, fol
         dense = kg.Graph.from_edges(*random_edges(3000, 90_000))
     ranking = functools.partial(kg.pagerank, dense, weighted=True)
     with rig.patched(forced_waves, folding):
-        few, more = (ranking(iterations=count, cluster=rig.client) for count in (2, 5))
+        _, few, more = (
+            ranking(iterations=n, cluster=rig.client) for n in (1, 2, 5)
+        )  # the first makes the tables
     assert_same(more, ranking(iterations=5))
     crossings = 3 * dense.num_vertices * 2
     assert 8 * crossings < more.stats["sent_bytes"] - few.stats["sent_bytes"] < 25 * crossings
