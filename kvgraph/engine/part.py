@@ -66,8 +66,6 @@ class Part:
         self.superstep, self.num_vertices = self._run.superstep, self._run.graph.partitioning.num_vertices
         #: The partition of an index is `index >> bits`.
         self.bits = self._run.graph.partitioning.bits
-        #: The bytes that this call may use for arrays of its own.
-        self.workspace = self._run.ctx.budget.size_of(Use.PROGRAM)
         #: True for the vertices that have not voted to halt. Change it in place.
         self.awake = flags.view(np.bool_)
         #: For the statistics: the vertices that were awake, or whose messages have been read.
@@ -77,6 +75,12 @@ class Part:
     def indexes(self) -> np.ndarray:
         """A new array of the vertices' indexes."""
         return np.arange(self.start, self.start + self.size)
+
+    @cached_property
+    def workspace(self) -> int:
+        """The bytes that this call may use for arrays of its own. Asking reserves them until it returns."""
+        self._reservation = self._run.ctx.budget.reserve(Use.PROGRAM)
+        return self._reservation.size
 
     @cached_property
     def values(self) -> Column:
