@@ -140,11 +140,6 @@ class Options:
         return self.pool * 3 // 4 if self.message_memory is None else min(self.message_memory, self.pool)
 
     @property
-    def io_size(self) -> int:
-        """The bytes in a block of messages. A merge holds one block of each run, so they scale down."""
-        return min(self.block_size or min(self.workspace // 96, 2 * MIB), self.workspace // 4)
-
-    @property
     def room(self) -> int:
         """The most that data can take if nothing spills: the budget, less most of the working buffers."""
         return min(self.memory, self.pool + _SPARE)

@@ -20,7 +20,6 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, ItemType, Piece
-from kvgraph.arrays.sorting import group_pieces
 from kvgraph.errors import CorruptionError, InputError
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.folder import Connection, close_if_owner
@@ -28,18 +27,15 @@ from kvgraph.storage.interrupts import uninterrupted
 from kvgraph.storage.workspace import Use
 from kvgraph.stores.commits import CommitLog
 from kvgraph.stores.levels import Level, Stack, tombstones
-from kvgraph.stores.merging import as_piece, merged, whole_vertices
+from kvgraph.stores.merging import merged, whole_vertices
 from kvgraph.stores.ordering import in_key_order, tagged, tagged_type
-from kvgraph.stores.runs import EVERY_ID, piece_of
+from kvgraph.stores.runs import EVERY_ID, Ids, piece_of
 from kvgraph.stores.scratch import ScratchStore
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.store import MessageStore, partition_number
 
 #: With its header, a block of this size fills two pages of LMDB or of the page cache.
 _BLOCK_SIZE = 8176
 _MAX_READ = 1 << 20  # bytes of blocks that are decoded at once, so that they stay in a core's cache
-
-#: Streams of messages, oldest first, each with their ordering key, or None if they are tagged.
-Sources = list[tuple[int | None, Iterator[Any]]]
 
 
 class DurableStore(MessageStore):
@@ -87,7 +83,8 @@ class DurableStore(MessageStore):
         stack = (
             self._log.stacks.get(partition) if self._as_stored and partition not in self._changed else None
         )
-        if stack is None or not (type(vertex) is int or isinstance(vertex, np.integer)):
+        is_id = (type(vertex) is int or isinstance(vertex, np.integer)) and int(vertex) in EVERY_ID
+        if stack is None or not is_id:
             return super().get(partition, vertex)
         found, key, vertex = [], None, int(vertex)
         for cleared, run in reversed(stack.levels):
@@ -121,6 +118,7 @@ class DurableStore(MessageStore):
         with self._lock:
             if self.closed:
                 return 0
+            partition = partition_number(partition)
             return self._stack(partition).count + self._plain.count(partition) + self._tagged.count(partition)
 
     def compact(self, partition: int | None = None) -> None:
@@ -220,17 +218,15 @@ class DurableStore(MessageStore):
 
     def _clear_all(self, partition: int) -> None:
         with self._lock:
-            partition, stack = self._changing(partition)
-            self._budget.keep(-stack.cleared.nbytes)
+            partition, _ = self._changing(partition)
+            self._forget([partition])
             self._changed[partition] = Stack()
-            for store in (self._plain, self._tagged):
-                store.clear(partition)
 
     def _clear_ids(self, partition: int, wanted: np.ndarray) -> None:
         with self._lock:
             partition, stack = self._changing(partition)
             found, count = [stack.cleared[:0]], 0
-            for _, batches in stack.surviving(lambda run: run.find(wanted, _MAX_READ), _MAX_READ):
+            for _, batches in stack.surviving(wanted, _MAX_READ):
                 for batch in batches:
                     found, count = [*found, batch.ids], count + len(batch.messages)
             ids = np.unique(np.concatenate(found))
@@ -242,13 +238,10 @@ class DurableStore(MessageStore):
             stack.cleared = np.insert(stack.cleared, stack.cleared.searchsorted(ids), ids)
             stack.count, stack.dead = stack.count - count, stack.dead + count
             self._budget.keep(ids.nbytes)
-            size = self._log.block_size
             if (
                 (count or not (stack.levels or self._plain.count(partition)))  # or they were just restored
                 and self.combiner
-                and not any(
-                    next(b, None) for _, b in stack.surviving(lambda run: run.read(EVERY_ID, size), size)
-                )
+                and not any(next(b, None) for _, b in stack.surviving(EVERY_ID, self._log.block_size))
             ):
                 stack.count = 0  # messages that were combined early went as one
 
@@ -258,64 +251,37 @@ class DurableStore(MessageStore):
         else:
             self._changing(partition)[1].count += count - self.count(partition)
 
-    def _reading(
-        self, partition: int, ids: range, whole: bool, convert: Callable[[Iterator[Batch]], Any]
-    ) -> Any:
+    def _batches(self, partition: int, ids: Ids, whole: bool) -> Iterator[Batch]:
         key, batches = self._merged(partition := self._checked_partition(partition), ids)
         if key is None:
             batches, whole = (in_key_order(self.kind, b)[0] for b in self._whole(partition, batches)), False
-        return convert(self._finished(partition, batches, whole))
-
-    def _get_sorted(self, partition: int, wanted: np.ndarray) -> Batch:
-        with self._lock:
-            stack = self._stack(partition := self._checked_partition(partition))
-            settled = partition not in self._changed and len(stack.levels) == 1 and not self.combiner
-        if settled and (run := stack.levels[0].messages) and run.facts.key is not None:  # it is in order
-            return self._joined(list(run.find(wanted, _MAX_READ)))
-        return super()._get_sorted(partition, wanted)
-
-    def _find(self, partition: int, wanted: np.ndarray) -> Iterator[Piece]:
-        with self._lock:
-            stack = self._stack(partition := self._checked_partition(partition))
-            stored = stack.surviving(lambda run: run.find(wanted, _MAX_READ), _MAX_READ)
-            sources: Sources = [(key, map(as_piece, batches)) for key, batches in stored]
-            sources += self._added(partition, stack, lambda store: store._find(partition, wanted))
-        key, streams = self._alike(sources)
-        pieces = (piece for stream in streams for piece in stream)
-        if key is not None:
-            return pieces
-        found = list(pieces)
-        return iter([as_piece(in_key_order(self.kind, group_pieces(found))[0])] if found else [])
+        return self._finished(partition, batches, whole)
 
     def _merged(
-        self, partition: int, ids: range, stack: Stack | None = None, first: int = 0
+        self, partition: int, ids: Ids, stack: Stack | None = None, first: int = 0
     ) -> tuple[int | None, Iterator[Batch]]:
-        """Return the key and the messages of some ids: in the levels from `first` on, and added since."""
+        """Return the messages of some ids: in the levels from `first` on, and added since.
+
+        They come with their one ordering key, or with None if each is tagged with its own.
+        """
+
+        def tag(key: int, batch: Batch) -> Batch:
+            return batch._replace(messages=tagged(self.kind, batch.messages, key))
+
         with self._lock:
             stack = stack or self._stack(partition)
             size = min(self._budget.size_of(Use.MERGE) // (4 * len(stack.levels) + 1), _MAX_READ)
-            sources = stack.surviving(lambda run: run.read(ids, size), size, first)
-            sources += self._added(
-                partition,
-                stack,
-                lambda store: store.read_batches(partition, ids.start, ids.stop, whole=False),
-            )
-        key, streams = self._alike(sources)
-        return key, merged(streams)
-
-    def _added(self, partition: int, stack: Stack, read: Callable[[ScratchStore], Iterator[Any]]) -> Sources:
-        stores = ((stack.key, self._plain), (None, self._tagged)) if partition in self._changed else ()
-        return [(key, stream) for key, store in stores if (stream := read(store)) and store.count(partition)]
-
-    def _alike(self, sources: Sources) -> tuple[int | None, list[Iterator[Any]]]:
-        """Return the sources' one key and their streams; or None, and streams of tagged messages."""
-
-        def tag(key: int, part: Any) -> Any:
-            return part._replace(messages=tagged(self.kind, part.messages, key))
-
+            sources = stack.surviving(ids, size, first)
+            for key, store in (
+                ((stack.key, self._plain), (None, self._tagged)) if partition in self._changed else ()
+            ):
+                added = store._batches(partition, ids, whole=False)  # it raises if an add has failed
+                sources += [(key, added)] if store.count(partition) else []
         if len(keys := {key for key, _ in sources}) <= 1:
-            return next(iter(keys), 0), [stream for _, stream in sources]
-        return None, [stream if key is None else map(partial(tag, key), stream) for key, stream in sources]
+            return next(iter(keys), 0), merged([stream for _, stream in sources])
+        return None, merged(
+            [stream if key is None else map(partial(tag, key), stream) for key, stream in sources]
+        )
 
     def _whole(self, partition: int, batches: Iterator[Batch]) -> Iterator[Batch]:
         return whole_vertices(batches, self._budget, partial(self.name_vertex, partition))

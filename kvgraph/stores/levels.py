@@ -6,7 +6,7 @@ partition has a logarithmic number of levels, and a message is rewritten a logar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from kvgraph.arrays.items import Batch, ItemType
 from kvgraph.stores.merging import selected
+from kvgraph.stores.runs import Ids
 from kvgraph.stores.tables import DurableRun
 
 #: A run of tombstones has one such message for each id.
@@ -60,12 +61,10 @@ class Stack:
             size += self.levels[kept].nbytes
         return kept
 
-    def surviving(
-        self, read: Callable[[DurableRun], Iterator[Batch]], size: int, first: int = 0
-    ) -> list[tuple[int | None, Iterator[Batch]]]:
-        """Return the key and `read(run)` of each level from `first` on, less what was cleared afterwards."""
+    def surviving(self, ids: Ids, size: int, first: int = 0) -> list[tuple[int | None, Iterator[Batch]]]:
+        """Return each level's key and messages for some ids, from `first` on, less what was cleared later."""
         return [
-            (run.facts.key, _without(read(run), self.levels[number + 1 :], self.cleared, size))
+            (run.facts.key, _without(run.read(ids, size), self.levels[number + 1 :], self.cleared, size))
             for number, (_, run) in enumerate(self.levels)
             if run and number >= first
         ]
@@ -80,7 +79,7 @@ def _without(
 ) -> Iterator[Batch]:
     for batch in batches:
         dead = [cleared[cleared.searchsorted(batch.ids[0]) : cleared.searchsorted(batch.ids[-1], "right")]]
-        dead += [found.ids for run, _ in newer if run for found in run.find(batch.ids, size)]
+        dead += [found.ids for run, _ in newer if run for found in run.read(batch.ids, size)]
         if any(map(len, dead)):
             batch = selected(batch, ~np.isin(batch.ids, np.concatenate(dead)))
         yield from [batch] if len(batch.ids) else []

@@ -13,11 +13,7 @@ from kvgraph.arrays.repeats import Repeats
 from kvgraph.arrays.sorting import group_pieces
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
-
-
-def as_piece(batch: Batch) -> Piece:
-    """Return a batch's messages as a sorted piece, without a copy."""
-    return Piece(Repeats(batch.ids, batch.offsets[1:].astype(np.uint32)), batch.messages)
+from kvgraph.stores.runs import merge_windows
 
 
 def selected(batch: Batch, mask: np.ndarray) -> Batch:
@@ -28,22 +24,18 @@ def selected(batch: Batch, mask: np.ndarray) -> Batch:
 
 
 def merged(streams: list[Iterator[Batch]]) -> Iterator[Batch]:
-    """Merge streams of ascending ids, holding a batch of each. A vertex's messages go by stream."""
-    streams = [(batch for batch in stream if len(batch.ids)) for stream in streams]
-    heads = {rank: head for rank, stream in enumerate(streams) if (head := next(stream, None))}
-    while heads:
-        # Whatever precedes the end of the batch that ends first is complete.
-        bound, first = min((int(head.ids[-1]), rank) for rank, head in heads.items())
-        parts = []
-        for rank, head in heads.items():
-            if cut := int(head.ids.searchsorted(bound, "right" if rank <= first else "left")):
-                parts.append(head if rank == first else head.part(0, cut))
-                heads[rank] = head.part(cut, len(head.ids))
-        yield parts[0] if len(parts) == 1 else group_pieces(list(map(as_piece, parts)))
-        if head := next(streams[first], None):
-            heads[first] = head
-        else:
-            del heads[first]
+    """Merge streams of ascending ids, a batch at a time. A vertex's messages go by stream."""
+
+    def as_piece(batch: Batch) -> Piece:
+        return Piece(Repeats(batch.ids, batch.offsets[1:].astype(np.uint32)), batch.messages)
+
+    def as_batch(pieces: list[Piece]) -> Batch:
+        ids, messages = pieces[0]
+        return group_pieces(pieces) if pieces[1:] else Batch(ids.ids, np.append(0, ids.ends), messages)
+
+    if len(streams) == 1:
+        return streams[0]
+    return map(as_batch, merge_windows([map(as_piece, stream) for stream in streams], 0))
 
 
 def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[int], str]) -> Iterator[Batch]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, TypeVar
@@ -17,20 +16,11 @@ from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, ItemType, Piece
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.sorting import group_pieces, sort_pieces
-from kvgraph.cancellation import check_cancelled
+from kvgraph.options import MIB
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.spill import Spill
 from kvgraph.storage.workspace import Use
-from kvgraph.stores.runs import (
-    EVERY_ID,
-    BufferedRun,
-    RunSlice,
-    SortedRun,
-    SpilledRun,
-    among,
-    merge_windows,
-    piece_of,
-)
+from kvgraph.stores.runs import EVERY_ID, Ids, SortedRun, SpilledRun, buffered_run, merge_windows, piece_of
 from kvgraph.stores.store import MAX_PARTITIONS
 
 T = TypeVar("T")
@@ -39,7 +29,7 @@ _COMPACT_BLOCK = 1 << 16  # a point read takes a whole block
 _SORT_COPIES = 3
 _OVERHEAD = 320  # bytes of Python objects around a buffered piece
 #: In the backend, numbers above those of partitions hold the runs of a merge in passes, of a compaction, and
-#: of a partition whose own number is taken by the one it replaced.
+#: of a partition that was cleared during a read.
 _temporary = itertools.count(MAX_PARTITIONS)
 
 
@@ -62,47 +52,42 @@ class Setting:
         """The bytes that a merge may hold over: a block of each run."""
         return self.budget.size_of(Use.MERGE)
 
-
-@dataclass(eq=False)
-class Read:
-    source: Partition
+    def block_size(self) -> int:
+        """The bytes in a block of messages. They scale down, so that a merge can hold one of many runs."""
+        return min(self.budget.options.block_size or min(self.fan_in() // 48, 2 * MIB), self.fan_in() // 2)
 
 
 class Partition:
     """Each ordering key has a list: its spilled runs, then its buffered pieces, all as they were added.
 
-    Whoever changes a partition holds its lock. Readers work from a copy of the lists.
+    Whoever changes a partition holds its lock. A read copies the lists as it begins, and works from those.
     """
 
     def __init__(self, number: int, setting: Setting) -> None:
         self.number, self._setting = number, setting
         self.lock = threading.RLock()
         self.count = self.nbytes = self.buffered = 0
-        #: The reads under way. Each has the partition that it is to read, or a copy from before a removal.
-        self.readers: list[Read] = []
+        #: An item for each read under way that began since the last clear or compaction.
+        self.readers: list[None] = []
         #: Set when an add failed halfway, so that the partition is never read as if it were whole.
         self.broken = False
-        #: Set when the store has a successor in its place, and only the reads under way still see it.
-        self.retired = False
         self._backend_number = number
-        #: The backend's numbers for runs that a compaction has replaced, and that reads may still need.
-        self._superseded: list[int] = []
+        #: What clears and compactions have replaced: by its number in the backend, its reads and its buffers.
+        self._replaced: dict[int, tuple[list[None], int]] = {}
         #: For each key, how many of its pieces, from the first on, are sorted.
         self._sorted_pieces: dict[int, int] = {}
         self._runs: dict[int, list[SpilledRun]] = {}
         self._pieces: dict[int, list[Piece]] = {}
 
-    def successor(self) -> Partition:
-        """Return an empty partition of the same number, whose blocks lie apart from this one's."""
-        empty = Partition(self.number, self._setting)
-        empty._backend_number = next(_temporary)
-        return empty
+    @property
+    def held(self) -> int:
+        """The bytes in its buffers, and in those that only reads still see."""
+        return self.buffered + sum(size for _, size in self._replaced.values())
 
     def append(self, key: int, piece: Piece) -> None:
         with self.lock:
-            if not self.retired:  # else the add began before a clear, and is cleared with the rest
-                self._pieces.setdefault(key, []).append(piece)
-                self._account(piece, 1)
+            self._pieces.setdefault(key, []).append(piece)
+            self._account(piece, 1)
 
     def retract(self, key: int, piece: Piece) -> bool:
         """Take back a piece if it is still in memory."""
@@ -123,7 +108,7 @@ class Partition:
                 while pieces:
                     count = _leading(pieces, setting.window())
                     run = SpilledRun(setting.spill, self._backend_number, setting.kind)
-                    run.extend(self._sorted(pieces[:count]), setting.budget.options.io_size)
+                    run.extend(self._sorted(pieces[:count]), setting.block_size())
                     self._runs.setdefault(key, []).append(run)
                     self._buffer(-_footprint(pieces[:count]))
                     del pieces[:count]
@@ -131,22 +116,19 @@ class Partition:
 
     def clear(self) -> None:
         with self.lock:
-            self._buffer(-self.buffered)
             self._runs, self._pieces, self._sorted_pieces = {}, {}, {}
-            self.count = self.nbytes = 0
-            self.broken = False
-            self._setting.spill.drop(self._backend_number)
+            buffered, self.broken = self.buffered, False
+            self.count = self.nbytes = self.buffered = 0
+            self._replace(next(_temporary) if self.readers else self._backend_number, buffered)
 
     def remove(self, ids: np.ndarray) -> None:
         """Take out the messages of some ascending ids. A spilled run only notes them, until it is merged."""
         with self.lock:
             found = {
                 id(part): count
-                for _, part in self._sorted_parts()
-                if (count := sum(len(piece.ids) for piece in among(part, ids)))
+                for part, run in self._sorted_runs(ids)
+                if (count := sum(len(piece.ids) for piece in run.blocks))
             }
-            for reader in self.readers if found else ():
-                reader.source = self._frozen() if reader.source is self else reader.source
             for pieces in self._pieces.values():
                 self._buffer(-_footprint(pieces))
                 kept = (piece_of(p, ~np.isin(p.id_array(), ids)) if id(p) in found else p for p in pieces)
@@ -161,14 +143,6 @@ class Partition:
             if sum(run.dead.nbytes for runs in self._runs.values() for run in runs) > self._setting.window():
                 self.compact()
 
-    def _frozen(self) -> Partition:
-        """Return a copy to read from, once the pieces are sorted. It is in no budget, and never spills."""
-        frozen = copy.copy(self)
-        frozen._runs = {key: list(runs) for key, runs in self._runs.items()}
-        frozen._pieces = {key: list(pieces) for key, pieces in self._pieces.items()}
-        frozen._sorted_pieces, frozen.retired = dict(self._sorted_pieces), True
-        return frozen
-
     def compact(self) -> None:
         """Merge what has spilled into one run for each key."""
         setting = self._setting
@@ -179,56 +153,56 @@ class Partition:
             undo.callback(setting.spill.drop, number := next(_temporary))
             merged = {key: SpilledRun(setting.spill, number, setting.kind) for key in self._runs}
             for key, run in merged.items():
-                for pieces in self._windows(self._runs[key]):
-                    run.extend(self._sorted(pieces), min(setting.budget.options.io_size, _COMPACT_BLOCK))
+                for pieces in self._windows([each.read() for each in self._runs[key]]):
+                    run.extend(self._sorted(pieces), min(setting.block_size(), _COMPACT_BLOCK))
             undo.pop_all()
-            self._superseded.append(self._backend_number)
-            self._runs, self._backend_number = {key: [r] for key, r in merged.items() if r.sizes}, number
+            self._runs = {key: [run] for key, run in merged.items() if run.sizes}
+            self._replace(number, 0)
 
-    def drop_superseded(self) -> None:
-        """Free the runs that compactions have replaced, unless a read is under way."""
-        with self.lock if self._superseded else nullcontext():
-            while self._superseded and not self.readers:
-                self._setting.spill.drop(self._superseded.pop())
+    def _replace(self, number: int, buffered: int) -> None:
+        """Go on under this backend number. The old blocks and `buffered` bytes last as their reads do."""
+        self._replaced[self._backend_number] = self.readers, buffered
+        self._backend_number, self.readers = number, []
+        self.free_unread()
 
-    def find(self, ids: np.ndarray) -> Iterator[Piece]:
-        """Yield the messages of some ascending ids, by key and then as added."""
-        for _, part in self._sorted_parts():
-            yield from among(part, ids)
+    def free_unread(self) -> None:
+        """Free what has been replaced, where no read of it is under way."""
+        if self._replaced:
+            with self.lock:
+                for number, (readers, buffered) in list(self._replaced.items()):
+                    if not readers and self._replaced.pop(number, None) is not None:
+                        self._setting.budget.buffer(-buffered)
+                        self._setting.spill.drop(number)
 
     def scan(self) -> Iterator[tuple[int, Piece]]:
-        """Every piece and block with its key, by key and then as added."""
-        for key, part in self._parts():
-            if isinstance(part, Piece):
-                yield key, part
-            else:
-                yield from (
-                    (key, piece) for piece in map(part.load, range(len(part.sizes))) if len(piece.ids)
-                )
+        """Every piece and block that there is now, with its key, by key and then as added."""
+        return (
+            (key, piece)
+            for key, part in self._parts()
+            for piece in ([part] if isinstance(part, Piece) else part.read().blocks)
+        )
 
-    def fragments(self, ids: range = EVERY_ID) -> Iterator[Batch]:
-        """Yield the messages of a range of ids, in order. A batch's last vertex may go on in the next."""
-        if ids == EVERY_ID and self.nbytes <= self._setting.window():
-            windows = iter([[piece for _, piece in self.scan()]])
-        else:
-            parts = [part for _, part in self._sorted_parts()]
-            block_size = max(self._setting.window() // (2 * len(parts) or 1), 4096)
-            runs = [BufferedRun(part, block_size) if isinstance(part, Piece) else part for part in parts]
-            windows = self._windows(runs if ids == EVERY_ID else [RunSlice(run, ids) for run in runs])
-        for pieces in filter(None, windows):
+    def fragments(self, ids: Ids) -> Iterator[Batch]:
+        """Yield the messages that some ids have now, in order. A vertex may go on in the next batch."""
+
+        def grouped(pieces: list[Piece]) -> Batch:
             batch = self._timed(group_pieces, pieces)
             pieces.clear()
-            yield batch
+            return batch
 
-    def _windows(self, runs: Sequence[SortedRun]) -> Iterator[list[Piece]]:
+        if ids is EVERY_ID and self.nbytes <= self._setting.window():
+            windows: Iterator[list[Piece]] = ([piece for _, piece in scan] for scan in [self.scan()])
+        else:
+            windows = self._windows([run for _, run in self._sorted_runs(ids)])
+        return map(grouped, filter(None, windows))
+
+    def _windows(self, runs: list[SortedRun]) -> Iterator[list[Piece]]:
         """`merge_windows`, in several passes if there is no room for a block of each run."""
-        runs = [run for run in runs if run.sizes]
+        runs = [run for run in runs if run.largest]
         with ExitStack() as cleanup, self._setting.budget.reserve(Use.MERGE):
-            while sum(max(run.sizes) for run in runs) > self._setting.fan_in() and len(runs) > 2:
+            while sum(run.largest for run in runs) > self._setting.fan_in() and len(runs) > 2:
                 runs = self._merged_once(runs, cleanup)
-            for pieces in merge_windows(runs, self._setting.window()):
-                check_cancelled()
-                yield pieces
+            yield from merge_windows([run.blocks for run in runs], self._setting.window())
 
     def _parts(self) -> list[tuple[int, Any]]:
         with self.lock:
@@ -237,9 +211,11 @@ class Partition:
                 (key, part) for key in keys for part in (*self._runs.get(key, ()), *self._pieces.get(key, ()))
             ]
 
-    def _sorted_parts(self) -> list[tuple[int, Any]]:
-        """`_parts`, once the buffered pieces are sorted where they lie, a window at a time."""
+    def _sorted_runs(self, ids: Ids) -> list[tuple[Any, SortedRun]]:
+        """Return each part with its messages for some ids, once the pieces are sorted where they lie."""
         window = self._setting.window()
+        if not isinstance(ids, range) and len(ids) == 1:  # a range is found more quickly
+            ids = range(int(ids[0]), int(ids[0]) + 1)
         with self.lock:
             for key, pieces in self._pieces.items():
                 start = self._sorted_pieces.get(key, 0)
@@ -254,9 +230,11 @@ class Partition:
                     pieces[span] = [merged]
                     start += 1
                 self._sorted_pieces[key] = start
-            return self._parts()
+            parts = [part for _, part in self._parts()]
+        size = max(window // (2 * len(parts) or 1), 4096)
+        return [(p, buffered_run(p, ids, size) if isinstance(p, Piece) else p.read(ids)) for p in parts]
 
-    def _merged_once(self, runs: Sequence[SortedRun], cleanup: ExitStack) -> list[SortedRun]:
+    def _merged_once(self, runs: list[SortedRun], cleanup: ExitStack) -> list[SortedRun]:
         """Merge neighbouring runs, as many at a time as have room for a block each, into temporary ones."""
         setting, window = self._setting, self._setting.window()
         earlier = cleanup.pop_all()
@@ -266,16 +244,15 @@ class Partition:
         with earlier:
             start = 0
             while start < len(runs):
-                held = itertools.accumulate(max(run.sizes) for run in itertools.islice(runs, start, None))
+                held = itertools.accumulate(run.largest for run in itertools.islice(runs, start, None))
                 stop = start + max(
                     2, sum(1 for _ in itertools.takewhile(lambda size: size <= setting.fan_in(), held))
                 )
                 run = SpilledRun(setting.spill, number, setting.kind)
-                block_size = min(setting.budget.options.io_size, window // 16)
-                for pieces in merge_windows(runs[start:stop], window):
-                    check_cancelled()
+                block_size = min(setting.block_size(), window // 16)
+                for pieces in merge_windows([each.blocks for each in runs[start:stop]], window):
                     run.extend(self._sorted(pieces), block_size)
-                merged += [run] if run.sizes else []
+                merged.append(run.read())
                 start = stop
         return merged
 

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 import bisect
 import copy
+import heapq
 import itertools
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kvgraph.arrays.items import ItemType, Piece
 from kvgraph.arrays.repeats import Repeats
+from kvgraph.cancellation import check_cancelled
 from kvgraph.storage.spill import Spill
 
 _numbers = itertools.count()
 _NONE = np.empty(0, np.uint8)
 EVERY_ID = range(-(1 << 63), 1 << 63)
+#: What a read is of: a range of ids, or an array of ascending ones.
+Ids = range | np.ndarray
 
 
-class SortedRun(Protocol):
-    """Messages in ascending id order, as blocks whose first ids and sizes are known without reading."""
+class SortedRun(NamedTuple):
+    """Messages in ascending id order, as blocks that are loaded in turn. None of them is empty."""
 
-    @property
-    def firsts(self) -> Sequence[int]: ...
-
-    @property
-    def sizes(self) -> Sequence[int]: ...
-
-    def load(self, block: int) -> Piece: ...
+    blocks: Iterator[Piece]
+    #: The bytes in the largest block, or 0 if there are none.
+    largest: int
 
 
 class SpilledRun:
@@ -62,7 +63,20 @@ class SpilledRun:
             arrays = (*((_NONE, _NONE) if isinstance(ids, range) else stored), *self._kind.flatten(messages))
             self.sizes.append(self._spill.put(self._partition, self._key(len(self.sizes)), arrays))
 
-    def load(self, block: int) -> Piece:
+    def read(self, ids: Ids = EVERY_ID) -> SortedRun:
+        """Return the messages of some ids. Only their blocks are loaded."""
+        # A vertex may go on in the next block, so a block's ids reach up to the next one's first.
+        if isinstance(ids, range):
+            first = max(bisect.bisect_left(self.firsts, ids.start) - 1, 0)
+            blocks: Sequence[int] = range(first, bisect.bisect_left(self.firsts, ids.stop))
+        else:
+            firsts = np.asarray(self.firsts, np.int64)
+            stops = np.append(ids.searchsorted(firsts[1:], "right"), len(ids))
+            blocks = np.flatnonzero(ids.searchsorted(firsts) < stops).tolist()
+        largest = max(map(self.sizes.__getitem__, blocks), default=0)
+        return SortedRun(_among(map(self._live, blocks), ids), largest)
+
+    def _live(self, block: int) -> Piece:
         piece = self._stored(block)
         return piece_of(piece, ~np.isin(piece.id_array(), self.dead)) if len(self.dead) else piece
 
@@ -83,51 +97,28 @@ class SpilledRun:
 ID_TYPES: dict[int, np.dtype[Any]] = {2: np.dtype(np.uint16), 4: np.dtype(np.uint32), 8: np.dtype(np.int64)}
 
 
-class BufferedRun:
-    """A sorted piece in memory, seen as a run."""
-
-    def __init__(self, piece: Piece, block_size: int) -> None:
-        self._blocks = list(piece.split(block_size))
-        self.firsts = [int(block.ids[0]) for block in self._blocks]
-        self.sizes = [block.nbytes for block in self._blocks]
-
-    def load(self, block: int) -> Piece:
-        return self._blocks[block]
+def buffered_run(piece: Piece, ids: Ids, block_size: int) -> SortedRun:
+    """Return the messages of some ids in a sorted piece that is in memory."""
+    if isinstance(ids, range):
+        piece, ids = _selected(piece, ids), EVERY_ID
+    return SortedRun(_among(piece.split(block_size), ids), min(piece.nbytes, block_size))
 
 
-class RunSlice:
-    """The part of a run within a range of ids."""
-
-    def __init__(self, run: SortedRun, ids: range) -> None:
-        self._run, self._ids = run, ids
-        self._first = max(bisect.bisect_left(run.firsts, ids.start) - 1, 0)
-        blocks = slice(self._first, bisect.bisect_left(run.firsts, ids.stop) if ids.start < ids.stop else 0)
-        self.firsts, self.sizes = run.firsts[blocks], run.sizes[blocks]
-
-    def load(self, block: int) -> Piece:
-        piece = self._run.load(self._first + block)
-        return piece.part(_position(piece, self._ids.start), _position(piece, self._ids.stop))
+def _among(blocks: Iterable[Piece], ids: Ids) -> Iterator[Piece]:
+    """Yield what sorted blocks hold for some ids. Unlike a generator, it keeps no block while it waits."""
+    return filter(lambda piece: len(piece.ids), map(partial(_selected, ids=ids), blocks))
 
 
-def among(part: SortedRun | Piece, ids: np.ndarray) -> Iterator[Piece]:
-    """Yield what a run or a sorted piece holds for some ascending ids. Only their blocks are read."""
-    if isinstance(part, Piece):
-        pieces = iter([part])
-    else:
-        firsts = np.asarray(part.firsts, np.int64)
-        # A vertex may go on in the next block, so a block's ids reach up to the next one's first.
-        stops = np.append(ids.searchsorted(firsts[1:], "right"), len(ids))
-        pieces = map(part.load, np.flatnonzero(ids.searchsorted(firsts) < stops).tolist())
-    for piece in pieces:
-        if len(piece.ids):
-            near = ids[
-                ids.searchsorted(int(piece.ids[0])) : ids.searchsorted(int(piece.ids[-1:][0]), "right")
-            ]
-            if len(near) == 1:
-                found = piece.part(_position(piece, int(near[0])), _position(piece, int(near[0]) + 1)).copy()
-            else:
-                found = piece_of(piece, np.isin(piece.id_array(), near)) if len(near) else piece.part(0, 0)
-            yield from [found] if len(found.ids) else []
+def _selected(piece: Piece, ids: Ids) -> Piece:
+    """Return a sorted piece's messages for a range of ids as a view, or for an array of them as a copy."""
+    if ids is EVERY_ID or not len(piece.ids):
+        return piece
+    if isinstance(ids, range):
+        return piece.part(start := _position(piece, ids.start), max(_position(piece, ids.stop), start))
+    near = ids[ids.searchsorted(int(piece.ids[0])) : ids.searchsorted(_last_id(piece), "right")]
+    if len(near) == 1:
+        return _selected(piece, range(int(near[0]), int(near[0]) + 1)).copy()
+    return piece_of(piece, np.isin(piece.id_array(), near)) if len(near) else piece.part(0, 0)
 
 
 def piece_of(piece: Piece, mask: np.ndarray) -> Piece:
@@ -144,36 +135,37 @@ def _position(piece: Piece, vertex: int) -> int:
     return int(piece.ids.ends[groups - 1]) if groups else 0
 
 
-def merge_windows(runs: Sequence[SortedRun], window: int) -> Iterator[list[Piece]]:
+def _last_id(piece: Piece) -> int:
+    return int(piece.ids[len(piece.ids) - 1])
+
+
+def merge_windows(runs: Sequence[Iterator[Piece]], window: int) -> Iterator[list[Piece]]:
     """Yield lists of pieces which, each sorted stably, continue one stream in (id, run) order.
 
-    Blocks are loaded in order of their first ids, about `window` bytes at a time. Whatever comes
-    before the next unloaded block is then complete. At most a block for each run is held over. A
-    vertex with many messages spans several windows.
+    The run whose loaded blocks end first loads its next, until there are about `window` bytes more.
+    Whatever comes before that end is then complete. At most a block for each run is held over. A vertex
+    with many messages spans several windows.
     """
-    if not runs:
-        return
-    ranks = np.repeat(np.arange(len(runs)), [len(run.sizes) for run in runs])
-    firsts = np.concatenate([np.asarray(run.firsts, np.int64) for run in runs])
     loaded: list[list[Piece]] = [[] for _ in runs]
-    next_block = [0] * len(runs)
-    size = 0
-    for rank in ranks[np.argsort(firsts, kind="stable")].tolist():
-        run, block = runs[rank], next_block[rank]
-        if size and size + run.sizes[block] > window:
-            size = 0
-            if pieces := _take_before(loaded, run.firsts[block], rank):
-                yield pieces
-            del pieces
-        loaded[rank].append(run.load(block))
-        next_block[rank] += 1
-        size += run.sizes[block]
-    if pieces := [piece for pieces in loaded for piece in pieces if len(piece.ids)]:
+    ends, size = [(EVERY_ID.start - 1, rank) for rank in range(len(runs))], 0
+    while ends:
+        bound, rank = heapq.heappop(ends)
+        if block := next(runs[rank], None):
+            if size + block.nbytes > window:
+                size = 0
+                check_cancelled()
+                if pieces := _take_through(loaded, bound, rank):
+                    yield pieces
+                del pieces
+            loaded[rank].append(block)
+            size += block.nbytes
+            heapq.heappush(ends, (_last_id(block), rank))
+    if pieces := [piece for pieces in loaded for piece in pieces]:
         yield pieces
 
 
-def _take_before(loaded: list[list[Piece]], bound: int, bound_rank: int) -> list[Piece]:
-    """Remove and return the messages that precede those of id `bound` in run `bound_rank`."""
+def _take_through(loaded: list[list[Piece]], bound: int, bound_rank: int) -> list[Piece]:
+    """Remove and return the messages up to and with those of id `bound` in run `bound_rank`."""
     taken: list[Piece] = []
     for rank, pieces in enumerate(loaded):
         if pieces:
@@ -181,4 +173,4 @@ def _take_before(loaded: list[list[Piece]], bound: int, bound_rank: int) -> list
             cut = _position(last, bound + (rank <= bound_rank))
             taken += [*whole, last.part(0, cut)] if cut else whole
             loaded[rank] = [last.part(cut, None)] if cut < len(last.ids) else []
-    return [piece for piece in taken if len(piece.ids)]
+    return taken

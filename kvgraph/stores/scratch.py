@@ -15,9 +15,9 @@ from kvgraph.errors import StorageError
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.spill import Spill
-from kvgraph.stores.partition import Partition, Read, Setting
-from kvgraph.stores.runs import EVERY_ID
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.partition import Partition, Setting
+from kvgraph.stores.runs import EVERY_ID, Ids
+from kvgraph.stores.store import MessageStore, partition_number
 
 T = TypeVar("T")
 
@@ -37,8 +37,6 @@ class ScratchStore(MessageStore):
         self._setting = Setting(kind, combiner, budget, self._spill, combines_early)
         self._partitions: dict[int, Partition] = {}
         self._filled: set[int] = set()
-        #: Partitions that were cleared during a read, and keep their messages until it ends.
-        self._retired: set[Partition] = set()
         budget.register(self)
 
     def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
@@ -46,10 +44,10 @@ class ScratchStore(MessageStore):
         target, key = self._partition(partition), operator.index(key)
         if not len(piece.ids):
             return
-        self._filled.add(target.number)
         for done, part in enumerate(piece.split(self._setting.window())):
             kept = part.copy() if copy or part is not piece else part
             target.append(key, kept)
+            self._filled.add(target.number)
             try:
                 self._make_room(target)
             except BaseException:
@@ -57,25 +55,21 @@ class ScratchStore(MessageStore):
                 raise
 
     def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
-        def pieces(source: Partition) -> Iterator[tuple[int, Piece]]:
-            for key, piece in source.scan():
-                yield (
-                    key,
-                    Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece,
-                )
-
-        return self._as_reader(partition, pieces)
+        return (
+            (key, Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece)
+            for key, piece in self._as_reader(partition, Partition.scan)
+        )
 
     def partitions(self) -> list[int]:
         return [number for number in sorted(self._filled) if self._partitions[number].count]
 
     def count(self, partition: int) -> int:
-        return self._partitions[partition].count if partition in self._filled else 0
+        return self._partitions[partition].count if partition_number(partition) in self._filled else 0
 
     def compact(self, partition: int | None = None) -> None:
         self._check_open()
         for number in self.partitions() if partition is None else [partition]:
-            self._changed(number, Partition.compact)
+            self._intact(number).compact()
 
     def size(self, partition: int) -> int:
         """Return about how many bytes a partition's messages and ids take."""
@@ -84,33 +78,15 @@ class ScratchStore(MessageStore):
     def _clear_all(self, partition: int) -> None:
         target = self._partition(partition)
         with target.lock:
-            if target.retired:  # another thread has just cleared it
-                return
             self._filled.discard(target.number)
-            if not target.readers:
-                return target.clear()
-            self._partitions[target.number] = target.successor()
-            self._retired.add(target)
-            target.retired = True
-        self._free_if_unread(target)
+            target.clear()
 
     def _clear_ids(self, partition: int, wanted: np.ndarray) -> None:
-        self._changed(partition, lambda target: target.remove(wanted))
-
-    def _changed(self, number: int, change: Callable[[Partition], None]) -> None:
-        target, reader = self._add_reader(number)  # so that it is not cleared or flushed meanwhile
-        try:
-            with target.lock:
-                change(target)
-        finally:
-            self._remove_reader(target, reader)
+        self._intact(partition).remove(wanted)
 
     def _restored(self, partition: int, count: int | None) -> None:
         target = self._partition(partition)
         target.count, target.broken = target.count if count is None else count, count is None
-
-    def _find(self, partition: int, wanted: np.ndarray) -> Iterator[Piece]:
-        return self._as_reader(partition, lambda source: source.find(wanted))
 
     def make_way(self) -> None:
         """Spill until the buffers are within a budget that has shrunk."""
@@ -120,9 +96,8 @@ class ScratchStore(MessageStore):
 
     def close(self) -> None:
         self.closed = True
-        held = (*self._partitions.values(), *self._retired)
-        self._partitions, self._filled, self._retired = {}, set(), set()
-        self._budget.buffer(-sum(partition.buffered for partition in held))
+        partitions, self._partitions, self._filled = self._partitions, {}, set()
+        self._budget.buffer(-sum(partition.held for partition in partitions.values()))
         self._spill.close()
 
     def _partition(self, number: int) -> Partition:
@@ -131,56 +106,40 @@ class ScratchStore(MessageStore):
         number = self._checked_partition(number)
         return self._partitions.setdefault(number, Partition(number, self._setting))
 
-    def _reading(
-        self, partition: int, ids: range, whole: bool, convert: Callable[[Iterator[Batch]], Any]
-    ) -> Any:
-        return self._as_reader(partition, lambda source: convert(self._batches(source, ids, whole)))
+    def _intact(self, number: int) -> Partition:
+        if (partition := self._partition(number)).broken:
+            raise StorageError(f"partition {number} is incomplete, because a write to it failed: clear it")
+        return partition
 
-    def _batches(self, source: Partition, ids: range, whole: bool) -> Iterator[Batch]:
-        whole = whole and source.nbytes > self._setting.window()  # a smaller partition is one batch
-        large = ids == EVERY_ID and source.nbytes > self._budget.options.pool // 2
-        if whole and large and self._spill.on_disk and not (self.combiner or source.retired):
-            source.flush()  # it may all be one vertex's, which must not be in memory twice
-        return self._finished(source.number, source.fragments(ids), whole)
+    def _batches(self, partition: int, ids: Ids, whole: bool) -> Iterator[Batch]:
+        def begin(source: Partition) -> Iterator[Batch]:
+            joins = whole and source.nbytes > self._setting.window()  # a smaller partition is one batch
+            large = ids is EVERY_ID and source.nbytes > self._budget.options.pool // 2
+            if joins and large and self._spill.on_disk and not self.combiner:
+                source.flush()  # it may all be one vertex's, which must not be in memory twice
+            return self._finished(source.number, source.fragments(ids), joins)
+
+        return self._as_reader(partition, begin)
 
     def _as_reader(self, number: int, read: Callable[[Partition], Iterator[T]]) -> Iterator[T]:
         """Return `read(partition)`, which counts as a reader from now until it ends or is dropped."""
 
-        def counted() -> Iterator[Any]:
-            partition, reader = self._add_reader(number)
+        def counted(partition: Partition) -> Iterator[Any]:
+            with partition.lock:
+                items, readers = read(partition), partition.readers
+                readers.append(None)
             try:
                 yield None
                 self._check_open()
-                yield from read(reader.source)
+                yield from items
             finally:
-                self._remove_reader(partition, reader)
+                readers.pop()
+                if not self.closed:
+                    partition.free_unread()
 
-        next(items := counted())  # a generator would not begin until its first item is asked for
-        return items
-
-    def _add_reader(self, number: int) -> tuple[Partition, Read]:
-        while True:
-            partition = self._partition(number)
-            with partition.lock:
-                if partition.retired:
-                    continue
-                if partition.broken:
-                    raise StorageError(
-                        f"partition {number} is incomplete, because a write to it failed: clear it"
-                    )
-                partition.readers.append(reader := Read(partition))
-                return partition, reader
-
-    def _remove_reader(self, partition: Partition, reader: Read) -> None:
-        partition.readers.remove(reader)
-        if not self.closed:
-            partition.drop_superseded()
-        self._free_if_unread(partition)
-
-    def _free_if_unread(self, partition: Partition) -> None:
-        if partition in self._retired and not partition.readers:
-            self._retired.discard(partition)
-            partition.clear()
+        # A generator would not begin until its first item is asked for.
+        next(reading := counted(self._intact(number)))
+        return reading
 
     def _make_room(self, added_to: Partition) -> None:
         """Flush the fullest partitions until the buffers are within the budget."""

@@ -13,14 +13,13 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, ItemType, Piece, concatenate, converted
-from kvgraph.arrays.sorting import group_pieces
 from kvgraph.errors import InputError
 from kvgraph.options import whole_number
 from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.pool import Traffic
-from kvgraph.stores.merging import combined, selected, whole_vertices
-from kvgraph.stores.runs import EVERY_ID, ID_TYPES
+from kvgraph.stores.merging import combined, whole_vertices
+from kvgraph.stores.runs import EVERY_ID, ID_TYPES, Ids
 
 FORMAT_VERSION = 1
 #: Partitions are numbered below this.
@@ -62,12 +61,14 @@ class MessageStore(ABC):
         """Return a batch with a group for each id, in the order asked. An id may be absent or repeated."""
         asked = _id_array(vertex_ids)
         wanted, places = np.unique(asked, return_inverse=True)
-        found, counts = self._get_sorted(partition, wanted), np.zeros(len(wanted) + 1, np.int64)
-        np.add.at(counts, wanted.searchsorted(found.ids) + 1, np.diff(found.offsets))
+        found, counts = [self.kind.zeros(0)], np.zeros(len(wanted) + 1, np.int64)
+        for ids, offsets, messages in self._batches(partition, wanted, whole=False):
+            counts[wanted.searchsorted(ids) + 1] += np.diff(offsets)
+            found.append(messages)
         starts, counts = counts.cumsum()[places], counts[places + 1]
         offsets = np.concatenate([[0], counts.cumsum()])
         rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
-        return Batch(asked, offsets, found.messages[rows])
+        return Batch(asked, offsets, concatenate(found[1:] or found)[rows])
 
     def read(
         self, partition: int, start: int | None = None, stop: int | None = None
@@ -83,7 +84,7 @@ class MessageStore(ABC):
                 for vertex, first, end in zip(ids.tolist(), bounds, bounds[1:], strict=False):
                     yield vertex, list(messages[first:end]) if self.kind.varying else messages[first:end]
 
-        return self._reading(partition, _id_range(start, stop), True, vertices)
+        return vertices(self.read_batches(partition, start, stop))
 
     def read_batches(
         self, partition: int, start: int | None = None, stop: int | None = None, *, whole: bool = True
@@ -92,7 +93,7 @@ class MessageStore(ABC):
 
         With `whole=False`, a vertex's messages may go on in the next batch, and so need not fit in memory.
         """
-        return self._reading(partition, _id_range(start, stop), whole, iter)
+        return self._batches(partition, _id_range(start, stop), whole)
 
     def to_arrow(self, partition: int, start: int | None = None, stop: int | None = None) -> Any:
         """Return an Arrow reader with a row of id and message for each message, in the order of `read`."""
@@ -210,14 +211,8 @@ class MessageStore(ABC):
         self.close()
 
     @abstractmethod
-    def _reading(
-        self, partition: int, ids: range, whole: bool, convert: Callable[[Iterator[Batch]], Any]
-    ) -> Any:
-        """Return `convert(batches)` for a range of ids. The batches are of the partition as it is now."""
-
-    @abstractmethod
-    def _find(self, partition: int, wanted: np.ndarray) -> Iterator[Piece]:
-        """Yield the uncombined messages of some ascending ids. Each vertex's come in order."""
+    def _batches(self, partition: int, ids: Ids, whole: bool) -> Iterator[Batch]:
+        """`read_batches`, for any ids. The batches are of the partition as it is now."""
 
     @abstractmethod
     def _clear_all(self, partition: int) -> None: ...
@@ -228,29 +223,6 @@ class MessageStore(ABC):
     @abstractmethod
     def _restored(self, partition: int, count: int | None) -> None:
         """Note how many messages a restored partition stands for, or None if restoring it failed."""
-
-    def _get_sorted(self, partition: int, wanted: np.ndarray) -> Batch:
-        """Return the messages of those among some ascending ids that have any. An id may repeat."""
-        pieces, size = [], 0
-        for piece in self._find(partition, wanted):
-            pieces.append(piece)
-            size += piece.nbytes
-            if self.combiner and size > self._budget.workspace:  # only their folds have to fit
-                pieces.clear()
-                batches = self.read_batches(partition, int(wanted[0]), int(wanted[-1]) + 1)
-                return self._joined([selected(batch, np.isin(batch.ids, wanted)) for batch in batches])
-        batches = iter([group_pieces(pieces)] if pieces else [])
-        return self._joined(list(self._finished(partition, batches, whole=False)))
-
-    def _joined(self, batches: list[Batch]) -> Batch:
-        if len(batches) == 1:
-            return batches[0]
-        ids, counts = (
-            np.concatenate([np.empty(0, np.int64), *parts])
-            for parts in ([b.ids for b in batches], [np.diff(b.offsets) for b in batches])
-        )
-        messages = concatenate([self.kind.zeros(0), *(batch.messages for batch in batches)])
-        return Batch(ids, np.concatenate([[0], counts.cumsum()]), messages)
 
     def _finished(self, partition: int, fragments: Iterator[Batch], whole: bool) -> Iterator[Batch]:
         """Fold the messages if there is a combiner, or else join up the vertices if they must be whole."""
@@ -267,9 +239,7 @@ class MessageStore(ABC):
 
     def _checked_partition(self, number: int) -> int:
         self._check_open()
-        if (number := whole_number(number, "a partition", least=0)) >= MAX_PARTITIONS:
-            raise InputError(f"partitions are numbered below 2^62, not {number}")
-        return number
+        return partition_number(number)
 
     def _check_open(self) -> None:
         if self.closed:
@@ -279,7 +249,18 @@ class MessageStore(ABC):
         return self.combiner.spec if self.combiner and self.combiner.exact else None
 
 
+def partition_number(number: int) -> int:
+    """Return a caller's number for a partition as an int, if it is in range."""
+    if type(number) is int and 0 <= number < MAX_PARTITIONS:
+        return number
+    if (number := whole_number(number, "a partition", least=0)) >= MAX_PARTITIONS:
+        raise InputError(f"partitions are numbered below 2^62, not {number}")
+    return number
+
+
 def _id_range(start: int | None, stop: int | None) -> range:
+    if start is None and stop is None:
+        return EVERY_ID
     try:
         return range(
             EVERY_ID.start if start is None else max(operator.index(start), EVERY_ID.start),

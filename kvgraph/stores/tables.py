@@ -19,7 +19,7 @@ from kvgraph.arrays.items import Batch, ItemType
 from kvgraph.errors import CorruptionError
 from kvgraph.storage.folder import Connection
 from kvgraph.stores.codec import AFTER, HEADER, LAST, POSITION, decode, encode, parts_of
-from kvgraph.stores.runs import EVERY_ID
+from kvgraph.stores.runs import EVERY_ID, Ids
 
 _KEY = struct.Struct(">QI")
 _SIGN = 1 << 63
@@ -67,9 +67,13 @@ class DurableRun:
 
         self._connection.write(self._partition, facts.number, blocks())
 
-    def read(self, ids: range, size: int) -> Iterator[Batch]:
-        """Yield the messages of a range of ids, about `size` bytes at a time."""
-        facts, most = self.facts, max(size // self.facts.largest_block, 1)
+    def read(self, ids: Ids, size: int) -> Iterator[Batch]:
+        """Yield the messages of some ids, about `size` bytes at a time."""
+        most = max(size // self.facts.largest_block, 1)
+        return self._span(ids, most) if isinstance(ids, range) else self._find(ids, most)
+
+    def _span(self, ids: range, most: int) -> Iterator[Batch]:
+        facts = self.facts
         vertex, position, count = max(ids.start, facts.first), 0, most if ids.stop > facts.last else 1
         while position < facts.blocks and vertex <= min(facts.last, ids.stop - 1):
             blocks, _, last = self._seek(vertex, position, count)
@@ -80,9 +84,9 @@ class DurableRun:
             count = min(4 * count, most)
             yield from [batch] if len(batch.ids) else []
 
-    def find(self, wanted: np.ndarray, size: int) -> Iterator[Batch]:
-        """Yield the messages of some ascending ids. Where they lie in consecutive blocks, it reads ahead."""
-        facts, most = self.facts, max(size // self.facts.largest_block, 1)
+    def _find(self, wanted: np.ndarray, most: int) -> Iterator[Batch]:
+        """Where the ids lie in consecutive blocks, it reads ahead, up to `most` blocks at a time."""
+        facts = self.facts
         turn, stop = wanted.searchsorted(facts.first), wanted.searchsorted(facts.last, "right")
         held: list[Any] = []
         position, count = 0, 1
