@@ -10,7 +10,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ def create(path: Path, backend: type[Backend], settings: dict[str, Any], state: 
         shutil.rmtree(path / _DATA, ignore_errors=True)
         (path / _LATEST).unlink(missing_ok=True)
         (path / _DATA).mkdir()
-        with Connection(path, backend, False, settings["compression"], new=True) as connection:
+        with closing(Connection(path, backend, False, settings["compression"], new=True)) as connection:
             connection.commit(state)
         sync_folder(path / _DATA)
         sync_folder(path)
@@ -111,6 +111,7 @@ class Connection:
         least = _latest_commit(path)
         if not (new or any((path / _DATA).glob("*"))):
             raise CorruptionError(f"the store {path} has lost the files in its folder {_DATA}")
+        self._folder = _identity(path / _DATA)
         with self._wording(writing=new):
             self._backend = backend.open(path / _DATA, readonly=readonly, compression=compression)
         self._close = weakref.finalize(self, close_if_owner, self._pid, self._backend)
@@ -166,14 +167,12 @@ class Connection:
         with self._lock:
             self._close()
 
-    def __enter__(self) -> Connection:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     @contextmanager
     def _wording(self, writing: bool) -> Iterator[None]:
+        if writing and _identity(self.path / _DATA) != self._folder:  # open files would take it in silence
+            raise StorageError(
+                f"the store {self.path} was removed or replaced while open, so it cannot commit"
+            )
         try:
             with self._lock:
                 yield
@@ -193,6 +192,13 @@ def close_if_owner(pid: int, held: Any) -> None:
         held.close()
     else:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    """Return a folder's device and inode, which no other gets while a file in it is open."""
+    with suppress(OSError):
+        return (status := folder.stat()).st_dev, status.st_ino
+    return None
 
 
 def _latest_commit(path: Path) -> int:

@@ -68,7 +68,8 @@ def lock_file(path: Path) -> Iterator[None]:
                 file.write((owner_mark() + inode).encode())
                 yield
             finally:
-                path.unlink(missing_ok=True)
+                if _is_at(file, path):  # or its folder was removed, and the name may be another's by now
+                    path.unlink(missing_ok=True)
             return
 
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import duckdb
 import numpy as np
@@ -316,3 +316,37 @@ def test_a_reader_does_not_refresh_into_a_store_of_another_type(path):
         with pytest.raises(kg.InputError, match="has been replaced"):
             reader.refresh()
         assert listed(reader) == {1: [0.5]}
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_writer_whose_folder_is_gone_does_not_commit(disk_backend, path, replaced):
+    if replaced and disk_backend == "rocksdb":
+        pytest.skip("RocksDB refuses a process a second writer under one name")
+    with ExitStack() as others:
+        store = kg.open_store(disk_backend, path=path)
+        store.add(0, [1], [0.5])
+        shutil.rmtree(path)
+        if replaced:
+            others.enter_context(kg.open_store(disk_backend, path=path)).add(0, [2], [1.5])
+        for commit in (store.commit, store.close):
+            with pytest.raises(kg.StorageError, match=f"{path} was removed or replaced"):
+                commit()
+        assert (path / "writer.lock").exists() == path.exists() == replaced
+    if replaced:
+        with kg.open_store(path=path) as store:
+            assert listed(store) == {2: [1.5]}
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_partition_or_an_id_out_of_range_is_refused(path, durable):
+    with kg.open_store(path=path if durable else None) as store:
+        store.add(0, [2**63 - 1], [0.5])
+        if durable:
+            store.commit()
+        assert store.get(0, 2**63 - 1).tolist() == [0.5]
+        for vertex in (2**63, np.uint64(2**63), -(2**63) - 1):
+            with pytest.raises(kg.InputError, match="int64"):
+                store.get(0, vertex)
+        for partition in (-1, 2**62, 0.0):
+            with pytest.raises(kg.InputError, match="partition"):
+                store.count(partition)
