@@ -14,7 +14,7 @@ from kvgraph.storage.scratch import Scratch
 
 SUITES = (
     "peers", "supersteps", "algorithms", "deep", "gap", "spilling", "store", "durable",
-    "waves", "cliffs", "growth", "budget", "widths", "startup", "cluster", "billion",
+    "waves", "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster", "billion",
 )  # fmt: skip
 
 

@@ -10,5 +10,5 @@ from typing import Any
 
 #: `call_on_cluster(client, function, declared, args, kwargs)` does a function's work on a Dask cluster.
 call_on_cluster: Callable[..., Any]
-#: `write_table(path, schema, batches)` writes a result's rows in the format that the path names.
+#: `write_table(path, schema, batches, rows)` writes a result's rows in the format that the path names.
 write_table: Callable[..., None]

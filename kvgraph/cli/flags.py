@@ -63,6 +63,7 @@ class Reading:
     decimal: str | None = _reading(metavar="MARK", help="The decimal mark: a point or a comma.")
     quotes: bool | None = _reading(help="Whether double quotes enclose fields.")
     comments: bool | None = _reading(help="Whether a line that starts with #word or %word is a comment.")
+    sheet: str | None = _reading(metavar="NAME", help="The workbook's sheet that has the edges.")
     skip_lines: int | None = _reading(metavar="N", help="Lines to pass over at the top of each file.")
     encoding: str | None = _reading(metavar="NAME", help="If the text is not UTF-8: cp1252, utf-16...")
     ids: str | None = _reading(metavar="TYPE", help="Read the ids as text, or as integer.")
@@ -102,7 +103,7 @@ class Supersteps:
 @dataclass
 class Output:
     output: str | None = _output(
-        None, "-o", "--output", metavar="FILE", help="A .csv, .tsv, .parquet or .arrow file; - for CSV here."
+        None, "-o", "--output", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file; - for CSV here."
     )
     top: int = _output(10, min=0, metavar="N", help="Rows in the summary, which is shown without -o.")
 

@@ -60,7 +60,11 @@ def _graph_facts(input: Input) -> dict[str, Any]:
 def build(
     input: Input,
     output: str = flag(
-        ..., "-o", "--output", metavar="FILE", help="A .kvg file. With .csv, .parquet or .jsonl, it converts."
+        ...,
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="A .kvg file. With .csv, .parquet or .graphml, it converts.",
     ),
 ) -> None:
     """Save a graph in a form that opens at once.

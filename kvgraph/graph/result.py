@@ -138,9 +138,9 @@ class Result:
         return self.batches().__arrow_c_stream__(requested_schema)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Stream the rows to a CSV, Parquet or Arrow file, which appears whole or not at all."""
+        """Stream the rows to a CSV, Parquet, Arrow or .xlsx file, which appears whole or not at all."""
         reader = self.batches()
-        wiring.write_table(path, reader.schema, reader)
+        wiring.write_table(path, reader.schema, reader, len(self))
 
     def top(self, count: int = 10, largest: bool = True) -> Any:
         """An Arrow table of the rows with the largest or smallest values, or the first if unordered.

@@ -6,21 +6,20 @@ Any thread may note something, and a cluster's workers merge what they have note
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from kvgraph.arrays.cells import NULL_WORDS
 from kvgraph.arrays.strings import first, matches, quoted
-from kvgraph.errors import InputError, KvgraphWarning
+from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.io.ids import DROP_ADVICE, FLOAT_ADVICE, NUMBER, Fail
 
 #: How an id or a weight that is missing gets written.
 MISSING = f"{NULL_WORDS}|nan|NaN"
-_FOOTERS = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|mean):?"
+FOOTERS = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|mean):?"
 _COMMENTED = "[#%] ?[0-9]+"
-_ODD = f"{MISSING}|{_FOOTERS}|{_COMMENTED}"
+_ODD = f"{MISSING}|{FOOTERS}|{_COMMENTED}"
 is_number_or_odd = re.compile(f"{NUMBER}|{_ODD}").fullmatch
 
 
@@ -86,12 +85,17 @@ class IdCheck:
                 raise found[kind]
 
 
+def leave_out(column: str | int | None, word: str) -> str:
+    """Return the advice for leaving out the rows that have a word in a column."""
+    return f"where={f'{column}!={word}'!r} (--where '{column}!={word}') leaves its row out."
+
+
 def _no_vertex(word: str, column: str | int | None) -> str:
     if re.fullmatch(MISSING, word):
         cause, advice = f"an id is missing: it is {quoted(word)}, among numbers.", DROP_ADVICE
-    elif re.fullmatch(_FOOTERS, word):
+    elif re.fullmatch(FOOTERS, word):
         cause = f"{quoted(word)} is no id, since the others are numbers."
-        advice = f"where={f'{column}!={word}'!r} (--where '{column}!={word}') leaves its row out."
+        advice = leave_out(column, word)
     else:
         cause = f"{quoted(word)} looks like a row that was commented out, since the other ids are numbers."
         advice = "comments=True (--comments) passes over such lines."
@@ -137,7 +141,7 @@ class Findings:
         edges, unwanted, dropped = map(sum, zip((0, 0, 0), *self.counts, strict=True))
         if dropped:
             rows = "1 row" if dropped == 1 else f"{dropped:,} rows"
-            warnings.warn(f"skipped {rows} without an id or a weight", KvgraphWarning, stacklevel=2)
+            warn_caller(f"skipped {rows} without an id or a weight", KvgraphWarning)
         if unwanted and not edges + dropped:
-            warnings.warn("no row meets every condition of where= (--where)", KvgraphWarning, stacklevel=2)
+            warn_caller("no row meets every condition of where= (--where)", KvgraphWarning)
         return {"dropped_rows": dropped} if dropped else {}

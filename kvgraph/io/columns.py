@@ -1,92 +1,26 @@
-"""Which columns of a file or table hold the ids, the weight and the attributes."""
+"""Which columns of an edge list hold the ids, the weight and the attributes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pyarrow as pa
-
-from kvgraph.arrays.cells import NULL_WORDS
 from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError
 from kvgraph.graph.id_parts import ID_PARTS, KIND_AND_KEY, KINDS
 from kvgraph.io import names as naming
-from kvgraph.io.ids import is_number
+from kvgraph.io.heading import Heading
 from kvgraph.io.settings import ColumnKey, ReadSettings
 
-_WEIGHTS = ("weight", "match_probability")
-#: Splink's columns. A record is known by its data set and its id there.
-_DATASETS, _RECORDS = ("source_dataset_l", "source_dataset_r"), ("unique_id_l", "unique_id_r")
+#: The words of Splink's columns. A record is known by its data set and its id there, each with "l" or "r".
+_DATASET, _RECORD, _PROBABILITY = ("source", "dataset"), ("unique", "id"), ("match", "probability")
 _ROW_NUMBERS = {("id",), ("index",), ("row",), ("no",), ("edge",), ("edge", "id")}
 #: What an id column does not hold: dates, times and fractions.
 _is_no_id = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}.*)?|[0-9]+:[0-9]{2}.*|-?[0-9]*\.[0-9]*[1-9]").fullmatch
-_is_null = re.compile(f"|{NULL_WORDS}|nan|NaN").fullmatch
 
 Columns = tuple[int, ...]
-
-
-@dataclass
-class Heading:
-    """What is known of an input's columns before its rows are read."""
-
-    #: The input's name, for errors.
-    place: str
-    #: A column without a name has an empty one.
-    names: Sequence[str]
-    #: Whether the input names its columns. If not, only those of its folders have names.
-    named: bool = True
-    #: The first rows of text, or else the columns' Arrow types.
-    sample: Sequence[Sequence[str]] = ()
-    types: Sequence[Any] = ()
-
-    def values(self, column: int) -> list[str]:
-        """Return a column's cells in the sample, without nulls."""
-        return [row[column] for row in self.sample if column < len(row) and not _is_null(row[column])]
-
-    def holds_numbers(self, column: int) -> bool:
-        if self.types:
-            kind = self.types[column]
-            return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-        values = self.values(column)
-        return bool(values) and all(map(is_number, values))
-
-    def holds_words(self, column: int) -> bool:
-        values = self.values(column)
-        return bool(values) and not any(re.match(r"[-+]?([.,]?[0-9]|(?i:inf(inity)?$))", x) for x in values)
-
-    def key(self, column: int) -> ColumnKey:
-        return self.names[column] or column
-
-    def lookup(self, wanted: str) -> list[int]:
-        """Return the columns with this exact name, or else with this name in any case."""
-        exact = [i for i, name in enumerate(self.names) if name == wanted]
-        folded = wanted.strip().lower()
-        forms = ((name.strip().lower(), naming.bare(name).lower()) for name in self.names)
-        return exact or [i for i, own in enumerate(forms) if folded in own]
-
-    def find(self, wanted: ColumnKey) -> int:
-        """Return the position of a column that is given by its name or as a number."""
-        if found := self.lookup(wanted) if isinstance(wanted, str) else []:
-            if len(found) > 1:
-                raise self.error(f"several columns are named {wanted!r}; give a position instead.")
-            return found[0]
-        if re.fullmatch("[0-9]{1,18}", str(wanted)) and int(wanted) < len(self.names):
-            return int(wanted)
-        raise self.error(f"there is no column {wanted!r}.")
-
-    def error(self, cause: str) -> InputError:
-        """Return an error that lists the columns."""
-        if any(self.names):
-            listed = ", ".join(f"{i}: {quoted(name)}" for i, name in enumerate(self.names[:30]))
-            return InputError(f"{self.place}: {cause} The columns are {listed}.")
-        first = f" The first row is {', '.join(map(quoted, self.sample[0][:30]))}." if self.sample else ""
-        return InputError(
-            f"{self.place}: {cause} The columns have no names, and are numbered 0 to "
-            f"{len(self.names) - 1}.{first}"
-        )
 
 
 @dataclass(frozen=True)
@@ -121,23 +55,19 @@ class ColumnRoles:
         return {"columns": columns} | {key: names for key, names in made_of.items() if names}
 
 
-def edge_columns(heading: Heading, settings: ReadSettings, tested: Sequence[int] = ()) -> ColumnRoles:
-    """Choose an edge list's columns. `tested` are those that `where` reads."""
+def edge_columns(heading: Heading, settings: ReadSettings) -> ColumnRoles:
+    """Choose an edge list's columns."""
     source, target = (tuple(map(heading.find, keys or ())) for keys in (settings.source, settings.target))
     kept = list(map(heading.find, settings.edge_attributes))
-    weight = (
-        None
-        if settings.weight is None or isinstance(settings.weight, bool)
-        else heading.find(settings.weight)
-    )
+    weight = None if isinstance(settings.weight, bool | None) else heading.find(settings.weight)
     guess_weight = weight is None and settings.weight is not False
     if guess_weight:
-        known = (heading.find(name) for name in _WEIGHTS if heading.lookup(name))
+        known = [heading.find("weight")] if heading.lookup("weight") else heading.worded(_PROBABILITY)
         weight = next((i for i in known if i not in source + target), None)
     if not (source and target):
         free = [i for i in range(len(heading.names)) if i not in (*source, *target, weight, *kept)]
         if heading.named:
-            source, target = _by_name(heading, free, source, target, tested)
+            source, target = _by_name(heading, free, source, target)
         else:
             source, target = _by_position(heading, free, source, target, settings)
     if settings.bipartite is None:
@@ -159,9 +89,7 @@ def edge_columns(heading: Heading, settings: ReadSettings, tested: Sequence[int]
     return ColumnRoles(source, target, attributes, *_id_parts(heading, source, target, settings.bipartite))
 
 
-def _by_name(
-    heading: Heading, free: list[int], source: Columns, target: Columns, tested: Sequence[int]
-) -> tuple[Columns, Columns]:
+def _by_name(heading: Heading, free: list[int], source: Columns, target: Columns) -> tuple[Columns, Columns]:
     """Fill in the source and the target from the `free` columns of a table with a header."""
     names = heading.names
     free = [i for i in free if not naming.is_row_label(names[i])]
@@ -177,10 +105,10 @@ def _by_name(
     if likely := [pair for pair in pairs if not pair.is_of_facts]:
         pair = _best_pair(heading, likely, sorted([*free, *source, *target])[:2], needed == 2)
         return (pair.source,), (pair.target,)
-    ids, others = free[:needed], [i for i in free[needed:] if i not in tested]
+    ids, others = free[:needed], free[needed:]
     paired = next((pair for pair in pairs if pair.columns == {*ids, *source, *target}), None)
     odd = any(naming.is_fact(names[i]) for i in ids) or naming.words(names[ids[0]]) in _ROW_NUMBERS
-    if not all(naming.is_fact(names[i]) for i in others) or (free[needed:] and odd and not paired):
+    if not all(naming.is_fact(names[i]) for i in others) or (others and odd and not paired):
         raise _unclear(heading)
     if paired:
         return (paired.source,), (paired.target,)
@@ -192,9 +120,9 @@ def _by_name(
 def _best_pair(heading: Heading, pairs: list[naming.Pair], leading: list[int], unaided: bool) -> naming.Pair:
     """Return the pair in the `leading` two columns, or else the one pair of ids, or the one pair."""
     names = heading.names
-    pairs = [pair for pair in pairs if names[pair.source].lower() != _DATASETS[0]] or pairs
+    pairs = [pair for pair in pairs if pair.stem != _DATASET] or pairs
     choices = (
-        [pair for pair in pairs if names[pair.source].lower() == _RECORDS[0]],
+        [pair for pair in pairs if pair.stem == _RECORD],
         [pair for pair in pairs if pair.columns == set(leading)],
         [pair for pair in pairs if pair.is_of_ids],
         [pair for pair in pairs if not pair.stem],
@@ -207,7 +135,7 @@ def _best_pair(heading: Heading, pairs: list[naming.Pair], leading: list[int], u
     unknown = [i for i in leading if i not in pair.columns and not naming.is_fact(names[i])]
     unknown = [i for i in unknown if naming.words(names[i]) not in _ROW_NUMBERS]
     outranked = pair.is_marked and not pair.is_of_ids and len(unknown) == 2
-    if unaided and (outranked or (unknown and pair.target in leading)):
+    if unaided and (outranked or (unknown and pair.target in leading and pair.ends == ("source", "target"))):
         raise _unclear(heading)
     return pair
 
@@ -243,17 +171,12 @@ def _with_datasets(
     heading: Heading, source: Columns, target: Columns, guessed: bool
 ) -> tuple[Columns, Columns]:
     """Return the ends with Splink's data sets before its records' ids."""
-    if len(source + target) > 2 or not all(map(heading.lookup, _DATASETS)):
+    ends = [naming.words(heading.names[i]) for i in source + target]
+    if sorted(end[-1:] for end in ends) != [("l",), ("r",)] or ends[0][:-1] == _DATASET:
         return source, target
-    datasets = {name[-2:]: heading.find(name) for name in _DATASETS}
-    own = [heading.names[i].lower() for i in source + target]
-    if (
-        {name[-2:] for name in own} != set(datasets)
-        or own[0] in _DATASETS
-        or not (guessed or own[0] in _RECORDS)
-    ):
-        return source, target
-    return (datasets[own[0][-2:]], *source), (datasets[own[1][-2:]], *target)
+    left, right = (heading.worded((*_DATASET, end[-1]))[:1] for end in ends)
+    wanted = left and right and (guessed or ends[0][:-1] == _RECORD)
+    return ((*left, *source), (*right, *target)) if wanted else (source, target)
 
 
 def _id_parts(
@@ -301,46 +224,3 @@ def unused_numbers(heading: Heading, roles: ColumnRoles, settings: ReadSettings)
     others = (i for i in range(len(heading.names)) if i not in roles.source + roles.target)
     others = (i for i in others if not (heading.named and naming.is_row_label(heading.names[i])))
     return [heading.key(i) for i in others if heading.holds_numbers(i)][:30]
-
-
-@dataclass(frozen=True)
-class VertexRoles:
-    """A vertex table's columns: its ids or their parts, and its attributes by name."""
-
-    ids: Columns
-    attributes: dict[str, int]
-    #: In a bipartite graph: the kind of all its vertices, if it has only their keys.
-    kind: str | None = None
-
-
-def vertex_columns(heading: Heading, settings: ReadSettings, details: Mapping[str, Any]) -> VertexRoles:
-    """Choose a vertex table's columns, for a graph with these details."""
-    names, parts, kinds = heading.names, details.get(ID_PARTS, ()), details.get(KINDS, ())
-    labels = [i for i, name in enumerate(names) if any(names) and naming.is_row_label(name)]
-    of_a_kind = {i: kind for kind in kinds for i in range(len(names)) if _is_kind(names[i], kind)}
-    known = naming.vertex_id_column(names)
-    if settings.vertex_id is not None:
-        ids = tuple(map(heading.find, settings.vertex_id))
-    elif parts and all(map(heading.lookup, parts)):
-        ids = tuple(map(heading.find, parts))
-    elif len(of_a_kind) == 1:
-        ids = tuple(of_a_kind)
-    elif known is not None:
-        ids = (known,)
-    else:
-        texts = (i for i in labels if not heading.holds_numbers(i) and (heading.types or heading.values(i)))
-        ids = (next(texts, next((i for i in range(len(names)) if i not in labels), 0)),)
-    if len(ids) not in (1, len(parts)):
-        made_of = f"are made of {', '.join(parts)}" if parts else "have one part"
-        raise heading.error(f"{len(ids)} columns are named as the ids, but the graph's ids {made_of}.")
-    attributes: dict[str, int] = {}
-    for i, name in enumerate(map(naming.bare, names)):
-        if i not in (*ids, *labels) and not (name == "id" and len(ids) > 1):
-            if name in (*attributes, "id", *parts):
-                raise heading.error(f"the column {quoted(name)} needs a name of its own.")
-            attributes[name or f"column{i}"] = i
-    return VertexRoles(ids, attributes, of_a_kind.get(ids[0]) if len(ids) == 1 else None)
-
-
-def _is_kind(name: str, kind: str) -> bool:
-    return kind.lower() in (name.lower(), (naming.id_space(name) or "").lower())

@@ -16,8 +16,9 @@ from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.edge_types import MAX_TEXT_BYTES, long_text
 from kvgraph.graph.id_parts import KIND_AND_KEY, joined_ids, part_type
 from kvgraph.io.checks import is_number_or_odd
-from kvgraph.io.columns import ColumnRoles, Heading, edge_columns, two_kinds_question, unused_numbers
+from kvgraph.io.columns import ColumnRoles, edge_columns, two_kinds_question, unused_numbers
 from kvgraph.io.filters import RowFilter
+from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, check_lengths
 from kvgraph.io.settings import ReadContext
 
@@ -63,7 +64,7 @@ class EdgeReader:
     ) -> None:
         self._heading, self._ctx, settings = heading, ctx, ctx.settings
         self.filter = RowFilter(settings.where, heading, notation or Notation())
-        self.roles = roles = roles or edge_columns(heading, settings, self.filter.columns)
+        self.roles = roles = roles or edge_columns(heading, settings)
         #: The columns that are read.
         self.columns = list(
             dict.fromkeys([*roles.required, *roles.attributes.values(), *self.filter.columns])

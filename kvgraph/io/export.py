@@ -25,13 +25,13 @@ from kvgraph.storage.atomic import is_stream
 def write(graph: Graph, path: PathLike, *, vertices: PathLike | None = None) -> None:
     """Write a graph in the format that the extension names.
 
-    .csv, .tsv, .txt, .parquet, .arrow and .feather give an edge list with the edge attributes, and
-    .json and .jsonl give Giraph's JSON lines. Text may add .gz, .bz2 or .zst. An edge list holds no
-    isolated vertices and no vertex attributes: `vertices` names a second file for those.
+    .csv, .tsv, .txt, .parquet, .arrow, .feather and .xlsx give an edge list with the edge attributes, .json
+    and .jsonl give Giraph's JSON lines, and .graphml gives the whole graph. Text may add .gz, .bz2 or .zst.
+    An edge list holds no isolated vertices and no vertex attributes: `vertices` names a file for those.
     """
-    check_output(path, output_extensions(graphs=True))
+    check_output(path, output_extensions(graphs=True), graph.num_edges)
     if vertices is not None:
-        check_output(vertices)
+        check_output(vertices, rows=graph.num_vertices)
     if write_graph := output_format(path).write_graph:
         write_graph(graph, path)
     else:
@@ -55,15 +55,18 @@ def write_source(source: Source, path: PathLike) -> None:
     )
 
 
-def write_table(path: PathLike, schema: Any, batches: Iterable[Any]) -> None:
-    """Stream Arrow record batches to a file, which appears whole or not at all. "-" is standard output."""
-    check_output(path)
+def write_table(path: PathLike, schema: Any, batches: Iterable[Any], rows: int = 0) -> None:
+    """Stream Arrow record batches to a file, which appears whole or not at all. "-" is standard output.
+
+    If the number of `rows` is given, a format that cannot hold so many refuses at once.
+    """
+    check_output(path, rows=rows)
     writer = output_format(path).write_table
     assert writer is not None
     writer(path, schema, batches)
 
 
-def check_output(path: PathLike, extensions: Sequence[str] = ()) -> None:
+def check_output(path: PathLike, extensions: Sequence[str] = (), rows: int = 0) -> None:
     """Refuse a path that cannot be written, before the work is done. By default it is for a table."""
     if os.fspath(path) == STANDARD:
         return
@@ -74,11 +77,12 @@ def check_output(path: PathLike, extensions: Sequence[str] = ()) -> None:
         raise InputError(f"cannot write {path}: it is a folder")
     if is_stream(file) and not suffix:  # a pipe or a device takes CSV
         return
-    if suffix not in extensions or (codec and output_format(file).open_table):
+    if suffix not in extensions or (codec and (output_format(file).open_table or suffix == ".xlsx")):
         raise InputError(
             f"cannot tell how to write {path}: the extension must be one of {', '.join(extensions)}, "
             "and text may add .gz, .bz2 or .zst"
         )
+    output_format(file).check_write(path, rows)
     folder = file.resolve().parent
     if not folder.is_dir():
         raise InputError(f"cannot write {path}: the folder {folder} does not exist")

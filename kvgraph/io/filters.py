@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -19,8 +20,8 @@ from kvgraph.arrays.arrow import is_text, to_arrow, to_numpy
 from kvgraph.arrays.cells import Notation
 from kvgraph.arrays.strings import compute, decoded, first, from_strings, quoted
 from kvgraph.errors import InputError
-from kvgraph.io.columns import Heading
 from kvgraph.io.conditions import COMPARISONS, Condition
+from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, is_number
 
 _TIMES = (pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("us", "UTC"), pa.timestamp("ns", "UTC"))
@@ -73,7 +74,9 @@ class RowFilter:
                 continue
             kind = schema.field(names[position]).type
             kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-            if pa.types.is_string_view(kind) or (is_text(kind) and any(map(_typed_forms, values))):
+            if pa.types.is_string_view(kind) or (
+                is_text(kind) and not (comparison == "==" and all(map(_is_word, values)))
+            ):
                 continue
             if any(_never_equal(value, kind) for value in values):
                 continue
@@ -113,6 +116,10 @@ class RowFilter:
     def _compare_text(self, text: Any, comparison: str, value: Any) -> tuple[np.ndarray, np.ndarray]:
         """Compare cells as what the value is: a number, a time or text. Also return which could be."""
         met, compared = np.zeros((2, len(text)), bool)
+        if isinstance(value, bool):
+            text, value = compute("utf8_lower", text), str(value).lower()
+        if comparison != "==" and re.fullmatch(r"[+-]?[0-9]+", str(value)):  # 03 is no code here
+            value = int(value)
         for kind, typed in _typed_forms(value) or [(cells.TEXT, from_strings([str(value)])[0])]:
             if not compared.all():
                 with suppress(pa.ArrowInvalid):  # a cell is out of this type's range
@@ -177,6 +184,11 @@ def _typed_forms(value: Any) -> list[tuple[Any, Any]]:
         return [*exact, (cells.FLOAT, own.cast(cells.FLOAT, safe=False)[0])]
     own = own.cast(_TIMES[0]) if own.type == pa.date32() else own
     return [(kind, own.cast(pa.timestamp(own.type.unit, kind.tz))[0]) for kind in _TIMES]
+
+
+def _is_word(value: Any) -> bool:
+    """Whether a value is equal to no text but itself."""
+    return isinstance(value, str) and not _typed_forms(value)
 
 
 def _never_equal(value: Any, kind: Any) -> bool:

@@ -11,15 +11,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from kvgraph.arrays.arrow import ARROW_MEMORY
 from kvgraph.errors import InputError
 from kvgraph.io.filters import RowFilter
 from kvgraph.io.folders import DELTA, table_kind
+from kvgraph.io.paging import open_paged, paged_batches
 from kvgraph.io.settings import ReadContext
 from kvgraph.io.tables import Table, explained, numbered, slice_rows
-from kvgraph.options import KIB
 
 #: The bytes that a column is taken to have in a row, where nothing tells before it is read.
 _COLUMN_BYTES = 64
+_LEAN = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False, "memory_pool": ARROW_MEMORY}
 
 
 def is_instance(data: Any, module: str, *classes: str) -> bool:
@@ -61,21 +63,52 @@ def open_object(data: Any, name: str, ctx: ReadContext) -> Iterator[Table]:
 
 
 def _dataset(dataset: Any, name: str, ctx: ReadContext) -> Table:
-    from pyarrow.dataset import FileSystemDataset, ParquetFileFormat, ParquetFragmentScanOptions
+    """Arrow's scanner reads ahead without bound, so Parquet is paged here, and other parts go one by one."""
+    from pyarrow.dataset import ParquetFileFragment
 
-    schema, reading = dataset.schema, {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
-    if isinstance(dataset, FileSystemDataset) and isinstance(dataset.format, ParquetFileFormat):
-        paged = ParquetFragmentScanOptions(use_buffered_stream=True, buffer_size=256 * KIB, pre_buffer=False)
-        reading["fragment_scan_options"] = paged
+    schema = dataset.schema
 
-    def batches(positions: list[int], wanted: RowFilter | None) -> Iterator[tuple[int, Any]]:
-        names, rows = [schema.names[i] for i in positions], slice_rows(_COLUMN_BYTES * len(positions), ctx)
-        pushed = wanted.pushdown(schema) if wanted else None
-        scanner = dataset.scanner(columns=names, filter=pushed, batch_size=rows, **reading)
-        return numbered(scanner.to_batches())
+    def batches(positions: list[int], wanted: RowFilter | None) -> Iterator[Any]:
+        fields, pushed = [schema.field(i) for i in positions], wanted.pushdown(schema) if wanted else None
+        rows = slice_rows(_COLUMN_BYTES * len(fields), ctx)
+        scan = {"columns": [field.name for field in fields], "filter": pushed, "batch_size": rows, **_LEAN}
+        try:
+            fragments = dataset.get_fragments(pushed)
+        except ValueError:  # a dataset with a filter of its own keeps its parts to itself
+            yield from dataset.to_batches(**scan)
+            return
+        for fragment in fragments:
+            if isinstance(fragment, ParquetFileFragment):
+                yield from _paged(
+                    fragment if pushed is None else fragment.subset(pushed, schema), fields, ctx
+                )
+            else:
+                yield from fragment.to_batches(schema, **scan)
 
-    after = " of those that the scan let through" if ctx.settings.where else ""
-    return Table(name, schema, batches, place=lambda row: f"row {row + 1}{after}")
+    after = " of those that were read" if ctx.settings.where else ""
+    return Table(
+        name, schema, lambda *asked: numbered(batches(*asked)), place=lambda row: f"row {row + 1}{after}"
+    )
+
+
+def _paged(fragment: Any, fields: list[Any], ctx: ReadContext) -> Iterator[Any]:
+    """Yield a Parquet file's rows as its dataset has them: a column that it lacks is a folder's or null."""
+    from pyarrow.dataset import get_partition_keys
+
+    keys = get_partition_keys(fragment.partition_expression)
+    with fragment.open() as raw:
+        own = (file := open_paged(raw)).schema_arrow.names
+        stored = [field.name for field in fields if field.name in own] or own[:1]
+
+        def column(batch: Any, field: Any) -> Any:
+            if field.name in own:
+                return batch[stored.index(field.name)].cast(field.type)
+            return pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
+
+        for _, batch in paged_batches(file, stored, {group.id for group in fragment.row_groups}, ctx):
+            yield pa.record_batch(
+                [column(batch, field) for field in fields], [field.name for field in fields]
+            )
 
 
 def _lazy_frame(frame: Any, name: str, ctx: ReadContext) -> Table:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import is_text, to_numpy
-from kvgraph.arrays.cells import MAX_EXACT
+from kvgraph.arrays.cells import INTEGER, MAX_EXACT, Notation, parsed
 from kvgraph.arrays.strings import as_text, byte_lengths, compute, first, from_strings, matches, quoted
 from kvgraph.errors import InputError
 
@@ -54,6 +55,15 @@ def to_integers(ids: Any, fail: Fail) -> np.ndarray:
 
 
 _SMALL_NUMBER = re.compile(NUMBER.replace("[+-]?[0-9]+)?", "[+-]?[0-9]{1,3})?"))
+
+
+def written_ids(names: Sequence[str]) -> Any:
+    """Return ids from a text file as an Arrow array: of int64, if every one is a plain decimal."""
+    text = from_strings(names)
+    with suppress(pa.ArrowInvalid):  # past 64 bits
+        if not (integers := parsed(text, INTEGER, Notation())).null_count:
+            return integers
+    return text
 
 
 def is_missing(column: Any) -> np.ndarray:

@@ -154,7 +154,8 @@ def _pairs_by(worded: dict[int, tuple[str, ...]]) -> Iterator[Pair]:
     for source, own in worded.items():
         for at, word in enumerate(own):
             before, after = own[:at], own[at + 1 :]
-            in_a_series = (*before, "3", *after) in columns or (*before, "c", *after) in columns
+            # V1, V2 and V3 alone are an edge and its weight. Among more columns, they are a series.
+            in_a_series = len(worded) > 3 and any((*before, third, *after) in columns for third in "3c")
             for other in _PARTNERS.get(word, ()):
                 if (word, other) in _LETTER_PAIRS and len(own) > 1:
                     continue
@@ -192,7 +193,9 @@ def _heads(pair: Pair, cells: Sequence[str], below: Sequence[Sequence[str]]) -> 
         return False
     if not pair.is_marked:
         return True
-    if (not below and len("".join(own)) == 2) or not set(map(_shape, own)).isdisjoint(map(_shape, ids)):
+    if not below:
+        return bool(pair.stem) and (pair.is_of_ids or _NOUNS.issuperset(pair.stem) or None)
+    if not set(map(_shape, own)).isdisjoint(map(_shape, ids)):
         return False
     numbered = pair.ends[0].isdigit() and any(re.search(r"[^\W\d][0-9]+$", cell) for cell in ids)
     return None if numbered and not _NOUNS.issuperset(pair.stem) else True

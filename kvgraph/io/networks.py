@@ -21,18 +21,23 @@ from kvgraph.graph.graph import Graph
 from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.ids import python_ids
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.tables import Table, numbered, python_column, table_edges
+from kvgraph.io.tables import Table, explained, numbered, python_column, table_edges
 
 _BYTES_PER_EDGE = 256
 _ENDS = ("source", "target")
 
 
-def read_networkx(network: Any, ctx: ReadContext, name: str = "the NetworkX graph") -> Batches:
-    """Yield edges and nodes. As in NetworkX, a missing weight is 1, and undirected edges go both ways."""
+def read_networkx(
+    network: Any, ctx: ReadContext, name: str = "the NetworkX graph", labels: list[Any] | None = None
+) -> Batches:
+    """Yield edges and nodes, whose ids may be given as `labels`.
+
+    As in NetworkX, a missing weight is 1, and undirected edges go both ways.
+    """
     settings = ctx.settings
     ctx.suggest_direction(network.is_directed())
     nodes = list(network)
-    ids = python_ids(nodes, settings.ids, lambda _row, cause: InputError(f"{name}: {cause}"))
+    ids = python_ids(labels or nodes, settings.ids, lambda _row, cause: InputError(f"{name}: {cause}"))
     if settings.ids and len(np.unique(ids) if isinstance(ids, np.ndarray) else ids.unique()) < len(nodes):
         raise InputError(f"{name} has nodes that differ, but not as {settings.ids} ids")
     index = {node: position for position, node in enumerate(nodes)}
@@ -62,7 +67,8 @@ def read_networkx(network: Any, ctx: ReadContext, name: str = "the NetworkX grap
             pa.record_batch([column(some, i) for i in positions], labels) for some in in_lists(edges, step)
         )
 
-    schema = pa.schema(zip(map(str, keys), types, strict=True))
+    with explained(name, "a table"):  # a key may be no valid text
+        schema = pa.schema(zip(map(str, keys), types, strict=True))
     yield from table_edges(Table(name, schema, batches, place=lambda row: f"edge {row + 1}"), ctx, roles)
     attributes = _node_attributes(network)
     for start in range(0, len(nodes), step):
@@ -104,6 +110,7 @@ def _node_attributes(network: Any) -> dict[str, Any]:
         try:
             if key == "id":
                 raise ValueError("the ids have that name")
+            str(key).encode()  # raises for a lone surrogate, which JSON can spell
             attributes[str(key)] = pa.array([data.get(key) for data in network.nodes.values()])
         except (pa.ArrowException, OverflowError, ValueError) as error:
             warnings.warn(f"the node attribute {key!r} is left out: {error}", KvgraphWarning, stacklevel=2)

@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields
+from functools import partial
 from typing import Any, Unpack
 
 from kvgraph.errors import InputError
@@ -29,6 +30,7 @@ from kvgraph.io.settings import Batches, ColumnKey, ReadContext, ReadSettings
 from kvgraph.io.sparse import read_scipy
 from kvgraph.io.text.files import InputFiles, TextFile, open_texts
 from kvgraph.io.vertices import read_vertices
+from kvgraph.io.workbooks import EDGE_SHEETS, open_text
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.dispatch import clustered
 
@@ -60,6 +62,7 @@ def read(
     decimal: str | None = None,
     quotes: bool | None = None,
     comments: bool | None = None,
+    sheet: str | None = None,
     skip_lines: int | None = None,
     encoding: str | None = None,
     ids: str | None = None,
@@ -87,6 +90,7 @@ def read(
         decimal: The decimal mark, "." or ",".
         quotes: False makes a double quote an ordinary character.
         comments: Whether every line that starts with # or % is a comment, or only those with a space next.
+        sheet: The sheet of a workbook that has the edges.
         skip_lines: Lines to pass over at the top of each file.
         encoding: Any that Python knows. The default is UTF-8.
         ids: "text" keeps every id as text; "integer" reads 007 and 7.0 as 7.
@@ -171,14 +175,17 @@ def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     settings = ctx.settings
     format = named_format(settings.format) if settings.format is not None else format_by_path(parts[0])
     whole = ctx.input_range is None  # a range of an input's parts may all be empty
-    with closing(open_texts(parts, settings.encoding, settings.skip_lines or 0, needed=whole)) as opened:
+    with closing(
+        open_texts(parts, partial(open_text, ctx, EDGE_SHEETS), settings.skip_lines or 0, needed=whole)
+    ) as opened:
         texts: Iterator[TextFile] = opened
         if format is None:
             if (head := next(texts, None)) is None:
                 return
             format = format_by_content(head)
             texts = _alike(itertools.chain([head], texts), format)
-        _begin(ctx, format.name, f"format {format.settings}")
+        in_a_workbook = extension(parts[0])[0] == ".xlsx"
+        _begin(ctx, format.name, f"format {format.settings}{' sheet' * in_a_workbook}")
         if len(parts) > 1:
             ctx.source.details["parts"] = len(parts)
             if format.one_file:

@@ -53,6 +53,7 @@ class ReadSettings:
     decimal: str | None = None
     quotes: bool | None = None
     comments: bool | None = None
+    sheet: str | None = None
     skip_lines: int | None = None
     encoding: str | None = None
     ids: str | None = None
@@ -63,6 +64,8 @@ class ReadSettings:
         for name, allowed in choices.items():
             if (value := getattr(self, name)) is not None and value not in allowed:
                 raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}")
+        if not isinstance(self.sheet, str | None):
+            raise InputError(f"sheet must be a sheet's name, not {self.sheet!r}")
         if self.skip_lines is not None:
             whole_number(self.skip_lines, "skip_lines", least=0)
         if self.vertices is None and (self.vertex_id is not None or self.vertex_header is not None):
@@ -147,6 +150,16 @@ class ReadContext:
         """What a batch may take while it is made. Each thread has one, one waits and one is in use."""
         workers = self.options.workers
         return min(Budget(self.options).size_of(Use.PARSE) * workers // (workers + 2), _MAX_BATCH_BYTES)
+
+    @property
+    def longest_line(self) -> int:
+        """The bytes in a line that has all of a vertex's edges."""
+        return max(self.options.memory // 32 // MIB, 1) * MIB
+
+    @property
+    def longest_document(self) -> int:
+        """The bytes in a file that is read whole. As a NetworkX graph it takes dozens of times as many."""
+        return max(self.options.memory // 64 // MIB, 1) * MIB
 
     def wants_weight(self, present: bool, name: str) -> bool:
         """Whether to read the weights of a format that has one place for them."""

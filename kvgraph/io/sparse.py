@@ -53,6 +53,8 @@ def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:
 
     if weight not in (None, "weight", *graph.edge_attributes):
         raise InputError(f"the graph has no edge attribute {weight!r}")
+    if weight in graph.edge_attributes and graph.contents.edges.attributes[weight].kind in "SmM":
+        raise InputError(f"a matrix holds numbers, and the edge attribute {weight!r} does not")
     rows, columns, entries = [np.empty(0, np.int32)], [np.empty(0, np.int32)], [np.empty(0)]
     for batch in graph.edges(both_ways=True, indexes=True):
         rows.append(to_numpy(batch["source"]))

@@ -18,10 +18,11 @@ from kvgraph.arrays.cutting import cuts, row_bytes, take
 from kvgraph.arrays.strings import as_text, decoded, from_strings
 from kvgraph.errors import InputError, KvgraphError
 from kvgraph.graph.weights import NARROW_TYPES, WEIGHT_TYPE
-from kvgraph.io.columns import ColumnRoles, Heading
+from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.edges import EdgeReader
 from kvgraph.io.filters import RowFilter
 from kvgraph.io.folders import folder_columns
+from kvgraph.io.heading import Heading
 from kvgraph.io.ids import DROP_ADVICE, Fail, id_array, is_missing
 from kvgraph.io.names import is_row_label
 from kvgraph.io.parts import STANDARD, extension

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ from kvgraph.graph.build.sequences import in_lists, native
 from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.id_parts import ID_PARTS, KINDS, id_pattern, split_ids
 from kvgraph.io import tables
-from kvgraph.io.columns import Heading, VertexRoles, vertex_columns
 from kvgraph.io.edges import Rows, vertices_of
 from kvgraph.io.folders import folder_columns
 from kvgraph.io.formats.registry import format_by_path
 from kvgraph.io.frames import is_table, open_object
+from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, id_array, is_number, python_ids
 from kvgraph.io.names import names_vertices
 from kvgraph.io.parts import extension, find_parts
@@ -37,6 +38,8 @@ from kvgraph.io.text.layout import (
     uncommented,
 )
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
+from kvgraph.io.vertex_columns import VertexRoles, vertex_columns
+from kvgraph.io.workbooks import VERTEX_SHEETS, open_text
 
 #: The types that an attribute from text may have, beside text itself.
 _NUMBERS = frozenset([cells.INTEGER, cells.FLOAT, cells.TEXT, pa.null()])
@@ -135,11 +138,12 @@ def _read_ids(data: Any, ctx: ReadContext) -> Batches:
 def _read_text(parts: list[str], given: str, ctx: ReadContext) -> Batches:
     """Yield vertices, typed by a first pass. A pipe can be read only once, so its attributes are text."""
     types: Types = {}
+    opener = partial(open_text, ctx, VERTEX_SHEETS)
     if all(map(os.path.isfile, parts)):
-        for text in open_texts(parts, ctx.settings.encoding, 0):
+        for text in open_texts(parts, opener, 0):
             for found in _each_chunk(text, given, ctx, None):
                 types = {name: kinds & types.get(name, _NUMBERS) for name, kinds in found.items()}
-    for text in open_texts(parts, ctx.settings.encoding, 0):
+    for text in open_texts(parts, opener, 0):
         yield from _each_chunk(text, given, ctx, types)
 
 
@@ -186,6 +190,7 @@ def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:
         separator = "," if extension(text.path)[0] == ".csv" else "\t"
     if settings.separator not in (None, " ") and any(str(settings.separator) in line for line in lines):
         separator = str(settings.separator)
+    separator = text.separator or separator
 
     def known(row: Sequence[str], _: object) -> bool:
         named = (*(settings.vertex_id or ()), *edges.get(ID_PARTS, ()), *edges.get(KINDS, ()))

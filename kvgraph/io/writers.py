@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY
 from kvgraph.arrays.cutting import python_items
-from kvgraph.arrays.strings import as_text, compute, from_strings, scalar
+from kvgraph.arrays.strings import as_text, compute, decoded, from_strings, scalar
 from kvgraph.io.parts import STANDARD, PathLike, extension
 from kvgraph.machine import default_threads
 from kvgraph.options import MIB
@@ -70,6 +70,22 @@ def write_text(path: PathLike, chunks: Iterable[Any], render: Callable[[Any], An
         sys.stdout.writelines(str(block, "utf-8") for block in _safe_for(sys.stdout, blocks))
 
 
+def write_fragments(path: PathLike, fragments: Iterable[str]) -> None:
+    """Write small pieces of text, joined up to a size that is worth a write."""
+
+    def joined() -> Iterator[str]:
+        held, size = [], 0
+        for fragment in fragments:
+            held.append(fragment)
+            if (size := size + len(fragment)) >= _TEXT_BATCH[1] // 2:
+                yield "".join(held)
+                held, size = [], 0
+        if held:
+            yield "".join(held)
+
+    write_text(path, joined(), str.encode)
+
+
 def _safe_for(stream: IO[Any], blocks: Iterable[Any]) -> Iterable[Any]:
     """Return the blocks as they are, or for a terminal with their control characters spelled out."""
     if not stream.isatty():
@@ -111,13 +127,11 @@ def _lines(columns: list[Any], separator: str) -> Any:
 
 def _cells(column: Any, separator: str, alone: bool) -> Any:
     """Return a column as text, in quotes only where a reader would otherwise misread it."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    kind = column.type
+    kind = (column := decoded(column)).type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         text = as_text(column)
     else:
-        text = _as_strings(column)
+        text = as_strings(column)
         awkward = f'[{re.escape(separator)}"\\r\\n]|^[ \\t]|[ \\t]$|^$'
         needed = compute("match_substring_regex", text, pattern=awkward)
         if needed.true_count:
@@ -128,8 +142,9 @@ def _cells(column: Any, separator: str, alone: bool) -> Any:
     return compute("coalesce", text, scalar('""')) if alone and text.null_count else text
 
 
-def _as_strings(column: Any) -> Any:
-    """Lists, structs and maps become JSON, and bytes become hexadecimal."""
+def as_strings(column: Any) -> Any:
+    """Return any column as text. Lists, structs and maps become JSON, and bytes become hexadecimal."""
+    column = decoded(column)
     kind = column.type
     if not (pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType)):
         return as_text(column)

@@ -80,6 +80,7 @@ def _column(found: Any, count: int) -> Any:
             found = to_numpy(found) if numbers else found
         if not isinstance(found, pa.Array):
             found = np.array(found, order="C")
+            found = found.astype("m8[s]") if found.dtype == "m8[D]" else found  # Arrow has no unit of days
             if found.dtype.kind in "OUSTmM":
                 found = pa.array(
                     found.tolist() if found.dtype.kind == "T" else found, memory_pool=ARROW_MEMORY

@@ -277,11 +277,11 @@ def test_parts(file, tmp_path):
         ("absent.csv", "no such file"),
         ("*.tsv", "no file matches"),
         ("e.zip", "unpack"),
-        ("e.graph", "not read"),
+        ("e.dot", "not read"),
     ],
 )
 def test_paths_refused(file, tmp_path, name, message):
-    file("3 2\n2 3\n", "e.zip"), file("3 2\n2 3\n", "e.graph")
+    file("3 2\n2 3\n", "e.zip"), file("3 2\n2 3\n", "e.dot")
     with pytest.raises(InputError, match=message):
         load(tmp_path / name)
 

@@ -69,7 +69,7 @@ def test_read(file, name, content, settings, edges, ids, directed):
         ("a.adj", "1 2\n\n2 3.0\n", "line 3: the ids look like floats"),
         ("a.adj", "1 2:0.5 3:1\n", "line 1: .*no weights"),
         ("g.json", "[0,0,[]]\n[1,0,[[2,1]\n", "line 2: .* is not JSON"),
-        ("g.json", '{"nodes": []}\n', r"line 1: expected \[id, value"),
+        ("g.json", "[1, 2]\n", r"line 1: expected \[id, value"),
         ("g.json", '[0,0,[]]\n[1,0,[[2,"x"]]]\n', "line 2: the weight 'x'"),
         ("g.json", "[0,0,[]]\n[1,0,[[2.5,1]]]\n", "line 2: ids must be"),
         ("g.json", '[0,0,[]]\n[1,"x",[]]\n', "line 2: the value 'x'"),

@@ -47,7 +47,7 @@ def forms(tmp_path_factory):
         ("type != KNOWS", "type != 'KNOWS'"),
         (["type=KNOWS", "time>=2024-01-01"], "type = 'KNOWS' and time >= '2024-01-01'"),
         (("time", "<", dt.date(2024, 1, 1)), "time < '2024-01-01'"),
-        ("size>=10", "size >= 10"),
+        ("size>=010", "size >= 10"),
         ("size=9007199254740993", "size = 9007199254740993"),
         ([("score", ">=", 0.9), ("src", "not in", [4])], "score >= 0.9 and src != 4"),
         (("type", "in", {"LIKES", "7"}), "type in ('LIKES', '7')"),
@@ -128,16 +128,18 @@ def test_hive_folders_keep_their_columns(tmp_path, format):
     )
     for data in (root, f"{root}/*/*/*"):
         assert set(load(data, edge_attributes="type").edges) == {(1, 5, "a/b"), (1, 6, None), (2, 7, "7")}
-    assert load(root, where="type=a/b").edges == [(1, 5)]
+    dataset = pyarrow.dataset.dataset(root, format=format, partitioning="hive")
+    assert load(root, where="type=a/b").edges == load(dataset, where="type=a/b").edges == [(1, 5)]
+    assert load(dataset.filter(pc.field("src") == 2), edge_attributes="type").edges == [(2, 7, "7")]
 
 
 def test_delta_lake_gives_its_current_rows(tmp_path, monkeypatch):
     deltalake = pytest.importorskip("deltalake")
-    deltalake.write_deltalake(tmp_path, TABLE.select(["src", "dst"]))
+    deltalake.write_deltalake(tmp_path, TABLE.select(["src", "dst", "type"]), partition_by=["type"])
     deltalake.DeltaTable(tmp_path).delete("src > 1")
-    assert load(tmp_path).edges == [(0, 10), (1, 11)]
+    assert sorted(load(tmp_path, edge_attributes="type").edges) == [(0, 10, "KNOWS"), (1, 11, "LIKES")]
     with pytest.raises(kg.InputError, match=r"Delta Lake.*deleted rows"):
-        load(f"{tmp_path}/*.parquet")
+        load(f"{tmp_path}/*/*.parquet")
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(kg.InputError, match=r"Delta Lake.*kvgraph\[formats\]"):
         load(tmp_path)

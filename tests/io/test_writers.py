@@ -72,7 +72,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("t.xlsx", "extension"),
+        ("t.xls", "extension"),
         ("t", "extension"),
         ("t.parquet.gz", "extension"),
         ("no/t.csv", "does not exist"),

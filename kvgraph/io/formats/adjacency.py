@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from kvgraph.arrays.cutting import take
+from kvgraph.arrays.strings import quoted
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.io.formats.base import Format
 from kvgraph.io.settings import Batches, ReadContext
@@ -19,29 +20,31 @@ from kvgraph.io.text.files import (
     InputFiles,
     TextChunk,
     TextFile,
-    count_lines,
     end_of_lines,
 )
 from kvgraph.io.text.layout import read_comments
-from kvgraph.io.text.rows import RowSpec, TextRows
-from kvgraph.io.text.tokens import Dialect
+from kvgraph.io.text.rows import SPREAD_BYTES, spread, with_line_feeds
 from kvgraph.runtime.threads import ordered_map
 
-_COMMENT = re.compile(rb"(?m)^[ \t]*(#|%(?![0-9A-F]{2})).*")
+_OPENING = rb"(?m)^[ \t]*(#|%(?![0-9A-F]{2})).*"
+#: By the setting `comments`. Unasked, a `#word` that follows an id is in doubt.
+_COMMENTS = {
+    None: re.compile(_OPENING + rb"|[ \t]#(?=\s).*"),
+    True: re.compile(rb"(?m)^[ \t]*[#%].*|[ \t]#.*"),
+    False: re.compile(rb"(?m)(^[ \t]*[#%]|[ \t]#)(?=\s).*"),
+}
 _COLON = re.compile(rb"(?m)^[ \t]*(?:([0-9]+):(?=[0-9]+(?:[\s,]|$))|([^\s,]+?)[ \t]*:(?=\s))")
 _NO_COLON = rb"\1\2 "
 _OTHER_SYNTAX = re.compile(r"\S[ \t,]+(->|[0-9]+:[0-9.]+[\s,]|[\[({])")
 _FIRST = re.compile(rb"[^ \r\n]+")
-_ONE_PER_LINE = Dialect(quotes=False, comments="")
-_BYTES_PER_BYTE = 32  # a neighbour can take two bytes in the file, and some sixty while it is parsed
 
 
 def read_adjacency(files: InputFiles, ctx: ReadContext) -> Batches:
     """Yield edges and lone vertices. A long line is cut into chunks that each start with its vertex."""
     separators = (ctx.settings.separator or ",").encode() + b" \t"
     for text in files.texts:
-        read_comments(text)
-        if ctx.settings.ids != "text" and _OTHER_SYNTAX.search("".join(text.peek(1))):
+        read_comments(text, ctx.settings.comments)
+        if ctx.settings.ids != "text" and _OTHER_SYNTAX.search("".join(text.peek(1)).partition(" # ")[0]):
             raise text.error(text.line, "expected a vertex and its neighbours, with no weights or brackets")
         parse = partial(_parse, text, separators, ctx)
         for batches in ordered_map(parse, _chunks(text, separators, ctx), ctx.options.workers):
@@ -57,25 +60,31 @@ def _chunks(text: TextFile, separators: bytes, ctx: ReadContext) -> Iterator[Tex
         return whole or max(data.rfind(mark, 0, end) for mark in separators) + 1
 
     head, blanks = b"", bytes.maketrans(separators, b" " * len(separators))
-    for chunk in text.chunks(ctx.batch_bytes // _BYTES_PER_BYTE, MAX_LINE_BYTES, cut):
+    for chunk in text.chunks(ctx.batch_bytes // SPREAD_BYTES, MAX_LINE_BYTES, cut):
         data = bytearray(head) + chunk.data
         vertex = _FIRST.search(_COLON.sub(_NO_COLON, data, 1).translate(blanks)) if unfinished else None
         head = bytes(vertex[0]) + b" " if vertex else b""
+        if unfinished and _COMMENTS[ctx.settings.comments].search(
+            data
+        ):  # the rest of the line is a comment too
+            head = b"# "
         yield chunk._replace(data=data)
 
 
 def _parse(text: TextFile, separators: bytes, ctx: ReadContext, chunk: TextChunk) -> Batches:
-    """Put each id on a line of its own for the tokenizer, then find the line that it came from."""
     text.check(chunk)
-    data = bytes(chunk.data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = with_line_feeds(chunk.data)
     if b"#" in data or b"%" in data:
-        data = _COMMENT.sub(b"", data)
+        data = _COMMENTS[ctx.settings.comments].sub(b"", data)
+        if ctx.settings.comments is None and (tag := re.search(rb"[ \t]#\S*", data)):
+            raise text.error(
+                chunk.line + data.count(LF, 0, tag.start()),
+                f"cannot tell whether {quoted(tag[0].decode().strip())} is an id or starts a comment. Say "
+                "which with comments=False (--no-comments) or comments=True (--comments).",
+            )
     if b":" in data:
         data = _COLON.sub(_NO_COLON, data)
-    spread = bytearray(data.translate(bytes.maketrans(separators, b"\n" * len(separators))))
-    one_per_line = TextChunk(spread, chunk.line, count_lines(spread, len(spread)) + 1)
-    rows = TextRows(text, one_per_line, _ONE_PER_LINE, RowSpec([0], 1, 1))
-    rows.lines = np.searchsorted(np.flatnonzero(np.frombuffer(data, np.uint8) == LF), rows.spans(0)[:, 0])
+    rows = spread(text, chunk.line, data, separators)
     (ids,) = rows.ids([0], ctx)
     is_head = np.diff(rows.lines, prepend=-1) > 0
     heads, neighbours = np.flatnonzero(is_head), np.flatnonzero(~is_head)
@@ -83,7 +92,7 @@ def _parse(text: TextFile, separators: bytes, ctx: ReadContext, chunk: TextChunk
 
     # A long vertex id is copied once per neighbour, so such a chunk takes several batches.
     longest = int(np.diff(rows.spans(0)[heads]).max(initial=1))
-    step = ctx.batch_bytes // 2 // max(longest, 8)
+    step = max(ctx.batch_bytes // 2 // max(longest, 8), 1)
     sources = np.repeat(heads, degrees)
     spans = (slice(at, at + step) for at in range(0, len(sources), step))
     return itertools.chain(
@@ -95,7 +104,7 @@ def _parse(text: TextFile, separators: bytes, ctx: ReadContext, chunk: TextChunk
 FORMAT = Format(
     "adjacency",
     read_adjacency,
-    "separator skip_lines encoding ids",
+    "separator comments skip_lines encoding ids",
     aliases=("adj", "adjlist"),
     extensions=(".adj", ".adjlist", ".adjacency"),
 )

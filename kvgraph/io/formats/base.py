@@ -10,6 +10,8 @@ from kvgraph.io.parts import PathLike
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import InputFiles
 
+#: The settings of every file.
+GENERAL_SETTINGS = "format directed vertices vertex_id vertex_header"
 #: The settings of every format that has columns to choose from.
 COLUMN_SETTINGS = "source target bipartite weight edge_attributes where drop_missing ids"
 
@@ -19,7 +21,7 @@ class Format(NamedTuple):
 
     name: str
     read: Callable[[InputFiles, ReadContext], Batches]
-    #: The settings that apply besides `format`, `directed` and those for vertices, between spaces.
+    #: The settings that apply besides the general ones, between spaces.
     settings: str
     #: Other names that `format=` takes.
     aliases: tuple[str, ...] = ()
@@ -43,4 +45,6 @@ class Format(NamedTuple):
     #: results and vertices, or else by `write_graph(graph, path)`.
     writes: tuple[str, ...] = ()
     write_table: Callable[[PathLike, Any, Iterable[Any]], None] | None = None
+    #: `check_write(path, rows)` refuses, before the work is done, what `write_table` could not write.
+    check_write: Callable[[PathLike, int], None] = lambda path, rows: None
     write_graph: Callable[[Graph, PathLike], None] | None = None

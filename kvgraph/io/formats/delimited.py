@@ -14,12 +14,13 @@ import pyarrow as pa
 from kvgraph.arrays.cells import Notation
 from kvgraph.arrays.strings import compute, equals, first, matches, quoted
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.columns import Heading, edge_columns
+from kvgraph.io.columns import edge_columns
 from kvgraph.io.edges import EdgeReader
 from kvgraph.io.estimate import estimate_lines
 from kvgraph.io.filters import RowFilter
 from kvgraph.io.folders import folder_columns
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
+from kvgraph.io.heading import Heading
 from kvgraph.io.ids import is_number
 from kvgraph.io.names import names_edges
 from kvgraph.io.parts import PathLike, extension
@@ -102,7 +103,7 @@ class _EdgeList:
         doubts.refuse_matrix(text, layout, ctx.settings)
         heading, settings = self._heading(text, layout), ctx.settings
         tested = RowFilter(settings.where, heading, Notation(settings.decimal or ".")).columns
-        self._roles = edge_columns(heading, settings, tested)
+        self._roles = edge_columns(heading, settings)
         self._notation = number_notation(
             text, layout, [*self._roles.attributes.values(), *tested], settings.decimal
         )
@@ -166,7 +167,8 @@ class _EdgeList:
         self._refuse_late_header(text, layout)
         counts = doubts.CountsRow(text, layout, ctx.settings)
         dialect = replace(layout.dialect, notation=self._notation)
-        spec = self._spec(reader, layout, *([] if kind is None else [kind]))
+        footer = doubts.TotalsRow(layout, reader.roles, ctx.settings)
+        spec = self._spec(reader, layout, *footer.columns, *([] if kind is None else [kind]))
         spec = replace(spec, constants=self._constants(text, layout))
         ends = reader.roles.source[-1], reader.roles.target[-1]
 
@@ -179,6 +181,7 @@ class _EdgeList:
             if self._in_doubt and self._first_ids_recur(*map(rows.text, ends)):
                 self._in_doubt = False
             batch = reader.batch(rows)
+            footer.see(rows)
             if kind is not None:
                 self._check_direction(rows, kind)
             return batch
@@ -187,6 +190,7 @@ class _EdgeList:
             counts.rows += len(batch.sources) + batch.skipped
             yield batch
         counts.finish()
+        footer.finish()
         if not layout.sample:  # so that an empty graph has its attributes
             yield reader.batch(TextRows(text, TextChunk(bytearray(b"\n"), text.line, 1), dialect, spec))
 

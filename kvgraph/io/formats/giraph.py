@@ -22,23 +22,22 @@ from kvgraph.io.formats.base import Format
 from kvgraph.io.ids import Fail, python_ids
 from kvgraph.io.parts import PathLike
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.text.files import MAX_LINE_BYTES, InputFiles, TextChunk, TextFile, end_of_lines, long_line
-from kvgraph.io.writers import json_text, write_text
-from kvgraph.options import MIB
+from kvgraph.io.text.files import (
+    InputFiles,
+    TextFile,
+    python_lines,
+)
+from kvgraph.io.writers import json_text, write_fragments
 
-_BYTES_PER_BYTE = 32  # of Python objects, for a byte of JSON
 _FIRST_LINE = re.compile(r'\s*\[\s*[-\d"].*,\s*\[\s*(\[|\]\s*\])')
-_WRITE_BYTES = 1 << 19
 
 
 def read_giraph(files: InputFiles, ctx: ReadContext) -> Batches:
     """Yield edges and vertices. The first value that is not null makes the values float64 or text."""
     reader = _GiraphReader(ctx)
-    longest = max(ctx.options.memory // _BYTES_PER_BYTE // MIB * MIB, MAX_LINE_BYTES)
-    size = ctx.batch_bytes // _BYTES_PER_BYTE * 2
     for text in files.texts:
-        for chunk in text.chunks(size, MAX_LINE_BYTES, end_of_lines, longest):
-            yield from reader.parse(text, chunk, longest)
+        for lines in python_lines(text, ctx.batch_bytes, ctx.longest_line):
+            yield from reader.parse(text, lines)
 
 
 class _GiraphReader:
@@ -48,12 +47,10 @@ class _GiraphReader:
         self._numeric: bool | None = None
         self._warned = False
 
-    def parse(self, text: TextFile, chunk: TextChunk, longest: int) -> Batches:
+    def parse(self, text: TextFile, numbered: Iterable[tuple[int, str]]) -> Batches:
         lines, ids, values, degrees, edges = [], [], [], [], []
-        for number, line in enumerate(chunk.data.splitlines(), chunk.line):
-            if len(line) > longest:
-                raise text.error(number, long_line(longest))
-            if (content := text.decode(line, number).strip()) and not content.startswith("#"):
+        for number, line in numbered:
+            if (content := line.strip()) and not content.startswith("#"):
                 vertex, value, pairs = _parse_line(content, text, number)
                 lines.append(number)
                 ids.append(vertex)
@@ -110,19 +107,7 @@ def _parse_line(line: str, text: TextFile, number: int) -> list[Any]:
 
 def write_giraph(graph: Graph, path: PathLike) -> None:
     """Write a line a vertex, with undirected edges at both ends. Missing values are 0, and weights 1."""
-    write_text(path, _joined(_fragments(graph)), str.encode)
-
-
-def _joined(fragments: Iterable[str]) -> Iterator[str]:
-    """Yield the fragments joined up to a size that is worth a write."""
-    held, size = [], 0
-    for fragment in fragments:
-        held.append(fragment)
-        if (size := size + len(fragment)) >= _WRITE_BYTES:
-            yield "".join(held)
-            held, size = [], 0
-    if held:
-        yield "".join(held)
+    write_fragments(path, _fragments(graph))
 
 
 def _fragments(graph: Graph) -> Iterator[str]:
@@ -153,7 +138,7 @@ FORMAT = Format(
     "giraph",
     read_giraph,
     "weight skip_lines encoding ids",
-    extensions=(".json", ".jsonl", ".ndjson", ".giraph"),
+    extensions=(".giraph",),
     sniff=lambda lines: _FIRST_LINE.match(lines[0][:4096]),
     writes=(".json", ".jsonl"),
     write_graph=write_giraph,

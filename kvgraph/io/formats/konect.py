@@ -6,10 +6,10 @@ import re
 
 from kvgraph.arrays.strings import as_text, compute, first, scalar
 from kvgraph.graph.build.source import EdgeBatch
-from kvgraph.io.columns import Heading
 from kvgraph.io.edges import EdgeReader
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.delimited import edge_spec
+from kvgraph.io.heading import Heading
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
 from kvgraph.io.text.files import InputFiles
 from kvgraph.io.text.layout import read_comments

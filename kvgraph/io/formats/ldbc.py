@@ -8,10 +8,11 @@ from pathlib import Path
 from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import VertexBatch
-from kvgraph.io.columns import Heading, edge_columns
+from kvgraph.io.columns import edge_columns
 from kvgraph.io.edges import EdgeReader
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.delimited import edge_spec
+from kvgraph.io.heading import Heading
 from kvgraph.io.parts import CODECS, extension
 from kvgraph.io.settings import Batches, ReadContext, check_count, check_declared_vertices
 from kvgraph.io.text.files import InputFiles, TextFile

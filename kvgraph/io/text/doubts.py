@@ -8,7 +8,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kvgraph.arrays.strings import compute, quoted
+from kvgraph.errors import InputError
+from kvgraph.io.checks import FOOTERS, leave_out
+from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.ids import NUMBER, is_number
+from kvgraph.io.names import end_of
 from kvgraph.io.settings import ReadContext, ReadSettings
 from kvgraph.io.text.files import TextChunk, TextFile
 from kvgraph.io.text.layout import TextLayout, split
@@ -18,24 +22,29 @@ from kvgraph.io.text.rows import TextRows
 _WIDE = 16
 #: From this count on, a first row that has it is no coincidence.
 _TELLING_COUNT = 100
+_is_footer = re.compile(FOOTERS).fullmatch
 _SPACED_NUMBERS = re.compile(rf"(?<![^\r\n])[ \t]*{NUMBER}(?:[ \t]+{NUMBER})+[ \t]*(?=[\r\n])".encode())
 _INNER_SPACE = re.compile(rb" (?<=[0-9.] ) *[-+0-9.]")
 
 
 def refuse_matrix(text: TextFile, layout: TextLayout, settings: ReadSettings) -> None:
     """Ask about a table of numbers that has the shape of an adjacency matrix."""
-    rows, width = layout.sample, len(layout.names)
-    if settings.format or settings.source or width < 3 or len(rows) < 3:
+    names, width = layout.names, len(layout.names)
+    if settings.format not in (None, "xlsx") or settings.source or any(map(end_of, names)):
         return
-    if not all(len(row) == width and all(map(is_number, row)) for row in rows):
+    if width < 3 or len(layout.sample) < 3 or any(len(row) != width for row in layout.sample):
         return
-    values = np.array([[cell.replace(",", ".") for cell in row] for row in rows], np.float64)
-    binary = bool(np.isin(values, (0, 1)).all()) and not any(layout.names)
-    square = len(rows) == width and (
-        not values.diagonal().any()
-        or (width > 3 and (np.array_equal(values, values.T) or (values == 0).mean() > 0.4))
-    )
-    if binary or square or (len(rows) <= width > _WIDE and not any(layout.names)):
+    columns = list(zip(*layout.sample, strict=True))
+    numeric = [
+        i for i, column in enumerate(columns) if all(map(is_number, column)) and (names[i] or not any(names))
+    ]
+    if len(numeric) < max(width - any(names), 3):  # under a header, one column may label the rows
+        return
+    values = np.array([[cell.replace(",", ".") for cell in columns[i]] for i in numeric], np.float64)
+    width, height = values.shape
+    typical = width == height > 3 and (np.array_equal(values, values.T) or (values == 0).mean() > 0.4)
+    loopless = width == height and not values.diagonal().any()
+    if np.isin(values, (0, 1)).all() or typical or loopless or (height <= width > _WIDE and not any(names)):
         raise text.error(
             layout.line,
             "cannot tell whether this is an adjacency matrix or a list of edges. Say which with "
@@ -81,6 +90,40 @@ class CountsRow:
             f"{row} looks like the counts of the vertices and the edges. Pass over it with skip_lines={line} "
             f"(--skip-lines {line}).{otherwise}",
         )
+
+
+class TotalsRow:
+    """Asks about a last row that a spreadsheet has summed, where its ids do not give it away."""
+
+    def __init__(self, layout: TextLayout, roles: ColumnRoles, settings: ReadSettings) -> None:
+        ids, above = roles.source + roles.target, layout.sample[:-1]
+        labels = [cell for row in above for cell in row[:1]]
+        # As an id, Total may be a name. Then only a first number at the other end tells.
+        self._other = max(ids) if 0 in ids else None
+        others = [row[max(ids)] for row in above if 0 in ids and max(ids) < len(row)]
+        telling = not any(map(is_number, others)) and not any(map(_is_footer, labels))
+        watched = layout.header and settings.ids != "text" and telling
+        #: The columns that `see` reads.
+        self.columns = [0] if watched and labels else []
+        self._key = (layout.names[0] or 0) if all(labels) else None
+        self._last: dict[int, InputError | None] = {}
+
+    def see(self, rows: TextRows) -> None:
+        """Look at the last row of a chunk. Any thread may call this."""
+        if self.columns and rows.count:
+            word, error = rows.cell(rows.count - 1, 0), None
+            if _is_footer(word) and (
+                self._other is None or is_number(rows.cell(rows.count - 1, self._other))
+            ):
+                advice = "Remove it." if self._key is None else leave_out(self._key, word)
+                error = rows.fail(
+                    rows.count - 1, f"{quoted(word)} starts the last row, which looks like totals. {advice}"
+                )
+            self._last[rows.chunk.line] = error
+
+    def finish(self) -> None:
+        if self._last and (error := self._last[max(self._last)]):
+            raise error
 
 
 def note_opening_comments(

@@ -19,6 +19,8 @@ from kvgraph.options import KIB, MIB
 
 MAX_LINE_BYTES = MIB
 LF, CR = 10, 13
+#: About what the Python objects for a byte of text take.
+PYTHON_BYTES_PER_BYTE = 32
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)")
 _PEEK_BYTES = 256 * KIB
@@ -35,6 +37,13 @@ class TextChunk(NamedTuple):
 def long_line(longest: int = MAX_LINE_BYTES) -> str:
     advice = "" if longest == MAX_LINE_BYTES else ", which grows with memory= (--memory)"
     return f"the line is longer than the limit of {longest // MIB} MiB{advice}"
+
+
+def too_large(name: str, limit: int) -> InputError:
+    return InputError(
+        f"{name} is larger than {limit // MIB:,} MiB, the limit for a format that is read whole. It grows "
+        "with memory= (--memory). CSV and Parquet have none."
+    )
 
 
 def count_lines(data: bytearray, end: int) -> int:
@@ -67,15 +76,20 @@ def open_binary(path: str, stack: ExitStack) -> Any:
 
 
 class TextFile:
-    """One pass over a text file. `line` is the number of the first line not yet consumed."""
+    """One pass over a text file. `line` is the number of the first line not yet consumed.
 
-    def __init__(self, path: str, encoding: str | None) -> None:
-        self.path = path
+    Text that was made from the file comes as a `stream`, whose `separator` is known.
+    """
+
+    def __init__(
+        self, path: str, encoding: str | None, stream: Any = None, separator: str | None = None
+    ) -> None:
+        self.path, self.separator = path, separator
         self.name = "standard input" if path == STANDARD else path
         self.line = 1
         self._encoding = encoding
         self._stack = ExitStack()
-        self._stream = open_binary(path, self._stack)
+        self._stream = stream or open_binary(path, self._stack)
         if encoding is not None and codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
             self._stream = io.TextIOWrapper(self._stream, encoding, newline="")
             self._stack.callback(self._stream.detach)
@@ -163,6 +177,14 @@ class TextFile:
             yield TextChunk(data, self.line - lines, lines + 1)
             wanted = size
 
+    def whole(self, limit: int) -> bytearray:
+        """Consume the rest, unless it is more than `limit` bytes."""
+        self._fill(limit + 1)
+        if len(self._buffer) > limit:
+            raise too_large(self.name, limit)
+        data, self._buffer = self._buffer, bytearray()
+        return data
+
     def check(self, chunk: TextChunk) -> None:
         """Refuse a chunk that is not text. Any thread may call this."""
         if not chunk.data.isascii() or 0 in chunk.data:
@@ -211,13 +233,25 @@ class TextFile:
         return bool(self._buffer)
 
 
+def python_lines(
+    text: TextFile, batch_bytes: int, longest: int = MAX_LINE_BYTES
+) -> Iterator[list[tuple[int, str]]]:
+    """Consume the rest as numbered lines, so few at a time that their Python objects fit in a batch."""
+    for chunk in text.chunks(batch_bytes // PYTHON_BYTES_PER_BYTE * 2, MAX_LINE_BYTES, end_of_lines, longest):
+        text.check(chunk)
+        lines = list(enumerate(chunk.data.splitlines(), chunk.line))
+        for number in (number for number, line in lines if len(line) > longest):
+            raise text.error(number, long_line(longest))
+        yield [(number, line.decode()) for number, line in lines]
+
+
 def open_texts(
-    parts: Sequence[str], encoding: str | None, skip_lines: int, *, needed: bool = True
+    parts: Sequence[str], open_text: Callable[[str], TextFile], skip_lines: int, *, needed: bool = True
 ) -> Generator[TextFile, None, None]:
     """Yield each part that is not empty, open at its first line. If `needed`, there must be one."""
     empty = True
     for part in parts:
-        with TextFile(part, encoding) as text:
+        with open_text(part) as text:
             if text.start(skip_lines):
                 empty = False
                 yield text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from kvgraph.arrays.cells import Notation
 from kvgraph.io.ids import is_number
-from kvgraph.io.names import names_edges
+from kvgraph.io.names import end_of, names_edges
 from kvgraph.io.settings import SEPARATORS, ReadSettings
 from kvgraph.io.text.files import TextFile, long_line
 from kvgraph.io.text.tokens import Dialect
@@ -116,6 +117,12 @@ def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edg
     spaced, tabbed = ([row.cells for row in splits[separator]] for separator in " \t")
     if best == "," and all(_ends_in_decimal_comma(cells) for cells in spaced[len(spaced) > 1 :]):
         return " "
+    if best and spaced and known(spaced[0], ()) and len(splits[best][0].cells) == 1:
+        best = " " if len(set(map(len, spaced))) == 1 else best  # the other mark is within quotes
+    titles = list(itertools.takewhile(lambda cells: len(cells) == 1, tabbed))
+    if best == "\t" and all(_all_numbers(tabbed[len(titles) :], end) for end in (0, 1)):
+        prose = not any(is_number(cells[0]) or known(cells, ()) for cells in spaced[: len(titles)])
+        tabbed = tabbed[len(titles) * prose :]
     ragged = len(set(map(len, tabbed))) > 1 and all(is_number(cell) for cells in spaced[1:] for cell in cells)
     if best in (" ", "\t") and (ragged or any(len(cells) == 1 or "" in cells for cells in tabbed)):
         # Tabs may line columns up or take turns with spaces, but two in a row may also be an empty cell.
@@ -137,7 +144,7 @@ def read_layout(
 
     If the last of the `comments` names the columns, it is taken from them.
     """
-    separator, lines = settings.separator, text.peek(_SAMPLE_LINES)
+    separator, lines = settings.separator or text.separator, text.peek(_SAMPLE_LINES)
     if lines and not lines[0].endswith(("\r", "\n")):
         raise text.error(text.line, long_line())
     lines = uncommented(lines, settings.comments)
@@ -201,9 +208,11 @@ def _names_in(comment: str, dialect: Dialect, rows: list[list[str]], known: Know
     bare = comment.lstrip().lstrip("#%")
     for separator in dict.fromkeys([dialect.separator, "\t", " "]):
         for cells in (row.cells for row in split([bare], separator, dialect.quotes)):
-            # Prose leaves a space after its mark.
+            # Prose leaves a space after its mark, and may have a pair of words anywhere: "# A to B".
             tight = separator != " " and bare[0] != " " and _above_numbers(cells, rows)[:2] == [0, 1]
-            if len(cells) == len(rows[0]) and (known(cells, rows) or tight):
+            plain = {"source", "target"} <= set(map(end_of, cells)) and not cells[0].endswith(":")
+            worded = separator != " " or plain or known(cells[:2], rows) or not names_edges(cells, rows)
+            if len(cells) == len(rows[0]) and ((worded and known(cells, rows)) or tight):
                 return cells
     return None
 
@@ -225,7 +234,10 @@ def _is_header(first: list[str], below: list[list[str]], separator: str, known: 
         return True
     if any(map(is_number, first)):
         return False
-    if not first[0] and _all_numbers(below, 0):  # a data frame's row labels
+    # A data frame's rows have numbers for labels, and a matrix's have the names of its columns.
+    if not first[0] and (
+        _all_numbers(below, 0) or any(cells[:1] and cells[0] in first[1:] for cells in below)
+    ):
         return True
     if any(cells != first and not set(cells[:2]).isdisjoint(first[:2]) for cells in below):
         return False
@@ -249,7 +261,9 @@ def _title_rows(rows: list[Row], separator: str, header: bool | None, known: Kno
         if header is False or not fits:
             continue
         named = (header and not top) or _is_header(cells, below, separator, known)
-        if named and (_all_numbers(below, 0) or all(_is_title(title, len(cells)) for title in above)):
+        # Rows of words above rows of numbers may be edges too, unless they are few or a known header follows.
+        outnumbered = _all_numbers(below, 0) and (len(below) > 2 * top or known(cells, below))
+        if named and (outnumbered or all(_is_title(title, len(cells)) for title in above)):
             return top
         if header and all(len(title) == 1 for title in above):
             return top

@@ -21,13 +21,15 @@ from kvgraph.io.checks import MISSING
 from kvgraph.io.ids import DROP_ADVICE, check_lengths, to_integers
 from kvgraph.io.settings import SEPARATORS, ReadContext
 from kvgraph.io.text import tokens
-from kvgraph.io.text.files import TextChunk, TextFile, end_of_lines, long_line
+from kvgraph.io.text.files import LF, TextChunk, TextFile, end_of_lines, long_line
 from kvgraph.io.text.tokens import NOT_PLAIN, Dialect
 from kvgraph.runtime.threads import ordered_map
 
 T = TypeVar("T")
 
 ANY_WIDTH = sys.maxsize
+#: What a byte of text takes in `spread` and after: a field of two bytes takes some sixty.
+SPREAD_BYTES = 32
 _QUOTE_ADVICE = "If quotes are part of the ids, pass quotes=False (--no-quotes)."
 
 
@@ -90,6 +92,12 @@ class TextRows:
             self._values, self._spans = self._values.take(rows, axis=1), self._spans.take(rows, axis=1)
             self.lines, self.count = self.lines[rows], len(rows)
 
+    def subset(self, kept: np.ndarray) -> TextRows:
+        """Return some of the rows."""
+        rows = copy.copy(self)
+        rows.keep(kept)
+        return rows
+
     def stacked(self, columns: Sequence[int]) -> TextRows:
         """Return the fields of some columns as column 0, row after row."""
         stack, slots = copy.copy(self), [self._slots[column] for column in columns]
@@ -119,6 +127,11 @@ class TextRows:
         tokens.gather(self._data, spans, offsets, data)
         return from_bytes(offsets, data, valid)
 
+    def cell(self, row: int, column: int) -> str:
+        """Return one field as it is written."""
+        start, stop = self.spans(column)[row]
+        return self._data[start:stop].tobytes().decode()
+
     def column(self, column: int) -> Any:
         return self.text(column, self.filled(column))
 
@@ -142,8 +155,7 @@ class TextRows:
         if not self.count or values.min() > NOT_PLAIN:
             return values
         odd, lowest = values == NOT_PLAIN, str(NOT_PLAIN)
-        start, stop = self.spans(column)[odd.argmax()]
-        if self._data[start:stop].tobytes() == lowest.encode():
+        if self.cell(int(odd.argmax()), column) == lowest:
             return values if equals(self.text(column), lowest)[odd].all() else None
         return None
 
@@ -190,6 +202,20 @@ class TextRows:
         row = _first_not_a_float(text)
         cause, advice = _not_a_weight(written[row].as_py(), column, self._notation)
         raise self.fail(row, f"{cause}. {advice}" if advised else cause)
+
+
+def with_line_feeds(data: bytearray) -> bytes:
+    """Return lines that each end in LF."""
+    return bytes(data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def spread(text: TextFile, line: int, data: bytes, separators: bytes) -> TextRows:
+    """Return every field of some lines as a row of one column, which knows the line that it came from."""
+    apart = bytearray(data.translate(bytes.maketrans(separators, b"\n" * len(separators))))
+    chunk = TextChunk(apart, line, apart.count(LF) + 1)
+    rows = TextRows(text, chunk, Dialect(quotes=False, comments=""), RowSpec([0], 1, 1))
+    rows.lines = np.searchsorted(np.flatnonzero(np.frombuffer(data, np.uint8) == LF), rows.spans(0)[:, 0])
+    return rows
 
 
 def _with_one_mark(data: bytearray, dialect: Dialect) -> bytearray:

@@ -1,0 +1,137 @@
+"""Pajek: `*Vertices n` with their labels, and then sections of arcs, edges, lists of either, or a matrix.
+
+NetworkX's own reader merges vertices that share a label, and takes any second section for more of the first.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kvgraph.arrays.strings import quoted
+from kvgraph.errors import InputError
+from kvgraph.io import documents
+from kvgraph.io.formats.base import Format
+from kvgraph.io.ids import is_number
+from kvgraph.io.settings import Batches, ReadContext
+from kvgraph.io.text.files import InputFiles
+
+_FIELD = re.compile(r'"([^"]*)"|(\S+)')
+_START = re.compile(r"(?i)\s*\*(network|vertices\s+[0-9])")
+#: Each section of edges, and whether they have a direction.
+_SECTIONS = {"*arcs": True, "*edges": False, "*arcslist": True, "*edgeslist": False, "*matrix": True}
+#: A vertex or an edge needs no line of its own, but counts against the limit of size as so many bytes.
+_ITEM_BYTES = 12
+
+
+def read_pajek(files: InputFiles, ctx: ReadContext) -> Batches:
+    text, pajek = next(files.texts), _Pajek(ctx.longest_document // _ITEM_BYTES)
+    with documents.parsing(text, "Pajek") as networkx:
+        for number, line in enumerate(re.split(r"\r\n?|\n", documents.whole_text(text, ctx)), text.line):
+            try:
+                pajek.add(
+                    [inner or bare for inner, bare in _FIELD.findall(line)] if line.strip()[:1] != "%" else []
+                )
+            except ValueError as error:
+                raise text.error(number, f"{error}, in {quoted(line)}") from None
+    if pajek.vertices is None:
+        raise InputError(f"{text.name}: expected '*Vertices' and their number")
+    found = {directed for *_, directed in pajek.edges} or {True}
+    if len(found) > 1 and ctx.settings.directed is None:
+        raise InputError(f"{text.name} {documents.MIXED}")
+    directed = True in found and ctx.settings.directed is not False
+    network = networkx.MultiDiGraph() if directed else networkx.MultiGraph()
+    network.add_nodes_from(enumerate(pajek.vertices, 1))
+    for source, target, data, one_way in pajek.edges:
+        network.add_edge(source, target, **data)
+        if directed and not one_way and source != target:
+            network.add_edge(target, source, **data)
+    return documents.read_document(network, documents.labels_or_numbers(network), text, ctx)
+
+
+class _Pajek:
+    """Takes the fields of each line in turn. As in Pajek, text before the first section is passed over."""
+
+    def __init__(self, most: int) -> None:
+        self.vertices: list[dict[str, Any]] | None = None
+        self.edges: list[tuple[int, int, dict[str, Any], bool]] = []
+        self._most, self._section = most, ""
+        self._relation: dict[str, str] = {}
+        #: The vertices of the first kind, in a network of two, and the rows of the matrix so far.
+        self._first_kind = self._rows = 0
+
+    def add(self, fields: list[str]) -> None:
+        if fields and fields[0].startswith("*"):
+            self._begin(fields[0].lower(), fields[1:])
+        elif fields and self._section == "*vertices":
+            place = zip("xyz", map(float, _leading_numbers(fields[2:])), strict=False)
+            (self.vertices or [])[self._vertex(fields[0]) - 1].update(
+                zip(["label"], fields[1:2], strict=False), **dict(place)
+            )
+        elif fields and self._section in _SECTIONS:
+            directed = _SECTIONS[self._section] and not (self._section == "*matrix" and self._first_kind)
+            for source, target, data in self._edges(fields):
+                self.edges.append((source, target, data | self._relation, directed))
+                self._check_size(len(self.vertices or ()) + len(self.edges))
+
+    def _check_size(self, count: int) -> None:
+        if count > self._most:
+            raise ValueError(
+                f"the limit is {self._most:,} vertices and edges, which grows with memory= (--memory)"
+            )
+
+    def _begin(self, section: str, rest: list[str]) -> None:
+        if section in ("*partition", "*vector") or (self._section == "*partition" and section == "*vertices"):
+            section = "*partition"  # a project's further columns
+        elif section == "*vertices" and self.vertices is None:
+            if not rest or not all(map(str.isdecimal, rest[:2])) or int(rest[:2][-1]) > int(rest[0]):
+                raise ValueError("expected the number of vertices")
+            self._check_size(int(rest[0]))
+            self.vertices = [{} for _ in range(int(rest[0]))]
+            self._first_kind = int(rest[1]) if rest[1:] else 0
+        elif section not in ("*network", *_SECTIONS) or (section == "*network") != (self.vertices is None):
+            raise ValueError("expected one network, with '*Vertices' before '*Arcs' or '*Edges'")
+        self._section, self._rows = section, 0
+        self._relation = (
+            {"relation": rest[-1].lstrip(":")}
+            if section in _SECTIONS and rest[:1] and rest[0][:1] == ":"
+            else {}
+        )
+
+    def _edges(self, fields: list[str]) -> Iterator[tuple[int, int, dict[str, Any]]]:
+        if self._section == "*matrix":
+            self._rows += 1
+            if len(fields) != len(self.vertices or ()) - self._first_kind:
+                raise ValueError("this row of the matrix does not have a number for each vertex")
+            for target, weight in enumerate(map(float, fields), self._first_kind + 1):
+                yield from [(self._vertex(str(self._rows)), target, {"weight": weight})] if weight else ()
+        elif self._section.endswith("list"):
+            yield from ((self._vertex(fields[0]), self._vertex(field), {}) for field in fields[1:])
+        elif len(fields) < 2:
+            raise ValueError("expected two vertices")
+        else:
+            data = {"weight": float(fields[2])} if any(_leading_numbers(fields[2:3])) else {}
+            yield self._vertex(fields[0]), self._vertex(fields[1]), data
+
+    def _vertex(self, field: str) -> int:
+        if not field.isdecimal() or not 1 <= int(field) <= len(self.vertices or ()):
+            raise ValueError(f"{quoted(field)} is no vertex from 1 to {len(self.vertices or ())}")
+        return int(field)
+
+
+def _leading_numbers(fields: list[str]) -> Iterator[str]:
+    return itertools.takewhile(
+        lambda field: is_number(field) or field.lower().lstrip("+-") in ("inf", "nan"), fields
+    )
+
+
+FORMAT = Format(
+    "pajek",
+    read_pajek,
+    documents.DOCUMENT_SETTINGS,
+    one_file=True,
+    extensions=(".net", ".paj", ".pajek"),
+    sniff=lambda lines: _START.match(next((line for line in lines if not line.startswith("%")), "")),
+)
