@@ -46,17 +46,23 @@ class Computation:
         checked = Options().updated(**options, **given(self.input.resources))
         if self.supersteps.checkpoint_every is not None and checked.checkpoint is None:
             raise InputError("--checkpoint-every needs a folder: name one with --checkpoint")
-        if path is not None and not (self.input.clustered and path.endswith("/")):  # a folder of parts
-            check_output(path)
+        file = None if self.input.clustered and str(path).endswith("/") else path  # not a folder of parts
+        if file is not None:
+            check_output(file)
         if graph_output is not None:
             files.check_graph_output(graph_output)
         files.check_outputs(self.input, path, graph_output, also_read=also_read)
         _claim(checked.checkpoint)
 
+        def checked_compute(graph: kg.Graph) -> kg.Result:
+            if file is not None:
+                check_output(file, rows=graph.num_vertices)
+            return compute(graph, **options, keep_checkpoints=True)
+
         # The checkpoints stay until the result is safe in its file.
         with (
             files.load(self.input, merge) as graph,
-            compute(graph, **options, keep_checkpoints=True) as result,
+            checked_compute(graph) as result,
         ):
             started = perf_counter()
             if path is not None:

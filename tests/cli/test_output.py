@@ -77,7 +77,7 @@ def test_a_graph_without_edges_gives_an_empty_result(kvgraph):
     ("words", "said"),
     [
         ("pagerank edges.csv -o nowhere/ranks.csv", "does not exist"),
-        ("pagerank edges.csv -o ranks.xlsx", "the extension must be one of"),
+        ("pagerank edges.csv -o ranks.xls", "the extension must be one of"),
         ("pagerank edges.csv -o parts", "it is a folder"),
         ("pagerank edges.csv --stats nowhere/stats.json", "does not exist"),
         ("pagerank edges.csv -o ./edges.csv", "an input of this command"),

@@ -83,6 +83,18 @@ def test_types_parts_and_counts_are_settled_over_all_workers(client, tmp_path):
         kg.read(tmp_path, cluster=client, **settings)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "texts"),
+    [
+        (".sif", ["1 pp 2 3\n", "4\n", "a binds 1\n"]),
+        (".jsonl", ['{"src": 1, "dst": 2}\n', '{"dst": 1, "src": 3}\n']),
+        (".gml", ['graph [ node [ id 1 age 3 ] node [ id 2 ] edge [ source 1 target 2 road "A1" ] ]']),
+    ],
+)
+def test_parts_in_other_formats(client, tmp_path, suffix, texts):
+    assert_reads_alike(write_parts(tmp_path / "parts", texts, suffix), client)
+
+
 def test_parquet_parts_and_a_vertex_file_by_relative_paths(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for number in range(4):

@@ -155,6 +155,7 @@ def test_read(file, name, content, settings, edges, lone, batch_bytes):
         ("g.graph", "3 1\n2\n3\n\n", {}, "both its ends"),
         ("g.graph", "2 2\n2\n1\n", {}, "declares 2 edges but holds 1"),
         ("g.graph", "1 2\n2 3\n3 4\n", {}, "--format delimited"),
+        ("g.sif", "a" * 2000 + " pp" + " b" * 2000, {}, "split the line"),
         ("g.sif", "A B\n", {}, "line 1: expected a source"),
         ("g.nt", "<x:a> <x:p> <x:b> <x:graph> .\n", {}, "line 1: expected a subject"),
         ("g.jsonl", '{"src": 1, "dst": 2}\n\n{"src": 1}\n', {}, "line 3: an id is missing"),

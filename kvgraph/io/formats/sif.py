@@ -12,6 +12,8 @@ from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import InputFiles
 
 _INTERACTION = "interaction"
+#: Each target gets a copy of its source, and a batch has room for so many times its text.
+_MOST_GROWTH = 256
 
 
 def read_sif(files: InputFiles, ctx: ReadContext) -> Batches:
@@ -35,6 +37,8 @@ def _parse(separator: str, line: str) -> list[dict[str, Any]]:
         case [source, interaction, *targets]:
             if not targets:
                 raise ValueError("expected a source, an interaction and a target")
+            if len(source + interaction) * len(targets) > _MOST_GROWTH * len(line):
+                raise ValueError("so long a source cannot have so many targets on one line: split the line")
             return [{"source": source, "target": target, _INTERACTION: interaction} for target in targets]
         case fields:
             return [{"source": vertex} for vertex in fields]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from kvgraph.io.text.files import InputFiles
 from kvgraph.io.workbooks import LEAST_ROUNDED
 from kvgraph.io.writers import as_strings
 from kvgraph.storage.atomic import atomic_file
+from kvgraph.storage.scratch import Scratch
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = (1 << 20) - 1, 1 << 14, (1 << 15) - 1
 _ID_COLUMNS = ("id", "source", "target", "predecessor")
@@ -52,8 +53,8 @@ def write_xlsx(path: PathLike, schema: Any, batches: Iterable[Any]) -> None:
     if len(schema) > _MOST_COLUMNS:
         raise InputError(f"cannot write {path}: a sheet holds {_MOST_COLUMNS:,} columns")
     rows = (row for batch in batches for row in zip(*map(_cells, batch.columns, schema.names), strict=True))
-    with atomic_file(target) as file, tempfile.TemporaryDirectory(prefix="kvgraph-xlsx-") as scratch:
-        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
+    with atomic_file(target) as file, closing(Scratch()) as scratch:
+        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch.path, "use_zip64": True})
         with book:
             sheet, as_text = book.add_worksheet(), book.add_format({"num_format": "@"})
             for number, row in enumerate(itertools.chain([schema.names], rows)):
