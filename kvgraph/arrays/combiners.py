@@ -58,6 +58,7 @@ class Combiner:
         #: What keys its compiled code, and what a checkpoint compares.
         self.fingerprint = f"{self.code.fingerprint if self.code else spec} of {kind}"
         self.digest = f"{self.code.digest if self.code else spec} of {kind}"
+        self._kernels: dict[tuple[Any, ...], Any] = {}
         #: A message that changes no other, if one is known.
         self.identity = None if self.code or kind.varying or base.names else _identity(spec, base)
 
@@ -111,9 +112,11 @@ class Combiner:
         advice = "A combiner of numbers must be one that Numba can compile."
         return self.code.compiling(advice) if self.code else nullcontext()
 
-    def kernel(self, make: Callable[[Any], Any]) -> Any:
-        """Return the kernel that `make` writes around this combiner."""
-        return specialized(make, self)
+    def kernel(self, make: Callable[..., Any], *constants: Any) -> Any:
+        """Return the kernel that `make(self, *constants)` writes around this combiner."""
+        if (key := (make, *constants)) not in self._kernels:
+            self._kernels[key] = specialized(make, self, *constants)
+        return self._kernels[key]
 
     def fold(self, batch: Batch) -> tuple[Column, np.ndarray]:
         """Return one message for each vertex of a batch, and their carries, which the caller has to check."""

@@ -68,7 +68,6 @@ class CompiledRunner(VertexRunner):
         r[reg.SUPERSTEP], r[CANCELLED] = run.superstep, ctypes.addressof(cancel_flag())
         r[reg.INDEXES], r[reg.BITS] = run.graph.partitioning.num_vertices, run.graph.partitioning.bits
         r[reg.NUM_VERTICES], r.view(np.float64)[reg.PRIORITY] = run.num_vertices, run.priority
-        r[reg.BROADCASTS + reg.LAST_SENDER : reg.FIXED_REGISTERS : 3] = -1
         for name, held in self.aggregators.items():
             held[reg.PREVIOUS] = run.aggregates[name].value
         self._params = kernel_arguments(run.params, _ADVICE)
@@ -76,6 +75,7 @@ class CompiledRunner(VertexRunner):
     def enter_partition(self) -> None:
         r = self.registers
         r[reg.PARTITION], r[reg.START], r[reg.ALARMS] = self.partition, self.start, address(self.alarms)
+        r[reg.BROADCASTS + reg.LAST_SENDER : reg.FIXED_REGISTERS : 3] = -1
         r[reg.SKIPPING] = self.partition not in self.run.state.awake
 
     def leave_partition(self) -> dict[str, Any]:
@@ -229,19 +229,17 @@ def _write_kernel(code: UserCode, types: ProgramTypes) -> Any:
                 array_at(r[reg.VALUES], UNSIZED, value_type),
                 array_at(r[reg.FLAGS], UNSIZED, np.uint8),
             )
-            local, stop, base, skipping = r[reg.FROM] - 1, r[reg.TO], r[reg.BASE], r[reg.SKIPPING]
+            local, stop, base, skipping = r[reg.FROM], r[reg.TO], r[reg.BASE], r[reg.SKIPPING]
             cursor, end = r[reg.CURSOR], r[reg.BATCH_END]
             following = ids[np.uint64(cursor)] if cursor < end else stop
-            while True:
-                local = following if skipping else local + 1
-                if local >= stop:
-                    break
+            while local < stop:
                 first = last = 0
                 if local == following:
                     first, last = offsets[np.uint64(cursor)], offsets[np.uint64(cursor + 1)]
                     cursor += 1
                     following = ids[np.uint64(cursor)] if cursor < end else stop
-                elif not flags[np.uint64(local)]:
+                elif skipping or not flags[np.uint64(local)]:
+                    local = following if skipping else local + 1
                     continue
                 if cancelled[0]:
                     return
@@ -257,6 +255,7 @@ def _write_kernel(code: UserCode, types: ProgramTypes) -> Any:
                     alarms = array_at(r[reg.ALARMS], UNSIZED, np.float64)
                     alarms[np.uint64(local)] = np.inf if is_due else floats[reg.ALARM]
                 r[ACTIVE] += 1
+                local += 1
             r[reg.CURSOR] = cursor
             if not r[reg.ADVANCE]:
                 return

@@ -15,7 +15,6 @@ from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, Piece
 from kvgraph.cancellation import check_cancelled
 from kvgraph.compiler.kernels import inlined, kernel, raw_rows
-from kvgraph.compiler.usercode import specialized
 from kvgraph.engine.weighting import IN_EDGES, MULTIPLY, PLAIN, apply_weights
 from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
 from kvgraph.storage.allocator import Block
@@ -102,9 +101,9 @@ class Fold:
             and combiner.identity is not None
             and (not edges.weighting or combiner.kind.dtype == float)
         ):
-            first, fold = int(piece.ids[0]), specialized(_fold_every_slot, combiner, edges.weighting)
+            first, fold = int(piece.ids[0]), combiner.kernel(_fold_every_slot, edges.weighting)
             for words, weights, cursor in edges.walk(piece):
-                fold(first, piece.messages, (words, weights), cursor, self._folded, self._carries)
+                fold(first, piece.messages, words, weights, cursor, self._folded, self._carries)
             if first == 0:
                 self._has |= edges.routes.reached.get()[0]
         else:
@@ -163,10 +162,10 @@ def _fold_every_slot(combiner: Combiner, weighting: int) -> Any:
     weighed = {PLAIN: _as_sent, MULTIPLY: _multiplied}.get(weighting, _added)
 
     def fold_every_slot(
-        first: int, messages: Any, edges: Any, cursor: Any, folded: Any, carries: Any
+        first: int, messages: Any, words: Any, weights: Any, cursor: Any, folded: Any, carries: Any
     ) -> None:
         """Fold the messages of consecutive slots. This loop is most of a PageRank iteration."""
-        (words, weights), position, item = edges, cursor[0], cursor[1] - first
+        position, item = cursor[0], cursor[1] - first
         # A word moves on by at most one slot, so this many can be taken without looking for the end.
         while position < len(words) and item < len(messages) - 1:
             safe = min(len(words) - position, len(messages) - 1 - item)

@@ -31,7 +31,7 @@ from kvgraph.engine.weighting import KINDS
     BROADCASTS,
 ) = range(38)  # fmt: skip
 FIXED_REGISTERS = BROADCASTS + 3 * len(KINDS)
-#: A kind's registers: its send buffers, the edges that it has yet to go along, and the last index to send it.
+#: A kind's registers: its send buffers, the edges that it has yet to go along, and its last local sender.
 BUFFERS, EDGES, LAST_SENDER = range(3)
 #: An aggregator's registers: its array's address, whether the fold has begun, and its carries' address.
 _, STARTED, CARRIES = range(3)

@@ -215,8 +215,8 @@ def _broadcaster(program: ProgramTypes, incoming: bool, weighted: str | None) ->
         degree = _degree(r, slot)
         if degree:
             r[first + reg.EDGES] += degree
-            r[reg.REPEATED] |= r[first + reg.LAST_SENDER] == r[reg.START] + r[reg.LOCAL]
-            r[first + reg.LAST_SENDER] = r[reg.START] + r[reg.LOCAL]
+            r[reg.REPEATED] |= r[first + reg.LAST_SENDER] == r[reg.LOCAL]
+            r[first + reg.LAST_SENDER] = r[reg.LOCAL]
             v._put(r[first + reg.BUFFERS], r[reg.PARTITION], r[reg.LOCAL], message)
 
     return broadcast

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import ExitStack
-from operator import methodcaller
 from typing import Any, Self
 
 from kvgraph.arrays.items import ItemType
 from kvgraph.options import MIB, Options
 from kvgraph.runtime.communicator import COMMUNICATOR, Communicator, Sink
 from kvgraph.runtime.threads import WorkerThreads
-from kvgraph.storage.allocator import Block, BlockAllocator
+from kvgraph.storage.allocator import BlockAllocator
 from kvgraph.storage.budget import Budget
+from kvgraph.storage.readahead import ReadAhead
 from kvgraph.storage.scratch import require_space
 from kvgraph.stores.scratch import ScratchStore
 from kvgraph.stores.store import MessageStore
 
 #: A thread holds a block this many times over while it reads, converts, sorts and writes it.
 _COPIES = 8
-#: One request to read ahead takes at most one part in so many of a thread's share of the pool.
-_AHEAD_PARTS = 8
 #: So much fills a disk as soon as an estimate would tell.
 _NO_LONG_JOB = 16 * MIB
 
@@ -38,7 +35,7 @@ class ExecutionContext:
         #: For ids and vertex attributes, which results share: they must not keep the edges' scratch alive.
         self.vertex_allocator = BlockAllocator(self.budget)
         self.threads = WorkerThreads(options.workers)
-        self._readers = ThreadPoolExecutor(2 * options.workers, "kvgraph-reader")
+        self.read_ahead = ReadAhead(options)
         self._cleanup = ExitStack()
         self._stores: list[MessageStore] = []
 
@@ -50,17 +47,6 @@ class ExecutionContext:
         store = ScratchStore(self.budget, ItemType.parse(kind), *combining)
         self._stores = [*(each for each in self._stores if not each.closed), store]
         return self.comm.connect(store, owner), store
-
-    def read_ahead(self, blocks: Iterable[Block]) -> None:
-        """Have other threads read the first of some blocks. An error waits until the block is asked for."""
-        room, wanted = self.options.pool // _AHEAD_PARTS // self.options.workers, []
-        for block in blocks:
-            if not block.in_memory:
-                if (room := room - block.nbytes) < 0:
-                    break
-                wanted.append(block)
-        if wanted:
-            self._readers.submit(list, map(methodcaller("read_ahead"), wanted))
 
     def require_scratch(self, size: int, what: str) -> None:
         """Refuse at once to make `size` bytes or more, if the budget and the disk cannot hold them."""
@@ -89,4 +75,4 @@ class ExecutionContext:
                 self._cleanup.enter_context(store)
             self.comm.disconnect(self._stores)
             self.threads.close()
-            self._readers.shutdown(cancel_futures=True)
+            self.read_ahead.close()

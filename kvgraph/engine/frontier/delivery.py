@@ -229,7 +229,7 @@ def _consume(s: Any, r: np.ndarray) -> None:
         for place in range(s.visited_count if r[first + reg.EDGES] else 0):
             row = _pending(r, kind, np.int64(s.visited[place]))
             row[COUNT] = row[HEAP_USED] = 0
-        r[first + reg.EDGES], r[first + reg.LAST_SENDER] = 0, -1
+        r[first + reg.EDGES] = 0
     for place in range(s.addressed_count):
         row = buffer_at(r[reg.DIRECT_BUFFERS], np.int64(s.addressed[place]))
         row[COUNT] = row[HEAP_USED] = 0

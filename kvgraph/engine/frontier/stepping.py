@@ -90,6 +90,8 @@ def _begin_span(s: Any, r: np.ndarray) -> None:
     r[reg.VALUES], r[reg.BASE] = entry[ADDRESS], entry[FIRST]
     for register in range(s.first_slot, s.first_slot + 3 * s.slots):
         r[np.uint64(register)] = 0
+    for register in range(reg.BROADCASTS + reg.LAST_SENDER, reg.FIXED_REGISTERS, 3):
+        r[np.uint64(register)] = -1
 
 
 @inlined
