@@ -9,7 +9,7 @@ SC 2012). That is for undirected graphs, since finding a directed one's in-edges
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -105,14 +105,14 @@ def _next_level(master: kg.Master) -> None:
     per_partition=True,
 )
 def _bottom_up(part: kg.Part, frontier: np.ndarray, level: int, thorough: bool) -> None:
-    edges = part.edges
-    search = _Search(part.values, edges.offsets, np.require(frontier, requirements="W"), level + 1, thorough)
-    position = 0
+    edges, values, position = part.edges, part.values, 0
+    offsets, bitmap = edges.offsets, np.require(frontier, requirements="W")
     while position < edges.count:
-        number = position >> edges.edge_bits
-        position = _look(search, number << edges.edge_bits, edges.block("target", number))
+        first = position >> edges.edge_bits << edges.edge_bits
+        targets = edges.block("target", position >> edges.edge_bits)
+        position = _look(values, offsets, first, targets, bitmap, (level + 1, int(thorough)))
     reached = np.empty(part.size, np.bool_)
-    part.aggregate("edges", _survey(search, reached))
+    part.aggregate("edges", _survey(values, offsets, level + 1, reached))
     part.aggregate("bitmaps", [_bitmap(reached)])
 
 
@@ -120,20 +120,15 @@ def _bitmap(marks: np.ndarray) -> np.ndarray:
     return np.packbits(marks, bitorder="little")
 
 
-class _Search(NamedTuple):
-    """A partition's search for the vertices at `level`. If `thorough`, each finds its least predecessor."""
-
-    values: np.ndarray
-    offsets: np.ndarray
-    frontier: np.ndarray
-    level: int
-    thorough: bool
-
-
 @kg.kernel
-def _look(search: _Search, first: int, targets: np.ndarray) -> int:
-    """Look through a block of edges, from position `first` on. Return the next position that is needed."""
-    values, offsets, frontier, level, thorough = search
+def _look(
+    values: np.ndarray, offsets: np.ndarray, first: int, targets: np.ndarray, frontier: np.ndarray, how: tuple[int, int]
+) -> int:
+    """Find the vertices of a level in a block of edges from position `first` on. Return the next one needed.
+
+    If the search is `thorough`, a vertex goes on to find its least predecessor.
+    """
+    level, thorough = how
     end = first + len(targets)
     for vertex in range(np.searchsorted(offsets, first, "right") - 1, len(values)):
         own, start, stop = (
@@ -156,12 +151,12 @@ def _look(search: _Search, first: int, targets: np.ndarray) -> int:
 
 
 @kg.kernel
-def _survey(search: _Search, reached: np.ndarray) -> tuple[int, int]:
-    """Mark the vertices at the level. Return how many edges they have, and how many the unreached have."""
+def _survey(values: np.ndarray, offsets: np.ndarray, level: int, reached: np.ndarray) -> tuple[int, int]:
+    """Mark the vertices at a level. Return how many edges they have, and how many the unreached have."""
     own = left = 0
     for vertex in range(len(reached)):
-        hops, degree = search.values[vertex].hops, search.offsets[vertex + 1] - search.offsets[vertex]
-        reached[vertex] = hops == search.level
-        own += degree * (hops == search.level)
+        hops, degree = values[vertex].hops, offsets[np.uint64(vertex + 1)] - offsets[vertex]
+        reached[vertex] = hops == level
+        own += degree * (hops == level)
         left += degree * (hops == _UNREACHED)
     return own, left

@@ -57,4 +57,5 @@ def _peel(
                 neighbor, position = np.uint64(words[np.uint64(position)]), position + 1
                 degree = degrees[neighbor]
                 degrees[neighbor] = degree - (degree > level)
-                queue[np.uint64(queued)], queued = neighbor, queued + (degree == level + 1)
+                if degree == level + 1:
+                    queue[np.uint64(queued)], queued = neighbor, queued + 1
