@@ -8,6 +8,7 @@ SC 2012). That is for undirected graphs, since finding a directed one's in-edges
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -17,13 +18,16 @@ import kvgraph as kg
 from kvgraph.algorithms.inputs import id_list, is_among
 
 _UNREACHED = _DONE = -1
-_VALUE = np.dtype([("hops", "int32"), ("predecessor", "int32")])
+#: A value is the hops, shifted by so much, and the predecessor's index as an int32. Unreached, both are -1.
+_SHIFT, _LOW = 32, (1 << 32) - 1
 #: Bottom-up is tried from so many edges, and so many for each vertex. Its bitmap limits the vertices.
 _MIN_EDGES, _MIN_DEGREE, _MAX_VERTICES = 1 << 18, 4, 1 << 26
 #: A level is wide if it has one in so many of the edges that are left.
 _WIDE = 20
 #: A graph that is not wide within so many levels, or is still so after as many more, counts as deep.
 _PATIENCE = 12
+#: Threads take turns at the interpreter between two kernels, so one is given several blocks.
+_BLOCKS_AT_ONCE = 16
 #: A stage's last level, from which the next has to go on; or _DONE.
 _LEVEL = {"level": kg.Aggregator("max", "int64", initial=_DONE)}
 
@@ -46,7 +50,7 @@ def bfs(
     """
     with kg.Job(graph, "bfs", version=2, **options) as job:
         starts = np.unique(job.indexes_of(id_list(source, "source")))
-        found: Any = (_UNREACHED, kg.NO_VERTEX)
+        found: Any = _UNREACHED
         params = {"starts": starts, "level": 0, "wide": 2 * graph.num_edges // _WIDE}
         edges, vertices = graph.num_edges, graph.num_vertices
         if (
@@ -57,7 +61,7 @@ def bfs(
             found = job.run(graph, replace(_top_down, master=_stop_when_wide), params, found)
             level = job.aggregated["level"]
             if 0 <= level < _PATIENCE:
-                frontier = np.concatenate(job.collect(lambda rows: _bitmap(rows["hops"] == level), found))
+                frontier = _joined(job.collect(lambda rows: _bitmap(rows >> _SHIFT == level), found))
                 how = {"frontier": frontier, "level": level, "thorough": bool(predecessors)}
                 found = job.run(graph, _bottom_up, how, found)
             params["level"] = job.aggregated["level"]
@@ -65,15 +69,17 @@ def bfs(
             found = job.run(graph, _top_down, params, found, last=True)
         extras, job.aggregated = {}, {}
         if predecessors:
-            extras["predecessor"] = job.ids_at(job.map(np.int32, lambda rows: rows["predecessor"], found))
-        return job.result(job.map(np.int64, lambda rows: rows["hops"], found), extras, null_value=_UNREACHED)
+            extras["predecessor"] = job.ids_at(job.map(np.int32, lambda rows: rows.astype(np.int32), found))
+        return job.result(
+            job.map(np.int64, lambda rows: rows >> _SHIFT, found), extras, null_value=_UNREACHED
+        )
 
 
-@kg.program(value=_VALUE, message="int32", combiner="min", aggregators=_LEVEL)
+@kg.program(value="int64", message="int32", combiner="min", aggregators=_LEVEL)
 def _top_down(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, level: int, wide: int) -> None:
-    if v.value.hops == _UNREACHED and (len(messages) or is_among(starts, v.index)):
-        v.value = (level + v.superstep, messages[0] if len(messages) else kg.NO_VERTEX)
-    if v.value.hops == level + v.superstep:
+    if v.value == _UNREACHED and (len(messages) or is_among(starts, v.index)):
+        v.value = (level + v.superstep) << _SHIFT | (messages[0] if len(messages) else _LOW)
+    if v.value >> _SHIFT == level + v.superstep:
         v.send_to_neighbors(v.index)
     v.vote_to_halt()
 
@@ -91,11 +97,11 @@ def _next_level(master: kg.Master) -> None:
     if master.superstep == _PATIENCE or left > max(_WIDE * own, master.num_vertices):
         master.set_aggregated("level", master.params["level"] + 1)
         return master.halt()
-    master.broadcast(frontier=np.concatenate(master.aggregated("bitmaps")), level=master.params["level"] + 1)
+    master.broadcast(frontier=_joined(master.aggregated("bitmaps")), level=master.params["level"] + 1)
 
 
 @kg.program(
-    value=_VALUE,
+    value="int64",
     aggregators={
         **_LEVEL,
         "bitmaps": kg.Aggregator(lambda first, second: first + second, object),
@@ -105,49 +111,53 @@ def _next_level(master: kg.Master) -> None:
     per_partition=True,
 )
 def _bottom_up(part: kg.Part, frontier: np.ndarray, level: int, thorough: bool) -> None:
-    edges, values, position = part.edges, part.values, 0
-    offsets, bitmap = edges.offsets, np.require(frontier, requirements="W")
-    while position < edges.count:
-        first = position >> edges.edge_bits << edges.edge_bits
-        targets = edges.block("target", position >> edges.edge_bits)
-        position = _look(values, offsets, first, targets, bitmap, (level + 1, int(thorough)))
-    reached = np.empty(part.size, np.bool_)
+    edges, values, reached = part.edges, part.values, np.empty(part.size, np.bool_)
+    offsets, blocks = edges.offsets, edges.column("target")
+    for first in range(0, edges.count, _BLOCKS_AT_ONCE << edges.edge_bits):
+        some = list(itertools.islice(blocks, _BLOCKS_AT_ONCE))
+        some += [some[0][:0]] * (_BLOCKS_AT_ONCE - len(some))
+        _look(values, offsets, first, tuple(some), frontier, (level + 1, int(thorough)))
     part.aggregate("edges", _survey(values, offsets, level + 1, reached))
     part.aggregate("bitmaps", [_bitmap(reached)])
 
 
-def _bitmap(marks: np.ndarray) -> np.ndarray:
-    return np.packbits(marks, bitorder="little")
+def _bitmap(marks: np.ndarray) -> bytes:
+    return np.packbits(marks, bitorder="little").tobytes()
+
+
+def _joined(bitmaps: list[bytes]) -> np.ndarray:
+    return np.frombuffer(bytearray().join(bitmaps), np.uint8)
 
 
 @kg.kernel
 def _look(
-    values: np.ndarray, offsets: np.ndarray, first: int, targets: np.ndarray, frontier: np.ndarray, how: tuple[int, int]
-) -> int:
-    """Find the vertices of a level in a block of edges from position `first` on. Return the next one needed.
+    values: np.ndarray,
+    offsets: np.ndarray,
+    first: int,
+    blocks: tuple[Any, ...],
+    frontier: np.ndarray,
+    how: tuple[int, int],
+) -> None:
+    """Find the vertices of a level in some blocks of edges, from position `first` on.
 
     If the search is `thorough`, a vertex goes on to find its least predecessor.
     """
     level, thorough = how
-    end = first + len(targets)
-    for vertex in range(np.searchsorted(offsets, first, "right") - 1, len(values)):
-        own, start, stop = (
-            values[np.uint64(vertex)],
-            offsets[np.uint64(vertex)],
-            offsets[np.uint64(vertex + 1)],
-        )
-        if own.hops != _UNREACHED and not (thorough and own.hops == level):
-            continue
-        for edge in range(max(start, first) - first, min(stop, end) - first):
-            neighbor = targets[np.uint64(edge)]
-            if frontier[np.uint64(neighbor >> 3)] >> (neighbor & 7) & 1:
-                own.predecessor = min(own.predecessor, neighbor) if own.hops == level else neighbor
-                own.hops = level
-                if not thorough:
-                    break
-        if stop > max(start, end) and (thorough or own.hops == _UNREACHED):
-            return int(max(start, end))
-    return int(offsets[-1])
+    for targets in blocks:
+        end = first + len(targets)
+        for vertex in range(np.searchsorted(offsets, first, "right") - 1, np.searchsorted(offsets, end)):
+            own = values[np.uint64(vertex)]
+            if own != _UNREACHED and not (thorough and own >> _SHIFT == level):
+                continue
+            start, stop = offsets[np.uint64(vertex)], offsets[np.uint64(vertex + 1)]
+            for edge in range(max(start, first) - first, min(stop, end) - first):
+                neighbor = targets[np.uint64(edge)]
+                if frontier[np.uint64(neighbor >> 3)] >> (neighbor & 7) & 1:
+                    found = level << _SHIFT | neighbor
+                    own = values[np.uint64(vertex)] = found if own == _UNREACHED else min(own, found)
+                    if not thorough:
+                        break
+        first = end
 
 
 @kg.kernel
@@ -155,7 +165,7 @@ def _survey(values: np.ndarray, offsets: np.ndarray, level: int, reached: np.nda
     """Mark the vertices at a level. Return how many edges they have, and how many the unreached have."""
     own = left = 0
     for vertex in range(len(reached)):
-        hops, degree = values[vertex].hops, offsets[np.uint64(vertex + 1)] - offsets[vertex]
+        hops, degree = values[vertex] >> _SHIFT, offsets[np.uint64(vertex + 1)] - offsets[vertex]
         reached[vertex] = hops == level
         own += degree * (hops == level)
         left += degree * (hops == _UNREACHED)

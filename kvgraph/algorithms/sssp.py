@@ -17,8 +17,8 @@ import kvgraph as kg
 from kvgraph.algorithms.inputs import check_weights, edge_name, id_list, is_among, refuse_unused_numbers
 
 #: A bucket spans so many typical weights, divided by the mean degree. Narrower ones take more supersteps,
-#: and wider ones more messages.
-_STEP_IN_WEIGHTS = 8
+#: which cost a cluster far more, and wider ones take more messages.
+_STEP_IN_WEIGHTS, _STEP_ON_A_CLUSTER = 12, 256
 #: So many weights of each partition tell what is typical.
 _SAMPLE = 64
 #: Later buckets are all this one, since a sleep until inf never ends.
@@ -49,19 +49,19 @@ def sssp(
         starts = np.unique(job.indexes_of(id_list(source, "source")))
         refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
-        params = {"starts": starts, "step": _step(job)}
-        distances = job.run(graph, _sssp, params, math.inf, last=not predecessors)
+        params, tuning = {"starts": starts}, {"step": _step(job)}
+        distances = job.run(graph, _sssp, params, math.inf, last=not predecessors, tuning=tuning)
         if job.converged and "weight" in graph.edge_attributes:
             _refuse_overflow(job, distances)
         if not predecessors:
             return job.result(distances)
-        found = job.run(graph, _trace, {"starts": starts}, {"distance": distances, "via": _UNSEEN}, last=True)
+        found = job.run(graph, _trace, params, {"distance": distances, "via": _UNSEEN}, last=True)
         vias = job.map(np.int32, lambda rows: np.maximum(rows["via"], kg.NO_VERTEX), found)
         return job.result(distances, {"predecessor": job.ids_at(vias)})
 
 
 @kg.program(combiner="min")
-def _sssp(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, step: float) -> None:
+def _sssp(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, step: float = math.inf) -> None:
     offer = messages[0] if len(messages) else math.inf
     if v.superstep == 0 and is_among(starts, v.index):
         offer = 0.0
@@ -90,7 +90,7 @@ def _trace(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray) -> None:
 
 
 def _step(job: kg.Job) -> float:
-    """Return the width of a bucket. It depends on the graph alone."""
+    """Return the width of a bucket."""
 
     def sample(edges: kg.EdgePartition) -> list[float]:
         weights = edges.block("weight", 0) if edges.count else np.empty(0)
@@ -102,7 +102,8 @@ def _step(job: kg.Job) -> float:
     if not weights:
         return math.inf
     degree = graph.num_edges * (1 if graph.directed else 2) / graph.num_vertices
-    return statistics.median_low(weights) * max(_STEP_IN_WEIGHTS / degree, 1.0)
+    span = _STEP_IN_WEIGHTS if job.workers == 1 else _STEP_ON_A_CLUSTER
+    return statistics.median_low(weights) * max(span / degree, 1.0)
 
 
 def _refuse_overflow(job: kg.Job, distances: kg.VertexColumn) -> None:

@@ -20,6 +20,8 @@ from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
 from kvgraph.storage.allocator import Block
 
 _EXPANDED_BYTES = 1 << 19
+#: So many vertices are tested at once for having no message.
+_STRETCH = 64
 _COUNTING = np.arange(LOCAL_MASK + 2)
 
 
@@ -203,7 +205,11 @@ def _fold_direct(combiner: Combiner) -> Any:
 @kernel
 def _compact(has: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> int:
     count = np.uint64(0)
-    for local in range(len(has)):
-        ids[count], rows[count] = local, rows[local]
-        count += has[local]
+    for start in range(0, len(has), _STRETCH):
+        stop, found = min(start + _STRETCH, len(has)), 0
+        for local in range(start, stop):
+            found |= has[np.uint64(local)]
+        for local in range(start, stop if found else start):
+            ids[count], rows[count] = local, rows[np.uint64(local)]
+            count += has[np.uint64(local)]
     return int(count)

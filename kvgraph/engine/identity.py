@@ -17,7 +17,7 @@ _PARAMETERS, _INITIAL = "set of parameters", "set of initial values"
 #: Format 1 names no job. These built-ins have other types now, so each is known by the messages and the
 #: aggregators that it had, and by having no differences but these.
 _CHANGED_SINCE_FORMAT_1: dict[Any, tuple[set[str], list[str], set[str]]] = {
-    "bfs": ({"int32"}, [], {_PARAMETERS}),
+    "bfs": ({"int32"}, [], {_PARAMETERS, _INITIAL}),
     "sssp": ({"('<f8', (1,))", "('<f8', (2,))"}, [], {_PARAMETERS, _INITIAL}),
     "kcore": ({"int32"}, ["on trial"], {_PARAMETERS, _INITIAL}),
     "core_subgraph": ({"int32"}, ["on trial"], {_PARAMETERS, _INITIAL}),

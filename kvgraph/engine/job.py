@@ -72,6 +72,8 @@ class Job(Dataflow):
         self.aggregated: dict[str, Any] = {}
         #: The graph that the latest stage's values are of, if its program can change the graph.
         self.changed: Graph | None = None
+        #: How many workers share the job: 1 without a cluster.
+        self.workers = self.ctx.comm.size
         self._steps: list[dict[str, Any]] = []
         self._stages, self._started = 0, perf_counter()
         self._cleanup = ExitStack()
@@ -85,11 +87,13 @@ class Job(Dataflow):
         seed: int = 0,
         last: bool = False,
         attributes: Mapping[str, VertexColumn] = {},
+        tuning: Mapping[str, Any] = {},
     ) -> VertexColumn:
         """Run one stage as `kg.run` does, and return its values. `initial` may be a column too.
 
         `last` says that no stage follows, which saves the checkpoint of its end. `attributes` are columns
-        for the program to read beside the graph's own.
+        for the program to read beside the graph's own. `tuning` has parameters that change no result: a
+        checkpoint does not compare them, and a resumed stage keeps those that it began with.
         """
         options, checkpoints = self.ctx.options, None
         contents = graph.contents if isinstance(graph, Graph) else graph
@@ -100,6 +104,8 @@ class Job(Dataflow):
         if options.checkpoint:
             identity = Identity(run, self._name, self._version, self.graph.contents, contents)
             checkpoints = Checkpoints(options.checkpoint, self._stages, run, identity)
+        run.params = program.bind(run.params | dict(tuning))
+        run.broadcast_params |= tuning.keys()
         if not (self.ctx.comm.adopt(run) or (checkpoints and checkpoints.resume())):
             run.start()
         done = count_supersteps(self._steps)

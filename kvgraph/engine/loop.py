@@ -29,9 +29,9 @@ from kvgraph.engine.waves import Waves
 from kvgraph.progress import progress
 from kvgraph.runtime.threads import WorkerThreads
 
-#: So many small supersteps come before the small-frontier loop. Where they are small only because the graph
-#: is, it takes many more, since the loop has to be compiled once.
-_PATIENCE, _PATIENCE_ON_SMALL_GRAPHS = 4, 256
+#: The small-frontier loop has to be compiled once. So it waits for so many small supersteps in a row, or for
+#: many more if they are small only because the graph is; but not at all from so many partitions on.
+_PATIENCE, _PATIENCE_ON_SMALL_GRAPHS, _MANY_PARTITIONS = 4, 256, 24
 
 
 def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -> None:
@@ -87,7 +87,8 @@ class _Loop:
         is_small = 2 * work <= capacity_for(run) and run.ctx.options.message_limit > 0
         self._streak = self._streak + 1 if is_small else 0
         patience = _PATIENCE if 16 * work < run.num_vertices else _PATIENCE_ON_SMALL_GRAPHS
-        return self._streak > patience * self._backoff
+        patience *= run.graph.partitioning.partitions < _MANY_PARTITIONS
+        return self._streak >= (patience + 1) * self._backoff
 
     def small_supersteps(self, stop: int, meter: Meter, report: Callable[[], None]) -> None:
         """Go on, to superstep `stop` at most, for as long as the frontier stays small."""

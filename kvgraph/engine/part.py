@@ -286,6 +286,8 @@ class PartRunner(Runner):
         state = self.run.state
         if len(values) != self.size:
             raise ValueError(f"got {len(values)} values for {self.size} vertices")
-        step = 1 << state.slice_bits
+        step, blocks = 1 << state.slice_bits, state.values.blocks[self.partition]
+        if isinstance(values, np.ndarray) and len(blocks) == 1 and blocks[0].is_only_copy(values):
+            return
         for number, start in enumerate(range(0, self.size, step)):
             state.set_slice(self.partition, number, values[start : start + step].copy())

@@ -61,13 +61,17 @@ class VertexState:
         return self.values.kind.unflatten(self.values.blocks[partition][number].get())
 
     def set_slice(self, partition: int, number: int, items: Column) -> None:
-        self.values.blocks[partition][number] = self._allocator.put(*self.values.kind.flatten(items))
+        blocks, kind = self.values.blocks[partition], self.values.kind
+        if kind.varying:
+            blocks[number] = self._allocator.put(*kind.flatten(items))
+        else:
+            blocks[number] = self._allocator.update(blocks[number], items)
 
     def get_flags(self, partition: int) -> np.ndarray:
         return self.flags[partition].get()[0]
 
     def set_flags(self, partition: int, flags: np.ndarray) -> None:
-        self.flags[partition] = self._allocator.put(flags)
+        self._update(self.flags, partition, flags)
         if count := int(np.count_nonzero(flags)):
             self.awake[partition] = count
         else:
@@ -85,7 +89,8 @@ class VertexState:
 
     def set_alarms(self, partition: int, alarms: np.ndarray) -> None:
         if (earliest := float(alarms.min(initial=math.inf))) < math.inf:
-            self.alarms[partition], self.earliest[partition] = self._allocator.put(alarms), earliest
+            self._update(self.alarms, partition, alarms)
+            self.earliest[partition] = earliest
         elif self.alarms.pop(partition, None):
             del self.earliest[partition]
 
@@ -96,6 +101,10 @@ class VertexState:
             alarms[due] = math.inf
             self.set_alarms(partition, alarms)
             self.set_flags(partition, self.get_flags(partition) | due)
+
+    def _update(self, blocks: dict[int, Block], partition: int, array: np.ndarray) -> None:
+        old = blocks.get(partition)
+        blocks[partition] = self._allocator.update(old, array) if old else self._allocator.put(array)
 
     def get_removed(self, partition: int) -> np.ndarray:
         """Which vertices are removed. Do not change it."""
@@ -192,7 +201,8 @@ class InitialValues:
         elif self._is_array:
             items = given[self._graph.partitioning.start(partition) :][start:stop]
         else:
-            return kind.column([given])[np.zeros(stop - start, np.int64)]
+            one = kind.column([given])
+            return one[np.zeros(stop - start, np.int64)] if kind.varying else one.repeat(stop - start, axis=0)
         return kind.column(items.tolist() if kind.packed and isinstance(items, np.ndarray) else items).copy()
 
     def default(self) -> Column:

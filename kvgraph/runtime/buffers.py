@@ -35,6 +35,7 @@ from kvgraph.storage.workspace import Reservation
 IDS, ROWS, COUNT, CAPACITY, FIRST, HEAP, HEAP_USED, HEAP_CAPACITY = range(8)
 _ROW_BYTES = 64
 _MAX_BIN = 2000 * KIB  # spills as one block of the default size
+_FEW = 256  # so many messages cost less than a new buffer for them
 _NO_CHOICE = np.empty(0, np.int64)
 
 
@@ -96,7 +97,7 @@ class SendBuffers:
         self._rows = np.zeros((count + 1, 8), np.int64)
         self._table = self._rows[1:]
         self._buffers: dict[int, tuple[Any, np.ndarray, Any]] = {}
-        self._allocated = 0
+        self._allocated = self._carried = 0
         reservation.hold(0)
         self._bin_bytes = min(reservation.size // (1 if at_most else max(count, 1)), _MAX_BIN)
         if at_most and not kind.varying:  # the budget counts a buffer's unused room too
@@ -134,11 +135,15 @@ class SendBuffers:
             self._deliver(number)
 
     def release(self) -> None:
-        """Flush, and free the buffers unless they are small enough to keep beside other send buffers."""
+        """Flush, and free the buffers, unless they are small or have carried just a few messages."""
         self.flush()
-        if self._allocated > self._reservation.size // 4:
-            for number in list(self._buffers):
-                self._forget(number)
+        carried, self._carried = self._carried, 0
+        if self._allocated > self._reservation.size // 4 and not 0 < carried <= _FEW * len(self._buffers):
+            self._forget_all()
+
+    def _forget_all(self) -> None:
+        for number in list(self._buffers):
+            self._forget(number)
 
     def _deliver(self, number: int) -> None:
         row = self._table[number]
@@ -149,7 +154,7 @@ class SendBuffers:
         row[COUNT], row[HEAP_USED], row[FIRST] = 0, 0, first + count
         if give:
             self._forget(number)
-        self.sent += count
+        self.sent, self._carried = self.sent + count, self._carried + count
         partition = number * self.channel[0] + self.channel[1]
         vertex_ids = range(first, first + count) if ids is None else ids[:count]
         self.sink.add(partition, vertex_ids, messages, self.key, copy=not give)
@@ -163,7 +168,8 @@ class SendBuffers:
             return
         self._forget(number)
         if self._allocated > self._reservation.size:
-            self.release()
+            self.flush()
+            self._forget_all()
         id_size = np.dtype(self._id_type).itemsize if self._id_type else 0
         capacity = max(self._bin_bytes // (id_size + (32 if kind.varying else kind.dtype.itemsize)), 1)
         ids = BUFFER_POOL.recycler.empty(capacity, np.dtype(self._id_type)) if self._id_type else None

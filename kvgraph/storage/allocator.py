@@ -32,11 +32,15 @@ class BlockAllocator:
         """Take arrays over. A view would keep all of its base alive, so pass copies of small slices."""
         return Block(layout_of(arrays), arrays, self)
 
+    def update(self, block: Block, array: np.ndarray) -> Block:
+        """Return a block of one array that may have been changed in place: the same one, if it can stay."""
+        return block if block.is_only_copy(array) else self.put(array)
+
 
 class Block:
     """Some arrays, wherever they are now. Dropping the last reference frees their memory and disk.
 
-    Whoever changes the arrays that `get` returned must put them again, as a new block.
+    Whoever changes the arrays that `get` returned must hand them to `BlockAllocator.update`.
     """
 
     __slots__ = (
@@ -85,6 +89,16 @@ class Block:
         if not self.pinned:
             BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD, self._on_probation)
         return arrays
+
+    def is_only_copy(self, array: np.ndarray) -> bool:
+        """Is an array, or a view of all of it, what the block holds, with nothing written out?"""
+        with self._moving:
+            own = self._arrays[0] if self._arrays and self._load is None else None
+        return (
+            own is not None
+            and _owner(array) is _owner(own)
+            and array.nbytes == own.nbytes == _owner(own).nbytes
+        )
 
     def read_ahead(self) -> None:
         """Read it for a `get` that is to come. Any probation begins only then."""
@@ -136,6 +150,10 @@ class UncachedBlock(Block):
 
     def read_ahead(self) -> None:
         """There is nowhere to keep it."""
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    return array.base if isinstance(array.base, np.ndarray) else array
 
 
 def _drop(reference: weakref.ref[Spill], partition: int) -> None:

@@ -144,6 +144,7 @@ class BufferPool:
 
         Whatever changes a count calls this: a store may sort and merge for long without a `trim`.
         """
-        if (excess := self._cached + self.held + self.recycler.spare_bytes - self._limit) > 0:
+        room = self._limit - self._cached - self.held
+        if self.recycler.made > room and (excess := self.recycler.spare_bytes - room) > 0:
             self.recycler.free(excess)
         self._heap.tidy(self._limit)

@@ -20,6 +20,8 @@ class Recycler:
 
     def __init__(self) -> None:
         self._spare: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+        #: The bytes of all buffers that it has made since its last reset. No more than that is spare.
+        self.made = 0
         self._lent: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
 
     @property
@@ -34,7 +36,7 @@ class Recycler:
         try:
             memory = self._spare[size].pop()
         except IndexError:
-            memory = np.empty(size, np.uint8)
+            memory, self.made = np.empty(size, np.uint8), self.made + size
         # Through a memoryview, so that views of the array refer to it and not to `memory`.
         array = np.frombuffer(memory.data, np.uint8)
         reference = weakref.ref(array, self._take_back)
@@ -52,6 +54,7 @@ class Recycler:
         """Free the spare buffers, and do not take back those that are lent."""
         self._spare.clear()
         self._lent.clear()
+        self.made = 0
 
     def _take_back(self, reference: weakref.ref[np.ndarray]) -> None:
         if lent := self._lent.pop(id(reference), None):

@@ -54,7 +54,10 @@ def test_distances_match_networkx_and_predecessors_form_trees(
     samples(directed=False), st.integers(1, 3), run_options, st.sampled_from([20, 3, 1]), st.integers(1, 3)
 )
 def test_bottom_up_levels_change_nothing(small_partitions, sample, count, options, wide, patience):
-    graph, starts = sample.graph(lambda: small_partitions(3)), sample.ids[:count]  # whole bytes of the bitmap
+    graph, starts = (
+        sample.graph(lambda: small_partitions(3, 1)),
+        sample.ids[:count],
+    )  # whole bytes of the bitmap
     expected = kg.bfs(graph, starts, predecessors=True).to_arrow()
     limits = {"_MIN_EDGES": 0, "_MIN_DEGREE": 0, "_WIDE": wide, "_PATIENCE": patience}
     with mock.patch.multiple("kvgraph.algorithms.bfs", **limits):
