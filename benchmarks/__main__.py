@@ -13,8 +13,8 @@ from benchmarks.harness import Bench, machine
 from kvgraph.storage.scratch import Scratch
 
 SUITES = (
-    "peers", "supersteps", "algorithms", "deep", "gap", "spilling", "store", "durable",
-    "waves", "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster", "billion",
+    "peers", "supersteps", "algorithms", "deep", "gap", "clusters", "spilling", "store", "durable", "waves",
+    "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster", "large_leiden", "billion",
 )  # fmt: skip
 
 

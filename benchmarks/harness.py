@@ -70,7 +70,7 @@ class Bench:
         self._judge(what, f"at least {times:g}x", ratio, ratio and ratio >= times, "x")
 
     def at_most(self, what: str, ratio: float | None, limit: float, unit: str = "x") -> None:
-        self._judge(what, f"at most {limit:g}{unit}", ratio, ratio and ratio <= limit, unit)
+        self._judge(what, f"at most {limit:g}{unit}", ratio, ratio is not None and ratio <= limit, unit)
 
     def within_budget(self, what: str, row: Row, memory: str) -> None:
         """The budget is a promise, so this one fails the run."""

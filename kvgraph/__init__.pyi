@@ -1,11 +1,16 @@
 # The public names. __init__.py reads this file too.
 # isort: skip_file
 from kvgraph.algorithms.bfs import bfs as bfs
+from kvgraph.algorithms.bridges import bridges as bridges
 from kvgraph.algorithms.communities import communities as communities
-from kvgraph.algorithms.components import components as components
+from kvgraph.algorithms.components import components as components, largest_component as largest_component
+from kvgraph.algorithms.contraction import contract as contract
 from kvgraph.algorithms.kcore import core_subgraph as core_subgraph, kcore as kcore
+from kvgraph.algorithms.leiden import leiden as leiden
+from kvgraph.algorithms.metrics import cluster_metrics as cluster_metrics, modularity as modularity
 from kvgraph.algorithms.pagerank import pagerank as pagerank
 from kvgraph.algorithms.scc import scc as scc
+from kvgraph.algorithms.spanning_forest import spanning_forest as spanning_forest
 from kvgraph.algorithms.sssp import sssp as sssp
 from kvgraph.algorithms.triangles import lcc as lcc, triangles as triangles
 from kvgraph.arrays.items import Batch as Batch, Piece as Piece
@@ -40,6 +45,7 @@ from kvgraph.errors import (
 from kvgraph.graph.columns import VertexColumn as VertexColumn
 from kvgraph.graph.edges import EdgePartition as EdgePartition
 from kvgraph.graph.graph import Graph as Graph
+from kvgraph.graph.neighborhoods import Neighborhoods as Neighborhoods
 from kvgraph.graph.result import Result as Result
 from kvgraph.io import read as read, to_networkx as to_networkx, to_scipy as to_scipy, write as write
 from kvgraph.operators.aggregate import aggregate_messages as aggregate_messages
@@ -54,6 +60,10 @@ from kvgraph.options import RunOptions as RunOptions, whole_number as whole_numb
 from kvgraph.storage.backend import Backend as Backend, DurableBackend as DurableBackend
 from kvgraph.stores.opening import open_store as open_store
 from kvgraph.stores.store import MessageStore as MessageStore
-from kvgraph.toolkit import algorithm as algorithm, send as send, send_list as send_list
+from kvgraph.toolkit import algorithm as algorithm
+from kvgraph.toolkit.edges import select_edges as select_edges, undirected as undirected
+from kvgraph.toolkit.grouping import group_vertices as group_vertices
+from kvgraph.toolkit.linking import with_links as with_links
+from kvgraph.toolkit.sending import send as send, send_list as send_list
 
 __version__: str

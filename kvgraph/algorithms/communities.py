@@ -17,10 +17,16 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.inputs import check_strengths, require_weights
 from kvgraph.algorithms.priorities import priority
 
 #: `lead` is how many votes the favourite can lose against any other label and still be the right choice.
 _VOTER = [("label", "int32"), ("favorite", "int32"), ("lead", "int32")]
+_WEIGHTED_VOTER = [*_VOTER[:2], ("lead", "float64")]
+#: With weights, a label or an index arrives with the weight of the edge that it came along.
+_WEIGHTED = np.dtype([("weight", "float64"), ("item", "int32")])
+#: Sums of weights that differ by less than this share are a tie, since they may differ by rounding alone.
+_ROUNDING = 1e-10
 # A round: all TELL their labels, or the unsure ASK and get an ANSWER; some MOVE; their neighbours HEAR.
 _TELL, _ASK, _ANSWER, _MOVE, _HEAR = range(5)
 _NEXT = {_TELL: _MOVE, _ASK: _ANSWER, _ANSWER: _MOVE, _MOVE: _HEAR}
@@ -28,18 +34,25 @@ _NEXT = {_TELL: _MOVE, _ASK: _ANSWER, _ANSWER: _MOVE, _MOVE: _HEAR}
 _FEW = 0.5
 #: Votes are counted in a hash table, but a vertex with more than this has them sorted instead.
 _MAX_HASHED = 1 << 17
+#: A lead in whole votes stays within this, either way, to fit its type.
+_MOST_LEAD = 1 << 30
 #: In place of a round's number: break ties by the smallest label.
 _SMALLEST = -1
 
 
 @kg.algorithm
 def communities(
-    graph: kg.Graph, *, iterations: int | None = None, **options: Unpack[kg.RunOptions]
+    graph: kg.Graph,
+    *,
+    iterations: int | None = None,
+    weighted: bool = False,
+    **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
     """Label the vertices so that each has one of the commonest labels among its neighbours.
 
     A label is the id of the vertex that it spread from. Every edge is a vote at both its ends, so a mutual
-    neighbour counts twice, and a loop is a vote for the vertex's own label. Weights are ignored.
+    neighbour counts twice, and a loop is a vote for the vertex's own label. With `weighted`, a vote
+    counts as much as its edge weighs.
 
     With `iterations`, it is LDBC's CDLP instead: that many times, all vertices at once take the
     commonest label, the smallest winning a tie.
@@ -54,7 +67,19 @@ def communities(
         params: dict[str, Any] = {"directed": graph.directed}
         if iterations is not None:
             params["last"] = kg.whole_number(iterations, "iterations", least=0)
-        voters = job.run(graph, _cdlp if "last" in params else _communities, params, last=True)
+        if weighted:
+            require_weights(graph, "weighted=True (--weighted)")
+            check_strengths(job)
+        program = _cdlp if "last" in params else _communities
+        if weighted:
+            program = kg.program(
+                value=_WEIGHTED_VOTER,
+                message=_WEIGHTED,
+                aggregators=program.aggregators,
+                master=program.master,
+                per_partition=True,
+            )(program.function)
+        voters = job.run(graph, program, params, last=True)
         return job.result(job.ids_at(job.map(np.int32, lambda found: found["label"], voters)))
 
 
@@ -94,8 +119,9 @@ def _communities(part: kg.Part, directed: bool, phase: int = _TELL, turn: int = 
         unsure = np.flatnonzero(voters["lead"] < 0)
         _send_both_ways(part, directed, unsure, unsure + part.start)
     elif phase == _ANSWER:
-        for asked, askers in part.pieces():
-            part.send(askers, voters["label"][asked])
+        for asked, messages in part.pieces():
+            askers, weights = _unpacked(messages)
+            part.send(askers, _packed(part, voters["label"][asked], weights))
     elif phase == _MOVE:
         _count_votes(part, turn)
         restless = np.flatnonzero(voters["label"] != voters["favorite"])
@@ -106,8 +132,8 @@ def _communities(part: kg.Part, directed: bool, phase: int = _TELL, turn: int = 
         voters["label"][movers] = voters["favorite"][movers]
         _send_both_ways(part, directed, movers, voters["label"][movers])
     else:
-        for targets, labels in part.pieces():
-            _hear_moves(targets, labels, voters)
+        for targets, messages in part.pieces():
+            _hear_moves(targets, *_unpacked(messages), voters)
         unsure = np.flatnonzero(voters["lead"] < 0)
         for edges in (part.edges, part.in_edges) if directed else (part.edges,):
             part.aggregate("edges", edges.count)
@@ -126,50 +152,70 @@ def _voters(part: kg.Part) -> np.ndarray:
     return part.values
 
 
-def _send_both_ways(part: kg.Part, directed: bool, senders: np.ndarray, messages: np.ndarray) -> None:
+def _packed(part: kg.Part, items: np.ndarray, weights: Any) -> np.ndarray:
+    """Return labels or indexes as messages, which have weights if the votes do."""
+    if part.values.dtype == _VOTER:
+        return items.astype(np.int32)
+    messages = np.empty(len(items), _WEIGHTED)
+    messages["item"], messages["weight"] = items, weights
+    return messages
+
+
+def _unpacked(messages: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Return the messages' labels or indexes, and their weights or None."""
+    return (messages["item"], messages["weight"]) if messages.dtype.names else (messages, None)
+
+
+def _send_both_ways(part: kg.Part, directed: bool, senders: np.ndarray, items: np.ndarray) -> None:
     if not len(senders):
         return
-    messages = messages.astype(np.int32)
-    part.send_to_neighbors(senders, messages)
+    messages = _packed(part, items, 1.0)
+    weighted = "multiply" if messages.dtype.names else None
+    part.send_to_neighbors(senders, messages, weighted)
     if directed:
-        part.send_to_in_neighbors(senders, messages)
+        part.send_to_in_neighbors(senders, messages, weighted)
 
 
 def _count_votes(part: kg.Part, turn: int) -> None:
     """Give each vertex that was sent its neighbours' labels a new favourite."""
-    for batch in part.messages():
-        counts = np.diff(batch.offsets)
+    for targets, offsets, messages in part.messages():
+        counts = np.diff(offsets)
         for hub in np.flatnonzero(counts > _MAX_HASHED):
-            batch.messages[batch.offsets[hub] : batch.offsets[hub + 1]].sort()
-        table = np.empty((4 * min(counts.max(), _MAX_HASHED), 2), np.int32)
-        _elect(batch, table, _MAX_HASHED, part.values, part.start, turn)
+            messages[offsets[hub] : offsets[hub + 1]].sort(order="item" if messages.dtype.names else None)
+        table = np.empty((4 * min(counts.max(), _MAX_HASHED), 2), part.values.dtype["lead"])
+        labels, weights = _unpacked(messages)
+        _elect(kg.Batch(targets, offsets, labels), weights, table, part.values, part.start, turn)
 
 
 @kg.kernel
 def _elect(
-    batch: kg.Batch, table: np.ndarray, max_hashed: int, voters: np.ndarray, start: int, turn: int
+    batch: kg.Batch, weights: Any, table: np.ndarray, voters: np.ndarray, start: int, turn: int
 ) -> None:
-    """Set each target's favourite and lead. `table` has room for (label, votes) with open addressing."""
+    """Set each target's favourite and lead. `table` has room for (label + 1, votes) with open addressing."""
     targets, offsets, labels = batch
     for item in range(len(targets)):
         voter, first, stop = voters[targets[item]], offsets[item], offsets[item + 1]
-        own, hashed, salt = voter.label, stop - first <= max_hashed, priority(start + targets[item], turn)
+        own, hashed, salt = (
+            voter.label,
+            4 * (stop - first) <= len(table),
+            priority(start + targets[item], turn),
+        )
         bits = 1
         while hashed and 1 << bits < 2 * (stop - first):
             bits += 1
         table[: 1 << bits] = 0
         best, best_tie, most, second, own_votes, votes = -1, 0, 0, 0, 0, 0
         for position in range(first, stop):
-            label = labels[position]
+            label, weight = labels[position], _weight_at(weights, position)
             if hashed:
                 slot = np.uint64((label * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - bits))
-                while table[slot, 1] and table[slot, 0] != label:
+                while table[slot, 0] and table[slot, 0] != label + 1:
                     slot = (slot + np.uint64(1)) & np.uint64((1 << bits) - 1)
-                votes = table[slot, 1] + 1
-                table[slot, 0], table[slot, 1] = label, votes
+                votes = table[slot, 1] + weight
+                table[slot, 0], table[slot, 1] = label + 1, votes
             else:
-                votes = votes + 1 if position > first and label == labels[position - 1] else 1
-            own_votes += label == own
+                votes = votes + weight if position > first and label == labels[position - 1] else weight
+            own_votes += weight * (label == own)
             if label == best:
                 most = votes
             elif votes < most:
@@ -180,16 +226,25 @@ def _elect(
                 second = most
                 if votes > most or tie < best_tie:
                     best, best_tie, most = label, tie, votes
+        if not most or (turn != _SMALLEST and most - own_votes < _ROUNDING * most and best != own):
+            best, second = own, most
         voter.favorite = best
-        voter.lead = min(most - (second if best == own else max(second, own_votes + 1)), 1 << 30)
+        if weights is None:
+            voter.lead = min(most - (second if best == own else max(second, own_votes + 1)), _MOST_LEAD)
+        else:
+            voter.lead = max(most - (second if best == own else max(second, own_votes + _ROUNDING * most)), 0)
+
+
+def _weight_at(weights: Any, position: int) -> Any:
+    if weights is None:
+        return 1
+    return weights[position]
 
 
 @kg.kernel
-def _hear_moves(targets: np.ndarray, labels: np.ndarray, voters: np.ndarray) -> None:
+def _hear_moves(targets: np.ndarray, labels: np.ndarray, weights: Any, voters: np.ndarray) -> None:
     """Update the leads. A neighbour that moves elsewhere may have left the favourite: two votes less."""
     for position in range(len(targets)):
-        voter = voters[targets[position]]
-        if labels[position] != voter.favorite:
-            voter.lead = max(voter.lead - 2, -(1 << 30))
-        elif voter.lead < 1 << 30:
-            voter.lead += 1
+        voter, weight = voters[targets[position]], _weight_at(weights, position)
+        lead = voter.lead + (weight if labels[position] == voter.favorite else -2 * weight)
+        voter.lead = min(max(lead, -_MOST_LEAD), _MOST_LEAD) if weights is None else lead

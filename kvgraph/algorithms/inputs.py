@@ -83,6 +83,26 @@ def check_weights(job: kg.Job, allowed: Callable[[np.ndarray], np.ndarray], rule
             raise kg.InputError(f"{edge_name(job, source, target)} has the weight {weight}: {rule}")
 
 
+def check_strengths(job: kg.Job) -> None:
+    """Refuse weights that cannot stand for the strength of a tie."""
+    check_weights(
+        job,
+        lambda weights: (weights >= 0) & (weights <= 1e280),
+        "communities need weights from 0 to 1e280, or none",
+    )
+
+
+def clusters_of(job: kg.Job, labels: Any) -> tuple[kg.Dataflow, kg.VertexColumn]:
+    """Return `kg.group_vertices` of labels that every vertex must have."""
+    clusters, members = kg.group_vertices(job, labels)
+    for missing in job.collect(lambda own, found: own[found < 0][:1].tolist(), job.indexes, members):
+        if missing:
+            raise kg.InputError(
+                f"the vertex {job.id_at(missing[0])!r} has no label: give it one, or drop it with kg.subgraph"
+            )
+    return clusters, members
+
+
 def edge_name(job: kg.Job, source: int, target: int) -> str:
     """Return how an error names the edge between two indexes."""
     return f"the edge from {job.id_at(source)!r} to {job.id_at(target)!r}"

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 import typer
 
 from kvgraph import __version__
-from kvgraph.cli import algorithms, graphs, programs
+from kvgraph.cli import algorithms, clusters, graphs, programs
 from kvgraph.cli.flags import add_commands, flag
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 add_commands(app, "Algorithms", *algorithms.COMMANDS, programs.run)
+add_commands(app, "Clusters", *clusters.COMMANDS)
 add_commands(app, "Graphs", graphs.info, graphs.build, graphs.generate)
 
 

@@ -6,12 +6,12 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli.computation import Computation
 from kvgraph.cli.flags import flag
+from kvgraph.cli.summary import cluster_facts
 from kvgraph.errors import KvgraphWarning, warn_caller
 
 
@@ -83,20 +83,6 @@ def bfs(task: Computation, search: PathSearch) -> None:
     search.perform(task, kg.bfs)
 
 
-def components(
-    task: Computation,
-    thresholds: list[float] | None = flag(
-        None, "--threshold", metavar="WEIGHT", help="Use only edges of at least this weight. Repeatable."
-    ),
-) -> None:
-    """Label each connected component with its smallest id.
-
-    Example: kvgraph components matches.csv --threshold 0.9 -o clusters.csv
-    """
-    threshold = thresholds[0] if thresholds and len(thresholds) == 1 else thresholds or None
-    task.perform(partial(kg.components, threshold=threshold), _component_count, largest=False, merge="max")
-
-
 def scc(task: Computation) -> None:
     """Label each strongly connected component with its smallest id.
 
@@ -107,18 +93,9 @@ def scc(task: Computation) -> None:
         _warn_if_reoriented(task, graph)
         return kg.scc(graph, **options)
 
-    task.perform(compute, _component_count, largest=False)
-
-
-def communities(
-    task: Computation,
-    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many, by LDBC's rule."),
-) -> None:
-    """Find communities by label propagation.
-
-    Example: kvgraph communities friends.csv --undirected -o communities.csv
-    """
-    task.perform(partial(kg.communities, iterations=iterations), largest=False)
+    task.perform(
+        compute, lambda _, result: cluster_facts(task.input.resources, result, "components"), largest=False
+    )
 
 
 def kcore(task: Computation) -> None:
@@ -145,10 +122,10 @@ def lcc(task: Computation) -> None:
     task.perform(kg.lcc, _mean)
 
 
-COMMANDS = (pagerank, sssp, bfs, components, scc, communities, kcore, triangles, lcc)
+COMMANDS = (pagerank, sssp, bfs, scc, kcore, triangles, lcc)
 
 
-def _reach(result: kg.Result) -> dict[str, Any]:
+def _reach(_: kg.Graph, result: kg.Result) -> dict[str, Any]:
     reached = farthest = 0
     for values in _values(result):
         finite = values[values < math.inf]
@@ -156,18 +133,11 @@ def _reach(result: kg.Result) -> dict[str, Any]:
     return {"reached": reached, "farthest": farthest}
 
 
-def _component_count(result: kg.Result) -> dict[str, Any]:
-    """Count the components: each has one vertex whose id is its label."""
-    from kvgraph.arrays.strings import compute
-
-    return {"components": sum(compute("equal", rows[0], rows[1]).true_count for rows in result.batches())}
-
-
-def _triangle_count(result: kg.Result) -> dict[str, Any]:
+def _triangle_count(_: kg.Graph, result: kg.Result) -> dict[str, Any]:
     return {"triangles": sum(int(values.sum()) for values in _values(result)) // 3}
 
 
-def _mean(result: kg.Result) -> dict[str, Any]:
+def _mean(_: kg.Graph, result: kg.Result) -> dict[str, Any]:
     total = math.fsum(values.sum() for values in _values(result))
     return {"mean": total / len(result)} if len(result) else {}
 

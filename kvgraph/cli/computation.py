@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -20,7 +21,7 @@ from kvgraph.options import Options
 
 @dataclass
 class Computation:
-    """The shared options of a command that computes a value for each vertex."""
+    """The shared options of a command that computes: a value for each vertex, a graph or a number."""
 
     output: Output
     input: Input
@@ -29,41 +30,35 @@ class Computation:
     def perform(
         self,
         compute: Callable[..., kg.Result],
-        facts: Callable[[kg.Result], dict[str, Any]] = lambda result: {},
+        facts: Callable[[kg.Graph, kg.Result], dict[str, Any]] = lambda graph, result: {},
         *,
         largest: bool = True,
         merge: str | None = "first",
         graph_output: str | None = None,
         also_read: Iterable[str] = (),
+        each_vertex: bool = True,
     ) -> None:
         """Call `compute(graph, **options)`. The summary has the `facts`, and the rows that are `largest`.
 
         `merge` is as for `files.load`. The default suits an algorithm that ignores weights.
+        `each_vertex` says that the result has a row for each, which the output must have room for.
         """
         from kvgraph.io.export import check_output
 
-        path, stats, options = self.output.output, self.input.stats, given(self.supersteps)
-        checked = Options().updated(**options, **given(self.input.resources))
-        if self.supersteps.checkpoint_every is not None and checked.checkpoint is None:
-            raise InputError("--checkpoint-every needs a folder: name one with --checkpoint")
+        path, stats = self.output.output, self.input.stats
         file = None if self.input.clustered and str(path).endswith("/") else path  # not a folder of parts
         if file is not None:
             check_output(file)
         if graph_output is not None:
             files.check_graph_output(graph_output)
         files.check_outputs(self.input, path, graph_output, also_read=also_read)
-        _claim(checked.checkpoint)
 
-        def checked_compute(graph: kg.Graph) -> kg.Result:
-            if file is not None:
+        def checked_compute(graph: kg.Graph, **options: Any) -> kg.Result:
+            if file is not None and each_vertex:
                 check_output(file, rows=graph.num_vertices)
-            return compute(graph, **options, keep_checkpoints=True)
+            return compute(graph, **options)
 
-        # The checkpoints stay until the result is safe in its file.
-        with (
-            files.load(self.input, merge) as graph,
-            checked_compute(graph) as result,
-        ):
+        with self._computed(checked_compute, merge) as (graph, result), result:
             started = perf_counter()
             if path is not None:
                 result.write(path)
@@ -71,9 +66,58 @@ class Computation:
                 files.write_graph(result.graph or graph, graph_output)
             files.write_stats(stats, {**result.stats, "write": {"seconds": perf_counter() - started}})
             if path is None and "-" not in (stats, graph_output):
-                summary.show_result(graph, result, facts(result), self.output.top, largest)
-        if not result.converged:
-            raise typer.Exit(STOPPED_AT_CAP)
+                summary.show_result(graph, result, facts(graph, result), self.output.top, largest)
+            if not result.converged:
+                raise typer.Exit(STOPPED_AT_CAP)
+
+    def derive(
+        self,
+        name: str,
+        compute: Callable[..., kg.Graph],
+        *,
+        merge: str | None,
+        by: str = "weight",
+        also_read: Iterable[str] = (),
+    ) -> None:
+        """`perform`, for a graph. The summary has its size as `name`, and the edges that are largest `by`."""
+        path, stats = self.output.output, self.input.stats
+        if path is not None:
+            files.check_graph_output(path)
+        files.check_outputs(self.input, path, also_read=also_read)
+        with self._computed(compute, merge) as (graph, made), made:
+            started = perf_counter()
+            if path is not None:
+                files.write_graph(made, path)
+            files.write_stats(stats, {**made.load_stats, "write": {"seconds": perf_counter() - started}})
+            if path is None and stats != "-":
+                summary.show_graph(graph, made, name, self.output.top, by)
+            if not made.load_stats["converged"]:
+                raise typer.Exit(STOPPED_AT_CAP)
+
+    def measure(self, name: str, compute: Callable[..., float], also_read: Iterable[str]) -> None:
+        """`perform`, for a number, which is printed in full."""
+        if self.output.output is not None:
+            raise InputError(f"the {name} is one number, which is printed: for a file, use --stats")
+        files.check_outputs(self.input, also_read=also_read)
+        with self._computed(compute, "sum") as (graph, number):
+            files.write_stats(
+                self.input.stats, {name: number if number == number else None, "load": graph.load_stats}
+            )
+            if self.input.stats != "-":
+                summary.show_facts(
+                    {"graph": summary.sizes(graph), **summary.how_read(graph), name: repr(number)}
+                )
+
+    @contextmanager
+    def _computed(self, compute: Callable[..., Any], merge: str | None) -> Iterator[tuple[kg.Graph, Any]]:
+        """Give the graph and what was computed. The checkpoints stay until that is safe in its file."""
+        options = given(self.supersteps)
+        checked = Options().updated(**options, **given(self.input.resources))
+        if self.supersteps.checkpoint_every is not None and checked.checkpoint is None:
+            raise InputError("--checkpoint-every needs a folder: name one with --checkpoint")
+        _claim(checked.checkpoint)
+        with files.load(self.input, merge) as graph:
+            yield graph, compute(graph, **options, keep_checkpoints=True)
         _claim(checked.checkpoint, and_clear=True)
 
 

@@ -137,7 +137,8 @@ def given(*groups: Any) -> dict[str, Any]:
 def add_commands(app: typer.Typer, heading: str, *functions: Callable[..., None]) -> None:
     """Make each function a command, with its docstring as the help."""
     for function in functions:
-        register = app.command(function.__name__, help=inspect.getdoc(function), rich_help_panel=heading)
+        name = function.__name__.replace("_", "-")
+        register = app.command(name, help=inspect.getdoc(function), rich_help_panel=heading)
         register(_flat(function))
 
 

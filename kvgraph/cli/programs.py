@@ -58,7 +58,7 @@ def run(
 
     task.perform(
         compute,
-        lambda result: {f"aggregator {name}": value for name, value in result.aggregated.items()},
+        lambda _, result: {f"aggregator {name}": value for name, value in result.aggregated.items()},
         merge=None,
         graph_output=graph_output,
         also_read=[file],

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import kvgraph as kg
+from kvgraph.cli.flags import Resources, given
 from kvgraph.options import format_size
 from kvgraph.terminal import printable
 
@@ -15,14 +16,57 @@ def show_result(
     graph: kg.Graph, result: kg.Result, facts: Mapping[str, Any], top: int, largest: bool
 ) -> None:
     """Print the graph's size, the run's figures, the algorithm's own facts and the top rows."""
-    stats = result.stats
-    ending = "converged" if result.converged else "NOT converged"
+    _show_run(graph, result.stats, {"changed to": sizes(result.graph)} if result.graph else {}, facts)
+    if top and len(result):
+        _show_table(result.top(top, largest))
+
+
+def show_graph(graph: kg.Graph, made: kg.Graph, name: str, top: int, by: str) -> None:
+    """Print the run's figures, the size of the graph that it made, and the edges that are largest `by`."""
+    import pyarrow as pa
+
+    _show_run(graph, made.load_stats, {}, {name: sizes(made)})
+    if top and made.num_edges:
+        best = (edges := made.edges()).schema.empty_table()
+        for batch in edges:
+            best = pa.concat_tables([best, pa.Table.from_batches([batch])])
+            best = (best.sort_by([(by, "descending")]) if by in made.edge_attributes else best)[:top]
+        _show_table(best)
+
+
+def cluster_facts(
+    resources: Resources, result: kg.Result, name: str, column: str = "value"
+) -> dict[str, Any]:
+    """Return how many distinct labels a column has, under `name`, the spread of their sizes, and the largest.
+
+    To count them within the budget, each vertex becomes a loop at its label.
+    """
+    import pyarrow as pa
+
+    if not len(result):
+        return {name: 0}
+    rows = result.batches()
+    schema = pa.schema([rows.schema.field(column).with_name(end) for end in ("source", "target")])
+    loops = (pa.record_batch([batch[column]] * 2, schema=schema) for batch in rows)
+    with kg.read(pa.RecordBatchReader.from_batches(schema, loops), **given(resources)) as labels:
+        (largest,) = kg.degrees(labels, "out").top(1).to_pylist()
+        return {
+            name: labels.num_vertices,
+            "sizes": labels.describe()["out_degree"],
+            "largest": f"{largest['id']}, with {largest['value']:,} of {len(result):,} vertices",
+        }
+
+
+def _show_run(
+    graph: kg.Graph, stats: Mapping[str, Any], changes: Mapping[str, Any], facts: Mapping[str, Any]
+) -> None:
+    ending = "converged" if stats["converged"] else "NOT converged"
     spilled = stats["spilled_bytes"] + stats["graph_spilled_bytes"] + stats["load"].get("spilled_bytes", 0)
     show_facts(
         {
             "graph": sizes(graph),
             **how_read(graph),
-            **({"changed to": sizes(result.graph)} if result.graph else {}),
+            **changes,
             "supersteps": f"{stats['supersteps']:,}, {ending}",
             "messages": stats["messages"],
             "spilled": format_size(spilled),
@@ -30,9 +74,6 @@ def show_result(
             **facts,
         }
     )
-    if top and len(result):
-        print()
-        _show_rows(_top_rows(result, top, largest))
 
 
 def sizes(graph: kg.Graph) -> str:
@@ -80,10 +121,10 @@ def _rounded(value: Any) -> Any:
     return f"{value:.0f}" if 1e7 <= abs(value) < 1e15 else f"{value:.7g}"
 
 
-def _top_rows(result: kg.Result, count: int, largest: bool) -> list[Sequence[Any]]:
-    table = result.top(count, largest)
+def _show_table(table: Any) -> None:
     columns = (map(_rounded, column.to_pylist()) for column in table.columns)
-    return [table.schema.names, *zip(*columns, strict=True)]
+    print()
+    _show_rows([table.schema.names, *zip(*columns, strict=True)])
 
 
 def _show_rows(rows: Sequence[Sequence[Any]]) -> None:

@@ -20,9 +20,11 @@ from kvgraph.graph.edges import EdgeColumns, EdgePartition
 from kvgraph.graph.gather import gather, gather_targets
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.lookup import indexes_of
+from kvgraph.graph.neighborhoods import neighborhoods
+from kvgraph.graph.relabel import induced
 from kvgraph.graph.simplify import simplify
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, shuffle
+from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination, shuffle
 
 T = TypeVar("T")
 Input = VertexColumn | Graph | Callable[[int], Any]
@@ -31,14 +33,19 @@ NO_VERTEX = -1
 
 
 class Dataflow:
-    """The base of `Job`. Every worker must take the same steps in the same order.
+    """The steps on one set of vertices, and the base of `Job`. All workers must take them in one order.
 
     A step calls its `function` for each partition, on threads, with that partition's share of each input:
-    a column's items, a graph's edges, or what `indexes`, `shuffle` and `gather_targets` describe.
+    a column's items, a graph's edges, or what the methods that return an input describe.
     """
 
     def __init__(self, graph: Graph, ctx: ExecutionContext) -> None:
         self.graph, self.ctx, self._partitioning = graph, ctx, graph.contents.partitioning
+
+    @property
+    def partitions(self) -> int:
+        """How many partitions the vertices have. That depends on the graph alone."""
+        return self._partitioning.partitions
 
     def indexes(self, partition: int) -> np.ndarray:
         """As the input `job.indexes`, give a step the indexes of the partition's vertices."""
@@ -91,6 +98,23 @@ class Dataflow:
             sent = shuffle(self.ctx, homes, dtype, send, self._partitioning.owned_by(self.ctx.comm.rank))
         return Received(sent, ascending)
 
+    def sort(self, dtype: Any, function: Callable[..., Iterable[Any]], *inputs: Input) -> Received:
+        """Send the (indexes, keys, rows) that `function` yields to those vertices' partitions.
+
+        Return an input for one step, which gives batches of (keys, rows): by ascending key, an int64, and
+        then in the order of sending.
+        """
+
+        def send(partition: int, out: ShuffleWriter) -> None:
+            for indexes, keys, rows in call(partition):
+                if len(indexes) and not 0 <= indexes.min() <= indexes.max() < self.graph.num_vertices:
+                    raise InputError(f"an index must be from 0 to {self.graph.num_vertices - 1}")
+                for home, which in by_destination(indexes >> self._partitioning.bits):
+                    out.add(home, keys[which], rows[which], copy=False)
+
+        with self._step(function, inputs) as call:
+            return Received(shuffle(self.ctx, self._partitioning, dtype, send), ascending=True)
+
     def group_by(
         self,
         keys: VertexColumn,
@@ -126,6 +150,16 @@ class Dataflow:
         """Return an input for one step, which gives the targets' items for each of `edges.batches()`."""
         return gather_targets(self.ctx, graph.contents, column)
 
+    def neighborhoods(
+        self, graph: Graph, column: VertexColumn, wanted: VertexColumn | None = None, extra: int = 0
+    ) -> Input:
+        """Return an input for one step, which gives batches of whole vertices' edges, as `kg.Neighborhoods`.
+
+        They have the column's items at the targets, and cost only as much as the `wanted` vertices' edges.
+        One vertex's must fit in the budget, with the `extra` bytes that the step takes for each.
+        """
+        return neighborhoods(self.ctx, graph.contents, column, wanted, extra)
+
     def ids_at(self, indexes: VertexColumn) -> VertexColumn:
         """Return for each vertex the id at the index that it names; null for NO_VERTEX."""
         ids = self.graph.contents.ids
@@ -148,6 +182,10 @@ class Dataflow:
         `mutual` adds the edge attribute "mutual", which is 1 where the graph had edges both ways.
         """
         return Graph(simplify(self.ctx, graph.contents, directed=directed, mutual=mutual), graph.options)
+
+    def subgraph(self, vertices: VertexColumn) -> Graph:
+        """Return the graph of the vertices that a column of booleans marks, and the edges between them."""
+        return Graph(induced(self.ctx, self.graph.contents, vertices), self.graph.options)
 
     def with_edges(
         self,
@@ -185,6 +223,18 @@ class Dataflow:
             edges = Adjacency.of(self.ctx, partitioning, dtypes, by_partition(self.ctx, partitioning, write))
         bare = replace(self.graph.contents, attributes={})
         return Graph(with_edges(self.ctx, bare, edges, directed), self.graph.options)
+
+    def allocate(self, count: int, dtype: Any, what: str) -> np.ndarray:
+        """In a step, return an array that may be large. If the budget has no room, the error names `what`."""
+        return self.ctx.budget.allocate(count, np.dtype(dtype), what)
+
+    def require(self, size: int, what: str) -> None:
+        """Raise a `BudgetError` that names `what`, unless so many bytes can be in memory at once."""
+        self.ctx.options.require(size, what)
+
+    def limit_threads(self, size: int) -> None:
+        """From now on, let only as many threads work as have room to allocate `size` bytes each."""
+        self.ctx.limit_threads(size)
 
     @contextmanager
     def _step(self, function: Callable[..., T], inputs: Sequence[Input]) -> Iterator[Callable[[int], T]]:

@@ -12,6 +12,7 @@ from kvgraph.arrays.arrow import to_arrow
 from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
 from kvgraph.engine.dataflow import Dataflow
 from kvgraph.engine.identity import Identity
+from kvgraph.engine.iteration import Round, as_program
 from kvgraph.engine.loop import run_supersteps
 from kvgraph.engine.mutations.compaction import finished_graph
 from kvgraph.engine.program import Program
@@ -19,7 +20,7 @@ from kvgraph.engine.run import Run
 from kvgraph.errors import ConvergenceWarning, InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import context_for
+from kvgraph.graph.deriving import context_for, derived
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
 from kvgraph.graph.stats import Stats, add_row, count_supersteps
@@ -123,22 +124,53 @@ class Job(Dataflow):
         self.aggregated = {name: aggregate.value for name, aggregate in run.aggregates.items()}
         return values
 
+    def iterate(
+        self, graph: Graph, advance: Round, initial: VertexColumn, params: Any = None
+    ) -> VertexColumn:
+        """Run one stage whose supersteps are calls of `advance(column, superstep)`, and return its column.
+
+        That takes steps on the graph's vertices, and returns the next column and whether to go on.
+        Checkpoints hold the column, and compare `params`, which should be whatever else the rounds depend on.
+        """
+        if self._version is None:
+            raise InputError("iterate needs a job with a version, since checkpoints cannot compare its steps")
+        return self.run(graph, as_program(advance, initial.kind), {"arguments": params}, initial)
+
     def result(
-        self, values: VertexColumn, extras: Mapping[str, VertexColumn] = {}, null_value: int | None = None
+        self,
+        values: VertexColumn,
+        extras: Mapping[str, VertexColumn] = {},
+        null_value: int | None = None,
+        of: Dataflow | None = None,
     ) -> Result:
         """Return the result with these columns, for the job's graph or what the last stage made of it.
 
-        Values that equal `null_value` become nulls, which NumPy still shows as that number.
+        Values that equal `null_value` become nulls, which NumPy still shows as that number. With `of`, the
+        columns and the rows are of its vertices.
         """
         if null_value is not None:
             values = self._with_nulls(values, null_value)
+        graph = (of.graph if of else self.changed or self.graph).contents
+        columns, keep = {"value": values, **extras}, () if of else self.ctx.options.keep
+        return Result(graph, columns, self._final_stats(), self.aggregated, self.changed, keep, null_value)
+
+    def result_graph(self, graph: Graph, attributes: Mapping[str, VertexColumn] = {}) -> Graph:
+        """Return a graph for the caller, with further vertex attributes. Its `load_stats` are the job's."""
+        contents = replace(graph.contents, attributes={**graph.contents.attributes, **attributes})
+        made = derived(self.graph, self.ctx, contents)
+        made.options = replace(
+            made.options, keep=tuple(n for n in made.options.keep if n in contents.attributes)
+        )
+        made.load_stats = {name: value for name, value in self._final_stats().items() if name != "steps"}
+        return made
+
+    def _final_stats(self) -> Stats:
+        """Return the statistics, with a warning if the job has not converged."""
         stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
         if not self.converged:
             message = f"stopped at the cap of {stats.supersteps:,} supersteps before converging"
             warn_caller(f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning)
-        graph = (self.changed or self.graph).contents
-        columns, keep = {"value": values, **extras}, self.ctx.options.keep
-        return Result(graph, columns, stats, self.aggregated, self.changed, keep, null_value)
+        return stats
 
     def warn(self, text: str) -> None:
         """Give a `KvgraphWarning`."""

@@ -22,7 +22,7 @@ from kvgraph.graph.attributes import ShuffledColumns
 from kvgraph.graph.columns import VertexColumn, no_items, records, row_width, span_bytes
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
-from kvgraph.graph.mirror import mirror
+from kvgraph.graph.mirror import is_narrow, mirror
 from kvgraph.graph.partitioning import Partitioning
 from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
 from kvgraph.runtime.context import ExecutionContext
@@ -75,7 +75,7 @@ def gather_targets(
     edges = graph.edges.partitions
     if whole := mirror(ctx, graph.partitioning, column, sum(own.count for own in edges.values())):
         return lambda partition: map(whole.take, edges[partition].column(TARGET))
-    if sparse or not (column.is_plain and _are_narrow([column])):
+    if sparse or not is_narrow(column):
         return _at_targets(ctx, graph, {"": column}).arrays
     return ReplicatedVertexView(ctx, graph, column.kind, column.get, wanted).take
 

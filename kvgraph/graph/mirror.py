@@ -25,13 +25,18 @@ class Mirror:
 
     items: np.ndarray
 
-    def take(self, indexes: np.ndarray) -> np.ndarray:
-        """Return the items at some indexes. A negative one gives zeros."""
+    def take(self, indexes: np.ndarray, found: np.ndarray | None = None) -> np.ndarray:
+        """Return the items at some indexes, in `found` if it is given. A negative index gives zeros."""
         if len(indexes) and (last := indexes.max()) >= len(self.items) - 1:
             raise InputError(f"cannot gather from {last}: no vertex has that index")
-        found = np.empty((len(indexes), *self.items.shape[1:]), self.items.dtype)
+        if found is None:
+            found = np.empty((len(indexes), *self.items.shape[1:]), self.items.dtype)
         _take(raw_rows(self.items), np.ascontiguousarray(indexes, np.int32), raw_rows(found))
         return found
+
+
+def is_narrow(column: VertexColumn) -> bool:
+    return column.is_plain and not column.kind.varying and column.kind.dtype.itemsize <= NARROW_BYTES
 
 
 def mirror(
@@ -41,7 +46,7 @@ def mirror(
 
     `requests` is how many items this worker will take. All workers must call this, and they decide alike.
     """
-    if not column.is_plain or column.kind.varying or column.kind.dtype.itemsize > NARROW_BYTES:
+    if not is_narrow(column):
         return None
     count, dtype, workers = partitioning.num_vertices, column.kind.dtype, ctx.comm.size
     room = ctx.budget.spare - ctx.budget.reserved

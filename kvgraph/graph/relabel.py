@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from kvgraph.arrays.items import ItemType
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.attributes import move_columns
+from kvgraph.graph.build.bitmap import BitmapEncoder
+from kvgraph.graph.build.dictionary import Coded
 from kvgraph.graph.build.ranking import Ranking
+from kvgraph.graph.build.source import EdgeBatch, Ids
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all, make_column, with_edges, write_edges
@@ -29,6 +33,37 @@ def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Conte
         ctx, old, np.int32, lambda p: np.where(keep.get(p), starts[p] + keep.get(p).cumsum() - 1, -1)
     )
     return relabel(ctx, graph, indexes, int(starts[-1]))
+
+
+def rank_keys(
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
+    keys_of: Callable[[int], Iterable[tuple[np.ndarray, Ids]]],
+    num_edges: int,
+) -> tuple[Ranking, VertexColumn]:
+    """Return the ranking of the vertices' keys as ids, and each vertex's index in it, or -1 without a key.
+
+    `keys_of(partition)` yields ascending local indexes with their keys. `num_edges` is for the partitioning.
+    """
+    encoder, keyed = BitmapEncoder(ctx), VertexColumn(ItemType.parse(bool), {})
+    batches: dict[int, list[Coded]] = {partition: [] for partition in partitioning.owned_by(ctx.comm.rank)}
+    for partition in batches:
+        marks = np.zeros(partitioning.size(partition), bool)
+        for local, keys in keys_of(partition):
+            marks[local] = True
+            encoder.add(EdgeBatch(keys, keys, part=partition))
+        keyed.put(ctx.allocator, partition, marks)
+    coded, ranking = encoder.rank(num_edges)
+    for batch in coded.edges:
+        batches[batch.part].append(batch)
+
+    def indexes_of(partition: int) -> np.ndarray:
+        indexes = np.full(partitioning.size(partition), -1, np.int32)
+        if ranks := [ranking.of(batch) for batch in batches.pop(partition)]:
+            indexes[keyed.get(partition)] = np.concatenate(ranks)
+        return indexes
+
+    return ranking, make_column(ctx, partitioning, np.int32, indexes_of)
 
 
 def relabel(ctx: ExecutionContext, graph: Contents, indexes: VertexColumn, onto: int | Ranking) -> Contents:

@@ -10,19 +10,20 @@ import kvgraph as kg
 from tests.algorithms.samples import graph_of, run_options, samples
 
 
-def votes(edges, directed, labels):
-    """How often each vertex with an edge sees each label."""
+def votes(edges, directed, labels, weighted=False):
+    """How often each vertex with an edge sees each label, or with what weight, in tenths."""
     seen = {}
-    for source, target, *_ in edges:
-        seen.setdefault(source, Counter())[labels[target]] += 1
+    for source, target, *weight in edges:
+        vote = round(10 * weight[0]) if weighted else 1
+        seen.setdefault(source, Counter())[labels[target]] += vote
         if directed or source != target:
-            seen.setdefault(target, Counter())[labels[source]] += 1
+            seen.setdefault(target, Counter())[labels[source]] += vote
     return seen
 
 
-def assert_settled(result, edges, directed):
+def assert_settled(result, edges, directed, weighted=False):
     labels = result.to_dict()
-    seen = votes(edges, directed, labels)
+    seen = votes(edges, directed, labels, weighted)
     assert result.converged
     assert [v for v, counts in seen.items() if counts[labels[v]] < max(counts.values())] == []
     assert [v for v in labels if v not in seen and labels[v] != v] == []
@@ -46,6 +47,29 @@ def test_rounds_follow_ldbc(small_partitions, sample, iterations, max_hashed, op
 def test_every_vertex_settles_on_a_commonest_label(small_partitions, sample, options):
     graph = sample.graph(lambda: small_partitions(4, 3))
     assert_settled(kg.communities(graph, **options), sample.edges, sample.directed)
+
+
+@settings(max_examples=30)
+@given(samples(most=60), st.sampled_from([3, 1 << 17]), run_options)
+def test_every_vertex_settles_on_a_heaviest_label(small_partitions, sample, max_hashed, options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kvgraph.algorithms.communities._MAX_HASHED", max_hashed)
+        result = kg.communities(sample.graph(lambda: small_partitions(4, 3)), weighted=True, **options)
+    assert_settled(result, sample.edges, sample.directed, weighted=True)
+
+
+def test_one_heavy_edge_outvotes_two_light_ones():
+    graph = graph_of("m>a:1 m>a:1 m>z:2.5")
+    assert [kg.communities(graph, iterations=1, weighted=w).to_dict()["m"] for w in (False, True)] == [
+        "a",
+        "z",
+    ]
+
+
+@pytest.mark.parametrize(("edges", "message"), [("a>b", "has none"), ("a>b:-1", "from 'a' to 'b'")])
+def test_weights_that_cannot_vote_are_an_error(edges, message):
+    with pytest.raises(kg.InputError, match=message):
+        kg.communities(graph_of(edges), weighted=True)
 
 
 def test_one_edge_settles_but_swaps_under_ldbc():

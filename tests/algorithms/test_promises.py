@@ -16,6 +16,9 @@ ALGORITHMS = {
     "components": partial(kg.components, threshold=0.5),
     "scc": kg.scc,
     "communities": kg.communities,
+    "weighted-communities": partial(kg.communities, weighted=True),
+    "leiden": partial(kg.leiden, levels=True),
+    "unique": lambda graph, **options: kg.components(graph, unique_by="source_file", **options),
     "cdlp": partial(kg.communities, iterations=4),
 }
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
@@ -26,7 +29,8 @@ def graph(small_partitions):
     random = np.random.default_rng(5)
     sources, targets = ([f"v{end}" for end in ends] for ends in random.integers(0, 60, (2, 130)))
     with small_partitions(4, 3):
-        return kg.Graph.from_edges(sources, targets, random.choice([0, 0.3, 0.7], 130))
+        graph = kg.Graph.from_edges(sources, targets, random.choice([0, 0.3, 0.7], 130))
+    return kg.map_vertices(graph, {"source_file": lambda v: v.index % 4})
 
 
 @every_algorithm
@@ -81,7 +85,20 @@ def test_a_cap_is_reported(graph, algorithm):
     )
 
 
-@pytest.mark.parametrize("algorithm", [kg.pagerank, kg.components, kg.scc, kg.communities])
+@pytest.mark.parametrize("algorithm", [kg.spanning_forest, kg.bridges, kg.largest_component])
+def test_a_graph_is_the_same_at_any_budget_and_after_every_stop(graph, algorithm, tmp_path):
+    def edges(**options):
+        made = algorithm(graph, **options)
+        return made.load_stats["converged"] and made.edges().read_all()
+
+    expected = edges(threads=1)
+    assert len(expected) and edges(store="lmdb", memory="2kB", block_size=64).equals(expected)
+    with pytest.warns(kg.ConvergenceWarning):
+        stops = (edges(checkpoint=tmp_path, max_supersteps=n, memory=[None, 1][n % 2]) for n in range(1, 99))
+        assert next(filter(None, stops)).equals(expected)
+
+
+@pytest.mark.parametrize("algorithm", [kg.pagerank, kg.components, kg.scc, kg.communities, kg.leiden])
 def test_an_empty_graph_has_an_empty_result(algorithm):
     result = algorithm(kg.Graph.from_edges([], []))
     assert (result.to_dict(), result.converged) == ({}, True)

@@ -76,7 +76,17 @@ def test_an_unknown_start_is_named(start, kvgraph):
 
 @pytest.mark.parametrize(
     "words",
-    ["sssp --from 0", "bfs --from 0", "components", "scc", "communities", "kcore", "triangles", "lcc"],
+    [
+        "sssp --from 0",
+        "bfs --from 0",
+        "components",
+        "scc",
+        "communities",
+        "kcore",
+        "triangles",
+        "lcc",
+        "leiden",
+    ],
 )
 def test_every_algorithm_resumes_from_every_superstep(words, kvgraph):
     kvgraph("generate uniform --vertices 30 --degree 2 --weights -o edges.csv")

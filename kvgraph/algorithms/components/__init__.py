@@ -3,25 +3,39 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.components.connecting import connect
+from kvgraph.algorithms.components.unique import unique_forest
 from kvgraph.algorithms.inputs import check_weights, real_number, require_weights, weight_range
 
 
-@kg.algorithm
+@kg.algorithm(tables=["previous"])
 def components(
-    graph: kg.Graph, *, threshold: float | Iterable[float] | None = None, **options: Unpack[kg.RunOptions]
+    graph: kg.Graph,
+    *,
+    threshold: float | Iterable[float] | None = None,
+    unique_by: str | None = None,
+    previous: Any = None,
+    **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
     """Label each vertex with the smallest id that a path joins it to, whatever the edges' directions.
 
     With a `threshold`, only edges of at least that weight count. Weights that came as float32 or float16 are
     compared in that precision. A threshold above every weight gives a warning. A list of thresholds gives a
     column for each, such as `value_0.9`, and `value` is that of the first.
+
+    `unique_by` names a vertex attribute of which no cluster may hold a value twice. Edges are then taken
+    heaviest first, ties by their ids, and those are left out that would break the rule.
+
+    `previous` is an earlier result at the same thresholds, or a file or a table of one. The graph then needs
+    only the new edges, and the result is that of all edges, old and new.
 
     >>> graph = kg.Graph.from_edge_tuples([("p", "q", 0.97), ("q", "r", 0.6), ("r", "s", 0.9)])
     >>> components(graph, threshold=0.9).to_dict()
@@ -30,14 +44,40 @@ def components(
     {'p': 'p', 'q': 'p', 'r': 'r', 's': 's'}
     """
     thresholds = _by_column(threshold)
-    with kg.Job(graph, "components", version=2, **options) as job:
+    if previous is not None and unique_by is not None:
+        raise kg.InputError(
+            "unique_by= (--unique-by) cannot go with previous= (--previous): a new edge may outweigh an "
+            "old one, so it needs all edges"
+        )
+    with kg.Job(graph, **options) as job:  # the earlier clusters' links must not pass for scores
         least = _least_weights(job, thresholds)
+    if previous is not None:
+        stats = graph.load_stats
+        graph = kg.with_links(graph, previous, partial(_label_columns, thresholds, least), **options)
+        graph.load_stats = stats
+    with kg.Job(graph, "components", version=2, **options) as job:
         levels = sorted(set(least.values()))
-        labels = [job.ids_at(indexes) for indexes in connect(job, graph, levels)]
-        columns = {name: labels[levels.index(weight)] for name, weight in least.items()} or {
-            "value": labels[0]
-        }
-        return job.result(next(iter(columns.values())), columns)
+        edges = graph if unique_by is None else unique_forest(job, unique_by, levels[:1])
+        labels = [job.ids_at(indexes) for indexes in connect(job, edges, levels)]
+        columns = {name: labels[levels.index(weight)] for name, weight in least.items()}
+        return job.result(next(iter(columns.values()), labels[0]), columns)
+
+
+@kg.algorithm
+def largest_component(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Graph:
+    """Return the connected component with the most vertices, or among equals that with the smallest id.
+
+    Direction is ignored in finding it. Its edges keep theirs, and all attributes are kept.
+
+    >>> largest_component(kg.Graph.from_edges([1, 3, 5], [2, 4, 4])).ids.tolist()
+    [3, 4, 5]
+    """
+    with kg.Job(graph, "largest_component", version=1, **options) as job:
+        (leaders,) = connect(job, graph)
+        sizes = job.group_by(leaders, job.column(np.int32, 1))
+        tops = job.collect(lambda own, size: (-int(size.max()), int(own[size.argmax()])), job.indexes, sizes)
+        _, largest = min(tops, default=(0, 0))
+        return job.result_graph(job.subgraph(job.map(bool, lambda leader: leader == largest, leaders)))
 
 
 def _by_column(threshold: Any) -> dict[str, float]:
@@ -48,7 +88,28 @@ def _by_column(threshold: Any) -> dict[str, float]:
         return {"value": real_number(threshold, "threshold")}
     if not (numbers := [real_number(each, "a threshold") for each in threshold]):
         raise kg.InputError("threshold is an empty list: give at least one, or None for all edges")
-    return {f"value_{number!r}".removesuffix(".0"): number for number in numbers}
+    return {_column_at(number): number for number in numbers}
+
+
+def _column_at(threshold: float) -> str:
+    return f"value_{threshold!r}".removesuffix(".0")
+
+
+def _label_columns(
+    thresholds: dict[str, float], least: dict[str, float], names: list[str]
+) -> dict[str, float]:
+    """Return an earlier result's column for each threshold, with a weight that meets that threshold."""
+    earlier = [name for name in names if re.fullmatch(r"value_-?(inf|[0-9][-+.e0-9]*)", name)]
+    if list(thresholds) in ([], ["value"]) and not earlier:
+        wanted = {"value": math.inf}
+    else:
+        wanted = {_column_at(number): least[name] for name, number in thresholds.items()}
+    if not wanted or not wanted.keys() <= set(names):
+        raise kg.InputError(
+            f"previous= (--previous) must be of a run at the same thresholds, with the columns "
+            f"{list(wanted) or ['value']}, and it has {earlier or names}"
+        )
+    return wanted
 
 
 def _least_weights(job: kg.Job, thresholds: dict[str, float]) -> dict[str, float]:

@@ -36,8 +36,11 @@ class BitmapEncoder(Encoder):
         # Each worker comes to hold the bitmaps of all, and then one with its counts.
         self._most_bits = min(self._room.size * 8 // (ctx.comm.size + 2), MAX_VERTICES)
 
-    def rank(self) -> tuple[CodedInput, Ranking]:
-        """Return all that was added, and the ranking of all workers' ids."""
+    def rank(self, num_edges: int | None = None) -> tuple[CodedInput, Ranking]:
+        """Return all that was added, and the ranking of all workers' ids.
+
+        It is partitioned for `num_edges`, or by default for the edges that were added.
+        """
         comm = self._ctx.comm
         usable, seen, span = zip(
             *comm.all_gather((self._words is not None, self._seen, self._span)), strict=True
@@ -45,7 +48,7 @@ class BitmapEncoder(Encoder):
         if not all(usable) or not 0 < max(span) <= _BITS_PER_ID * sum(seen):
             self._hash_all()
         coded = self.finish()
-        num_edges = sum(comm.all_gather(coded.num_edges))
+        num_edges = sum(comm.all_gather(coded.num_edges)) if num_edges is None else num_edges
         if self._words is None:
             return coded, rank_ids(self._ctx, coded, num_edges)
         table = np.zeros((-(-max(span) // 64), 2), np.uint64)

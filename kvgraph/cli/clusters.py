@@ -1,0 +1,191 @@
+"""The commands that find, judge and review clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from typing import Any
+
+import kvgraph as kg
+from kvgraph.cli.computation import Computation
+from kvgraph.cli.flags import flag
+from kvgraph.cli.summary import cluster_facts
+from kvgraph.errors import InputError
+
+#: Label propagation has failed if one label holds this share of the vertices and the modularity is this low.
+_SWALLOWED, _POOR = 0.5, 0.2
+
+
+class Objective(StrEnum):
+    MODULARITY = "modularity"
+    CPM = "cpm"
+
+
+@dataclass
+class Labels:
+    """Where a command finds each vertex's label."""
+
+    labels: str | None = flag(
+        None, metavar="FILE", help="A table of ids and labels, such as an earlier output."
+    )
+    label_column: str | None = flag(
+        None, metavar="COLUMN", help="Its column of labels, if not value; or without it, a vertex attribute."
+    )
+
+    @property
+    def files(self) -> list[str]:
+        return [self.labels] if self.labels else []
+
+    def given_to(self, algorithm: Callable[..., Any], keyword: str = "labels") -> Callable[..., Any]:
+        """Return the algorithm as a function of the graph and the run options alone."""
+        if not (self.labels or self.label_column):
+            raise InputError("name a file of labels with --labels, or a vertex attribute with --label-column")
+
+        def compute(graph: kg.Graph, **options: Any) -> Any:
+            labelled = kg.join(graph, self.labels) if self.labels else graph
+            labelled.load_stats = graph.load_stats
+            return algorithm(labelled, **{keyword: self.label_column or "value"}, **options)
+
+        return compute
+
+
+def components(
+    task: Computation,
+    thresholds: list[float] | None = flag(
+        None, "--threshold", metavar="WEIGHT", help="Use only edges of at least this weight. Repeatable."
+    ),
+    unique_by: str | None = flag(
+        None, metavar="COLUMN", help="No cluster holds a value of this attribute twice."
+    ),
+    previous: str | None = flag(None, metavar="FILE", help="An earlier output, to add these edges to."),
+) -> None:
+    """Label each connected component with its smallest id.
+
+    Example: kvgraph components matches.csv --threshold 0.9 -o clusters.csv
+    """
+    threshold = thresholds[0] if thresholds and len(thresholds) == 1 else thresholds or None
+
+    def facts(graph: kg.Graph, result: kg.Result) -> dict[str, Any]:
+        if not isinstance(threshold, list):
+            return cluster_facts(task.input.resources, result, "components")
+        return {
+            f"{name} at {column.removeprefix('value_')}": fact
+            for column in list(result.columns)[2 : 2 + len(set(threshold))]
+            for name, fact in cluster_facts(task.input.resources, result, "components", column).items()
+        }
+
+    compute = partial(kg.components, threshold=threshold, unique_by=unique_by, previous=previous)
+    task.perform(compute, facts, largest=False, merge="max", also_read=[previous] if previous else [])
+
+
+def communities(
+    task: Computation,
+    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many, by LDBC's rule."),
+    weighted: bool = flag(False, "--weighted", help="Count each edge's vote by its weight."),
+) -> None:
+    """Find communities by label propagation.
+
+    Example: kvgraph communities friends.csv --undirected -o communities.csv
+    """
+
+    def facts(graph: kg.Graph, result: kg.Result) -> dict[str, Any]:
+        found = cluster_facts(task.input.resources, result, "communities")
+        found["modularity"] = score = kg.modularity(graph, result, weighted=weighted)
+        if score < _POOR and found["sizes"]["max"] > _SWALLOWED * len(result):
+            found["advice"] = "one label has swallowed most of the graph: try kvgraph leiden"
+        return found
+
+    compute = partial(kg.communities, iterations=iterations, weighted=weighted)
+    task.perform(compute, facts, largest=False, merge="sum" if weighted else "first")
+
+
+def leiden(
+    task: Computation,
+    start: Labels,
+    resolution: float = flag(1.0, metavar="NUMBER", help="A higher one gives smaller communities."),
+    objective: Objective = flag(Objective.MODULARITY, help="What to make as large as possible."),
+    seed: int = flag(0, metavar="N", help="Another seed may find other communities."),
+    levels: bool = flag(False, "--levels", help="Add a column for each level of parts."),
+) -> None:
+    """Find connected communities by the Leiden algorithm, starting from any labels that are given.
+
+    Example: kvgraph leiden friends.csv -o communities.csv
+    """
+    compute = partial(kg.leiden, resolution=resolution, objective=objective.value, seed=seed, levels=levels)
+
+    def facts(graph: kg.Graph, result: kg.Result) -> dict[str, Any]:
+        scores = ("modularity", "quality") if objective is Objective.CPM else ("modularity",)
+        found = cluster_facts(task.input.resources, result, "communities")
+        return found | {name: result.aggregated[name] for name in scores}
+
+    started = start.given_to(compute, "initial") if start.labels or start.label_column else compute
+    task.perform(started, facts, largest=False, merge="sum", also_read=start.files)
+
+
+def modularity(
+    task: Computation,
+    labels: Labels,
+    resolution: float = flag(1.0, metavar="NUMBER", help="A higher one favours smaller communities."),
+) -> None:
+    """Print the modularity of some labels.
+
+    Example: kvgraph modularity friends.csv --labels communities.csv
+    """
+    task.measure("modularity", labels.given_to(partial(kg.modularity, resolution=resolution)), labels.files)
+
+
+def cluster_metrics(task: Computation, labels: Labels) -> None:
+    """Give each cluster's size, edges, density, and least and mean weight.
+
+    Example: kvgraph cluster-metrics matches.csv --labels clusters.csv -o metrics.csv
+    """
+    compute = labels.given_to(kg.cluster_metrics)
+    task.perform(
+        compute,
+        lambda _, result: {"clusters": len(result)},
+        merge=None,
+        also_read=labels.files,
+        each_vertex=False,
+    )
+
+
+def contract(task: Computation, labels: Labels) -> None:
+    """Make the graph of some clusters, with summed weights.
+
+    Example: kvgraph contract friends.csv --labels communities.csv -o overview.csv
+    """
+    task.derive("clusters", labels.given_to(kg.contract), merge="sum", also_read=labels.files)
+
+
+def bridges(task: Computation) -> None:
+    """Find the edges whose removal would split a component, with the size of the smaller side.
+
+    Example: kvgraph bridges matches.csv --where 'match_probability>=0.9' -o doubtful.csv
+    """
+    task.derive("bridges", kg.bridges, merge="max", by="smaller_side")
+
+
+def spanning_forest(
+    task: Computation, maximum: bool = flag(False, "--maximum", help="Keep the heaviest edges instead.")
+) -> None:
+    """Keep only the lightest edges that leave each component connected.
+
+    Example: kvgraph spanning-forest roads.gr -o forest.csv
+    """
+    task.derive("forest", partial(kg.spanning_forest, maximum=maximum), merge="max" if maximum else "min")
+
+
+def largest_component(task: Computation) -> None:
+    """Keep only the connected component with the most vertices.
+
+    Example: kvgraph largest-component links.csv -o giant.kvg
+    """
+    task.derive("component", kg.largest_component, merge=None)
+
+
+COMMANDS = (
+    components, communities, leiden, modularity, cluster_metrics, contract,
+    bridges, spanning_forest, largest_component,
+)  # fmt: skip

@@ -1,0 +1,93 @@
+"""A graph's edges from both of their ends, and the graph of some that were chosen there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kvgraph.engine.dataflow import Dataflow
+from kvgraph.errors import InputError
+from kvgraph.graph.adjacency import Adjacency
+from kvgraph.graph.build.loading import both_ways
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.deriving import with_edges
+from kvgraph.graph.edges import TARGET, EdgeBlock
+from kvgraph.graph.graph import Graph
+from kvgraph.runtime.shuffle import by_destination
+
+#: The edge attribute that holds the index of a directed edge's source. No attribute of a user's has its name.
+_ORIGIN = "source"
+
+
+def undirected(steps: Dataflow, graph: Graph, *, weights: bool = True, traced: bool = False) -> Graph:
+    """Return the graph with each edge at both its ends, and a loop once. Parallel edges stay.
+
+    It has no edge attribute but any `weights`, unless it is `traced`, as `select_edges` needs it.
+    """
+    contents, edges = graph.contents, graph.contents.edges
+    names = [name for name in edges.attributes if traced or (weights and name == "weight")]
+    attributes = {name: edges.attributes[name] for name in names}
+    if not graph.directed:
+        partitions = {
+            partition: replace(own, columns={name: own.columns[name] for name in (TARGET, *names)})
+            for partition, own in edges.partitions.items()
+        }
+        same = attributes == edges.attributes
+        kept = (
+            edges
+            if same
+            else Adjacency(edges.partitioning, attributes, partitions, edges.count, edges.routes)
+        )
+        return Graph(replace(contents, edges=kept), graph.options)
+
+    def ends(partition: int) -> Iterator[EdgeBlock]:
+        for local, columns in edges.partitions[partition].batches([TARGET, *names]):
+            sources = local + edges.partitioning.start(partition)
+            yield both_ways(sources, columns | ({_ORIGIN: sources} if traced else {}))
+
+    attributes |= {_ORIGIN: np.dtype(np.int32)} if traced else {}
+    partitioning = edges.partitioning.for_edges_with(attributes.values())
+    both = Adjacency.sorted(steps.ctx, partitioning, attributes, sorted(edges.partitions), ends)
+    return Graph(replace(contents, edges=both, directed=False), graph.options)
+
+
+def select_edges(steps: Dataflow, traced: Graph, choices: VertexColumn) -> Graph:
+    """Return the graph of `steps` with only some edges, each in its own direction and with its attributes.
+
+    A vertex may choose one edge of `traced`, which `undirected` made, by a record: the index of one "end", or
+    NO_VERTEX; the edge's "position" among that end's; and further fields, which become its attributes.
+    """
+    graph, edges = steps.graph.contents, traced.contents.edges
+    dtype = choices.kind.dtype
+    added = {name: dtype[name] for name in dtype.names or () if name not in ("end", "position")}
+    attributes = graph.edges.attributes | added
+
+    def send(rows: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+        rows = rows[rows["end"] >= 0]
+        return [(rows["end"], rows["end"].astype(np.int64) << 32 | rows["position"], rows)]
+
+    def chosen(partition: int) -> Iterator[EdgeBlock]:
+        own = edges.partitions[partition]
+        for _, rows in received(partition):
+            local = rows["end"] - graph.partitioning.start(partition)
+            positions = own.offsets[local] + rows["position"]
+            if rows["position"].min() < 0 or (positions >= own.offsets[local + 1]).any():
+                raise InputError("select_edges takes positions among the edges of their ends")
+            for number, which in by_destination(positions >> own.edge_bits):
+                places, ends = (
+                    positions[which] - (number << own.edge_bits),
+                    rows["end"][which].astype(np.int32),
+                )
+                columns = {name: own.block(name, number)[places] for name in own.columns}
+                columns |= {name: rows[name][which] for name in added}
+                if graph.directed:
+                    yield columns[_ORIGIN], columns | {TARGET: columns[TARGET] ^ ends ^ columns[_ORIGIN]}
+                else:
+                    yield both_ways(ends, columns)
+
+    received = steps.sort(dtype, send, choices)
+    partitioning = graph.partitioning.for_edges_with(attributes.values())
+    kept = Adjacency.sorted(steps.ctx, partitioning, attributes, sorted(edges.partitions), chosen)
+    return Graph(with_edges(steps.ctx, graph, kept, graph.directed), steps.graph.options)

@@ -1,0 +1,109 @@
+"""A graph with the rows of an earlier result as further edges, from each id to its label."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import to_numpy
+from kvgraph.arrays.strings import as_text, compute
+from kvgraph.errors import InputError
+from kvgraph.graph.build.loading import load
+from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
+from kvgraph.graph.columns import table_reader
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import context_for, derived
+from kvgraph.graph.graph import Graph
+from kvgraph.graph.id_parts import ID_PARTS
+from kvgraph.graph.result import Result
+from kvgraph.graph.views import edge_batches
+from kvgraph.io.reading import open_source
+from kvgraph.io.settings import ReadContext, ReadSettings
+from kvgraph.io.vertices import read_vertices
+from kvgraph.options import RunOptions
+from kvgraph.runtime.context import ExecutionContext
+
+
+def with_links(
+    graph: Graph, data: Any, choose: Callable[[list[str]], Mapping[str, float]], **options: Unpack[RunOptions]
+) -> Graph:
+    """Return a directed graph of the graph's edges, and of one from each "id" in `data` to its labels.
+
+    `data` is a result, or a table or a file of one. `choose` takes the names of its other columns, and
+    returns those that hold labels, each with a weight for its edges. New ids become vertices with null
+    attributes. Edges keep no attribute but their weight, which is 1 if they had none.
+    """
+    data = data.read_all() if isinstance(data, pa.RecordBatchReader) else data  # it is read several times
+    with context_for(graph, options) as ctx:
+        contents = graph.contents
+        # Every worker has the same file or table, but its own shard of a result.
+        reads = isinstance(data, Result) or ctx.comm.rank == 0
+        weights = choose(ctx.comm.all_gather(_label_columns(ctx, data) if reads else [])[0])
+
+        def batches() -> Iterator[EdgeBatch | VertexBatch]:
+            yield from _vertices(contents)
+            for rows in edge_batches(contents, lambda: graph.context(**options), False, False):
+                own = to_numpy(rows["weight"]) if "weight" in graph.edge_attributes else np.ones(len(rows))
+                yield EdgeBatch(_ids(rows[0]), _ids(rows[1]), {"weight": own}, ctx.comm.rank)
+            for number, (column, weight) in enumerate(weights.items() if reads else (), 1):
+                for batch in _links(ctx, contents, data, column):
+                    own = np.full(len(batch.sources), weight)
+                    yield EdgeBatch(
+                        batch.sources, batch.targets, {"weight": own}, number * ctx.comm.size + ctx.comm.rank
+                    )
+
+        try:
+            linked = load(ctx, Source(batches(), details=dict(contents.details)))
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f'the earlier ids do not fit the types of these ids\' parts ({error}): read with ids="text"'
+            ) from error
+        return derived(graph, ctx, replace(linked, details=contents.details))
+
+
+def _ids(array: Any) -> Any:
+    return to_numpy(array) if pa.types.is_integer(array.type) else array
+
+
+def _label_columns(ctx: ExecutionContext, data: Any) -> list[str]:
+    if isinstance(data, Result):
+        return list(data.columns)[1:]
+    settings = ReadSettings(vertices=data, vertex_id="id")
+    with closing(read_vertices(data, ReadContext(settings, ctx.options))) as batches:  # type: ignore[type-var]
+        return list(next(batches, VertexBatch(None)).attributes)
+
+
+def _vertices(graph: Contents) -> Iterator[VertexBatch]:
+    """Yield the vertices with their attributes. The loader makes the ids' parts again, for all vertices."""
+    parts = {
+        name: graph.attributes[name] for name in graph.details.get(ID_PARTS, ()) if name in graph.attributes
+    }
+    types = {name: {part.kind.dtype if part.is_plain else pa.string()} for name, part in parts.items()}
+    others = {name: column for name, column in graph.attributes.items() if name not in parts}
+    yield VertexBatch(
+        _ids(pa.nulls(0, graph.ids.arrow_type)),
+        {n: pa.nulls(0, c.arrow_type) for n, c in others.items()},
+        types,
+    )
+    for rows in table_reader({"id": graph.ids, **others}):
+        yield VertexBatch(_ids(rows[0]), {name: rows[name] for name in others})
+
+
+def _links(ctx: ExecutionContext, graph: Contents, data: Any, column: str) -> Iterator[Any]:
+    """Yield a column's rows as edges."""
+    ids, parts = "text" if graph.has_text_ids else None, graph.details.get(ID_PARTS, ())
+    settings = ReadSettings(source="id", target=column, bipartite=False, weight=False, ids=ids)
+    with closing(open_source(data, settings, ctx.options).batches) as batches:  # type: ignore[type-var]
+        for batch in (batch for batch in batches if isinstance(batch, EdgeBatch)):
+            for end in map(as_text, (batch.sources, batch.targets) if parts else ()):
+                if (short := to_numpy(compute("count_substring", end, pattern=":")) < len(parts) - 1).any():
+                    found = end[int(short.argmax())].as_py()
+                    raise InputError(
+                        f"the earlier id {found!r} is not made of {' and '.join(parts)}, as these are"
+                    )
+            yield batch
