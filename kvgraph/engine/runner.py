@@ -17,6 +17,9 @@ from kvgraph.graph.edges import EdgePartition
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.storage.allocator import Block
 
+#: Blocks are read so many partitions before their own is computed.
+_AHEAD = 3
+
 
 class Runner(ABC):
     """It lasts for a run. `compute_range` computes a range of partitions in a superstep."""
@@ -41,7 +44,7 @@ class Runner(ABC):
         for partition in partitions:
             self.move_to(partition)
             if run.channels.routed:
-                run.ctx.read_ahead(self._blocks_of(self.partition + 1))
+                run.ctx.read_ahead(self._blocks_of(partition + _AHEAD))
             self._directions.clear()
             flags = run.state.get_flags(self.partition)
             self.partials[self.partition] = self.compute(Inbox(run, self.partition), flags)
@@ -72,7 +75,7 @@ class Runner(ABC):
         return buffers
 
     def _blocks_of(self, partition: int) -> Iterator[Block]:
-        """Yield what a partition with routed broadcasts will read, if it is like the last one."""
+        """Yield what a partition with routed broadcasts will read, if it is like this one."""
         run, state = self.run, self.run.state
         if partition in state.flags:
             yield from (state.flags[partition], *state.values.blocks[partition])

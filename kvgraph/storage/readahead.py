@@ -10,7 +10,7 @@ from kvgraph.options import Options
 from kvgraph.storage.allocator import Block
 
 #: One request takes at most one part in so many of a thread's share of the pool.
-_PARTS = 8
+_PARTS = 12
 #: After so many requests during which nothing came from a disk, further ones are ignored.
 _QUIET = 16
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from kvgraph.graph import partitioning as partitioning
+from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
 
 INTEGERS = st.one_of(st.integers(-5, 20), st.integers(-(2**63), 2**63 - 1))
 TEXTS = st.one_of(st.text("ab\0é\U0001f600", max_size=3), st.sampled_from(["007", "7", "NA", ""]))
@@ -81,6 +82,12 @@ def test_small_ids_are_ranked_alike_whatever_id_comes_last(last):
     codes = codes[:-1].reshape(2, -1)
     found, order = graph.edges(indexes=True).read_all(), np.argsort(codes[0], kind="stable")
     assert np.array_equal([found["source"], found["target"]], codes[:, order])
+
+
+@pytest.mark.parametrize("far", [9, 5_000_000, 2**40])
+def test_vertices_without_edges_outlast_a_bitmap(far):
+    source = Source([VertexBatch(np.array([7, 3])), EdgeBatch(np.array([0]), np.array([far]))])
+    assert kg.read(source).ids.tolist() == [0, 3, 7, far]
 
 
 def test_a_graph_that_fits_never_touches_the_disk(tmp_path):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import inlined, kernel
-from kvgraph.graph.build.dictionary import CodedInput, Encoder
+from kvgraph.graph.build.dictionary import Coded, CodedInput, Encoder
 from kvgraph.graph.build.ranking import Keys, Ranking, rank_ids
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.columns import VertexColumn
@@ -33,6 +33,8 @@ class BitmapEncoder(Encoder):
         super().__init__(ctx)
         self._ctx, self._seen, self._span = ctx, 0, 0
         self._words: np.ndarray | None = np.zeros(0, np.uint64)
+        #: The vertices without attributes, which a hash table would have to be told of.
+        self._bare: list[Coded] = []
         # Each worker comes to hold the bitmaps of all, and then one with its counts.
         self._most_bits = min(self._room.size * 8 // (ctx.comm.size + 2), MAX_VERTICES)
 
@@ -78,6 +80,8 @@ class BitmapEncoder(Encoder):
             for each in codes:
                 _mark(each, self._words)
             self._store(codes, batch, start, start + len(codes[0]))
+            if isinstance(batch, VertexBatch) and not batch.attributes:
+                self._bare.append(Coded(0, self._allocator.put(*codes)))
 
     def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
         self._hash_all()
@@ -88,7 +92,7 @@ class BitmapEncoder(Encoder):
         if self._words is None:
             return
         dtype, self._dtype, self._words = self._dtype, np.dtype(np.int64), None
-        for ends, batches in (2, self._coded.edges), (1, self._coded.vertices):
+        for ends, batches in (2, self._coded.edges), (1, self._coded.vertices + self._bare):
             for batch in batches:
                 arrays = batch.block.get()
                 while self._free_codes < ends * len(arrays[0]):
