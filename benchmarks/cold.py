@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-_READ = 8 << 20
+_PAGE, _READ = 4096, 8 << 20
 
 
 @contextmanager
@@ -22,7 +22,10 @@ def cold_cache() -> Iterator[None]:
         if file in dirty:
             dirty.discard(file)
             os.fdatasync(file)
-        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+        # The system reads nothing ahead, and only these pages go. Otherwise some would be read twice.
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+        start, stop = offset // _PAGE * _PAGE, -(-(offset + sum(map(len, buffers))) // _PAGE) * _PAGE
+        os.posix_fadvise(file, start, stop - start, os.POSIX_FADV_DONTNEED)
         return read(file, buffers, offset)
 
     def noted_write(file: int, data: Any, offset: int) -> int:

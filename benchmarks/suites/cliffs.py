@@ -24,6 +24,7 @@ ALGORITHMS: dict[str, tuple[dict[str, Any], bool]] = {
     "scc": ({}, True),
     "kcore": ({}, True),
     "communities": ({"iterations": 5}, False),
+    "leiden": ({}, True),
     "triangles": ({}, False),
     "lcc": ({}, False),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import resource
 import statistics
 from contextlib import nullcontext
 from pathlib import Path
@@ -94,6 +95,7 @@ def iteration(
 
     rate = sequential_rate(Path(graph)) if cold else 0.0
     opened = kg.read(graph, memory=memory, store=store, threads=2, scratch=meter.scratch)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
     with cold_cache() if cold else nullcontext():
         if program in ("PageRank", "weighted"):
             result = kg.pagerank(opened, iterations=ITERATIONS, weighted=program == "weighted")
@@ -103,6 +105,11 @@ def iteration(
         else:
             result = kg.run(opened, kg.program(average, combiner="sum" if program == "combined" else None))
     meter.stop()
+    from_disk = (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before) * 512
+    wanted = result.stats.graph_read_bytes + result.stats.read_bytes
+    expect(
+        not cold or from_disk >= 0.9 * wanted, f"that {wanted:,} bytes came from the disk, not {from_disk:,}"
+    )
 
     def median(*names: str) -> float:
         return statistics.median(sum(step[name] for name in names) for step in result.stats.steps[2:-1])
