@@ -10,22 +10,19 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-_PAGE, _READ = 4096, 8 << 20
+_READ = 8 << 20
 
 
 @contextmanager
 def cold_cache() -> Iterator[None]:
-    """Before each read by the file backend or from a saved graph, write its pages out and drop them."""
+    """Before each read by the file backend or from a saved graph, write the file out and drop its pages."""
     read, write, dirty = os.preadv, os.pwrite, set()
 
     def cold_read(file: int, buffers: Any, offset: int) -> int:
         if file in dirty:
             dirty.discard(file)
             os.fdatasync(file)
-        # The system reads nothing ahead, and only these pages go. Otherwise some would be read twice.
-        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
-        start, stop = offset // _PAGE * _PAGE, -(-(offset + sum(map(len, buffers))) // _PAGE) * _PAGE
-        os.posix_fadvise(file, start, stop - start, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
         return read(file, buffers, offset)
 
     def noted_write(file: int, data: Any, offset: int) -> int:

@@ -23,6 +23,7 @@ from kvgraph.errors import CorruptionError, InputError, StorageError
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.atomic import atomic_file
 from kvgraph.storage.blocks import BlockLayout, checksum_of, pack, shaped, unpack
+from kvgraph.storage.process import BUFFER_POOL
 
 _MAGIC = b"\x89kvgraph"
 _HEADER = struct.Struct("<8s16sQ")  # magic, kind, format version
@@ -122,13 +123,17 @@ class Archive:
 
     def block(self, entry: Entry) -> Block:
         """A block that is read when it is needed, and keeps the file open."""
-        return Block(_layout(entry), load=partial(self._unpacked, entry[0], entry[1]))
+        return Block(_layout(entry), load=partial(self._counted, entry[0], entry[1]))
 
     def verify(self) -> None:
         """Read every block, and raise `CorruptionError` at the first that is damaged."""
         offsets = sorted(self._checksums)
         for offset, end in zip(offsets, [*offsets[1:], self._end], strict=False):
             self._unpacked(offset, end - offset)
+
+    def _counted(self, offset: int, size: int) -> list[np.ndarray]:
+        BUFFER_POOL.traffic.add(read_bytes=size)
+        return self._unpacked(offset, size)
 
     def _unpacked(self, offset: int, size: int) -> list[np.ndarray]:
         block = self._read(offset, size)
