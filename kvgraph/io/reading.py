@@ -183,7 +183,7 @@ def read_files(parts: list[str], ctx: ReadContext) -> Batches:
             if (head := next(texts, None)) is None:
                 return
             format = format_by_content(head)
-            texts = _alike(itertools.chain([head], texts), format)
+            texts = itertools.chain([head], _alike(texts, format))
         in_a_workbook = extension(parts[0])[0] == ".xlsx"
         _begin(ctx, format.name, f"format {format.settings}{' sheet' * in_a_workbook}")
         if len(parts) > 1:

@@ -141,6 +141,8 @@ def note_marks(
     """Note ids that start with a comment's mark, and comments that could be rows. Both make a doubt."""
     if ctx.settings.comments is not None or layout.dialect.rows_win:
         return
+    if rows.has_every_line and all(rows.integers(column) is not None for column in ends):
+        return
     data, findings = rows.chunk.data, ctx.findings
     for mark in (mark for mark in layout.dialect.comments if ord(mark) in data):
         texts = (rows.text(column) for column in ends if rows.integers(column) is None)
@@ -175,7 +177,7 @@ def _note_comment(text: TextFile, line: int, comment: str, layout: TextLayout, c
 def refuse_stray_quotes(rows: TextRows, layout: TextLayout) -> None:
     """Ask about a field in quotes that spans lines which each have the shape of a row."""
     data, separator = rows.chunk.data, layout.dialect.separator
-    if not layout.dialect.quotes or ord('"') not in data:
+    if rows.has_every_line or not layout.dialect.quotes or ord('"') not in data:
         return
     starts = np.append(rows.lines[: rows.count], rows.chunk.lines - 1)
     long_rows = np.flatnonzero(np.diff(starts) > 1).tolist()

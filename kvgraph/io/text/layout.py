@@ -157,8 +157,7 @@ def read_layout(
         text.skip(len(lines))
         return TextLayout(dialect, [], False, text.line)
 
-    margin = min((_leading_blanks(row.cells) for row in rows if sum(map(bool, row.cells)) > 1), default=0)
-    rows = [row._replace(cells=row.cells[min(margin, _leading_blanks(row.cells)) :]) for row in rows]
+    margin, rows = _without_margin(rows)
     labelled = _names_above_labels(rows, lines) if settings.header is not False and not margin else None
     top = 0 if labelled else _title_rows(rows, separator, settings.header, known)
     first, below = rows[top], [row.cells[bool(labelled) :] for row in rows[top + 1 :]]
@@ -178,6 +177,14 @@ def read_layout(
     rows_win = bool(header) and separator != " "
     dialect = replace(dialect, rows_win=rows_win, margin=margin + bool(labelled), labelled=bool(labelled))
     return TextLayout(dialect, names, header, line, below if header else [first.cells, *below])
+
+
+def _without_margin(rows: list[Row]) -> tuple[int, list[Row]]:
+    """Return how many columns are empty at the start of all rows but titles, and the rows without them."""
+    if any(row.cells[0] and row.cells[1:] for row in rows):
+        return 0, rows
+    margin = min((_leading_blanks(row.cells) for row in rows if sum(map(bool, row.cells)) > 1), default=0)
+    return margin, [row._replace(cells=row.cells[min(margin, _leading_blanks(row.cells)) :]) for row in rows]
 
 
 def _leading_blanks(cells: Sequence[str]) -> int:

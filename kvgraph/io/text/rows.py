@@ -61,6 +61,8 @@ class TextRows:
         self._slots = {column: slot for slot, column in enumerate(columns)}
         slots = np.full(margin + columns[-1] + 1, -1, np.int64)
         slots[np.array(columns) + margin] = range(len(columns))
+        #: The columns that are known to hold only plain decimals.
+        self._plain: frozenset[int] = frozenset()
         self._values = np.empty((len(columns), chunk.lines), np.int64)
         self._spans = np.empty((len(columns), chunk.lines, 2), np.int32)
         #: Each row's line, counted from the chunk's first.
@@ -69,6 +71,8 @@ class TextRows:
         self.count, fault, line, fields = tokens.tokenize(
             self._data, *dialect.tables, slots, *limits, self._values, self._spans, self.lines
         )
+        #: Whether each line is a row: none is blank, a comment or within quotes.
+        self.has_every_line = self.count == line
         if fault:
             raise text.error(chunk.line + line, _describe(fault, fields - margin, chunk, line, dialect, spec))
         for column in () if dialect.labelled else range(-margin, 0):
@@ -104,7 +108,7 @@ class TextRows:
         stack._values = self._values[slots, : self.count].T.reshape(1, -1)
         stack._spans = np.ascontiguousarray(self._spans[slots, : self.count].swapaxes(0, 1)).reshape(1, -1, 2)
         stack.lines, stack._slots = self.lines[: self.count].repeat(len(slots)), {0: 0}
-        stack.count = len(stack.lines)
+        stack.count, stack._plain = len(stack.lines), frozenset()
         return stack
 
     def spans(self, column: int) -> np.ndarray:
@@ -152,7 +156,8 @@ class TextRows:
     def integers(self, column: int) -> np.ndarray | None:
         """Return the fields as int64, if each is a plain decimal."""
         values = self.values(column)
-        if not self.count or values.min() > NOT_PLAIN:
+        if not self.count or column in self._plain or values.min() > NOT_PLAIN:
+            self._plain |= {column}
             return values
         odd, lowest = values == NOT_PLAIN, str(NOT_PLAIN)
         if self.cell(int(odd.argmax()), column) == lowest:
