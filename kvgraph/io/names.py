@@ -140,22 +140,25 @@ class Pair(NamedTuple):
 
 def find_pairs(names: Sequence[str], among: Sequence[int]) -> list[Pair]:
     """Return the pairs among some columns. Loose ones, such as `source` and `target_id`, come last."""
-    exact = list(_pairs_by({i: words(names[i]) for i in among}))
+    exact = list(_pairs_by({i: words(names[i]) for i in among}, len(names)))
     if any(not pair.is_of_facts for pair in exact):
         return exact
     known = [pair.columns for pair in exact]
-    return exact + [p for p in _pairs_by({i: _meaning(names[i]) for i in among}) if p.columns not in known]
+    return exact + [
+        p for p in _pairs_by({i: _meaning(names[i]) for i in among}, len(names)) if p.columns not in known
+    ]
 
 
-def _pairs_by(worded: dict[int, tuple[str, ...]]) -> Iterator[Pair]:
+def _pairs_by(worded: dict[int, tuple[str, ...]], width: int) -> Iterator[Pair]:
     columns: dict[tuple[str, ...], list[int]] = {}
     for column, own in worded.items():
         columns.setdefault(own, []).append(column)
     for source, own in worded.items():
         for at, word in enumerate(own):
             before, after = own[:at], own[at + 1 :]
-            # V1, V2 and V3 alone are an edge and its weight. Among more columns, they are a series.
-            in_a_series = len(worded) > 3 and any((*before, third, *after) in columns for third in "3c")
+            # V1, V2 and V3 alone are an edge and its weight, and so are a, b and c without a matrix's labels.
+            third, count = ("3", len(worded)) if word.isdigit() else ("c", width)
+            in_a_series = count > 3 and (*before, third, *after) in columns
             for other in _PARTNERS.get(word, ()):
                 if (word, other) in _LETTER_PAIRS and len(own) > 1:
                     continue

@@ -149,6 +149,8 @@ def test_read(file, name, content, settings, edges, lone, batch_bytes):
         ("g.txt", "digraph G {\na -> b\n}\n", {}, "DOT"),
         ("g.adjlist", "a b #c\n", {}, "line 1: .*--no-comments"),
         ("m.csv", "a,b,c\n0,1,0\n0,0,1\n1,0,0\n", {}, "--format matrix"),
+        ("m.csv", ",a,b,c\n,m,m,m\na,0,1,0\nb,0,0,1\n", {}, "cannot tell which columns"),
+        ("m.csv", "c,b,a,\n0,1,0,a\n1,0,0,b\n0,0,1,c\n", {}, "line 2: expected 3 fields"),
         ("m.csv", ",x,y,z\nann,0,1,0\nbo,1,1,0\ncy,0,0,1\n", {}, "--format matrix"),
         ("m.csv", "0,1\n1,0\n1,1\n", {"format": "matrix"}, "line 3: .*--bipartite"),
         ("m.csv", "0,1\n2,0\n", {"format": "matrix", "directed": False}, "not symmetric"),

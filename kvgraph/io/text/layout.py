@@ -261,7 +261,7 @@ def _title_rows(rows: list[Row], separator: str, header: bool | None, known: Kno
             numbers = header is None and len(cells) == width > 1 and _all_numbers([cells, *below], 1)
             words = all(len(title) != width and not any(map(is_number, title[:2])) for title in above)
             words &= not (
-                above and len(above[-1]) == width - 1 and known(above[-1], ())
+                above and len(above[-1]) == width - 1 and known(above[-1], below)
             )  # a header too short
             return top if numbers and words else 0
         fits = len(cells) == width or (separator != " " and len(cells) > width)
