@@ -18,7 +18,7 @@ from kvgraph.algorithms.inputs import check_weights, edge_name, id_list, is_amon
 
 #: A bucket spans so many typical weights, divided by the mean degree. Narrower ones take more supersteps,
 #: which cost a cluster far more, and wider ones take more messages.
-_STEP_IN_WEIGHTS, _STEP_ON_A_CLUSTER = 12, 256
+_STEP_IN_WEIGHTS, _STEP_ON_A_CLUSTER = 12, 1024
 #: So many weights of each partition tell what is typical.
 _SAMPLE = 64
 #: Later buckets are all this one, since a sleep until inf never ends.
