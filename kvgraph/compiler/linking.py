@@ -6,6 +6,7 @@ links cached machine code by name. So the copies are registered, and named after
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,9 @@ def linked(function: Any, tag: str, register: Callable[[Any], Any] = as_in_numba
             return _frozen(value)
         if is_kernel(value) and not is_ours(value):
             value, register = value.py_func, as_in_numba
+        if value is sys.modules["kvgraph"]:  # Numba misses a helper that is imported while it compiles
+            for name in names.intersection(value.__all__):
+                getattr(value, name)
         if not is_users(value):
             return value
         if isinstance(value, types.ModuleType):

@@ -120,3 +120,21 @@ def test_a_slice_takes_no_other_shape_and_the_collector_runs_again():
     with pytest.raises(ValueError, match="another shape"):
         fill(np.zeros(3), np.ones(2))
     assert gc.isenabled()
+
+
+def test_a_kernel_may_be_the_first_to_name_one_of_kvgraphs_helpers(run_python, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    script = """
+        import numpy as np
+        import kvgraph as kg
+        from kvgraph.engine.part import KernelOutbox
+
+        @kg.kernel
+        def tell(outbox, count):
+            for index in range(count):
+                kg.send(outbox, index, 1.0)
+            return count
+
+        print(tell(KernelOutbox(0, 0, np.float64(0), None), 0))
+    """
+    assert run_python(script) == "0"
