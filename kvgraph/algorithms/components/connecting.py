@@ -52,14 +52,13 @@ def _components(part: kg.Part, thresholds: tuple[float, ...], directed: bool) ->
 
     A vertex halts once its edges are accounted for in values and messages, which checkpoints hold.
     """
-    if part.superstep == 0:
-        _parents(part)[:] = part.indexes[:, None]
     if not part.awake.any():
         if part.superstep == 1:
             read_roots(worker_sets(part, thresholds), part.start, _parents(part))
         return _relink(part, _parents(part))
     sets = worker_sets(part, thresholds)
     if not sets.complete:
+        _parents(part)[:] = part.indexes[:, None]
         unite_edges(part, sets, bool(thresholds), directed, _ALL_EDGES)
         part.vote_to_halt()
     elif part.superstep == _SAMPLE and not directed:
@@ -68,7 +67,6 @@ def _components(part: kg.Part, thresholds: tuple[float, ...], directed: bool) ->
         unite_edges(part, sets, bool(thresholds), directed, _ALL_EDGES)
     elif part.superstep == _READ:
         read_roots(sets, part.start, _parents(part))
-        np.invert(part.values, out=part.values)
         part.vote_to_halt()
 
 

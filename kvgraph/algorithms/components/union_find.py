@@ -163,8 +163,12 @@ def _unite(sets: DisjointSets, block: EdgeBlock, most: int, outbox: kg.KernelOut
 
 @kg.kernel
 def read_roots(sets: DisjointSets, start: int, roots: np.ndarray) -> None:
-    """Give some consecutive vertices, at each level, the earliest that they are known to be connected to."""
+    """Give some consecutive vertices, at each level, the earliest that they are known to be connected to.
+
+    From complete sets that is final, and they get its complement.
+    """
     parents = kg.borrowed(sets.parents)
     for level in range(len(parents)):
         for local in range(len(roots)):
-            roots[local, level] = _find(parents[level], start + local)
+            root = _find(parents[level], start + local)
+            roots[local, level] = ~root if sets.complete else root
