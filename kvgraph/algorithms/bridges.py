@@ -15,7 +15,9 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.components.connecting import connect
+from kvgraph.algorithms.pointer_jumping import jumped
 
+_UNSEEN = -2
 _BRIDGE = np.dtype([("end", np.int32), ("position", np.int32), ("smaller_side", np.int64)])
 
 
@@ -62,9 +64,6 @@ def bridges(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Graph:
         return job.result_graph(kg.select_edges(job, both, job.map(_BRIDGE, test, *inputs)))
 
 
-_UNSEEN = -2
-
-
 @kg.program(value="int32", message="int32", combiner="min")
 def _search(v: kg.Vertex, messages: np.ndarray) -> None:
     """A vertex starts with the root of its component, and ends with its parent."""
@@ -82,9 +81,7 @@ def _ancestors(job: kg.Job, parents: kg.VertexColumn) -> list[kg.VertexColumn]:
     """Return the ancestors 1, 2, 4... edges up, as far as any vertex has one."""
     found = [parents]
     while any(job.collect(lambda up: up.max() >= 0, last := found[-1])):
-        found.append(
-            job.map(np.int32, lambda up, far: np.where(up < 0, up, far), last, job.gather(last, last))
-        )
+        found.append(jumped(job, last))
     return found[:-1]
 
 
@@ -117,9 +114,8 @@ def _preorder(
         return steps
 
     children = job.shuffle((np.int32, 2), ask, job.indexes, parents, sizes, ascending=False)
-    numbers = job.map(
-        np.int32, place, job.indexes, job.shuffle(np.int32, allot, job.indexes, children, ascending=False)
-    )
+    allotted = job.shuffle(np.int32, allot, job.indexes, children, ascending=False)
+    numbers = job.map(np.int32, place, job.indexes, allotted)
     for above in ancestors:
         numbers = job.map(np.int32, np.add, numbers, job.gather(numbers, above))
     return numbers

@@ -11,11 +11,16 @@ import numpy as np
 import kvgraph as kg
 
 
+def jumped(job: kg.Job, parents: kg.VertexColumn) -> kg.VertexColumn:
+    """Return each vertex's parent's parent. A negative one stays as it is."""
+    return job.map(np.int32, lambda up, far: np.where(up < 0, up, far), parents, job.gather(parents, parents))
+
+
 def find_roots(job: kg.Job, parents: kg.VertexColumn) -> kg.VertexColumn:
     """Return the index of each vertex's root. `parents` holds indexes, and a root is its own parent."""
     found = job.map(np.int32, lambda up, own: np.where(up == own, ~up, up), parents, job.indexes)
     while any(job.collect(lambda up: up.max() >= 0, found)):
-        found = job.map(np.int32, lambda up, far: np.where(up < 0, up, far), found, job.gather(found, found))
+        found = jumped(job, found)
     return job.map(np.int32, np.invert, found)
 
 

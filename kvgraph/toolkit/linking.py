@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -22,6 +24,7 @@ from kvgraph.graph.graph import Graph
 from kvgraph.graph.id_parts import ID_PARTS
 from kvgraph.graph.result import Result
 from kvgraph.graph.views import edge_batches
+from kvgraph.io.parts import STANDARD
 from kvgraph.io.reading import open_source
 from kvgraph.io.settings import ReadContext, ReadSettings
 from kvgraph.io.vertices import read_vertices
@@ -38,7 +41,7 @@ def with_links(
     returns those that hold labels, each with a weight for its edges. New ids become vertices with null
     attributes. Edges keep no attribute but their weight, which is 1 if they had none.
     """
-    data = data.read_all() if isinstance(data, pa.RecordBatchReader) else data  # it is read several times
+    data = _rereadable(data)
     with context_for(graph, options) as ctx:
         contents = graph.contents
         # Every worker has the same file or table, but its own shard of a result.
@@ -52,18 +55,27 @@ def with_links(
                 yield EdgeBatch(_ids(rows[0]), _ids(rows[1]), {"weight": own}, ctx.comm.rank)
             for number, (column, weight) in enumerate(weights.items() if reads else (), 1):
                 for batch in _links(ctx, contents, data, column):
-                    own = np.full(len(batch.sources), weight)
-                    yield EdgeBatch(
-                        batch.sources, batch.targets, {"weight": own}, number * ctx.comm.size + ctx.comm.rank
-                    )
+                    own, part = np.full(len(batch.sources), weight), number * ctx.comm.size + ctx.comm.rank
+                    yield EdgeBatch(batch.sources, batch.targets, {"weight": own}, part)
 
         try:
             linked = load(ctx, Source(batches(), details=dict(contents.details)))
         except pa.ArrowInvalid as error:
+            if ID_PARTS not in contents.details:
+                raise
             raise InputError(
                 f'the earlier ids do not fit the types of these ids\' parts ({error}): read with ids="text"'
             ) from error
         return derived(graph, ctx, replace(linked, details=contents.details))
+
+
+def _rereadable(data: Any) -> Any:
+    """Return the data in a form that can be read once for its columns' names, and once for each column."""
+    if isinstance(data, str | os.PathLike) and (os.fspath(data) == STANDARD or Path(data).is_fifo()):
+        raise InputError(
+            f"{os.fspath(data)} is a pipe, and earlier labels are read more than once: give a file"
+        )
+    return data.read_all() if isinstance(data, pa.RecordBatchReader) else data
 
 
 def _ids(array: Any) -> Any:

@@ -93,6 +93,7 @@ def test_unique_by_orders_any_weights_in_a_component_of_many_batches(weights):
         ({"unique_by": ["half"]}, "name of a vertex attribute"),
         ({"unique_by": "half"}, "unique_by='half' must hold integers or text"),
         ({"unique_by": "half", "previous": "old.csv"}, "needs all edges"),
+        ({"previous": "-"}, "is a pipe"),
         ({"previous": pa.table({"id": ["a"], "rank": ["a"]})}, r"columns \['value'\]"),
         ({"previous": pa.table({"id": ["a"], "value": ["a"]}), "threshold": [0.5, 1]}, "same thresholds"),
         (

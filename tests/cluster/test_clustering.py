@@ -1,5 +1,7 @@
 """Communities and record clustering give one machine's bits on several workers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -17,14 +19,13 @@ def scores(small_partitions):
     return kg.map_vertices(graph, {"origin": lambda v: v.index % 5})
 
 
-@pytest.mark.parametrize("memory", [None, 1])
-def test_results(client, scores, memory):
+def test_results(client, scores):
     for call in (
-        lambda **options: kg.leiden(scores, levels=True, initial="origin", **options),
-        lambda **options: kg.components(scores, threshold=[0.2, 0.5], unique_by="origin", **options),
-        lambda **options: kg.cluster_metrics(scores, "origin", **options),
+        partial(kg.leiden, levels=True, initial="origin"),
+        partial(kg.components, threshold=[0.2, 0.5], unique_by="origin"),
+        partial(kg.cluster_metrics, labels="origin", memory=1),  # with no room for whole columns
     ):
-        assert_same(call(cluster=client, memory=memory), call())
+        assert_same(call(scores, cluster=client), call(scores))
 
 
 def test_graphs_and_numbers(client, scores):

@@ -81,8 +81,14 @@ def _relink(part: kg.Part, parents: np.ndarray) -> None:
         _adopt(targets, messages, parents)
     for targets, messages in part.pieces():
         part.send(*_pass_on(targets, messages, parents))
-    local, levels = np.nonzero((before != parents) & (before != part.indexes[:, None]))
-    part.send(before[local, levels], levels << LEVEL_SHIFT | parents[local, levels])
+    changed = np.flatnonzero(before != parents)
+    (local, levels), old, new = (
+        np.divmod(changed, parents.shape[1]),
+        before.take(changed),
+        parents.take(changed),
+    )
+    abandoned = old != part.start + local
+    part.send(old[abandoned], (levels << LEVEL_SHIFT | new)[abandoned])
 
 
 @kg.kernel
