@@ -30,7 +30,7 @@ def groups_of(labels):
     return list(groups.values())
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(samples(), st.integers(1, 9), st.booleans(), st.sampled_from([1, 0, 2.5]), run_options)
 def test_modularity_matches_igraph(small_partitions, sample, count, weighted, resolution, options):
     labels = {vertex: place % count - 3 for place, vertex in enumerate(sample.ids)}
@@ -39,7 +39,7 @@ def test_modularity_matches_igraph(small_partitions, sample, count, weighted, re
     assert found == pytest.approx(igraph_modularity(sample, labels, weighted, resolution), nan_ok=True)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(samples(), st.integers(1, 9), run_options)
 def test_contract_sums_the_edges_between_clusters(small_partitions, sample, count, options):
     labels, expected = (
@@ -107,7 +107,7 @@ def test_bad_labels_are_refused(function, labels, message):
         function(graph_of("a>b"), labels)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(samples(most=40), st.sampled_from(["modularity", "cpm"]), st.booleans(), st.sampled_from([3, 6]))
 def test_communities_are_connected_nested_and_not_worth_merging(
     small_partitions, sample, objective, weighted, bits

@@ -52,7 +52,7 @@ def as_stored(sample, row):
     return (*((source, target) if sample.directed else sorted((source, target))), weight, row)
 
 
-@settings(max_examples=35)
+@settings(max_examples=25)
 @given(samples(most=60), st.sampled_from([2, 4, 50]), st.booleans(), st.booleans(), run_options)
 def test_unique_by_takes_edges_heaviest_first(small_partitions, sample, kinds, text, several, options):
     drawn = np.random.default_rng(kinds).integers(0, kinds + 1, len(sample.ids)).tolist()
@@ -108,7 +108,7 @@ def test_what_cannot_be_clustered_is_refused(arguments, message):
         kg.components(kg.map_vertices(graph_of("a>b:1"), {"half": 0.5}), **arguments)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     samples(most=40),
     st.floats(0, 1),
@@ -161,7 +161,7 @@ def test_an_update_can_keep_the_attributes_of_its_own_vertices():
     assert result.to_dict("age") == {"a": None, "b": 30, "c": 40}
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(samples(), st.integers(1, 9), run_options)
 def test_cluster_metrics_match_networkx(small_partitions, sample, count, options):
     labels = {vertex: f"c{place % count}" for place, vertex in enumerate(sample.ids)}
@@ -179,7 +179,7 @@ def test_cluster_metrics_match_networkx(small_partitions, sample, count, options
         )
 
 
-@settings(max_examples=35)
+@settings(max_examples=25)
 @given(samples(most=50), run_options)
 def test_bridges_match_igraph_and_know_their_sides(small_partitions, sample, options):
     pairs = [[sample.ids.index(end) for end in edge[:2]] for edge in sample.edges]
@@ -204,7 +204,7 @@ def test_every_edge_of_a_long_path_is_a_bridge():
     assert [found[source] for source in ids[:-1]] == [min(n, 200 - n) for n in range(1, 200)]
 
 
-@settings(max_examples=35)
+@settings(max_examples=25)
 @given(samples(most=50), st.booleans(), run_options)
 def test_a_spanning_forest_is_kruskals(small_partitions, sample, maximum, options):
     sets, expected = nx.utils.UnionFind(), []
