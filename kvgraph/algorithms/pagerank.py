@@ -122,9 +122,20 @@ def _pagerank(
 
 def _total_weights(edges: kg.EdgePartition) -> np.ndarray:
     totals = np.zeros(len(edges.offsets) - 1)
-    for sources, columns in edges.batches(["weight"]):
-        np.add.at(totals, sources, columns["weight"])
+    for number, weights in enumerate(edges.column("weight") if edges.count else ()):
+        _add_up(edges.offsets, number << edges.edge_bits, weights, totals)
     return totals
+
+
+@kg.kernel
+def _add_up(offsets: np.ndarray, first: int, weights: np.ndarray, totals: np.ndarray) -> None:
+    """Add a block of weights, from position `first` on, to their vertices' totals."""
+    end = first + len(weights)
+    for vertex in range(np.searchsorted(offsets, first, "right") - 1, np.searchsorted(offsets, end)):
+        total = totals[vertex]
+        for edge in range(max(offsets[vertex], first) - first, min(offsets[vertex + 1], end) - first):
+            total += weights[np.uint64(edge)]
+        totals[vertex] = total
 
 
 def _rounds_until_exact(num_vertices: int, damping: float) -> int:

@@ -31,7 +31,7 @@ from kvgraph.engine.requests import IDS
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import VertexRunner
 from kvgraph.engine.vertex import VERTEX, ProgramTypes
-from kvgraph.engine.weighting import IN_EDGES, KINDS, WEIGHTINGS
+from kvgraph.engine.weighting import IN_EDGES, WEIGHTINGS
 from kvgraph.graph.build.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET, WEIGHT
 
@@ -187,13 +187,9 @@ def _program_types(run: Run) -> ProgramTypes:
     aggregators = {name: aggregate.combiner for name, aggregate in run.aggregates.items()}
     directed = graph.directed if "send_both_ways" in names else None
     ids, holds_sends = (run.logs.kinds[IDS], run.logs.holds_sends) if run.logs else (None, False)
-    ways = ("send_to_neighbors", "send_to_in_neighbors")
-    kinds = [
-        kind
-        for kind in KINDS
-        if names & {ways[kind // IN_EDGES], "send_both_ways"}
-        and WEIGHTINGS[kind % IN_EDGES] in names | {None}
-    ]
+    directions = [0, IN_EDGES] if names & {"send_to_in_neighbors", "send_both_ways"} else [0]
+    weightings = [number for number, name in enumerate(WEIGHTINGS) if name is None or name in names]
+    kinds = [direction + weighting for direction in directions for weighting in weightings]
     value, message = run.program.value, run.program.message
     return ProgramTypes(value, message, aggregators, slots, directed, ids, holds_sends, kinds, run.sleeps)
 

@@ -105,7 +105,9 @@ class _Loop:
                 run.superstep -= 1
                 _end_superstep(run)
                 report()
-            if frontier.is_entered and (run.finished or run.state.awake or run.superstep == stop):
+            run.ctx.comm.barrier()  # a cluster's one worker may be about to get company
+            is_due = run.superstep == stop or run.ctx.comm.stop_agreed
+            if frontier.is_entered and (run.finished or run.state.awake or is_due):
                 frontier.leave()
         if run.superstep < stop:
             self._streak, self._backoff = 0, 2 * self._backoff if run.superstep - first < _PATIENCE else 1

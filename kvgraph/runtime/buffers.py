@@ -45,6 +45,11 @@ def buffer_at(buffers: int, number: int) -> np.ndarray:
 
 
 @inlined
+def ever_used(buffers: int) -> bool:
+    return bool(buffer_at(buffers, -1)[1])
+
+
+@inlined
 def ship(buffers: int, number: int, heap_needed: int) -> None:
     """Have Python empty a buffer and make sure that it has memory."""
     call_back(buffer_at(buffers, -1)[0], number, heap_needed)
@@ -94,6 +99,7 @@ class SendBuffers:
         #: Messages handed to the sink so far.
         self.sent = 0
         self._kind, self._id_type, self._reservation, self.channel = kind, id_type, reservation, channel
+        # The first row has the callback's address, and whether any buffer has been used.
         self._rows = np.zeros((count + 1, 8), np.int64)
         self._table = self._rows[1:]
         self._buffers: dict[int, tuple[Any, np.ndarray, Any]] = {}
@@ -161,6 +167,7 @@ class SendBuffers:
 
     def _refill(self, number: int, heap_needed: int) -> None:
         check_cancelled()
+        self._rows[0, 1] = True
         row, kind = self._table[number], self._kind
         if row[COUNT]:
             self._deliver(number)

@@ -29,6 +29,8 @@ class Communicator:
 
     rank = 0
     size = 1
+    #: Whether the workers have learnt, at an all-gather, that they are to `regroup`.
+    stop_agreed = False
 
     def all_gather(self, value: T) -> list[T]:
         """Wait until all that was added has arrived, and return every worker's value, by rank."""

@@ -8,6 +8,7 @@ import warnings
 from contextlib import contextmanager
 from unittest import mock
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -167,6 +168,40 @@ def test_errors_are_worded_as_ever(fault, error, text):
     with frontier() as done, pytest.raises(error, match=text):
         kg.run(path(100), relay, params={"fault": fault, "at": 70})
     assert done == ([71, 0] if fault == "messages" else [])
+
+
+takes_a_function = pytest.mark.filterwarnings("ignore:First-class function type")
+
+
+@numba.njit
+def pass_on(v):
+    v.send(min(v.index + 1, 99), 1)
+    v.send_to_neighbors(1)
+
+
+@kg.program(value="int64", message="int64")
+def delegate(v, messages, step):
+    if not v.value and (len(messages) or v.index == 0):
+        v.value = v.id + len(messages)
+        step(v)
+    v.vote_to_halt()
+
+
+@takes_a_function
+def test_sends_that_only_a_parameter_names_are_delivered():
+    with frontier():
+        result = kg.run(path(100), delegate, params={"step": pass_on})
+    assert result.values.tolist() == [0, *range(3, 102)]
+
+
+@takes_a_function
+def test_converted_ids_count_against_the_memory_backend():
+    """They are widened from int32, so the loop holds copies of its own, and has to leave to free them."""
+    ids = np.arange(100, dtype=np.int32)
+    graph = kg.Graph.from_edges(ids[:-1], ids[1:], store="memory")
+    with frontier("blocks") as done:
+        kg.run(graph, delegate, params={"step": pass_on})
+    assert max(done) == 1
 
 
 def test_ctrl_c_stops_an_endless_run():

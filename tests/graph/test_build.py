@@ -90,6 +90,14 @@ def test_vertices_without_edges_outlast_a_bitmap(far):
     assert kg.read(source).ids.tolist() == [0, 3, 7, far]
 
 
+def test_no_vertices_of_text_make_small_ids_text():
+    edges, vertices = (
+        pa.table({"source": [1, 2], "target": [2, 10]}),
+        pa.table({"id": pa.array([], pa.string())}),
+    )
+    assert kg.read(edges, vertices=vertices).ids.tolist() == ["1", "10", "2"]
+
+
 def test_a_graph_that_fits_never_touches_the_disk(tmp_path):
     graph = kg.Graph.from_edges(np.arange(200_000), np.arange(200_000) // 3, scratch=tmp_path / "unused")
     result = kg.pagerank(graph, iterations=2)

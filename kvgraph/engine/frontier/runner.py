@@ -56,7 +56,7 @@ class FrontierRunner(CompiledRunner):
         )
         s["slice_bits"], s["value_size"] = run.state.slice_bits, run.program.value.dtype.itemsize
         s["partitions"], s["capacity"] = run.graph.partitioning.partitions, capacity_for(run)
-        s["sends"], s["sleeps"] = "send" in run.code.names, run.sleeps
+        s["sleeps"] = run.sleeps
         r = self.registers
         r[reg.FRONTIER], r[reg.ADVANCE], r[reg.LOADER] = (
             address(self._record),

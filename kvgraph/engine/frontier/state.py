@@ -35,7 +35,7 @@ AGGREGATOR = np.dtype(
 )
 STATE = np.dtype(
     [
-        *_integers("registers first_slot slots slice_bits value_size partitions capacity sends sleeps"),
+        *_integers("registers first_slot slots slice_bits value_size partitions capacity sleeps"),
         # A message's size, or an item's in a list; and the floats in it that a weight changes.
         *_integers("size is_list float_offset float_count float_size"),
         # The combiner's `merge_at` and its carries, and the table of aggregators.

@@ -24,7 +24,7 @@ from kvgraph.engine.frontier.state import (
     loaded,
     state_at,
 )
-from kvgraph.runtime.buffers import COUNT, buffer_at
+from kvgraph.runtime.buffers import COUNT, buffer_at, ever_used
 
 #: After so many vertices and messages, a call returns, so that progress can be shown.
 _WORK_AT_ONCE = 1 << 22
@@ -128,7 +128,7 @@ def _add_fold(s: Any, own: np.ndarray, aggregator: Any) -> None:
 @inlined
 def _barrier(s: Any, r: np.ndarray) -> None:
     s.direct = s.overflowed
-    for partition in range(s.partitions if s.sends else 0):
+    for partition in range(s.partitions if ever_used(r[reg.DIRECT_BUFFERS]) else 0):
         count = buffer_at(r[reg.DIRECT_BUFFERS], partition)[COUNT]
         if count:
             s.addressed[np.uint64(s.addressed_count)] = partition

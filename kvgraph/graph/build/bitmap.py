@@ -47,7 +47,10 @@ class BitmapEncoder(Encoder):
         usable, seen, span = zip(
             *comm.all_gather((self._words is not None, self._seen, self._span)), strict=True
         )
-        if not all(usable) or not 0 < max(span) <= _BITS_PER_ID * sum(seen):
+        keys = Keys(
+            set().union(*comm.all_gather(self._coded.id_types))
+        )  # even no ids may say that they are text
+        if not all(usable) or keys.dtype is None or not 0 < max(span) <= _BITS_PER_ID * sum(seen):
             self._hash_all()
         coded = self.finish()
         num_edges = sum(comm.all_gather(coded.num_edges)) if num_edges is None else num_edges
@@ -57,9 +60,7 @@ class BitmapEncoder(Encoder):
         for words in comm.all_gather(self._words[: len(table)]):
             table[: len(words), 0] |= words
         self._words = None
-        return coded, _ranking(
-            self._ctx, table, Keys(set().union(*comm.all_gather(coded.id_types))), num_edges
-        )
+        return coded, _ranking(self._ctx, table, keys, num_edges)
 
     def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
         if self._words is None:
