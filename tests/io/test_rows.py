@@ -50,7 +50,7 @@ def forms(tmp_path_factory):
         ("size>=010", "size >= 10"),
         ("size=9007199254740993", "size = 9007199254740993"),
         ([("score", ">=", 0.9), ("src", "not in", [4])], "score >= 0.9 and src != 4"),
-        (("type", "in", {"LIKES", "7"}), "type in ('LIKES', '7')"),
+        (("type", "in", ("LIKES", "7")), "type in ('LIKES', '7')"),
         ("src<2.5", "src < 2.5"),
         ((pc.field("size") > 9) | (pc.field("type") == "KNOWS"), "size > 9 or type = 'KNOWS'"),
         (pc.field("score").is_null(), "score is null"),
