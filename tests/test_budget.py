@@ -259,8 +259,10 @@ def test_a_superstep_reads_only_what_is_active():
     def bytes_per_superstep(rest):
         others = np.repeat(np.arange(100, 100 + rest), 4)
         sources, targets = np.concatenate([np.arange(20), others]), np.concatenate([np.arange(1, 21), others])
-        steps = kg.sssp(kg.Graph.from_edges(sources, targets, memory=1000), 0).stats["steps"]
+        graph = kg.Graph.from_edges(sources, targets, memory=1000)
+        steps, looped = (kg.sssp(graph, 0, message_memory=limit).stats["steps"] for limit in (0, None))
         assert [step["active"] for step in steps[1:]] == [1] * 20
+        assert sum(step["graph_read_bytes"] for step in looped[10:]) <= steps[10]["graph_read_bytes"]
         return steps[10]["graph_read_bytes"]
 
     assert 0 < bytes_per_superstep(3_000_000) <= 1.1 * bytes_per_superstep(300_000)

@@ -91,22 +91,20 @@ def _stop_when_wide(master: kg.Master) -> None:
 
 
 def _next_level(master: kg.Master) -> None:
-    own, left = master.aggregated("edges")
+    surveys = master.aggregated("surveys")
+    own, left = sum(surveys[1::3]), sum(surveys[2::3])
     if not (own and left):
         return master.halt()
     if master.superstep == _PATIENCE or left > max(_WIDE * own, master.num_vertices):
         master.set_aggregated("level", master.params["level"] + 1)
         return master.halt()
-    master.broadcast(frontier=_joined(master.aggregated("bitmaps")), level=master.params["level"] + 1)
+    master.broadcast(frontier=_joined(surveys[::3]), level=master.params["level"] + 1)
 
 
 @kg.program(
     value="int64",
-    aggregators={
-        **_LEVEL,
-        "bitmaps": kg.Aggregator(lambda first, second: first + second, object),
-        "edges": kg.Aggregator("sum", ("int64", 2)),  # of the new level, and of the vertices still unreached
-    },
+    # For each partition in turn: the new level's bitmap and edges, and the edges of the vertices unreached.
+    aggregators={**_LEVEL, "surveys": kg.Aggregator("sum", object)},
     master=_next_level,
     per_partition=True,
 )
@@ -117,8 +115,8 @@ def _bottom_up(part: kg.Part, frontier: np.ndarray, level: int, thorough: bool) 
         some = list(itertools.islice(blocks, _BLOCKS_AT_ONCE))
         some += [some[0][:0]] * (_BLOCKS_AT_ONCE - len(some))
         _look(values, offsets, first, tuple(some), frontier, (level + 1, int(thorough)))
-    part.aggregate("edges", _survey(values, offsets, level + 1, reached))
-    part.aggregate("bitmaps", [_bitmap(reached)])
+    own, left = _survey(values, offsets, level + 1, reached)
+    part.aggregate("surveys", [_bitmap(reached), own, left])
 
 
 def _bitmap(marks: np.ndarray) -> bytes:

@@ -15,6 +15,7 @@ from kvgraph.algorithms.serial import ANSWERS_AT_ONCE, serial_program, serial_su
 
 #: A vertex's first target, its degree, and its places among those left and in the queue.
 _VERTEX_BYTES = 8 + 4 + 4 + 4
+_AHEAD = 16  # edges whose degrees are prefetched
 
 
 @serial_program
@@ -36,7 +37,7 @@ def _peel(
 ) -> None:
     """Leave the core numbers in `degrees`. None falls below the level, so peeled vertices keep theirs."""
     count = position = level = 0
-    degrees[:] = 0
+    degrees[:], words_at, degrees_at = 0, np.int64(words.ctypes.data), np.int64(degrees.ctypes.data)
     while position < len(words) - 1:
         vertex, position = ~words[position], position + 1
         starts[vertex], left[count], count = position, vertex, count + 1
@@ -53,7 +54,9 @@ def _peel(
             queue[queued], queued = vertex, queued + (degrees[vertex] == level)
         while done < queued:
             position, done = starts[queue[done]], done + 1
+            kg.prefetch(words_at + 4 * starts[queue[min(done + 1, queued - 1)]])
             while words[np.uint64(position)] >= 0:
+                kg.prefetch(degrees_at + 4 * max(words[np.uint64(min(position + _AHEAD, len(words) - 1))], 0))
                 neighbor, position = np.uint64(words[np.uint64(position)]), position + 1
                 degree = degrees[neighbor]
                 degrees[neighbor] = degree - (degree > level)
