@@ -18,15 +18,18 @@ from kvgraph.errors import CorruptionError
 
 #: The dtype and shape of each array in a block.
 BlockLayout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
+_PADDING = np.zeros(8, np.uint8)
 
 
 def pack(name: bytes, arrays: Sequence[np.ndarray]) -> memoryview:
-    """Make a block."""
-    sizes = [array.nbytes for array in arrays]
-    parts: list[Any] = [struct.pack(f"<{1 + len(sizes)}Q", len(sizes), *sizes)]
+    """Make a read-only block. NumPy copies without the GIL, where `bytes.join` would hold it."""
+    header = np.array([0, len(arrays), *(array.nbytes for array in arrays)], "<u8")
+    parts = [header.view(np.uint8)]
     for array in arrays:
-        parts += array.ravel().view(np.uint8), bytes(-array.nbytes % 8)
-    return memoryview(b"".join([_checksum(name, parts).to_bytes(8, "little"), *parts]))
+        parts += array.ravel().view(np.uint8), _PADDING[: -array.nbytes % 8]
+    block = np.concatenate(parts)
+    struct.pack_into("<Q", block.data, 0, _checksum(name, block[8:]))
+    return block.data.toreadonly()
 
 
 def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
@@ -39,7 +42,7 @@ def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
     if not (data.flags.writeable and data.ctypes.data % 8 == 0):
         data = data.copy()
     checksum, count = struct.unpack_from("<2Q", data.data)
-    if checksum != _checksum(name, [data[8:]]):
+    if checksum != _checksum(name, data[8:]):
         raise CorruptionError(f"a block in {place} is damaged: its checksum does not match")
     arrays, start = [], 16 + 8 * count
     for length in struct.unpack_from(f"<{count}Q", data.data, 16):
@@ -62,8 +65,7 @@ def shaped(arrays: Sequence[np.ndarray], layout: BlockLayout) -> tuple[np.ndarra
     return tuple(data.view(dtype).reshape(shape) for data, (dtype, shape) in zip(arrays, layout, strict=True))
 
 
-def _checksum(name: bytes, parts: Sequence[Any]) -> int:
+def _checksum(name: bytes, data: np.ndarray) -> int:
     digest = xxhash.xxh3_64(seed=xxhash.xxh3_64_intdigest(name))
-    for part in parts:
-        digest.update(part)
+    digest.update(data.data)
     return digest.intdigest()

@@ -89,10 +89,7 @@ class RocksDbBackend(Backend):
             if self._families[self._filling].written >= self._family_size:
                 self._families[self._filling].db.flush(wait=False)
                 self._start_family()
-            whole = isinstance(block.obj, bytes) and len(block.obj) == len(block)  # then no copy is needed
-            self._append(
-                partition, partition.to_bytes(8) + key, cast(bytes, block.obj) if whole else bytes(block)
-            )
+            self._append(partition, partition.to_bytes(8) + key, bytes(block))
 
     def get(self, partition: int, key: bytes) -> bytes | None:
         with self._lock, os_errors():
