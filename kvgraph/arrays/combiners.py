@@ -1,4 +1,4 @@
-"""Combiners: sum, min, max or a user's function, folded over messages from first to last."""
+"""Combiners: sum, min, max, bitwise or, or a user's function, folded over messages from first to last."""
 
 from __future__ import annotations
 
@@ -20,15 +20,21 @@ from kvgraph.compiler.rules import generated
 from kvgraph.compiler.usercode import UserCode, specialized
 from kvgraph.errors import InputError, SumError
 
-_ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "min": min, "max": max}
+_ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {
+    "sum": operator.add,
+    "min": min,
+    "max": max,
+    "or": operator.or_,
+}
+CHOICES = '"sum", "min", "max", "or" or a function of two messages'
 _NO_CARRIES = np.zeros((0, 0), np.int64)
 
 
 class Combiner:
     """A way to merge two messages of one type.
 
-    The named ones work on numbers, and on vectors item by item. On records, sum goes field by field,
-    and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0.
+    The named ones work on numbers, and on vectors item by item. On records, sum and "or" go field by
+    field, and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0.
 
     An integer sum is judged on its total, so that no order of folding changes the outcome. On the way it
     wraps around, and counts in its *carries* how often it has: the total fits if they come back to zero.
@@ -40,13 +46,15 @@ class Combiner:
         if self.code:
             self.code.refuse_unseeded_draws()
         if not self.code and spec not in _ON_OBJECTS:
-            raise InputError(f'a combiner is "sum", "min", "max" or a function of two messages, not {spec!r}')
+            raise InputError(f"a combiner is {CHOICES}, not {spec!r}")
         base = kind.dtype.base
         fields = [base[name] for name in base.names] if base.names else [base]
         if not self.code and not kind.packed and (kind.varying or any(f.kind not in "biuf" for f in fields)):
             raise InputError(f"cannot take the {spec} of messages of type {kind}: give a function instead")
         if spec == "sum" and any(field.kind == "b" for field in fields):
-            raise InputError('a sum does not fit in bool: use an integer type, or "max" for "any"')
+            raise InputError('a sum does not fit in bool: use an integer type, or "or" for "any"')
+        if spec == "or" and any(field.kind == "f" for field in fields):
+            raise InputError(f'"or" is bitwise, and {kind} has floats: declare an integer type or bool')
         #: Whether kernels can apply it.
         self.compiled = not kind.varying and (compiled or not self.code)
         whole = all(field.kind != "f" for field in fields)
@@ -169,7 +177,7 @@ def _merge_at(combiner: Combiner) -> Any:
 def _identity(name: str, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "f":
         return {"sum": -0.0, "min": math.inf, "max": -math.inf}[name]
-    if name == "sum" or dtype.kind == "b":
+    if name in ("sum", "or") or dtype.kind == "b":
         return name == "min"
     return np.iinfo(dtype).max if name == "min" else np.iinfo(dtype).min
 
@@ -218,6 +226,8 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
             cell = f"array[position][{field!r}]"
             lines += [f"old{number}, new{number} = {cell}, message[{field!r}]"]
             lines += _sum(cell, f"old{number}", f"new{number}", dtype[field], str(number))
+    elif dtype.names and name == "or":
+        lines = [f"array[position][{field!r}] |= message[{field!r}]" for field in dtype.names]
     elif dtype.names:
         new, old = (
             "".join(f"{item}[{f!r}], " for f in dtype.names) for item in ("message", "array[position]")
@@ -230,6 +240,8 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
         if name == "sum":
             strides = (f"i{axis} * {math.prod(dtype.shape[axis + 1 :])}" for axis in range(len(dtype.shape)))
             body += _sum(cell, "old", "new", dtype.base, " + ".join(strides) or "0")
+        elif name == "or":
+            body.append(f"{cell} = old | new")
         elif dtype.base.kind == "f":
             # Of two zeros, the sign of a sum prefers 0.0, and that of a negated sum of negations -0.0.
             zero = "old + new" if name == "max" else "-(-old - new)"

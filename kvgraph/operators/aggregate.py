@@ -15,6 +15,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from kvgraph.arrays.arrow import packed, to_arrow
+from kvgraph.arrays.combiners import CHOICES
 from kvgraph.arrays.items import ItemType
 from kvgraph.engine.job import Job
 from kvgraph.engine.part import Part
@@ -66,8 +67,8 @@ def aggregate_messages(
     `send_to_source(message)` and `send_to_target(message)`. `values`, a result say, adds `e.source_value`
     and `e.target_value`. An undirected edge is visited from each of its ends, and a loop once.
 
-    `merge` is "sum", "min", "max" or a function of two messages. A vertex that gets none has the value
-    `default`; without one, zero for "sum" and otherwise null. With `active`, a condition as for
+    `merge` is "sum", "min", "max", "or" or a function of two messages. A vertex that gets none has the value
+    `default`; without one, zero for "sum" and "or", and otherwise null. With `active`, a condition as for
     `kg.subgraph`, only the edges are visited whose `active_end` meets it: "source", "target", "either" or
     "both".
 
@@ -83,8 +84,10 @@ def aggregate_messages(
     if active_end not in _ACTIVE_ENDS:
         raise InputError(f"active_end must be one of {', '.join(_ACTIVE_ENDS)}, not {active_end!r}")
     if merge is None:
-        raise InputError('merge must be "sum", "min", "max" or a function of two messages')
-    fill = kind.column([default]) if default is not None else kind.zeros(1) if merge == "sum" else None
+        raise InputError(f"merge must be {CHOICES}")
+    fill = (
+        kind.column([default]) if default is not None else kind.zeros(1) if merge in ("sum", "or") else None
+    )
     arguments = _arguments(send, params or {})
     with Job(graph, "aggregate_messages", version=2, **options) as job:
         ctx, contents = job.ctx, graph.contents
