@@ -47,6 +47,7 @@ from kvgraph.graph.edges import EdgePartition as EdgePartition
 from kvgraph.graph.graph import Graph as Graph
 from kvgraph.graph.neighborhoods import Neighborhoods as Neighborhoods
 from kvgraph.graph.result import Result as Result
+from kvgraph.graph.table import Table as Table
 from kvgraph.io import read as read, to_networkx as to_networkx, to_scipy as to_scipy, write as write
 from kvgraph.operators.aggregate import aggregate_messages as aggregate_messages
 from kvgraph.operators.direction import degrees as degrees, reverse as reverse

@@ -79,6 +79,7 @@ class Snapshot:
             changes=save_changes(run, archive),
             partitions={p: self._save_partition(archive, p) for p in sorted(run.state.flags)},
             messages=run.channels.current.save_into(archive),
+            emitted=run.emitter and run.emitter.store.save_into(archive),
         )
 
     def _progress(self) -> dict[str, Any]:
@@ -139,6 +140,9 @@ class Snapshot:
                     state.set_alarms(partition, archive.get(entries["alarms"])[0])
             numbers = [number for number in saved["messages"]["partitions"] if partition_of(number) in mine]
             run.channels.current.restore_from(archive, saved["messages"], numbers, check_first)
+            if run.emitter:
+                numbers = [partition for partition in saved["emitted"]["partitions"] if partition in mine]
+                run.emitter.store.restore_from(archive, saved["emitted"], numbers, check_first)
 
 
 class Checkpoints:
@@ -176,8 +180,6 @@ class Checkpoints:
                 return True
             damage = max(filter(None, found))
             self._say(f"the checkpoint of superstep {superstep} is damaged, and is not used: {damage}")
-            for partition in self._run.channels.current.partitions():
-                self._run.channels.current.clear(partition)
             self._run.rewind()
             self._drop(paths)
         if checkpoints:

@@ -63,6 +63,7 @@ class CompiledRunner(VertexRunner):
     def begin(self) -> None:
         run, r = self.run, self.registers
         r[reg.DIRECT_BUFFERS] = self.direct.address
+        r[reg.EMITTED] = self.emitted.address if self.emitted else 0
         for kind in self.types.kinds:
             r[reg.BROADCASTS + 3 * kind + reg.BUFFERS] = self.pending(kind).address
         r[reg.SUPERSTEP], r[CANCELLED] = run.superstep, ctypes.addressof(cancel_flag())
@@ -132,7 +133,8 @@ class CompiledRunner(VertexRunner):
 
     def raise_callback_errors(self) -> None:
         self._loader.reraise()
-        for buffers in (self.direct, *map(self.pending, self.types.kinds), *self._log_buffers):
+        pending = map(self.pending, self.types.kinds)
+        for buffers in filter(None, (self.direct, self.emitted, *pending, *self._log_buffers)):
             buffers.callback.reraise()
         check_cancelled()
 
@@ -191,7 +193,10 @@ def _program_types(run: Run) -> ProgramTypes:
     weightings = [number for number, name in enumerate(WEIGHTINGS) if name is None or name in names]
     kinds = [direction + weighting for direction in directions for weighting in weightings]
     value, message = run.program.value, run.program.message
-    return ProgramTypes(value, message, aggregators, slots, directed, ids, holds_sends, kinds, run.sleeps)
+    rows = run.program.emits.kind if run.program.emits else None
+    return ProgramTypes(
+        value, message, aggregators, slots, directed, ids, holds_sends, kinds, run.sleeps, rows
+    )
 
 
 @inlined

@@ -55,6 +55,7 @@ class Identity:
             [str(program.value), str(program.message), combiner and combiner.digest],
             [aggregate.digest for aggregate in run.aggregates.values()],
             program.missing_ids,
+            *([str(program.emits.kind), program.emits.vertices] if program.emits else []),
         ]
         self._format_1 = xxhash.xxh3_128_hexdigest(
             encode([*(code and code.digest for code in own), *declared])
@@ -64,6 +65,7 @@ class Identity:
             "program": [*(code and code.stable for code in own), *declared],
             _PARAMETERS: [params, run.seed],
             _INITIAL: sorted(item for found in starts for item in found),
+            "set of awake vertices": run.first_awake,
             "set of globals": [code.opaque_digest() for code in codes if code and code.opaque],
             "set of attributes": sorted(ctx.comm.concatenate(attributes)),
         }

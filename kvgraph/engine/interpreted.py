@@ -13,6 +13,7 @@ from kvgraph.arrays.numbers import arithmetic, operand, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
 from kvgraph.engine import requests as log
+from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.outbox import LogOutbox, Outbox, from_bytes, to_bytes
 from kvgraph.engine.run import ENGINE_ERRORS, Run
 from kvgraph.engine.runner import VertexRunner
@@ -148,6 +149,12 @@ class Vertex:
             self._runner.counts.repeated |= kind in self._broadcasts
             self._broadcasts.add(kind)
 
+    def emit(self, row: Any) -> None:
+        """Add a row to `result.emitted`: a tuple or a record of the fields that `emits=` declares."""
+        if not self._runner.rows:
+            raise InputError(UNDECLARED)
+        self._runner.rows.add([self.index], row)
+
     def vote_to_halt(self) -> None:
         """Sleep until a message comes."""
         self._halted = True
@@ -227,7 +234,7 @@ class InterpretedRunner(VertexRunner):
         self._loaded: dict[Any, Any] = {}
 
     def leave_partition(self) -> dict[str, Any]:
-        for outbox in self.sends, *self._broadcasts.values():
+        for outbox in filter(None, (self.sends, self.rows, *self._broadcasts.values())):
             outbox.flush()
         self.requests.flush()
         self._loaded = {}
@@ -312,6 +319,8 @@ class InterpretedRunner(VertexRunner):
     def _open_outboxes(self, direct: SendBuffers | None, writer: log.LogWriter | None) -> None:
         self.requests, self.sends = LogOutbox(self.run, writer), self._outbox(direct)
         self._broadcasts, self._has_effects = {}, direct is not None
+        declared, bits = self.run.program.emits, self.run.graph.partitioning.bits
+        self.rows = Outbox(self.emitted, declared.kind, bits) if declared else None
 
     def _outbox(self, buffers: SendBuffers | None) -> Outbox:
         return Outbox(buffers, self.run.program.message, self.run.graph.partitioning.bits)

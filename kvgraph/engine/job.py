@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, Self, Unpack
 
-from kvgraph.arrays.arrow import to_arrow
+import numpy as np
+
+from kvgraph.arrays.arrow import packed, to_arrow
 from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
-from kvgraph.engine.dataflow import Dataflow
+from kvgraph.engine.dataflow import Dataflow, Input
+from kvgraph.engine.emitting import EmittedRows, RowType
 from kvgraph.engine.identity import Identity
 from kvgraph.engine.iteration import Round, as_program
 from kvgraph.engine.loop import run_supersteps
@@ -73,6 +76,8 @@ class Job(Dataflow):
         self.aggregated: dict[str, Any] = {}
         #: The graph that the latest stage's values are of, if its program can change the graph.
         self.changed: Graph | None = None
+        #: The rows of the latest stage that emits, or of `emit`: an input for steps, and the result's.
+        self.emitted: Any = None
         #: How many workers share the job: 1 without a cluster.
         self.workers = self.ctx.comm.size
         self._steps: list[dict[str, Any]] = []
@@ -89,19 +94,21 @@ class Job(Dataflow):
         last: bool = False,
         attributes: Mapping[str, VertexColumn] = {},
         tuning: Mapping[str, Any] = {},
+        awake: Any = None,
     ) -> VertexColumn:
         """Run one stage as `kg.run` does, and return its values. `initial` may be a column too.
 
         `last` says that no stage follows, which saves the checkpoint of its end. `attributes` are columns
         for the program to read beside the graph's own. `tuning` has parameters that change no result: a
-        checkpoint does not compare them, and a resumed stage keeps those that it began with.
+        checkpoint does not compare them, and a resumed stage keeps those that it began with. With `awake`,
+        only those indexes start awake, and the stage costs nothing where it does not go.
         """
         options, checkpoints = self.ctx.options, None
         contents = graph.contents if isinstance(graph, Graph) else graph
         extended = (
             replace(contents, attributes={**contents.attributes, **attributes}) if attributes else contents
         )
-        run = Run(self.ctx, extended, program, params or {}, initial, seed)
+        run = Run(self.ctx, extended, program, params or {}, initial, seed, awake)
         if options.checkpoint:
             identity = Identity(run, self._name, self._version, self.graph.contents, contents)
             checkpoints = Checkpoints(options.checkpoint, self._stages, run, identity)
@@ -115,6 +122,8 @@ class Job(Dataflow):
         if checkpoints and not (last and run.finished):
             checkpoints.save()
         run.close()
+        if run.emitter:
+            self.emitted = run.emitter.finish()
         left, values = finished_graph(run)
         self.changed = Graph(left, self.graph.options) if run.logs else None
         self._stages += 1
@@ -136,6 +145,20 @@ class Job(Dataflow):
             raise InputError("iterate needs a job with a version, since checkpoints cannot compare its steps")
         return self.run(graph, as_program(advance, initial.kind), {"arguments": params}, initial)
 
+    def emit(self, fields: Any, function: Callable[..., Iterable[Any]], *inputs: Input) -> None:
+        """Replace `emitted` with the dicts of arrays that `function` yields. `fields` is as for `emits=`."""
+        declared = RowType.parse(fields)
+
+        def rows_of(partition: int) -> Iterator[np.ndarray]:
+            for columns in call(partition):
+                rows = declared.kind.column(packed(columns))
+                if fault := declared.first_fault(rows, self.graph.num_vertices):
+                    raise InputError(f"the step {fault[1]}")
+                yield rows
+
+        with self._step(function, inputs) as call:
+            self.emitted = EmittedRows(self.ctx, self.graph.contents, declared, rows_of)
+
     def result(
         self,
         values: VertexColumn,
@@ -152,7 +175,10 @@ class Job(Dataflow):
             values = self._with_nulls(values, null_value)
         graph = (of.graph if of else self.changed or self.graph).contents
         columns, keep = {"value": values, **extras}, () if of else self.ctx.options.keep
-        return Result(graph, columns, self._final_stats(), self.aggregated, self.changed, keep, null_value)
+        emitted = self.emitted and self.emitted.table()
+        result = Result(graph, columns, self._final_stats(), self.aggregated, self.changed, keep, null_value)
+        result.emitted = emitted
+        return result
 
     def result_graph(self, graph: Graph, attributes: Mapping[str, VertexColumn] = {}) -> Graph:
         """Return a graph for the caller, with further vertex attributes. Its `load_stats` are the job's."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, Piece
 from kvgraph.cancellation import check_cancelled
+from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
@@ -190,6 +191,17 @@ class Part:
         which = np.flatnonzero(degrees)
         self._runner.pending(kind).send(senders[which] + self.start, self.bits, messages, which)
         return True
+
+    def emit(self, local: Any, rows: Any) -> None:
+        """Add a row to `result.emitted` from each of some local vertices."""
+        if not (self._run.program.emits and self._runner.emitted):
+            raise ValueError(UNDECLARED)
+        local, rows = np.asarray(local), self._run.program.emits.kind.column(rows)
+        if len(local) != len(rows):
+            raise ValueError(f"got {len(local)} vertices for {len(rows)} rows")
+        _check_range(local, self.size, "vertex")
+        indexes = local.astype(np.int32) + self.start
+        self._runner.emitted.send(indexes, self.bits, np.require(rows, requirements="W"))
 
     def vote_to_halt(self) -> None:
         """Halt all the partition's vertices."""

@@ -12,6 +12,7 @@ import numpy as np
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
 from kvgraph.engine.aggregators import Aggregator
+from kvgraph.engine.emitting import RowType
 from kvgraph.errors import InputError
 
 Function = Callable[..., Any]
@@ -30,6 +31,7 @@ class Program:
     compile: bool = True
     per_partition: bool = False
     missing_ids: str = "create"
+    emits: RowType | None = None
 
     def __post_init__(self) -> None:
         kinds = [parameter.kind for parameter in inspect.signature(self.function).parameters.values()]
@@ -88,6 +90,7 @@ def program(
     compile: bool = ...,
     per_partition: bool = ...,
     missing_ids: str = ...,
+    emits: Any = ...,
 ) -> Callable[[Function], Program]: ...
 def program(
     function: Function | None = None,
@@ -100,6 +103,7 @@ def program(
     compile: bool = True,
     per_partition: bool = False,
     missing_ids: str = "create",
+    emits: Any = None,
 ) -> Any:
     """Declare `function(v, messages, ...)` a vertex program, for `kg.run`.
 
@@ -108,15 +112,18 @@ def program(
     to just a merge of float64 values. `master(m)` runs after each superstep. With `compile=False` the
     function stays plain Python, for a debugger. With `per_partition=True` it is `function(part, ...)`,
     and works on a whole partition's arrays at a time. A message to an id that no vertex has creates that
-    vertex, unless `missing_ids` is "error".
+    vertex, unless `missing_ids` is "error". `emits` lists the names and types of the fields of `v.emit`.
     """
     declared = {
         name: each if isinstance(each, Aggregator) else Aggregator(each)
         for name, each in (aggregators or {}).items()
     }
     kinds = ItemType.parse(value), ItemType.parse(message)
+    rows = None if emits is None else RowType.parse(emits)
 
     def declare(function: Function) -> Program:
-        return Program(function, *kinds, combiner, declared, master, compile, per_partition, missing_ids)
+        return Program(
+            function, *kinds, combiner, declared, master, compile, per_partition, missing_ids, rows
+        )
 
     return declare if function is None else declare(function)

@@ -13,8 +13,8 @@ from kvgraph.engine.weighting import KINDS
 (
     # Set for a range of partitions. PRIORITY is a float. The four from LOGS are the requests' send buffers.
     LOADER, CANCELLED, DIRECT_BUFFERS, SUPERSTEP, PRIORITY, NUM_VERTICES, BITS, SEED, VALUE, LOGS, _, _, _,
-    # How many indexes there are, removed vertices' too.
-    INDEXES,
+    # How many indexes there are, removed vertices' too; and the send buffers for emitted rows.
+    INDEXES, EMITTED,
     # In the small-frontier loop: its state, and the function that sets up the next span. Otherwise zeros.
     FRONTIER, ADVANCE,
     # The partition, and the addresses of its flags and alarms.
@@ -29,7 +29,7 @@ from kvgraph.engine.weighting import KINDS
     ACTIVE, REPEATED,
     # The first of three for each kind of broadcast.
     BROADCASTS,
-) = range(38)  # fmt: skip
+) = range(39)  # fmt: skip
 FIXED_REGISTERS = BROADCASTS + 3 * len(KINDS)
 #: A kind's registers: its send buffers, the edges that it has yet to go along, and its last local sender.
 BUFFERS, EDGES, LAST_SENDER = range(3)

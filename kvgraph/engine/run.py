@@ -10,10 +10,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.compiler.usercode import UserCode
 from kvgraph.engine.aggregators import Aggregate, Aggregates
 from kvgraph.engine.channels import Channels, SuperstepCounts, partition_of
+from kvgraph.engine.emitting import Emitter
 from kvgraph.engine.program import Program
 from kvgraph.engine.requests import METHODS, Logs
 from kvgraph.engine.state import InitialValues, VertexState
@@ -22,6 +25,7 @@ from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.nulls import find_nulls
+from kvgraph.graph.partitioning import checked_indexes
 from kvgraph.options import whole_number
 from kvgraph.runtime.context import ExecutionContext
 
@@ -49,6 +53,7 @@ class Run:
         params: Mapping[str, Any],
         initial: Any,
         seed: int,
+        awake: Any = None,
     ) -> None:
         if not isinstance(program, Program):
             raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
@@ -56,6 +61,8 @@ class Run:
         self.code = UserCode(program.function)
         self.code.refuse_unseeded_draws()
         self.initial = InitialValues(ctx, graph, program.value, initial)
+        #: The indexes of the vertices that start awake, ascending, unless all do.
+        self.first_awake = None if awake is None else checked_indexes(awake, graph.partitioning, "awake")
         self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
         self.sleeps = not program.per_partition and "sleep_until" in self.code.names
         combiner = None
@@ -84,8 +91,11 @@ class Run:
         # By a weak proxy: without a cycle, scratch is freed at once.
         for store in (self.channels.current, self.channels.incoming):
             store.name_vertex = partial(Run._name_vertex, weakref.proxy(self))
+        this = weakref.proxy(self)
+        self.emitter = Emitter(ctx, program.emits, lambda: this.graph) if program.emits else None
+        count = graph.partitioning.num_vertices if self.first_awake is None else len(self.first_awake)
         #: The number of the next superstep, and what the last one did.
-        self.superstep, self.counts = 0, SuperstepCounts(awake=graph.partitioning.num_vertices)
+        self.superstep, self.counts = 0, SuperstepCounts(awake=count)
         #: The priority that the run has reached.
         self.priority = 0.0
         #: The parameters that the master has given new values.
@@ -132,7 +142,10 @@ class Run:
         return [str(column.read_as) for column in self.graph.attributes.values()]
 
     def rewind(self) -> None:
-        """Forget the graph and the vertices' state that a damaged checkpoint has left."""
+        """Forget whatever a damaged checkpoint has left."""
+        for store in [self.channels.current, *([self.emitter.store] if self.emitter else [])]:
+            for partition in store.partitions():
+                store.clear(partition)
         self.graph, self.num_removed = self.input, 0
         self.state = VertexState(self.ctx, self.program.value, self.input.partitioning.bits)
 
@@ -146,6 +159,12 @@ class Run:
         """Give every vertex its first value."""
         partitioning = self.graph.partitioning
         mine = partitioning.owned_by(self.ctx.comm.rank)
+        if self.first_awake is not None:
+            ends = self.first_awake.searchsorted(np.arange(partitioning.partitions + 1) << partitioning.bits)
+            for p in mine:
+                local = self.first_awake[ends[p] : ends[p + 1]] - partitioning.start(p)
+                self.state.start_lazily(p, partitioning.size(p), self.initial, local)
+            return
         size = sum(map(partitioning.size, mine)) * self.program.value.dtype.itemsize
         self.ctx.require_scratch(size, f"keeping the values of {self.program.name}")
         self.ctx.threads.each(

@@ -28,6 +28,8 @@ class Runner(ABC):
         self.run, self.thread = run, thread
         self.counts = SuperstepCounts()
         self.log = run.logs.writer() if run.logs else None
+        #: The send buffers for emitted rows, if the program declares any.
+        self.emitted: SendBuffers | None = None
         #: For each partition computed, the folds of the aggregators that it contributed to.
         self.partials: dict[int, dict[str, Any]] = {}
         self.partition = self.start = self.size = 0
@@ -39,6 +41,7 @@ class Runner(ABC):
     def compute_range(self, first: int, partitions: Iterator[int]) -> None:
         run, self._first = self.run, first
         self.direct = self._buffers(DIRECT)
+        self.emitted = run.emitter.buffers(one_at_a_time=True) if run.emitter else None
         self._pending.clear()
         self.begin()
         for partition in partitions:
@@ -49,7 +52,7 @@ class Runner(ABC):
             flags = run.state.get_flags(self.partition)
             self.partials[self.partition] = self.compute(Inbox(run, self.partition), flags)
             run.state.set_flags(self.partition, flags)
-            for buffers in self._pending.values():
+            for buffers in filter(None, (*self._pending.values(), self.emitted)):
                 buffers.flush()
         self.direct.release()
         self.counts.direct += self.direct.sent

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,26 @@ class VertexState:
             self._allocator.put(*self.values.kind.flatten(items)) for items in slices
         ]
         self.set_flags(partition, np.ones(size, np.uint8))
+
+    def start_lazily(self, partition: int, size: int, initial: Initial, awake: np.ndarray) -> None:
+        """`start`, with only some local vertices awake. A block is not made until it is read."""
+        kind, step = self.values.kind, 1 << self.slice_bits
+
+        def lazy(dtype: np.dtype[Any], count: int, make: Callable[[], np.ndarray]) -> Block:
+            return Block(((dtype.base, (count, *dtype.shape)),), load=lambda: [make()])
+
+        if kind.varying:
+            self.start(partition, size, initial)
+        else:
+            slices = ((start, min(start + step, size)) for start in range(0, size, step))
+            self.values.blocks[partition] = [
+                lazy(kind.dtype, stop - start, partial(initial, partition, start, stop))
+                for start, stop in slices
+            ]
+        self.flags[partition] = lazy(np.dtype(np.uint8), size, partial(np.zeros, size, np.uint8))
+        self.awake.pop(partition, None)
+        if len(awake):
+            self.set_flags(partition, np.bincount(awake, minlength=size).astype(np.uint8))
 
     def get_slice(self, partition: int, number: int) -> Column:
         """A slice to change in place and `set_slice` again."""

@@ -19,6 +19,7 @@ from kvgraph.compiler.members import HandleClass, address_of, is_flat, is_intege
 from kvgraph.compiler.rules import refusal
 from kvgraph.engine import registers as reg
 from kvgraph.engine import requests as log
+from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.interpreted import Vertex
 from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
 from kvgraph.engine.weighting import kind_of
@@ -46,6 +47,8 @@ class ProgramTypes:
     #: The kinds of broadcast that it may make, and whether it may sleep.
     kinds: list[int]
     sleeps: bool
+    #: The type of the rows that it emits, if it declares any.
+    emits: ItemType | None
 
     def aggregator(self, name: str) -> int:
         """Return an aggregator's first register."""
@@ -245,6 +248,19 @@ def send_both_ways(program: ProgramTypes, message: Any, weighted: str | None = N
         backward(v, message)
 
     return send_both_ways
+
+
+@VERTEX.method
+def emit(program: ProgramTypes, row: Any) -> Any:
+    if not program.emits:
+        raise refusal(UNDECLARED)
+    like = item_like(program.emits.dtype)
+
+    def emit(v: Any, row: Any) -> None:
+        r = registers(v)
+        assign(append(r[reg.EMITTED], r[reg.PARTITION], r[reg.LOCAL], np.uint16, like), 0, row)
+
+    return emit
 
 
 @VERTEX.method

@@ -226,7 +226,8 @@ def table_reader(columns: dict[str, VertexColumn]) -> Any:
 
     def batches() -> Iterator[Any]:
         for partition in sorted(first.blocks):
-            for rows in spans(columns.values(), partition, first.bounds(partition)[-1]):
+            size = first.bounds(partition)[-1]
+            for rows in spans(columns.values(), partition, size) if size else ():
                 arrays = [column.arrow(partition, rows) for column in columns.values()]
                 yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 

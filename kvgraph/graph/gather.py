@@ -48,13 +48,12 @@ def gather(
     if whole := mirror(ctx, partitioning, column, sum(indexes.bounds(partition)[-1] for partition in mine)):
         made = VertexColumn(column.arrow_type if arrow else column.kind, {})
 
-        def look_up(partition: int) -> None:
-            items = whole.take(wanted := indexes.get(partition))
-            made.put(ctx.allocator, partition, to_arrow(items, valid=wanted >= 0) if arrow else items)
+        def look_up(wanted: np.ndarray) -> Any:
+            return to_arrow(whole.take(wanted), valid=wanted >= 0) if arrow else whole.take(wanted)
 
-        ctx.threads.each(mine, look_up)
+        ctx.threads.each(mine, lambda p: made.write(ctx.allocator, p, map(look_up, indexes.chunks(p))))
         return made
-    found = SparseGather(ctx, partitioning, {"": column}, mine, lambda p: [indexes.get(p)], arrow)
+    found = SparseGather(ctx, partitioning, {"": column}, mine, indexes.chunks, arrow)
     blocks = ctx.threads.by_item(mine, lambda p: [b for each in found.columns(p) for b in each[""].blocks[0]])
     return VertexColumn(column.arrow_type if arrow else column.kind, blocks)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.errors import InputError
 
@@ -92,3 +94,11 @@ class Partitioning:
     @cached_property
     def _handovers(self) -> list[int]:
         return [p for p in range(1, self.partitions) if self.owners[p] != self.owners[p - 1]]
+
+
+def checked_indexes(given: Any, partitioning: Partitioning, name: str) -> np.ndarray:
+    """Return a caller's indexes, ascending and without repeats."""
+    indexes, count = np.unique(given), partitioning.num_vertices
+    if len(indexes) and (indexes.dtype.kind not in "iu" or indexes[0] < 0 or indexes[-1] >= count):
+        raise InputError(f"{name} takes vertices' indexes, from 0 to {count - 1}")
+    return indexes.astype(np.int64)

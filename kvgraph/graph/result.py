@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import html
-import os
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from kvgraph import wiring
 from kvgraph.arrays.arrow import to_arrow, to_numpy
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.id_parts import ID_PARTS
-from kvgraph.graph.nulls import to_frame, to_masked
+from kvgraph.graph.nulls import to_masked
 from kvgraph.graph.stats import Stats
-from kvgraph.storage.process import BUFFER_POOL
+from kvgraph.graph.table import Table
 from kvgraph.terminal import printable
 
 
-class Result:
+class Result(Table):
     """Rows of id, value and perhaps more columns, ascending by id.
 
     Last come the ids' parts, if they have any, and the vertex attributes that `keep=` named. Scratch space
@@ -44,40 +42,26 @@ class Result:
         own = {"id": graph.ids, **columns}
         parts = [name for name in graph.details.get(ID_PARTS, ()) if name in graph.attributes]
         keep = list(dict.fromkeys([*parts, *keep]))
-        self._columns: dict[str, VertexColumn] | None = own | _kept(graph, keep, own)
+        super().__init__(own | _kept(graph, keep, own), graph.partitioning.num_vertices)
         #: What stands for a null among the values in NumPy, in place of a mask, if no value can equal it.
         self._null_value = null_value
-        self._count = graph.partitioning.num_vertices
         #: Totals for the run, and a row for each superstep under "steps".
         self.stats = stats
         #: The aggregators' last values.
         self.aggregated = aggregated or {}
         #: The graph as the program left it, if it is a program that can change the graph.
         self.graph = changed
+        #: The rows that the program has emitted, if it declares any.
+        self.emitted: Table | None = None
 
     def metadata(self) -> dict[str, Any]:
-        """Return all that the result holds besides its columns and its graph, for `from_columns`."""
-        data = ("_columns", "ids", "values")
-        return {name: value for name, value in vars(self).items() if name not in data} | {"graph": None}
-
-    @classmethod
-    def from_columns(cls, columns: dict[str, VertexColumn], metadata: dict[str, Any]) -> Self:
-        """Return a result with these columns, "id" among them, and another result's `metadata()`."""
-        result = cls.__new__(cls)
-        vars(result).update(metadata, _columns=columns)
-        return result
+        own = {name: value for name, value in super().metadata().items() if name not in ("ids", "values")}
+        return own | {"graph": None, "emitted": None}
 
     @property
     def converged(self) -> bool:
         """False if the run was stopped by a cap on supersteps."""
         return bool(self.stats["converged"])
-
-    @property
-    def columns(self) -> dict[str, VertexColumn]:
-        """The stored columns by name, "id" and "value" first."""
-        if self._columns is None:
-            raise InputError("the result is closed")
-        return self._columns
 
     @cached_property
     def ids(self) -> np.ndarray:
@@ -127,21 +111,6 @@ class Result:
         )
         return pa.RecordBatchReader.from_batches(schema, flat)
 
-    def to_arrow(self) -> Any:
-        return self.batches().read_all()
-
-    def to_pandas(self) -> Any:
-        """A DataFrame. Integers and booleans with nulls get pandas' nullable types, and stay exact."""
-        return to_frame(self.to_arrow())
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return self.batches().__arrow_c_stream__(requested_schema)
-
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Stream the rows to a CSV, Parquet, Arrow or .xlsx file, which appears whole or not at all."""
-        reader = self.batches()
-        wiring.write_table(path, reader.schema, reader, len(self))
-
     def top(self, count: int = 10, largest: bool = True) -> Any:
         """An Arrow table of the rows with the largest or smallest values, or the first if unordered.
 
@@ -178,17 +147,8 @@ class Result:
 
     def close(self) -> None:
         """Free the result's memory and scratch space."""
-        self._columns = self.graph = None
-        BUFFER_POOL.sweep()
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        self.graph = self.emitted = None
+        super().close()
 
     def __repr__(self) -> str:
         ending = "converged" if self.converged else "NOT converged"

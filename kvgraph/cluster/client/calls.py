@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kvgraph.cluster.client.handles import ClusterGraph, ClusterResult
+from kvgraph.cluster.client.handles import ClusterGraph, ClusterResult, ClusterTable
 from kvgraph.cluster.client.placing import Attempt, Lineage, Placement, Placer
 from kvgraph.cluster.client.workers import Workers
 from kvgraph.cluster.transport import pickling
@@ -118,13 +118,17 @@ class Call:
             self._inputs.append((lineage, None, None))
         return len(self._inputs) - 1
 
-    def _handle(self, placer: Placer, attempt: Attempt, kept: tuple[int, Any]) -> Graph | Result:
+    def _handle(self, placer: Placer, attempt: Attempt, kept: tuple[int, Any]) -> Any:
         number, facts = kept
         lineage = Lineage(self._workers, partial(self._rebuild, number), attempt.placements[number])
         if "options" in facts:
             return ClusterGraph(lineage, facts["options"], facts["load_stats"])
-        changed: Any = facts.get("graph") and self._handle(placer, attempt, facts["graph"])
-        result = ClusterResult.of(lineage, changed)
+        if not facts:
+            return ClusterTable.of(lineage)
+        result = ClusterResult.of(lineage)
+        result.graph, result.emitted = (
+            facts[name] and self._handle(placer, attempt, facts[name]) for name in ("graph", "emitted")
+        )
         result.stats.update(placer.totals(attempt.placements[number]))
         return result
 

@@ -11,7 +11,7 @@ import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -26,6 +26,7 @@ from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
+from kvgraph.graph.table import Table
 from kvgraph.io.export import check_output
 from kvgraph.options import Options
 from kvgraph.runtime.communicator import COMMUNICATOR
@@ -123,25 +124,28 @@ class ClusterGraph(_Handle, Graph):
         return Graph(super().contents, self.options)
 
 
-class ClusterResult(_Handle, Result):
-    """A result on a cluster's workers."""
+class ClusterTable(_Handle, Table):
+    """Rows on a cluster's workers."""
 
     options: Options
 
     @classmethod
-    def of(cls, lineage: Lineage, changed: Graph | None) -> ClusterResult:
-        """Return the handle of a result that workers hold, with the graph that its program changed."""
+    def of(cls, lineage: Lineage) -> Self:
+        """Return the handle of rows that workers hold."""
         assert lineage.placement is not None
-        result = cls.from_columns({}, lineage.placement.header["result"])
-        result.lineage, result.graph = lineage, changed
-        result.options = Options(cluster=lineage.workers.client)
-        return result
+        table = cls.from_columns({}, lineage.placement.header["result"])
+        table.lineage, table.options = lineage, Options(cluster=lineage.workers.client)
+        return table
 
     @property
     def columns(self) -> dict[str, VertexColumn]:
         super().columns  # noqa: B018 - it raises if the result is closed
         columns: dict[str, VertexColumn] = self.view().columns
         return columns
+
+
+class ClusterResult(ClusterTable, Result):
+    """A result on a cluster's workers."""
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Stream the rows to one file on the client. A folder, or a name ending in /, gets parts."""

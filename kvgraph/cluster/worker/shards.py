@@ -11,20 +11,20 @@ import numpy as np
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.result import Result
 from kvgraph.graph.saved import Fetch, Store, export_header, export_partition, import_header, import_partition
+from kvgraph.graph.table import Table
 from kvgraph.runtime.communicator import Communicator
 
-Shard = Contents | Result
+Shard = Contents | Table
 Header = dict[str, Any]
 _TOLERANCE = 1.1  # the heaviest worker may have this much more than it would after balancing
 
 
 def header_of(shard: Shard) -> Header:
     """Return the metadata of the whole graph or result, which is the same on every worker."""
-    if isinstance(shard, Result):
+    if isinstance(shard, Table):
         kinds = {name: column.kind for name, column in shard.columns.items()}
-        return {"result": shard.metadata(), "columns": kinds}
+        return {"result": shard.metadata(), "columns": kinds, "class": type(shard)}
     sides = (shard.edges, shard.edges.flipped)
     return {"graph": export_header(shard), "routed": [side.routes is not None for side in sides if side]}
 
@@ -39,8 +39,8 @@ def common_header(headers: Sequence[Header]) -> Header:
 
 def weights_of(shard: Shard) -> dict[int, int]:
     """Return the weight of each partition held: its vertices, plus its out-edges and in-edges."""
-    if isinstance(shard, Result):
-        return dict.fromkeys(shard.columns["id"].blocks, 1)
+    if isinstance(shard, Table):
+        return dict.fromkeys(next(iter(shard.columns.values())).blocks, 1)
     routes = shard.edges.routes or {}
     incoming = {p: sum(block.nbytes // 2 for block in routes[p].incoming) for p in routes}
     return {
@@ -51,7 +51,7 @@ def weights_of(shard: Shard) -> dict[int, int]:
 
 def export(shard: Shard, partitions: Iterable[int], store: Store) -> dict[int, Any]:
     """Return some partitions as plain data, with `store(block)` in place of each block."""
-    if isinstance(shard, Result):
+    if isinstance(shard, Table):
         columns = shard.columns.items()
         return {p: {name: list(map(store, c.blocks[p])) for name, c in columns} for p in sorted(partitions)}
     return {p: [export_partition(side, p, store) for side in _sides(shard, p)] for p in sorted(partitions)}
@@ -64,7 +64,7 @@ def assemble(header: Header, owners: Sequence[int], partitions: dict[int, Any], 
         for partition, saved in sorted(partitions.items()):
             for name, entries in saved.items():
                 columns[name].blocks[partition] = list(map(fetch, entries))
-        return Result.from_columns(columns, header["result"])
+        return header["class"].from_columns(columns, header["result"])
     graph = import_header(header["graph"], 1)
     partitioning = replace(graph.partitioning, owners=tuple(owners))
     sides = [

@@ -181,9 +181,10 @@ class Task(DaskCommunicator):
         if isinstance(value, Graph):
             given = chosen(value.options, self.defaults)
             return number, {"options": given, "load_stats": value.load_stats}
-        if isinstance(value, Result) and value.graph is not None:
-            changed, value.graph = value.graph, None
-            return number, {"graph": self._kept(changed, outcome)}
+        if isinstance(value, Result):
+            held = {"graph": value.graph, "emitted": value.emitted}
+            value.graph = value.emitted = None
+            return number, {name: self._kept(each, outcome) for name, each in held.items()}
         return number, {}
 
 

@@ -73,6 +73,7 @@ class FrontierRunner(CompiledRunner):
             address(s[name]) for name in ("ids", "offsets", "list_offsets", "messages")
         ]
         self.direct = self._buffers(DIRECT)
+        self.emitted = run.emitter.buffers(one_at_a_time=False) if run.emitter else None
 
     def enter(self) -> None:
         """Take the run over, between two supersteps."""
@@ -123,7 +124,7 @@ class FrontierRunner(CompiledRunner):
         run, s, bits = self.run, self._state, self.run.graph.partitioning.bits
         self.is_entered = False
         self._blocks.release()
-        for buffers in (self.direct, *map(self.pending, self.types.kinds)):
+        for buffers in filter(None, (self.direct, self.emitted, *map(self.pending, self.types.kinds))):
             buffers.release()
         run.channels.swap()
         awake = s["awake"][: s["awake_count"]]

@@ -1,0 +1,163 @@
+"""The rows that vertices emit: their declaration, their way through a store, and the table that they become.
+
+They are stored under the index of the vertex that emitted them, so they come out by vertex, then as emitted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays.cutting import cuts
+from kvgraph.arrays.items import ItemType
+from kvgraph.errors import InputError, ProgramError
+from kvgraph.graph.columns import VertexColumn
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.deriving import by_partition, for_all
+from kvgraph.graph.gather import gather
+from kvgraph.graph.partitioning import MAX_BITS
+from kvgraph.graph.table import Table
+from kvgraph.runtime.buffers import SendBuffers
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.workspace import Use
+from kvgraph.stores.scratch import ScratchStore
+
+UNDECLARED = 'a program that emits must declare its rows, as in @kg.program(emits=[("a", "int64")])'
+_INDEX = ItemType.parse(np.int32)
+_USAGE = 'emits= takes a list of names with types, such as [("a", "vertex"), ("score", "float64")]'
+
+
+@dataclass(frozen=True)
+class RowType:
+    """What `emits=` declares: a record, and the names of its fields that hold vertices' indexes."""
+
+    kind: ItemType
+    vertices: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, spec: Any) -> RowType:
+        """Read a list of fields as NumPy does, with "vertex" as one more type."""
+        if isinstance(spec, np.dtype):
+            spec = spec.descr
+        if not (isinstance(spec, list) and spec and all(isinstance(f, tuple) and len(f) > 1 for f in spec)):
+            raise InputError(f"{_USAGE}, not {spec!r}")
+        fields, vertices = [], []
+        for name, *declared in spec:
+            base, *shape = declared[0] if isinstance(declared[0], tuple) else declared
+            if isinstance(base, str) and base == "vertex":
+                vertices.append(name)
+                declared = [np.int32, *shape]
+            fields.append((name, *declared))
+        try:
+            dtype = np.dtype(fields)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{_USAGE}, not {spec!r}: {error}") from None
+        for name in dtype.names or ():
+            if dtype[name].base.kind not in "biuf" or dtype[name].ndim > 1 or not dtype[name].itemsize:
+                raise InputError(
+                    f'the emitted field {name!r} must be a number, a "vertex", or a vector of those'
+                )
+        return cls(ItemType.parse(dtype), tuple(vertices))
+
+    def first_fault(self, rows: np.ndarray, indexes: int) -> tuple[int, str] | None:
+        """Return the position of a row that names a vertex outside so many indexes, and what to say of it."""
+        for name in self.vertices:
+            if len(rows) and not -1 <= (field := rows[name]).min() <= field.max() < indexes:
+                place = tuple(np.argwhere((field < -1) | (field >= indexes))[0])
+                return place[0], (
+                    f"emitted {field[place]} as {name!r}, which takes a vertex's index from 0 to "
+                    f"{indexes - 1}, not an id"
+                )
+        return None
+
+
+class Emitter:
+    """A run's store of emitted rows, and the sink that checks them on their way in."""
+
+    def __init__(self, ctx: ExecutionContext, declared: RowType, graph: Callable[[], Contents]) -> None:
+        """`graph` gives the run's graph as it is now."""
+        self.declared, self._ctx, self._graph = declared, ctx, graph
+        self.store = ScratchStore(ctx.budget, declared.kind)
+        ctx.at_exit(self.store.close)
+
+    def buffers(self, one_at_a_time: bool) -> SendBuffers:
+        """Return a thread's send buffers, with one for each partition."""
+        reservation, partitions = self._ctx.budget.reserve(Use.LOG), self._graph().partitioning.partitions
+        return SendBuffers(
+            self, self.declared.kind, partitions, reservation, at_most=one_at_a_time << MAX_BITS
+        )
+
+    def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
+        graph = self._graph()
+        if fault := self.declared.first_fault(messages, graph.partitioning.num_vertices):
+            vertex = graph.id_at(graph.partitioning.start(partition) + int(vertex_ids[fault[0]]))
+            raise ProgramError(f"vertex {vertex!r} {fault[1]}")
+        self.store.add(partition, vertex_ids, messages, copy=copy)
+
+    def finish(self) -> EmittedRows:
+        """Take the rows out of the store, in their order."""
+
+        def drained(partition: int) -> Iterator[np.ndarray]:
+            yield from (batch.messages for batch in self.store.read_batches(partition, whole=False))
+            self.store.clear(partition)
+
+        with self.store:
+            return EmittedRows(self._ctx, self._graph(), self.declared, drained)
+
+
+class EmittedRows:
+    """Emitted rows with indexes in their "vertex" fields. As a step's input, it gives batches of them."""
+
+    def __init__(
+        self,
+        ctx: ExecutionContext,
+        graph: Contents,
+        declared: RowType,
+        rows_of: Callable[[int], Iterable[np.ndarray]],
+    ) -> None:
+        self._ctx, self._graph, self._declared = ctx, graph, declared
+        self._rows = self._column(declared.kind, rows_of)
+
+    def __call__(self, partition: int) -> Iterator[np.ndarray]:
+        return self._rows.chunks(partition)
+
+    def table(self) -> Table:
+        """Return the rows with ids in place of the indexes."""
+        columns = {name: self._field(name) for name in self._declared.kind.dtype.names or ()}
+        counts = {partition: self._rows.bounds(partition)[-1] for partition in self._rows.blocks}
+        return Table(columns, sum(for_all(self._ctx, counts)))
+
+    def _column(self, kind: Any, pieces_of: Callable[[int], Iterable[Any]]) -> VertexColumn:
+        column, ctx = VertexColumn(kind, {}), self._ctx
+        by_partition(ctx, self._graph.partitioning, lambda p: column.write(ctx.allocator, p, pieces_of(p)))
+        return column
+
+    def _field(self, name: str) -> VertexColumn:
+        dtype, graph = self._declared.kind.dtype[name], self._graph
+
+        def items(partition: int) -> Iterator[np.ndarray]:
+            return (np.ascontiguousarray(rows[name]) for rows in self(partition))
+
+        if name not in self._declared.vertices:
+            return self._column(ItemType(dtype), items)
+        indexes = self._column(_INDEX, lambda p: (own[own >= 0] if dtype.shape else own for own in items(p)))
+        ids = gather(self._ctx, graph.partitioning, graph.ids, indexes, arrow=True)
+        if not dtype.shape:
+            return ids
+        return self._column(pa.list_(ids.arrow_type), lambda p: _lists(ids, p, items(p)))
+
+
+def _lists(ids: VertexColumn, partition: int, vectors: Iterable[np.ndarray]) -> Iterator[Any]:
+    """Yield a list of the next ids for each vector: one for each of its items that is an index."""
+    done, size = 0, ids.nbytes(partition) // max(ids.bounds(partition)[-1], 1)
+    for lengths in (np.count_nonzero(indexes >= 0, axis=1) for indexes in vectors):
+        for rows in cuts(lengths * size):
+            offsets = np.cumsum(np.append(0, lengths[rows]), dtype=np.int32)
+            own = slice(done, done := done + int(offsets[-1]))
+            items = ids.arrow(partition, own) if offsets[-1] else pa.nulls(0, ids.arrow_type)
+            yield pa.ListArray.from_arrays(to_arrow(offsets), items)
