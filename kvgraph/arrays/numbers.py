@@ -85,15 +85,20 @@ class Numbers(np.ndarray[Any, Any]):
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:
         plain = self.view(np.ndarray)
-        is_ordinary = self.dtype.kind != "f" or not self.size or _has_options(args, kwargs)
-        return _result(plain.sum(*args, **kwargs) if is_ordinary else 0 + plain.cumsum()[-1])
+        if self.dtype.kind != "f" or not self.size or _has_options(args, kwargs):
+            return _result(plain.sum(*args, **kwargs))
+        axis = _axis(args, kwargs)
+        return _result(0 + plain.cumsum(axis).take(-1, axis))
 
     def mean(self, *args: Any, **kwargs: Any) -> Any:
         plain = self.view(np.ndarray)
         if self.dtype.kind not in "biuf" or _has_options(args, kwargs):
             return _result(plain.mean(*args, **kwargs))
         kind = self.dtype.type if self.dtype.kind == "f" else np.float64
-        return float(kind(plain.astype(kind).view(Numbers).sum() / self.size)) if self.size else math.nan
+        if (axis := _axis(args, kwargs)) is not None and self.ndim > 1:
+            with np.errstate(invalid="ignore"):
+                return plain.astype(kind).view(Numbers).sum(axis) / self.shape[axis]
+        return float(kind(plain.astype(kind).view(Numbers).sum(axis) / self.size)) if self.size else math.nan
 
 
 class Record(Fields):  # type: ignore[misc]
@@ -109,8 +114,14 @@ class Record(Fields):  # type: ignore[misc]
         np.void.__setitem__(self, key, converted([value], np.void.__getattribute__(self, "dtype")[key])[0])
 
 
+def _axis(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs.get("axis")
+
+
 def _has_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return any(each is not None for each in (*args, *kwargs.values()))
+    """Does a reduction have any argument but one axis?"""
+    others = (*args[1:], *(value for name, value in kwargs.items() if name != "axis"))
+    return isinstance(_axis(args, kwargs), tuple) or any(each is not None for each in others)
 
 
 def _plain(item: Any) -> Any:

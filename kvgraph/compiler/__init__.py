@@ -8,10 +8,13 @@ Numba reads Python loosely: `2 ** -1` is 0, an unbound variable is 0, and an int
 loses digits. So users' functions go through a pipeline of their own (`pipeline`), which works on Numba's
 intermediate representation and needs no source text:
 
-1. `bindings` checks each read of a variable that may be unbound.
-2. `inference` types the function. It widens narrow numbers as they are read, and replaces each operation
-   that has a rule (`rules`) with a call. The rules are in `scalars`, `functions` and `arrays`.
-3. `lowering` checks the conversions that Numba makes unasked.
+1. `inlining` puts closures, generator expressions and the `loops` that consume them into the function.
+2. `bindings` checks each read of a variable that may be unbound.
+3. `inference` types the function. It widens narrow numbers as they are read, and replaces each operation
+   that has a rule (`rules`) with a call. The rules are in `scalars`, `functions`, `arrays` and `reductions`.
+4. `lowering` checks the conversions that Numba makes unasked.
+
+What fails on the way is put into plain words by the tables in `advice`.
 
 Kernels, inlined helpers and helpers that users compile themselves follow Numba's rules.
 """

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 from numba.np.arrayobj import compute_memory_extents, offset_bounds_from_strides
 
+from kvgraph.compiler.advice import described
 from kvgraph.compiler.codegen import HELPER
 from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import generated, refusal, rule
@@ -169,7 +170,7 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
     loses_imaginary = isinstance(given, types.Complex) and not isinstance(kind, types.Complex)
     if isinstance(kind, _NUMBERS) and isinstance(given, _NUMBERS) and not loses_imaginary:
         return number_statements(target, kind, source, given)
-    raise refusal(f"a value of type {given} does not fit the declared type, {kind}")
+    raise refusal(f"{described(given)} does not fit the declared type, {kind}")
 
 
 def number_statements(target: str, kind: Any, source: str, given: Any) -> list[str]:

@@ -57,14 +57,15 @@ def _doubtful_reads(blocks: dict[int, Any]) -> dict[int, list[str]]:
     reads = {}
     for label, block in blocks.items():
         for statement in block.body:
-            if found := sorted(unbound[label] & _read_by(statement)):
+            if found := sorted(unbound[label] & read_by(statement)):
                 reads[id(statement)] = found
             if isinstance(statement, ir.Assign):
                 unbound[label].discard(statement.target.name)
     return reads
 
 
-def _read_by(statement: Any) -> set[str]:
+def read_by(statement: Any) -> set[str]:
+    """Return the names of the variables that a statement reads."""
     if not isinstance(statement, ir.Assign):
         return {variable.name for variable in statement.list_vars()}
     # From Python 3.12, a comprehension sets aside the variable that its own shadows, bound or not.

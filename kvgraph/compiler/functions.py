@@ -11,8 +11,9 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from kvgraph.compiler.advice import described
 from kvgraph.compiler.kernels import inlined
-from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_unsigned, rule
+from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_unsigned, refusal, rule
 from kvgraph.compiler.scalars import EXACT
 
 _PARTIAL = (
@@ -113,6 +114,24 @@ def _to_float(function: Any, *arguments: Any) -> Any:
     return generated("real", "x", ["return np.float64(x)"]) if arguments == (types.boolean,) else None
 
 
+@rule(str, repr)
+def _to_text(function: Any, *arguments: Any) -> None:
+    """Numba gives the name of the type, for all but these."""
+    if arguments and not isinstance(
+        types.unliteral(arguments[0]), INTEGERS | types.UnicodeType | types.UnicodeCharSeq
+    ):
+        raise refusal(
+            f"compiled code cannot turn {described(arguments[0])} into text: "
+            "give it to print as it is, or use str(int(x))"
+        )
+
+
+@inlined
+def any_text(value: Any) -> str:
+    """Stands for `str` in the message of an exception, which gets its real words when it is replayed."""
+    return str(value)
+
+
 @rule(pow)
 def _power(function: Any, *arguments: Any) -> Any:
     return implementation(operator.pow, *arguments) if len(arguments) == 2 else None
@@ -153,15 +172,19 @@ def _extreme(function: Any, *arguments: Any, **keywords: Any) -> Any:
 
 @rule(sum)
 def _sum(function: Any, items: Any, *start: Any, **keywords: Any) -> Any:
-    starts, item = [*start, *keywords.values()], getattr(items, "dtype", None)
-    if getattr(items, "ndim", 1) != 1 or not all(isinstance(each, REALS) for each in (item, *starts)):
+    starts = [*start, *keywords.values()]
+    if not isinstance(items, types.IterableType):
+        return None
+    item = items.iterator_type.yield_type
+    if not all(isinstance(each, REALS) for each in (item, *starts)):
         return None
     arguments, first = ("items, start", "start") if starts else ("items", "0")
     if isinstance(item, types.Float) and sys.version_info >= (3, 12):
         return generated("total", arguments, [f"return total(items, {first})"], total=compensated_sum)
     kinds = item, *starts
     if not all(isinstance(each, INTEGERS) for each in kinds) or not any(map(is_unsigned, kinds)):
-        return None
+        lines = [f"total = {first}", "for item in items: total = total + item", "return total"]
+        return generated("total", arguments, lines)  # Numba's own takes no dict, set or generator
     lines = [
         f"total = add(np.uint64(0), {first})",
         "for item in items: total = add(total, item)",

@@ -84,6 +84,11 @@ class _Widen(typeinfer.Propagate):
 
 
 class _Inferer(typeinfer.TypeInferer):
+    def typeof_global(self, statement: Any, target: Any, named: Any) -> None:
+        if named.value is ir.UNDEFINED:
+            raise refusal(f"the name {named.name} is not defined", statement.loc)
+        super().typeof_global(statement, target, named)
+
     def typeof_assign(self, statement: Any) -> None:
         source = statement.value
         if not (isinstance(source, ir.Var) and source.name.startswith(_READ)):
@@ -121,6 +126,8 @@ class _Context:
         return compiled, self._context.resolve_function_type(types.Dispatcher(compiled), kinds, {})
 
     def resolve_function_type(self, callee: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        if _is_first_lookup(callee) and len(arguments) == 2:
+            return types.unliteral(arguments[1])(*arguments)
         found = self.ruled(_function_of(callee), arguments, keywords)
         return found[1] if found else self._context.resolve_function_type(callee, arguments, keywords)
 
@@ -156,6 +163,12 @@ class _Context:
         if fit and first != second and any(map(is_unsigned, pair)):
             return types.uint64
         return type(self._context).unify_pairs(self, first, second)
+
+
+def _is_first_lookup(callee: Any) -> bool:
+    """Is this the `get` of `votes[m] = votes.get(m, 0) + 1`, before the store gives the dict its types?"""
+    owner = getattr(callee, "this", None)
+    return isinstance(owner, types.DictType) and not owner.is_precise() and callee.typing_key[1] == "get"
 
 
 def _function_of(callee: Any) -> Any:

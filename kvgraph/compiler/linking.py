@@ -6,6 +6,7 @@ links cached machine code by name. So the copies are registered, and named after
 
 from __future__ import annotations
 
+import dis
 import sys
 import types
 from collections.abc import Callable
@@ -63,9 +64,35 @@ def linked(function: Any, tag: str, register: Callable[[Any], Any] = as_in_numba
 
 def renamed(function: Any, tag: str, scope: dict[str, Any], cells: Any) -> Any:
     """Return a function with the same code, these globals and closure, and `tag` in its symbol's name."""
-    copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    copy = types.FunctionType(
+        _mended(function.__code__), scope, function.__name__, function.__defaults__, cells
+    )
     copy.__qualname__ = f"{function.__name__}_{tag}"
     return copy
+
+
+def _mended(code: types.CodeType) -> types.CodeType:
+    """Return code in which the ranges of an exception handler are joined, where only jumps part them.
+
+    Python 3.13 splits the range of a comprehension at its `if`, and Numba then takes it for a `try`.
+    """
+    ranges: list[list[int]] = []
+    bytecode, end = dis.Bytecode(code), 0
+    for entry in bytecode.exception_entries:  # type: ignore[attr-defined]
+        gap = [each.opname for each in bytecode if end <= each.offset < entry.start]
+        only_jumps = all("JUMP" in name or name in ("EXTENDED_ARG", "NOT_TAKEN", "NOP") for name in gap)
+        handler, end = [entry.target // 2, entry.depth << 1 | entry.lasti], entry.end
+        start = ranges.pop()[0] if only_jumps and ranges and ranges[-1][2:] == handler else entry.start // 2
+        ranges.append([start, end // 2 - start, *handler])
+    table = bytearray()
+    for numbers in ranges:  # six bits a byte; 64 says that more follow, and 128 that an entry starts
+        first = len(table)
+        for number in numbers:
+            shifts = range((number.bit_length() - 1) // 6 * 6, 0, -6)
+            table += bytes([*(number >> shift & 63 | 64 for shift in shifts), number & 63])
+        table[first] |= 128
+    constants = (_mended(each) if isinstance(each, types.CodeType) else each for each in code.co_consts)
+    return code.replace(co_exceptiontable=bytes(table), co_consts=tuple(constants))
 
 
 def _frozen(items: list[Any]) -> Any:

@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 import operator
+import traceback
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
-from numba.core import ir, typed_passes, untyped_passes
+from numba.core import byteflow, ir, typed_passes, untyped_passes
 from numba.core.compiler_machinery import register_pass
+from numba.core.errors import NumbaError, TypingError
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.unsafe import eh
 from numba.extending import register_jitable
 
 from kvgraph.compiler.bindings import check_bindings
 from kvgraph.compiler.codegen import HELPER, Lowering, Pipeline
+from kvgraph.compiler.functions import any_text
 from kvgraph.compiler.inference import infer, mark_reads
+from kvgraph.compiler.inlining import form, inline_all
 from kvgraph.compiler.linking import LIST
 from kvgraph.compiler.lowering import CheckedLower
+from kvgraph.compiler.reductions import REDUCTIONS
 from kvgraph.compiler.rules import refusal
 from kvgraph.compiler.scalars import negative_power
+from kvgraph.errors import KvgraphError
 
 #: What lists and arrays both have, with another meaning.
 _LIST_OPERATORS = operator.add, operator.iadd, operator.mul, operator.imul, operator.eq, operator.ne
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Inline(untyped_passes.InlineClosureLikes):
+    _name = "kvgraph_inline"
+
+    def run_pass(self, state: Any) -> bool:
+        inline_all(state.func_ir)
+        return bool(super().run_pass(state))
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -33,7 +49,7 @@ class _Prepare(untyped_passes.MakeFunctionToJitFunction):
     def run_pass(self, state: Any) -> bool:
         function = state.func_ir
         statements = [each for block in function.blocks.values() for each in block.find_insts(ir.Assign)]
-        closures = [each for each in statements if _form(each.value) == "make_function"]
+        closures = [each for each in statements if form(each.value) == "make_function"]
         super().run_pass(state)
         for closure in closures:
             if isinstance(closure.value, ir.Global):
@@ -42,14 +58,15 @@ class _Prepare(untyped_passes.MakeFunctionToJitFunction):
         function._definitions = build_definitions(function.blocks)
         for statement in reversed(statements):
             _inspect(function, statement.value)
+        for block in function.blocks.values():
+            _methods_to_functions(function, block)
+            for named in block.find_insts(ir.Assign) if block.terminator.is_exit else ():
+                if _constant(function, named.target) is str and not isinstance(block.terminator, ir.Return):
+                    named.value = ir.Global("str", any_text, named.loc)
         check_bindings(function)
         mark_reads(function)
         function._definitions = build_definitions(function.blocks)
         return True
-
-
-def _form(value: Any) -> str | None:
-    return value.op if isinstance(value, ir.Expr) else None
 
 
 def _constant(function: Any, variable: Any) -> Any:
@@ -58,12 +75,30 @@ def _constant(function: Any, variable: Any) -> Any:
     return origin.value if isinstance(origin, ir.Const | ir.Global | ir.FreeVar) else None
 
 
+def _methods_to_functions(function: Any, block: Any) -> None:
+    """Turn `x.mean(axis=0)` into `np.mean(x, axis=0)`, which has a rule."""
+    for call in block.find_exprs("call"):
+        method = guard(get_definition, function, call.func)
+        if form(method) != "getattr" or method.attr not in REDUCTIONS or not (call.args or call.kws):
+            continue
+        if not isinstance(_constant(function, method.value), ModuleType):
+            call.args = [method.value, *call.args]
+            for statement in (
+                each for other in function.blocks.values() for each in other.find_insts(ir.Assign)
+            ):
+                if statement.value is method:
+                    statement.value = ir.Global(method.attr, getattr(np, method.attr), method.loc)
+
+
 def _inspect(function: Any, value: Any) -> None:
     """Refuse an expression, or mark it as a negative power."""
-    if _form(value) == "call" and _constant(function, value.func) is eh.mark_try_block:
+    if form(value) == "call" and _constant(function, value.func) is eh.mark_try_block:
         # A caught exception could leave half a message in a send buffer.
-        raise refusal("compiled code cannot catch an exception", value.loc)
-    if _form(value) not in ("binop", "inplace_binop"):
+        raise refusal("compiled code cannot catch an exception: test for the case with an if", value.loc)
+    for item in value.items if form(value) == "build_set" else ():
+        if isinstance(constant := guard(get_definition, function, item), ir.Const):
+            constant.use_literal_type = False  # or `{1}` would be a set that can hold only 1
+    if form(value) not in ("binop", "inplace_binop"):
         return
     left, right = _constant(function, value.lhs), _constant(function, value.rhs)
     lists = [
@@ -74,7 +109,7 @@ def _inspect(function: Any, value: Any) -> None:
         raise refusal(reason, value.loc)
     if value.fn is operator.pow:
         exponent = guard(get_definition, function, value.rhs)
-        if (_form(exponent) == "unary" and exponent.fn is operator.neg) or (type(right) is int and right < 0):
+        if (form(exponent) == "unary" and exponent.fn is operator.neg) or (type(right) is int and right < 0):
             value.fn = negative_power
 
 
@@ -96,10 +131,32 @@ class _Lower(Lowering):
 
 class _Compiler(Pipeline):
     replaced: ClassVar[dict[Any, Any]] = {
+        untyped_passes.InlineClosureLikes: _Inline,
         untyped_passes.MakeFunctionToJitFunction: _Prepare,
         typed_passes.NopythonTypeInference: _Infer,
         typed_passes.NativeLowering: _Lower,
     }
+
+    def compile_extra(self, function: Any) -> Any:
+        """Give a line to the failures that Numba reports without one, or not as its own."""
+        try:
+            return super().compile_extra(function)
+        except (NumbaError, KvgraphError, MemoryError):
+            raise
+        except Exception as error:
+            reason = f"kvgraph: there is no field {error}" if isinstance(error, KeyError) else str(error)
+            raise TypingError(reason, _last_place(function.__code__, error)) from error
+
+
+def _last_place(code: Any, error: Exception) -> Any:
+    """Return the place in a function that Numba had reached when it failed."""
+    places = [ir.Loc(code.co_filename, code.co_firstlineno), getattr(error, "loc", None)]
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        worker, flow = frame.f_locals.get("self"), frame.f_locals.get("state")
+        if isinstance(flow, byteflow.State):
+            places.append(ir.Loc(code.co_filename, flow.get_inst().lineno))
+        places.append(getattr(worker, "loc", None))
+    return [each for each in places if isinstance(each, ir.Loc) and each.filename == code.co_filename][-1]
 
 
 #: Registers a user's function, which kernels can then call, and which gives Python's result or raises.

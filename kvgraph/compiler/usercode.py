@@ -17,6 +17,7 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
+from kvgraph.compiler.advice import reason
 from kvgraph.compiler.draws import unseeded_draws
 from kvgraph.compiler.fingerprint import Fingerprinted
 from kvgraph.compiler.kernels import kernel
@@ -24,21 +25,7 @@ from kvgraph.compiler.linking import linked
 from kvgraph.compiler.pipeline import as_in_python
 from kvgraph.errors import CompileError
 
-_NOISE = re.compile(
-    r"(\w+: )?Failed in |No implementation|There are |- |With argument|Overload |Rejected |>>> |During:|File "
-    r"|raised from|No match|Internal error|Operator Overload|\* \("
-)
-_REWORDINGS = {
-    r"use of yield in a closure": "a generator expression must be a list here: put it in square brackets",
-    r"Cannot modify readonly array": "messages, edges, parameters and globals are read-only: change a copy",
-    r"negated_uint64": "only & takes ~x or -x of a uint64: write x ^ (2**64 - 1), or use np.int64(x)",
-    r"compiler re-entrant": "a helper calls itself: write it as a loop",
-    r"opcode \(IMPORT_NAME\)": "an import must be outside the function",
-    r"Unknown attribute '(\w+)' of type Vertex_": r"a vertex has no member '\1'",
-    r"Unknown attribute '(\w+)' of type Module\(<module '([\w.]+)'": r"Numba has no \2.\1",
-    r"Untyped global name '(\w+)'.*<class '([\w.]+)'>": r"compiled code cannot use \1, which is a \2",
-    r"Cannot unify (.*) for '([^.']+)": r"the variable \2 must keep one type, and it has \1",
-}
+_UNKNOWN = "compiled code cannot do this: write it in simpler steps, with loops, numbers and arrays"
 #: Machine code is never unloaded, so the whole process shares the functions and kernels that it has made.
 _memo: dict[Any, Any] = {}
 _memo_lock = threading.RLock()
@@ -84,7 +71,7 @@ class UserCode(Fingerprinted):
                 raise CompileError(
                     f"{function.__name__} uses {name}() of a random generator whose numbers differ from run "
                     f"to run\n{_quote(function.__code__.co_filename, line)}\n"
-                    "A vertex program draws with v.random(), which the run's seed= fixes."
+                    "A vertex program draws with v.random() or v.choice(items), which the run's seed= fixes."
                 )
 
     def place(self, error: BaseException) -> str | None:
@@ -113,14 +100,15 @@ class UserCode(Fingerprinted):
                 _quote(file, int(line or other_line))
                 for name, line, other_name, other_line in mentions
                 for file in dict(self.places)
-                if file.endswith((name or other_name).lstrip("./"))
+                if file.endswith((name or other_name).rpartition("from ")[2].lstrip("./"))
             ]
-            raise self.compile_error(_reason(report), advice, *lines[:1]) from error
+            known = reason(report, {each.__name__ for each in self.functions})
+            raise self.compile_error(known or _UNKNOWN, advice, *lines[:1]) from (None if known else error)
 
-    def compile_error(self, reason: Any, advice: str, place: str = "") -> CompileError:
+    def compile_error(self, cause: Any, advice: str, place: str = "") -> CompileError:
         """Return the error that says why the function cannot be compiled, and where."""
         name = getattr(self.function, "__name__", "the function")
-        return CompileError(f"cannot compile {name}: {reason}\n{place or self.definition}\n{advice}")
+        return CompileError(f"cannot compile {name}: {cause}\n{place or self.definition}\n{advice}")
 
 
 def kernel_arguments(params: Mapping[str, Any], advice: str) -> tuple[Any, ...]:
@@ -140,21 +128,3 @@ def kernel_arguments(params: Mapping[str, Any], advice: str) -> tuple[Any, ...]:
 
 def _quote(file: str, line: int) -> str:
     return f'  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
-
-
-def _reason(report: str) -> str:
-    """Return the line of a nested Numba report that gives the cause."""
-    if ours := re.search(r"kvgraph: (.*)", report):
-        return ours[1]
-    for pattern, wording in _REWORDINGS.items():
-        if match := re.search(pattern, report):
-            return match.expand(wording)
-    lines = [line.strip() for line in report.splitlines()]
-    calls = [line[4:] for line in lines if line.startswith(">>> ")]
-    for line in lines:
-        if line and not _NOISE.match(line):
-            line = re.sub(r"^TypingError: |\.? Raised from .*|<iv=None>", "", line)
-            return re.sub(r"Vertex_[0-9a-f]{16}", "Vertex", line)[:300]
-        if line.startswith("File ") and calls:
-            return f"Numba has no {calls[-1][:200]}"
-    return "Numba does not support it"

@@ -82,7 +82,7 @@ def misspelt(v, messages):
 
 
 def generator(v, messages):
-    v.value = sum(m for m in messages)
+    v.value = len(tuple(m for m in messages))
 
 
 def library(v, messages):
@@ -116,12 +116,12 @@ def catching(v, messages):
     ("function", "reason", "line"),
     [
         (misspelt, "a vertex has no member 'send_to_neighbours'", "v.send_to_neighbours(1.0)"),
-        (generator, "put it in square brackets", "v.value = sum(m for m in messages)"),
-        (library, "Numba has no json.dumps", "v.value = len(json.dumps(1))"),
+        (generator, "put it in square brackets", "v.value = len(tuple(m for m in messages))"),
+        (library, "cannot use json.dumps", "v.value = len(json.dumps(1))"),
         (wrong_type, "does not fit the declared type, float64", 'v.send(0, "text")'),
         (own_field, "a vertex keeps its state in v.value", "v.colour = 1"),
         (overwriting, "read-only", "v.neighbors[0] = 10**6"),
-        (in_a_helper, "Numba has no truediv", "return total / count"),
+        (in_a_helper, "no / for a float and a string", "return total / count"),
         (catching, "cannot catch an exception", "except Exception:"),
     ],
 )

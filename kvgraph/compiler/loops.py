@@ -1,0 +1,160 @@
+"""Python's built-in functions that consume an iterable, written as loops for `inlining`.
+
+As a part of the user's function, a loop follows the same rules, and its `key` or its generator expression
+can read that function's variables.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+from numba import types
+
+from kvgraph.compiler.kernels import inlined
+from kvgraph.compiler.rules import REALS, Function, generated, refusal, rule
+
+#: Python's `sum` makes up for rounding from this version on.
+COMPENSATES = sys.version_info >= (3, 12)
+
+
+def loop_for(function: Any, count: int, keywords: set[str], is_generator: bool) -> Function | None:
+    """Return the loop that stands for a call, or None to leave the call as it is.
+
+    `count` is the number of its positional arguments, and `is_generator` describes the first.
+    """
+    if function is as_list:
+        return as_list
+    if function is any or function is all:
+        return _any if function is any else _all
+    if (function is min or function is max) and ("key" in keywords or is_generator):
+        return _extreme(function.__name__, "key" in keywords, "default" in keywords)
+    if "key" in keywords and (function is sorted or function is list.sort):
+        return _sorted if function is sorted else _sort
+    if function is sum and is_generator:
+        return _sum_compensated if COMPENSATES else _sum
+    if function is next and is_generator:
+        return _first if count == 1 else _first_or_default
+    return None
+
+
+def _any(items: Any) -> bool:
+    for item in items:  # noqa: SIM110 - this is its definition
+        if item:
+            return True
+    return False
+
+
+def _all(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def _first(items: Any) -> Any:
+    for item in items:
+        return item
+    raise StopIteration
+
+
+def _first_or_default(items: Any, default: Any) -> Any:
+    for item in items:
+        return item
+    return default
+
+
+def as_list(items: Any) -> list[Any]:
+    result = []
+    for item in items:
+        result.append(item)
+    return result
+
+
+def _sum(items: Any, start: Any = 0) -> Any:
+    total = start
+    for item in items:
+        total = total + item
+    return total
+
+
+def _sum_compensated(items: Any, start: Any = 0) -> Any:
+    total, lost = start, 0.0
+    for item in items:
+        lost += _rounding_error(total, item)
+        total = total + item
+    return _corrected(total, lost)
+
+
+def _extreme(name: str, has_key: bool, has_default: bool) -> Function:
+    """Of equal items the first wins."""
+    lines = [
+        "found = False",
+        "for item in items:",
+        "    rank = key(item)" if has_key else "    rank = item",
+        "    if not found: found = True; best = item; best_rank = rank",
+        f"    elif rank {'<' if name == 'min' else '>'} best_rank: best = item; best_rank = rank",
+        "if not found: " + ("return default" if has_default else f"raise ValueError('{name}() of nothing')"),
+        "return best",
+    ]
+    return generated(name, "items" + ", key" * has_key + ", default" * has_default, lines)
+
+
+def _sorted(items: Any, key: Any, reverse: bool = False) -> list[Any]:
+    """Numba's sort is not stable, so each item's position breaks ties."""
+    kept, ranks, result = as_list(items), [], []
+    for position in range(len(kept)):
+        ranks.append((_present(key(kept[position])), -position if reverse else position))
+    ranks.sort()
+    for position in range(len(kept)):
+        result.append(kept[abs(ranks[~position if reverse else position][1])])
+    return result
+
+
+def _sort(items: Any, key: Any, reverse: bool = False) -> None:
+    items[:] = sorted(items, key=key, reverse=reverse)
+
+
+@inlined
+def ordered(items: Any) -> Any:
+    """Marks the items of a `min` or `max` with a key, whose order decides ties."""
+    return items
+
+
+@rule(ordered)
+def _refuse_sets(function: Any, items: Any) -> None:
+    if isinstance(items, types.Set):
+        raise refusal(
+            "a set has another order in compiled code, which would decide ties: use sorted(the_set)"
+        )
+
+
+@inlined
+def _present(value: Any) -> Any:
+    """Return a value that may be None, such as that of `votes.get`, as one that is not. None is an error."""
+    return value
+
+
+@rule(_present)
+def _without_none(function: Any, value: Any) -> Any:
+    return generated("present", "value", ["return value"])  # a rule's arguments are cast so
+
+
+@inlined
+def _rounding_error(total: float, item: float) -> float:
+    """What `total + item` loses, as in Neumaier's summation."""
+    new = total + item
+    return (total - new) + item if abs(total) >= abs(item) else (item - new) + total
+
+
+@inlined
+def _corrected(total: float, lost: float) -> float:
+    return total + lost if lost and math.isfinite(lost) else total
+
+
+@rule(_rounding_error, _corrected)
+def _unless_floats(function: Any, total: Any, other: Any) -> Any:
+    if total == types.float64 and isinstance(other, REALS):
+        return None
+    return generated("exact", "total, other", ["return total" if function is _corrected else "return 0.0"])
