@@ -18,7 +18,7 @@ from kvgraph.graph.columns import table_reader
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.saved import open_contents, save_contents
-from kvgraph.graph.views import describe, edge_batches
+from kvgraph.graph.views import describe, edge_batches, has_parallel_edges
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
@@ -32,10 +32,14 @@ class Graph:
     Vertices have the caller's ids, integers or text, and an index: their rank among the ids.
     """
 
+    #: NetworkX hands its calls on this graph to `kvgraph.nx_backend`.
+    __networkx_backend__ = "kvgraph"
+
     def __init__(
         self, contents: Contents, options: Options, load_stats: dict[str, Any] | None = None
     ) -> None:
         self._contents: Contents | None = contents
+        self._multigraph: bool | None = None
         #: The options that runs on this graph inherit.
         self.options = options
         #: The time, peak memory and spilled bytes of loading.
@@ -104,6 +108,17 @@ class Graph:
     @property
     def directed(self) -> bool:
         return self.contents.directed
+
+    def is_directed(self) -> bool:
+        """`directed`, by the name that NetworkX asks for."""
+        return self.directed
+
+    def is_multigraph(self) -> bool:
+        """Whether any edges are parallel. The first call reads them all."""
+        if self._multigraph is None:
+            with self.context() as ctx:
+                self._multigraph = has_parallel_edges(self.contents, ctx)
+        return self._multigraph
 
     @property
     def details(self) -> dict[str, Any]:

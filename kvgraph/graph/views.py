@@ -121,6 +121,28 @@ def describe(graph: Contents, ctx: ExecutionContext) -> dict[str, Any]:
     }
 
 
+def has_parallel_edges(graph: Contents, ctx: ExecutionContext) -> bool:
+    """Whether any two edges have the same source and target."""
+
+    def repeats(pairs: list[np.ndarray]) -> bool:
+        ascending = np.concatenate(pairs)
+        ascending.sort()
+        return bool((ascending[1:] == ascending[:-1]).any())
+
+    def search(partition: int) -> bool:
+        held = [np.empty(0, np.int64)]  # the pairs of the last source, whose edges may go on
+        for sources, edges in graph.edges.partitions[partition].batches([TARGET]):
+            pairs = sources.astype(np.int64) << 32 | edges[TARGET]
+            if last := np.searchsorted(sources, sources[-1]):
+                if repeats([*held, pairs[:last]]):
+                    return True
+                held = []
+            held.append(pairs[last:])
+        return repeats(held)
+
+    return any(ctx.comm.concatenate(ctx.threads.each(sorted(graph.edges.partitions), search)))
+
+
 def _histogram(degrees: np.ndarray) -> Counter[int]:
     found, counts = np.unique(degrees, return_counts=True)
     return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
