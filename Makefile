@@ -3,13 +3,19 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN = $(VENV)/bin
 
-.PHONY: example test lint benchmark-quick benchmark
+.PHONY: example test test-networkx test-networkx-quick lint benchmark-quick benchmark
 
 example: $(VENV)/has-kvgraph
 	$(BIN)/kvgraph pagerank docs/examples/links.csv
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-networkx: $(VENV)/has-test
+	$(BIN)/python -m tests.nx_backend.conformance
+
+test-networkx-quick: $(VENV)/has-test
+	$(BIN)/python -m tests.nx_backend.conformance --quick --calls 20
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/ruff check .

@@ -1,0 +1,60 @@
+"""Modularity and Leiden communities."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+import kvgraph as kg
+from kvgraph.nx_backend.inputs import Input
+from kvgraph.nx_backend.registry import register
+
+_MAX_RESOLUTION = 1e20
+
+
+@register(directed="kvgraph's modularity ignores direction")
+def modularity(G: Input, communities: Any, weight: Any = "weight", resolution: float = 1) -> float:
+    # Declining comes first, since NetworkX could not read an iterator of communities again.
+    graph, resolution = G.weighted(weight).graph, _checked(resolution)
+    communities = list(communities)
+    label_of = {node: label for label, members in enumerate(communities) for node in members}
+    labels = np.array([label_of.get(node, -1) for node in G.nodes.tolist()], np.int64)
+    if sum(map(len, communities)) != len(labels) or (labels < 0).any():
+        raise nx.community.quality.NotAPartition(G.source, communities)
+    if np.isnan(score := kg.modularity(graph, labels, resolution=resolution)):
+        raise ZeroDivisionError("the edges weigh nothing, so there is no modularity")
+    return float(score)
+
+
+@register()
+def leiden_communities(
+    G: Input, weight: Any = "weight", resolution: float = 1, max_level: int | None = None, seed: Any = None
+) -> list[set[Any]]:
+    if max_level is not None and max_level <= 0:
+        raise ValueError(f"max_level argument must be a positive integer, not {max_level}")
+    found, levels = _leiden(G, weight, resolution, seed)
+    return list(G.groups(found.to_numpy(levels[:max_level][-1])))
+
+
+@register()
+def leiden_partitions(
+    G: Input, weight: Any = "weight", resolution: float = 1, seed: Any = None
+) -> Iterator[list[set[Any]]]:
+    found, levels = _leiden(G, weight, resolution, seed)
+    return (list(G.groups(found.to_numpy(level))) for level in levels)
+
+
+def _leiden(G: Input, weight: Any, resolution: float, random: Any) -> tuple[kg.Result, list[str]]:
+    """Return the result and its levels' columns. NetworkX has made a random generator of the seed."""
+    graph, seed = G.weighted(weight).graph, int(random.random() * 2**31)
+    found = kg.leiden(graph, _checked(resolution), seed=seed, levels=True, keep=[])
+    return found, [name for name in found.columns if name.startswith("level_")]
+
+
+def _checked(resolution: float) -> float:
+    if not 0 <= resolution <= _MAX_RESOLUTION:
+        raise NotImplementedError(f"kvgraph needs a resolution from 0 to {_MAX_RESOLUTION}")
+    return float(resolution)

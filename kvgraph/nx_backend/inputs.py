@@ -1,0 +1,257 @@
+"""A call's graph, whether NetworkX's or kvgraph's, behind one interface.
+
+The functions work on arrays by index. A NetworkX graph's nodes may be anything hashable, so their positions
+serve as ids, and as indexes too. A kvgraph graph stands for the one that `kg.to_networkx` would make of it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+
+import kvgraph as kg
+
+#: From here on, not every integer is a float.
+EXACT = 2**53
+#: The greatest weight that all of kvgraph's algorithms take.
+_MAX_WEIGHT = 1e280
+_NUMBERS = (int, float, np.integer, np.floating)
+
+
+class Weighted(NamedTuple):
+    """A graph whose weights are those that a call names."""
+
+    graph: kg.Graph
+    #: Whether they were all integers, as their sums then are in NetworkX.
+    whole: bool = True
+    least: float = 1.0
+
+
+class Input(ABC):
+    """The graph of one call. Those that it gives carry the call's run options."""
+
+    def __init__(self, source: Any) -> None:
+        #: The graph as the caller gave it.
+        self.source = source
+
+    @property
+    @abstractmethod
+    def graph(self) -> kg.Graph:
+        """The graph, for algorithms that ignore any weights."""
+
+    @property
+    @abstractmethod
+    def nodes(self) -> np.ndarray:
+        """The nodes by index."""
+
+    @abstractmethod
+    def weighted(self, weight: Any) -> Weighted:
+        """Return the graph with an attribute as its weights, or with none. A missing weight is 1."""
+
+    @abstractmethod
+    def id_of(self, node: Any) -> Any:
+        """Return a node's id in `graph`, or None if it is not there."""
+
+    @abstractmethod
+    def subgraph(self, kept: np.ndarray) -> Any:
+        """Return the nodes that are marked by index, and their edges, in a graph like the caller's."""
+
+    def __len__(self) -> int:
+        return self.graph.num_vertices
+
+    def require(self, node: Any, error: type[Exception] = nx.NodeNotFound, role: str = "Node") -> Any:
+        """Return the id of a node that has to be there."""
+        if (found := self.id_of(node)) is None:
+            raise error(f"{role} {node} is not in G")
+        return found
+
+    def by_node(self, values: np.ndarray, indexes: Any = slice(None)) -> dict[Any, Any]:
+        """Return an array by index as a dict of Python's values, for all nodes or for some."""
+        return dict(zip(self.nodes[indexes].tolist(), values[indexes].tolist(), strict=True))
+
+    def chosen(self, values: np.ndarray, nodes: Any) -> Any:
+        """Return one node's value, or a dict for those of several that are there, or for all."""
+        if nodes is None:
+            return self.by_node(values)
+        if (found := self.id_of(nodes)) is not None:
+            return values[self.graph.index_of(found)].item()
+        everyone = self.by_node(values)
+        try:
+            return {node: everyone[node] for node in nodes if node in everyone}
+        except TypeError as error:
+            raise nx.NetworkXError(f"{nodes} is not in the graph, nor a collection of nodes") from error
+
+    def groups(self, labels: np.ndarray) -> Iterator[set[Any]]:
+        """Yield a set of nodes for each label, ascending."""
+        order = np.argsort(labels, kind="stable")
+        ascending = labels[order]
+        starts = np.flatnonzero(ascending[1:] != ascending[:-1]) + 1
+        for start, stop in itertools.pairwise([0, *starts, len(order)] if len(order) else []):
+            yield set(self.nodes[order[start:stop]].tolist())
+
+    def loops(self) -> np.ndarray:
+        """Return how many loops each node has."""
+        only = kg.subgraph(self.graph, edges=lambda e: e.source_index == e.target_index)
+        return kg.degrees(only, "out").values
+
+
+class Converted:
+    """A NetworkX graph's copies in kvgraph. NetworkX keeps this in the graph's cache until it changes."""
+
+    __networkx_backend__ = "kvgraph"
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        #: The copies by their weight, and the run options that they were made with.
+        self.copies: dict[Any, Weighted] = {}
+        self.options: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The cache goes along when the graph is pickled or copied, and scratch space cannot."""
+        return Converted, (self.source,)
+
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        return np.fromiter(self.source, object, len(self.source))
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        return {node: position for position, node in enumerate(self.source)}
+
+
+class ConvertedInput(Input):
+    """A NetworkX graph."""
+
+    def __init__(self, converted: Converted, options: dict[str, Any]) -> None:
+        super().__init__(converted.source)
+        self._converted, self._options = converted, options
+        if options != converted.options:
+            converted.copies, converted.options = {}, options
+        self._copies = converted.copies
+
+    @property
+    def graph(self) -> kg.Graph:
+        return (next(iter(self._copies.values()), None) or self.weighted(None)).graph
+
+    @property
+    def nodes(self) -> np.ndarray:
+        return self._converted.nodes
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def weighted(self, weight: Any) -> Weighted:
+        if weight not in self._copies:
+            if weight is None:
+                self._copies[weight] = Weighted(self.copy(None))
+            else:
+                values, whole = self.weights(weight)
+                least = _least([values])
+                self._copies[weight] = Weighted(self.copy(values), whole, least)
+        return self._copies[weight]
+
+    def weights(self, weight: Any) -> tuple[np.ndarray, bool]:
+        """Return the weights in the order of the edges, and whether all are integers."""
+        given = [data.get(weight, 1) for _, _, data in self.source.edges(data=True)]
+        kinds = set(map(type, given))
+        for kind in kinds:
+            if not issubclass(kind, _NUMBERS):
+                raise NotImplementedError(f"kvgraph's weights are floats, and some here are {kind.__name__}")
+        integers = {kind for kind in kinds if issubclass(kind, int | np.integer)}
+        if integers and any(abs(int(each)) > EXACT for each in given if type(each) in integers):
+            raise NotImplementedError("kvgraph's weights are floats, which would round these integers")
+        return np.array(given, np.float64), integers == kinds
+
+    def copy(self, weights: np.ndarray | None) -> kg.Graph:
+        """Return a new graph of the nodes' positions, with these weights in the order of the edges."""
+        nodes = itertools.chain.from_iterable(self.source.edges())
+        ends = np.fromiter(map(self._converted.positions.__getitem__, nodes), np.int64)
+        directed, everyone = self.source.is_directed(), np.arange(len(self))
+        return kg.Graph.from_edges(
+            ends[::2], ends[1::2], weights, directed, vertices=everyone, **self._options
+        )
+
+    def id_of(self, node: Any) -> Any:
+        return self._converted.positions[node] if node in self.source else None
+
+    def subgraph(self, kept: np.ndarray) -> Any:
+        return self.source.subgraph(self.nodes[kept].tolist()).copy()
+
+
+class NativeInput(Input):
+    """A kvgraph graph."""
+
+    def __init__(self, source: kg.Graph, options: dict[str, Any]) -> None:
+        super().__init__(source)
+        self._graph = kg.map_vertices(source, {}, **options) if options else source
+
+    @property
+    def graph(self) -> kg.Graph:
+        return self._graph
+
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        return self.graph.ids
+
+    def weighted(self, weight: Any) -> Weighted:
+        graph, whole = self.reweighted(weight, {})
+        if "weight" not in graph.edge_attributes:
+            return Weighted(graph)
+        least = _least(batch["weight"].to_numpy() for batch in graph.edges(indexes=True))
+        return Weighted(graph, whole, least)
+
+    def reweighted(self, weight: Any, aliases: dict[str, str]) -> tuple[kg.Graph, bool]:
+        """Return the graph with an attribute as its weights, unchecked, and whether all are integers.
+
+        Where the weights change, `aliases` are further columns for `kg.map_edges` to add.
+        """
+        graph, names = self.graph, self.graph.edge_attributes
+        if weight is None:
+            return kg.map_edges(graph, {"weight": None} | aliases) if "weight" in names else graph, True
+        if weight == "weight":
+            return graph, weight not in names
+        if weight not in names:
+            raise kg.InputError(
+                f"the graph has no edge attribute {weight!r}; it has {names}. The column that it was read "
+                'with as weight= is named "weight"'
+            )
+        kinds = set()
+
+        def numbers_of(edges: Any) -> np.ndarray:
+            given = edges[weight]
+            kinds.add(given.dtype.kind)
+            if given.ndim > 1 or given.dtype.kind not in "biuf":
+                raise kg.InputError(f"the edge attribute {weight!r} does not hold numbers")
+            if given.dtype.kind != "f" and len(given) and max(int(given.max()), -int(given.min())) > EXACT:
+                raise NotImplementedError("kvgraph's weights are floats, which would round these integers")
+            return np.where(given == given, given, 1).astype(np.float64)
+
+        return kg.map_edges(graph, {"weight": numbers_of} | aliases), "f" not in kinds
+
+    def id_of(self, node: Any) -> Any:
+        if isinstance(node, _NUMBERS) and node % 1 == 0:  # as a key of a dict, 2.0 is 2
+            node = int(node)
+        with contextlib.suppress(kg.InputError):
+            self.graph.index_of(node)
+            return node
+        return None
+
+    def subgraph(self, kept: np.ndarray) -> Any:
+        return kg.subgraph(self.graph, vertices=kept)
+
+
+def _least(weights: Iterable[np.ndarray]) -> float:
+    """Return the least weight, and decline any that kvgraph's algorithms refuse."""
+    least = np.inf
+    for some in weights:
+        if not ((some >= 0) & (some <= _MAX_WEIGHT)).all():
+            raise NotImplementedError(f"kvgraph needs weights from 0 to {_MAX_WEIGHT}")
+        least = some.min(initial=least)
+    return float(least)

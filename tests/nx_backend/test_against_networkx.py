@@ -1,0 +1,176 @@
+"""Each registered function against NetworkX's own, on seeded graphs. KVGRAPH_FUZZ=400 asks for more."""
+
+import functools
+import math
+import os
+import random
+from collections import Counter
+from collections.abc import Iterator
+
+import networkx as nx
+import pytest
+
+import kvgraph as kg
+from kvgraph.nx_backend.registry import FUNCTIONS
+
+SEEDS = range(int(os.environ.get("KVGRAPH_FUZZ", 12)))
+CLASSES = (nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph)
+MIXED = [3, "3", (1, 2), 2.5, frozenset([1]), -(10**30), "", 0, b"x", (), "zoo"]
+
+
+@functools.cache
+def network(seed):
+    """Nodes of mixed types, with loops in some graphs and some weights missing."""
+    draw, G = random.Random(seed), CLASSES[seed % 4](seed=seed)
+    nodes = draw.sample(MIXED, draw.randint(5, len(MIXED)) if seed % 11 < 10 else seed % 3)
+    G.add_nodes_from(nodes, color="red")
+    for _ in range(draw.randint(len(nodes), 2 * len(nodes))):
+        u, v = draw.choice(nodes), draw.choice(nodes)
+        if u != v or seed % 3 == 2:
+            data = {"weight": draw.randint(seed % 5 > 0, 4), "length": draw.randint(1, 40) / 8}
+            G.add_edge(u, v, **{key: value for key, value in data.items() if draw.random() < 0.9})
+    return G
+
+
+@functools.cache
+def native(seed):
+    """The same shape as a kvgraph graph, with text or integer ids, and the NetworkX graph it stands for."""
+    G = nx.convert_node_labels_to_integers(network(seed))
+    name = (lambda node: f"n{node}") if seed // 4 % 2 else (lambda node: 7 * node - 20)
+    edges = list(G.edges(data=True))
+    graph = kg.Graph.from_edges(
+        [name(u) for u, _, _ in edges],
+        [name(v) for _, v, _ in edges],
+        [data.get("weight", 1) for _, _, data in edges] if seed % 7 else None,
+        G.is_directed(),
+        vertices=list(map(name, G)),
+        attributes={"length": [data.get("length", math.nan) for _, _, data in edges]},
+    )
+    return graph, kg.to_networkx(graph)
+
+
+def arguments(name, nodes, draw):
+    """Draw a value for each parameter. Those that are always declined keep their defaults."""
+
+    def node():
+        return draw.choice(nodes) if nodes and draw.random() < 0.9 else "absent"
+
+    def some():
+        return [node() for _ in range(3)]
+
+    labels = [draw.randrange(3) for _ in nodes]
+    parts = [{each for each, own in zip(nodes, labels, strict=True) if own == label} for label in range(3)]
+    weights = ["weight", "length", None]
+    choices = {
+        "source": [node()],
+        "target": [node()],
+        "n": [node()],
+        "sources": [some()],
+        "root": [None, node()],
+        "nodes": [None, some(), *([node()] * (name != "average_clustering"))],
+        "weight": weights,
+        "distance": [0, 1, 2, -1],
+        "cutoff": [None, None, 0, 1, 2.5, -1],
+        "k": [None, 0, 1, 2],
+        "count_zeros": [True, False],
+        "communities": [parts, parts, parts, parts[1:], [*parts, {node()}]],
+        "resolution": [1, 0.5],
+        "alpha": [0.85, 0.5, 0],
+        "personalization": [None, dict(zip(some(), [1, 2, 0], strict=True))],
+        "tol": [1e-10],
+        "max_iter": [1000],
+    }
+    if name.startswith("shortest_path"):
+        choices[draw.choice(["source", "target"])] += [None]
+    function = FUNCTIONS[name]
+    wanted = function.answer.__annotations__.keys() - function.reasons.keys()
+    return {key: draw.choice(values) for key, values in choices.items() if key in wanted}
+
+
+def outcome(name, graph, given, backend):
+    try:
+        found = getattr(nx if hasattr(nx, name) else nx.community, name)(graph, **given, backend=backend)
+        return ("iterator", list(found)) if isinstance(found, Iterator) else found
+    except Exception as error:
+        return type(error)
+
+
+def assert_same(found, expected):
+    if isinstance(expected, nx.Graph):
+        assert type(found) is type(expected)
+        assert nx.utils.graphs_equal(found, expected)
+    elif isinstance(expected, dict):
+        assert type(found) is type(expected) and found.keys() == expected.keys()
+        for key in expected:
+            assert_same(found[key], expected[key])
+    elif isinstance(expected, list | tuple):
+        assert type(found) is type(expected)
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(found, float):  # where NetworkX has a mixture of integers and floats too
+        assert type(found) is float and found == pytest.approx(expected, abs=1e-7, nan_ok=True)
+    else:
+        assert type(found) is type(expected) and found == expected
+
+
+def settled(name, found, G, given):
+    """Check an answer that may differ from NetworkX's in a tie, and return what has to be the same."""
+    if isinstance(found, type):
+        return found
+    if name == "bridges":
+        return Counter(map(frozenset, found[1]))
+    if name == "strongly_connected_components":
+        place = {node: place for place, members in enumerate(found[1]) for node in members}
+        assert all(place[u] >= place[v] for u, v in G.edges())
+        return set(map(frozenset, found[1]))
+    if name.endswith("path_length") and isinstance(found, dict):
+        assert list(found.values()) == sorted(found.values())
+    return found
+
+
+def outline(name, found, G, given):
+    """Return what a kvgraph graph has to share with NetworkX's."""
+    if not isinstance(found, nx.Graph):
+        return found
+    edges = [(u, v, sorted(data.items())) for u, v, data in found.edges(data=True)]
+    if not name.endswith("spanning_tree"):
+        return set(found), sorted(edge if G.is_directed() else (*sorted(edge[:2]), edge[2]) for edge in edges)
+    known = [(u, v, sorted(data.items())) for u, v, data in G.edges(data=True)]
+    assert all(edge in known for edge in edges)
+    return sorted(map(sorted, nx.connected_components(found))), len(edges), found.size(given["weight"])
+
+
+@pytest.mark.filterwarnings("ignore:Note. conversions", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("kind", ["converted", "native"])
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if not name.startswith("leiden")])
+def test_an_answer_is_that_of_networkx(name, kind):
+    answers = 0
+    for seed in SEEDS:
+        graph, G = native(seed) if kind == "native" else (network(seed),) * 2
+        given = arguments(name, list(G), random.Random(f"{name} {kind} {seed}"))
+        found = outcome(name, graph, given, None if kind == "native" else "kvgraph")
+        if found is NotImplementedError:
+            continue
+        print(seed, given)
+        answers += not isinstance(found, type)
+        both = [found, outcome(name, G, given, "networkx")]
+        if kind == "native":
+            assert not isinstance(found, nx.Graph)
+            both[0] = kg.to_networkx(found) if isinstance(found, kg.Graph) else found
+            both = [outline(name, each, G, given) for each in both]
+        assert_same(*(settled(name, each, G, given) for each in both))
+    assert answers
+
+
+@pytest.mark.filterwarnings("ignore:Note. conversions")
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_leiden_gives_connected_parts_that_merge_level_by_level(seed):
+    """NetworkX has no Leiden of its own to compare with."""
+    for graph, G in ((network(seed),) * 2, native(seed)):
+        given = {"weight": "length", "seed": seed, "backend": "kvgraph"}
+        levels = list(nx.community.leiden_partitions(graph, **given))
+        assert nx.community.leiden_communities(graph, **given) == levels[-1]
+        for parts, wholes in zip(levels, [*levels[1:], [set(G)]], strict=True):
+            assert nx.community.is_partition(G, parts)
+            assert all(nx.is_connected(G.subgraph(part)) for part in parts)
+            assert all(any(part <= whole for whole in wholes) for part in parts)
