@@ -11,7 +11,7 @@ import networkx as nx
 import pytest
 
 import kvgraph as kg
-from kvgraph.nx_backend.registry import FUNCTIONS
+from kvgraph.nx_backend.interface import FUNCTIONS
 
 SEEDS = range(int(os.environ.get("KVGRAPH_FUZZ", 12)))
 CLASSES = (nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph)

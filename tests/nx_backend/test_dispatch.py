@@ -11,7 +11,7 @@ from networkx.utils.backends import _registered_algorithms
 
 import kvgraph as kg
 from kvgraph.nx_backend import OPTIONS, backend_info, interface
-from kvgraph.nx_backend.registry import FUNCTIONS
+from kvgraph.nx_backend.interface import FUNCTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Note. conversions")
 
