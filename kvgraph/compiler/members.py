@@ -2,7 +2,7 @@
 
 A member is usually *written for* its object and its arguments. The writer is called while compiling, with
 the object's *schema* and the arguments' types, and returns the function to compile or raises a `refusal`.
-It can tell the types apart with `is_integer`, `is_text`, `tuple_items` and `is_flat`.
+It can tell the types apart with `is_integer`, `tuple_items` and the others at the end.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from kvgraph.compiler.kernels import unchanged
 from kvgraph.compiler.rules import Function, refusal, rule
 
 _INLINE = {"jit_options": HELPER, "strict": False}
-_TEXTS, _NOTHING = ("str", "str | None"), (types.NoneType, types.Omitted, type(None))
+_TEXTS = "str", "str | None"
 
 
 class CompiledClass:
@@ -53,7 +53,7 @@ class CompiledClass:
         def written(this: Any, *kinds: Any, **keywords: Any) -> Function:
             given = signature.bind(this.schema, *kinds, **keywords).arguments
             for name in texts:
-                if signature.parameters[name].default is None and isinstance(given.get(name), _NOTHING):
+                if signature.parameters[name].default is None and is_nothing(given.get(name)):
                     given.pop(name, None)
             named = given.keys() & texts
             if not all(isinstance(given[name], types.StringLiteral) for name in named):
@@ -100,6 +100,19 @@ class RecordClass(CompiledClass):
 def address_of(typing: Any, handle: Any) -> Any:
     """Return the address that an object of a `HandleClass` was made from."""
     return types.int64(handle), unchanged
+
+
+def is_nothing(kind: Any) -> bool:
+    """Is this argument None, or left out?"""
+    return isinstance(kind, types.NoneType | types.Omitted | None)
+
+
+def is_range(kind: Any) -> bool:
+    return isinstance(kind, types.RangeType)
+
+
+def is_sequence(kind: Any) -> bool:
+    return isinstance(kind, types.Array | types.List | types.BaseTuple | types.RangeType)
 
 
 def is_integer(kind: Any) -> bool:

@@ -16,7 +16,7 @@ from kvgraph.errors import InputError
 
 @dataclass(frozen=True)
 class Aggregator:
-    """`merge` is "sum", "min", "max" or a function of two values.
+    """`merge` is "sum", "min", "max", "or" or a function of two values.
 
     Each superstep starts from `initial`, if one is given; a `persistent` aggregator starts from its last
     value instead. Until something is contributed, it reads as `initial`, or else as the merge's identity

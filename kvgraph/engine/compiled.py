@@ -176,12 +176,10 @@ def _program_types(run: Run) -> ProgramTypes:
         slots["edge", incoming, WEIGHT] = np.dtype(np.float64)
     if "id" in names and not graph.has_text_ids:
         slots["vertex", "id"] = common_dtype({graph.ids.kind.dtype}) or np.dtype(np.int64)
-    if "edge_attribute" in names:
-        slots |= {
-            ("edge", False, name): dtype
-            for name, dtype in graph.edges.attributes.items()
-            if dtype.kind != "S"
-        }
+    numeric = {name: dtype for name, dtype in graph.edges.attributes.items() if dtype.kind != "S"}
+    for incoming, method in ((False, "edge_attribute"), (True, "in_edge_attribute")):
+        if method in names:
+            slots |= {("edge", incoming, name): dtype for name, dtype in numeric.items()}
     for name, column in graph.attributes.items() if "attribute" in names else ():
         like = column.only().to_numpy()
         if name in names and not like.dtype.hasobject:

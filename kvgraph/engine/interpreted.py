@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
@@ -13,6 +14,7 @@ from kvgraph.arrays.numbers import arithmetic, operand, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
 from kvgraph.engine import requests as log
+from kvgraph.engine.choice import NOT_SEQUENCES, any_position, weighted_position
 from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.outbox import LogOutbox, Outbox, from_bytes, to_bytes
 from kvgraph.engine.run import ENGINE_ERRORS, Run
@@ -115,9 +117,16 @@ class Vertex:
 
     def edge_attribute(self, name: str) -> np.ndarray:
         """Return an attribute of the out-edges."""
+        return self._edge_attribute(False, name)
+
+    def in_edge_attribute(self, name: str) -> np.ndarray:
+        """Return an attribute of the in-edges, in the order of `in_neighbors`."""
+        return self._edge_attribute(True, name)
+
+    def _edge_attribute(self, incoming: bool, name: str) -> np.ndarray:
         if name not in self._runner.run.graph.edges.attributes:
             raise KeyError(f"the graph has no edge attribute {name!r}")
-        return readable(self._runner.edge_array(False, name, self._local))
+        return readable(self._runner.edge_array(incoming, name, self._local))
 
     def send(self, target: SupportsIndex, message: Any) -> None:
         """Send a message to the vertex with this index."""
@@ -181,6 +190,16 @@ class Vertex:
         self._draws += 1
         with np.errstate(over="ignore"):
             return float(uniform(self._runner.run.seed, self.index, self.superstep, self._draws - 1))
+
+    def choice(self, items: Any, weights: Any = None) -> Any:
+        """Return one of the items, with chances in proportion to any weights. It draws once."""
+        if not all(
+            isinstance(each, np.ndarray | Sequence) for each in (items, () if weights is None else weights)
+        ):
+            raise TypeError(NOT_SEQUENCES)
+        if weights is None:
+            return items[any_position(self.random(), len(items))]
+        return items[weighted_position(self.random(), len(items), weights)]
 
     def by_id(self, id: int | str) -> tuple[int | str]:
         """Name a vertex by its id, where a request would take its index."""

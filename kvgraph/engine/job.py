@@ -39,14 +39,18 @@ def run(
     params: Mapping[str, Any] | None = None,
     initial: Any = None,
     seed: int = 0,
+    compile: bool | None = None,
     **options: Unpack[RunOptions],
 ) -> Result:
     """Run a program until every vertex has halted and no message is left, or the master halts it.
 
     `params` gives the function's further arguments. Values start as zeros (None for objects), or from
-    `initial`: a constant, an array by index, a vertex attribute's name, an earlier result, or for records
-    a dict of those by field. `seed` keys `v.random()`. There is no cap on supersteps but `max_supersteps`.
+    `initial`: a constant, an array by index, a dict by id, a vertex attribute's name, a result of this graph
+    or of one that it was cut from, or for records a dict of those by field. `seed` keys `v.random()`.
+    `compile` overrides the program's own. There is no cap on supersteps but `max_supersteps`.
     """
+    if compile is not None and isinstance(program, Program):
+        program = replace(program, compile=compile)
     with Job(graph, **options) as job:
         return job.result(job.run(graph, program, params, initial, seed, last=True))
 

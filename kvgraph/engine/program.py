@@ -52,9 +52,15 @@ class Program:
 
     @property
     def compiled(self) -> bool:
-        """Whether it runs compiled. Objects anywhere, or lists as values, need the interpreter."""
-        kinds = [self.value, *(ItemType.parse(aggregator.value) for aggregator in self.aggregators.values())]
-        return self.compile and not self.message.packed and not any(kind.varying for kind in kinds)
+        """Whether it runs compiled."""
+        return self.compile and not self.obstacle
+
+    @property
+    def obstacle(self) -> str | None:
+        """The type that needs the interpreter, in words: an object anywhere, or a list that is no message."""
+        kinds = {"its value": self.value} | ({"its message": self.message} if self.message.packed else {})
+        kinds |= {f"the aggregator {name!r}": ItemType.parse(a.value) for name, a in self.aggregators.items()}
+        return next((f"{role} has the type {kind}" for role, kind in kinds.items() if kind.varying), None)
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return all parameters in the function's order. An integer becomes a float where one is meant."""
@@ -108,8 +114,8 @@ def program(
     """Declare `function(v, messages, ...)` a vertex program, for `kg.run`.
 
     `value` and `message` are NumPy dtypes, "int64[]" and the like for lists, or `object`. `combiner` is
-    "sum", "min", "max" or a function of two messages. `aggregators` maps names to an `Aggregator`, or
-    to just a merge of float64 values. `master(m)` runs after each superstep. With `compile=False` the
+    "sum", "min", "max", "or" or a function of two messages. `aggregators` maps names to an `Aggregator`,
+    or to just a merge of float64 values. `master(m)` runs after each superstep. With `compile=False` the
     function stays plain Python, for a debugger. With `per_partition=True` it is `function(part, ...)`,
     and works on a whole partition's arrays at a time. A message to an id that no vertex has creates that
     vertex, unless `missing_ids` is "error". `emits` lists the names and types of the fields of `v.emit`.

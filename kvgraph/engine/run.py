@@ -20,7 +20,16 @@ from kvgraph.engine.emitting import Emitter
 from kvgraph.engine.program import Program
 from kvgraph.engine.requests import METHODS, Logs
 from kvgraph.engine.state import InitialValues, VertexState
-from kvgraph.errors import BudgetError, CompileError, InputError, ProgramError, StorageError, SumError
+from kvgraph.errors import (
+    BudgetError,
+    CompileError,
+    InputError,
+    KvgraphWarning,
+    ProgramError,
+    StorageError,
+    SumError,
+    warn_caller,
+)
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
@@ -33,6 +42,7 @@ from kvgraph.runtime.context import ExecutionContext
 ENGINE_ERRORS = (BudgetError, CompileError, ProgramError, StorageError, SumError)
 _IN_EDGE_NAMES = {
     "in_edges",
+    "in_edge_attribute",
     "in_degree",
     "in_neighbors",
     "in_weights",
@@ -60,6 +70,12 @@ class Run:
         self.ctx, self.program, self.seed = ctx, program, whole_number(seed, "seed", least=0) % (1 << 63)
         self.code = UserCode(program.function)
         self.code.refuse_unseeded_draws()
+        if program.compile and not program.per_partition and program.obstacle:
+            warn_caller(
+                f"{program.name} runs as plain Python, which is far slower, because {program.obstacle}. "
+                "Numbers, records and vectors compile; or say compile=False, which ends this warning",
+                KvgraphWarning,
+            )
         self.initial = InitialValues(ctx, graph, program.value, initial)
         #: The indexes of the vertices that start awake, ascending, unless all do.
         self.first_awake = None if awake is None else checked_indexes(awake, graph.partitioning, "awake")

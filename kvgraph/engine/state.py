@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,11 @@ import xxhash
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, concatenate
 from kvgraph.arrays.objects import encode
-from kvgraph.errors import InputError
+from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents, column_digest
+from kvgraph.graph.lookup import indexes_of
+from kvgraph.graph.matching import values_for
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.result import Result
 from kvgraph.options import MIB
@@ -174,16 +177,22 @@ class VertexState:
 
 
 class InitialValues:
-    """What `initial=` means: a constant, an array by index, a vertex attribute's name, an earlier result,
-    or for records a dict of those by field."""
+    """What `initial=` means: a constant, an array by index, a dict by id, a vertex attribute's name, an
+    earlier result, or for records a dict of those by field."""
 
     def __init__(self, ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any) -> None:
         self._graph, self._kind = graph, kind
         self._fields: dict[str, InitialValues] = {}
         self._given = given
-        if isinstance(given, Mapping) and kind.dtype.names:
-            if unknown := [name for name in given if name not in kind.dtype.names]:
-                raise InputError(f"initial names the field {unknown[0]!r}, and the values are {kind}")
+        #: For a dict by id: its vertices' indexes, ascending, and their values. `_given` is for the others.
+        self._by_id: tuple[np.ndarray, Column] | None = None
+        if isinstance(given, Mapping) and kind.packed:
+            _doubt_constant(ctx, graph, given)
+        elif isinstance(given, Mapping) and not (given and given.keys() <= set(kind.dtype.names or ())):
+            self._by_id = _by_id(ctx, graph, kind, given)
+            factory = getattr(given, "default_factory", None)
+            self._given = list(factory()) if factory and kind.varying else factory and factory()
+        elif isinstance(given, Mapping):
             self._fields = {
                 name: InitialValues(ctx, graph, ItemType(kind.dtype[name]), given[name]) for name in given
             }
@@ -194,7 +203,7 @@ class InitialValues:
                 )
             self._given = graph.attributes[given]
         elif isinstance(given, Result):
-            self._given = given.column_for(graph)
+            self._given = values_for(ctx, graph, given)
         elif self._is_array and len(given) != graph.partitioning.num_vertices:
             raise InputError(
                 f"initial has {len(given)} values for {graph.partitioning.num_vertices} vertices"
@@ -209,6 +218,16 @@ class InitialValues:
         return isinstance(self._given, np.ndarray) and self._given.ndim > len(self._kind.dtype.shape)
 
     def __call__(self, partition: int, start: int, stop: int) -> Column:
+        values = self._unlisted(partition, start, stop)
+        if self._by_id is None:
+            return values
+        (indexes, items), first = self._by_id, self._graph.partitioning.start(partition) + start
+        low, high = indexes.searchsorted([first, first + len(values)]).tolist()
+        picks = np.arange(len(values))
+        picks[indexes[low:high] - first] = len(values) + np.arange(high - low)
+        return concatenate([values, items[low:high]])[picks]
+
+    def _unlisted(self, partition: int, start: int, stop: int) -> Column:
         kind, given = self._kind, self._given
         if given is None or self._fields:
             values = kind.zeros(stop - start)
@@ -233,9 +252,8 @@ class InitialValues:
             for name, part in self._fields.items():
                 value[name] = part.default()
             return value
-        return (
-            self._kind.zeros(1) if isinstance(self._given, VertexColumn) or self._is_array else self(0, 0, 1)
-        )
+        varies = isinstance(self._given, VertexColumn) or self._is_array
+        return self._kind.zeros(1) if varies else self._unlisted(0, 0, 1)
 
     def digest(self, partition: int) -> bytes:
         """What a checkpoint compares, to know that a run started from the same values."""
@@ -243,10 +261,39 @@ class InitialValues:
             return b"".join(name.encode() + part.digest(partition) for name, part in self._fields.items())
         if isinstance(self._given, VertexColumn):
             return column_digest(self._given, partition)
-        count = self._graph.partitioning.size(partition) if self._is_array else 1
+        count = self._graph.partitioning.size(partition) if self._is_array or self._by_id else 1
         step = max(BLOCK_BYTES // self._kind.dtype.itemsize, 1)
         parts = (
             encode(self._kind.flatten(self(partition, start, min(start + step, count))))
             for start in range(0, count, step)
         )
         return next(parts) if count <= step else b"".join(map(xxhash.xxh3_128_digest, parts))
+
+
+def _by_id(
+    ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Mapping[Any, Any]
+) -> tuple[np.ndarray, Column]:
+    """Return the ascending indexes of a dict's ids, and their values."""
+    try:
+        indexes = indexes_of(ctx, graph, list(given))
+    except InputError as error:
+        unknown = [key for key in given if isinstance(key, str) and key not in (kind.dtype.names or given)]
+        field = (
+            f"initial names the field {unknown[0]!r}, and the values are {kind}; or it"
+            if unknown
+            else "initial"
+        )
+        raise InputError(f"{field} is a dict by id, and {error}") from None
+    order, values = indexes.argsort(), list(given.values())
+    return indexes[order], kind.column([values[position] for position in order])
+
+
+def _doubt_constant(ctx: ExecutionContext, graph: Contents, given: Mapping[Any, Any]) -> None:
+    """Where values are objects, a dict is one of them. Warn if it looks like a dict by id."""
+    with suppress(InputError):
+        if len(indexes_of(ctx, graph, list(given))):
+            warn_caller(
+                "the values are objects, so every vertex starts with this whole dict, though its keys are "
+                "ids. To give each its own, pass an array of objects by index",
+                KvgraphWarning,
+            )

@@ -13,12 +13,24 @@ import numpy as np
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.splitmix import uniform
+from kvgraph.compiler.advice import described
 from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import UNSIZED, array_at, call_back, inlined, item_like, view_at
-from kvgraph.compiler.members import HandleClass, address_of, is_flat, is_integer, is_text, tuple_items
+from kvgraph.compiler.members import (
+    HandleClass,
+    address_of,
+    is_flat,
+    is_integer,
+    is_nothing,
+    is_range,
+    is_sequence,
+    is_text,
+    tuple_items,
+)
 from kvgraph.compiler.rules import refusal
 from kvgraph.engine import registers as reg
 from kvgraph.engine import requests as log
+from kvgraph.engine.choice import NOT_SEQUENCES, any_position, weighted_position
 from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.interpreted import Vertex
 from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
@@ -167,6 +179,12 @@ def edge_attribute(program: ProgramTypes, name: str) -> Any:
 
 
 @VERTEX.method
+def in_edge_attribute(program: ProgramTypes, name: str) -> Any:
+    get = inlined(_edge_getter(program, True, name))
+    return lambda v, name: get(v)
+
+
+@VERTEX.method
 def _put(program: ProgramTypes, buffers: Any, number: Any, local: Any, message: Any) -> Any:
     """Append a message to the send buffer with this number."""
     like = item_like(program.message.dtype)
@@ -185,7 +203,9 @@ def _put(program: ProgramTypes, buffers: Any, number: Any, local: Any, message: 
     if not program.message.varying:
         return put_item
     if not is_flat(message):
-        raise refusal(f"a message of type {program.message} is a flat array or list, not {message}")
+        raise refusal(
+            f"a message of type {program.message} is a flat array or list, not {described(message)}"
+        )
     return put_list if tuple_items(message) is None else put_tuple
 
 
@@ -198,7 +218,7 @@ def send(program: ProgramTypes, target: Any, message: Any) -> Any:
         v._put(r[reg.DIRECT_BUFFERS], index >> r[reg.BITS], index & ((1 << r[reg.BITS]) - 1), message)
 
     if not is_integer(target):
-        raise refusal(f"the target of a send is a vertex's index, an integer, not {target}")
+        raise refusal(f"the target of a send is a vertex's index, an integer, not {described(target)}")
     return (lambda v, target, message: v._log_send(target, message)) if program.holds_sends else send_now
 
 
@@ -289,6 +309,38 @@ def random(v: Any) -> float:
 
 
 @VERTEX.method
+def choice(program: ProgramTypes, items: Any, weights: Any = None) -> Any:
+    def unweighted(v: Any, items: Any, weights: Any = None) -> Any:
+        return item_at(items, any_position(v.random(), len(items)))
+
+    def weighted(v: Any, items: Any, weights: Any = None) -> Any:
+        return item_at(items, weighted_position(v.random(), len(items), weights))
+
+    def by_tuple(v: Any, items: Any, weights: Any = None) -> Any:
+        """It may mix integers and floats."""
+        floats = np.empty((1, len(weights)))
+        assign(floats, 0, weights)
+        return v.choice(items, floats[0])
+
+    if not is_sequence(items) or not (is_nothing(weights) or is_sequence(weights)):
+        raise refusal(NOT_SEQUENCES)
+    if len(set(tuple_items(items) or ())) > 1:
+        raise refusal("the items of v.choice must have one type: write 0.0 for a 0 among floats")
+    item_at = _range_item if is_range(items) else _item
+    return unweighted if is_nothing(weights) else by_tuple if tuple_items(weights) else weighted
+
+
+@inlined
+def _item(items: Any, position: int) -> Any:
+    return items[position]
+
+
+@inlined
+def _range_item(items: range, position: int) -> int:
+    return items.start + position * items.step
+
+
+@VERTEX.method
 def aggregate(program: ProgramTypes, name: str, value: Any) -> Any:
     register, combiner = program.aggregator(name), program.aggregators[name]
     like, merge_into = item_like(combiner.kind.dtype), combiner.merge_into
@@ -366,9 +418,11 @@ def _end(program: ProgramTypes, vertex: Any) -> Any:
     if is_integer(vertex):
         return by_index
     if len(given := tuple_items(vertex) or []) != 1:
-        raise refusal(f"a vertex is named by its index or by v.by_id(id), not by {vertex}")
+        raise refusal(f"a vertex is named by its index or by v.by_id(id), not by {described(vertex)}")
     if not (is_text if ids.varying else is_integer)(given[0]):
-        raise refusal(f"the graph's ids are {'text' if ids.varying else 'integers'}, not {given[0]}")
+        raise refusal(
+            f"the graph's ids are {'text' if ids.varying else 'integers'}, not {described(given[0])}"
+        )
     like = item_like(ids.dtype)
     return by_text if ids.varying else by_integer
 

@@ -134,14 +134,17 @@ class Result(Table):
                 break
         return best.slice(0, count)
 
-    def column_for(self, graph: Contents) -> VertexColumn:
-        """The values, to be used with a graph that has the same vertices."""
+    def is_of(self, graph: Contents) -> bool:
+        """Whether this worker has the same vertices in the result and in a graph."""
         ours, theirs = self.columns["id"], graph.ids
-        same = ours is theirs or (
+        return ours is theirs or (
             ours.blocks.keys() == theirs.blocks.keys()
             and all(column_digest(ours, p) == column_digest(theirs, p) for p in ours.blocks)
         )
-        if not same:
+
+    def column_for(self, graph: Contents) -> VertexColumn:
+        """The values, to be used with a graph that has the same vertices."""
+        if not self.is_of(graph):
             raise InputError("that result is of a graph with other vertices: use kg.join to match them by id")
         return self.columns["value"]
 

@@ -1,4 +1,4 @@
-"""Joining rows onto the vertices by id. The ids are sorted, so each partition's first one routes the rows."""
+"""Joining rows onto the vertices by id."""
 
 from __future__ import annotations
 
@@ -6,20 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
-import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, to_arrow, to_numpy
 from kvgraph.errors import InputError
-from kvgraph.graph.attributes import place_rows
-from kvgraph.graph.build.dictionary import as_text, unified
-from kvgraph.graph.build.source import Source, VertexBatch
-from kvgraph.graph.columns import VertexColumn, table_reader
+from kvgraph.graph.build.source import Source
+from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
+from kvgraph.graph.deriving import context_for, derived
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.id_parts import ID_PARTS, KINDS
-from kvgraph.graph.lookup import search_ids
+from kvgraph.graph.matching import matched, matched_columns
 from kvgraph.graph.result import Result
 from kvgraph.io import settings
 from kvgraph.io.frames import is_table
@@ -27,7 +23,6 @@ from kvgraph.io.vertices import read_vertices
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
-from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination
 
 
 @clustered(tables=["data"])
@@ -57,7 +52,7 @@ def join(
         if isinstance(data, Result):
             columns = _of_result(ctx, contents, data, name or "value")
         else:
-            columns = _matched(ctx, contents, _read(ctx, contents, data, on))
+            columns = matched(ctx, contents, _read(ctx, contents, data, on))
             if not columns or (name and len(columns) > 1):
                 wanted = f"one column to name {name!r}" if name else "a column"
                 raise InputError(f"the table must have {wanted} beside its ids, and it has {list(columns)}")
@@ -71,14 +66,7 @@ def _of_result(ctx: ExecutionContext, graph: Contents, result: Result, name: str
     columns = {name: result.columns["value"]} | {n: c for n, c in result.columns.items() if n not in known}
     if all(ctx.comm.all_gather(ids is graph.ids)):
         return columns
-    reader = table_reader({"id": ids, **columns})
-
-    def batches() -> Iterator[VertexBatch]:
-        yield VertexBatch(np.empty(0, np.int64), {n: pa.nulls(0, c.arrow_type) for n, c in columns.items()})
-        for rows in reader:
-            yield VertexBatch(to_numpy(rows[0]) if ids.is_plain else rows[0], {n: rows[n] for n in columns})
-
-    return _matched(ctx, graph, batches())
+    return matched_columns(ctx, graph, ids, columns)
 
 
 def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterator[Any]:
@@ -95,50 +83,3 @@ def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterato
         made_of = {key: graph.details[key] for key in (ID_PARTS, KINDS) if key in graph.details}
         how = settings.ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
         yield from read_vertices(data, settings.ReadContext(how, ctx.options, Source((), details=made_of)))
-
-
-def _matched(
-    ctx: ExecutionContext, graph: Contents, batches: Iterator[VertexBatch]
-) -> dict[str, VertexColumn]:
-    """Return the batches' columns by vertex. Each row is shuffled to the partition that may have its id."""
-    import pyarrow.compute as pc
-
-    partitioning, schema = graph.partitioning, None
-    firsts = for_all(ctx, by_partition(ctx, partitioning, lambda p: graph.id_at(partitioning.start(p))))
-    bounds = np.array(firsts, object if graph.has_text_ids else graph.ids.kind.dtype)
-    tables = Shuffled(ctx, partitioning, "uint8[]")
-    out = ShuffleWriter(ctx, tables, ctx.comm.rank, 1)  # on this thread, to which a reader may be tied
-    for batch in batches:
-        if batch.attributes:
-            schema = unified([schema, pa.table(batch.attributes).schema])
-        ids, possible = _comparable(graph, batch.ids)
-        homes = np.where(possible, np.searchsorted(bounds, to_numpy(ids), "right") - 1, -1)
-        table = pa.table({"id": ids, **batch.attributes})
-        for home, rows in by_destination(homes):
-            if home >= 0:
-                out.add(home, [0], [serialize(pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY))])
-    if (schema := unified(ctx.comm.all_gather(schema))) is None:
-        return {}
-
-    def received(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
-        for table in (deserialize(data) for piece in tables.scan(partition) for data in piece.messages):
-            yield to_numpy(table["id"].combine_chunks(ARROW_MEMORY)), table
-
-    def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
-        for table, rows, indexes in search_ids(graph, partition, lambda: received(partition)):
-            yield indexes, pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY)
-        tables.store.clear(partition)
-
-    return place_rows(ctx, partitioning, graph.ids, schema, partitioning.owned_by(ctx.comm.rank), rows_of)
-
-
-def _comparable(graph: Contents, ids: Any) -> tuple[Any, np.ndarray]:
-    """Ids in the graph's own type, and which of them that type can hold."""
-    if graph.has_text_ids:
-        return as_text(to_arrow(ids) if isinstance(ids, np.ndarray) else ids), np.ones(len(ids), bool)
-    if not isinstance(ids, np.ndarray):
-        if len(ids):
-            raise InputError("the graph's ids are integers, and the ids to join are text: convert them first")
-        ids = np.empty(0, np.int64)
-    limits = np.iinfo(graph.ids.kind.dtype)
-    return to_arrow(ids.astype(limits.dtype)), (ids >= limits.min) & (ids <= limits.max)

@@ -14,17 +14,17 @@ def scaled(v, messages, factor):
     v.aggregate("total", v.out_degree)
     v.vote_to_halt()
 
-@kg.program(value=object)
+@kg.program(value=object, compile=False)
 def echo(v, messages, anything=None, text=""):
     v.value = repr((anything, text, v.random()))
     v.vote_to_halt()
 
-@kg.program(value=object)
+@kg.program(value=object, compile=False)
 def fails(v, messages):
     if v.superstep == 2:
         v.value = 1 / v.out_degree
 
-@kg.program(value=object)
+@kg.program(value=object, compile=False)
 def mixed(v, messages):
     v.value = {1} if v.out_degree else (1, "a")
     v.vote_to_halt()

@@ -23,7 +23,7 @@ def order_matters(v, messages, scale=1.0):
     v.send_to_in_neighbors(0.25 * v.random())
 
 
-@kg.program(value=object, message=object)
+@kg.program(value=object, message=object, compile=False)
 def paths(v, messages):
     v.value = [path for path in messages][:3] if v.superstep else [(v.id,)]
     if v.superstep < 3:

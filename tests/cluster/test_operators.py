@@ -80,3 +80,18 @@ def test_a_distance_that_overflows_between_workers(client, small_partitions):
         graph = kg.Graph.from_edges([1, 17], [17, 6], [1e308, 1e308], vertices=range(20))
     with pytest.raises(kg.InputError, match=r"from 17 to 6 .* past the largest float"):
         kg.sssp(graph, 1, cluster=client)
+
+
+@pytest.mark.parametrize("value", ["int64", object])
+def test_initial_values_are_matched_by_id(client, pair, value):
+    def number(v, messages):
+        v.value = v.index if v.value is None else v.value
+        v.vote_to_halt()
+
+    program = kg.program(number, value=value, compile=False)
+    whole = kg.run(pair[1], program, initial=None if value is object else np.arange(pair[0].num_vertices))
+    cut = OPERATORS["subgraph"](pair[1])
+    expected = {id: index for index, id in enumerate(pair[0].ids.tolist()) if index % 3}
+    assert kg.run(cut, program, initial=whole).to_dict() == expected
+    if value is not object:
+        assert kg.run(cut, program, initial=expected).to_dict() == expected

@@ -43,7 +43,12 @@ def union(first, second):
     return first | second
 
 
-@kg.program(value=object, message=object, aggregators={"seen": kg.Aggregator(union, object, True, set())})
+@kg.program(
+    value=object,
+    message=object,
+    compile=False,
+    aggregators={"seen": kg.Aggregator(union, object, True, set())},
+)
 def gossip(v, messages, rounds=8):
     heard = [*(v.value or {"heard": []})["heard"], *messages][-3:]
     v.value = {"heard": heard, "seen": len(v.aggregated("seen"))}

@@ -204,7 +204,9 @@ def typed(value):
 def test_objects(small_partitions, case, how, salt, combiner):
     model = case.model().run(swap, None, {"salt": salt}, combiner, {"names": (set.union, False, set())})
     names = kg.Aggregator(set.union, object, initial=set())
-    program = kg.program(swap, value=object, message=object, combiner=combiner, aggregators={"names": names})
+    program = kg.program(
+        swap, value=object, message=object, compile=False, combiner=combiner, aggregators={"names": names}
+    )
     result = kg.run(case.graph(small_partitions), program, params={"salt": salt}, **how)
     assert typed(result.values.tolist()) == typed(list(model.values.values()))
     assert result.aggregated == {"names": model.aggregated("names")}

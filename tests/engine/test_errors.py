@@ -145,7 +145,7 @@ def test_a_text_id_is_for_interpreted_code():
 
 
 def test_an_object_that_cannot_be_stored_is_refused_at_the_send(graph):
-    @kg.program(message=object)
+    @kg.program(message=object, compile=False)
     def post(v, messages):
         v.send(0, [{"key": range(3)}])
 

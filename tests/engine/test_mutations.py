@@ -273,7 +273,7 @@ def test_objects_as_values_and_messages(path):
         v.value = messages or v.value
         v.vote_to_halt()
 
-    result = kg.run(path, kg.program(grow, value=object, message=object), initial=("new",))
+    result = kg.run(path, kg.program(grow, value=object, message=object, compile=False), initial=("new",))
     added = {1000 - number: {"by": 1, "number": number} for number in range(150)}
     assert result.to_dict() == {-1: [(1,), (2,), (3,)], 1: ("new",), 2: ("new",), 3: ("new",), **added}
 
@@ -300,7 +300,7 @@ def test_a_bad_request_is_the_programs_error(path, request_of, complaint):
 
 
 def test_compiled_requests_are_checked_too(path):
-    with pytest.raises(kg.CompileError, match="ids are integers, not unicode"):
+    with pytest.raises(kg.CompileError, match="ids are integers, not a string"):
         kg.run(path, kg.program(lambda v, messages: v.add_vertex("x", 0.0)))
     with pytest.raises(kg.ProgramError, match="3 is no vertex's index"):
         kg.run(path, kg.program(lambda v, messages: v.remove_vertex(v.id)), max_supersteps=1)

@@ -136,9 +136,56 @@ def test_attributes_and_the_fields_of_a_record(small_partitions, compiled):
         v.value.age = v.attribute("age")
         for toll in v.edge_attribute("toll"):
             v.value.tolls += toll
+        for place, toll in enumerate(v.in_edge_attribute("toll")):
+            v.value.tolls += 100 * toll * (v.in_neighbors[place] + 1)
         v.vote_to_halt()
 
-    assert kg.run(graph, read).values.tolist() == [(10, 3), (11, 0), (12, 0), (13, 0), (14, 0), (15, 12)]
+    tolls = [3 + 400 * 6, 200, 0, 0, 0, 12 + 100 + 800 * 6]
+    assert kg.run(graph, read).values.tolist() == list(zip(range(10, 16), tolls, strict=True))
+
+
+def test_in_edge_attributes_follow_the_changes_to_a_graph():
+    edges = pa.table({"source": [0, 1, 2], "target": [3, 3, 3], "toll": [1, 2, 4]})
+
+    @kg.program(value="int64[]", compile=False)
+    def prune(v, messages):
+        v.value = v.in_edge_attribute("toll")
+        if v.superstep:
+            v.vote_to_halt()
+        elif v.index == 3:
+            v.remove_edge(1, 3)
+            v.add_edge(3, 3)
+
+    assert kg.run(kg.read(edges, edge_attributes=["toll"]), prune).values[3].tolist() == [1, 4, 0]
+
+
+def test_a_run_overrides_compile(graph):
+    seen = []
+
+    @kg.program
+    def note(v, messages):
+        seen.append(v.index)
+        v.vote_to_halt()
+
+    kg.run(graph, note, compile=False)
+    assert seen == list(range(5))
+
+
+@pytest.mark.parametrize(
+    ("declared", "cause"),
+    [
+        ({"value": "int64[]"}, r"its value has the type int64\[\]"),
+        ({"message": object}, "its message has the type object"),
+        ({"aggregators": {"all": kg.Aggregator("or", object)}}, "'all' has the type object"),
+    ],
+)
+def test_a_program_that_its_types_make_interpreted_says_so_once(graph, recwarn, declared, cause):
+    program = kg.program(lambda v, messages: v.superstep and v.vote_to_halt(), **declared)
+    kg.run(graph, program, compile=False)
+    assert not recwarn
+    with pytest.warns(kg.KvgraphWarning, match=cause) as caught:
+        kg.run(graph, program)
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_random_is_uniform_and_keyed_by_seed_vertex_superstep_and_draw():

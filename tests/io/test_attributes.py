@@ -88,7 +88,7 @@ def test_merging(graph):
 
 
 def test_a_program_reads_them_and_its_new_edges_have_nulls(graph):
-    @kg.program(value=object)
+    @kg.program(value=object, compile=False)
     def note(v, messages):
         v.value = list(v.edge_attribute("text")), len(v.edge_attribute("day"))
         if v.index == 1:
