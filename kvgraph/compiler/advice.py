@@ -69,7 +69,7 @@ _CAUSES = {
     r"format spec in f-strings|FORMAT_WITH_SPEC|CONVERT_VALUE|>>> mod\((unicode|Literal\[str)": "compiled "
     f"code cannot format text: {_TEXT}",
     r"print\(\) function .* keyword": "print takes no keywords in compiled code: leave them out",
-    r"len\(args\) != 3|[Rr]educ\w+ function": f"compiled code cannot use reduce here: {_LOOP}",
+    r"len\(args\) != 3|[Rr]educ\w+ function|function reduce>": f"compiled code cannot use reduce: {_LOOP}",
     r"dtype=Function\(<class '(?P<name>int|bool)'": "a dtype must be NumPy's: write np.int64 or np.bool_",
     r"setitem\(array\(undefined, 1d, C\), \w+, [\w ]*array": "np.array cannot join a list of arrays: "
     "make np.empty((rows, columns)) and fill its rows",

@@ -86,12 +86,12 @@ class _Inliner:
         """Remove the functions that nothing calls any more, and the code and cells of such closures."""
         made = [each.value for _, each in self.assignments() if form(each.value) == "make_function"]
         parts = [*self._builtins, *made, *(self.origin(each.closure) for each in made if each.closure)]
-        names = self._spent | {
-            statement.target.name
-            for _, statement in self.assignments()
-            if any((origin := self.origin(statement.target)) is each for each in parts)
-            or (isinstance(origin, ir.Const) and isinstance(origin.value, types.CodeType))
-        }
+        names = set(self._spent)
+        for _, statement in self.assignments():
+            origin = self.origin(statement.target)
+            is_code = isinstance(origin, ir.Const) and isinstance(origin.value, types.CodeType)
+            if is_code or any(origin is each for each in parts):
+                names.add(statement.target.name)
         while True:
             statements = [each for block in self.blocks.values() for each in block.body]
             if not (unused := names - {name for each in statements for name in read_by(each)}):

@@ -89,7 +89,7 @@ CASES = [
     "len(list(m for m in ints if m > 2)) + 100 * len([n for n in ints if n > 1 if n < 9])",
     VOTES + "max(votes, key=votes.get) + 10 * min(votes, key=votes.get) + 100 * sum(votes.values())",
     VOTES + "max(votes, key=lambda m: (votes[m], -m)) + 10 * max(votes.items(), key=lambda p: p[1])[0]",
-    "min(ints[0], ints[2], key=negated) + 10 * max(ints[:0], key=abs, default=7)",
+    "min(ints[0], ints[2], key=negated) + 10 * max(ints[:0], key=abs, default=7) + max(ints, key=None)",
 ]
 #: These take long to compile, so they run when KVGRAPH_FUZZ is set.
 SLOW_CASES = [
