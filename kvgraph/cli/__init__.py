@@ -7,17 +7,47 @@ PyArrow.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from textwrap import fill, indent
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from kvgraph import __version__
 from kvgraph.cli import algorithms, clusters, graphs, programs
-from kvgraph.cli.flags import add_commands, flag
+from kvgraph.cli.flags import add_commands, command_name, flag
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-add_commands(app, "Algorithms", *algorithms.COMMANDS, programs.run)
-add_commands(app, "Clusters", *clusters.COMMANDS)
-add_commands(app, "Graphs", graphs.info, graphs.build, graphs.generate)
+_GROUPS = {
+    "Which vertices matter most": (algorithms.pagerank,),
+    "Paths and distances": (algorithms.sssp, algorithms.bfs),
+    "Cores, triangles and local clustering": (algorithms.kcore, algorithms.triangles, algorithms.lcc),
+    "Find components and communities": (
+        clusters.components, algorithms.scc, clusters.leiden, clusters.communities, clusters.largest_component,
+    ),
+    "Review clusters": (
+        clusters.modularity, clusters.cluster_metrics, clusters.contract, clusters.bridges,
+        clusters.spanning_forest,
+    ),
+    "Describe, save or make a graph; run a program of your own": (
+        graphs.info, graphs.build, graphs.generate, programs.run,
+    ),
+}  # fmt: skip
+
+
+class _Overview(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Give each group of commands two lines, so that all fit a screen."""
+        print(f"Usage: kvgraph COMMAND GRAPH [OPTIONS]\n\n{self.help}\n")
+        for heading, functions in _GROUPS.items():
+            names = fill("  ".join(map(command_name, functions)), 76, break_on_hyphens=False)
+            typer.secho(f"{heading}:", bold=True)
+            print(indent(names, "    "))
+        print("\nkvgraph COMMAND --help explains a command, with an example and its options.")
+        print("kvgraph --version shows the version.")
+
+
+app = typer.Typer(cls=_Overview, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+add_commands(app, *(function for group in _GROUPS.values() for function in group))
 
 
 def _show_version(wanted: bool) -> None:
@@ -31,10 +61,7 @@ def _kvgraph(
     version: bool = flag(False, "--version", help="Show the version.", callback=_show_version),
 ) -> None:
     """Graph algorithms and Pregel programs, on graphs larger than memory.
-
     Example: kvgraph pagerank edges.csv --memory 1GB -o ranks.parquet
-
-    Every command has an example of its own: kvgraph COMMAND --help
     """
 
 

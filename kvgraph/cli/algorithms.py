@@ -122,9 +122,6 @@ def lcc(task: Computation) -> None:
     task.perform(kg.lcc, _mean)
 
 
-COMMANDS = (pagerank, sssp, bfs, scc, kcore, triangles, lcc)
-
-
 def _reach(_: kg.Graph, result: kg.Result) -> dict[str, Any]:
     reached = farthest = 0
     for values in _values(result):

@@ -183,9 +183,3 @@ def largest_component(task: Computation) -> None:
     Example: kvgraph largest-component links.csv -o giant.kvg
     """
     task.derive("component", kg.largest_component, merge=None)
-
-
-COMMANDS = (
-    components, communities, leiden, modularity, cluster_metrics, contract,
-    bridges, spanning_forest, largest_component,
-)  # fmt: skip

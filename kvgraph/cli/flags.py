@@ -134,12 +134,14 @@ def given(*groups: Any) -> dict[str, Any]:
     return {name: value for group in groups for name, value in vars(group).items() if value is not None}
 
 
-def add_commands(app: typer.Typer, heading: str, *functions: Callable[..., None]) -> None:
+def command_name(function: Callable[..., None]) -> str:
+    return function.__name__.replace("_", "-")
+
+
+def add_commands(app: typer.Typer, *functions: Callable[..., None]) -> None:
     """Make each function a command, with its docstring as the help."""
     for function in functions:
-        name = function.__name__.replace("_", "-")
-        register = app.command(name, help=inspect.getdoc(function), rich_help_panel=heading)
-        register(_flat(function))
+        app.command(command_name(function), help=inspect.getdoc(function))(_flat(function))
 
 
 def _flat(function: Callable[..., None]) -> Callable[..., None]:

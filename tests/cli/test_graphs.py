@@ -27,6 +27,14 @@ def test_help_gives_an_example(command, kvgraph):
     assert ending.status == 0 and f"Example: kvgraph {command} " in ending.out
 
 
+@pytest.mark.parametrize("words", ["--help", "-h", ""])
+def test_the_overview_names_every_command_and_fits_a_screen(kvgraph, words):
+    lines = kvgraph(words).out.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+    listed = [name for line in lines if line.startswith(" ") for name in line.split()]
+    assert listed == [command.name for command in app.registered_commands]
+
+
 def test_info_says_what_was_read_and_how(kvgraph):
     Path("sheet.csv").write_text("From;To;Weight\n1;2;0,5\n1;3;1\n3;3;2\n")
     expected = {
