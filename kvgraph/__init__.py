@@ -35,6 +35,7 @@ def _late(module: str, name: str) -> Any:
 
 wiring.call_on_cluster = _late("kvgraph.cluster.client.entry", "dispatch")
 wiring.write_table = _late("kvgraph.io.export", "write_table")
+wiring.plot = _late("kvgraph.plotting", "plot")
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The two places where a lower layer hands work to a higher one, which it must not import.
+"""The places where a lower layer hands work to a higher one, which it must not import.
 
 The package's root, which stands above all layers, fills these in.
 """
@@ -12,3 +12,5 @@ from typing import Any
 call_on_cluster: Callable[..., Any]
 #: `write_table(path, schema, batches, rows)` writes a result's rows in the format that the path names.
 write_table: Callable[..., None]
+#: `plot(result, path, column, labels, options)` draws a result.
+plot: Callable[..., Any]

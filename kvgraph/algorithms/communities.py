@@ -80,7 +80,7 @@ def communities(
                 per_partition=True,
             )(program.function)
         voters = job.run(graph, program, params, last=True)
-        return job.result(job.ids_at(job.map(np.int32, lambda found: found["label"], voters)))
+        return job.result(job.ids_at(job.map(np.int32, lambda found: found["label"], voters)), labels=True)
 
 
 @kg.program(value=_VOTER, message="int32", per_partition=True)

@@ -6,7 +6,7 @@ PyArrow.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from textwrap import fill, indent
 from typing import Any
 
@@ -17,12 +17,13 @@ from kvgraph import __version__
 from kvgraph.cli import algorithms, clusters, graphs, programs
 from kvgraph.cli.flags import add_commands, command_name, flag
 
-_GROUPS = {
+_GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
     "Which vertices matter most": (algorithms.pagerank,),
     "Paths and distances": (algorithms.sssp, algorithms.bfs),
     "Cores, triangles and local clustering": (algorithms.kcore, algorithms.triangles, algorithms.lcc),
     "Find components and communities": (
-        clusters.components, algorithms.scc, clusters.leiden, clusters.communities, clusters.largest_component,
+        clusters.components, algorithms.scc, clusters.leiden, clusters.communities,
+        clusters.largest_component,
     ),
     "Review clusters": (
         clusters.modularity, clusters.cluster_metrics, clusters.contract, clusters.bridges,

@@ -44,14 +44,17 @@ class Computation:
         `each_vertex` says that the result has a row for each, which the output must have room for.
         """
         from kvgraph.io.export import check_output
+        from kvgraph.plotting import check_plot
 
-        path, stats = self.output.output, self.input.stats
+        path, plot, stats = self.output.output, self.output.plot, self.input.stats
         file = None if self.input.clustered and str(path).endswith("/") else path  # not a folder of parts
         if file is not None:
             check_output(file)
         if graph_output is not None:
             files.check_graph_output(graph_output)
-        files.check_outputs(self.input, path, graph_output, also_read=also_read)
+        if plot is not None:
+            check_plot(plot)
+        files.check_outputs(self.input, path, graph_output, plot, also_read=also_read)
 
         def checked_compute(graph: kg.Graph, **options: Any) -> kg.Result:
             if file is not None and each_vertex:
@@ -65,6 +68,8 @@ class Computation:
             if graph_output is not None:
                 files.write_graph(result.graph or graph, graph_output)
             files.write_stats(stats, {**result.stats, "write": {"seconds": perf_counter() - started}})
+            if plot is not None:
+                result.plot(plot, **given(self.input.resources))
             if path is None and "-" not in (stats, graph_output):
                 summary.show_result(graph, result, facts(graph, result), self.output.top, largest)
             if not result.converged:
@@ -81,6 +86,7 @@ class Computation:
     ) -> None:
         """`perform`, for a graph. The summary has its size as `name`, and the edges that are largest `by`."""
         path, stats = self.output.output, self.input.stats
+        self._refuse_plot("a graph")
         if path is not None:
             files.check_graph_output(path)
         files.check_outputs(self.input, path, also_read=also_read)
@@ -96,6 +102,7 @@ class Computation:
 
     def measure(self, name: str, compute: Callable[..., float], also_read: Iterable[str]) -> None:
         """`perform`, for a number, which is printed in full."""
+        self._refuse_plot("one number")
         if self.output.output is not None:
             raise InputError(f"the {name} is one number, which is printed: for a file, use --stats")
         files.check_outputs(self.input, also_read=also_read)
@@ -107,6 +114,10 @@ class Computation:
                 summary.show_facts(
                     {"graph": summary.sizes(graph), **summary.how_read(graph), name: repr(number)}
                 )
+
+    def _refuse_plot(self, answer: str) -> None:
+        if self.output.plot is not None:
+            raise InputError(f"--plot draws the values of vertices, and this command gives {answer}")
 
     @contextmanager
     def _computed(self, compute: Callable[..., Any], merge: str | None) -> Iterator[tuple[kg.Graph, Any]]:

@@ -106,6 +106,19 @@ class Output:
         None, "-o", "--output", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file; - for CSV here."
     )
     top: int = _output(10, min=0, metavar="N", help="Rows in the summary, which is shown without -o.")
+    plot: str | None = _output(None, metavar="FILE", help="Draw the run and its values: .png, .svg or .pdf.")
+
+
+@dataclass
+class Logging:
+    """Every command has this."""
+
+    verbose: bool = _output(
+        False,
+        "-v",
+        "--verbose",
+        help="Tell what is read, the budget's shares, each stage's route, and spills.",
+    )
 
 
 @dataclass
@@ -146,10 +159,10 @@ def add_commands(app: typer.Typer, *functions: Callable[..., None]) -> None:
 
 def _flat(function: Callable[..., None]) -> Callable[..., None]:
     def command(**values: Any) -> None:
-        with reporting():
+        with reporting(_call(Logging, values).verbose):
             _call(function, values)
 
-    parameters = list(_leaves(function))
+    parameters = [*_leaves(function), *_leaves(Logging)]
     command.__dict__["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command

@@ -7,17 +7,20 @@ import os
 import signal
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import typer
 
 from kvgraph.errors import KvgraphError, KvgraphWarning
+from kvgraph.log import LOGGER
 from kvgraph.progress import notice
 
 FAILED, STOPPED_AT_CAP = 1, 3
+_COMPILER = "kvgraph.compiler"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -26,10 +29,15 @@ class _Stopped(BaseException):
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def reporting(verbose: bool) -> Iterator[None]:
     """Turn errors, warnings and signals into plain lines and an exit status."""
     try:
-        with _stopping_on_signals(), _announcing_compilation(), warnings.catch_warnings():
+        with (
+            _stopping_on_signals(),
+            _handling(_COMPILER, _FirstCompilation()),
+            _handling(LOGGER.name, _Verbose()) if verbose else nullcontext(),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("default", KvgraphWarning)
             warnings.showwarning = _show_warning
             yield
@@ -60,8 +68,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 @contextmanager
-def _announcing_compilation() -> Iterator[None]:
-    log, handler = logging.getLogger("kvgraph.compiler"), _FirstCompilation()
+def _handling(name: str, handler: logging.Handler) -> Iterator[None]:
+    log = logging.getLogger(name)
     level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
@@ -76,6 +84,18 @@ class _FirstCompilation(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.addFilter(lambda _: False)
         notice("compiling for a first run; later runs start faster")
+
+
+class _Verbose(logging.Handler):
+    """Prints as notices do, and so above a progress bar. Each line starts with the seconds so far."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._started = time.time()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name != _COMPILER:
+            notice(f"[{record.created - self._started:6.2f}] {record.getMessage()}")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli.flags import Resources, given
-from kvgraph.options import format_size
+from kvgraph.options import Options, format_size
 from kvgraph.terminal import printable
 
 
@@ -37,18 +37,12 @@ def show_graph(graph: kg.Graph, made: kg.Graph, name: str, top: int, by: str) ->
 def cluster_facts(
     resources: Resources, result: kg.Result, name: str, column: str = "value"
 ) -> dict[str, Any]:
-    """Return how many distinct labels a column has, under `name`, the spread of their sizes, and the largest.
-
-    To count them within the budget, each vertex becomes a loop at its label.
-    """
-    import pyarrow as pa
+    """Return how many labels a column has, under `name`, the spread of their sizes, and the largest."""
+    from kvgraph.plotting.counting import label_graph
 
     if not len(result):
         return {name: 0}
-    rows = result.batches()
-    schema = pa.schema([rows.schema.field(column).with_name(end) for end in ("source", "target")])
-    loops = (pa.record_batch([batch[column]] * 2, schema=schema) for batch in rows)
-    with kg.read(pa.RecordBatchReader.from_batches(schema, loops), **given(resources)) as labels:
+    with label_graph(result, column, Options().updated(**given(resources))) as labels:
         (largest,) = kg.degrees(labels, "out").top(1).to_pylist()
         return {
             name: labels.num_vertices,

@@ -27,6 +27,7 @@ from kvgraph.graph.deriving import context_for, derived
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
 from kvgraph.graph.stats import Stats, add_row, count_supersteps
+from kvgraph.log import budget_split, log
 from kvgraph.options import RunOptions, whole_number
 from kvgraph.runtime.dispatch import clustered
 
@@ -85,7 +86,7 @@ class Job(Dataflow):
         #: How many workers share the job: 1 without a cluster.
         self.workers = self.ctx.comm.size
         self._steps: list[dict[str, Any]] = []
-        self._stages, self._started = 0, perf_counter()
+        self._stages, self._started, self._first_program = 0, perf_counter(), ""
         self._cleanup = ExitStack()
 
     def run(
@@ -108,6 +109,8 @@ class Job(Dataflow):
         only those indexes start awake, and the stage costs nothing where it does not go.
         """
         options, checkpoints = self.ctx.options, None
+        if not self._stages and budget_split(options) != budget_split(self.graph.options):
+            log(budget_split(options))
         contents = graph.contents if isinstance(graph, Graph) else graph
         extended = (
             replace(contents, attributes={**contents.attributes, **attributes}) if attributes else contents
@@ -130,7 +133,7 @@ class Job(Dataflow):
             self.emitted = run.emitter.finish()
         left, values = finished_graph(run)
         self.changed = Graph(left, self.graph.options) if run.logs else None
-        self._stages += 1
+        self._stages, self._first_program = self._stages + 1, self._first_program or program.name
         for step in run.steps:
             add_row(self._steps, step | {"superstep": done + step["superstep"]})
         self.converged &= run.finished
@@ -169,19 +172,23 @@ class Job(Dataflow):
         extras: Mapping[str, VertexColumn] = {},
         null_value: int | None = None,
         of: Dataflow | None = None,
+        labels: bool = False,
     ) -> Result:
         """Return the result with these columns, for the job's graph or what the last stage made of it.
 
         Values that equal `null_value` become nulls, which NumPy still shows as that number. With `of`, the
-        columns and the rows are of its vertices.
+        columns and the rows are of its vertices. `labels` says that the columns name clusters, whose sizes
+        a plot then shows.
         """
         if null_value is not None:
             values = self._with_nulls(values, null_value)
         graph = (of.graph if of else self.changed or self.graph).contents
         columns, keep = {"value": values, **extras}, () if of else self.ctx.options.keep
         emitted = self.emitted and self.emitted.table()
-        result = Result(graph, columns, self._final_stats(), self.aggregated, self.changed, keep, null_value)
-        result.emitted = emitted
+        stats, options = self._final_stats(), self.ctx.options
+        result = Result(graph, columns, stats, options, self.aggregated, self.changed, keep, null_value)
+        result.emitted, result.name = emitted, self._name or self._first_program
+        result.label_columns = list(columns) if labels else []
         return result
 
     def result_graph(self, graph: Graph, attributes: Mapping[str, VertexColumn] = {}) -> Graph:

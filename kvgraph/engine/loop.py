@@ -25,6 +25,7 @@ from kvgraph.engine.mutations.barrier import apply_requests
 from kvgraph.engine.part import PartRunner
 from kvgraph.engine.run import Run
 from kvgraph.engine.runner import Runner
+from kvgraph.engine.stage_log import StageLog
 from kvgraph.engine.waves import Waves
 from kvgraph.progress import progress
 from kvgraph.runtime.threads import WorkerThreads
@@ -49,18 +50,21 @@ def run_supersteps(run: Run, cap: int | None, checkpoints: Checkpoints | None) -
                 loop.small_supersteps(min(due, sys.maxsize if cap is None else cap), meter, report)
             if run.superstep == first:
                 loop.superstep(meter)
+            else:
+                meter.lap("compute")  # leaving the small-frontier loop
             if checkpoints and not run.finished and run.superstep % every == 0:
                 checkpoints.save()
-            meter.lap("checkpoint")
+                meter.lap("checkpoint")
             report()
             run.ctx.comm.regroup(run)
+    loop.log.end()
 
 
 class _Loop:
     """The two ways to go on: a superstep on all threads and workers, or many small ones in one call."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._types = run, list[str]()
+        self._run, self._types, self.log = run, list[str](), StageLog(run)
         self._runners: dict[int, Runner] = {}
         self._frontier: FrontierRunner | None = None
         #: The small supersteps in a row so far, and a factor that grows while entering does not pay.
@@ -70,7 +74,9 @@ class _Loop:
 
     def superstep(self, meter: Meter) -> None:
         run = self._run
+        broadcasts = any(run.counts.broadcasts)
         waves = deliver(run)
+        self.log.delivered(broadcasts, waves)
         meter.lap("deliver")
         if self._types != (types := run.attribute_types()):  # a new vertex has brought the first null
             self._types, self._runners = types, {}
@@ -98,6 +104,7 @@ class _Loop:
             run.graph.in_edges(run.ctx)
         frontier = self._frontier = self._frontier or FrontierRunner(run)
         frontier.enter()
+        self.log.take("in the small-frontier loop")
         while frontier.is_entered:
             done = frontier.run_supersteps(1 if run.program.master else stop - run.superstep)
             if len(done):

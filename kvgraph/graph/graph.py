@@ -19,6 +19,7 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.saved import open_contents, save_contents
 from kvgraph.graph.views import describe, edge_batches, has_parallel_edges
+from kvgraph.log import budget_split, counted, log
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
@@ -196,23 +197,30 @@ class Graph:
 
 def build_graph(source: Source, options: Options) -> Graph:
     """Load a source."""
+    log(budget_split(options))
     started, spilled = time.perf_counter(), BUFFER_POOL.traffic.spilled_bytes
     with ExecutionContext(options) as ctx:
         contents = load(ctx, source)
     spilled = BUFFER_POOL.traffic.spilled_bytes - spilled + ctx.budget.traffic.spilled_bytes
-    return Graph(contents, options, _load_stats(started, spilled))
+    return _loaded(contents, options, started, spilled)
 
 
 def open_graph(path: str | os.PathLike[str], options: Options) -> Graph:
     """Open a saved graph."""
+    log(budget_split(options))
+    log(f"opening the saved graph {path}")
     started = time.perf_counter()
     with ExecutionContext(options) as ctx:
-        return Graph(open_contents(path, ctx), options, _load_stats(started, 0))
+        return _loaded(open_contents(path, ctx), options, started, 0)
 
 
-def _load_stats(started: float, spilled: int) -> dict[str, Any]:
-    return {
-        "seconds": time.perf_counter() - started,
-        "peak_memory": peak_resident_bytes(),
-        "spilled_bytes": spilled,
-    }
+def _loaded(contents: Contents, options: Options, started: float, spilled: int) -> Graph:
+    seconds = time.perf_counter() - started
+    stats = {"seconds": seconds, "peak_memory": peak_resident_bytes(), "spilled_bytes": spilled}
+    graph = Graph(contents, options, stats)
+    if contents.details:
+        log("read as " + ", ".join(f"{name}={value!r}" for name, value in contents.details.items()))
+    ids, partitions = "text" if contents.has_text_ids else "integer", contents.partitioning.partitions
+    size = repr(graph).removeprefix("<Graph: ").removesuffix(">")
+    log(f"loaded in {seconds:.2f} s: {size}, {ids} ids, {counted(partitions, 'partition')}")
+    return graph

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import html
+import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
+from kvgraph import wiring
 from kvgraph.arrays.arrow import to_arrow, to_numpy
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, table_reader
@@ -19,6 +22,7 @@ from kvgraph.graph.id_parts import ID_PARTS
 from kvgraph.graph.nulls import to_masked
 from kvgraph.graph.stats import Stats
 from kvgraph.graph.table import Table
+from kvgraph.options import Options, RunOptions
 from kvgraph.terminal import printable
 
 
@@ -34,6 +38,7 @@ class Result(Table):
         graph: Contents,
         columns: dict[str, VertexColumn],
         stats: Stats,
+        options: Options,
         aggregated: dict[str, Any] | None = None,
         changed: Graph | None = None,
         keep: Sequence[str] = (),
@@ -53,10 +58,13 @@ class Result(Table):
         self.graph = changed
         #: The rows that the program has emitted, if it declares any.
         self.emitted: Table | None = None
+        #: For `plot`: the run's options, its algorithm's or program's name, and the columns that are labels.
+        self.options, self.name, self.label_columns = options, "", list[str]()
 
     def metadata(self) -> dict[str, Any]:
         own = {name: value for name, value in super().metadata().items() if name not in ("ids", "values")}
-        return own | {"graph": None, "emitted": None}
+        portable = replace(self.options, store="file", scratch=None)
+        return own | {"graph": None, "emitted": None, "options": portable}
 
     @property
     def converged(self) -> bool:
@@ -133,6 +141,21 @@ class Result(Table):
             elif len(best) >= count:
                 break
         return best.slice(0, count)
+
+    def plot(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        column: str | None = None,
+        labels: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Return a Matplotlib figure of the supersteps and the values, and write it to any `path`.
+
+        `column` is by default the value, or a record's first field. With `labels`, the default for the
+        clustering algorithms, it shows the clusters' sizes. They are counted within the run's budget.
+        """
+        return wiring.plot(self, path, column, labels, self.options.updated(**options))
 
     def is_of(self, graph: Contents) -> bool:
         """Whether this worker has the same vertices in the result and in a graph."""

@@ -31,6 +31,7 @@ from kvgraph.io.sparse import read_scipy
 from kvgraph.io.text.files import InputFiles, TextFile, open_texts
 from kvgraph.io.vertices import read_vertices
 from kvgraph.io.workbooks import EDGE_SHEETS, open_text
+from kvgraph.log import counted, log
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.dispatch import clustered
 
@@ -172,6 +173,7 @@ def _read_object(data: Any, ctx: ReadContext) -> Batches:
 
 def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     """Yield the batches of some files, without those of `vertices=`."""
+    log(f"reading {parts[0]}" + f" and {counted(len(parts) - 1, 'more part')}" * (len(parts) > 1))
     settings = ctx.settings
     format = named_format(settings.format) if settings.format is not None else format_by_path(parts[0])
     whole = ctx.input_range is None  # a range of an input's parts may all be empty

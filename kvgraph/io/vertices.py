@@ -40,6 +40,7 @@ from kvgraph.io.text.layout import (
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
 from kvgraph.io.vertex_columns import VertexRoles, vertex_columns
 from kvgraph.io.workbooks import VERTEX_SHEETS, open_text
+from kvgraph.log import log
 
 #: The types that an attribute from text may have, beside text itself.
 _NUMBERS = frozenset([cells.INTEGER, cells.FLOAT, cells.TEXT, pa.null()])
@@ -57,6 +58,7 @@ def read_vertices(data: Any, ctx: ReadContext) -> Batches:
         with open_object(data, "the vertex table", ctx) as table:
             yield from _read_table(tables.completed(table), ctx)
     elif isinstance(data, str | os.PathLike):
+        log(f"reading the vertices in {data}")
         parts = find_parts(data)
         if (format := format_by_path(parts[0])) and format.open_table:
             for part in parts:

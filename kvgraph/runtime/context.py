@@ -7,11 +7,13 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from kvgraph.arrays.items import ItemType
+from kvgraph.log import log, spill
 from kvgraph.options import MIB, Options
 from kvgraph.runtime.communicator import COMMUNICATOR, Communicator, Sink
 from kvgraph.runtime.threads import WorkerThreads
 from kvgraph.storage.allocator import BlockAllocator
 from kvgraph.storage.budget import Budget
+from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.readahead import ReadAhead
 from kvgraph.storage.scratch import require_space
 from kvgraph.stores.scratch import ScratchStore
@@ -36,7 +38,7 @@ class ExecutionContext:
         self.vertex_allocator = BlockAllocator(self.budget)
         self.threads = WorkerThreads(options.workers)
         self.read_ahead = ReadAhead(options)
-        self._cleanup = ExitStack()
+        self._cleanup, self._spilled_before = ExitStack(), BUFFER_POOL.traffic.spilled_bytes
         self._stores: list[MessageStore] = []
 
     def exchange(self, kind: Any, owner: Callable[[int], int], *combining: Any) -> tuple[Sink, MessageStore]:
@@ -76,3 +78,6 @@ class ExecutionContext:
             self.comm.disconnect(self._stores)
             self.threads.close()
             self.read_ahead.close()
+        spilled = self.budget.traffic.spilled_bytes, BUFFER_POOL.traffic.spilled_bytes - self._spilled_before
+        if any(spilled):
+            log(f"{spill(*spilled)} in all")

@@ -55,3 +55,10 @@ def test_workers_are_started_on_loopback_and_leave_nothing(tmp_path, capsys):
 def test_both_flags_at_once(capsys):
     assert status("info", "edges.csv", "--workers", "1", "--scheduler", "tcp://127.0.0.1:1") == 1
     assert "choose one" in capsys.readouterr().err
+
+
+def test_the_log_and_a_plot_come_to_the_client(client, capsys):
+    assert status("scc", "edges.csv", "--scheduler", client.scheduler.address, "-v", "--plot", "a.png") == 0
+    told = capsys.readouterr().err
+    assert told.count("directed, 3 vertices, 3 edges") == 1 and "worker 0: budget of" in told
+    assert Path("a.png").read_bytes().startswith(b"\x89PNG")

@@ -60,7 +60,7 @@ def components(
         edges = graph if unique_by is None else unique_forest(job, unique_by, levels[:1])
         labels = [job.ids_at(indexes) for indexes in connect(job, edges, levels)]
         columns = {name: labels[levels.index(weight)] for name, weight in least.items()}
-        return job.result(next(iter(columns.values()), labels[0]), columns)
+        return job.result(next(iter(columns.values()), labels[0]), columns, labels=True)
 
 
 @kg.algorithm

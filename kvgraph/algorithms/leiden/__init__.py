@@ -76,7 +76,8 @@ def leiden(
         score = quality if objective == "modularity" else modularity_of(job, both, *best[-1], 1.0)
         job.aggregated = {"modularity": score, "quality": quality}
         columns = [job.ids_at(_least_indexes(job, each)) for each in (best if levels else best[-1:])]
-        return job.result(columns[-1], {f"level_{n}": each for n, each in enumerate(columns, 1) if levels})
+        parts = {f"level_{n}": each for n, each in enumerate(columns, 1) if levels}
+        return job.result(columns[-1], parts, labels=True)
 
 
 def _search(

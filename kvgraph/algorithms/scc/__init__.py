@@ -43,7 +43,7 @@ def scc(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Result:
     if isinstance(graph, kg.Graph) and not graph.directed:
         return kg.components(graph, **options)
     with kg.Job(graph, "scc", version=1, **options) as job:
-        return job.result(job.ids_at(least_indexes(job, _leaders(job))))
+        return job.result(job.ids_at(least_indexes(job, _leaders(job))), labels=True)
 
 
 def _leaders(job: kg.Job) -> kg.VertexColumn:

@@ -134,7 +134,8 @@ class ClusterTable(_Handle, Table):
         """Return the handle of rows that workers hold."""
         assert lineage.placement is not None
         table = cls.from_columns({}, lineage.placement.header["result"])
-        table.lineage, table.options = lineage, Options(cluster=lineage.workers.client)
+        table.lineage = lineage
+        table.options = replace(vars(table).get("options") or Options(), cluster=lineage.workers.client)
         return table
 
     @property

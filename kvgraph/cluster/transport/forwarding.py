@@ -1,8 +1,9 @@
-"""Takes a call's progress, notices and warnings from the workers to the client."""
+"""Takes a call's progress, notices, log and warnings from the workers to the client."""
 
 from __future__ import annotations
 
 import itertools
+import logging
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 from kvgraph.cluster.transport.protocol import Outcome, Report
 from kvgraph.errors import KvgraphWarning, warn_caller
+from kvgraph.log import log
 from kvgraph.options import Options
 from kvgraph.progress import FORWARDER, notice, progress
 
@@ -21,11 +23,15 @@ class LogForwarder:
     def __init__(self) -> None:
         self.warnings: deque[tuple[type[Warning], str]] = deque()
         self._notices: deque[str] = deque()
+        self._logged: deque[str] = deque()
         self._lines: dict[int, tuple[str, int | None, int, str]] = {}
         self._numbers = itertools.count()
 
     def notice(self, text: str) -> None:
         self._notices.append(text)
+
+    def log(self, text: str) -> None:
+        self._logged.append(text)
 
     @contextmanager
     def progress(self, title: str, total: int | None) -> Iterator[Callable[..., None]]:
@@ -41,7 +47,8 @@ class LogForwarder:
             del self._lines[number]
 
     def report(self, position: tuple[int, int], outcome: Outcome | None) -> Report:
-        return Report(_drained(self._notices), _drained(self.warnings), self._lines.copy(), position, outcome)
+        notices, logged, warned = _drained(self._notices), _drained(self._logged), _drained(self.warnings)
+        return Report(notices, logged, warned, self._lines.copy(), position, outcome)
 
 
 def _drained(queue: deque[Any]) -> list[Any]:
@@ -65,7 +72,7 @@ def forward_warnings() -> None:
 
 
 class LogReplay:
-    """The client's end. It shows the first worker's progress, and each distinct warning once."""
+    """The client's end. It shows the first worker's progress and log, and each distinct warning once."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -74,6 +81,8 @@ class LogReplay:
 
     def show(self, rank: int, report: Report) -> None:
         self._warnings |= dict.fromkeys(report.warnings)
+        for text in report.logged:
+            log(f"worker {rank}: {text}", logging.DEBUG if rank else logging.INFO)
         if rank:
             return
         for text in report.notices:

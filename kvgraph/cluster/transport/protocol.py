@@ -60,6 +60,7 @@ class Report(NamedTuple):
     """A worker's log output and progress since the last poll, and its outcome once the call has ended."""
 
     notices: list[str]
+    logged: list[str]
     warnings: list[tuple[type[Warning], str]]
     #: The open progress lines by number: title, total, done, note.
     lines: dict[int, tuple[str, int | None, int, str]]

@@ -25,6 +25,7 @@ from kvgraph.io.parts import find_parts, natural_order
 from kvgraph.io.reading import read_files
 from kvgraph.io.settings import Batches, InputRange, ReadContext, ReadSettings, check_count
 from kvgraph.io.vertices import read_vertices
+from kvgraph.log import log
 from kvgraph.options import Options
 
 #: A file's path, then the size and the modification time of it and of each file that is read with it.
@@ -102,6 +103,7 @@ def assign(parts: Sequence[InputFile], workers: int) -> list[int]:
 
 def _open(task: Task, saved: InputFile, options: Options) -> Shard:
     """Return this worker's shard of a saved graph: opened if it sees the file, and otherwise fetched."""
+    log(f"opening the saved graph {saved.path}")
     whole = Context().run(open_graph, saved.path, options).contents if task.rank in saved.readers else None
     weights = task.all_gather(shards.weights_of(whole) if whole and task.rank == saved.readers[0] else {})
     return exchange(whole, shards.balanced(list(weights[saved.readers[0]].values()), task.size), options)

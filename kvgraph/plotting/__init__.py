@@ -1,0 +1,52 @@
+"""A picture of a run and its result. Matplotlib is imported only when one is drawn."""
+
+from __future__ import annotations
+
+import importlib.util
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kvgraph.errors import InputError
+from kvgraph.graph.result import Result
+from kvgraph.io.export import check_output
+from kvgraph.io.parts import PathLike
+from kvgraph.options import MIB, Options
+from kvgraph.plotting.distribution import distribution_of
+from kvgraph.runtime.context import ExecutionContext
+from kvgraph.storage.atomic import atomic_file
+
+_EXTENSIONS = (".png", ".svg", ".pdf")
+#: What Matplotlib takes, for which the buffer pool makes way.
+_DRAWING_BYTES = 40 * MIB
+
+
+def check_plot(path: PathLike | None) -> None:
+    """Refuse a plot that could not be drawn or written, before the work is done."""
+    if importlib.util.find_spec("matplotlib") is None:
+        raise InputError('a plot needs matplotlib: pip install "kvgraph[plot]"')
+    if path is None:
+        return
+    if (suffix := Path(path).suffix.lower()) not in _EXTENSIONS:
+        raise InputError(
+            f"cannot write a plot to {path}: the extension must be one of {', '.join(_EXTENSIONS)}"
+        )
+    check_output(path, [suffix])
+
+
+def plot(
+    result: Result, path: PathLike | None, column: str | None, labels: bool | None, options: Options
+) -> Any:
+    """Return the figure that `Result.plot` describes, and write it to any `path`."""
+    check_plot(path)
+    with ExecutionContext(options) as ctx:
+        distribution = distribution_of(result, column, labels, options)
+        ctx.at_exit(partial(ctx.budget.charge, -_DRAWING_BYTES))
+        ctx.budget.charge(_DRAWING_BYTES)
+        from kvgraph.plotting.figure import draw
+
+        figure = draw(result, distribution)
+        if path is not None:
+            with atomic_file(Path(path).expanduser()) as file:
+                figure.savefig(file, format=Path(path).suffix[1:].lower())
+    return figure

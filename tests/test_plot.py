@@ -1,0 +1,155 @@
+"""What a plot shows, read back from its figure."""
+
+import math
+import warnings
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import kvgraph as kg
+from kvgraph.graph.stats import Stats, row_length
+from kvgraph.plotting.distribution import distribution_of
+
+PNG = b"\x89PNG\r\n"
+
+
+def holding(values, ids=None):
+    """A result whose column `x` has these values."""
+    ids = list(range(len(values))) if ids is None else ids
+    edges = pa.table({"source": ids, "target": ids})
+    return kg.degrees(kg.read(edges, vertices=pa.table({"id": ids, "x": values})), keep="x")
+
+
+def summed_up(result, column="x", labels=None):
+    return distribution_of(result, column, labels, result.options)
+
+
+def texts(figure):
+    """All its text, once it has been drawn without a warning."""
+    with warnings.catch_warnings(action="error"):
+        figure.draw_without_rendering()
+    return [each.get_text() for each in figure.findobj(lambda each: hasattr(each, "get_text"))]
+
+
+NUMBERS = {
+    "float64": st.floats() | st.floats(0, 1e-3) | st.integers(0, 10**4).map(float),
+    "float32": st.floats(width=32),
+    "int8": st.integers(-128, 127),
+    "int64": st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3),
+    "uint64": st.integers(2**64 - 200, 2**64 - 1) | st.just(0),
+}
+
+
+@settings(max_examples=30)
+@given(
+    st.one_of(st.tuples(st.just(kind), st.lists(x | st.none(), min_size=1)) for kind, x in NUMBERS.items())
+)
+@example(("float64", [-1.7e308, 1.79e308]))
+@example(("float64", [0.0] * 20 + [5e-324, 1.79e308]))
+@example(("float64", [1.0, 1.0 + 2**-52]))
+@example(("int64", [0] * 20 + [1, 2**63 - 1]))
+def test_every_value_is_counted_once_and_in_its_bin(small_partitions, case):
+    kind, values = case
+    with small_partitions():
+        found = summed_up(holding(pa.array(values, kind)))
+    finite = [(at, x) for at, x in enumerate(values) if x is not None and math.isfinite(x)]
+    bins = Counter(sum(edge <= x for edge in found.bins.edges) for _, x in finite)
+    assert +Counter(dict(enumerate(found.counts))) == bins and len(found.counts) <= 65
+    rest = (x for x in values if x is None or not math.isfinite(x))
+    assert +found.others == Counter({"None": "null", "nan": "NaN"}.get(str(x), str(x)) for x in rest)
+    assert found.top == sorted(finite, key=lambda pair: -pair[1])[:10]
+    assert bool(found.bins.ticks) == bool(finite)
+
+
+@pytest.mark.parametrize(
+    ("values", "counted", "top", "others"),
+    [
+        (["007", "", None, "007", "7"], 3, [("007", 2), ("", 1), ("7", 1)], {"null": 1}),
+        ([[1.5, 4.0], None, [], [None, 2.0]], 3, [(0, 4.0), (3, 2.0), (0, 1.5)], {"null": 2}),
+        (pa.array([None, [1, 5]], pa.list_(pa.int8(), 2)), 2, [(1, 5), (1, 1)], {"null": 1}),
+        ([False, True], 2, [(1, 1), (0, 0)], {}),
+        (pa.array([None, None], pa.string()), 0, [], {"null": 2}),
+        ([b"a", b"b"], 0, [], {"of type binary": 2}),
+    ],
+)
+def test_values_that_are_not_plain_numbers(values, counted, top, others):
+    found = summed_up(holding(values))
+    assert (sum(found.counts), found.top, +found.others) == (counted, top, others)
+
+
+def test_a_record_shows_its_first_field_or_the_one_named():
+    graph = kg.Graph.from_edges([1, 2, 7], [2, 3, 8], [0.5, 1.0, 2.0])
+    metrics = kg.cluster_metrics(graph, kg.components(graph))
+    assert summed_up(metrics, None).top == [(1, 3), (7, 2)]
+    assert summed_up(metrics, "mean_weight").top == [(7, 2.0), (1, 0.75)]
+    with pytest.raises(kg.InputError, match=r"no column 'value'.*'density'"):
+        metrics.plot(column="value")
+    with pytest.raises(kg.InputError, match="labels are integers or text"):
+        metrics.plot(column="density", labels=True)
+
+
+@pytest.mark.parametrize("algorithm", [kg.components, kg.scc, kg.communities, kg.leiden])
+def test_labels_show_as_cluster_sizes(algorithm):
+    result = algorithm(kg.Graph.from_edges([1, 2, 3, 7], [2, 3, 1, 8], directed=False))
+    assert [size for _, size in summed_up(result, None).top] == [3, 2]
+    assert summed_up(result, None, labels=False).quantity == "value"
+
+
+def test_ids_stay_text():
+    shown = {
+        "$x$": "$x$",
+        r"$\frac{$": r"$\frac{$",
+        "007": "007",
+        "a\x1b[2J\nb": r"a\x1b[2J\nb",
+        "é東": r"é\u6771",
+        "a" * 5000 + "z": "a" * 15 + "…" + "a" * 15 + "z",
+    }
+    figure = kg.components(kg.Graph.from_edges(list(shown), list(shown))).plot()
+    assert {*shown.values(), "6 clusters by size"} <= set(texts(figure))
+    assert not any(label.get_parse_math() for label in figure.axes[-1].get_yticklabels())
+
+
+def test_a_million_supersteps_and_the_largest_numbers():
+    result = holding([-1.7e308, 1.7e308, math.inf, None], ids=[1, 2**63 - 1, 3, 4])
+    steps, at = [], 0
+    while at < 1 << 20:
+        n = row_length(at)
+        rates = {"supersteps": 1, "active": 3, "spilled_bytes": 50, "seconds": 0.25, "compute_seconds": 0.25}
+        steps.append({"superstep": at} | {name: n * rate for name, rate in rates.items()})
+        at += n
+    result.stats = Stats.of(steps, False, 3e5, {})
+    figure = result.plot(column="x")
+    assert {"9223372036854775807", "not drawn: 1 null, 1 inf", "messages 52.4MB"} <= set(texts(figure))
+    assert figure.get_suptitle().endswith("1,048,576 supersteps, 300,000 s, NOT converged")
+    for axes, mean in zip(figure.axes, (0.25, 3, 50), strict=False):
+        heights, edges, _ = axes.patches[0].get_data()
+        assert (heights == mean).all() and edges[-1] == 2**20 - 0.5
+
+
+def test_an_empty_result_shows_in_a_notebook():
+    figure = kg.components(kg.Graph.from_edges([], [])).plot()
+    assert figure._repr_png_().startswith(PNG) and "no rows" in texts(figure)
+
+
+def test_objects_of_mixed_types():
+    @kg.program(value=object, compile=False)
+    def mixed(v, messages):
+        v.value = [1] if v.index else "one"
+        v.vote_to_halt()
+
+    assert summed_up(kg.run(kg.Graph.from_edges([1], [2]), mixed), None).others == {"of mixed types": 2}
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def fail(self, file, format):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    (path := tmp_path / "plot.png").write_bytes(b"old")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    with pytest.raises(KeyboardInterrupt):
+        holding([1]).plot(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
