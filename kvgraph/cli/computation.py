@@ -35,6 +35,7 @@ class Computation:
         largest: bool = True,
         merge: str | None = "first",
         graph_output: str | None = None,
+        emitted: str | None = None,
         also_read: Iterable[str] = (),
         each_vertex: bool = True,
     ) -> None:
@@ -48,13 +49,14 @@ class Computation:
 
         path, plot, stats = self.output.output, self.output.plot, self.input.stats
         file = None if self.input.clustered and str(path).endswith("/") else path  # not a folder of parts
-        if file is not None:
-            check_output(file)
+        for table in file, emitted:
+            if table is not None:
+                check_output(table)
         if graph_output is not None:
             files.check_graph_output(graph_output)
         if plot is not None:
             check_plot(plot)
-        files.check_outputs(self.input, path, graph_output, plot, also_read=also_read)
+        files.check_outputs(self.input, path, graph_output, emitted, plot, also_read=also_read)
 
         def checked_compute(graph: kg.Graph, **options: Any) -> kg.Result:
             if file is not None and each_vertex:
@@ -65,12 +67,14 @@ class Computation:
             started = perf_counter()
             if path is not None:
                 result.write(path)
+            if emitted is not None and result.emitted is not None:
+                result.emitted.write(emitted)
             if graph_output is not None:
                 files.write_graph(result.graph or graph, graph_output)
             files.write_stats(stats, {**result.stats, "write": {"seconds": perf_counter() - started}})
             if plot is not None:
                 result.plot(plot, **given(self.input.resources))
-            if path is None and "-" not in (stats, graph_output):
+            if path is None and "-" not in (stats, graph_output, emitted):
                 summary.show_result(graph, result, facts(graph, result), self.output.top, largest)
             if not result.converged:
                 raise typer.Exit(STOPPED_AT_CAP)

@@ -32,6 +32,8 @@ def run(
     initial: str | None = flag(None, metavar="VALUE", help="The first values: a literal or an attribute."),
     seed: int = flag(0, min=0, metavar="N", help="The key of v.random()."),
     graph_output: str | None = flag(None, metavar="FILE", help="Write the graph as the program leaves it."),
+    emitted: str | None = flag(None, metavar="FILE", help="Write the rows of v.emit, in any format of -o."),
+    compile: bool | None = flag(None, help="Override the program's choice. Interpreted, it can be debugged."),
 ) -> None:
     """Run a vertex program of your own.
 
@@ -43,10 +45,12 @@ def run(
     found = _find_program(file, name)
     values = dict(_parameter(found, text) for text in params or ())
     found.bind(values)  # a wrong name should not wait for the graph
+    if emitted is not None and found.emits is None:
+        raise InputError(f"--emitted needs a program that declares emits=, and {found.name} does not")
     start = None if initial is None else _literal(initial)
 
     def compute(graph: kg.Graph, **options: Any) -> kg.Result:
-        result = kg.run(graph, found, params=values, initial=start, seed=seed, **options)
+        result = kg.run(graph, found, params=values, initial=start, seed=seed, compile=compile, **options)
         try:
             result.batches().close()
         except InputError:
@@ -61,6 +65,7 @@ def run(
         lambda _, result: {f"aggregator {name}": value for name, value in result.aggregated.items()},
         merge=None,
         graph_output=graph_output,
+        emitted=emitted,
         also_read=[file],
     )
 

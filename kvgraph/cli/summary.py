@@ -16,6 +16,7 @@ def show_result(
     graph: kg.Graph, result: kg.Result, facts: Mapping[str, Any], top: int, largest: bool
 ) -> None:
     """Print the graph's size, the run's figures, the algorithm's own facts and the top rows."""
+    facts = facts if result.emitted is None else {"emitted rows": len(result.emitted), **facts}
     _show_run(graph, result.stats, {"changed to": sizes(result.graph)} if result.graph else {}, facts)
     if top and len(result):
         _show_table(result.top(top, largest))

@@ -112,3 +112,29 @@ def test_a_file_that_cannot_be_loaded_is_quoted(line, kind, kvgraph):
     assert f"cannot load broken.py: {kind}" in error and f"line 2\n    {line}" in error.replace(
         ", in <module>", ""
     )
+
+
+EMITTING = """
+import kvgraph as kg
+
+@kg.program(emits=[("to", "vertex"), ("digits", "int64")])
+def listing(v, messages):
+    for neighbor in v.neighbors:
+        v.emit((neighbor, len(str(10**20))))  # too large for compiled code
+    v.vote_to_halt()
+
+@kg.program
+def silent(v, messages):
+    v.vote_to_halt()
+"""
+
+
+def test_an_interpreted_programs_emitted_rows_are_written(kvgraph):
+    Path("rows.py").write_text(EMITTING)
+    words = "run rows.py:listing edges.csv --no-compile"
+    assert kvgraph(words, "--emitted", "-").rows == [["r", "21"], ["r", "21"]]
+    assert kvgraph(words, "--emitted", "rows.csv").facts["emitted rows"] == "2"
+    assert Path("rows.csv").read_text() == "to,digits\nr,21\nr,21\n"
+    assert "an input of this command" in kvgraph(words, "--emitted", "edges.csv").error
+    assert "extension" in kvgraph("run rows.py:listing missing.csv --emitted rows.png").error
+    assert "declares emits=" in kvgraph("run rows.py:silent missing.csv --emitted rows.csv").error
