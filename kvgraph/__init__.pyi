@@ -1,18 +1,26 @@
 # The public names. __init__.py reads this file too.
 # isort: skip_file
+from kvgraph.algorithms.assortativity import assortativity as assortativity
+from kvgraph.algorithms.betweenness import betweenness as betweenness
 from kvgraph.algorithms.bfs import bfs as bfs
 from kvgraph.algorithms.bridges import bridges as bridges
 from kvgraph.algorithms.communities import communities as communities
 from kvgraph.algorithms.components import components as components, largest_component as largest_component
 from kvgraph.algorithms.contraction import contract as contract
+from kvgraph.algorithms.diameter import diameter as diameter
+from kvgraph.algorithms.harmonic import harmonic as harmonic
 from kvgraph.algorithms.kcore import core_subgraph as core_subgraph, kcore as kcore
 from kvgraph.algorithms.leiden import leiden as leiden
 from kvgraph.algorithms.metrics import cluster_metrics as cluster_metrics, modularity as modularity
+from kvgraph.algorithms.nearby import neighborhood as neighborhood, shortest_path as shortest_path
 from kvgraph.algorithms.pagerank import pagerank as pagerank
 from kvgraph.algorithms.scc import scc as scc
+from kvgraph.algorithms.similar import similar as similar
 from kvgraph.algorithms.spanning_forest import spanning_forest as spanning_forest
+from kvgraph.algorithms.spectral import eigenvector as eigenvector, hits as hits
 from kvgraph.algorithms.sssp import sssp as sssp
 from kvgraph.algorithms.triangles import lcc as lcc, triangles as triangles
+from kvgraph.algorithms.walks import random_walks as random_walks
 from kvgraph.arrays.items import Batch as Batch, Piece as Piece
 from kvgraph.arrays.ragged import Ragged as Ragged
 from kvgraph.compiler.kernels import (

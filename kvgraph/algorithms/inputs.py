@@ -58,19 +58,32 @@ def refuse_unused_numbers(graph: kg.Graph) -> None:
 def weight_range(job: kg.Job) -> tuple[float, float]:
     """Return the least and the greatest weight. Both are NaN if any weight is."""
 
-    def ends(edges: kg.EdgePartition) -> list[float]:
-        blocks = (edges.block("weight", number) for number in range(edges.blocks))
-        return [float(end) for weights in blocks for end in (weights.min(), weights.max())]
-
-    found = np.array([end for own in job.collect(ends, job.graph) for end in own])
+    found = np.concatenate([np.empty(0), *job.collect(_extremes, job.graph)])
     return float(found.min(initial=math.inf)), float(found.max(initial=-math.inf))
 
 
+def _extremes(edges: kg.EdgePartition) -> np.ndarray:
+    return np.array(edges.summaries("weight", _block_extremes) if edges.count else []).ravel()
+
+
+def _block_extremes(weights: np.ndarray) -> tuple[float, float, float]:
+    """Return the least weight, the greatest, and the greatest but for inf."""
+    least, greatest = float(weights.min()), float(weights.max())
+    return (
+        least,
+        greatest,
+        greatest if greatest < math.inf else weights.max(where=weights < math.inf, initial=least),
+    )
+
+
 def check_weights(job: kg.Job, allowed: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
-    """Raise an error that names the first edge whose weight is not allowed, if there is one."""
+    """Raise an error that names the first edge whose weight is not allowed, if there is one.
+
+    The allowed weights must be a range, and perhaps inf.
+    """
 
     def first_fault(indexes: np.ndarray, edges: kg.EdgePartition) -> tuple[int, int, float] | None:
-        for number in range(edges.blocks):
+        for number in () if allowed(_extremes(edges)).all() else range(edges.blocks):
             weights = edges.block("weight", number)
             if not (good := allowed(weights)).all():
                 place = int(good.argmin())
@@ -101,6 +114,15 @@ def clusters_of(job: kg.Job, labels: Any) -> tuple[kg.Dataflow, kg.VertexColumn]
                 f"the vertex {job.id_at(missing[0])!r} has no label: give it one, or drop it with kg.subgraph"
             )
     return clusters, members
+
+
+def require_finished(job: kg.Job) -> None:
+    """Raise if a stage has stopped at the cap, for an answer that cannot say that it is a partial one."""
+    if not job.converged:
+        raise kg.KvgraphError(
+            "stopped at the cap on supersteps before the answer was known: raise max_supersteps "
+            "(--max-supersteps)"
+        )
 
 
 def edge_name(job: kg.Job, source: int, target: int) -> str:

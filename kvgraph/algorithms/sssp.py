@@ -7,7 +7,6 @@ of one step each, and it sleeps until the run has reached its own. By then few i
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
@@ -22,7 +21,7 @@ _STEP_IN_WEIGHTS, _STEP_ON_A_CLUSTER = 12, 1024
 #: So many weights of each partition tell what is typical.
 _SAMPLE = 64
 #: Later buckets are all this one, since a sleep until inf never ends.
-_LAST_BUCKET = 1e300
+LAST_BUCKET = 1e300
 _UNSEEN = -2
 #: Half the last bit of the largest float. No smaller distance overflows, whatever finite weight is added.
 _NEAR_OVERFLOW = 2.0**970
@@ -49,7 +48,8 @@ def sssp(
         starts = np.unique(job.indexes_of(id_list(source, "source")))
         refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
-        params, tuning = {"starts": starts}, {"step": _step(job)}
+        step = bucket_width(job, _STEP_IN_WEIGHTS if job.workers == 1 else _STEP_ON_A_CLUSTER)
+        params, tuning = {"starts": starts}, {"step": step}
         distances = job.run(graph, _sssp, params, math.inf, last=not predecessors, tuning=tuning)
         if job.converged and "weight" in graph.edge_attributes:
             _refuse_overflow(job, distances)
@@ -67,7 +67,7 @@ def _sssp(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, step: float = 
         offer = 0.0
     has_news = offer < v.value or (v.superstep > 0 and not len(messages))  # it is nearer, or has slept on it
     v.value = min(v.value, offer)
-    bucket = np.floor(min(v.value / step, _LAST_BUCKET)) if v.value < math.inf else 0.0
+    bucket = np.floor(min(v.value / step, LAST_BUCKET)) if v.value < math.inf else 0.0
     if bucket > v.priority:
         v.sleep_until(bucket)
     elif has_news:
@@ -89,21 +89,24 @@ def _trace(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray) -> None:
     v.vote_to_halt()
 
 
-def _step(job: kg.Job) -> float:
-    """Return the width of a bucket."""
+def bucket_width(job: kg.Job, span: int = _STEP_IN_WEIGHTS) -> float:
+    """Return the step of delta-stepping."""
 
-    def sample(edges: kg.EdgePartition) -> list[float]:
-        weights = edges.block("weight", 0) if edges.count else np.empty(0)
-        return list(weights[:: len(weights) // _SAMPLE + 1].tolist())
+    def sample(edges: kg.EdgePartition) -> np.ndarray:
+        return edges.summaries("weight", _sample)[0] if edges.count else np.empty(0)
 
-    graph, weights = job.graph, []
+    graph, weights = job.graph, np.empty(0)
     if "weight" in graph.edge_attributes:
-        weights = [weight for own in job.collect(sample, graph) for weight in own if 0 < weight < math.inf]
-    if not weights:
+        weights = np.concatenate([weights, *job.collect(sample, graph)])
+    if not len(weights):
         return math.inf
     degree = graph.num_edges * (1 if graph.directed else 2) / graph.num_vertices
-    span = _STEP_IN_WEIGHTS if job.workers == 1 else _STEP_ON_A_CLUSTER
-    return statistics.median_low(weights) * max(span / degree, 1.0)
+    return float(np.sort(weights)[(len(weights) - 1) // 2]) * max(span / degree, 1.0)
+
+
+def _sample(weights: np.ndarray) -> np.ndarray:
+    some = weights[:: len(weights) // _SAMPLE + 1]
+    return some[(some > 0) & (some < math.inf)]
 
 
 def _refuse_overflow(job: kg.Job, distances: kg.VertexColumn) -> None:

@@ -19,7 +19,7 @@ from kvgraph.graph.deriving import by_partition, for_all, make_column, with_edge
 from kvgraph.graph.edges import EdgeColumns, EdgePartition
 from kvgraph.graph.gather import gather, gather_targets
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.lookup import indexes_of
+from kvgraph.graph.lookup import ids_of, indexes_of
 from kvgraph.graph.neighborhoods import neighborhoods
 from kvgraph.graph.relabel import induced
 from kvgraph.graph.simplify import simplify
@@ -80,11 +80,13 @@ class Dataflow:
         *inputs: Input,
         to: Dataflow | None = None,
         ascending: bool = True,
+        whole: bool = False,
     ) -> Input:
         """Send the (indexes, rows) that `function` yields to those vertices. Return an input for one step.
 
         It gives batches of (local indexes, rows). A vertex's rows are in the order of sending. The indexes
-        are `ascending` unless that is waived, which saves a sort. With `to`, the vertices are its.
+        are `ascending` unless that is waived, which saves a sort. `whole` keeps each vertex's rows in one
+        batch. With `to`, the vertices are its.
         """
         homes = (to or self)._partitioning
 
@@ -96,7 +98,7 @@ class Dataflow:
 
         with self._step(function, inputs) as call:
             sent = shuffle(self.ctx, homes, dtype, send, self._partitioning.owned_by(self.ctx.comm.rank))
-        return Received(sent, ascending)
+        return Received(sent, ascending or whole, whole)
 
     def sort(self, dtype: Any, function: Callable[..., Iterable[Any]], *inputs: Input) -> Received:
         """Send the (indexes, keys, rows) that `function` yields to those vertices' partitions.
@@ -168,9 +170,11 @@ class Dataflow:
 
     def id_at(self, index: int) -> int | str:
         """Return the id of one vertex, on every worker."""
-        owner = self._partitioning.owner(index >> self._partitioning.bits)
-        found = self.graph.contents.id_at(index) if owner == self.ctx.comm.rank else ""
-        return self.ctx.comm.all_gather(found)[owner]
+        return self.ids_of(np.array([index]))[0]
+
+    def ids_of(self, indexes: np.ndarray) -> list[Any]:
+        """Return the ids at some indexes, on every worker."""
+        return ids_of(self.ctx, self.graph.contents, indexes)
 
     def indexes_of(self, ids: Sequence[Any]) -> np.ndarray:
         """Return the index of each id, on every worker. A missing id is an error."""
@@ -232,6 +236,10 @@ class Dataflow:
         """Raise a `BudgetError` that names `what`, unless so many bytes can be in memory at once."""
         self.ctx.options.require(size, what)
 
+    def require_scratch(self, size: int, what: str) -> None:
+        """Raise a `StorageError` that names `what`, if the budget and the disk cannot hold so many bytes."""
+        self.ctx.require_scratch(size // self.ctx.comm.size, what)
+
     def limit_threads(self, size: int) -> None:
         """From now on, let only as many threads work as have room to allocate `size` bytes each."""
         self.ctx.limit_threads(size)
@@ -268,10 +276,11 @@ class Received:
 
     rows: Shuffled
     ascending: bool
+    whole: bool = False
 
     def __call__(self, partition: int) -> Iterator[tuple[np.ndarray, Column]]:
         if self.ascending:
-            for local, offsets, items in self.rows.batches(partition):
+            for local, offsets, items in self.rows.batches(partition, self.whole):
                 yield local.repeat(np.diff(offsets)), items
         else:
             yield from self.rows.scan(partition)

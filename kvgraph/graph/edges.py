@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from kvgraph.graph.partitioning import Partitioning
 from kvgraph.storage.allocator import Block, BlockAllocator
 from kvgraph.storage.budget import Budget
 
+T = TypeVar("T")
 TARGET, WEIGHT = "target", "weight"
 #: Columns of edges by name: int32 indexes under TARGET, and the attributes.
 EdgeColumns = dict[str, np.ndarray]
@@ -48,6 +50,13 @@ class EdgePartition:
     def column(self, name: str) -> Iterator[np.ndarray]:
         """Yield each block of a column."""
         return (block.get()[0] for block in self.columns[name])
+
+    def summaries(self, name: str, summarize: Callable[[np.ndarray], T]) -> list[T]:
+        """Return `summarize(block)` for each block of a column. Each is kept, so it should be small."""
+        for block in self.columns[name]:
+            if summarize not in (notes := block.notes or {}):
+                block.notes = notes | {summarize: summarize(block.get()[0])}
+        return [(block.notes or {})[summarize] for block in self.columns[name]]
 
     def covering(self, name: str, start: int, stop: int, budget: Budget, what: str) -> tuple[int, np.ndarray]:
         """Return a first position, and a range of a column from there that covers `start` to `stop`."""

@@ -1,4 +1,4 @@
-"""The lookup from ids to indexes. A graph's ids ascend, so each partition's first tells where to search."""
+"""The lookup from ids to indexes, and back. Ids ascend, so each partition's first tells where to search."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kvgraph.arrays.cutting import take
 from kvgraph.errors import InputError
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.partitioning import checked_indexes
 from kvgraph.runtime.context import ExecutionContext
 
 T = TypeVar("T")
@@ -48,6 +50,22 @@ def indexes_of(ctx: ExecutionContext, graph: Contents, ids: Sequence[Any]) -> np
             hint = "" if isinstance(vertex, kind) else f" (its ids are {'integers' if limits else 'text'})"
             raise InputError(f"the graph has no vertex with the id {vertex!r}{hint}")
     return np.array([found[vertex] for vertex in ids], np.int64)
+
+
+def ids_of(ctx: ExecutionContext, graph: Contents, indexes: np.ndarray) -> list[Any]:
+    """Return the id at each index, on every worker. Only the partitions that hold one are read."""
+    partitioning = graph.partitioning
+    wanted = checked_indexes(indexes, partitioning, "ids_of")
+
+    def read(partition: int) -> Iterator[tuple[int, Any]]:
+        for held, chunk in graph.ids.placed_chunks(partition):
+            start = partitioning.start(partition) + held.start
+            own = wanted[slice(*wanted.searchsorted([start, start + len(chunk)]))]
+            yield from zip(own.tolist(), graph.ids.as_numpy(take(chunk, own - start)).tolist(), strict=True)
+
+    mine = graph.ids.blocks.keys() & np.unique(wanted >> partitioning.bits).tolist()
+    found = dict(ctx.comm.concatenate([pair for partition in mine for pair in read(partition)]))
+    return [found[index] for index in np.asarray(indexes).tolist()]
 
 
 def search_ids(

@@ -22,17 +22,37 @@ from kvgraph.graph.gather import gather_targets
 from kvgraph.graph.partitioning import Partitioning
 from kvgraph.runtime.context import ExecutionContext
 
+#: Up to one vertex in so many, and so many in all, a subgraph reads only their own edges.
+_FEW, _FEW_AT_MOST = 16, 1 << 20
+
 
 def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Contents:
     """Return the marked vertices and the edges between them, partitioned as if they had been loaded."""
     old = graph.partitioning
-    starts = np.cumsum([0, *for_all(ctx, by_partition(ctx, old, lambda p: int(keep.get(p).sum())))])
+    counts = for_all(ctx, by_partition(ctx, old, lambda p: int(np.count_nonzero(keep.get(p)))))
+    starts = np.cumsum([0, *counts])
     if starts[-1] == old.num_vertices:
         return graph
-    indexes = make_column(
-        ctx, old, np.int32, lambda p: np.where(keep.get(p), starts[p] + keep.get(p).cumsum() - 1, -1)
-    )
-    return relabel(ctx, graph, indexes, int(starts[-1]))
+
+    def new_indexes(partition: int) -> np.ndarray:
+        marks = keep.get(partition)
+        return np.where(marks, starts[partition] - 1 + marks.cumsum(dtype=np.int32), -1).astype(np.int32)
+
+    if starts[-1] > min(old.num_vertices // _FEW, _FEW_AT_MOST):
+        return relabel(ctx, graph, make_column(ctx, old, np.int32, new_indexes), int(starts[-1]))
+    indexes, mine = VertexColumn(ItemType.parse(np.int32), {}), [p for p in sorted(keep.blocks) if counts[p]]
+    ctx.threads.each(mine, lambda partition: indexes.put(ctx.allocator, partition, new_indexes(partition)))
+    local = {partition: np.flatnonzero(keep.get(partition)) for partition in mine}
+    marked = np.concatenate([np.empty(0, int), *for_all(ctx, {p: local[p] + old.start(p) for p in mine})])
+
+    def among_marked(partition: int) -> Iterator[EdgeBlock]:
+        own = graph.edges.partitions[partition]
+        for which, edges in own.expand(local[partition], list(own.columns)):
+            targets = marked.searchsorted(edges[TARGET]).astype(np.int32)
+            stays = marked.take(targets, mode="clip") == edges[TARGET]
+            yield masked(local[partition][which].astype(np.int32), edges | {TARGET: targets}, stays)
+
+    return relabel(ctx, graph, indexes, len(marked), among_marked)
 
 
 def rank_keys(
@@ -66,22 +86,22 @@ def rank_keys(
     return ranking, make_column(ctx, partitioning, np.int32, indexes_of)
 
 
-def relabel(ctx: ExecutionContext, graph: Contents, indexes: VertexColumn, onto: int | Ranking) -> Contents:
+def relabel(
+    ctx: ExecutionContext,
+    graph: Contents,
+    indexes: VertexColumn,
+    onto: int | Ranking,
+    edges_of: Callable[[int], Iterator[EdgeBlock]] | None = None,
+) -> Contents:
     """Return the graph with each vertex at its item of `indexes`. -1 drops a vertex and its edges.
 
     `onto` is the new number of vertices, or the ranking that gave the indexes, which has the ids and the
-    partitioning already. A vertex's edges keep their order.
+    partitioning already. A vertex's edges keep their order. If `edges_of(partition)` gives those that remain,
+    with their new targets, `indexes` may lack the partitions of which nothing does.
     """
     old, attributes, columns = graph.partitioning, graph.edges.attributes, graph.attributes
-    # One more than the index, since a target that is not wanted reads as zero.
-    shifted = make_column(ctx, old, np.int32, lambda p: indexes.get(p) + 1)
     # A ranking ends a run that has changed the edges, and so has left no routing tables.
-    targets_of = gather_targets(ctx, graph, shifted, shifted, sparse=isinstance(onto, Ranking))
-
-    def remaining(partition: int) -> Iterator[EdgeBlock]:
-        blocks, stays = graph.edges.partitions[partition].batches(attributes), indexes.get(partition) >= 0
-        for (sources, edges), targets in zip(blocks, targets_of(partition), strict=True):
-            yield masked(sources, edges | {TARGET: targets - 1}, stays[sources] & (targets > 0))
+    remaining = edges_of or _remaining_edges(ctx, graph, indexes, sparse=isinstance(onto, Ranking))
 
     def renumbered(partition: int) -> Iterator[EdgeBlock]:
         blocks = kept.pop(partition).batches() if partition in kept else remaining(partition)
@@ -91,7 +111,9 @@ def relabel(ctx: ExecutionContext, graph: Contents, indexes: VertexColumn, onto:
     if isinstance(onto, Ranking):
         kept, partitioning = {}, onto.partitioning
     else:  # the partitioning depends on how many edges remain
-        kept = by_partition(ctx, old, lambda p: write_edges(ctx, old, p, attributes, remaining(p)))
+        kept = ctx.threads.by_item(
+            sorted(indexes.blocks), lambda p: write_edges(ctx, old, p, attributes, remaining(p))
+        )
         stored = sum(for_all(ctx, {partition: edges.count for partition, edges in kept.items()}))
         partitioning = Partitioning.choose(onto, stored if graph.directed else stored // 2, ctx.comm.size)
         columns = {"id": graph.ids} | columns
@@ -100,3 +122,20 @@ def relabel(ctx: ExecutionContext, graph: Contents, indexes: VertexColumn, onto:
     columns = move_columns(ctx, partitioning, columns, indexes)
     ids = onto.ids if isinstance(onto, Ranking) else columns.pop("id")
     return with_edges(ctx, replace(graph, ids=ids, attributes=columns), edges, graph.directed)
+
+
+def _remaining_edges(
+    ctx: ExecutionContext, graph: Contents, indexes: VertexColumn, sparse: bool
+) -> Callable[[int], Iterator[EdgeBlock]]:
+    """Return a function that yields a partition's edges between vertices that stay, with new targets."""
+    # One more than the index, since a target that is not wanted reads as zero.
+    shifted = make_column(ctx, graph.partitioning, np.int32, lambda p: indexes.get(p) + 1)
+    targets_of = gather_targets(ctx, graph, shifted, shifted, sparse=sparse)
+
+    def remaining(partition: int) -> Iterator[EdgeBlock]:
+        blocks = graph.edges.partitions[partition].batches(graph.edges.attributes)
+        stays = indexes.get(partition) >= 0
+        for (sources, edges), targets in zip(blocks, targets_of(partition), strict=True):
+            yield masked(sources, edges | {TARGET: targets - 1}, stays[sources] & (targets > 0))
+
+    return remaining

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,7 @@ class Block:
         "_on_probation",
         "layout",
         "nbytes",
+        "notes",
         "pinned",
     )
 
@@ -70,6 +72,8 @@ class Block:
         self._on_probation = False
         self.layout = layout
         self.nbytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout)
+        #: What readers have worked out from arrays that never change, to save reading them again.
+        self.notes: dict[Any, Any] | None = None
         #: On the memory backend a block has nowhere to go, and counts against the budget.
         self.pinned = allocator is not None and not allocator.spill.on_disk
         if allocator and self.pinned:

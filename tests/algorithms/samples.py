@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import igraph
 import networkx as nx
 import numpy as np
 from hypothesis import strategies as st
@@ -37,6 +38,12 @@ class Sample:
         network.add_nodes_from(self.ids)
         network.add_weighted_edges_from(self.edges)
         return network
+
+    def igraph(self):
+        """Its vertices are numbered by ascending id."""
+        index = {vertex: number for number, vertex in enumerate(sorted(self.ids))}
+        ends, weights = [(index[a], index[b]) for a, b, _ in self.edges], [w for *_, w in self.edges]
+        return igraph.Graph(len(index), ends, self.directed, edge_attrs={"weight": weights})
 
 
 @st.composite

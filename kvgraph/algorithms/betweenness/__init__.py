@@ -1,0 +1,94 @@
+"""How many shortest paths lead through each vertex, by Brandes' algorithm (2001), with many sources a pass.
+
+A pass counts the shortest paths from its sources to every vertex. Then it goes back, deepest level first, and
+each vertex hands its predecessors its *share*: the paths that end at it or beyond, over those that reach it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+import numpy as np
+
+import kvgraph as kg
+from kvgraph.algorithms.betweenness.hops import by_hops
+from kvgraph.algorithms.betweenness.weights import by_weights
+from kvgraph.algorithms.inputs import check_weights, id_list, require_weights
+from kvgraph.algorithms.sources import ranked, warn_if_long, with_out_edges
+from kvgraph.algorithms.sssp import bucket_width
+
+#: What one source takes for an edge on two cores, without weights and with them.
+_SECONDS = 3e-9, 6e-8
+#: Priorities are floats, and a source takes less than one for each vertex.
+_MAX_PRIORITY = 1 << 53
+
+
+@kg.algorithm
+def betweenness(
+    graph: kg.Graph,
+    samples: int | None = None,
+    sources: Any = None,
+    normalized: bool = False,
+    weighted: bool = False,
+    seed: int = 0,
+    **options: Unpack[kg.RunOptions],
+) -> kg.Result:
+    """Add up, over all pairs of other vertices, the fraction of their shortest paths that pass a vertex.
+
+    Paths follow out-edges, and parallel edges make distinct paths. In an undirected graph a pair counts once.
+    `normalized` divides by the number of pairs. With `weighted`, weights are lengths, and must be above 0.
+
+    It takes a search from every vertex. `samples` estimates the result from so many, drawn by `seed`.
+    `sources` counts only the paths from those ids, by half in an undirected graph.
+
+    >>> graph = kg.Graph.from_edges([1, 2, 3], [2, 3, 4], directed=False)
+    >>> betweenness(graph).to_dict()
+    {1: 0.0, 2: 2.0, 3: 2.0, 4: 0.0}
+    """
+    if samples is not None and sources is not None:
+        raise kg.InputError("give samples= (--samples) or sources= (--source), not both")
+    with kg.Job(graph, "betweenness", version=1, **options) as job:
+        count, params = graph.num_vertices, {}
+        scale = (1 if graph.directed else 0.5) if not normalized else 1 / max((count - 1) * (count - 2), 1)
+        if weighted:
+            require_weights(graph, "weighted= (--weighted)")
+            check_weights(
+                job, lambda w: (w > 0) & (w <= 1e280), "betweenness needs weights above 0, to 1e280"
+            )
+            params["step"] = bucket_width(job)
+        if sources is not None:
+            marks = _marked(job, job.indexes_of(id_list(sources, "sources")))
+        elif samples is not None and kg.whole_number(samples, "samples", least=1) < count:
+            random = np.random.default_rng(kg.whole_number(seed, "seed", least=0))
+            marks, scale = _marked(job, random.choice(count, samples, replace=False)), scale * count / samples
+        else:
+            marks = with_out_edges(job)
+        ranks, searches = ranked(job, marks)
+        if searches * count >= _MAX_PRIORITY:
+            raise kg.InputError(f"{searches:,} sources would take years: give samples= (--samples)")
+        advice = "With samples=1000 (--samples 1000) it estimates the result from so many."
+        warn_if_long(job, "this betweenness", searches, _SECONDS[bool(weighted)], advice)
+        program = by_weights if weighted else by_hops
+        found = job.run(graph, program, params, last=True, attributes={"rank": ranks})
+        scores, job.aggregated = job.map(np.float64, lambda rows: rows["score"] * scale, found), {}
+        _refuse_lost_counts(job, scores)
+        return job.result(scores)
+
+
+def _marked(job: kg.Job, indexes: np.ndarray) -> kg.VertexColumn:
+    return job.map(bool, lambda own: np.isin(own, indexes, kind="table"), job.indexes)
+
+
+def _refuse_lost_counts(job: kg.Job, scores: kg.VertexColumn) -> None:
+    """A program marks a vertex with inf where it has too many paths, and with -inf where it has none."""
+
+    def first(own: np.ndarray, score: np.ndarray) -> list[tuple[int, float]]:
+        return [(int(own[place]), float(score[place])) for place in np.flatnonzero(~np.isfinite(score))[:1]]
+
+    for ((index, score),) in filter(None, job.collect(first, job.indexes, scores)):
+        vertex = f"the vertex {job.id_at(index)!r}"
+        if score < 0:
+            raise kg.InputError(
+                f"an edge to {vertex} is too light to lengthen the path to it: raise its weight"
+            )
+        raise kg.InputError(f"more than 1e590 shortest paths lead to {vertex}, which is too many to count")

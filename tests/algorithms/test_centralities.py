@@ -1,0 +1,194 @@
+import math
+from collections import Counter
+from unittest import mock
+
+import igraph
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kvgraph as kg
+from kvgraph.algorithms import bitsets, spectral
+from tests.algorithms.samples import Sample, graph_of, run_options, samples
+from tests.engine.test_frontier import frontier
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:igraph", "ignore:.*at src/:RuntimeWarning")
+
+
+def positive(sample):
+    """Weights at which many paths tie, some only but for rounding."""
+    others = {0.0: 0.2, 0.5: 0.3, 2.7: 0.5}
+    return Sample(sample.ids, [(a, b, others.get(w, w)) for a, b, w in sample.edges], sample.directed)
+
+
+def matrix_of(sample, weighted):
+    return nx.to_numpy_array(sample.network(), sorted(sample.ids), weight="weight" if weighted else None)
+
+
+@settings(max_examples=50)
+@given(samples(), run_options, st.booleans(), st.booleans(), st.booleans())
+def test_betweenness_matches_igraph(small_partitions, sample, options, weighted, some, in_one_loop):
+    sample = positive(sample)
+    graph, peer, ids = sample.graph(small_partitions), sample.igraph(), sorted(sample.ids)
+    expected = peer.betweenness(
+        weights=peer.es["weight"] if weighted and sample.edges else None,
+        sources=range(0, len(ids), 3) if some else None,
+    )
+    asked = {"weighted": weighted, "sources": ids[::3] if some else None}
+    with frontier():
+        result = kg.betweenness(graph, **asked)
+    assert result.values == pytest.approx(expected, rel=1e-12, abs=1e-12)
+    if not in_one_loop and (some or len(ids) < 12):
+        assert kg.betweenness(graph, **asked, **options).to_arrow().equals(result.to_arrow())
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_betweenness_is_normalized_and_sampled_as_networkx_scales_it(directed):
+    network = nx.gnm_random_graph(150, 450, seed=1, directed=directed)
+    graph, expected = kg.read(network), np.array(list(nx.betweenness_centrality(network).values()))
+    assert kg.betweenness(graph, normalized=True).values == pytest.approx(expected)
+    assert kg.betweenness(graph, 999, normalized=True).values == pytest.approx(expected)
+    first, again, other = (kg.betweenness(graph, 75, normalized=True, seed=seed).values for seed in (1, 1, 2))
+    assert first.tolist() == again.tolist() != other.tolist()
+    assert first.sum() == pytest.approx(expected.sum(), rel=0.1)
+    assert np.corrcoef(first, expected)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_more_paths_than_a_float_holds_are_counted_or_refused(weighted):
+    def chain(links):  # 4 ** links paths lead to its end
+        return kg.Graph.from_edges([*range(links)] * 4, [*range(1, links + 1)] * 4, [1.0] * 4 * links)
+
+    scores = kg.betweenness(chain(900), sources=0, weighted=weighted).values
+    assert scores == pytest.approx([0, *range(899, -1, -1)])
+    with pytest.raises(kg.InputError, match="shortest paths lead to the vertex"):
+        kg.betweenness(chain(1000), sources=0, weighted=weighted)
+
+
+@pytest.mark.parametrize(
+    ("edges", "asked", "words"),
+    [
+        ("a>b:0", {"weighted": True}, "from 'a' to 'b' has the weight 0"),
+        ("a>b:1e30 b>c:1", {"weighted": True}, "vertex 'c' is too light"),
+        ("a>b", {"weighted": True}, "needs weights"),
+        ("a>b", {"samples": 0}, "samples"),
+        ("a>b", {"samples": 1, "sources": "a"}, "not both"),
+        ("a>b", {"sources": ["z"]}, "no vertex with the id 'z'"),
+    ],
+)
+def test_betweenness_refuses(edges, asked, words):
+    with pytest.raises(kg.InputError, match=words):
+        kg.betweenness(graph_of(edges), **asked)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("algorithm", "way"), [(kg.betweenness, "samples"), (kg.harmonic, "approximate")])
+def test_a_run_of_hours_says_so_before_it_starts(algorithm, way):
+    graph = kg.Graph.from_edges(range(1000), range(1, 1001))
+    with (
+        mock.patch.object(kg.Graph, "num_edges", 10**12),
+        mock.patch.object(kg.Job, "run", side_effect=AssertionError),
+        pytest.raises(kg.KvgraphWarning, match=f"each of 1,000 vertices: about .* hours.*{way}="),
+    ):
+        algorithm(graph)
+
+
+@settings(max_examples=30)
+@given(samples(most=150), run_options, st.booleans())
+def test_harmonic_centrality_and_the_diameter_match_igraph(small_partitions, sample, options, wide):
+    peer = sample.igraph()
+    with small_partitions(5, 5), mock.patch.object(bitsets, "_FEW_SOURCES", 0 if wide else 999):
+        graph = kg.Graph.from_edge_tuples(sample.edges, sample.directed, vertices=sample.ids)
+        options = options if len(sample.ids) < 60 else {}
+        expected = peer.harmonic_centrality(mode="in", normalized=False)
+        assert kg.harmonic(graph, **options).values == pytest.approx(expected)
+        assert kg.diameter(graph, **options) == peer.diameter()
+        assert not sample.directed or kg.diameter(graph, directed=False) == peer.diameter(directed=False)
+
+
+def test_the_diameter_of_shapes_that_mislead_a_sweep():
+    shapes = [igraph.Graph.Ring(301), igraph.Graph.Lattice([14, 23], circular=False), igraph.Graph(3)]
+    shapes += [igraph.Graph.Tree(121, 3) + igraph.Graph.Ring(19), igraph.Graph.Famous("Meredith")]
+    random = np.random.default_rng(3)
+    shapes += [
+        igraph.Graph(300, random.integers(0, 300, (count, 2)).tolist()) for count in range(200, 800, 75)
+    ]
+    for peer in shapes:
+        graph = kg.Graph.from_edge_tuples(peer.get_edgelist(), False, vertices=range(peer.vcount()))
+        assert kg.diameter(graph) == peer.diameter()
+
+
+@settings(max_examples=40)
+@given(samples(), run_options)
+def test_assortativity_matches_igraph(small_partitions, sample, options):
+    found = kg.assortativity(sample.graph(small_partitions), **options)
+    assert found == pytest.approx(sample.igraph().assortativity_degree(), abs=1e-12, nan_ok=True)
+
+
+@settings(max_examples=40)
+@given(samples(), st.booleans())
+def test_eigenvectors_and_hits_are_the_matrixs(sample, weighted):
+    sample = positive(sample)
+    graph = kg.Graph.from_edge_tuples(sample.edges, sample.directed, vertices=sample.ids)
+    matrix = matrix_of(sample, weighted)
+
+    def top_vector(square):
+        """None, where several are as good, or so nearly that iterating would take long."""
+        values, vectors = np.linalg.eig(square)
+        order = np.argsort(-values.real)
+        if len(values) > 1 and values[order[1]].real < 0.9 * values[order[0]].real > 0.01:
+            return abs(vectors[:, order[0]]) / abs(vectors[:, order[0]]).max(), values[order[0]].real
+
+    if found := top_vector(matrix.T @ matrix):
+        result = kg.hits(graph, weighted=weighted)
+        assert result.values == pytest.approx(found[0], abs=1e-7)
+        assert result.to_numpy("hub") == pytest.approx(top_vector(matrix @ matrix.T)[0], abs=1e-7)
+    if sample.directed and nx.is_directed_acyclic_graph(sample.network()):
+        with pytest.raises(kg.InputError, match="needs a cycle"):
+            kg.eigenvector(graph, weighted=weighted)
+    elif found := top_vector(matrix.T):
+        result = kg.eigenvector(graph, weighted=weighted)
+        assert result.values == pytest.approx(found[0], abs=1e-6)
+        assert result.aggregated["eigenvalue"] == pytest.approx(found[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1e90])
+def test_the_scale_of_the_weights_changes_no_score(scale):
+    graph = kg.Graph.from_edges([1, 2], [2, 3], [3 * scale, 4 * scale], directed=False)
+    assert kg.eigenvector(graph, weighted=True).values == pytest.approx([0.6, 1, 0.8])
+    graph = kg.Graph.from_edges([1, 1], [2, 3], [3 * scale, 4 * scale])
+    assert kg.hits(graph, weighted=True).values == pytest.approx([0, 0.75, 1])
+
+
+def test_scores_that_settle_slowly_are_not_taken_for_settled():
+    path = kg.Graph.from_edges(range(24), range(1, 25), directed=False)
+    expected = np.sin(np.arange(1, 26) * math.pi / 26)
+    assert kg.eigenvector(path, tolerance=1e-4).values == pytest.approx(expected, abs=2e-4)
+    with mock.patch.object(spectral, "_MAX_SUPERSTEPS", 20):
+        with pytest.warns(kg.ConvergenceWarning, match="cap of 20"):
+            assert not kg.eigenvector(path, tolerance=1e-4).converged
+        assert kg.eigenvector(path, tolerance=1e-4, max_supersteps=999).converged
+
+
+@pytest.mark.parametrize("algorithm", [kg.diameter, kg.assortativity])
+def test_a_number_is_never_a_partial_one(algorithm):
+    with pytest.raises(kg.KvgraphError, match="raise max_supersteps"):
+        algorithm(graph_of("a-b b-c c-d", directed=False), max_supersteps=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "assortativity", "top"),
+    [("email-Eu-core", -0.025743, (160, 44_013.84)), ("Wiki-Vote", -0.083052, None)],
+)
+def test_the_public_graphs_figures(shared_data, name, assortativity, top):
+    ends = np.loadtxt(shared_data / f"{name}.txt", int)
+    pairs = Counter(map(tuple, np.sort(ends[ends[:, 0] != ends[:, 1]]).tolist()))
+    graph = kg.Graph.from_edge_tuples(list(pairs), directed=False)
+    assert (kg.diameter(graph), round(kg.assortativity(graph), 6)) == (7, assortativity)
+    exact, estimate = kg.harmonic(graph).values, kg.harmonic(graph, approximate=True).values
+    assert 0 < np.mean(abs(estimate / exact - 1)) < 0.05
+    if top:
+        (best,) = kg.betweenness(graph).top(1).to_pylist()
+        assert (best["id"], round(best["value"], 2)) == top
