@@ -14,15 +14,22 @@ import typer
 from typer.core import TyperGroup
 
 from kvgraph import __version__
-from kvgraph.cli import algorithms, clusters, graphs, programs
+from kvgraph.cli import centralities, clusters, graphs, paths, programs, structure
 from kvgraph.cli.flags import add_commands, command_name, flag
 
 _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Which vertices matter most": (algorithms.pagerank,),
-    "Paths and distances": (algorithms.sssp, algorithms.bfs),
-    "Cores, triangles and local clustering": (algorithms.kcore, algorithms.triangles, algorithms.lcc),
+    "Which vertices matter most": (
+        centralities.pagerank, centralities.betweenness, centralities.harmonic, centralities.hits,
+        centralities.eigenvector,
+    ),
+    "Distances, paths and walks": (
+        paths.sssp, paths.bfs, paths.shortest_path, paths.neighborhood, paths.diameter, paths.random_walks,
+    ),
+    "Cores, triangles, local clustering and likeness": (
+        structure.kcore, structure.triangles, structure.lcc, structure.similar, structure.assortativity,
+    ),
     "Find components and communities": (
-        clusters.components, algorithms.scc, clusters.leiden, clusters.communities,
+        clusters.components, clusters.scc, clusters.leiden, clusters.communities,
         clusters.largest_component,
     ),
     "Review clusters": (

@@ -80,6 +80,21 @@ def components(
     task.perform(compute, facts, largest=False, merge="max", also_read=[previous] if previous else [])
 
 
+def scc(task: Computation) -> None:
+    """Label each strongly connected component with its smallest id.
+
+    Example: kvgraph scc links.tsv.gz -o groups.csv
+    """
+
+    def compute(graph: kg.Graph, **options: Any) -> kg.Result:
+        task.warn_if_reoriented(graph)
+        return kg.scc(graph, **options)
+
+    task.perform(
+        compute, lambda _, result: cluster_facts(task.input.resources, result, "components"), largest=False
+    )
+
+
 def communities(
     task: Computation,
     iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many, by LDBC's rule."),
@@ -133,7 +148,8 @@ def modularity(
 
     Example: kvgraph modularity friends.csv --labels communities.csv
     """
-    task.measure("modularity", labels.given_to(partial(kg.modularity, resolution=resolution)), labels.files)
+    compute = labels.given_to(partial(kg.modularity, resolution=resolution))
+    task.measure("modularity", compute, merge="sum", also_read=labels.files)
 
 
 def cluster_metrics(task: Computation, labels: Labels) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,13 +16,13 @@ import kvgraph as kg
 from kvgraph.cli import files, summary
 from kvgraph.cli.flags import Input, Output, Supersteps, given
 from kvgraph.cli.process import STOPPED_AT_CAP
-from kvgraph.errors import InputError
+from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.options import Options
 
 
 @dataclass
 class Computation:
-    """The shared options of a command that computes: a value for each vertex, a graph or a number."""
+    """The shared options of a command that computes: a value for each vertex, rows, a graph or a number."""
 
     output: Output
     input: Input
@@ -38,17 +39,20 @@ class Computation:
         emitted: str | None = None,
         also_read: Iterable[str] = (),
         each_vertex: bool = True,
+        write_emitted: Callable[[kg.Table, str], None] | None = None,
     ) -> None:
         """Call `compute(graph, **options)`. The summary has the `facts`, and the rows that are `largest`.
 
         `merge` is as for `files.load`. The default suits an algorithm that ignores weights.
         `each_vertex` says that the result has a row for each, which the output must have room for.
+        With `write_emitted`, the output and the summary have the emitted rows in place of the values.
         """
         from kvgraph.io.export import check_output
         from kvgraph.plotting import check_plot
 
         path, plot, stats = self.output.output, self.output.plot, self.input.stats
-        file = None if self.input.clustered and str(path).endswith("/") else path  # not a folder of parts
+        is_folder = self.input.clustered and str(path).endswith("/") and not write_emitted
+        file = None if is_folder else path
         for table in file, emitted:
             if table is not None:
                 check_output(table)
@@ -59,23 +63,28 @@ class Computation:
         files.check_outputs(self.input, path, graph_output, emitted, plot, also_read=also_read)
 
         def checked_compute(graph: kg.Graph, **options: Any) -> kg.Result:
-            if file is not None and each_vertex:
+            if file is not None and each_vertex and not write_emitted:
                 check_output(file, rows=graph.num_vertices)
             return compute(graph, **options)
 
         with self._computed(checked_compute, merge) as (graph, result), result:
-            started = perf_counter()
-            if path is not None:
+            started, rows = perf_counter(), result.emitted
+            if path is not None and write_emitted:
+                write_emitted(rows, path)
+            elif path is not None:
                 result.write(path)
-            if emitted is not None and result.emitted is not None:
-                result.emitted.write(emitted)
+            if emitted is not None:
+                rows.write(emitted)
             if graph_output is not None:
                 files.write_graph(result.graph or graph, graph_output)
             files.write_stats(stats, {**result.stats, "write": {"seconds": perf_counter() - started}})
             if plot is not None:
                 result.plot(plot, **given(self.input.resources))
             if path is None and "-" not in (stats, graph_output, emitted):
-                summary.show_result(graph, result, facts(graph, result), self.output.top, largest)
+                if write_emitted:
+                    summary.show_emitted(graph, result, rows, self.output.top)
+                else:
+                    summary.show_result(graph, result, facts(graph, result), self.output.top, largest)
             if not result.converged:
                 raise typer.Exit(STOPPED_AT_CAP)
 
@@ -104,20 +113,51 @@ class Computation:
             if not made.load_stats["converged"]:
                 raise typer.Exit(STOPPED_AT_CAP)
 
-    def measure(self, name: str, compute: Callable[..., float], also_read: Iterable[str]) -> None:
+    def measure(
+        self, name: str, compute: Callable[..., float], merge: str = "first", also_read: Iterable[str] = ()
+    ) -> None:
         """`perform`, for a number, which is printed in full."""
         self._refuse_plot("one number")
         if self.output.output is not None:
             raise InputError(f"the {name} is one number, which is printed: for a file, use --stats")
         files.check_outputs(self.input, also_read=also_read)
-        with self._computed(compute, "sum") as (graph, number):
+        with self._computed(compute, merge) as (graph, number):
             files.write_stats(
                 self.input.stats, {name: number if number == number else None, "load": graph.load_stats}
             )
             if self.input.stats != "-":
-                summary.show_facts(
-                    {"graph": summary.sizes(graph), **summary.how_read(graph), name: repr(number)}
-                )
+                summary.show_answer(graph, name, repr(number))
+
+    def trace(self, compute: Callable[..., list[Any] | None]) -> None:
+        """`perform`, for the ids along a path. All are printed, and there are no rows if there is no path."""
+        import pyarrow as pa
+
+        from kvgraph.io.export import check_output, write_table
+
+        path, stats = self.output.output, self.input.stats
+        self._refuse_plot("a path")
+        if path is not None:
+            check_output(path)
+        files.check_outputs(self.input, path)
+        with self._computed(compute, "min") as (graph, ids):
+            schema = pa.schema([("hop", pa.int64()), ("id", graph.id_type)])
+            table = pa.table([range(len(ids or ())), ids or []], schema=schema)
+            if path is not None:
+                write_table(path, schema, table.to_batches(), len(table))
+            files.write_stats(stats, {"path": ids, "load": graph.load_stats})
+            if path is None and stats != "-":
+                summary.show_answer(graph, "hops", f"{len(ids) - 1:,}" if ids else "there is no path")
+                if ids:
+                    summary.show_table(table)
+
+    def warn_if_reoriented(self, graph: kg.Graph) -> None:
+        """For a command that follows the edges' directions."""
+        if self.input.order_pairs and graph.directed:
+            warn_caller(
+                "--order-pairs points every edge at its larger id, so paths lead only to larger ids: "
+                "add --undirected to follow edges both ways",
+                KvgraphWarning,
+            )
 
     def _refuse_plot(self, answer: str) -> None:
         if self.output.plot is not None:
@@ -134,6 +174,12 @@ class Computation:
         with files.load(self.input, merge) as graph:
             yield graph, compute(graph, **options, keep_checkpoints=True)
         _claim(checked.checkpoint, and_clear=True)
+
+
+def typed_ids(graph: kg.Graph, typed: list[str]) -> list[int | str]:
+    """Return ids in the graph's own type. What is no integer stays text, for the graph to refuse."""
+    integers = not graph.contents.has_text_ids
+    return [int(text) if integers and re.fullmatch("[-+]?[0-9]{1,20}", text) else text for text in typed]
 
 
 def _claim(folder: Path | None, and_clear: bool = False) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import kvgraph as kg
@@ -19,7 +19,25 @@ def show_result(
     facts = facts if result.emitted is None else {"emitted rows": len(result.emitted), **facts}
     _show_run(graph, result.stats, {"changed to": sizes(result.graph)} if result.graph else {}, facts)
     if top and len(result):
-        _show_table(result.top(top, largest))
+        show_table(result.top(top, largest))
+
+
+def show_emitted(graph: kg.Graph, result: kg.Result, rows: kg.Table, top: int) -> None:
+    """Print the run's figures, and the first of the rows that it emitted."""
+    import pyarrow as pa
+
+    _show_run(graph, result.stats, {}, {"rows": len(rows)})
+    first = (batches := rows.batches()).schema.empty_table()
+    for batch in batches:
+        if len(first := pa.concat_tables([first, pa.Table.from_batches([batch])])[:top]) == top:
+            break
+    if len(first):
+        show_table(first)
+
+
+def show_answer(graph: kg.Graph, name: str, answer: str) -> None:
+    """Print the graph's size, and the one thing that was asked."""
+    show_facts({"graph": sizes(graph), **how_read(graph), name: answer})
 
 
 def show_graph(graph: kg.Graph, made: kg.Graph, name: str, top: int, by: str) -> None:
@@ -32,7 +50,7 @@ def show_graph(graph: kg.Graph, made: kg.Graph, name: str, top: int, by: str) ->
         for batch in edges:
             best = pa.concat_tables([best, pa.Table.from_batches([batch])])
             best = (best.sort_by([(by, "descending")]) if by in made.edge_attributes else best)[:top]
-        _show_table(best)
+        show_table(best)
 
 
 def cluster_facts(
@@ -50,6 +68,13 @@ def cluster_facts(
             "sizes": labels.describe()["out_degree"],
             "largest": f"{largest['id']}, with {largest['value']:,} of {len(result):,} vertices",
         }
+
+
+def present_values(result: kg.Result) -> Iterator[Any]:
+    """Yield the values that are not null, a batch at a time."""
+    from kvgraph.arrays.arrow import to_numpy
+
+    return (to_numpy(rows[1], fill=0)[to_numpy(rows[1].is_valid())] for rows in result.batches())
 
 
 def _show_run(
@@ -116,7 +141,7 @@ def _rounded(value: Any) -> Any:
     return f"{value:.0f}" if 1e7 <= abs(value) < 1e15 else f"{value:.7g}"
 
 
-def _show_table(table: Any) -> None:
+def show_table(table: Any) -> None:
     columns = (map(_rounded, column.to_pylist()) for column in table.columns)
     print()
     _show_rows([table.schema.names, *zip(*columns, strict=True)])

@@ -1,9 +1,11 @@
 """Each algorithm's command and options, on graphs with known answers."""
 
+import gzip
 import json
 import os
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 TANGLE = "a>b b>a a>b b>c c>a c>c c>d e>e"
@@ -30,6 +32,17 @@ def write(edges):
         ("kcore", TANGLE, "a,2 b,2 c,2 d,1 e,0"),
         ("triangles", TANGLE, "a,1 b,1 c,1 d,0 e,0"),
         ("lcc --undirected", TANGLE, f"a,1 b,1 c,{1 / 3} d,0 e,0"),
+        ("betweenness", "a>b b>c c>d", "a,0 b,2 c,2 d,0"),
+        ("betweenness --source 1 --normalized", "1>2 2>3 3>4 4>5", f"1,0 2,0.25 3,{1 / 6} 4,{1 / 12} 5,0"),
+        ("harmonic", "a>b b>c", "a,0 b,1 c,1.5"),
+        ("hits --weighted", "a>b:1 a>c:4", "a,0,1 b,0.25,0 c,1,0"),
+        ("shortest-path --from 1 --to 3", "1>2:1 2>3:1 1>3:5", "0,1 1,2 2,3"),
+        ("shortest-path --from 1 --to 3 --unweighted", "1>2:1 2>3:1 1>3:5", "0,1 1,3"),
+        ("shortest-path --from 7 --to 007", "007>7", ""),
+        ("neighborhood --from 2 --hops 2", "1>2 2>3 3>4 4>5", "2,3 3,4"),
+        ("neighborhood --from 2 --both-ways", "1>2 2>3 3>4", "1,2 2,3"),
+        ("similar --top 1", "a>x b>x b>y c>x", "a,c,1 b,a,0.5 c,a,1"),
+        ("similar --top 1 --all --measure common", "a>x b>x c>x", "a,b,1 a,c,1 b,a,1 b,c,1 c,a,1 c,b,1"),
     ],
 )
 def test_known_answers(words, edges, rows, kvgraph):
@@ -122,3 +135,33 @@ def test_each_disk_backend_spills_and_writes_the_same_bytes(words, file, kvgraph
     for store in ("file", "lmdb", "rocksdb"):
         written, spilled = run(f"--store {store} --message-memory 0")
         assert written == expected and spilled > 0
+
+
+@pytest.mark.parametrize(
+    ("words", "edges", "facts"),
+    [
+        ("diameter", "1>2 3>2", {"diameter": "1"}),
+        ("diameter --both-ways", "1>2 3>2", {"diameter": "2"}),
+        ("assortativity --undirected", "1>2 1>3 1>4", {"assortativity": "-1.0"}),
+        ("eigenvector --undirected", "1>2 2>3 3>1", {"eigenvalue": "2", "1": "1"}),
+        ("shortest-path --from a --to c", "a>b b>c", {"hops": "2", "0": "a", "2": "c"}),
+        ("shortest-path --from c --to a", "a>b b>c", {"hops": "there is no path"}),
+        ("similar", "a>x b>x", {"rows": "2", "source": "target  score", "a": "b       1"}),
+        ("random-walks --length 2 --walks 3 --top 1", "1>2", {"rows": "6", "[1, 2]": ""}),
+    ],
+)
+def test_summaries_of_numbers_and_rows(words, edges, facts, kvgraph):
+    write(edges)
+    assert facts.items() <= kvgraph(words, "edges.csv").facts.items()
+
+
+def test_walks_are_lines_of_ids_in_text_and_lists_elsewhere(kvgraph):
+    write("007>7 7>é")
+    assert kvgraph("random-walks edges.csv --length 3 -o -").out == "007 7 é\n7 é\né\n"
+    write("1>-2")
+    assert kvgraph("random-walks edges.csv --length 3 -o walks.txt.gz").status == 0
+    assert gzip.decompress(Path("walks.txt.gz").read_bytes()) == b"-2\n1 -2\n"
+    Path("edges.csv").write_text("source,target\nOslo,New York\n")
+    assert "'New York' is not one word" in kvgraph("random-walks edges.csv --length 3 -o walks.txt").error
+    assert kvgraph("random-walks edges.csv --length 3 -o walks.parquet").status == 0
+    assert pq.read_table("walks.parquet")["walk"].to_pylist() == [["New York"], ["Oslo", "New York"]]
