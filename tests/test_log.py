@@ -33,9 +33,9 @@ def path(length, **options):
     return kg.Graph.from_edges(range(length), range(1, length + 1), **options)
 
 
-def test_nothing_is_logged_above_info(caplog):
+def test_nothing_is_logged_above_info(caplog, told):
     assert kg.pagerank(path(3), message_memory=0).stats["spilled_bytes"]
-    assert caplog.records == []
+    assert {record.levelname for record in caplog.records} == {"INFO"} and told()[-1].endswith("in all")
 
 
 def test_a_route_is_told_when_it_changes(told):

@@ -153,3 +153,8 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         holding([1]).plot(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_specks_share_the_first_bin_with_zeros():
+    found = summed_up(holding([0.0, 1e-70, 1e-30] * 9 + [0.01, 1.0]))
+    assert (found.bins.ticks[0.5], found.bins.edges[0], found.counts[0]) == ("<1e-9", 1e-9, 27)

@@ -46,7 +46,7 @@ def lcc(task: Computation) -> None:
 
 def similar(
     task: Computation,
-    measure: Measure = flag(Measure.JACCARD, help="How to score the out-neighbours that two share."),
+    measure: Measure = flag(Measure.JACCARD, metavar="NAME", help="jaccard, cosine, overlap or common."),
     every: bool = flag(False, "--all", help="Give every pair that shares one, in place of --top."),
 ) -> None:
     """List for each vertex the --top others whose out-neighbours are most like its own.

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 _MOST_BINS, _MOST_TICKS = 60, 8
 #: About so many characters fit along the axis.
 _AXIS_LETTERS = 64
+#: An iteration leaves specks where its limit has zeros. Numbers so far below 1 and the largest share a bin.
+_NEGLIGIBLE_DIGITS = 9
 
 
 class Bins(NamedTuple):
@@ -45,22 +47,27 @@ def logarithmic_bins(least: float, high: float, whole: bool, zero: bool) -> Bins
     Bins(edges=[1, 2, 4], ticks={0.5: '0', 1.5: '1', 2.0: '2', 3.0: '4'}, logarithmic=True)
     """
     starts: list[Any]
+    lowest = ["0"] * zero
     if whole:
         starts = [1 << n for n in range(int(least).bit_length() - 1, int(high).bit_length())]
         marked = list(range(len(starts)))
     else:
         first, last = Decimal(str(least)).adjusted(), Decimal(str(high)).adjusted()
+        if first < (floor := min(last, 0) - _NEGLIGIBLE_DIGITS):
+            first, lowest = floor, [f"<1e{floor}"]
         parts, stride = min(_MOST_BINS // (last + 1 - first), 10) or 1, (last - first) // _MOST_BINS + 1
         powers = (10 ** (Decimal(n) / parts) for n in range(first * parts, (last + 1) * parts, stride))
         starts = [x for x in map(float, powers) if x <= high]
         marked = list(range(0, len(starts), parts))
-    names = [number(starts[at]) for at in marked]
+    zero, names = bool(lowest), [number(starts[at]) for at in marked]
     every = -(-len(names) // _ticks_for(names, 2 * _MOST_TICKS))
     ticks = {
         at + zero + 0.5 * (whole and starts[at] == 1): name for at, name in zip(marked, names, strict=True)
     }
     kept = list(ticks.items())[zero * (every - 1 or not whole) :: every]
-    return Bins(starts if zero else starts[1:], dict([(0.5, "0")] * zero + kept), logarithmic=True)
+    return Bins(
+        starts if zero else starts[1:], dict([(0.5, name) for name in lowest] + kept), logarithmic=True
+    )
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -24,7 +24,7 @@ _SPILLS = {"spilled_bytes": "messages", "graph_spilled_bytes": "edges, ids and v
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: An axis is logarithmic if its largest count is so many times its least, which would not show otherwise.
 _STEEP = 200
-_LONGEST_ID = 32
+_LONGEST_ID, _MOST_RANGES = 32, 150
 
 
 class Plot(Figure):
@@ -55,12 +55,14 @@ def draw(result: Result, distribution: Distribution) -> Plot:
 
 
 def _supersteps(stats: Mapping[str, Any], time: Axes, active: Axes, spill: Axes) -> None:
-    """A row of statistics may cover many supersteps, and is then drawn as their mean."""
-    steps = stats["steps"]
-    edges = np.array([*(step["superstep"] for step in steps), stats["supersteps"]]) - 0.5
+    """Draw a mean for each range of supersteps: a row of statistics, or several short ones."""
+    steps, width = stats["steps"], -(-stats["supersteps"] // _MOST_RANGES) or 1
+    starts = np.array([step["superstep"] for step in steps], int)
+    _, firsts = np.unique(starts // width, return_index=True)
+    edges = np.append(starts[firsts], stats["supersteps"]) - 0.5
 
     def totals(key: str) -> np.ndarray:
-        return np.array([step.get(key, 0) for step in steps], float)
+        return np.add.reduceat([step.get(key, 0) for step in steps], firsts)
 
     outside = stats["seconds"] - sum(step["seconds"] for step in steps)
     loading = stats["load"].get("spilled_bytes", 0)
@@ -72,7 +74,8 @@ def _supersteps(stats: Mapping[str, Any], time: Axes, active: Axes, spill: Axes)
             _say(axes, "no supersteps")
         return
     lengths, margin = np.diff(edges), stats["supersteps"] / 100
-    spill.set(xlabel="superstep", xlim=(edges[0] - margin, edges[-1] + margin))
+    spill.set_xlabel("superstep" + f", with means over about {width:,}" * (width > 1))
+    spill.set_xlim(edges[0] - margin, edges[-1] + margin)
     spill.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     spill.xaxis.set_major_formatter(lambda x, _: number(x))
 
@@ -90,7 +93,7 @@ def _supersteps(stats: Mapping[str, Any], time: Axes, active: Axes, spill: Axes)
     _area(active, means := totals("active") / lengths, edges, 0, "C0")
     _count_axis(active, means)
 
-    below = np.zeros(len(steps))
+    below = np.zeros(len(firsts))
     for color, (key, name) in enumerate(_SPILLS.items(), len(_PHASES)):
         if stats[key]:
             above, label = below + totals(key) / lengths, f"{name} {format_size(stats[key])}"
@@ -104,7 +107,7 @@ def _supersteps(stats: Mapping[str, Any], time: Axes, active: Axes, spill: Axes)
 
 
 def _area(axes: Axes, heights: np.ndarray, edges: np.ndarray, base: Any, color: str, label: str = "") -> None:
-    """The outline shows one superstep's peak among thousands."""
+    """The outline shows a peak that is too narrow to fill."""
     style: dict[str, Any] = {"facecolor": (color, 0.3), "edgecolor": color, "linewidth": 1}
     axes.stairs(heights, edges, baseline=base, fill=True, label=label, **style)
 
