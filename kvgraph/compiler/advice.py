@@ -94,6 +94,8 @@ _CAUSES = {
     "will hold: store an item before you read one, as in `if key not in d: d[key] = [item]`",
     r"Type of variable '(?P<name>\w+)[^']*' cannot be determined": "the variable {name} has no clear type: "
     "set it before it is read, and give a comprehension's variable a name of its own",
+    r">>> (impl_\w+|dict_\w+|\w+item)\(DictType\[": "a dict has one type of key and one of value, "
+    "and this gives it another: convert with int(x), or start it with floats",
     r"literal list|LiteralList|LiteralStrKey": "a list or dict holds one type: use a tuple for a mix",
     r"BoundFunction\(list\.\w+ for (?P<type>.*)\) with parameters \((?P<types>.*)\)": "{type} holds one "
     "type, and this gives it {types}: use another list",

@@ -170,7 +170,10 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
     loses_imaginary = isinstance(given, types.Complex) and not isinstance(kind, types.Complex)
     if isinstance(kind, _NUMBERS) and isinstance(given, _NUMBERS) and not loses_imaginary:
         return number_statements(target, kind, source, given)
-    raise refusal(f"{described(given)} does not fit the declared type, {kind}")
+    declared = described(kind) if isinstance(kind, types.Array) else kind
+    if isinstance(kind, types.Record):
+        declared = f"a record of {', '.join(kind.fields)}: give a tuple, which for one field is (x,)"
+    raise refusal(f"{described(given)} does not fit the declared type, {declared}")
 
 
 def number_statements(target: str, kind: Any, source: str, given: Any) -> list[str]:

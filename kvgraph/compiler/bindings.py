@@ -10,13 +10,21 @@ from numba.core.analysis import compute_cfg_from_blocks
 from kvgraph.compiler.rules import generated, native
 
 
+class Unbind(ir.Print):
+    """After this statement a variable counts as unbound. As a print of nothing, no pass removes it."""
+
+    def __init__(self, variable: Any) -> None:
+        super().__init__([], None, variable.loc)
+        self.name = variable.name
+
+
 def check_bindings(function: Any) -> None:
     """Give each variable that some path leaves unbound a flag, and test the flag before such reads."""
     reads = _doubtful_reads(function.blocks)
     entry = function.blocks[min(function.blocks)]
     names = sorted({name for found in reads.values() for name in found})
     flags = {name: entry.scope.redefine(f"$bound_{name.replace('.', '_')}", entry.loc) for name in names}
-    for block in function.blocks.values() if flags else ():
+    for block in function.blocks.values():
         body = [_set(flag, False, block.loc) for flag in flags.values()] if block is entry else []
         for statement in block.body:
             place = statement.loc
@@ -24,7 +32,10 @@ def check_bindings(function: Any) -> None:
                 callee, result = (block.scope.redefine("$check", place) for _ in range(2))
                 body.append(ir.Assign(ir.Global("check", _checker(name), place), callee, place))
                 body.append(ir.Assign(ir.Expr.call(callee, [flags[name]], (), place), result, place))
-            body.append(statement)
+            if not isinstance(statement, Unbind):
+                body.append(statement)
+            elif statement.name in flags:
+                body.append(_set(flags[statement.name], False, place))
             if isinstance(statement, ir.Assign) and statement.target.name in flags:
                 body.append(_set(flags[statement.target.name], True, place))
         block.body = body

@@ -13,6 +13,7 @@ from numba.core.ir_utils import build_definitions
 from numba.np.numpy_support import as_dtype
 
 from kvgraph.compiler import arrays, functions  # noqa: F401 - they register their rules
+from kvgraph.compiler.containers import SET_ORDER, shows_set_order
 from kvgraph.compiler.fingerprint import is_users
 from kvgraph.compiler.rules import REALS, implementation, is_narrow, is_unsigned, refusal, wide
 from kvgraph.compiler.scalars import IN_PLACE
@@ -61,6 +62,7 @@ def infer(state: Any) -> None:
         state.typemap, state.return_type, state.calltypes = inferer.unify()
         state.metadata[OPERATIONS] = {}
         for block in state.func_ir.blocks.values():
+            _refuse_set_order(state.typemap, block)
             _keep_order(state.typemap, block)
             block.body = [new for old in block.body for new in _replaced(state, context, block.scope, old)]
     state.func_ir._definitions = build_definitions(state.func_ir.blocks)
@@ -241,6 +243,19 @@ def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list
         del typemap[result.name]
         statements[-1].target = statement.target
     return statements
+
+
+def _refuse_set_order(typemap: Any, block: Any) -> None:
+    for each in block.find_exprs():
+        if each.op in ("getiter", "exhaust_iter"):
+            name = each.value.name
+            shows = isinstance(typemap[name], types.Set) and not name.startswith(("$any_items", "$all_items"))
+        else:
+            shows = each.op == "call" and shows_set_order(
+                typemap[each.func.name], [typemap[given.name] for given in each.args]
+            )
+        if shows:
+            raise refusal(SET_ORDER, each.loc)
 
 
 def _keep_order(typemap: Any, block: Any) -> None:

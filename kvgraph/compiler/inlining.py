@@ -13,12 +13,13 @@ import types
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from numba.core import compiler, ir, ir_utils
+from numba.core import ir, ir_utils
 from numba.core.analysis import compute_cfg_from_blocks
 
-from kvgraph.compiler.bindings import read_by
-from kvgraph.compiler.loops import as_list, loop_for, ordered
+from kvgraph.compiler.bindings import Unbind, read_by
+from kvgraph.compiler.loops import as_list, loop_for
 from kvgraph.compiler.rules import refusal
+from kvgraph.compiler.translation import translated
 
 Blocks = dict[int, Any]
 #: These read all of an iterable at once, so a list can stand for a generator.
@@ -31,9 +32,9 @@ def form(value: Any) -> str | None:
     return value.op if isinstance(value, ir.Expr) else None
 
 
-def inline_all(function: Any) -> None:
-    """Change a function's IR, which is not yet in SSA form."""
-    inliner, changed = _Inliner(function), False
+def inline_all(function: Any, nones: list[bool]) -> None:
+    """Change a function's IR, which is not yet in SSA form. `nones` says which arguments are None."""
+    inliner, changed = _Inliner(function, nones), False
     while inliner.step():
         changed = True
     if changed:
@@ -46,8 +47,8 @@ def inline_all(function: Any) -> None:
 
 
 class _Inliner:
-    def __init__(self, function: Any) -> None:
-        self.function, self.blocks = function, function.blocks
+    def __init__(self, function: Any, nones: list[bool]) -> None:
+        self.function, self.blocks, self._nones = function, function.blocks, nones
         self.scope = self.blocks[min(self.blocks)].scope
         self._builtins: list[Any] = []
         self._spent: set[str] = set()
@@ -68,6 +69,11 @@ class _Inliner:
 
     def origin(self, variable: Any) -> Any:
         return ir_utils.guard(ir_utils.get_definition, self.function, variable)
+
+    def is_none(self, variable: Any) -> bool:
+        if isinstance(origin := self.origin(variable), ir.Arg):
+            return bool(self._nones[origin.index])
+        return isinstance(origin, ir.Const | ir.Global | ir.FreeVar) and origin.value is None
 
     def generator(self, variable: Any) -> list[str]:
         """Return the temporaries through which a generator came to this one, back to its call."""
@@ -105,11 +111,12 @@ class _Inliner:
 
     def _inline_call(self, label: int, statement: Any) -> bool:
         call = statement.value
-        if call.vararg or call.varkwarg:
-            return False
+        is_starred = call.vararg or call.varkwarg
         if form(callee := self.origin(call.func)) != "make_function":
-            return self._inline_builtin(label, statement, callee)
-        if callee.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+            return not is_starred and self._inline_builtin(label, statement, callee)
+        if is_starred or callee.code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+            raise refusal("an inner function takes no * or **: write its arguments out", statement.loc)
+        if callee.code.co_flags & inspect.CO_GENERATOR:
             return False
         self._splice(label, statement, self._closure_body(call))
         return True
@@ -130,8 +137,7 @@ class _Inliner:
             arguments = [callee.value, *arguments] if function is list.sort else arguments
         if not arguments:
             return False
-        key = self.origin(keywords["key"]) if "key" in keywords else None
-        if isinstance(key, ir.Const) and key.value is None and function in (min, max, sorted, list.sort):
+        if "key" in keywords and self.is_none(keywords["key"]) and function in (min, max, sorted, list.sort):
             statement.value.kws = [pair for pair in statement.value.kws if pair[0] != "key"]
             return True
         is_generator = bool(self.generator(arguments[0]))
@@ -142,8 +148,6 @@ class _Inliner:
             return False
         if len(arguments) > 1 and function in (min, max):
             arguments = [before(ir.Expr.build_tuple(arguments, place))]
-        elif function in (min, max) and not is_generator:
-            arguments[0] = called(ordered, arguments[0])
         self._builtins.append(callee)
         values = _bound(loop, arguments, keywords, place)
         self._splice(label, statement, self._copied(loop, values, [], place))
@@ -204,19 +208,26 @@ class _Inliner:
         cells, defaults = self.origin(made.closure).items if made.closure else [], made.defaults or ()
         if isinstance(defaults, ir.Var):
             held = self.origin(defaults)
-            defaults = held.items if form(held) else held.value
+            defaults = self._as_they_were(held) if form(held) else held.value
         scope, closure = self.function.func_id.func.__globals__, tuple(types.CellType(None) for _ in cells)
         callee = types.FunctionType(made.code, scope, None, tuple(defaults), closure)
         return self._copied(callee, _bound(callee, call.args, dict(call.kws), call.loc), cells)
+
+    def _as_they_were(self, built: Any) -> list[Any]:
+        """Return copies of the items of a tuple, made with it, since their variables may change later."""
+        label, statement = next(pair for pair in self.assignments() if pair[1].value is built)
+        body, place = self.blocks[label].body, statement.loc
+        copies = [ir.Assign(item, self.scope.redefine("$default", place), place) for item in built.items]
+        position = _position(body, statement)
+        body[position:position] = copies
+        return [each.target for each in copies]
 
     def _copied(self, callee: Any, arguments: list[Any], cells: list[Any], place: Any = None) -> Blocks:
         """Return a function's blocks, with new labels and variables. `cells` are those that it closes over.
 
         A loop of ours is given the `place` of its call, and its variables become temporaries named after it.
         """
-        blocks: Blocks = ir_utils.add_offset_to_labels(
-            compiler.run_frontend(callee).blocks, max(self.blocks) + 1
-        )
+        blocks: Blocks = ir_utils.add_offset_to_labels(translated(callee).blocks, max(self.blocks) + 1)
         outer = dict(zip(callee.__code__.co_freevars, cells, strict=True))
 
         @functools.cache
@@ -244,6 +255,9 @@ class _Inliner:
                     shared.items = [read.get(each.name, each) for each in shared.items]
                 if place and isinstance(value, ir.Expr | ir.Const | ir.Global):
                     value.loc = place
+        if not place:  # each call starts without the variables of the last
+            own = {*callee.__code__.co_varnames, *callee.__code__.co_cellvars}
+            blocks[min(blocks)].body[:0] = [Unbind(renamed(name)) for name in sorted(own)]
         return blocks
 
 

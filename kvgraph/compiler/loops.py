@@ -13,7 +13,7 @@ from typing import Any
 from numba import types
 
 from kvgraph.compiler.kernels import inlined
-from kvgraph.compiler.rules import REALS, Function, generated, refusal, rule
+from kvgraph.compiler.rules import REALS, Function, generated, rule
 
 #: Python's `sum` makes up for rounding from this version on.
 COMPENSATES = sys.version_info >= (3, 12)
@@ -114,20 +114,6 @@ def _sorted(items: Any, key: Any, reverse: bool = False) -> list[Any]:
 
 def _sort(items: Any, key: Any, reverse: bool = False) -> None:
     items[:] = sorted(items, key=key, reverse=reverse)
-
-
-@inlined
-def ordered(items: Any) -> Any:
-    """Marks the items of a `min` or `max` with a key, whose order decides ties."""
-    return items
-
-
-@rule(ordered)
-def _refuse_sets(function: Any, items: Any) -> None:
-    if isinstance(items, types.Set):
-        raise refusal(
-            "a set has another order in compiled code, which would decide ties: use sorted(the_set)"
-        )
 
 
 @inlined

@@ -14,7 +14,9 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils, ir, lowering
+from numba.typed.dictobject import Status
 
+from kvgraph.compiler.containers import method_name
 from kvgraph.compiler.inference import OPERATIONS
 from kvgraph.compiler.rules import INTEGERS
 from kvgraph.compiler.scalars import EXACT, IN_PLACE, negative_power
@@ -68,6 +70,26 @@ class CheckedLower(lowering.Lower):
             flag = self._computed(values, flags, self._as_float(statement.target))
         self.builder.store(flag, self._flag_slot(statement.target.name))
 
+    def lower_expr(self, kind: Any, expression: Any) -> Any:
+        result = super().lower_expr(kind, expression)
+        if expression.op == "iternext" and self._is(expression.value, types.DictIteratorType):
+            with self.builder.if_then(
+                self.builder.not_(self.context.pair_second(self.builder, result, kind))
+            ):
+                self._check_unchanged(expression.value)
+        return result
+
+    def _check_unchanged(self, iterator: Any) -> None:
+        """Numba ends a loop whose dict has changed size. One more step tells why it ended."""
+        builder, step = self.builder, self.builder.module.get_global("numba_dict_iter_next")
+        state = self.context.make_helper(
+            builder, self.typeof(iterator.name), self.loadvar(iterator.name)
+        ).state
+        unused = cgutils.alloca_once(builder, cgutils.voidptr_t)
+        status = builder.call(step, [state, unused, unused])
+        changed = builder.icmp_signed("==", status, status.type(int(Status.ERR_DICT_MUTATED)))
+        self._refuse(changed, "dictionary changed size during iteration", RuntimeError)
+
     def _is(self, variable: Any, kinds: Any) -> bool:
         return isinstance(self.typeof(variable.name), kinds)
 
@@ -116,9 +138,9 @@ class CheckedLower(lowering.Lower):
         )
         return self.builder.or_(above, below)
 
-    def _refuse(self, condition: Any, reason: str) -> None:
+    def _refuse(self, condition: Any, reason: str, error: type = OverflowError) -> None:
         with self.builder.if_then(condition, likely=False):
-            self.return_exception(OverflowError, (reason,), loc=self.loc)
+            self.return_exception(error, (reason,), loc=self.loc)
 
     def _computed(self, values: list[Any], flags: list[Any], result: Any) -> Any:
         """Check arithmetic that Python would do on integers, and return the result's flag."""
@@ -174,9 +196,15 @@ class CheckedLower(lowering.Lower):
             for pair in value.items:
                 yield from zip(pair, (kind.key_type, kind.value_type), strict=True)
         elif form == "call" and value.args and self._is(value.func, types.BoundFunction):
-            container = self.typeof(value.func.name).this
-            if isinstance(container, types.List | types.Set):
+            container = (method := self.typeof(value.func.name)).this
+            if isinstance(container, types.List | types.Set) and method_name(method) != "pop":
                 yield value.args[-1], container.dtype
+            elif isinstance(container, types.DictType):
+                yield value.args[0], container.key_type
+        elif form == "getitem" or (form == "binop" and value.fn is operator.contains):
+            owner, key = (value.value, value.index) if form == "getitem" else (value.lhs, value.rhs)
+            if self._is(owner, types.Set | types.DictType):
+                yield key, self.typeof(owner.name).iterator_type.yield_type
 
     def _check_conversion(self, value: Any, given: Any, kind: Any) -> None:
         builder, kind = self.builder, kind.type if isinstance(kind, types.Optional) else kind
@@ -191,6 +219,9 @@ class CheckedLower(lowering.Lower):
             if given.signed != kind.signed and given.bitwidth == 64:
                 reason = "a variable takes both a uint64 and a negative number: convert with np.int64(x)"
                 self._refuse(builder.icmp_signed("<", value, value.type(0)), reason)
+            if kind.bitwidth < given.bitwidth:
+                back = self.context.cast(builder, self.context.cast(builder, value, given, kind), kind, given)
+                self._refuse(builder.icmp_signed("!=", back, value), f"an integer does not fit in {kind}")
         elif isinstance(given, types.Float) and isinstance(kind, INTEGERS):
             self._refuse(cgutils.true_bit, "a list, set or dict of integers cannot take a float")
 

@@ -22,9 +22,11 @@ from kvgraph.compiler.inference import infer, mark_reads
 from kvgraph.compiler.inlining import form, inline_all
 from kvgraph.compiler.linking import LIST
 from kvgraph.compiler.lowering import CheckedLower
+from kvgraph.compiler.members import is_nothing
 from kvgraph.compiler.reductions import REDUCTIONS
 from kvgraph.compiler.rules import refusal
 from kvgraph.compiler.scalars import negative_power
+from kvgraph.compiler.translation import Translator, changed_outside
 from kvgraph.errors import KvgraphError
 
 #: What lists and arrays both have, with another meaning.
@@ -32,11 +34,27 @@ _LIST_OPERATORS = operator.add, operator.iadd, operator.mul, operator.imul, oper
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
+class _Translate(untyped_passes.TranslateByteCode):
+    _name = "kvgraph_translate"
+
+    def run_pass(self, state: Any) -> bool:
+        code = state.func_id.code
+        for name in sorted(changed_outside(code)):  # Numba would change a copy
+            raise refusal(
+                f"{code.co_name} cannot change the outer variable {name}: return the new value, or keep "
+                "state in v.value or an aggregator",
+                ir.Loc(code.co_filename, code.co_firstlineno),
+            )
+        state.func_ir = Translator(state.func_id).interpret(state.bc)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
 class _Inline(untyped_passes.InlineClosureLikes):
     _name = "kvgraph_inline"
 
     def run_pass(self, state: Any) -> bool:
-        inline_all(state.func_ir)
+        inline_all(state.func_ir, [is_nothing(getattr(each, "value", each)) for each in state.args])
         return bool(super().run_pass(state))
 
 
@@ -131,6 +149,7 @@ class _Lower(Lowering):
 
 class _Compiler(Pipeline):
     replaced: ClassVar[dict[Any, Any]] = {
+        untyped_passes.TranslateByteCode: _Translate,
         untyped_passes.InlineClosureLikes: _Inline,
         untyped_passes.MakeFunctionToJitFunction: _Prepare,
         typed_passes.NopythonTypeInference: _Infer,

@@ -44,11 +44,12 @@ class RowType:
         """Read a list of fields as NumPy does, with "vertex" as one more type."""
         if isinstance(spec, np.dtype):
             spec = spec.descr
-        if not (isinstance(spec, list) and spec and all(isinstance(f, tuple) and len(f) > 1 for f in spec)):
+        if not (isinstance(spec, list) and spec and all(map(_is_field, spec))):
             raise InputError(f"{_USAGE}, not {spec!r}")
         fields, vertices = [], []
         for name, *declared in spec:
-            base, *shape = declared[0] if isinstance(declared[0], tuple) else declared
+            is_pair = len(declared) == 1 and isinstance(declared[0], tuple) and declared[0]
+            base, *shape = declared[0] if is_pair else declared
             if isinstance(base, str) and base == "vertex":
                 vertices.append(name)
                 declared = [np.int32, *shape]
@@ -150,6 +151,10 @@ class EmittedRows:
         if not dtype.shape:
             return ids
         return self._column(pa.list_(ids.arrow_type), lambda p: _lists(ids, p, items(p)))
+
+
+def _is_field(field: Any) -> bool:
+    return isinstance(field, tuple) and len(field) > 1 and isinstance(field[0], str) and field[0] != ""
 
 
 def _lists(ids: VertexColumn, partition: int, vectors: Iterable[np.ndarray]) -> Iterator[Any]:

@@ -36,13 +36,27 @@ def squares(items):
     return sum(x * x for x in items)
 
 
+def least(items, key=None):
+    return min(items, key=key)
+
+
+def counter(calls=0):
+    def tick():
+        nonlocal calls
+        calls += 1
+        return calls
+
+    return tick
+
+
 def factorial(n):
     return 1 if n < 2 else n * factorial(n - 1)
 
 
 SCOPE = {each.__name__: each for each in (bisect, collections, heapq, itertools, math, operator, statistics)}
-SCOPE |= {each.__name__: each for each in (Point, negated, squares, factorial, collections.Counter)}
-SCOPE |= {"np": np, "TABLE": {1: 2}, "NAMES": ["a"]}
+SCOPE |= {each.__name__: each for each in (Point, negated, squares, least, factorial, collections.Counter)}
+SCOPE |= {"np": np, "TABLE": {1: 2}, "NAMES": ["a"], "NO_KEY": None, "tick": counter()}
+SCOPE["NARROW"] = np.array([3, 4], np.int32)
 
 
 def defined(header, lines):
@@ -90,6 +104,12 @@ CASES = [
     VOTES + "max(votes, key=votes.get) + 10 * min(votes, key=votes.get) + 100 * sum(votes.values())",
     VOTES + "max(votes, key=lambda m: (votes[m], -m)) + 10 * max(votes.items(), key=lambda p: p[1])[0]",
     "min(ints[0], ints[2], key=negated) + 10 * max(ints[:0], key=abs, default=7) + max(ints, key=None)",
+    "c = ints[0]; def bump(): nonlocal c;c += 10;return 1; c + bump() + 100 * (bump() + c)",
+    "c = ints[0]; c + sum((c := c + m) for m in ints) + c + [(c := m) for m in ints][2]",
+    "n = ints[0]; n + (n := len(ints)) * n",
+    "t = 0; for k in ints: f = lambda x, k=k: x * k;k += 1;t += f(2); t",
+    "least(ints) + max(ints, key=NO_KEY)",
+    "a = list(NARROW); a.append(2**40); a[0] = 2**41; a[0] + a[-1]",
 ]
 #: These take long to compile, so they run when KVGRAPH_FUZZ is set.
 SLOW_CASES = [
@@ -100,9 +120,16 @@ SLOW_CASES = [
     "len(set(ints) - {1}) + len(set(m % 2 for m in ints) & {1, 2}) + len({m: 1 for m in ints})",
     "len(f'{ints[0]} of ' + ','.join(str(m) for m in ints))",
     "heap = [(4, 0)]; heapq.heappush(heap, (ints[0], 1)); heapq.heappop(heap)[1]",
+    "s = set(ints); (ints[0] + 0.5 in s) + 2 * (ints[0] + 0.0 in s) + 4 * all(s) + 8 * sum(s) + sorted(s)[1]",
+    "(2**32 + ints[0] in set(NARROW)) + 2 * len(set(NARROW) - {ints[0]})",
     "np.array([[p * q for p in range(3)] for q in range(4)]).sum()",
 ]
-RAISING = ["min(m for m in ints if m > 9)", "all(1 / (m - 9) < 0 for m in ints)"]
+RAISING = {
+    "min(m for m in ints if m > 9)": "ValueError",
+    "all(1 / (m - 9) < 0 for m in ints)": "ZeroDivisionError",
+    VOTES + "for m in votes: votes[m + 10] = 1; 0": "RuntimeError",
+    "def last(x):;  if x > 3: y = x;  return y; sum(last(m) for m in ints[2:])": "UnboundLocalError",
+}
 
 
 @both_modes
@@ -112,7 +139,7 @@ def test_it_gives_pythons_result(compiled):
     for number, case in enumerate(cases):
         expected = defined("ints, floats", lines_of(case, "return {}"))(INTEGERS, FLOATS)
         assert outcome(program, number) == expected, case
-    for number, error in enumerate(["ValueError", "ZeroDivisionError"], len(cases)):
+    for number, error in enumerate(RAISING.values(), len(cases)):
         with pytest.raises(kg.ProgramError, match=error):
             outcome(program, number)
 
@@ -177,6 +204,12 @@ REFUSED = {
     "missing": "the name missing is not defined",
     "len({m for m in ints})": "set(... for ...)",
     "max(set(ints), key=abs)": "sorted(the_set)",
+    "for m in set(ints): v.value = m; 0": "sorted(the_set)",
+    "list(set(ints))[0]": "sorted(the_set)",
+    "sum(set(floats))": "sorted(the_set)",
+    "set(ints).pop()": "sorted(the_set)",
+    "a = [1];a += [0.5]; a[1]": "start it with floats",
+    "(lambda *x: x)(1)": "write its arguments out",
     "len(f'{floats[0]}')": "cannot turn a float into text",
     "len(f'{floats[0]:.2f}')": "cannot format text",
     "len('%d' % case)": "cannot format text",
@@ -216,3 +249,8 @@ def test_a_variable_with_two_types_is_named():
 def test_a_helper_that_calls_itself_is_refused():
     with pytest.raises(kg.CompileError, match=r"(?s)write it as a loop.*n \* factorial"):
         outcome(program_of(["factorial(case)"], True))
+
+
+def test_a_helper_cannot_keep_state_in_its_closure():
+    with pytest.raises(kg.CompileError, match=r"(?s)cannot change the outer variable calls.*def tick"):
+        outcome(program_of(["tick() + tick()"], True))

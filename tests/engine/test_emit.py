@@ -97,8 +97,24 @@ def test_rows_must_be_declared(compile):
         kg.run(kg.Graph.from_edges([0], [7]), kg.program(lambda v, messages: v.emit((1,)), compile=compile))
 
 
+def test_a_row_of_one_field_is_a_tuple_too():
+    with pytest.raises(kg.CompileError, match=r"a record of a: give a tuple, which for one field is \(x,\)"):
+        kg.run(kg.Graph.from_edges([0], [7]), kg.program(lambda v, messages: v.emit(1), emits=[("a", "i8")]))
+
+
 @pytest.mark.parametrize(
-    "fields", ["int64", [], [("a",)], [("a", "text")], [("a", object)], [("a", "i4")] * 2]
+    "fields",
+    [
+        "int64",
+        [],
+        [("a",)],
+        [("a", "text")],
+        [("a", object)],
+        [("a", "i4")] * 2,
+        [("", "vertex")],
+        [("a", ())],
+        [("a", ("vertex", 2), 3)],
+    ],
 )
 def test_a_bad_declaration_is_refused(fields):
     with pytest.raises(kg.InputError, match="emit"):

@@ -1,0 +1,71 @@
+"""Rules for lists, sets and dicts. Numba converts what goes into one, or is looked up there, to its type."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from numba import types
+from numba.np.numpy_support import as_dtype
+
+from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_narrow, refusal, rule, wide
+
+_ORDERED = list, dict, enumerate, zip, iter, map, filter
+SET_ORDER = "a set has another order in compiled code than in Python: use sorted(the_set)"
+
+
+def method_name(method: Any) -> str:
+    """Numba keys a method by a string such as "list.pop", or by a type and a name."""
+    key = method.typing_key
+    return str(key[-1] if isinstance(key, tuple) else key).rpartition(".")[2]
+
+
+def shows_set_order(callee: Any, arguments: list[Any]) -> bool:
+    """Can the result of a call depend on the order of a set?"""
+    key, sets = getattr(callee, "typing_key", None), [e for e in arguments if isinstance(e, types.Set)]
+    if isinstance(callee, types.BoundFunction):
+        name = method_name(callee)
+        return (
+            isinstance(callee.this, types.Set) if name == "pop" else name in ("extend", "join") and bool(sets)
+        )
+    if key is sum:
+        return any(not isinstance(each.dtype, INTEGERS) for each in sets)
+    return bool(sets) and key in _ORDERED
+
+
+@rule(list, set, sorted)
+def _widened(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The items of `v.neighbors` are Python's integers, so a list of them must take any other."""
+    items = arguments[0] if len(arguments) == 1 else None
+    if not (isinstance(items, types.Array) and items.ndim == 1 and is_narrow(items.dtype)):
+        return None
+    options = "".join(f", {name}={name}" for name in keywords)
+    lines = [f"return f(items.astype(np.{wide(items.dtype)}){options})"]
+    return generated("widened", ", ".join(["items", *keywords]), lines, f=function)
+
+
+@rule(operator.contains)
+def _has_key(operation: Any, items: Any, number: Any) -> Any:
+    if not (isinstance(items, types.Set | types.DictType) and isinstance(number, REALS)):
+        return None
+    kind, number = items.iterator_type.yield_type, types.unliteral(number)
+    if not isinstance(kind, REALS) or kind == number:
+        return None
+    lines = ["key = kind(number)", "return equal(key, number) and key in items"]
+    if isinstance(kind, types.Integer) and isinstance(number, types.Float):
+        lines.insert(0, f"if not {float(kind.minval)} <= number < {kind.maxval + 1.0}: return False")
+    equal = implementation(operator.eq, wide(kind), number) or operator.eq
+    return generated("contains", "items, number", lines, equal=equal, kind=as_dtype(kind).type)
+
+
+@rule(operator.iadd)
+def _refuse_fractions(operation: Any, left: Any, right: Any) -> None:
+    """Numba would cut off the fractions."""
+    if isinstance(left, types.List) and isinstance(right, types.List) and _cuts(right.dtype, left.dtype):
+        raise refusal("a list of integers cannot take floats: start it with floats")
+
+
+def _cuts(given: Any, kind: Any) -> bool:
+    if isinstance(given, types.BaseTuple) and isinstance(kind, types.BaseTuple):
+        return any(map(_cuts, given, kind))
+    return isinstance(given, types.Float) and isinstance(kind, INTEGERS)
