@@ -15,7 +15,7 @@ test-networkx: $(VENV)/has-test
 	$(BIN)/python -m tests.nx_backend.conformance
 
 test-networkx-quick: $(VENV)/has-test
-	$(BIN)/python -m tests.nx_backend.conformance --quick --calls 20
+	$(BIN)/python -m tests.nx_backend.conformance --quick
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/ruff check .

@@ -7,7 +7,9 @@ Every `import networkx` runs this module, so it imports nothing and lists the fu
 OPTIONS = ("store", "memory", "message_memory", "threads", "scratch", "block_size", "progress", "cluster")
 
 _FUNCTIONS = """
-    pagerank degree_centrality in_degree_centrality out_degree_centrality
+    pagerank hits eigenvector_centrality
+    betweenness_centrality harmonic_centrality degree_assortativity_coefficient
+    degree_centrality in_degree_centrality out_degree_centrality
     connected_components number_connected_components is_connected node_connected_component
     weakly_connected_components number_weakly_connected_components is_weakly_connected
     strongly_connected_components number_strongly_connected_components is_strongly_connected
@@ -15,7 +17,7 @@ _FUNCTIONS = """
     modularity leiden_communities leiden_partitions
     single_source_shortest_path_length single_target_shortest_path_length shortest_path_length
     single_source_dijkstra_path_length multi_source_dijkstra_path_length dijkstra_path_length
-    descendants ancestors descendants_at_distance
+    shortest_path has_path ego_graph diameter descendants ancestors descendants_at_distance
     bridges has_bridges minimum_spanning_tree maximum_spanning_tree
 """
 

@@ -1,49 +1,20 @@
-"""Centralities."""
+"""Centralities from degrees and from shortest paths, and assortativity."""
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 import kvgraph as kg
 from kvgraph.nx_backend.inputs import Input
 from kvgraph.nx_backend.registry import register
+from kvgraph.nx_backend.weights import is_weighted, require
 
-
-@register(dangling="in kvgraph a walk leaves a node without edges as it restarts")
-def pagerank(
-    G: Input,
-    alpha: float = 0.85,
-    personalization: Any = None,
-    max_iter: int = 100,
-    tol: float = 1e-6,
-    nstart: Any = None,
-    weight: Any = "weight",
-    dangling: Any = None,
-) -> dict[Any, float]:
-    """Iterate to kvgraph's tolerance, which is the stricter. At `max_iter`, NetworkX's has to be met."""
-    if not len(G):
-        return {}
-    if not (0 <= alpha < 1 and tol > 0):
-        raise NotImplementedError("kvgraph needs an alpha from 0 to below 1, and a tol above 0")
-    if max_iter < 1:
-        raise nx.PowerIterationFailedConvergence(max_iter)
-    graph = G.weighted(weight).graph
-    walk: dict[str, Any] = {"damping": float(alpha), "weighted": "weight" in graph.edge_attributes}
-    if personalization is not None:
-        walk["personalize"] = _restarts(G, personalization)
-    with warnings.catch_warnings(action="ignore", category=kg.ConvergenceWarning):
-        ranks = kg.pagerank(graph, tolerance=tol, max_supersteps=max_iter + 1, **walk)
-    if not ranks.converged:
-        before = kg.pagerank(graph, iterations=max_iter - 1, **walk)
-        if np.abs(ranks.values - before.values).sum() >= len(G) * tol:
-            if nstart is None and personalization is None:
-                raise nx.PowerIterationFailedConvergence(max_iter)
-            raise NotImplementedError("kvgraph starts from other ranks, and needs more than max_iter rounds")
-    return G.by_node(ranks.values)
+#: kvgraph takes lengths for equal if they differ by less than one part in so many.
+_DISTINCT = 1e12
+_ALL = "kvgraph counts the hops between all nodes"
+_PLAIN = "kvgraph correlates the unweighted out-degrees and in-degrees of all nodes"
 
 
 @register()
@@ -61,14 +32,48 @@ def out_degree_centrality(G: Input) -> dict[Any, float]:
     return _shares(G, kg.degrees(G.graph, "out").values)
 
 
-def _restarts(G: Input, personalization: Any) -> dict[Any, float]:
-    chances = np.array([personalization.get(node, 0) for node in G.nodes.tolist()], np.float64)
-    if not (total := chances.sum()):
-        raise ZeroDivisionError("the personalization adds up to 0")
-    if not (np.isfinite(total) and chances.min() >= 0):
-        raise NotImplementedError("kvgraph needs a personalization of finite numbers, none below 0")
-    favored = np.flatnonzero(chances)
-    return dict(zip(G.graph.ids[favored].tolist(), chances[favored] / total, strict=True))
+@register(endpoints="kvgraph leaves out a path's ends")
+def betweenness_centrality(
+    G: Input,
+    k: int | None = None,
+    normalized: bool = True,
+    weight: Any = None,
+    endpoints: bool = False,
+    seed: Any = None,
+) -> dict[Any, float]:
+    """A seed draws the sources that it draws in NetworkX, which has made a random generator of it."""
+    graph, count = G.weighted(weight).graph, len(G)
+    whole = "small whole weights above 0, since it takes 0.1 + 0.2 for a tie with 0.3 and NetworkX does not"
+    require(graph, lambda w: (w > 0) & (w % 1 == 0) & (w * count < _DISTINCT), whole)
+    if G.source.is_multigraph():  # to NetworkX a path is its nodes
+        graph = kg.merge_edges(graph, {"weight": "min"} if is_weighted(graph) else {})
+    drawn, sources = np.ones(count, bool), None
+    if k is not None and k != count:
+        drawn = np.isin(np.arange(count), seed.sample(list(range(count)), k))
+        sources = graph.ids[drawn]
+    if count < 3:
+        return G.by_node(np.zeros(count))
+    if not drawn.any():
+        raise ZeroDivisionError("k is 0, so there are no paths to estimate from")
+    scores = kg.betweenness(graph, sources=sources, normalized=normalized, weighted=is_weighted(graph)).values
+    others = drawn.sum() - drawn  # a node lies on no path from itself
+    return G.by_node(scores * ((count - 1) / np.where(others, others, np.nan)))
+
+
+@register(nbunch=_ALL, distance=_ALL, sources=_ALL)
+def harmonic_centrality(
+    G: Input, nbunch: Any = None, distance: Any = None, sources: Any = None
+) -> dict[Any, float]:
+    return G.by_node(kg.harmonic(G.graph).values)
+
+
+@register(x=_PLAIN, y=_PLAIN, weight=_PLAIN, nodes=_PLAIN)
+def degree_assortativity_coefficient(
+    G: Input, x: str = "out", y: str = "in", weight: Any = None, nodes: Any = None
+) -> float:
+    if not G.graph.directed and G.loops().any():
+        raise NotImplementedError("kvgraph counts an undirected loop as two pairs of ends, NetworkX as one")
+    return kg.assortativity(G.graph)
 
 
 def _shares(G: Input, degrees: np.ndarray) -> dict[Any, float]:

@@ -9,29 +9,15 @@ from __future__ import annotations
 import contextlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import networkx as nx
 import numpy as np
 
 import kvgraph as kg
-
-#: From here on, not every integer is a float.
-EXACT = 2**53
-#: The greatest weight that all of kvgraph's algorithms take.
-_MAX_WEIGHT = 1e280
-_NUMBERS = (int, float, np.integer, np.floating)
-
-
-class Weighted(NamedTuple):
-    """A graph whose weights are those that a call names."""
-
-    graph: kg.Graph
-    #: Whether they were all integers, as their sums then are in NetworkX.
-    whole: bool = True
-    least: float = 1.0
+from kvgraph.nx_backend.weights import NUMBERS, Weighted, from_attribute, from_networkx
 
 
 class Input(ABC):
@@ -60,8 +46,8 @@ class Input(ABC):
         """Return a node's id in `graph`, or None if it is not there."""
 
     @abstractmethod
-    def subgraph(self, kept: np.ndarray) -> Any:
-        """Return the nodes that are marked by index, and their edges, in a graph like the caller's."""
+    def subgraph(self, kept: np.ndarray | set[Any]) -> Any:
+        """Return some nodes and their edges, in a graph like the caller's: by marks by index, or by ids."""
 
     def __len__(self) -> int:
         return self.graph.num_vertices
@@ -149,25 +135,9 @@ class ConvertedInput(Input):
 
     def weighted(self, weight: Any) -> Weighted:
         if weight not in self._copies:
-            if weight is None:
-                self._copies[weight] = Weighted(self.copy(None))
-            else:
-                values, whole = self.weights(weight)
-                least = _least([values])
-                self._copies[weight] = Weighted(self.copy(values), whole, least)
+            values, whole = (None, True) if weight is None else from_networkx(self.source, weight)
+            self._copies[weight] = Weighted(self.copy(values), whole).checked()
         return self._copies[weight]
-
-    def weights(self, weight: Any) -> tuple[np.ndarray, bool]:
-        """Return the weights in the order of the edges, and whether all are integers."""
-        given = [data.get(weight, 1) for _, _, data in self.source.edges(data=True)]
-        kinds = set(map(type, given))
-        for kind in kinds:
-            if not issubclass(kind, _NUMBERS):
-                raise NotImplementedError(f"kvgraph's weights are floats, and some here are {kind.__name__}")
-        integers = {kind for kind in kinds if issubclass(kind, int | np.integer)}
-        if integers and any(abs(int(each)) > EXACT for each in given if type(each) in integers):
-            raise NotImplementedError("kvgraph's weights are floats, which would round these integers")
-        return np.array(given, np.float64), integers == kinds
 
     def copy(self, weights: np.ndarray | None) -> kg.Graph:
         """Return a new graph of the nodes' positions, with these weights in the order of the edges."""
@@ -181,8 +151,8 @@ class ConvertedInput(Input):
     def id_of(self, node: Any) -> Any:
         return self._converted.positions[node] if node in self.source else None
 
-    def subgraph(self, kept: np.ndarray) -> Any:
-        return self.source.subgraph(self.nodes[kept].tolist()).copy()
+    def subgraph(self, kept: np.ndarray | set[Any]) -> Any:
+        return self.source.subgraph(list(self.nodes[list(kept) if isinstance(kept, set) else kept])).copy()
 
 
 class NativeInput(Input):
@@ -201,57 +171,15 @@ class NativeInput(Input):
         return self.graph.ids
 
     def weighted(self, weight: Any) -> Weighted:
-        graph, whole = self.reweighted(weight, {})
-        if "weight" not in graph.edge_attributes:
-            return Weighted(graph)
-        least = _least(batch["weight"].to_numpy() for batch in graph.edges(indexes=True))
-        return Weighted(graph, whole, least)
-
-    def reweighted(self, weight: Any, aliases: dict[str, str]) -> tuple[kg.Graph, bool]:
-        """Return the graph with an attribute as its weights, unchecked, and whether all are integers.
-
-        Where the weights change, `aliases` are further columns for `kg.map_edges` to add.
-        """
-        graph, names = self.graph, self.graph.edge_attributes
-        if weight is None:
-            return kg.map_edges(graph, {"weight": None} | aliases) if "weight" in names else graph, True
-        if weight == "weight":
-            return graph, weight not in names
-        if weight not in names:
-            raise kg.InputError(
-                f"the graph has no edge attribute {weight!r}; it has {names}. The column that it was read "
-                'with as weight= is named "weight"'
-            )
-        kinds = set()
-
-        def numbers_of(edges: Any) -> np.ndarray:
-            given = edges[weight]
-            kinds.add(given.dtype.kind)
-            if given.ndim > 1 or given.dtype.kind not in "biuf":
-                raise kg.InputError(f"the edge attribute {weight!r} does not hold numbers")
-            if given.dtype.kind != "f" and len(given) and max(int(given.max()), -int(given.min())) > EXACT:
-                raise NotImplementedError("kvgraph's weights are floats, which would round these integers")
-            return np.where(given == given, given, 1).astype(np.float64)
-
-        return kg.map_edges(graph, {"weight": numbers_of} | aliases), "f" not in kinds
+        return from_attribute(self.graph, weight, {}).checked()
 
     def id_of(self, node: Any) -> Any:
-        if isinstance(node, _NUMBERS) and node % 1 == 0:  # as a key of a dict, 2.0 is 2
+        if isinstance(node, NUMBERS) and node % 1 == 0:  # as a key of a dict, 2.0 is 2
             node = int(node)
         with contextlib.suppress(kg.InputError):
             self.graph.index_of(node)
             return node
         return None
 
-    def subgraph(self, kept: np.ndarray) -> Any:
+    def subgraph(self, kept: np.ndarray | set[Any]) -> Any:
         return kg.subgraph(self.graph, vertices=kept)
-
-
-def _least(weights: Iterable[np.ndarray]) -> float:
-    """Return the least weight, and decline any that kvgraph's algorithms refuse."""
-    least = np.inf
-    for some in weights:
-        if not ((some >= 0) & (some <= _MAX_WEIGHT)).all():
-            raise NotImplementedError(f"kvgraph needs weights from 0 to {_MAX_WEIGHT}")
-        least = some.min(initial=least)
-    return float(least)

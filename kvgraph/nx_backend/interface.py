@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 
 import kvgraph as kg
-from kvgraph.nx_backend import centrality, cohesion, communities, components, paths, trees  # noqa: F401
+from kvgraph.nx_backend import centrality, cohesion, communities, components, paths, spectral, trees  # noqa: F401
 from kvgraph.nx_backend.inputs import Converted
 from kvgraph.nx_backend.registry import FUNCTIONS
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.nx_backend.inputs import EXACT, Input
+from kvgraph.nx_backend.components import is_strongly_connected
+from kvgraph.nx_backend.inputs import Input, NativeInput
 from kvgraph.nx_backend.registry import register
 
+#: Lengths within this factor may be equal when they are summed in another order.
+_ROUNDING = 1 + 1e-12
 _METHOD = "kvgraph takes no negative weights, which are what other methods are for"
 
 
@@ -67,6 +71,44 @@ def shortest_path_length(
     return dijkstra_path_length(G, source, target, weight)
 
 
+@register(method=_METHOD)
+def shortest_path(
+    G: Input, source: Any = None, target: Any = None, weight: Any = None, method: str = "dijkstra"
+) -> list[Any]:
+    if source is None or target is None:
+        raise NotImplementedError("kvgraph needs both a source and a target")
+    if (path := _path(G, source, target, weight)) is None:
+        raise nx.NetworkXNoPath(f"no path leads from {source} to {target}")
+    if isinstance(G, NativeInput):
+        return path
+    if _has_rival(G, path, weight):
+        raise NotImplementedError("kvgraph may choose another of several shortest paths than NetworkX")
+    return list(G.nodes[path])
+
+
+@register()
+def has_path(G: Input, source: Any, target: Any) -> bool:
+    return _path(G, source, target, None) is not None
+
+
+@register(distance="kvgraph's neighbourhoods count hops")
+def ego_graph(
+    G: Input, n: Any, radius: Any = 1, center: bool = True, undirected: bool = False, distance: Any = None
+) -> Any:
+    ego, hops = G.require(n, role="Source"), len(G) if radius is None else min(max(radius, 0), len(G))
+    near = set(kg.neighborhood(G.graph, ego, math.ceil(hops), directed=not undirected).ids.tolist())
+    return G.subgraph(near if center else near - {ego})
+
+
+@register(e="with the eccentricities given, nothing is left to compute", weight="kvgraph counts hops")
+def diameter(G: Input, e: Any = None, usebounds: bool = False, weight: Any = None) -> int:
+    if not len(G):
+        raise ValueError("a graph without nodes has no diameter")
+    if not is_strongly_connected(G):
+        raise nx.NetworkXError("the diameter is infinite, since some node has no path to another")
+    return kg.diameter(G.graph)
+
+
 @register()
 def descendants(G: Input, source: Any) -> set[Any]:
     return set(G.nodes[_hops(G, G.graph, source) > 0].tolist())
@@ -83,6 +125,27 @@ def descendants_at_distance(G: Input, source: Any, distance: int) -> set[Any]:
     return set(G.nodes[(hops >= 0) & (hops == distance)].tolist())
 
 
+def _path(G: Input, source: Any, target: Any, weight: Any) -> list[Any] | None:
+    graph = G.graph if weight is None else G.weighted(weight).graph
+    ends = G.require(source, role="Source"), G.require(target, role="Target")
+    return kg.shortest_path(graph, *ends, weighted=weight is not None)
+
+
+def _has_rival(G: Input, path: list[int], weight: Any) -> bool:
+    """Whether an edge from elsewhere reaches a node of a path, by indexes, as soon as the path does."""
+    distances, before = _distances(G, [G.nodes[path[0]]], weight), np.full(len(G), -1)
+    before[path[1:]] = path[:-1]
+    for edges in (G.graph if weight is None else G.weighted(weight).graph).edges(
+        both_ways=True, indexes=True
+    ):
+        near, far = edges["source"].to_numpy(), edges["target"].to_numpy()
+        arrivals = distances[near] + (1 if weight is None else edges["weight"].to_numpy())
+        other = (before[far] >= 0) & (near != before[far]) & (near != far) & (distances[near] >= 0)
+        if (other & (arrivals <= distances[far] * _ROUNDING)).any():
+            return True
+    return False
+
+
 def _hops(G: Input, graph: kg.Graph, source: Any) -> np.ndarray:
     return kg.bfs(graph, G.require(source, nx.NetworkXError)).values
 
@@ -95,14 +158,12 @@ def _by_hops(G: Input, graph: kg.Graph, start: Any, cutoff: Any) -> dict[Any, in
 
 def _distances(G: Input, sources: Any, weight: Any, reverse: bool = False) -> np.ndarray:
     """Return the distances by index, -1 where there is no path. They are integers if the weights are."""
-    graph, whole = (G.graph, True) if weight is None else G.weighted(weight)[:2]
+    graph, whole = (G.graph, True) if weight is None else G.weighted(weight)
     graph, starts = kg.reverse(graph) if reverse else graph, [G.require(source) for source in sources]
     if weight is None:
         return kg.bfs(graph, starts).values
     found = kg.sssp(graph, starts).values
     distances = np.where(np.isinf(found), -1, found)
-    if whole and distances.max() >= EXACT:
-        raise NotImplementedError("kvgraph's distances are floats, which would round these integers")
     return distances.astype(np.int64) if whole else distances
 
 

@@ -43,7 +43,7 @@ class Function:
         arguments, parameters = self._arguments(args, kwargs), inspect.signature(self.answer).parameters
         if _redefines_edges(type(arguments["G"])):
             return "this subclass has its own view of its edges"
-        if any(callable(arguments.get(name)) for name in ("weight", "distance")):
+        if callable(arguments.get("weight")):
             return "kvgraph takes weights from an attribute, not from a function"
         for name, reason in self.reasons.items():
             if name == "directed":

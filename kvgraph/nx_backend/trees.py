@@ -10,6 +10,7 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.nx_backend.inputs import ConvertedInput, Input, NativeInput
 from kvgraph.nx_backend.registry import register
+from kvgraph.nx_backend.weights import from_attribute, from_networkx
 
 _DECLINED = {
     "directed": "NetworkX has no spanning trees of directed graphs",
@@ -63,7 +64,7 @@ def _forest(G: Input, weight: Any, ignore_nan: bool, sign: int) -> Any:
             return _forest_by_attribute(G, weight, sign)
         return kg.spanning_forest(_without_nan(G.graph) if ignore_nan else G.graph, sign < 0)
     assert isinstance(G, ConvertedInput)
-    network, (weights, _) = G.source, G.weights(weight)
+    network, (weights, _) = G.source, from_networkx(G.source, weight)
     edges = list(network.edges(keys=True, data=True) if network.is_multigraph() else network.edges(data=True))
     missing = np.isnan(weights)
     if missing.any() and not ignore_nan:
@@ -84,7 +85,7 @@ def _forest_by_attribute(G: NativeInput, weight: Any, sign: int) -> kg.Graph:
     """Return the forest by another attribute. Any weights of the graph's own wait under a spare name."""
     names = G.graph.edge_attributes
     spare = "_" + "".join(names)
-    graph, _ = G.reweighted(weight, {spare: "weight"} if "weight" in names else {})
+    graph, _ = from_attribute(G.graph, weight, {spare: "weight"} if "weight" in names else {})
     forest = kg.spanning_forest(graph, sign < 0)
     if "weight" in names:
         return kg.map_edges(forest, {"weight": spare, spare: None})

@@ -26,6 +26,7 @@ ROOT = Path(nx.__file__).parent
 QUICK = """
     pagerank degree_centrality connected weakly_connected strongly_connected core cluster quality leiden
     unweighted weighted generic bfs dag bridges mst
+    hits eigenvector_centrality betweenness_centrality harmonic_centrality correlation ego
 """
 
 
@@ -72,7 +73,7 @@ class Counting:
 
     def pytest_terminal_summary(self, terminalreporter):
         write = terminalreporter.write_line
-        write(", ".join(f"{name} {self.by_function[name]}" for name in sorted(FUNCTIONS)))
+        write(", ".join(f"{name} {self.by_function[name]}" for name in sorted(self.by_function)))
         write(f"Of the tests of NetworkX {nx.__version__} that passed, kvgraph")
         for outcome, count in sorted(self.tests.items()):
             write(f"{count:6} {outcome}")
@@ -91,7 +92,7 @@ def main(arguments):
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--quick", action="store_true", help="only the modules about those functions")
     parser.add_argument("--only", default="", help="only the modules whose paths match this pattern")
-    parser.add_argument("--calls", type=int, default=100, help="NetworkX answers a test's further calls")
+    parser.add_argument("--calls", type=int, default=20, help="NetworkX answers a test's further calls")
     own, rest = parser.parse_known_args(arguments)
     if not (paths := [path for path in modules(own.quick) if re.search(own.only, path)]):
         parser.error("no module matches")

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 import networkx as nx
+import numpy as np
 import pytest
 
 import kvgraph as kg
@@ -71,16 +72,21 @@ def arguments(name, nodes, draw):
         "weight": weights,
         "distance": [0, 1, 2, -1],
         "cutoff": [None, None, 0, 1, 2.5, -1],
-        "k": [None, 0, 1, 2],
+        "k": [None, 1, 2, 3 if name.startswith("between") else 0],
         "count_zeros": [True, False],
         "communities": [parts, parts, parts, parts[1:], [*parts, {node()}]],
         "resolution": [1, 0.5],
         "alpha": [0.85, 0.5, 0],
         "personalization": [None, dict(zip(some(), [1, 2, 0], strict=True))],
+        "normalized": [True, False],
+        "seed": [draw.randrange(100)],
+        "radius": [1, 2, 0, 1.5],
+        "center": [True, False],
+        "undirected": [True, False],
         "tol": [1e-10],
         "max_iter": [1000],
     }
-    if name.startswith("shortest_path"):
+    if name == "shortest_path_length":
         choices[draw.choice(["source", "target"])] += [None]
     function = FUNCTIONS[name]
     wanted = function.answer.__annotations__.keys() - function.reasons.keys()
@@ -113,7 +119,15 @@ def assert_same(found, expected):
         assert type(found) is type(expected) and found == expected
 
 
-def settled(name, found, G, given):
+def complete(G):
+    """Return a copy in which no weight is missing."""
+    G = G.copy()
+    for *_, data in G.edges(data=True):
+        data.update({"weight": 1, "length": 1} | data)
+    return G
+
+
+def settled(name, found, G):
     """Check an answer that may differ from NetworkX's in a tie, and return what has to be the same."""
     if isinstance(found, type):
         return found
@@ -123,13 +137,22 @@ def settled(name, found, G, given):
         place = {node: place for place, members in enumerate(found[1]) for node in members}
         assert all(place[u] >= place[v] for u, v in G.edges())
         return set(map(frozenset, found[1]))
+    if name == "hits" and len(G):  # among tied singular vectors, NetworkX draws one at random
+        matrix = nx.to_numpy_array(G)
+        if np.isclose(*np.linalg.svd(matrix, compute_uv=False)[:2]):
+            scores = np.array([found[1][node] for node in G])
+            scores /= np.linalg.norm(scores)
+            return float(scores @ matrix.T @ matrix @ scores)
     if name.endswith("path_length") and isinstance(found, dict):
         assert list(found.values()) == sorted(found.values())
     return found
 
 
 def outline(name, found, G, given):
-    """Return what a kvgraph graph has to share with NetworkX's."""
+    """Return what the answers for a kvgraph graph and for its copy in NetworkX have to share."""
+    if name == "shortest_path" and isinstance(found, list):
+        length = nx.path_weight(complete(G), found, given["weight"]) if given["weight"] else len(found)
+        return found[0], found[-1], nx.is_path(G, found), length
     if not isinstance(found, nx.Graph):
         return found
     edges = [(u, v, sorted(data.items())) for u, v, data in found.edges(data=True)]
@@ -158,7 +181,7 @@ def test_an_answer_is_that_of_networkx(name, kind):
             assert not isinstance(found, nx.Graph)
             both[0] = kg.to_networkx(found) if isinstance(found, kg.Graph) else found
             both = [outline(name, each, G, given) for each in both]
-        assert_same(*(settled(name, each, G, given) for each in both))
+        assert_same(*(settled(name, each, G) for each in both))
     assert answers
 
 

@@ -111,6 +111,21 @@ def test_weights_that_floats_would_change_are_declined(weight):
     assert str(raised.value.__cause__).startswith("kvgraph")
 
 
+def test_ties_and_loops_that_networkx_treats_otherwise_are_declined():
+    square, rounded = nx.cycle_graph(4), path(0.1, 0.2)
+    rounded.add_edge(0, 2, weight=0.3)
+    for call in (
+        lambda: nx.shortest_path(square, 0, 2, backend="kvgraph"),
+        lambda: nx.shortest_path(rounded, 0, 2, "weight", backend="kvgraph"),
+        lambda: nx.betweenness_centrality(rounded, weight="weight", backend="kvgraph"),
+        lambda: nx.degree_assortativity_coefficient(nx.Graph([(0, 0), (0, 1)]), backend="kvgraph"),
+        lambda: nx.eigenvector_centrality(path(1, 1, kind=nx.DiGraph), backend="kvgraph"),
+    ):
+        with pytest.raises(NotImplementedError):
+            call()
+    assert nx.shortest_path(kg.read(square), 0, 2) == [0, 1, 2]
+
+
 def test_pagerank_fails_to_converge_where_networkx_does():
     G = nx.path_graph(30)
     for max_iter in range(8, 14):
