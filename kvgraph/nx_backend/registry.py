@@ -35,8 +35,11 @@ class Function:
         options = {name: value for name, value in options.items() if value is not None}
         if isinstance(graph, kg.Graph):
             return self.answer(NativeInput(graph, options), **arguments)
-        converted = graph if isinstance(graph, Converted) else Converted(graph)
-        return self.answer(ConvertedInput(converted, options), **arguments)
+        if not isinstance(graph, Converted):
+            graph = Converted(graph)
+        elif nx.is_frozen(graph.source):  # a view's cache is not cleared when the graph under it changes
+            graph = Converted(graph.source)
+        return self.answer(ConvertedInput(graph, options), **arguments)
 
     def objection(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         """Return the reason to decline a call, if its arguments show one before any edge is read."""

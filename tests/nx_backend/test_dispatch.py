@@ -72,6 +72,13 @@ def test_a_graph_is_copied_once_until_it_changes_and_can_still_be_pickled(monkey
         assert nx.dijkstra_path_length(twin, 0, 2, backend="kvgraph") == 4
 
 
+def test_a_view_follows_its_graph():
+    view = (G := nx.path_graph(4)).subgraph([0, 1, 3])
+    assert not nx.is_connected(view, backend="kvgraph")
+    G.add_edge(1, 3)
+    assert nx.is_connected(view, backend="kvgraph")
+
+
 def test_by_priority_only_large_graphs_come_to_kvgraph():
     for G, comes in ((nx.path_graph(10), False), (nx.path_graph(2000), True)):
         with nx.config.backend_priority(algos=["kvgraph"]):
