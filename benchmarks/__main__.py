@@ -13,8 +13,9 @@ from benchmarks.harness import Bench, machine
 from kvgraph.storage.scratch import Scratch
 
 SUITES = (
-    "peers", "supersteps", "algorithms", "deep", "gap", "clusters", "spilling", "store", "durable", "waves",
-    "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster", "large_leiden", "billion",
+    "peers", "supersteps", "algorithms", "analysis", "deep", "gap", "clusters", "spilling", "store",
+    "durable", "waves", "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster",
+    "large_leiden", "billion",
 )  # fmt: skip
 
 

@@ -11,8 +11,9 @@ from kvgraph.algorithms.sources import START
 
 #: What one source takes for an edge, on two cores.
 SECONDS = 4e-11
-#: The words of a bitset: few for so many sources or fewer, and else many.
-_FEW_SOURCES, _FEW, _MANY = 512, 2, 16
+#: A bitset has one of these numbers of words, since each takes a compilation. A wider one saves passes, but
+#: is kept to so many words for all vertices together.
+_WORDS, _WIDE_WORDS, _WIDE_IN_ALL = (2, 16), (32, 64, 96, 128), 1 << 21
 _M1, _M2, _M4, _ONES = (np.uint64(byte * 0x0101010101010101) for byte in (0x55, 0x33, 0x0F, 0x01))
 
 
@@ -20,7 +21,8 @@ def search_from_all(
     job: kg.Job, graph: kg.Graph, ranks: kg.VertexColumn, sources: int
 ) -> tuple[kg.VertexColumn, int]:
     """Return each vertex's sum of 1/hops from the ranked vertices that reach it, and the most hops of all."""
-    words = _FEW if sources <= _FEW_SOURCES else _MANY
+    widths = [*_WORDS, *(words for words in _WIDE_WORDS if words * graph.num_vertices <= _WIDE_IN_ALL)]
+    words = next((words for words in widths if 64 * words >= sources), widths[-1])
     program = kg.program(
         value=[("seen", "uint64", (words,)), ("turn", "int64"), ("total", "float64")],
         message=("uint64", (words,)),

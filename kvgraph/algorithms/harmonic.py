@@ -24,7 +24,7 @@ _PASSES, _REGISTERS = 8, 256
 def harmonic(graph: kg.Graph, approximate: bool = False, **options: Unpack[kg.RunOptions]) -> kg.Result:
     """Add up 1/hops from every other vertex, along out-edges. One with no path adds 0. Weights are ignored.
 
-    That takes a search from every vertex. With `approximate`, the time is that of some dozens of searches,
+    That takes a search from every vertex. With `approximate`, the time is that of a few hundred searches,
     and the error about 2%.
 
     >>> harmonic(kg.Graph.from_edges([1, 2], [2, 3])).to_dict()

@@ -18,6 +18,7 @@ from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
 from kvgraph.compiler.kernels import NativeFunction, array_at, inlined, item_like
 from kvgraph.compiler.rules import generated
 from kvgraph.compiler.usercode import UserCode, specialized
+from kvgraph.compiler.vectors import is_simd, merge_vector
 from kvgraph.errors import InputError, SumError
 
 _ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {
@@ -233,6 +234,8 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
             "".join(f"{item}[{f!r}], " for f in dtype.names) for item in ("message", "array[position]")
         )
         lines = [f"if ({new}) {better} ({old}): array[position] = message"]
+    elif is_simd(name, dtype):
+        lines = [f"merge_vector({name!r}, {dtype.shape[0]}, array[position], message)"]
     else:
         indexes = "".join(f"[i{axis}]" for axis in range(len(dtype.shape)))
         cell = f"array[position]{indexes}"
@@ -251,4 +254,4 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
             body.append(f"{cell} = new if new {better} old else old")
         loops = [f"{'    ' * axis}for i{axis} in range({extent}):" for axis, extent in enumerate(dtype.shape)]
         lines = loops + ["    " * len(loops) + line for line in body]
-    return inlined(generated(f"merge_{name}", "array, position, message, carries", lines))
+    return inlined(generated(f"merge_{name}", "array, position, message, carries", lines, merge_vector=merge_vector))

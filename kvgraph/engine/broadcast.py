@@ -16,7 +16,7 @@ import numpy as np
 from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
 from kvgraph.engine.channels import DIRECT, PENDING, ROUTED, broadcast_key, number_of
-from kvgraph.engine.folding import Routing
+from kvgraph.engine.folding import WIDE_BYTES, Routing
 from kvgraph.engine.run import Run
 from kvgraph.engine.waves import Waves, plan_waves, stage
 from kvgraph.engine.weighting import IN_EDGES, KINDS, along_edges
@@ -140,7 +140,7 @@ def _route_all(buffers: int, runs: np.ndarray, senders: np.ndarray, staged: np.n
 def _route_some(
     buffers: int, runs: np.ndarray, senders: np.ndarray, staged: np.ndarray, sent: np.ndarray
 ) -> None:
-    """Write every slot, and keep those whose sender has sent: there is no branch to mispredict."""
+    """Write every narrow slot, and keep those whose sender has sent: there is no branch to mispredict."""
     position = 0
     for run in range(len(runs)):
         destination, left, slot = _run_at(runs, run)
@@ -153,7 +153,8 @@ def _route_some(
             slots, out = array_at(row[IDS], UNSIZED, np.uint32), array_at(row[ROWS], UNSIZED, staged[0])
             for done in range(step):
                 sender = senders[np.uint64(position + done)]
-                slots[count], out[count] = slot + done, staged[sender]
+                if staged.itemsize < WIDE_BYTES or sent[sender]:
+                    slots[count], out[count] = slot + done, staged[sender]
                 count += sent[sender]
             row[COUNT] = count
             position, left, slot = position + step, left - step, slot + step

@@ -14,7 +14,8 @@ import numpy as np
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, Piece
 from kvgraph.cancellation import check_cancelled
-from kvgraph.compiler.kernels import inlined, kernel, raw_rows
+from kvgraph.compiler.assign import assign
+from kvgraph.compiler.kernels import address, inlined, kernel, prefetch, raw_rows
 from kvgraph.engine.weighting import IN_EDGES, MULTIPLY, PLAIN, apply_weights
 from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
 from kvgraph.storage.allocator import Block
@@ -22,6 +23,8 @@ from kvgraph.storage.allocator import Block
 _EXPANDED_BYTES = 1 << 19
 #: So many vertices are tested at once for having no message.
 _STRETCH = 64
+#: Folds of messages this wide outgrow the core's cache. They are prefetched, so many edges ahead.
+WIDE_BYTES, _CACHE_LINE, _AHEAD, _LISTED = 32, 64, 12, 1024
 _COUNTING = np.arange(LOCAL_MASK + 2)
 
 
@@ -67,9 +70,7 @@ class InEdges:
 
     def expanded(self, piece: Piece) -> Iterator[Piece]:
         """Yield a message for each edge, with its 16-bit local target."""
-        ids = piece.ids
-        slots = np.arange(ids.start, ids.stop, dtype=np.uint32) if isinstance(ids, range) else ids
-        slots, messages = slots.astype(np.uint32, copy=False), piece.messages
+        slots, messages = _slots_of(piece), piece.messages
         rows = raw_rows(messages)
         for words, weights, cursor in self.walk(piece):
             room = min(max(_EXPANDED_BYTES // rows.itemsize, 1), len(words) - int(cursor[0]))
@@ -86,8 +87,11 @@ class Fold:
     """The folds of one partition's messages so far. Call it within `combiner.compiling()`."""
 
     def __init__(self, combiner: Combiner, size: int) -> None:
-        self._folded, self._has = np.empty(size + 1, combiner.kind.dtype), np.zeros(size, np.uint8)
-        if combiner.identity is not None:
+        dtype = combiner.kind.dtype
+        room = np.empty((size + 1) * dtype.itemsize + _CACHE_LINE, np.uint8)
+        self._folded = np.frombuffer(room, dtype, size + 1, -address(room) % _CACHE_LINE)
+        self._has = np.zeros(size, np.uint8)
+        if _starts_full(combiner):
             self._folded[:] = combiner.identity
         self._combiner, self._carries = combiner, combiner.carries(size)
         self._direct = combiner.kernel(_fold_direct)
@@ -100,7 +104,7 @@ class Fold:
         combiner = self._combiner
         if (
             every_slot
-            and combiner.identity is not None
+            and _starts_full(combiner)
             and (not edges.weighting or combiner.kind.dtype == float)
         ):
             first, fold = int(piece.ids[0]), combiner.kernel(_fold_every_slot, edges.weighting)
@@ -108,6 +112,10 @@ class Fold:
                 fold(first, piece.messages, words, weights, cursor, self._folded, self._carries)
             if first == 0:
                 self._has |= edges.routes.reached.get()[0]
+        elif combiner.kind.dtype.itemsize >= WIDE_BYTES and not edges.weighting:
+            slots, fold = _slots_of(piece), combiner.kernel(_fold_wide)
+            for words, _, cursor in edges.walk(piece):
+                fold(slots, piece.messages, words, cursor, (self._folded, self._has, self._carries))
         else:
             for expanded in edges.expanded(piece):
                 self.add(expanded)
@@ -118,6 +126,16 @@ class Fold:
         ids = np.empty(len(self._folded), np.int64)
         count = _compact(self._has, ids, raw_rows(self._folded))
         return Batch(ids[:count], _COUNTING[: count + 1], self._folded[:count])
+
+
+def _starts_full(combiner: Combiner) -> bool:
+    """Do folds start from the identity? That saves a test for each message, and costs a write of them all."""
+    return combiner.identity is not None and combiner.kind.dtype.itemsize < WIDE_BYTES
+
+
+def _slots_of(piece: Piece) -> np.ndarray:
+    ids = piece.ids
+    return np.arange(ids.start, ids.stop, dtype=np.uint32) if isinstance(ids, range) else ids.astype(np.uint32, copy=False)
 
 
 @kernel
@@ -187,8 +205,41 @@ def _fold_every_slot(combiner: Combiner, weighting: int) -> Any:
     return fold_every_slot
 
 
+def _fold_wide(combiner: Combiner) -> Any:
+    merge_into, size = combiner.merge_into, combiner.kind.dtype.itemsize
+
+    def fold_wide(slots: Any, messages: Any, words: Any, cursor: Any, folds: Any) -> None:
+        """Fold the messages of any slots. Edges are listed a few at a time, and no message is copied."""
+        (folded, has, carries), found = folds, np.zeros((_LISTED + _AHEAD, 2), np.int32)
+        position, slot, item, last = cursor[0], cursor[1], cursor[2], np.int64(slots[len(slots) - 1])
+        while position < len(words) and item < len(slots):
+            count = 0
+            while position < len(words) and count < _LISTED:
+                word = words[np.uint64(position)]
+                if slot + (word >> NEXT_SLOT) > last:
+                    item = len(slots)
+                    break
+                slot += word >> NEXT_SLOT
+                item += slot > slots[np.uint64(item)]
+                found[np.uint64(count), 0], found[np.uint64(count), 1] = word & LOCAL_MASK, item
+                count += slot == slots[np.uint64(item)]
+                position += 1
+            for edge in range(count):
+                for offset in range(0, min(size, 4 * _CACHE_LINE), _CACHE_LINE):
+                    prefetch(np.int64(folded.ctypes.data) + found[edge + _AHEAD, 0] * size + offset)
+                target, message = np.uint64(found[edge, 0]), messages[np.uint64(found[edge, 1])]
+                if has[target]:
+                    merge_into(folded, target, message, carries)
+                else:
+                    assign(folded, target, message)
+                    has[target] = 1
+        cursor[0], cursor[1], cursor[2] = position, slot, item
+
+    return fold_wide
+
+
 def _fold_direct(combiner: Combiner) -> Any:
-    merge_into, has_identity = combiner.merge_into, combiner.identity is not None
+    merge_into, has_identity = combiner.merge_into, _starts_full(combiner)
 
     def fold_direct(targets: Any, messages: Any, folded: Any, has: Any, carries: Any) -> None:
         for position in range(len(targets)):
@@ -196,7 +247,7 @@ def _fold_direct(combiner: Combiner) -> Any:
             if has_identity or has[target]:
                 merge_into(folded, target, messages[position], carries)
             else:
-                folded[target] = messages[position]
+                assign(folded, target, messages[position])
             has[target] = 1
 
     return fold_direct
@@ -210,6 +261,8 @@ def _compact(has: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> int:
         for local in range(start, stop):
             found |= has[np.uint64(local)]
         for local in range(start, stop if found else start):
-            ids[count], rows[count] = local, rows[np.uint64(local)]
+            if rows.itemsize < WIDE_BYTES or (has[np.uint64(local)] and count != local):
+                rows[count] = rows[np.uint64(local)]
+            ids[count] = local
             count += has[np.uint64(local)]
     return int(count)

@@ -96,10 +96,10 @@ def test_a_run_of_hours_says_so_before_it_starts(algorithm, way):
 
 
 @settings(max_examples=30)
-@given(samples(most=150), run_options, st.booleans())
+@given(samples(most=220), run_options, st.booleans())
 def test_harmonic_centrality_and_the_diameter_match_igraph(small_partitions, sample, options, wide):
     peer = sample.igraph()
-    with small_partitions(5, 5), mock.patch.object(bitsets, "_FEW_SOURCES", 0 if wide else 999):
+    with small_partitions(5, 5), mock.patch.multiple(bitsets, _WORDS=(2, 16)[: 1 + wide], _WIDE_WORDS=()):
         graph = kg.Graph.from_edge_tuples(sample.edges, sample.directed, vertices=sample.ids)
         options = options if len(sample.ids) < 60 else {}
         expected = peer.harmonic_centrality(mode="in", normalized=False)

@@ -68,7 +68,7 @@ def betweenness(
             raise kg.InputError(f"{searches:,} sources would take years: give samples= (--samples)")
         advice = "With samples=1000 (--samples 1000) it estimates the result from so many."
         warn_if_long(job, "this betweenness", searches, _SECONDS[bool(weighted)], advice)
-        program = by_weights if weighted else by_hops
+        program = by_weights if weighted else by_hops(graph, searches)
         found = job.run(graph, program, params, last=True, attributes={"rank": ranks})
         scores, job.aggregated = job.map(np.float64, lambda rows: rows["score"] * scale, found), {}
         _refuse_lost_counts(job, scores)

@@ -13,18 +13,26 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.sources import START
 
-_LANES = 8
 #: Paths are counted in this unit, which leaves a float room for 1e590 of them.
 ONE_PATH = 2.0**-960
-#: A level is 1 at the source, and 0 where the lane has not come or is done with.
-_VALUE = [("paths", "float64", _LANES), ("shares", "float64", _LANES), ("levels", "int32", _LANES)]
+#: Many lanes pay on a graph so small that supersteps cost more than vertices, and so dense that it is shallow.
+_LANES, _MANY_LANES, _SMALL, _DENSE = 8, 64, 1 << 15, 8
 
 
-@kg.program(
-    value=[*_VALUE, ("score", "float64")], message=("float64", _LANES), combiner="sum", aggregators=START
-)
-def by_hops(v: kg.Vertex, messages: np.ndarray) -> None:
-    own, rank, span = v.value, v.attribute("rank"), v.num_vertices + 1
+def by_hops(graph: kg.Graph, sources: int) -> kg.Program:
+    """Return the program for a graph. A level is 1 at the source, and 0 where a lane has not come or is done."""
+    count, ends = graph.num_vertices, graph.num_edges * (2 - graph.directed)
+    lanes = _MANY_LANES if sources > _LANES and count <= _SMALL and ends >= _DENSE * count else _LANES
+    value = [("paths", "float64", lanes), ("shares", "float64", lanes), ("levels", "int32", lanes)]
+    declare = kg.program(
+        value=[*value, ("score", "float64")], message=("float64", lanes), combiner="sum", aggregators=START
+    )
+    return declare(_count_paths)
+
+
+def _count_paths(v: kg.Vertex, messages: np.ndarray) -> None:
+    own, span = v.value, v.num_vertices + 1
+    own_turn, lane = divmod(v.attribute("rank"), len(own.paths))
     turn, place = divmod(int(v.priority), span)
     if len(messages) and place:
         own.score += _collect(own, messages[0], span - place - 1)
@@ -36,14 +44,15 @@ def by_hops(v: kg.Vertex, messages: np.ndarray) -> None:
         _finish(own, span - place)
         if span - place > 2:  # a source gets no score
             v.send_to_in_neighbors(own.shares)
-    elif rank // _LANES == turn:
-        own.paths[rank % _LANES], own.levels[rank % _LANES] = ONE_PATH, 1
+    elif own_turn == turn:
+        own.paths[lane], own.levels[lane] = ONE_PATH, 1
         v.aggregate("start", v.superstep)
         v.send_to_neighbors(own.paths)
-    if _deepest(own):
-        v.sleep_until((turn + 1) * span - _deepest(own))
-    elif rank // _LANES > turn:
-        v.sleep_until(rank // _LANES * span)
+    deepest = _deepest(own)
+    if deepest:
+        v.sleep_until((turn + 1) * span - deepest)
+    elif own_turn > turn:
+        v.sleep_until(own_turn * span)
     v.vote_to_halt()
 
 
@@ -51,7 +60,7 @@ def by_hops(v: kg.Vertex, messages: np.ndarray) -> None:
 def _arrive(own: Any, paths: np.ndarray, level: int) -> bool:
     """Take the paths of the lanes that are new here, and return whether there are any."""
     is_new = False
-    for lane in range(_LANES):
+    for lane in range(len(own.paths)):
         if paths[lane] and not own.levels[lane]:
             own.paths[lane], own.levels[lane], is_new = paths[lane], level, True
             own.score += math.inf if paths[lane] == math.inf else 0.0
@@ -62,7 +71,7 @@ def _arrive(own: Any, paths: np.ndarray, level: int) -> bool:
 def _collect(own: Any, shares: np.ndarray, level: int) -> float:
     """Take the successors' shares in the lanes that are at a level, and return what they add to the score."""
     total = 0.0
-    for lane in range(_LANES):
+    for lane in range(len(own.paths)):
         if own.levels[lane] == level:
             dependency = own.paths[lane] * shares[lane]
             own.paths[lane] /= 1.0 + dependency
@@ -73,7 +82,7 @@ def _collect(own: Any, shares: np.ndarray, level: int) -> float:
 @kg.kernel
 def _finish(own: Any, level: int) -> None:
     """Clear the lanes that are at a level, and make `shares` hold theirs alone."""
-    for lane in range(_LANES):
+    for lane in range(len(own.paths)):
         own.shares[lane] = 0.0
         if own.levels[lane] == level:
             own.shares[lane], own.paths[lane], own.levels[lane] = 1.0 / own.paths[lane], 0.0, 0
@@ -82,6 +91,6 @@ def _finish(own: Any, level: int) -> None:
 @kg.kernel
 def _deepest(own: Any) -> int:
     deepest = 0
-    for lane in range(_LANES):
+    for lane in range(len(own.paths)):
         deepest = max(deepest, own.levels[lane])
     return deepest
