@@ -116,8 +116,10 @@ class _Loop:
             is_due = run.superstep == stop or run.ctx.comm.stop_agreed
             if frontier.is_entered and (run.finished or run.state.awake or is_due):
                 frontier.leave()
-        if run.superstep < stop:
-            self._streak, self._backoff = 0, 2 * self._backoff if run.superstep - first < _PATIENCE else 1
+        if run.superstep - first >= _PATIENCE:
+            self._backoff = 1
+        elif run.superstep < stop:
+            self._streak, self._backoff = 0, 2 * self._backoff
 
 
 def _compute(run: Run, runners: dict[int, Runner], waves: Waves | None) -> None:

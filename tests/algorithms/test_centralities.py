@@ -1,4 +1,5 @@
 import math
+import os
 from collections import Counter
 from unittest import mock
 
@@ -180,7 +181,7 @@ def test_a_number_is_never_a_partial_one(algorithm):
 
 @pytest.mark.parametrize(
     ("name", "assortativity", "top"),
-    [("email-Eu-core", -0.025743, (160, 44_013.84)), ("Wiki-Vote", -0.083052, None)],
+    [("email-Eu-core", -0.025743, (160, 44_013.84)), ("Wiki-Vote", -0.083052, (2565, 1_549_872.92))],
 )
 def test_the_public_graphs_figures(shared_data, name, assortativity, top):
     ends = np.loadtxt(shared_data / f"{name}.txt", int)
@@ -189,6 +190,6 @@ def test_the_public_graphs_figures(shared_data, name, assortativity, top):
     assert (kg.diameter(graph), round(kg.assortativity(graph), 6)) == (7, assortativity)
     exact, estimate = kg.harmonic(graph).values, kg.harmonic(graph, approximate=True).values
     assert 0 < np.mean(abs(estimate / exact - 1)) < 0.05
-    if top:
+    if name == "email-Eu-core" or os.environ.get("KVGRAPH_SLOW"):
         (best,) = kg.betweenness(graph).top(1).to_pylist()
         assert (best["id"], round(best["value"], 2)) == top

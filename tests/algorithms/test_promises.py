@@ -1,6 +1,7 @@
 """What every algorithm owes to the engine: one answer, and checkpoints."""
 
 import itertools
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,11 @@ ALGORITHMS = {
     "leiden": partial(kg.leiden, levels=True),
     "unique": lambda graph, **options: kg.components(graph, unique_by="source_file", **options),
     "cdlp": partial(kg.communities, iterations=4),
+    "betweenness": partial(kg.betweenness, samples=10),
+    "harmonic": kg.harmonic,
+    "hits": partial(kg.hits, iterations=3, weighted=True),
+    "eigenvector": partial(kg.eigenvector, iterations=4),
+    "random_walks": partial(kg.random_walks, length=5, walks=2),
 }
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
 
@@ -33,16 +39,20 @@ def graph(small_partitions):
     return kg.map_vertices(graph, {"source_file": lambda v: v.index % 4})
 
 
+def rows(result):
+    return result.to_arrow(), result.emitted and result.emitted.to_arrow()
+
+
 @every_algorithm
 def test_every_backend_budget_and_thread_count_gives_the_same_bits(graph, algorithm):
-    expected = algorithm(graph, threads=1).to_arrow()
+    expected = rows(algorithm(graph, threads=1))
     for options in (
         {"store": "memory", "threads": 4},
         {"store": "file", "memory": 1},
         {"store": "lmdb", "memory": "2kB", "block_size": 64},
         {"store": "rocksdb", "message_memory": 0},
     ):
-        assert algorithm(graph, **options).to_arrow().equals(expected), options
+        assert rows(algorithm(graph, **options)) == expected, options
 
 
 def resumed_until_done(algorithm, graph, folder, budgets, step):
@@ -62,7 +72,7 @@ def test_a_stopped_run_resumes_under_another_budget(graph, algorithm, tmp_path, 
     expected = algorithm(graph)
     step = max(expected.stats["supersteps"] // 4, 1)
     result = resumed_until_done(algorithm, graph, tmp_path, [None, 1], step)
-    assert result.to_arrow().equals(expected.to_arrow())
+    assert rows(result) == rows(expected)
     assert "resuming at superstep" in capfd.readouterr().err
     assert not list(tmp_path.iterdir())
 
@@ -98,9 +108,28 @@ def test_a_graph_is_the_same_at_any_budget_and_after_every_stop(graph, algorithm
         assert next(filter(None, stops)).equals(expected)
 
 
-@pytest.mark.parametrize("algorithm", [kg.pagerank, kg.components, kg.scc, kg.communities, kg.leiden])
-def test_an_empty_graph_has_an_empty_result(algorithm):
-    result = algorithm(kg.Graph.from_edges([], []))
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(kg.diameter, directed=False),
+        kg.assortativity,
+        partial(kg.shortest_path, source="v3", target="v20"),
+        lambda graph, **options: kg.similar(graph, 3, **options).emitted.to_arrow(),
+        lambda graph, **options: kg.harmonic(graph, True, **options).to_arrow(),
+    ],
+)
+@pytest.mark.filterwarnings("error::kvgraph.errors.ConvergenceWarning")
+def test_other_answers_are_the_same_after_stops(graph, call, tmp_path):
+    for cap in (1, 3, 9, 27, 81, None):
+        with suppress(kg.KvgraphError, kg.ConvergenceWarning):
+            found = call(graph, checkpoint=tmp_path, max_supersteps=cap, store="lmdb", message_memory=0)
+            break
+    assert cap != 1 and found and found == call(graph)
+
+
+@pytest.mark.parametrize("name", ["pagerank", "components", "scc", "communities", "leiden", "betweenness", "harmonic", "hits", "eigenvector", "similar"])
+def test_an_empty_graph_has_an_empty_result(name):
+    result = getattr(kg, name)(kg.Graph.from_edges([], []))
     assert (result.to_dict(), result.converged) == ({}, True)
 
 

@@ -231,6 +231,7 @@ def doze(v, messages, alarms):
 def test_more_sleepers_than_the_heap_holds(count):
     alarms = np.random.default_rng(count).integers(1, 40, count).astype(float)
     alarms[::7] = math.inf
-    with frontier():
+    with frontier() as done:
         result = kg.run(path(count), doze, params={"alarms": alarms})
+    assert sum(done) >= 39 and len(done) < 5
     assert np.array_equal(result.values, np.where(alarms < math.inf, alarms + alarms / 1000, 0))

@@ -15,14 +15,17 @@ from kvgraph.algorithms.sources import START
 
 #: Paths are counted in this unit, which leaves a float room for 1e590 of them.
 ONE_PATH = 2.0**-960
-#: Many lanes pay on a graph so small that supersteps cost more than vertices, and so dense that it is shallow.
-_LANES, _MANY_LANES, _SMALL, _DENSE = 8, 64, 1 << 15, 8
+#: A graph with so many edges a vertex is shallow, so its lanes travel together, and more of them pay. On one
+#: with so few vertices, still more save supersteps.
+_DENSE, _SMALL = 8, 1 << 15
+_LANES, _DENSE_LANES, _SMALL_LANES = 8, 16, 128
 
 
 def by_hops(graph: kg.Graph, sources: int) -> kg.Program:
-    """Return the program for a graph. A level is 1 at the source, and 0 where a lane has not come or is done."""
-    count, ends = graph.num_vertices, graph.num_edges * (2 - graph.directed)
-    lanes = _MANY_LANES if sources > _LANES and count <= _SMALL and ends >= _DENSE * count else _LANES
+    """Return the program. A level is 1 at the source, and 0 where a lane has not come or is done with."""
+    count, lanes = graph.num_vertices, _LANES
+    if sources > _LANES and graph.num_edges * (2 - graph.directed) >= _DENSE * count:
+        lanes = _SMALL_LANES if count <= _SMALL else _DENSE_LANES
     value = [("paths", "float64", lanes), ("shares", "float64", lanes), ("levels", "int32", lanes)]
     declare = kg.program(
         value=[*value, ("score", "float64")], message=("float64", lanes), combiner="sum", aggregators=START

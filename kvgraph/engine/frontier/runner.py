@@ -25,6 +25,8 @@ from kvgraph.storage.workspace import Use
 
 #: Up to so many messages for each partition, one thread is quicker here than all are in the ordinary loop.
 _MESSAGES_PER_PARTITION = 4096
+#: The heap starts with at most so many. When those have woken, the loop leaves and enters again.
+_FIRST_SLEEPERS = CAPACITY // 2
 
 
 def capacity_for(run: Run) -> int:
@@ -182,19 +184,19 @@ class FrontierRunner(CompiledRunner):
         self._state[name][: len(items)], self._state[f"{name}_count"] = items, len(items)
 
     def _fill_heap(self) -> None:
-        """Put the sleepers into the heap, or none of them if they are many. A sorted array is a heap."""
-        s, state = self._state, self.run.state
-        s["heap_count"], s["horizon"] = 0, min(state.earliest.values(), default=math.inf)
+        """Put the earliest sleepers into the heap. A sorted array is a heap."""
+        s, state, horizon = self._state, self.run.state, math.inf
         alarms, indexes = np.empty(0), np.empty(0, np.int64)
-        for partition in state.alarms:
-            local = np.flatnonzero((own := state.get_alarms(partition)) < math.inf)
-            if len(indexes) + len(local) > CAPACITY // 2:
-                return
+        for partition in (partition for partition in state.alarms if state.earliest[partition] < horizon):
+            local = np.flatnonzero((own := state.get_alarms(partition)) < horizon)
             alarms = np.append(alarms, own[local])
             indexes = np.append(indexes, local + self.run.graph.partitioning.start(partition))
+            if len(alarms) > _FIRST_SLEEPERS:
+                horizon = np.partition(alarms, _FIRST_SLEEPERS)[_FIRST_SLEEPERS]
+                alarms, indexes = alarms[alarms < horizon], indexes[alarms < horizon]
         count, order = len(alarms), np.argsort(alarms)
         s["heap_alarms"][:count], s["heap_indexes"][:count] = alarms[order], indexes[order]
-        s["heap_count"], s["horizon"] = count, math.inf
+        s["heap_count"], s["horizon"] = count, horizon
 
     def _catch_up(self) -> None:
         """Bring the run's superstep, priority and aggregators to where compiled code is."""

@@ -1,0 +1,39 @@
+"""Centralities, searches, similar pairs and walks give one machine's bits on several workers."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import kvgraph as kg
+from tests.cluster.rig import assert_same, assert_same_graph
+
+
+@pytest.fixture(scope="module")
+def links(small_partitions):
+    random = np.random.default_rng(4)
+    sources, targets = ([f"v{end}" for end in ends] for ends in random.integers(0, 100, (2, 300)))
+    with small_partitions(5, 5):
+        return kg.Graph.from_edges(sources, targets, random.random(300))
+
+
+def test_results_and_their_rows(rig, links):
+    for call in (
+        partial(kg.betweenness, samples=9),
+        partial(kg.betweenness, samples=2, weighted=True),
+        kg.harmonic,
+        partial(kg.hits, iterations=2),
+        partial(kg.eigenvector, iterations=3),
+        partial(kg.similar, top=2),
+        partial(kg.random_walks, length=4, walks=2, weighted=True),
+    ):
+        found, expected = call(links, cluster=rig.use(2)), call(links)
+        assert_same(found, expected)
+        assert not expected.emitted or found.emitted.to_arrow().equals(expected.emitted.to_arrow())
+
+
+def test_numbers_paths_and_graphs(rig, links):
+    for call in (kg.diameter, partial(kg.diameter, directed=False), kg.assortativity, partial(kg.shortest_path, source="v1", target="v99")):
+        assert call(links, cluster=rig.use(2)) == call(links) is not None
+    for hops in (1, 3):
+        assert_same_graph(kg.neighborhood(links, "v1", hops, cluster=rig.use(2)), kg.neighborhood(links, "v1", hops))
