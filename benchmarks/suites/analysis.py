@@ -25,15 +25,22 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     if WIKI_VOTE.exists():
         wiki = data.made(bench.data / "Wiki-Vote.npy", _copy_wiki_vote)
         races += [("harmonic", wiki, True, 10), ("harmonic", wiki, False, 10), ("diameter", wiki, False, 0)]
+        races += [("exact betweenness", wiki, False, 0)]
     rows = []
     for name, edges, directed, times in races if bench.full else (races[0], races[2], *races[3:4]):
-        row = bench.measure(race, needs=["igraph"], name=name, edges=edges, directed=directed, full=bench.full)
+        row = bench.measure(
+            race, needs=["igraph"], name=name, edges=edges, directed=directed, full=bench.full
+        )
         graph = f"{edges.stem}, {'directed' if directed else 'undirected'}"
         if row and times:
             bench.faster(f"{name} on {graph}, against igraph", row, {"seconds": row["peer"]}, times)
         if row and "error" in row:
             bench.at_most(f"Mean error of approximate harmonic on {graph}", 100 * row["error"], 5, "%")
-        rows += [{"Call": name, "Graph": graph, "kvgraph, s": row["seconds"], "igraph, s": row["peer"]}] if row else []
+        rows += (
+            [{"Call": name, "Graph": graph, "kvgraph, s": row["seconds"], "igraph, s": row["peer"]}]
+            if row
+            else []
+        )
     row = bench.must(iterations, text=data.rmat(bench.data, bench.pick(10, 22)), rounds=bench.pick(1, 3))
     for name in ("hits", "eigenvector"):
         bench.at_most(f"An iteration of {name}, against PageRank's", row[name] / row["pagerank"], 2.5)
@@ -42,7 +49,14 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         free, row = (bench.must(call, name=name, edges=edges, memory=memory) for memory in (None, MEMORY))
         expect(row["digest"] == free["digest"], f"{name} differs from the unbounded run")
         bench.within_budget(name, row, MEMORY)
-        bounded.append({"Call": name, "Seconds by default": free["seconds"], f"At {MEMORY}": row["seconds"], **resources(row)})
+        bounded.append(
+            {
+                "Call": name,
+                "Seconds by default": free["seconds"],
+                f"At {MEMORY}": row["seconds"],
+                **resources(row),
+            }
+        )
     return {"analysis": rows, "bounded-analysis": bounded}
 
 
@@ -52,7 +66,9 @@ def _simple(folder: Path, shape: str, scale: int) -> Path:
     def make(path: Path) -> None:
         from kvgraph.io import generate
 
-        source = generate.rmat(scale, 9, seed=1) if shape == "rmat" else generate.uniform(1 << scale, 9, seed=1)
+        source = (
+            generate.rmat(scale, 9, seed=1) if shape == "rmat" else generate.uniform(1 << scale, 9, seed=1)
+        )
         batches = [batch for batch in source.batches if hasattr(batch, "targets")]
         _save_pairs(path, np.sort(np.hstack([[batch.sources, batch.targets] for batch in batches]), axis=0))
 
@@ -81,10 +97,20 @@ def race(meter: Meter, name: str, edges: str, directed: bool, full: bool) -> Row
     sources = np.random.default_rng(0).choice(count, _SOURCES, replace=False).tolist()
     start = int(np.bincount(ends[0]).argmax())
     ours, theirs = {
-        "betweenness": (lambda: kg.betweenness(graph, sources=sources).values, lambda: peer.betweenness(sources=sources)),
-        "harmonic": (lambda: kg.harmonic(graph).values, lambda: peer.harmonic_centrality(mode="in", normalized=False)),
+        "betweenness": (
+            lambda: kg.betweenness(graph, sources=sources).values,
+            lambda: peer.betweenness(sources=sources),
+        ),
+        "exact betweenness": (lambda: kg.betweenness(graph).values, peer.betweenness),
+        "harmonic": (
+            lambda: kg.harmonic(graph).values,
+            lambda: peer.harmonic_centrality(mode="in", normalized=False),
+        ),
         "diameter": (lambda: kg.diameter(graph), peer.diameter),
-        "walks": (lambda: kg.random_walks(graph, _LENGTH).emitted.to_arrow(), lambda: peer.random_walk(start, count * (_LENGTH - 1))),
+        "walks": (
+            lambda: kg.random_walks(graph, _LENGTH).emitted.to_arrow(),
+            lambda: peer.random_walk(start, count * (_LENGTH - 1)),
+        ),
     }[name]
     expected = meter.median_of(3 if full else 1, theirs)
     row = {"peer": meter.row["seconds"]}
@@ -143,7 +169,9 @@ def call(meter: Meter, name: str, edges: str, memory: str | None) -> Row:
     saved = Path(edges).with_suffix(".kvg")
     expect(saved.exists() or not memory, "the unbounded run comes first")
     graph = kg.read(data.made(saved, save), threads=2, scratch=meter.scratch, memory=memory)
-    getattr(kg, name)(kg.Graph.from_edges([0, 1], [1, 2], directed=False), **_CALLS[name])  # loads the kernels
+    getattr(kg, name)(
+        kg.Graph.from_edges([0, 1], [1, 2], directed=False), **_CALLS[name]
+    )  # loads the kernels
     with meter.phase("call"):
         found = getattr(kg, name)(graph, **_CALLS[name])
     digest = xxhash.xxh3_64()

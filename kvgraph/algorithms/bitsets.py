@@ -10,7 +10,7 @@ import kvgraph as kg
 from kvgraph.algorithms.sources import START
 
 #: What one source takes for an edge, on two cores.
-SECONDS = 4e-11
+SECONDS = 7e-11
 #: A bitset has one of these numbers of words, since each takes a compilation. A wider one saves passes, but
 #: is kept to so many words for all vertices together.
 _WORDS, _WIDE_WORDS, _WIDE_IN_ALL = (2, 16), (32, 64, 96, 128), 1 << 21

@@ -254,4 +254,6 @@ def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
             body.append(f"{cell} = new if new {better} old else old")
         loops = [f"{'    ' * axis}for i{axis} in range({extent}):" for axis, extent in enumerate(dtype.shape)]
         lines = loops + ["    " * len(loops) + line for line in body]
-    return inlined(generated(f"merge_{name}", "array, position, message, carries", lines, merge_vector=merge_vector))
+    return inlined(
+        generated(f"merge_{name}", "array, position, message, carries", lines, merge_vector=merge_vector)
+    )

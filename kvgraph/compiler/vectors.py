@@ -1,6 +1,6 @@
 """Merges of short vectors as SIMD instructions.
 
-LLVM unrolls a short loop over two arrays, and then takes its items one by one, since the arrays might overlap.
+LLVM unrolls a short loop over two arrays, and takes its items one by one, since the arrays might overlap.
 """
 
 from __future__ import annotations
@@ -41,7 +41,10 @@ def _merge_vector(name: Any, length: Any, target: Any, source: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = ir.VectorType(context.get_data_type(item), count).as_pointer()
-        arrays = (context.make_array(kind)(context, builder, arg) for kind, arg in zip(signature.args, args, strict=True))
+        arrays = (
+            context.make_array(kind)(context, builder, arg)
+            for kind, arg in zip(signature.args, args, strict=True)
+        )
         places = [builder.bitcast(array.data, pointer) for array in arrays]
         old, new = (builder.load(place, align=1) for place in places)
         if merge in ("sum", "or"):

@@ -102,11 +102,7 @@ class Fold:
     def add_routed(self, edges: InEdges, piece: Piece, every_slot: bool) -> None:
         """`every_slot` says that the pieces, taken together, have a message for each slot."""
         combiner = self._combiner
-        if (
-            every_slot
-            and _starts_full(combiner)
-            and (not edges.weighting or combiner.kind.dtype == float)
-        ):
+        if every_slot and _starts_full(combiner) and (not edges.weighting or combiner.kind.dtype == float):
             first, fold = int(piece.ids[0]), combiner.kernel(_fold_every_slot, edges.weighting)
             for words, weights, cursor in edges.walk(piece):
                 fold(first, piece.messages, words, weights, cursor, self._folded, self._carries)
@@ -135,7 +131,11 @@ def _starts_full(combiner: Combiner) -> bool:
 
 def _slots_of(piece: Piece) -> np.ndarray:
     ids = piece.ids
-    return np.arange(ids.start, ids.stop, dtype=np.uint32) if isinstance(ids, range) else ids.astype(np.uint32, copy=False)
+    return (
+        np.arange(ids.start, ids.stop, dtype=np.uint32)
+        if isinstance(ids, range)
+        else ids.astype(np.uint32, copy=False)
+    )
 
 
 @kernel
@@ -231,7 +231,7 @@ def _fold_wide(combiner: Combiner) -> Any:
                 if has[target]:
                     merge_into(folded, target, message, carries)
                 else:
-                    assign(folded, target, message)
+                    assign(folded, int(target), message)
                     has[target] = 1
         cursor[0], cursor[1], cursor[2] = position, slot, item
 
@@ -247,7 +247,7 @@ def _fold_direct(combiner: Combiner) -> Any:
             if has_identity or has[target]:
                 merge_into(folded, target, messages[position], carries)
             else:
-                assign(folded, target, messages[position])
+                assign(folded, int(target), messages[position])
             has[target] = 1
 
     return fold_direct

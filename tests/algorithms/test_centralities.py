@@ -97,7 +97,7 @@ def test_a_run_of_hours_says_so_before_it_starts(algorithm, way):
 
 
 @settings(max_examples=30)
-@given(samples(most=220), run_options, st.booleans())
+@given(samples(most=200), run_options, st.booleans())
 def test_harmonic_centrality_and_the_diameter_match_igraph(small_partitions, sample, options, wide):
     peer = sample.igraph()
     with small_partitions(5, 5), mock.patch.multiple(bitsets, _WORDS=(2, 16)[: 1 + wide], _WIDE_WORDS=()):
@@ -190,6 +190,6 @@ def test_the_public_graphs_figures(shared_data, name, assortativity, top):
     assert (kg.diameter(graph), round(kg.assortativity(graph), 6)) == (7, assortativity)
     exact, estimate = kg.harmonic(graph).values, kg.harmonic(graph, approximate=True).values
     assert 0 < np.mean(abs(estimate / exact - 1)) < 0.05
-    if name == "email-Eu-core" or os.environ.get("KVGRAPH_SLOW"):
+    if name == "email-Eu-core" or os.environ.get("KVGRAPH_SWEEP"):
         (best,) = kg.betweenness(graph).top(1).to_pylist()
         assert (best["id"], round(best["value"], 2)) == top

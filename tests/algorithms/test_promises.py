@@ -127,7 +127,21 @@ def test_other_answers_are_the_same_after_stops(graph, call, tmp_path):
     assert cap != 1 and found and found == call(graph)
 
 
-@pytest.mark.parametrize("name", ["pagerank", "components", "scc", "communities", "leiden", "betweenness", "harmonic", "hits", "eigenvector", "similar"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pagerank",
+        "components",
+        "scc",
+        "communities",
+        "leiden",
+        "betweenness",
+        "harmonic",
+        "hits",
+        "eigenvector",
+        "similar",
+    ],
+)
 def test_an_empty_graph_has_an_empty_result(name):
     result = getattr(kg, name)(kg.Graph.from_edges([], []))
     assert (result.to_dict(), result.converged) == ({}, True)

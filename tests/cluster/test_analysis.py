@@ -27,13 +27,20 @@ def test_results_and_their_rows(rig, links):
         partial(kg.similar, top=2),
         partial(kg.random_walks, length=4, walks=2, weighted=True),
     ):
-        found, expected = call(links, cluster=rig.use(2)), call(links)
+        expected, found = call(links), call(links, cluster=rig.use(2))
         assert_same(found, expected)
         assert not expected.emitted or found.emitted.to_arrow().equals(expected.emitted.to_arrow())
 
 
 def test_numbers_paths_and_graphs(rig, links):
-    for call in (kg.diameter, partial(kg.diameter, directed=False), kg.assortativity, partial(kg.shortest_path, source="v1", target="v99")):
-        assert call(links, cluster=rig.use(2)) == call(links) is not None
+    for call in (
+        kg.diameter,
+        partial(kg.diameter, directed=False),
+        kg.assortativity,
+        partial(kg.shortest_path, source="v1", target="v99"),
+    ):
+        assert call(links) == call(links, cluster=rig.use(2)) is not None
     for hops in (1, 3):
-        assert_same_graph(kg.neighborhood(links, "v1", hops, cluster=rig.use(2)), kg.neighborhood(links, "v1", hops))
+        assert_same_graph(
+            kg.neighborhood(links, "v1", hops, cluster=rig.use(2)), kg.neighborhood(links, "v1", hops)
+        )

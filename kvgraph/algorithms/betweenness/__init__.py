@@ -18,7 +18,7 @@ from kvgraph.algorithms.sources import ranked, warn_if_long, with_out_edges
 from kvgraph.algorithms.sssp import bucket_width
 
 #: What one source takes for an edge on two cores, without weights and with them.
-_SECONDS = 3e-9, 6e-8
+_SECONDS = 6e-9, 6e-8
 #: Priorities are floats, and a source takes less than one for each vertex.
 _MAX_PRIORITY = 1 << 53
 
