@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from benchmarks.meter import expect
 
@@ -120,3 +121,15 @@ def check(text: str | Path, ids: Any, values: Any, expected: np.ndarray, toleran
         np.array_equal(np.asarray(ids)[order], reference(text, "ids", lambda graph: graph["ids"])), "the ids"
     )
     expect(np.allclose(np.asarray(values)[order], expected, rtol=tolerance, atol=0), "the values")
+
+
+def digest(answer: Any) -> str:
+    """Sum up a graph's edges, a result's rows or any other answer, without holding it all."""
+    import kvgraph as kg
+
+    found = xxhash.xxh3_64()
+    if not isinstance(answer, kg.Graph | kg.Result):
+        return repr(answer)
+    for batch in answer.edges() if isinstance(answer, kg.Graph) else (answer.emitted or answer).batches():
+        found.update(batch.serialize())
+    return found.hexdigest()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from benchmarks import data
 from benchmarks.harness import Bench, Row
@@ -147,15 +146,11 @@ def iterations(meter: Meter, text: str, rounds: int) -> Row:
     return dict(zip(names, np.median(times[1:], axis=0).tolist(), strict=True))
 
 
+#: The algorithms that the sweep of budgets leaves out.
 _CALLS: dict[str, dict[str, Any]] = {
-    "betweenness": {"samples": 16},
-    "harmonic": {"approximate": True},
-    "hits": {"iterations": 10},
-    "eigenvector": {"iterations": 10},
     "shortest_path": {"source": 0, "target": 1},
     "neighborhood": {"ids": 0, "hops": 2},
     "similar": {},
-    "random_walks": {"length": _LENGTH},
     "assortativity": {},
 }
 
@@ -174,11 +169,6 @@ def call(meter: Meter, name: str, edges: str, memory: str | None) -> Row:
     )  # loads the kernels
     with meter.phase("call"):
         found = getattr(kg, name)(graph, **_CALLS[name])
-    digest = xxhash.xxh3_64()
-    if isinstance(found, kg.Graph | kg.Result):
-        for batch in found.edges() if isinstance(found, kg.Graph) else (found.emitted or found).batches():
-            digest.update(batch.serialize())
-    else:
-        digest.update(repr(found))
+    digest = data.digest(found)
     meter.stop()
-    return {"digest": digest.hexdigest()}
+    return {"digest": digest}

@@ -27,6 +27,13 @@ ALGORITHMS: dict[str, tuple[dict[str, Any], bool]] = {
     "leiden": ({}, True),
     "triangles": ({}, False),
     "lcc": ({}, False),
+    "bridges": ({}, True),
+    "spanning_forest": ({}, True),
+    "betweenness": ({"samples": 16}, False),
+    "harmonic": ({"approximate": True}, False),
+    "hits": ({"iterations": 10}, False),
+    "eigenvector": ({"iterations": 10}, False),
+    "random_walks": ({"length": 20}, False),
 }
 
 
@@ -92,7 +99,7 @@ def algorithm(meter: Meter, graph: str, small: str, name: str, memory: str) -> R
     with meter.phase("call"):
         result = work()
     meter.stop()
-    return {"digest": hashlib.sha256(np.asarray(result.values)).hexdigest()}
+    return {"digest": data.digest(result)}
 
 
 def load(meter: Meter, text: str, memory: str) -> Row:
