@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import to_arrow
-from kvgraph.arrays.cutting import cuts
+from kvgraph.arrays.cutting import BLOCK_BYTES, cuts
 from kvgraph.arrays.items import ItemType
 from kvgraph.errors import InputError, ProgramError
 from kvgraph.graph.columns import VertexColumn
@@ -23,7 +23,7 @@ from kvgraph.graph.gather import gather
 from kvgraph.graph.partitioning import MAX_BITS
 from kvgraph.graph.table import Table
 from kvgraph.runtime.buffers import SendBuffers
-from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.context import COPIES, ExecutionContext
 from kvgraph.storage.workspace import Use
 from kvgraph.stores.scratch import ScratchStore
 
@@ -150,6 +150,11 @@ class EmittedRows:
         ids = gather(self._ctx, graph.partitioning, graph.ids, indexes, arrow=True)
         if not dtype.shape:
             return ids
+        if graph.has_text_ids or dtype.itemsize > BLOCK_BYTES // 2:  # then one list may outgrow a block
+            found = (sizes for p in ids.blocks for _, sizes in _list_bounds(ids, p, items(p)))
+            if (largest := int(max((sizes.max(initial=0) for sizes in found), default=0))) > BLOCK_BYTES:
+                self._ctx.options.require(largest * COPIES, f"making the longest list of ids in {name!r}")
+                self._ctx.expect_blocks(largest)
         return self._column(pa.list_(ids.arrow_type), lambda p: _lists(ids, p, items(p)))
 
 
@@ -158,11 +163,24 @@ def _is_field(field: Any) -> bool:
 
 
 def _lists(ids: VertexColumn, partition: int, vectors: Iterable[np.ndarray]) -> Iterator[Any]:
-    """Yield a list of the next ids for each vector: one for each of its items that is an index."""
-    done, size = 0, ids.nbytes(partition) // max(ids.bounds(partition)[-1], 1)
-    for lengths in (np.count_nonzero(indexes >= 0, axis=1) for indexes in vectors):
-        for rows in cuts(lengths * size):
-            offsets = np.cumsum(np.append(0, lengths[rows]), dtype=np.int32)
-            own = slice(done, done := done + int(offsets[-1]))
-            items = ids.arrow(partition, own) if offsets[-1] else pa.nulls(0, ids.arrow_type)
+    """Yield a list of the next ids for each vector."""
+    for starts, sizes in _list_bounds(ids, partition, vectors):
+        for rows in cuts(sizes):
+            first, stop = int(starts[rows.start]), int(starts[rows.stop])
+            items = ids.arrow(partition, slice(first, stop)) if first < stop else pa.nulls(0, ids.arrow_type)
+            offsets = (starts[rows.start : rows.stop + 1] - first).astype(np.int32)
             yield pa.ListArray.from_arrays(to_arrow(offsets), items)
+
+
+def _list_bounds(
+    ids: VertexColumn, partition: int, vectors: Iterable[np.ndarray]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield where the lists start and end among the ids, and about how many bytes each has.
+
+    A list has an id for each item of its vector that is an index.
+    """
+    starts, bounds = np.zeros(1, np.int64), ids.bounds(partition)
+    bytes_before = np.cumsum([0, *(block.nbytes for block in ids.blocks[partition])])
+    for indexes in vectors:
+        starts = np.cumsum(np.append(starts[-1], np.count_nonzero(indexes >= 0, axis=1)))
+        yield starts, np.diff(np.interp(starts, bounds, bytes_before))

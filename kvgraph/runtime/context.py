@@ -20,7 +20,7 @@ from kvgraph.stores.scratch import ScratchStore
 from kvgraph.stores.store import MessageStore
 
 #: A thread holds a block this many times over while it reads, converts, sorts and writes it.
-_COPIES = 8
+COPIES = 8
 #: So much fills a disk as soon as an estimate would tell.
 _NO_LONG_JOB = 16 * MIB
 
@@ -61,7 +61,7 @@ class ExecutionContext:
 
     def expect_blocks(self, size: int) -> None:
         """`limit_threads`, for work on blocks of `size` bytes."""
-        self.limit_threads(size * _COPIES)
+        self.limit_threads(size * COPIES)
 
     def at_exit(self, callback: Callable[[], None]) -> None:
         """Have something called when the context ends."""
