@@ -97,8 +97,11 @@ def neighborhood(
     ([2, 3, 4], [1, 2, 3])
     """
     params = {"hops": min(kg.whole_number(hops, "hops", least=0), 1 << 31)}
-    with kg.Job(graph, "neighborhood", version=1, **options) as job:
-        program = _reach if directed or not graph.directed else _reach_both_ways
+    # A checkpoint tells the two programs apart by the job's name alone.
+    name, program = "neighborhood", _reach
+    if graph.directed and not directed:
+        name, program = "neighborhood both ways", _reach_both_ways
+    with kg.Job(graph, name, version=1, **options) as job:
         reached = job.run(graph, program, params, last=True, awake=job.indexes_of(id_list(ids, "ids")))
         return job.result_graph(job.subgraph(reached))
 

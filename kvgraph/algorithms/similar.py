@@ -18,12 +18,13 @@ import numpy as np
 import kvgraph as kg
 
 MEASURES = "jaccard", "cosine", "overlap", "common"
+_JACCARD, _COSINE, _OVERLAP = range(3)
 #: An entry is an index, shifted by so much; then its degree; and last a bit for each hub.
 _SHIFT, _LOW, _MAX_HUBS = 32, (1 << 32) - 1, 8
 #: A wave has twice as many entries as the graph has edges, and at least so many.
 _LEAST_WAVE = 1 << 21
-#: What counting takes for each entry that a vertex gets, and what a pair takes on its way out.
-_COUNTING_BYTES, _PAIR_BYTES = 56, 16
+#: What a vertex needs to count each entry that it gets, and to rank each pair; and what a stored pair takes.
+_COUNTING_BYTES, _RANKING_BYTES, _PAIR_BYTES = 56, 56, 16
 _SURVEY = np.dtype([("entry", "int64"), ("load", "int64")])
 _MEMBER = np.dtype([("target", "int32"), ("entry", "int64"), ("wave", "int32")])
 
@@ -59,6 +60,7 @@ def similar(
             simple,
             job.gather_targets(simple, sizes),
         )
+        _make_room(job, survey, most)
         lists = _lists_in_waves(job, simple, survey, hubs)
         entries = job.map(np.int64, lambda rows: rows["entry"], survey)
         is_idle = job.map(bool, lambda rows: rows["load"] == 0, survey)
@@ -94,7 +96,7 @@ def _best(lists: Any, own: int, representatives: np.ndarray, how: tuple[int, int
     room = len(representatives) if own_hubs else 0
     for entries in lists:
         room += len(entries)
-    table = np.zeros((2 << math.frexp(room)[1], 2), np.int64)
+    table = np.zeros((1 << math.frexp(1.5 * room)[1], 2), np.int64)
     for entries in lists:
         for entry in entries:
             table[_slot(table, entry), 1] += 1
@@ -108,13 +110,21 @@ def _best(lists: Any, own: int, representatives: np.ndarray, how: tuple[int, int
             common, shared_hubs = common + 1, shared_hubs & (shared_hubs - 1)
         if common and entry != own:
             b = (entry & _LOW) >> hubs
-            divisors = (float(a + b - common), math.sqrt(a * b), float(min(a, b)), 1.0)
-            pair = common / divisors[measure], -(entry >> _SHIFT)
+            pair = _score(a, b, common, measure), -(entry >> _SHIFT)
             if len(best) < most:
                 heapq.heappush(best, pair)
             elif pair > best[0]:
                 heapq.heapreplace(best, pair)
     return [heapq.heappop(best) for _ in range(len(best))][::-1]
+
+
+def _score(a: int, b: int, common: int, measure: int) -> float:
+    """Each measure divides integers once, so scores that are equal have the same bits."""
+    if measure == _JACCARD:
+        return common / (a + b - common)
+    if measure == _COSINE:
+        return math.sqrt(common * common / (a * b))
+    return common / (min(a, b) if measure == _OVERLAP else 1)
 
 
 def _slot(table: np.ndarray, entry: int) -> int:
@@ -160,13 +170,17 @@ def _survey(hubs: np.ndarray, own: np.ndarray, edges: kg.EdgePartition, sizes: I
     return np.rec.fromarrays([entries, loads], _SURVEY)
 
 
+def _make_room(job: kg.Job, survey: kg.VertexColumn, most: int) -> None:
+    load = max(job.collect(lambda rows: int(rows["load"].max()), survey), default=0)
+    size = load * _COUNTING_BYTES + min(load, most) * _RANKING_BYTES
+    job.require(size, "comparing the vertex that has the most others within two edges")
+    job.limit_threads(size)
+
+
 def _lists_in_waves(job: kg.Job, simple: kg.Graph, survey: kg.VertexColumn, hubs: np.ndarray) -> kg.Graph:
     """Return a graph of edges from each vertex but the hubs to its members, with their entries and waves."""
-    loads = job.collect(lambda rows: (int(rows["load"].sum()), int(rows["load"].max())), survey)
-    waves = sum(total for total, _ in loads) / max(2 * simple.num_edges, _LEAST_WAVE)
-    heaviest = max((load for _, load in loads), default=0) * _COUNTING_BYTES
-    job.require(heaviest, "comparing the vertex that has the most others within two edges")
-    job.limit_threads(heaviest)
+    load = sum(job.collect(lambda rows: int(rows["load"].sum()), survey))
+    waves = load / max(2 * simple.num_edges, _LEAST_WAVE)
 
     def send(own: np.ndarray, edges: kg.EdgePartition, rows: np.ndarray) -> Iterator[tuple[Any, Any]]:
         members, before = np.empty(len(own), _MEMBER), rows["load"].cumsum() - rows["load"]

@@ -19,7 +19,7 @@ class PowerIteration:
     tolerance: float = flag(
         1e-8, metavar="NUMBER", help="Stop when the scores are about so near their limit."
     )
-    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many instead.")
+    iterations: int | None = flag(None, min=1, metavar="N", help="Run exactly so many instead.")
     weighted: bool = flag(False, "--weighted", help="Count each edge by its weight.")
 
     def perform(self, task: Computation, algorithm: Callable[..., kg.Result]) -> None:

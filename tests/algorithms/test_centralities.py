@@ -72,7 +72,8 @@ def test_more_paths_than_a_float_holds_are_counted_or_refused(weighted):
     ("edges", "asked", "words"),
     [
         ("a>b:0", {"weighted": True}, "from 'a' to 'b' has the weight 0"),
-        ("a>b:1e30 b>c:1", {"weighted": True}, "vertex 'c' is too light"),
+        ("a>z:1e30 z>y:1 y>b:1e30", {"weighted": True}, "vertex 'y' is too light"),
+        ("a>b:1e30 b>c:1 a>c:1.0000000000001e30", {"weighted": True}, "vertex 'c' is too light"),
         ("a>b", {"weighted": True}, "needs weights"),
         ("a>b", {"samples": 0}, "samples"),
         ("a>b", {"samples": 1, "sources": "a"}, "not both"),
@@ -161,6 +162,21 @@ def test_the_scale_of_the_weights_changes_no_score(scale):
     assert kg.eigenvector(graph, weighted=True).values == pytest.approx([0.6, 1, 0.8])
     graph = kg.Graph.from_edges([1, 1], [2, 3], [3 * scale, 4 * scale])
     assert kg.hits(graph, weighted=True).values == pytest.approx([0, 0.75, 1])
+
+
+def test_a_heavy_edge_outside_the_cycles_does_not_end_the_iteration():
+    for heavy, expected in ("c>a:1e20", [0.5, 1, 0]), ("a>c:1e50 b>d:1e50", [0, 0, 0.5, 1]):
+        result = kg.eigenvector(graph_of(f"a>b:4 b>a:1 {heavy}"), weighted=True)
+        assert [*result.values, result.aggregated["eigenvalue"]] == pytest.approx([*expected, 2])
+    with pytest.raises(kg.InputError, match="scale the weights up"):
+        kg.eigenvector(graph_of("a>b:4e-200 b>a:1e-200 c>a:1"), weighted=True)
+
+
+def test_an_edge_of_weight_0_is_none_to_an_eigenvector():
+    with pytest.raises(kg.InputError, match="cycle of weights above 0"):
+        kg.eigenvector(graph_of("a>b:1 b>c:1 c>a:0"), weighted=True)
+    result = kg.eigenvector(graph_of("a>b:0", directed=False), weighted=True, iterations=500)
+    assert (result.values.tolist(), result.aggregated) == ([1, 1], {"eigenvalue": 0})
 
 
 def test_scores_that_settle_slowly_are_not_taken_for_settled():

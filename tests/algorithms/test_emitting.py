@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from kvgraph.algorithms import similar, walks
+from kvgraph.arrays.cutting import BLOCK_BYTES
+from kvgraph.graph.columns import VertexColumn
 from tests.algorithms.samples import Sample, graph_of, run_options, samples
 
 SCORES = {
     "jaccard": lambda a, b: len(a & b) / len(a | b),
-    "cosine": lambda a, b: len(a & b) / math.sqrt(len(a) * len(b)),
+    "cosine": lambda a, b: math.sqrt(len(a & b) ** 2 / (len(a) * len(b))),
     "overlap": lambda a, b: len(a & b) / min(len(a), len(b)),
     "common": lambda a, b: len(a & b),
 }
@@ -49,6 +51,12 @@ def test_similar_pairs_are_those_of_comparing_all_sets(small_partitions, sample,
         result = kg.similar(graph, top, measure, **options)
     assert rows_of(result) == expected
     assert Counter(result.to_dict()) == Counter(row[0] for row in expected)
+
+
+def test_equal_cosines_tie():
+    sets = {-1: range(3), -2: [0], -3: range(9), -4: [1]}  # 1 / sqrt(3 * 1) is 3 / sqrt(3 * 9)
+    graph = kg.Graph.from_edge_tuples([(vertex, item) for vertex in sets for item in sets[vertex]])
+    assert rows_of(kg.similar(graph, 3, "cosine"))[-3:] == [(-1, v, math.sqrt(1 / 3)) for v in (-4, -3, -2)]
 
 
 def test_all_common_neighbours_are_networkxs_projection():
@@ -89,6 +97,21 @@ def test_walks_follow_edges_from_every_vertex(small_partitions, sample, options,
     with mock.patch.object(walks, "_PLACES_AT_ONCE", 10):
         again = kg.random_walks(graph, length, count, weighted=weighted, **options)
     assert rows_of(again) == rows_of(result)
+
+
+def test_the_walks_among_a_few_long_ids_are_never_in_memory_together():
+    ids = [*map(str, range(2000)), *(letter * 50_000 for letter in "wxyz")]
+    sizes, arrow = [], VertexColumn.arrow
+
+    def measured(*args):
+        sizes.append((items := arrow(*args)).nbytes)
+        return items
+
+    with mock.patch.object(VertexColumn, "arrow", measured):
+        result = kg.random_walks(kg.Graph.from_edges(ids, ids), 80)
+    assert len(result.emitted) == len(ids) and max(sizes) < 2 * BLOCK_BYTES < sum(sizes)
+    with pytest.raises(kg.BudgetError, match="longest list of ids"):
+        kg.random_walks(kg.Graph.from_edges(ids[-1:], ids[-1:]), 200, memory="32MB")
 
 
 @pytest.mark.parametrize(("weighted", "shares"), [(False, [0.25, 0.25, 0.5]), (True, [0, 0.1, 0.9])])

@@ -128,6 +128,17 @@ def test_other_answers_are_the_same_after_stops(graph, call, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("call", "changed"),
+    [(partial(kg.neighborhood, ids="v3", hops=5), {"directed": False}), (kg.eigenvector, {"weighted": True})],
+)
+def test_a_checkpoint_is_refused_to_other_arguments(graph, call, changed, tmp_path):
+    with pytest.warns(kg.ConvergenceWarning):
+        call(graph, checkpoint=tmp_path, max_supersteps=2)
+    with pytest.raises(kg.CheckpointError, match="different"):
+        call(graph, checkpoint=tmp_path, **changed)
+
+
+@pytest.mark.parametrize(
     "name",
     [
         "pagerank",

@@ -58,7 +58,7 @@ def betweenness(
             params["step"] = bucket_width(job)
         if sources is not None:
             marks = _marked(job, job.indexes_of(id_list(sources, "sources")))
-        elif samples is not None and kg.whole_number(samples, "samples", least=1) < count:
+        elif samples is not None and (samples := kg.whole_number(samples, "samples", least=1)) < count:
             random = np.random.default_rng(kg.whole_number(seed, "seed", least=0))
             marks, scale = _marked(job, random.choice(count, samples, replace=False)), scale * count / samples
         else:
@@ -80,7 +80,7 @@ def _marked(job: kg.Job, indexes: np.ndarray) -> kg.VertexColumn:
 
 
 def _refuse_lost_counts(job: kg.Job, scores: kg.VertexColumn) -> None:
-    """A program marks a vertex with inf where it has too many paths, and with -inf where it has none."""
+    """A program marks a vertex with inf if it has too many paths, and with -inf if an edge is too light."""
 
     def first(own: np.ndarray, score: np.ndarray) -> list[tuple[int, float]]:
         return [(int(own[place]), float(score[place])) for place in np.flatnonzero(~np.isfinite(score))[:1]]

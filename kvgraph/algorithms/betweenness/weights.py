@@ -60,8 +60,8 @@ def by_weights(v: kg.Vertex, messages: np.ndarray, step: float) -> None:
                 own.score += paths * share if paths < math.inf else math.inf
                 v.send_to_in_neighbors((0.0, distance, 1.0 / paths + share, lane), weighted="add")
             own.paths[lane], own.shares[lane], level = 0.0, 0.0, _UNREACHED
-        elif level == _UNCOUNTED and place > count:
-            own.score, level = -math.inf, _UNREACHED
+        elif level == _UNCOUNTED and place > count:  # it lies beyond an edge that is too light
+            level = _UNREACHED
         own.levels[lane] = level
         if level == _NEWS:
             due = min(due, int(min(distance / step, count - 1)))
@@ -93,6 +93,8 @@ def _take_paths(own: Any, messages: np.ndarray) -> None:
     for each in messages:
         if _leads(each.distance, each.weight, own.distances[each.lane]):
             own.shares[each.lane] += each.amount
+        elif each.distance + each.weight == own.distances[each.lane]:  # the weight is lost in rounding
+            own.score = -math.inf
 
 
 @kg.kernel
