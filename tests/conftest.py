@@ -20,8 +20,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-#: These are long and have few tests. They start first, so that no worker is left alone with one at the end.
-LONGEST = ("tests/cluster", "tests/test_budget.py", "tests/test_docs.py", "tests/engine", "tests/compiler")
+#: The algorithms fill the code cache, which saves each of a cluster's workers compiling them. The others are
+#: long and have few tests, and start early so that no test process is left alone with one at the end.
+FIRST = (
+    "tests/algorithms",
+    "tests/engine",
+    "tests/cluster",
+    "tests/test_budget.py",
+    "tests/test_docs.py",
+    "tests/compiler",
+)
 
 
 def pytest_configure(config):
@@ -31,7 +39,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in LONGEST])
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in FIRST])
 
 
 @pytest.hookimpl(optionalhook=True)
