@@ -17,7 +17,7 @@ from kvgraph.algorithms.bitsets import SECONDS, search_from_all
 from kvgraph.algorithms.sources import START, ranked, warn_if_long, with_out_edges
 
 #: Together these give a standard error of 2.3%.
-_PASSES, _REGISTERS = 8, 256
+_PASSES, _REGISTERS = 16, 128
 
 
 @kg.algorithm

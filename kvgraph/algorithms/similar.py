@@ -21,6 +21,8 @@ MEASURES = "jaccard", "cosine", "overlap", "common"
 _JACCARD, _COSINE, _OVERLAP = range(3)
 #: An entry is an index, shifted by so much; then its degree; and last a bit for each hub.
 _SHIFT, _LOW, _MAX_HUBS = 32, (1 << 32) - 1, 8
+#: All partitions together put forward no more representatives than this.
+_MAX_CANDIDATES = 1 << 20
 #: A wave has twice as many entries as the graph has edges, and at least so many.
 _LEAST_WAVE = 1 << 21
 #: What a vertex needs to count each entry that it gets, and to rank each pair; and what a stored pair takes.
@@ -154,10 +156,12 @@ def _choose_hubs(job: kg.Job, simple: kg.Graph, sizes: kg.VertexColumn, most: in
 
     degree = max(job.collect(lambda edges: int(np.diff(edges.offsets).max()), simple), default=0)
     found = sorted(pair for own in job.collect(largest, job.indexes, sizes) for pair in own)
-    found = found[: min(_MAX_HUBS, _SHIFT - degree.bit_length())]
-    return np.array(
-        sorted(hub for k, (size, hub) in enumerate(found) if -size > (most + 1) << k + 2), np.int64
-    )
+    hubs = []
+    for negated_size, hub in found[: min(_MAX_HUBS, _SHIFT - degree.bit_length())]:
+        representatives = (most + 1) << len(hubs) + 2
+        if representatives < min(-negated_size, _MAX_CANDIDATES // job.partitions):
+            hubs.append(hub)
+    return np.array(sorted(hubs), np.int64)
 
 
 def _survey(hubs: np.ndarray, own: np.ndarray, edges: kg.EdgePartition, sizes: Iterable[np.ndarray]) -> Any:
