@@ -76,7 +76,7 @@ def format_size(size: float) -> str:
 
 def whole_number(value: Any, name: str, least: int) -> int:
     """Check an argument that has to be an integer of at least `least`."""
-    is_whole = hasattr(value, "__index__") and not (isinstance(value, bool) or getattr(value, "ndim", 0))
+    is_whole = hasattr(value, "__index__") and not isinstance(value, bool) and getattr(value, "ndim", 0) == 0
     if not is_whole or operator.index(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return operator.index(value)

@@ -164,11 +164,9 @@ def call(meter: Meter, name: str, edges: str, memory: str | None) -> Row:
     saved = Path(edges).with_suffix(".kvg")
     expect(saved.exists() or not memory, "the unbounded run comes first")
     graph = kg.read(data.made(saved, save), threads=2, scratch=meter.scratch, memory=memory)
-    getattr(kg, name)(
-        kg.Graph.from_edges([0, 1], [1, 2], directed=False), **_CALLS[name]
-    )  # loads the kernels
-    with meter.phase("call"):
-        found = getattr(kg, name)(graph, **_CALLS[name])
+    found = meter.median_of(
+        3, lambda: getattr(kg, name)(graph, **_CALLS[name])
+    )  # the first loads the kernels
     digest = data.digest(found)
     meter.stop()
     return {"digest": digest}

@@ -156,7 +156,7 @@ def _choose_hubs(job: kg.Job, simple: kg.Graph, sizes: kg.VertexColumn, most: in
 
     degree = max(job.collect(lambda edges: int(np.diff(edges.offsets).max()), simple), default=0)
     found = sorted(pair for own in job.collect(largest, job.indexes, sizes) for pair in own)
-    hubs = []
+    hubs: list[int] = []
     for negated_size, hub in found[: min(_MAX_HUBS, _SHIFT - degree.bit_length())]:
         representatives = (most + 1) << len(hubs) + 2
         if representatives < min(-negated_size, _MAX_CANDIDATES // job.partitions):
