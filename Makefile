@@ -8,8 +8,9 @@ BIN = $(VENV)/bin
 example: $(VENV)/has-kvgraph
 	$(BIN)/kvgraph pagerank docs/examples/links.csv
 
+# Three processes keep two cores busy, since many tests wait for a disk or a cluster.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile
 
 test-networkx: $(VENV)/has-test
 	$(BIN)/python -m tests.nx_backend.conformance

@@ -90,10 +90,10 @@ def _plot(results: Results, folder: Path) -> None:
         axes.legend(loc="upper right")
         figure.savefig(folder / "peers.png")
     if "cliffs" in results:
-        axes = (figure := Figure((8, 4.2), layout="constrained")).subplots()
-        for row in results["cliffs"]["tables"]["sweep"]:
-            budgets = list(row)[1:]
-            axes.plot(budgets, [row[budget] for budget in budgets], marker="o", label=row["Algorithm"])
+        axes = (figure := Figure((8, 4.8), layout="constrained")).subplots()
+        for number, row in enumerate(results["cliffs"]["tables"]["sweep"]):
+            budgets, style = list(row)[1:], "o-" if number < 10 else "s--"  # there are ten colours
+            axes.plot(budgets, [row[budget] for budget in budgets], style, label=row["Algorithm"])
         axes.set_yscale("log", base=2)
         axes.yaxis.set_major_formatter("{x:g}")
         axes.set(xlabel="budget", ylabel="seconds")

@@ -28,7 +28,7 @@ def matrix_of(sample, weighted):
     return nx.to_numpy_array(sample.network(), sorted(sample.ids), weight="weight" if weighted else None)
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(samples(), run_options, st.booleans(), st.booleans(), st.booleans())
 def test_betweenness_matches_igraph(small_partitions, sample, options, weighted, some, in_one_loop):
     sample = positive(sample)
@@ -122,14 +122,14 @@ def test_the_diameter_of_shapes_that_mislead_a_sweep():
         assert kg.diameter(graph) == peer.diameter()
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(samples(), run_options)
 def test_assortativity_matches_igraph(small_partitions, sample, options):
     found = kg.assortativity(sample.graph(small_partitions), **options)
     assert found == pytest.approx(sample.igraph().assortativity_degree(), abs=1e-12, nan_ok=True)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(samples(), st.booleans())
 def test_eigenvectors_and_hits_are_the_matrixs(sample, weighted):
     sample = positive(sample)

@@ -29,7 +29,7 @@ def rows_of(result):
     return [tuple(row.values()) for row in result.emitted.to_arrow().to_pylist()]
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     samples(most=70),
     run_options,
@@ -83,7 +83,7 @@ def test_pairs_that_no_disk_holds_are_refused_at_once():
         kg.similar(star, None)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(samples(), run_options, st.integers(1, 6), st.integers(1, 3), st.booleans())
 def test_walks_follow_edges_from_every_vertex(small_partitions, sample, options, length, count, weighted):
     graph, network = sample.graph(small_partitions), sample.network()

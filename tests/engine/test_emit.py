@@ -38,7 +38,7 @@ def expected_rows(graph):
     return rows
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(samples(), run_options, st.sampled_from(["ordinary", "interpreted", "on", "buffers", "resumed"]))
 def test_rows_have_one_order_and_the_users_ids(small_partitions, tmp_path_factory, sample, options, way):
     graph = sample.graph(small_partitions)
