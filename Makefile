@@ -3,14 +3,17 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN = $(VENV)/bin
 
-.PHONY: example test test-networkx test-networkx-quick lint benchmark-quick benchmark
+.PHONY: example test test-long test-networkx test-networkx-quick lint benchmark-quick benchmark
 
 example: $(VENV)/has-kvgraph
 	$(BIN)/kvgraph pagerank docs/examples/links.csv
 
 # Three processes keep two cores busy, since many tests wait for a disk or a cluster.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 3 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m "not long"
+
+test-long: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m long
 
 test-networkx: $(VENV)/has-test
 	$(BIN)/python -m tests.nx_backend.conformance

@@ -26,7 +26,6 @@ FIRST = (
     "tests/algorithms",
     "tests/engine",
     "tests/cluster",
-    "tests/test_budget.py",
     "tests/test_docs.py",
     "tests/compiler",
 )

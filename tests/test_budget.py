@@ -10,6 +10,8 @@ import pytest
 import kvgraph as kg
 from kvgraph.storage.process import BUFFER_POOL
 
+pytestmark = pytest.mark.long
+
 MEASURED = """
 import sys
 import numpy as np

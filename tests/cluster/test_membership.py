@@ -13,6 +13,8 @@ from kvgraph.options import MIB
 from tests.cluster import programs
 from tests.cluster.rig import assert_same, eventually
 
+pytestmark = pytest.mark.long
+
 
 def run_until(rig, graph, change, changed, **options):
     """Call `change()` in mid-run, stop once `changed(addresses)`, and compare with one machine."""

@@ -10,6 +10,8 @@ import pytest
 
 import kvgraph
 
+pytestmark = pytest.mark.long
+
 COMBINING = """
 import sys, numba, kvgraph as kg
 helper = {helper}

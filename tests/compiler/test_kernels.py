@@ -44,6 +44,7 @@ print(*(outer(Pair(0, 1000), np.array([1])) for _ in range(2)), outer.stats.cach
 """
 
 
+@pytest.mark.long
 def test_a_kernel_is_compiled_again_exactly_when_it_has_changed(tmp_path):
     settings = {"fields": "first second", "plain": 1, "marked": 10, "inner": 0}
     home = os.path.dirname(os.path.dirname(kg.__file__))

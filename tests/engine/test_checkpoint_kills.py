@@ -16,8 +16,12 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from kvgraph.options import BACKENDS
 from tests.engine.checkpoint_jobs import INTERPRETED, JOBS, outcome, random_graph
+
+pytestmark = pytest.mark.long
 
 KILLS = int(os.environ.get("KVGRAPH_KILLS", 20))
 

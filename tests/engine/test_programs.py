@@ -227,6 +227,7 @@ def test_a_notebook_has_no_source_file_and_may_change_a_global_or_a_helper(graph
         assert kg.run(graph, program).values[0] == expected
 
 
+@pytest.mark.long
 def test_the_cache_on_disk_notices_a_changed_helper_in_another_file(tmp_path):
     script = """
         import kvgraph as kg, helpers

@@ -31,6 +31,7 @@ def disk_use(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+@pytest.mark.long
 def test_thousands_of_live_spills_need_few_descriptors(run_python, tmp_path, disk_backend):
     script = """
         import os, resource, sys

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 HERE = Path(__file__).parent
 COUNT = int(os.environ.get("KVGRAPH_FAULTS", 8))
 
