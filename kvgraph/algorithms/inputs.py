@@ -19,6 +19,12 @@ def real_number(value: Any, name: str) -> float:
     return float(value)
 
 
+def tolerance_of(given: Any) -> float:
+    if not (tolerance := real_number(given, "tolerance")) > 0:
+        raise kg.InputError(f"tolerance must be above 0, not {tolerance}")
+    return tolerance
+
+
 def id_list(given: Any, name: str) -> list[Any]:
     """Return one id or several as a list of Python's own values."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable) or getattr(given, "ndim", None) == 0:

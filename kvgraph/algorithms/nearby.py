@@ -9,11 +9,10 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.inputs import check_weights, id_list, refuse_unused_numbers, require_finished
-from kvgraph.algorithms.sssp import LAST_BUCKET, bucket_width
+from kvgraph.algorithms.sssp import LAST_BUCKET, WAY, bucket_width
 
 #: The priority at which the search is over, and the path is followed back from its end.
 _BACK = 2 * LAST_BUCKET
-_WAY = [("distance", "float64"), ("via", "int32")]
 
 
 @kg.algorithm
@@ -51,8 +50,8 @@ def shortest_path(
 
 
 @kg.program(
-    value=_WAY,
-    message=_WAY,
+    value=WAY,
+    message=WAY,
     combiner="min",
     aggregators={"bound": kg.Aggregator("min", persistent=True, initial=math.inf)},
     emits=[("superstep", "int64"), ("at", "vertex")],

@@ -14,7 +14,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, id_list, real_number, require_weights
+from kvgraph.algorithms.inputs import check_weights, id_list, real_number, require_weights, tolerance_of
 
 #: No sum of weights up to this one overflows.
 _MAX_WEIGHT = 1e280
@@ -48,11 +48,9 @@ def pagerank(
     >>> pagerank(graph, personalize="p").values.round(4).tolist()
     [0.5405, 0.0, 0.4595]
     """
-    damping, tolerance = real_number(damping, "damping"), real_number(tolerance, "tolerance")
+    damping, tolerance = real_number(damping, "damping"), tolerance_of(tolerance)
     if not 0 <= damping < 1:
         raise kg.InputError(f"damping must be at least 0 and below 1, not {damping}")
-    if not tolerance > 0:
-        raise kg.InputError(f"tolerance must be above 0, not {tolerance}")
     with kg.Job(graph, "pagerank", version=1, **options) as job:
         if iterations is None:
             last = _rounds_until_exact(graph.num_vertices, damping)

@@ -14,7 +14,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, real_number, require_weights, weight_range
+from kvgraph.algorithms.inputs import check_weights, require_weights, tolerance_of, weight_range
 
 #: The cap on supersteps, unless the caller gives one: on some graphs the scores take millions to settle.
 _MAX_SUPERSTEPS = 10_000
@@ -179,9 +179,9 @@ def _greatest_weight(job: kg.Job, weighted: bool) -> float:
 
 def _checked_stop(tolerance: float, iterations: int | None) -> tuple[float, int]:
     """Return the tolerance, and the number of iterations or else 0."""
-    if not (tolerance := real_number(tolerance, "tolerance")) > 0:
-        raise kg.InputError(f"tolerance must be above 0, not {tolerance}")
-    return tolerance, 0 if iterations is None else kg.whole_number(iterations, "iterations", least=1)
+    return tolerance_of(tolerance), 0 if iterations is None else kg.whole_number(
+        iterations, "iterations", least=1
+    )
 
 
 def _iterate(

@@ -75,10 +75,10 @@ def _sssp(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, step: float = 
     v.vote_to_halt()
 
 
-_WAY = [("distance", "float64"), ("via", "int32")]
+WAY = [("distance", "float64"), ("via", "int32")]
 
 
-@kg.program(value=_WAY, message=_WAY, combiner="min")
+@kg.program(value=WAY, message=WAY, combiner="min")
 def _trace(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray) -> None:
     """Search breadth-first along the edges that are on shortest paths. So no cycle of weight 0 gets in."""
     is_start = v.superstep == 0 and is_among(starts, v.index)

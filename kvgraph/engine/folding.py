@@ -239,12 +239,12 @@ def _fold_wide(combiner: Combiner) -> Any:
 
 
 def _fold_direct(combiner: Combiner) -> Any:
-    merge_into, has_identity = combiner.merge_into, _starts_full(combiner)
+    merge_into, starts_full = combiner.merge_into, _starts_full(combiner)
 
     def fold_direct(targets: Any, messages: Any, folded: Any, has: Any, carries: Any) -> None:
         for position in range(len(targets)):
             target = np.uint64(targets[position])
-            if has_identity or has[target]:
+            if starts_full or has[target]:
                 merge_into(folded, target, messages[position], carries)
             else:
                 assign(folded, int(target), messages[position])
