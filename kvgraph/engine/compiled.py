@@ -24,6 +24,7 @@ from kvgraph.compiler.kernels import (
 )
 from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
 from kvgraph.engine import registers as reg
+from kvgraph.engine import vertex_requests  # noqa: F401 - it declares members of VERTEX
 from kvgraph.engine.aggregators import Fold
 from kvgraph.engine.interpreted import InterpretedRunner
 from kvgraph.engine.registers import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE
