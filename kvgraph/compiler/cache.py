@@ -11,41 +11,26 @@ import functools
 import logging
 import os
 import pickle
-import re
 import secrets
-import sys
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numba
-import numpy as np
 import xxhash
-from numba import types
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
 from numba.core.runtime import rtsys
 from numba.cpython import hashing  # noqa: F401 - it defines symbols that cached code may use
 
-from kvgraph.compiler.fingerprint import THIS_PROCESS, Fingerprinted
+from kvgraph.compiler.cache_key import cache_key, has_source_changed
+from kvgraph.compiler.fingerprint import THIS_PROCESS
 from kvgraph.compiler.linking import linked, renamed
 
 #: It gets a record whenever a kernel is not in the cache.
 _log = logging.getLogger("kvgraph.compiler")
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"^\s*(?:from|import) (kvgraph[\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 _KEPT_SECONDS = 30 * 24 * 3600
-
-
-def _read_sources() -> dict[str, bytes]:
-    files = {path.relative_to(_PACKAGE.parent).with_suffix(""): path for path in _PACKAGE.rglob("*.py")}
-    return {".".join(name.parts).removesuffix(".__init__"): path.read_bytes() for name, path in files.items()}
-
-
-#: kvgraph's source by module, as it was when the process imported it.
-_SOURCES = _read_sources()
 
 
 class CodeCache(NullCache):
@@ -60,7 +45,8 @@ class CodeCache(NullCache):
         # Numba would first import its whole compiler, and SciPy's linear algebra with it. Machine code
         # needs only the symbols of the runtime and of the hashing module.
         rtsys.initialize(context)
-        function, key = self._function, self._key(signature, context)
+        function = self._function
+        key = cache_key(function, self._variant, signature, context)
         digest = xxhash.xxh3_128_hexdigest(key.encode())
         is_portable = THIS_PROCESS not in key and "Dispatcher(" not in key
         self._name = f"{function.__name__[:40]}.{digest}.nbc" if is_portable else ""
@@ -82,48 +68,11 @@ class CodeCache(NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """Save what Numba has compiled since the last miss. It holds one lock over both."""
         name = self._name
-        # After an edit under a running process, a module that it imported late may not be in `_SOURCES`.
-        if name and not compiled.library.has_dynamic_globals and _read_sources() == _SOURCES:
+        if name and not compiled.library.has_dynamic_globals and not has_source_changed():
             content = serialize.dumps(compiled._reduce())
-            any(_saved(folder / name, _checksum(name, content) + content) for folder in _folders())
-
-    def _key(self, signature: Any, context: Any) -> str:
-        """Return a description of all that the code for one signature is made from."""
-        function, module = self._function, self._function.__module__
-        is_fixed = module in _SOURCES and not (self._variant or function.__closure__)
-        origin = "" if is_fixed else self._variant or Fingerprinted(function).fingerprint
-        versions = sys.version, numba.__version__, np.__version__, context.codegen().magic_tuple()
-        sources = _source_digest(module if is_fixed else "kvgraph")
-        return repr([sources, module, function.__qualname__, origin, _described(signature), versions])
-
-
-def _described(kinds: Iterable[Any]) -> list[Any]:
-    """Return the names of some types, with the fields of named tuples, which their names leave out."""
-    tuples = [kind for kind in kinds if isinstance(kind, types.BaseTuple)]
-    return [*map(str, kinds), *((getattr(kind, "fields", ()), _described(kind)) for kind in tuples)]
-
-
-@functools.cache
-def _source_digest(module: str) -> str:
-    """Return a digest of a module and all that it imports. Through `kvgraph` itself, that is everything."""
-    reached = {module}
-    while "kvgraph" not in reached and (
-        more := {name for each in reached for name in _imports(each)} - reached
-    ):
-        reached |= more
-    names = _SOURCES if "kvgraph" in reached else reached
-    return xxhash.xxh3_128_hexdigest(b"\0".join(_SOURCES[name] for name in sorted(names)))
-
-
-@functools.cache
-def _imports(module: str) -> Iterable[str]:
-    names = set()
-    for parent, members in _IMPORT.findall(_SOURCES[module]):
-        found = {(parent + b"." + member).decode() for member in re.findall(rb"\w+", members)}
-        if parent != b"kvgraph" or not found or found - _SOURCES.keys():
-            names.add(parent.decode())
-        names |= found
-    return _SOURCES.keys() & names
+            for folder in _folders():
+                if _saved(folder / name, _checksum(name, content) + content):
+                    break
 
 
 def _checksum(name: str, content: bytes) -> bytes:

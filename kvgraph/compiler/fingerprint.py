@@ -92,7 +92,7 @@ class Fingerprinted:
             self._add((value.func, value.args, value.keywords), names)
         elif value is sys.modules["kvgraph"]:
             # It binds a name at its first use, which may be the compilation. So only `digest` counts the
-            # bound classes, as checkpoints always have. The cache watches all of kvgraph's source.
+            # bound classes, as checkpoints always have. The cache's key looks into every name.
             for name in sorted(names & vars(value).keys()) if self._with_exports else ():
                 if isinstance(vars(value)[name], type):
                     self._has_exports = True
@@ -104,14 +104,7 @@ class Fingerprinted:
         elif isinstance(value, staticmethod | classmethod | types.MethodType):
             self._add((value.__func__, getattr(value, "__self__", None)), names | _names_of(value.__func__))
         elif is_users(value):
-            self._seen.add(id(value))
-            self.functions.append(value)
-            mentioned = mentioned_names(value.__code__)
-            self.names |= mentioned
-            used = {name: value.__globals__[name] for name in sorted(mentioned & value.__globals__.keys())}
-            cells = tuple(map(cell_contents, value.__closure__ or ()))
-            defaults = value.__defaults__, value.__kwdefaults__
-            self._add((value.__code__, defaults, tuple(used.items()), cells), mentioned)
+            self._add_function(value)
         elif isinstance(value, type) and issubclass(value, enum.Enum):
             self._add(tuple(value), names)
         else:
@@ -120,6 +113,17 @@ class Fingerprinted:
                 self._seen.add(id(value))
                 self._add(members, names)
             self.opaque += [value] if _is_opaque(value, members) else []
+
+    def _add_function(self, function: types.FunctionType) -> None:
+        """Feed the digest with a function's code, and with the defaults, globals and cells that it reads."""
+        self._seen.add(id(function))
+        self.functions.append(function)
+        mentioned = mentioned_names(function.__code__)
+        self.names |= mentioned
+        used = {name: function.__globals__[name] for name in sorted(mentioned & function.__globals__.keys())}
+        cells = tuple(map(cell_contents, function.__closure__ or ()))
+        defaults = function.__defaults__, function.__kwdefaults__
+        self._add((function.__code__, defaults, tuple(used.items()), cells), mentioned)
 
 
 def is_users(value: Any) -> bool:

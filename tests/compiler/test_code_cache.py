@@ -100,3 +100,46 @@ print(kg.run(kg.Graph.from_edges([0, 1], [1, 0]), cut).graph.num_edges)
     assert printed(package, script) == "1"
     edit(next(package.rglob("requests.py")), "ADD_EDGE, REMOVE_EDGE, SET", "REMOVE_EDGE, ADD_EDGE, SET")
     assert printed(package, script) == "1"
+
+
+def test_unoptimized_code_is_not_reused(package):
+    unoptimized = "import os; os.environ['NUMBA_OPT'] = '0'"
+    assert printed(package, GATHERING, before=unoptimized) == "7 0"
+    assert printed(package, GATHERING) == "7 0"
+    assert printed(package, GATHERING, before=unoptimized) == "7 1"
+
+
+DRAWING = """
+import logging, sys, kvgraph as kg
+from kvgraph.arrays.splitmix import uniform
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+logging.getLogger("kvgraph.compiler").setLevel("INFO")
+
+@kg.kernel
+def draw():
+    return uniform(1, 2, 3, 4)
+
+@kg.program
+def drawing(v, messages):
+    v.value = v.random()
+    v.vote_to_halt()
+
+graph = kg.Graph.from_edges([0], [1])
+kg.pagerank(graph)
+print("drawn", draw() < 0, kg.run(graph, drawing).values[0] < 0)
+"""
+
+
+def test_an_edit_recompiles_only_the_code_that_it_changes(package):
+    assert "compiling draw" in printed(package, DRAWING)
+
+    for path in package.rglob("*.py"):
+        source = path.read_text().replace('"""', '"""Reworded. ', 1)
+        path.write_text(f"{source}\n# A new comment.\n")
+    edit(package / "engine" / "vertex.py", "\n\n\n", "\n\n\n# This moves every line below it.\n")
+    edit(package / "cli" / "walks.py", "\n\n\n", "\n\nUNUSED = 1\n\n\n")
+    edit(package / "algorithms" / "bfs.py", "\n\n\n", "\n\nUNUSED = 1\n\n\n")
+    assert printed(package, DRAWING) == "drawn False False"
+
+    edit(package / "arrays" / "splitmix.py", "/ 9007199254740992.0", "/ -9007199254740992.0")
+    assert printed(package, DRAWING).endswith("drawn True True")
