@@ -2,19 +2,25 @@
 
 A superstep multiplies by the adjacency matrix or its transpose. The product's largest item is known only in
 the next one, so a vertex keeps its `raw` item until then, and divides it by that for its score.
+
+HITS iterates on the matrix times its transpose. For a symmetric matrix that is its square, in which the least
+eigenvalue of a nearly bipartite graph all but ties with the greatest, and no iteration tells them apart. But
+the limit of both scores is then the matrix's own eigenvector, so that is computed instead.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.inputs import check_weights, require_weights, tolerance_of, weight_range
+from kvgraph.algorithms.symmetry import is_symmetric
 
 #: The cap on supersteps, unless the caller gives one: on some graphs the scores take millions to settle.
 _MAX_SUPERSTEPS = 10_000
@@ -26,7 +32,25 @@ _SHIFT = 0.2
 _STEADY = 0.01
 #: A smaller item, times a weight of its own size, may underflow.
 _LEAST_TOP = 1e-150
+#: Changes that shrink fast can hide a drift between two parts that nearly tie. So the iteration goes on until
+#: they are this share of the tolerance, by when any faster drift has shown.
+_DRIFT = 1e-4
+#: A score that still grows by more than this share of itself may overtake the others, however small it is.
+_GROWING = 1e-6
+#: A smaller score has lost digits to underflow, so its growth means nothing.
+_LEAST_SCORE = 1e-250
 _AGGREGATORS = {"top": "max", "change": "max"}
+
+
+class _Progress(NamedTuple):
+    """The largest figures of any vertex in a superstep, or in an iteration."""
+
+    #: How much a score has changed.
+    change: float
+    #: The raw item.
+    top: float
+    #: By what share of itself a score has grown. It is 0 for HITS, where no best part starts out small.
+    growth: float
 
 
 @kg.algorithm
@@ -48,7 +72,7 @@ def eigenvector(
     [0.7071, 1.0, 0.7071]
     """
     stop = _checked_stop(tolerance, iterations)
-    with kg.Job(graph, "eigenvector", version=1, **options) as job:
+    with kg.Job(graph, "eigenvector", version=2, **options) as job:
         start: Any = (unit := _greatest_weight(job, weighted))
         if graph.directed and graph.num_vertices:
             start = job.map(np.float64, lambda own: (own > 0) * unit, _after_cycles(job, stop, weighted))
@@ -75,30 +99,41 @@ def hits(
     that of the authorities at its out-edges. Parallel edges add up, and an undirected loop counts once.
     It stops when the scores are within about `tolerance` of their limit, or after exactly `iterations`.
 
+    In an undirected graph, or one whose edges all go both ways, both limits are the scores of `eigenvector`.
+
     >>> result = hits(kg.Graph.from_edges([1, 1, 2], [3, 4, 4]))
     >>> result.values.round(3).tolist(), result.to_numpy("hub").round(3).tolist()
     ([0.0, 0.0, 0.618, 1.0], [1.0, 0.618, 0.0, 0.0])
     """
     stop = _checked_stop(tolerance, iterations)
-    with kg.Job(graph, "hits", version=1, **options) as job:
-        found = _iterate(job, _hits, 2, _greatest_weight(job, weighted), stop, weighted, options)
+    with kg.Job(graph, "hits", version=2, **options) as job:
+        unit = _greatest_weight(job, weighted)
+        if unit and iterations is None and is_symmetric(job, weighted):
+            start = job.map(np.float64, lambda edges: np.where(np.diff(edges.offsets), unit, 0.0), graph)
+            found = _iterate(job, _eigenvector, 1, start, stop, weighted, options)
+            authorities = hubs = job.map(np.float64, lambda rows: rows["score"], found)
+        else:
+            found = _iterate(job, _hits, 2, unit, stop, weighted, options)
+            authorities = job.map(np.float64, lambda rows: rows["authority"], found)
+            hubs = job.map(np.float64, lambda rows: rows["hub"], found)
         job.aggregated = {}
-        authorities = job.map(np.float64, lambda rows: rows["authority"], found)
-        return job.result(authorities, {"hub": job.map(np.float64, lambda rows: rows["hub"], found)})
+        return job.result(authorities, {"hub": hubs})
 
 
 # A branch for a parameter that is None is not even compiled. `compared` is only for checkpoints.
 @kg.program(
     value=[("raw", "float64"), ("score", "float64")],
     combiner="sum",
-    aggregators={**_AGGREGATORS, "eigenvalue": "max"},
+    aggregators={**_AGGREGATORS, "growth": "max", "eigenvalue": "max"},
 )
 def _eigenvector(v: kg.Vertex, messages: np.ndarray, compared: Any, weighted: Any = None) -> None:
     own = v.value
     if v.superstep:
         top = v.aggregated("top")
-        v.aggregate("change", abs(own.raw / top - own.score))
-        own.score = own.raw / top
+        score = own.raw / top
+        v.aggregate("change", abs(score - own.score))
+        v.aggregate("growth", (score - own.score) / max(score, _LEAST_SCORE))
+        own.score = score
         product = messages[0] / top if len(messages) else 0.0
         if own.raw == top:
             v.aggregate("eigenvalue", product)
@@ -179,9 +214,9 @@ def _greatest_weight(job: kg.Job, weighted: bool) -> float:
 
 def _checked_stop(tolerance: float, iterations: int | None) -> tuple[float, int]:
     """Return the tolerance, and the number of iterations or else 0."""
-    return tolerance_of(tolerance), 0 if iterations is None else kg.whole_number(
-        iterations, "iterations", least=1
-    )
+    if iterations is None:
+        return tolerance_of(tolerance), 0
+    return tolerance_of(tolerance), kg.whole_number(iterations, "iterations", least=1)
 
 
 def _iterate(
@@ -196,16 +231,19 @@ def _iterate(
     """Run a program whose iterations take `period` supersteps each."""
     tolerance, iterations = stop
     is_capped = options.get("max_supersteps", job.graph.options.max_supersteps) is not None
+    # No sum has more terms than there are edges, and each term may add a rounding error.
+    least_drift = max(_DRIFT * tolerance, sys.float_info.epsilon * job.graph.num_edges)
 
     def stop_when_settled(master: kg.Master) -> None:
         if 0 < (top := master.aggregated("top")) < _LEAST_TOP:
             raise kg.InputError("the cycles' weights are too small to multiply: scale the weights up")
-        latest = [*master.state.get("latest", []), (master.aggregated("change"), top)][-2 * period :]
+        growth = master.aggregated("growth") if "growth" in program.aggregators else 0.0
+        latest = [*master.state.get("latest", []), (master.aggregated("change"), top, growth)][-2 * period :]
         master.state["latest"] = latest
         if iterations:
             if master.superstep > period * iterations:
                 master.halt()
-        elif master.superstep > 2 * period and _is_settled(latest[:period], latest[period:], tolerance):
+        elif master.superstep > 2 * period and _is_settled(latest, tolerance, least_drift):
             master.halt()
         elif not is_capped and master.superstep + 1 >= _MAX_SUPERSTEPS:
             job.converged = False
@@ -215,9 +253,18 @@ def _iterate(
     return job.run(job.graph, replace(program, master=stop_when_settled), params, {"raw": start}, last=True)
 
 
-def _is_settled(earlier: list[Any], later: list[Any], tolerance: float) -> bool:
-    """Compare two iterations, each given as the largest change and the largest item of its supersteps."""
-    (before, old_top), (now, top) = np.max([earlier, later], axis=1).tolist()
+def _is_settled(supersteps: list[Any], tolerance: float, least_drift: float) -> bool:
+    """Compare the last two iterations, given the figures of a `_Progress` for each of their supersteps.
+
+    `least_drift` is the least change that must not be overlooked, should it turn out never to shrink.
+    """
+    earlier, later = np.split(np.array(supersteps), 2)
+    before = _Progress(*earlier.max(axis=0))
+    now = _Progress(*later.max(axis=0))
+    if now.growth > max(tolerance, _GROWING) or not math.isclose(now.top, before.top, rel_tol=_STEADY):
+        return False
+    if now.change <= _ROUNDING:
+        return True
     # If each change is a like share of the last, this bounds the sum of all to come.
-    is_near = now <= _ROUNDING or now * before <= tolerance * (before - now)
-    return bool(is_near and math.isclose(top, old_top, rel_tol=_STEADY))
+    is_near = now.change * before.change <= tolerance * (before.change - now.change)
+    return bool(is_near and now.change <= least_drift)

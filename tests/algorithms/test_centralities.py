@@ -189,6 +189,67 @@ def test_scores_that_settle_slowly_are_not_taken_for_settled():
         assert kg.eigenvector(path, tolerance=1e-4, max_supersteps=999).converged
 
 
+def star_with_a_tail(length):
+    """A star of 100 leaves, one of which leads by a path to a triangle, the graph's only odd cycle."""
+    network = nx.star_graph(100)
+    nx.add_path(network, [*range(100, 103 + length), 100 + length])
+    return network
+
+
+@pytest.mark.parametrize("length", [3, 12])
+@pytest.mark.parametrize("both_ways", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_hits_on_a_nearly_bipartite_graph(small_partitions, length, both_ways, weighted):
+    network = star_with_a_tail(length)
+    nx.set_edge_attributes(network, {(a, b): 1.0 + b % 3 for a, b in network.edges}, "weight")
+    network.add_node(999)
+    matrix = nx.to_numpy_array(network, sorted(network), weight="weight" if weighted else None)
+    expected = abs(np.linalg.eigh(matrix)[1][:, -1])
+    with small_partitions(5, 5):
+        graph = kg.read(network.to_directed() if both_ways else network)
+    result = kg.hits(graph, weighted=weighted)
+    assert result.converged
+    for scores in result.values, result.to_numpy("hub"):
+        assert scores == pytest.approx(expected / expected.max(), abs=1e-8)
+        assert scores[-1] == 0
+        assert weighted or round(scores[1], 6) == 0.099995
+
+
+@pytest.mark.parametrize(
+    "edges", ["a>b:1 b>a:2 b>c:2 c>b:1 a>c:3 c>a:3", "a>b:2 b>c:1 c>a:1 a>c:1 c>d:1 d>a:1"]
+)
+def test_hits_takes_no_other_balanced_graph_for_an_undirected_one(edges):
+    graph = graph_of(edges)
+    rows = graph.edges().read_all().to_pylist()
+    network = nx.DiGraph((row["source"], row["target"], {"weight": row["weight"]}) for row in rows)
+    hubs, _, authorities = np.linalg.svd(nx.to_numpy_array(network, sorted(network)))
+    result = kg.hits(graph, weighted=True)
+    assert result.values == pytest.approx(abs(authorities[0]) / abs(authorities[0]).max(), abs=1e-7)
+    assert result.to_numpy("hub") == pytest.approx(abs(hubs[:, 0]) / abs(hubs[:, 0]).max(), abs=1e-7)
+
+
+def test_a_number_of_iterations_of_hits_is_kleinbergs_on_an_undirected_graph_too():
+    result = kg.hits(kg.read(nx.star_graph(4)), iterations=3)
+    assert (result.values.tolist(), result.to_numpy("hub").tolist()) == ([1, *[0.25] * 4], [1] * 5)
+
+
+@pytest.mark.parametrize(("algorithm", "directed"), [(kg.hits, True), (kg.eigenvector, False)])
+def test_a_drift_between_parts_that_nearly_tie_is_not_taken_for_the_limit(algorithm, directed):
+    # In the limit the first star scores 0. The third part fades fast, which hides the drift at first.
+    graph = graph_of("a>b:1 a>c:1 p>q:1 p>r:1.000000001 x>y:0.5", directed=directed)
+    with pytest.warns(kg.ConvergenceWarning):
+        assert not algorithm(graph, weighted=True, max_supersteps=150).converged
+
+
+def test_a_cycle_that_starts_far_behind_still_takes_the_lead():
+    # The paths from the first cycle multiply its scores by 3 ** 40, but the second has the larger eigenvalue.
+    chain = [(vertex, vertex + 1) for vertex in range(1, 41)] * 3
+    result = kg.eigenvector(kg.Graph.from_edge_tuples([(0, 1), (1, 0), *chain, (50, 51), *[(51, 50)] * 2]))
+    assert result.values == pytest.approx([*[0] * 42, 1, math.sqrt(0.5)], abs=1e-7)
+    result = kg.eigenvector(graph_of("a>b:1 b>a:1 a>c:1e30 x>y:2 y>x:2"), weighted=True)
+    assert [*result.values, result.aggregated["eigenvalue"]] == pytest.approx([0, 0, 0, 1, 1, 2], abs=1e-7)
+
+
 @pytest.mark.parametrize("algorithm", [kg.diameter, kg.assortativity])
 def test_a_number_is_never_a_partial_one(algorithm):
     with pytest.raises(kg.KvgraphError, match="raise max_supersteps"):
