@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import json
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -24,6 +25,9 @@ from kvgraph.graph.stats import Stats
 from kvgraph.graph.table import Table
 from kvgraph.options import Options, RunOptions
 from kvgraph.terminal import printable
+
+#: The key in a schema's metadata under which a result's `made_by` stands, as JSON.
+MADE_BY_KEY = b"kvgraph.made_by"
 
 
 class Result(Table):
@@ -60,6 +64,8 @@ class Result(Table):
         self.emitted: Table | None = None
         #: For `plot`: the run's options, its algorithm's or program's name, and the columns that are labels.
         self.options, self.name, self.label_columns = options, "", list[str]()
+        #: For `made_by`: the arguments, as JSON values, that say what the columns mean.
+        self.arguments: dict[str, Any] = {}
 
     def metadata(self) -> dict[str, Any]:
         own = {name: value for name, value in super().metadata().items() if name not in ("ids", "values")}
@@ -70,6 +76,14 @@ class Result(Table):
     def converged(self) -> bool:
         """False if the run was stopped by a cap on supersteps."""
         return bool(self.stats["converged"])
+
+    @property
+    def made_by(self) -> dict[str, Any]:
+        """The "algorithm" or program by name, the "arguments" that it has noted, and whether it "converged".
+
+        Arrow tables, Parquet files and Arrow files of the result have this in their schema's metadata.
+        """
+        return {"algorithm": self.name, "arguments": self.arguments, "converged": self.converged}
 
     @cached_property
     def ids(self) -> np.ndarray:
@@ -107,12 +121,13 @@ class Result(Table):
     def batches(self) -> Any:
         """Stream the rows as an Arrow reader. A record's fields become columns."""
         reader = table_reader(self.columns)
+        metadata = {MADE_BY_KEY: json.dumps(self.made_by)}
         if not _fields(self.columns["value"]):
-            return reader
+            return pa.RecordBatchReader.from_batches(reader.schema.with_metadata(metadata), reader)
         names = reader.schema.names
         fields = reader.schema.field("value").type
         fields = [field.with_name(_field_column(field.name, names)) for field in fields]
-        schema = pa.schema([reader.schema.field(0), *fields, *list(reader.schema)[2:]])
+        schema = pa.schema([reader.schema.field(0), *fields, *list(reader.schema)[2:]], metadata)
         flat = (
             pa.record_batch([rows[0], *rows[1].flatten(), *rows.columns[2:]], schema=schema)
             for rows in reader

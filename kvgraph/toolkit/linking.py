@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
@@ -22,9 +23,12 @@ from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for, derived
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.id_parts import ID_PARTS
-from kvgraph.graph.result import Result
+from kvgraph.graph.result import MADE_BY_KEY, Result
 from kvgraph.graph.views import edge_batches
-from kvgraph.io.parts import STANDARD
+from kvgraph.io.formats.registry import format_by_path
+from kvgraph.io.frames import is_table, open_object
+from kvgraph.io.ids import DROP_ADVICE, FLOAT_ADVICE
+from kvgraph.io.parts import STANDARD, find_parts
 from kvgraph.io.reading import open_source
 from kvgraph.io.settings import ReadContext, ReadSettings
 from kvgraph.io.vertices import read_vertices
@@ -33,30 +37,40 @@ from kvgraph.runtime.context import ExecutionContext
 
 
 def with_links(
-    graph: Graph, data: Any, choose: Callable[[list[str]], Mapping[str, float]], **options: Unpack[RunOptions]
+    graph: Graph,
+    data: Any,
+    choose: Callable[[list[str]], Mapping[str, float]],
+    *,
+    check: Callable[[dict[str, Any]], None] = lambda made_by: None,
+    **options: Unpack[RunOptions],
 ) -> Graph:
     """Return a directed graph of the graph's edges, and of one from each "id" in `data` to its labels.
 
     `data` is a result, or a table or a file of one. `choose` takes the names of its other columns, and
     returns those that hold labels, each with a weight for its edges. New ids become vertices with null
-    attributes. Edges keep no attribute but their weight, which is 1 if they had none.
+    attributes. Edges keep no attribute but their weight, which is 1 if they had none. They gain "link": 0 for
+    the graph's own, and otherwise the number of their column among the chosen ones, from 1.
+
+    Before that, `check` is called with the `made_by` of the result, or of each table or file that has one.
     """
     data = _rereadable(data)
     with context_for(graph, options) as ctx:
         contents = graph.contents
         # Every worker has the same file or table, but its own shard of a result.
         reads = isinstance(data, Result) or ctx.comm.rank == 0
+        for made_by in ctx.comm.all_gather(_makers(ctx, data) if reads else [])[0]:
+            check(made_by)
         weights = choose(ctx.comm.all_gather(_label_columns(ctx, data) if reads else [])[0])
 
         def batches() -> Iterator[EdgeBatch | VertexBatch]:
             yield from _vertices(contents)
             for rows in edge_batches(contents, lambda: graph.context(**options), False, False):
                 own = to_numpy(rows["weight"]) if "weight" in graph.edge_attributes else np.ones(len(rows))
-                yield EdgeBatch(_ids(rows[0]), _ids(rows[1]), {"weight": own}, ctx.comm.rank)
+                yield EdgeBatch(_ids(rows[0]), _ids(rows[1]), _edge_columns(own, 0), ctx.comm.rank)
             for number, (column, weight) in enumerate(weights.items() if reads else (), 1):
-                for batch in _links(ctx, contents, data, column):
+                for batch in _explained(_links(ctx, contents, data, column), column):
                     own, part = np.full(len(batch.sources), weight), number * ctx.comm.size + ctx.comm.rank
-                    yield EdgeBatch(batch.sources, batch.targets, {"weight": own}, part)
+                    yield EdgeBatch(batch.sources, batch.targets, _edge_columns(own, number), part)
 
         try:
             linked = load(ctx, Source(batches(), details=dict(contents.details)))
@@ -82,6 +96,37 @@ def _ids(array: Any) -> Any:
     return to_numpy(array) if pa.types.is_integer(array.type) else array
 
 
+def _edge_columns(weights: np.ndarray, link: int) -> dict[str, np.ndarray]:
+    return {"weight": weights, "link": np.full(len(weights), link, np.int16)}
+
+
+def _makers(ctx: ExecutionContext, data: Any) -> list[dict[str, Any]]:
+    """Return the `made_by` of a result, or those that a table or the files at a path have."""
+    if isinstance(data, Result):
+        return [data.made_by]
+    makers = []
+    for name, schema in _schemas(ReadContext(ReadSettings(), ctx.options), data):
+        if (noted := (schema.metadata or {}).get(MADE_BY_KEY)) is None:
+            continue
+        try:
+            makers.append(json.loads(noted))
+        except ValueError as error:
+            raise InputError(f"{name}: its note of what made it is damaged: {error}") from None
+    return makers
+
+
+def _schemas(ctx: ReadContext, data: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the name and the schema of a table, or of each file at a path. Text files have none."""
+    if is_table(data):
+        with open_object(data, "the earlier table", ctx) as table:
+            yield table.name, table.schema
+    elif isinstance(data, str | os.PathLike):
+        for part in find_parts(data):
+            if (format := format_by_path(part)) and format.open_table:
+                with format.open_table(part, ctx) as table:
+                    yield table.name, table.schema
+
+
 def _label_columns(ctx: ExecutionContext, data: Any) -> list[str]:
     if isinstance(data, Result):
         return list(data.columns)[1:]
@@ -104,6 +149,15 @@ def _vertices(graph: Contents) -> Iterator[VertexBatch]:
     )
     for rows in table_reader({"id": graph.ids, **others}):
         yield VertexBatch(_ids(rows[0]), {name: rows[name] for name in others})
+
+
+def _explained(links: Iterator[Any], column: str) -> Iterator[Any]:
+    """Yield the links. An error in reading them loses its advice, which is for the settings of `read`."""
+    try:
+        yield from links
+    except InputError as error:
+        cause = str(error).replace(DROP_ADVICE, "").replace(FLOAT_ADVICE, "").rstrip()
+        raise InputError(f"every earlier row needs an id in 'id' and in {column!r}: {cause}") from None
 
 
 def _links(ctx: ExecutionContext, graph: Contents, data: Any, column: str) -> Iterator[Any]:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.components.connecting import connect
+from kvgraph.algorithms.components.previous import check_clusters, column_at, with_previous
 from kvgraph.algorithms.components.unique import unique_forest
 from kvgraph.algorithms.inputs import check_weights, real_number, require_weights, weight_range
 
@@ -35,7 +34,8 @@ def components(
     heaviest first, ties by their ids, and those are left out that would break the rule.
 
     `previous` is an earlier result at the same thresholds, or a file or a table of one. The graph then needs
-    only the new edges, and the result is that of all edges, old and new.
+    only the new edges, and the result is that of all edges, old and new. A result of another algorithm or
+    threshold is an error. So is a table that does not say what made it, unless it is a clustering.
 
     >>> graph = kg.Graph.from_edge_tuples([("p", "q", 0.97), ("q", "r", 0.6), ("r", "s", 0.9)])
     >>> components(graph, threshold=0.9).to_dict()
@@ -52,15 +52,17 @@ def components(
     with kg.Job(graph, **options) as job:  # the earlier clusters' links must not pass for scores
         least = _least_weights(job, thresholds)
     if previous is not None:
-        stats = graph.load_stats
-        graph = kg.with_links(graph, previous, partial(_label_columns, thresholds, least), **options)
-        graph.load_stats = stats
+        graph, earlier_columns = with_previous(graph, previous, thresholds, least, options)
     with kg.Job(graph, "components", version=2, **options) as job:
+        if previous is not None:
+            check_clusters(job, earlier_columns)
         levels = sorted(set(least.values()))
         edges = graph if unique_by is None else unique_forest(job, unique_by, levels[:1])
         labels = [job.ids_at(indexes) for indexes in connect(job, edges, levels)]
         columns = {name: labels[levels.index(weight)] for name, weight in least.items()}
-        return job.result(next(iter(columns.values()), labels[0]), columns, labels=True)
+        result = job.result(next(iter(columns.values()), labels[0]), columns, labels=True)
+        result.arguments = {"thresholds": list(thresholds.values()), "unique_by": unique_by}
+        return result
 
 
 @kg.algorithm
@@ -88,28 +90,7 @@ def _by_column(threshold: Any) -> dict[str, float]:
         return {"value": real_number(threshold, "threshold")}
     if not (numbers := [real_number(each, "a threshold") for each in threshold]):
         raise kg.InputError("threshold is an empty list: give at least one, or None for all edges")
-    return {_column_at(number): number for number in numbers}
-
-
-def _column_at(threshold: float) -> str:
-    return f"value_{threshold!r}".removesuffix(".0")
-
-
-def _label_columns(
-    thresholds: dict[str, float], least: dict[str, float], names: list[str]
-) -> dict[str, float]:
-    """Return an earlier result's column for each threshold, with a weight that meets that threshold."""
-    earlier = [name for name in names if re.fullmatch(r"value_-?(inf|[0-9][-+.e0-9]*)", name)]
-    if list(thresholds) in ([], ["value"]) and not earlier:
-        wanted = {"value": math.inf}
-    else:
-        wanted = {_column_at(number): least[name] for name, number in thresholds.items()}
-    if not wanted or not wanted.keys() <= set(names):
-        raise kg.InputError(
-            f"previous= (--previous) must be of a run at the same thresholds, with the columns "
-            f"{list(wanted) or ['value']}, and it has {earlier or names}"
-        )
-    return wanted
+    return {column_at(number): number for number in numbers}
 
 
 def _least_weights(job: kg.Job, thresholds: dict[str, float]) -> dict[str, float]:
