@@ -12,7 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import clusters_of
+from kvgraph.algorithms.inputs import clusters_of, refuse_unused_strengths
 from kvgraph.algorithms.tally import EDGE_BYTES, Tally, add_up, new_tally
 
 #: Which stored edges count: all; those between two clusters; or each undirected edge from one end only.
@@ -32,6 +32,7 @@ def contract(graph: kg.Graph, labels: Any, **options: Unpack[kg.RunOptions]) -> 
     {'source': ['a', 'a'], 'target': ['a', 'b'], 'weight': [5.0, 1.5]}
     """
     with kg.Job(graph, "contract", version=1, **options) as job:
+        refuse_unused_strengths(graph)
         clusters, members = clusters_of(job, labels)
         sizes = job.group_by(members, job.column(np.int64, 1), to=clusters)
         edges = summed_edges(job, graph, clusters, members, ALL if graph.directed else ONCE)

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 import kvgraph as kg
+
+#: A column with one of these words in its name may say how strong a tie is. A length or a cost does not.
+_STRENGTH = re.compile(
+    "(weight|wt|value|val|count|cnt|num|score|strength|intensity|affinity|similarity|correlation|"
+    "probability|prob|confidence|rating|frequency|freq|amount|quantity|total|volume|flow|capacity)s?"
+)
+#: A word of a name in snake case or in camel case.
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def real_number(value: Any, name: str) -> float:
@@ -44,21 +53,57 @@ def is_among(ascending: np.ndarray, index: int) -> bool:
 
 def require_weights(graph: kg.Graph, argument: str) -> None:
     """Refuse an argument that asks for weights where there are none."""
-    if "weight" not in graph.edge_attributes and graph.num_edges:
+    if "weight" in graph.edge_attributes or not graph.num_edges:
+        return
+    message = (
+        f"{argument} needs weights, and this graph has none: name their column with weight= (--weight-column)"
+    )
+    if unused := _unused_numbers(graph):
+        message += f". Its input has numbers in {_listed(unused)}"
+    raise kg.InputError(message)
+
+
+def refuse_unused_numbers(graph: kg.Graph, otherwise: str = "count hops") -> None:
+    """Refuse a graph without weights whose input had numbers, for an answer that the weights decide.
+
+    `otherwise` says what the algorithm does without weights.
+    """
+    _ask_for_weights(_unused_numbers(graph), otherwise)
+
+
+def refuse_unused_strengths(graph: kg.Graph, otherwise: str = "count each edge as 1") -> None:
+    """Refuse a graph without weights whose input had a column that is named like the strength of a tie.
+
+    This is for algorithms that are commonly run without weights, which a time or a year should not hold up.
+    """
+    _ask_for_weights([column for column in _unused_numbers(graph) if _names_a_strength(column)], otherwise)
+
+
+def _unused_numbers(graph: kg.Graph) -> list[str | int]:
+    """Return the names or positions of the input's columns of numbers, if the edges have no weights."""
+    if "weight" in graph.edge_attributes or not graph.num_edges:
+        return []
+    return list(graph.details.get("unused_numbers", ()))
+
+
+def _names_a_strength(column: str | int) -> bool:
+    words = [word.lower() for word in _WORD.findall(str(column))]
+    if not words or words[-1] == "id":
+        return False
+    return words in (["n"], ["w"]) or any(_STRENGTH.fullmatch(word) for word in words)
+
+
+def _ask_for_weights(columns: list[str | int], otherwise: str) -> None:
+    if columns:
         raise kg.InputError(
-            f"{argument} needs weights, and this graph has none: name their column with weight= "
-            "(--weight-column)"
+            f"the graph has no weights, but its input has numbers in {_listed(columns)}. Read it with "
+            f"weight= (--weight-column) to name the weights, or with weight=False (--no-weight) to "
+            f"{otherwise}."
         )
 
 
-def refuse_unused_numbers(graph: kg.Graph) -> None:
-    """Refuse to count hops on a graph whose input had numbers that may have been meant as weights."""
-    if "weight" not in graph.edge_attributes and (unused := graph.details.get("unused_numbers")):
-        raise kg.InputError(
-            f"the graph has no weights, but its input has numbers in {', '.join(map(repr, unused))}. Read it "
-            "with weight= (--weight-column) to name the lengths, or with weight=False (--no-weight) to "
-            "count hops."
-        )
+def _listed(columns: list[str | int]) -> str:
+    return ", ".join(map(repr, columns))
 
 
 def weight_range(job: kg.Job) -> tuple[float, float]:

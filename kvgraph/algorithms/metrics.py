@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_strengths, clusters_of, real_number
+from kvgraph.algorithms.inputs import check_strengths, clusters_of, real_number, refuse_unused_strengths
 
 #: What NumPy's temporaries take for each edge that is folded.
 _FOLDING_BYTES = 32
@@ -42,6 +42,7 @@ def modularity(
     resolution = resolution_of(resolution)
     with kg.Job(graph, "modularity", version=1, **options) as job:
         if weighted:
+            refuse_unused_strengths(graph)
             check_strengths(job)
         clusters, members = clusters_of(job, labels)
         return modularity_of(job, kg.undirected(job, graph, weights=weighted), clusters, members, resolution)
@@ -60,6 +61,7 @@ def cluster_metrics(graph: kg.Graph, labels: Any, **options: Unpack[kg.RunOption
     {1: (3, 2, 0.6666666666666666, 0.5, 0.75)}
     """
     with kg.Job(graph, "cluster_metrics", version=1, **options) as job:
+        refuse_unused_strengths(graph)
         clusters, members = clusters_of(job, labels)
 
         def total(column: kg.VertexColumn, merge: np.ufunc = np.add, initial: float = 0) -> kg.VertexColumn:

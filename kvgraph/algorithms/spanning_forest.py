@@ -13,7 +13,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights
+from kvgraph.algorithms.inputs import check_weights, refuse_unused_numbers
 from kvgraph.algorithms.pointer_jumping import find_roots
 
 #: A vertex's tree; and if it has been the root of one, the edge by which that joined another.
@@ -37,6 +37,7 @@ def spanning_forest(graph: kg.Graph, maximum: bool = False, **options: Unpack[kg
     {'source': [1, 3], 'target': [2, 1], 'weight': [0.5, 1.0]}
     """
     with kg.Job(graph, "spanning_forest", version=1, **options) as job:
+        refuse_unused_numbers(graph, "let all edges tie")
         check_weights(job, lambda weights: weights == weights, "that is neither light nor heavy")
         both, sign = kg.undirected(job, graph, traced=True), -1.0 if maximum else 1.0
         offers = None  # they only save work, so no checkpoint holds them

@@ -1,4 +1,4 @@
-"""Weights at the ends of their range: thresholds that nothing meets, and sums past the largest float."""
+"""Weights that were passed over, thresholds that nothing meets, and sums past the largest float."""
 
 import math
 import sys
@@ -45,3 +45,62 @@ def test_an_overflow_that_a_later_path_beats_is_no_error():
     }
     with pytest.warns(kg.ConvergenceWarning):
         assert kg.sssp(graph, "a", max_supersteps=3).to_dict()["z"] == math.inf
+
+
+def triangle(folder, column, **settings):
+    path = folder / "edges.csv"
+    path.write_text(f"source,target,{column}\na,b,10\nb,c,2\na,c,99\n")
+    return kg.read(path, **settings)
+
+
+def total_weight(graph):
+    return sum(graph.edges().read_all()["weight"].to_pylist())
+
+
+def test_a_spanning_forest_asks_about_numbers_that_were_passed_over(tmp_path):
+    with pytest.raises(kg.InputError, match=r"numbers in 'length'.*--weight-column.*--no-weight"):
+        kg.spanning_forest(triangle(tmp_path, "length"))
+    assert total_weight(kg.spanning_forest(triangle(tmp_path, "length", weight="length"))) == 12
+    assert kg.spanning_forest(triangle(tmp_path, "length", weight=False)).num_edges == 2
+    kept = triangle(tmp_path, "length", edge_attributes=["length"])
+    assert total_weight(kg.spanning_forest(kg.map_edges(kept, {"weight": "length"}))) == 12
+
+
+USES_STRENGTHS = {
+    "leiden": kg.leiden,
+    "modularity": lambda graph: kg.modularity(graph, [0, 0, 1]),
+    "cluster_metrics": lambda graph: kg.cluster_metrics(graph, [0, 0, 1]),
+    "contract": lambda graph: kg.contract(graph, [0, 0, 1]),
+    "unique_by": lambda graph: kg.components(kg.map_vertices(graph, {"origin": 1}), unique_by="origin"),
+}
+
+
+@pytest.mark.parametrize("name", USES_STRENGTHS)
+@pytest.mark.parametrize("column", ["value", "Count", "combined_score", "numCalls", "weights"])
+def test_clustering_asks_about_a_column_that_is_named_like_a_weight(tmp_path, name, column):
+    with pytest.raises(kg.InputError, match=f"numbers in '{column}'.*--weight-column.*--no-weight"):
+        USES_STRENGTHS[name](triangle(tmp_path, column))
+
+
+@pytest.mark.parametrize(
+    ("column", "settings", "weighted"),
+    [
+        ("year", {}, True),
+        ("account", {}, True),
+        ("score_id", {}, True),
+        ("count", {"weight": False}, True),
+        ("count", {}, False),
+    ],
+)
+def test_clustering_goes_on_without_other_columns_or_when_told_to(tmp_path, column, settings, weighted):
+    graph = triangle(tmp_path, column, **settings)
+    assert kg.modularity(graph, [0, 0, 1], weighted=weighted) == pytest.approx(
+        1 / 3 - (4 / 6) ** 2 - (2 / 6) ** 2
+    )
+    assert kg.leiden(graph, weighted=weighted).values.tolist() == ["a", "a", "a"]
+
+
+@pytest.mark.parametrize("algorithm", [kg.betweenness, kg.communities, kg.pagerank, kg.hits])
+def test_asking_for_weights_lists_the_numbers_that_were_passed_over(tmp_path, algorithm):
+    with pytest.raises(kg.InputError, match=r"needs weights.*numbers in 'length'"):
+        algorithm(triangle(tmp_path, "length"), weighted=True)

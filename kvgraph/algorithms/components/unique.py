@@ -14,7 +14,7 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.components.connecting import connect
-from kvgraph.algorithms.inputs import check_weights
+from kvgraph.algorithms.inputs import check_weights, refuse_unused_strengths
 from kvgraph.algorithms.priorities import priority
 
 _EDGE = np.dtype([("low", np.int32), ("high", np.int32), ("weight", np.float64)])
@@ -42,6 +42,7 @@ def unique_forest(job: kg.Job, attribute: str, threshold: Sequence[float]) -> kg
     """Return the graph of the edges that are taken, among those that meet the threshold if there is one."""
     if not isinstance(attribute, str):
         raise kg.InputError(f"unique_by must be the name of a vertex attribute, not {attribute!r}")
+    refuse_unused_strengths(job.graph, "take the edges in order of their ids")
     check_weights(job, lambda weights: weights == weights, "unique_by cannot tell when to take it")
     _, values = kg.group_vertices(job, attribute, f"unique_by={attribute!r}")
     (leaders,) = connect(job, job.graph, threshold)

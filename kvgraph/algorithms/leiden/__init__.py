@@ -18,7 +18,7 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.contraction import BETWEEN, summed_edges
-from kvgraph.algorithms.inputs import check_strengths
+from kvgraph.algorithms.inputs import check_strengths, refuse_unused_strengths
 from kvgraph.algorithms.leiden.moving import Level, Objective, move, refine
 from kvgraph.algorithms.metrics import modularity_of, resolution_of, strengths, total_of
 from kvgraph.algorithms.priorities import priority
@@ -63,6 +63,7 @@ def leiden(
         raise kg.InputError(f'objective must be "modularity" or "cpm", not {objective!r}')
     with kg.Job(graph, "leiden", version=1, **options) as job:
         if weighted:
+            refuse_unused_strengths(graph)
             check_strengths(job)
         both = kg.undirected(job, graph, weights=weighted)
         volumes = strengths(job, both)
