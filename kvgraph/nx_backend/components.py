@@ -27,7 +27,8 @@ def weakly_connected_components(G: Input) -> Iterator[set[Any]]:
 def strongly_connected_components(G: Input) -> Iterator[set[Any]]:
     """As in NetworkX, a component comes after all that it reaches."""
     labels = kg.scc(G.graph)
-    condensed = kg.subgraph(kg.contract(G.graph, labels), edges=lambda e: e.source_index != e.target_index)
+    contracted = kg.contract(G.weighted(None).graph, labels)
+    condensed = kg.subgraph(contracted, edges=lambda e: e.source_index != e.target_index)
     peeling = kg.program(value="int64", message="int64", combiner="sum")(_peel_sinks)
     rounds = -kg.run(kg.reverse(condensed), peeling, initial=kg.degrees(condensed, "out")).values
     places = np.argsort(np.argsort(rounds, kind="stable"))

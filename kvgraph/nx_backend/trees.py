@@ -89,7 +89,7 @@ def _forest_by_attribute(G: NativeInput, weight: Any, sign: int) -> kg.Graph:
     forest = kg.spanning_forest(graph, sign < 0)
     if "weight" in names:
         return kg.map_edges(forest, {"weight": spare, spare: None})
-    return forest if weight is None else kg.map_edges(forest, {"weight": None})
+    return kg.map_edges(forest, {"weight": None}) if "weight" in forest.edge_attributes else forest
 
 
 def _without_nan(graph: kg.Graph) -> kg.Graph:

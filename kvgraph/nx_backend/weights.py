@@ -54,6 +54,9 @@ def from_attribute(graph: kg.Graph, weight: Any, aliases: dict[str, str]) -> Wei
 
     Where the weights change, `aliases` are further columns for `kg.map_edges` to add.
     """
+    if weight is None and "unused_numbers" in graph.details:
+        # Without weights, an algorithm would ask about the input's other numbers.
+        return Weighted(kg.map_edges(graph, {"weight": 1} | aliases))
     if weight is None:
         return Weighted(kg.map_edges(graph, {"weight": None} | aliases) if is_weighted(graph) else graph)
     if weight == "weight":

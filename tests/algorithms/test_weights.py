@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 
+import networkx as nx
 import pytest
 
 import kvgraph as kg
@@ -104,3 +105,11 @@ def test_clustering_goes_on_without_other_columns_or_when_told_to(tmp_path, colu
 def test_asking_for_weights_lists_the_numbers_that_were_passed_over(tmp_path, algorithm):
     with pytest.raises(kg.InputError, match=r"needs weights.*numbers in 'length'"):
         algorithm(triangle(tmp_path, "length"), weighted=True)
+
+
+def test_networkx_calls_that_want_no_weights_are_not_asked(tmp_path):
+    graph = triangle(tmp_path, "count", directed=False)
+    forest = nx.minimum_spanning_tree(graph, weight=None)
+    assert (forest.num_edges, forest.edge_attributes) == (2, [])
+    assert nx.community.modularity(graph, [{"a", "b"}, {"c"}], weight=None) == pytest.approx(-2 / 9)
+    assert list(nx.strongly_connected_components(triangle(tmp_path, "count"))) == [{"c"}, {"b"}, {"a"}]
