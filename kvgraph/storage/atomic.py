@@ -29,6 +29,15 @@ def storage_error(error: OSError, folder: Path, advice: str) -> StorageError:
     return StorageError(f"cannot write in {folder}: {error.strerror or error}. {advice}")
 
 
+def error_number(message: str) -> int | None:
+    """Return the number of the system's error that a library's message quotes, if it quotes one."""
+    for number in errno.errorcode:
+        words = os.strerror(number)
+        if f": {words}" in message or message.startswith(f"{words} (os error"):
+            return number
+    return None
+
+
 @contextmanager
 def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Write beside `path`, then sync and rename. After an error the old file is untouched.

@@ -30,7 +30,8 @@ _KIND = "store folder"
 _SETTINGS, _UNFINISHED = "kvgraph.store", "kvgraph.store.new"
 _DATA, _LOCK, _LATEST = "data", "writer.lock", "latest"
 _NUMBER = struct.Struct("<qq")  # a commit's number, and its complement
-_NOT_DAMAGE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.EMFILE, errno.ENOSPC, errno.EDQUOT}
+#: The errors with which the system refuses to read files that are missing or altered.
+_DAMAGE = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EIO, errno.EBADMSG, errno.EINVAL, errno.EOVERFLOW}
 
 
 def is_store(path: Path) -> bool:
@@ -40,6 +41,8 @@ def is_store(path: Path) -> bool:
 
 def read_settings(path: Path) -> dict[str, Any] | None:
     """Return what the store in a folder was made with, or None if a store could be made there."""
+    if os.path.isdir(path) and not os.access(path, os.X_OK):
+        raise StorageError(f"cannot use the store {path}: {os.strerror(errno.EACCES)}")
     if (path / _SETTINGS).exists():
         archive = Archive(path / _SETTINGS, _KIND, FORMAT_VERSION)
         archive.close()
@@ -109,10 +112,10 @@ class Connection:
         self.state: dict[str, Any] = {}
         self.commits = 0
         least = _latest_commit(path)
-        if not (new or any((path / _DATA).glob("*"))):
-            raise CorruptionError(f"the store {path} has lost the files in its folder {_DATA}")
         self._folder = _identity(path / _DATA)
         with self._wording(writing=new):
+            if not (new or os.listdir(path / _DATA)):
+                raise CorruptionError(f"the store {path} has lost the files in its folder {_DATA}")
             self._backend = backend.open(path / _DATA, readonly=readonly, compression=compression)
         self._close = weakref.finalize(self, close_if_owner, self._pid, self._backend)
         try:
@@ -179,8 +182,11 @@ class Connection:
         except (KvgraphError, MemoryError):
             raise
         except Exception as error:
-            if isinstance(error, OSError) and error.errno and (writing or error.errno in _NOT_DAMAGE):
-                raise storage_error(error, self.path, "The store keeps its last commit.") from error
+            if isinstance(error, OSError) and error.errno:
+                if writing or error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise storage_error(error, self.path, "The store keeps its last commit.") from error
+                if error.errno not in _DAMAGE:
+                    raise StorageError(f"cannot use the store {self.path}: {error.strerror}") from error
             if writing and not isinstance(error, OSError):
                 raise
             raise CorruptionError(f"the store {self.path} is damaged: {error}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 from lmdb.verify import verify
 
-from kvgraph.errors import CorruptionError
+from kvgraph.errors import CorruptionError, StorageError
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import DurableBackend
 from kvgraph.storage.backends.keys import STATE, block_key, index_key
@@ -34,11 +35,16 @@ class DurableLmdb(DurableBackend):
         self._places: dict[bytes, tuple[int, int, int]] = {}
         self._view: Any
         self._view = None
-        if any(directory.iterdir()) and not (directory / "data.mdb").stat().st_size:
-            raise CorruptionError(f"{directory / 'data.mdb'} is empty")  # LMDB would start it afresh
-        with os_errors():
+        self._file = directory / "data.mdb"
+        if any(directory.iterdir()) and not self._file.stat().st_size:
+            raise CorruptionError(f"{self._file} is empty")  # LMDB would start it afresh
+        with os_errors(self._file):
             self._shared = Environment.of(directory)
         try:
+            if not (readonly or self._shared.locks):
+                raise PermissionError(errno.EACCES, "not all of its files may be written")
+            with os_errors(self._file):
+                self._shared.admit_reader()
             self._look()
             self._shared.check_branches(self._view.id())
         except BaseException:
@@ -57,6 +63,15 @@ class DurableLmdb(DurableBackend):
                 self._apply()
 
     def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
+        if self._shared.locks:
+            return self._blocks(run, key, count)
+        self._check_not_overtaken()
+        try:
+            return self._blocks(run, key, count)
+        finally:
+            self._check_not_overtaken()
+
+    def _blocks(self, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
         cursor, prefix, places = self._cursor, index_key(run), self._places
         blocks: list[bytes | memoryview] = []
         self._shared.touching(0)
@@ -67,7 +82,6 @@ class DurableLmdb(DurableBackend):
             found = len(blocks) < count and cursor.next()
         return blocks
 
-    @os_errors()
     def drop_runs(self, start: int, stop: int) -> None:
         first, end = index_key(start), index_key(stop)
         if any(first <= key < end for key, _ in self._changes):  # it was written, and never committed
@@ -75,14 +89,13 @@ class DurableLmdb(DurableBackend):
             self._changes = [
                 (k, v) for k, v in self._changes if v is None or not (first <= k < end or k in dead)
             ]
-        while self._cursor.set_range(first) and (key := bytes(self._cursor.key())) < end:
-            self._changes += (bytes(self._cursor.value()[:-4]), None), (key, None)
-            first, self._waiting = (
-                key + b"\0",
-                self._waiting + 8 * KIB,
-            )  # a delete reads the block's first page
-            if self._waiting >= _TRANSACTION_BYTES // 2:
-                self._apply()
+        with os_errors(self._file):
+            while self._cursor.set_range(first) and (key := bytes(self._cursor.key())) < end:
+                self._changes += (bytes(self._cursor.value()[:-4]), None), (key, None)
+                first = key + b"\0"
+                self._waiting += 8 * KIB  # a delete reads the block's first page
+                if self._waiting >= _TRANSACTION_BYTES // 2:
+                    self._apply()
 
     def commit(self, state: bytes) -> None:
         self._changes += (STATE + b" record", state), (STATE, _pointer(STATE + b" record", state))
@@ -91,14 +104,27 @@ class DurableLmdb(DurableBackend):
     def verify(self) -> None:
         """The check needs the file at rest, so it holds off the writer, where this process may."""
         env = self._shared.env
-        with env.begin(write=not env.flags()["readonly"]):
-            if faults := verify(str(self._shared.file)):
-                raise CorruptionError(f"{self._shared.file} is damaged: {faults[0]}")
+        with os_errors(self._file), env.begin(write=not env.flags()["readonly"]):
+            if faults := verify(str(self._file)):
+                if not self._shared.locks:
+                    self._check_not_overtaken()
+                raise CorruptionError(f"{self._file} is damaged: {faults[0]}")
 
     def close(self) -> None:
         if self._view:
             self._view.abort()
         self._shared.release()
+
+    def _check_not_overtaken(self) -> None:
+        """For a reader that the writer cannot see: raise once the writer may be reusing its pages.
+
+        The transaction after ours frees them, and LMDB keeps them through one more.
+        """
+        if self._shared.env.info()["last_txnid"] > self._view.id() + 1:
+            raise StorageError(
+                f"the writer of {self._file} has moved on, and cannot keep an older commit for a reader "
+                "that may not write in that folder. Call refresh(), or get that permission."
+            )
 
     def _followed(self, name: bytes, pointer: memoryview) -> bytes:
         """Return the value that a pointer names, or nothing if it is missing or not of the pointer's size."""
@@ -116,7 +142,7 @@ class DurableLmdb(DurableBackend):
     def _look(self) -> None:
         """Move on to the newest transaction. Its pages are not reused until the next call."""
         self._places.clear()
-        with os_errors():
+        with os_errors(self._file):
             self._view = self._shared.env.begin(buffers=True)
             self._shared.check_length()
             self._cursor, self._values = self._view.cursor(), self._view.cursor()
@@ -128,7 +154,7 @@ class DurableLmdb(DurableBackend):
         changes.sort(key=lambda change: change[0] >= _FIRST_INDEX_KEY)
         self._view.abort()
         try:
-            with os_errors():
+            with os_errors(self._file):
                 self._shared.env.reader_check()  # a killed reader would keep its pages for ever
                 with self._shared.env.begin(write=True) as transaction:
                     for key, value in changes:

@@ -8,8 +8,11 @@ what the writer removes afterwards stays readable.
 from __future__ import annotations
 
 import itertools
+import os
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +23,12 @@ from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import DurableBackend
 from kvgraph.storage.backends.keys import RUN, STATE, block_key, index_key
 from kvgraph.storage.backends.rocksdb_library import os_errors, require_threads
+from kvgraph.storage.interrupts import uninterrupted
 
 _BATCH_BYTES = MIB  # a larger run is ingested
 _TABLE_BYTES = 256 * MIB
 _OPEN_SECONDS = 30
+_CONFIG = "rocksdict-config.json"  # rocksdict writes this file at every opening, even a read-only one
 
 
 def _options(compression: str | None) -> rocksdict.Options:
@@ -55,6 +60,7 @@ class DurableRocksDb(DurableBackend):
         self._directory, self._options = directory, _options(compression)
         self._options.create_if_missing(not any(directory.iterdir()))
         self._dropped_blocks = 0
+        self._write_failed = False
         #: Runs whose blocks have been seen to lie among another's, and which are found by their index.
         self._mingled: set[int] = set()
         with os_errors():
@@ -68,6 +74,10 @@ class DurableRocksDb(DurableBackend):
             return self._db.get(STATE)
 
     def write(self, partition: int, run: int, blocks: Iterator[tuple[bytes, memoryview]]) -> None:
+        with self._writing():
+            self._write(partition, run, blocks)
+
+    def _write(self, partition: int, run: int, blocks: Iterator[tuple[bytes, memoryview]]) -> None:
         first, size = [], 0
         while size < _BATCH_BYTES and (item := next(blocks, None)):
             first.append(item)
@@ -80,8 +90,7 @@ class DurableRocksDb(DurableBackend):
             batch = self._indexed(partition, run, [key for key, _ in first])
             for key, block in first:
                 batch.put(block_key(partition, run, key), bytes(block))
-            with os_errors():
-                self._db.write(batch)
+            self._db.write(batch)
 
     def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
         cursor = self._cursor
@@ -108,23 +117,25 @@ class DurableRocksDb(DurableBackend):
 
     def drop_runs(self, start: int, stop: int) -> None:
         self._mingled.clear()
-        with os_errors():
-            cursor, end = self._db.iter(), index_key(stop)
-            cursor.seek(index_key(start))
-            while cursor.valid() and cursor.key() < end:
+        end = index_key(stop)
+        with self._writing():
+            # The iterator has no local name, or a traceback would keep it, and the database locked.
+            self._cursor = self._db.iter()
+            self._cursor.seek(index_key(start))
+            while self._cursor.valid() and self._cursor.key() < end:
                 batch = rocksdict.WriteBatch(raw_mode=True)
-                while cursor.valid() and (key := cursor.key()) < end and len(batch) < 4096:
-                    batch.delete(cursor.value())
+                while self._cursor.valid() and (key := self._cursor.key()) < end and len(batch) < 4096:
+                    batch.delete(self._cursor.value())
                     batch.delete(key)
-                    cursor.next()
+                    self._cursor.next()
                 self._dropped_blocks += len(batch) // 2
                 self._db.write(batch)
-            cursor.status()
+            self._cursor.status()
 
     def commit(self, state: bytes) -> None:
         synced = rocksdict.WriteOptions()
         synced.sync = True
-        with os_errors():
+        with self._writing():
             self._db.put(STATE, state, synced)
             self._cursor = self._db.iter()
             # A live block has two keys, so this is when a third of the blocks are dead.
@@ -139,6 +150,30 @@ class DurableRocksDb(DurableBackend):
         del self._cursor  # a live iterator would keep the database locked
         self._db.cancel_all_background(True)
         del self._db  # this closes it too, but unlike close() does not raise on a full disk
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After a failed write RocksDB refuses all others, for seconds or for good. Reopening ends that."""
+        try:
+            with os_errors():
+                if self._write_failed or self._db.property_int_value("rocksdb.background-errors"):
+                    self._reopen()
+                yield
+        except OSError:
+            self._write_failed = True
+            raise
+
+    @uninterrupted()
+    def _reopen(self) -> None:
+        """Open for writing anew. While the disk is full that fails, and a read-only opening serves reads."""
+        reader = self._open_at_rest()
+        self.close()
+        self._db = reader
+        try:
+            self._db = rocksdict.Rdict(str(self._directory), self._options)
+        finally:
+            self._cursor = self._db.iter()
+        self._write_failed = False
 
     def _indexed(self, partition: int, run: int, keys: list[bytes]) -> rocksdict.WriteBatch:
         batch = rocksdict.WriteBatch(raw_mode=True)
@@ -178,9 +213,7 @@ class DurableRocksDb(DurableBackend):
         while time.monotonic() < deadline:
             before = self._manifests()
             try:
-                db = rocksdict.Rdict(
-                    str(self._directory), self._options, access_type=rocksdict.AccessType.read_only()
-                )
+                db = self._open_read_only()
             except Exception:
                 if self._manifests() == before:
                     raise
@@ -190,6 +223,17 @@ class DurableRocksDb(DurableBackend):
         raise StorageError(
             f"the writer of {self._directory} did not leave its files alone long enough to open them"
         )
+
+    def _open_read_only(self) -> rocksdict.Rdict:
+        """A user who may not write in the folder opens another, which has links to its files."""
+        access = rocksdict.AccessType.read_only()
+        if os.access(self._directory / _CONFIG, os.W_OK):
+            return rocksdict.Rdict(str(self._directory), self._options, access_type=access)
+        with tempfile.TemporaryDirectory(prefix="kvgraph-links-") as links:
+            for file in self._directory.iterdir():
+                if file.name != _CONFIG:
+                    Path(links, file.name).symlink_to(file)
+            return rocksdict.Rdict(links, self._options, access_type=access)
 
     def _manifests(self) -> Any:
         """Return what changes before RocksDB removes any file."""

@@ -35,8 +35,9 @@ class LmdbBackend(Backend):
         self._lock = threading.Lock()
         self._map_size = _FIRST_MAP_SIZE
         self._resident = 0
-        self._file = open(directory / "blocks.mdb", "x+b", buffering=0)  # noqa: SIM115 - open until close()
-        with os_errors():
+        self._path = directory / "blocks.mdb"
+        self._file = open(self._path, "x+b", buffering=0)  # noqa: SIM115 - open until close()
+        with os_errors(self._path):
             self._env = lmdb.open(
                 self._file.name, self._map_size, subdir=False, lock=False, sync=False, meminit=False
             )
@@ -92,7 +93,7 @@ class LmdbBackend(Backend):
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with self._lock, os_errors():
+        with self._lock, os_errors(self._path):
             self._check_file()
             yield
             self._resident += FAULT_SIZE

@@ -6,11 +6,12 @@ import ctypes
 import errno
 import mmap
 import os
+import resource
 import struct
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import lmdb
@@ -19,6 +20,8 @@ from lmdb.verify import VerifyError, verify
 
 from kvgraph.errors import CorruptionError
 from kvgraph.options import KIB, MIB
+from kvgraph.storage.atomic import error_number
+from kvgraph.storage.backends.lmdb_opening import LastingLocks, beside_inherited, open_environment
 from kvgraph.storage.process import LMDB_ENVIRONMENTS
 
 _MAX_RESIDENT = 32 * MIB
@@ -31,18 +34,40 @@ _BRANCH = 1
 #: Before a key: its value's size and flags. After it, for a long value: the first of that value's own pages.
 _NODE, _LONG = struct.Struct("=IH2x"), 1
 _KNOWN_PAGES = lmdb.version() < (0, 10)
+_MAP_TOO_SMALL = (
+    "the store has outgrown LMDB's map, which a limit on addresses (ulimit -v) keeps small. "
+    "Open the store again, or raise the limit"
+)
+#: LMDB's errors that are no sign of damage, each with an error number and its cause.
+_CAUSES: dict[type, tuple[int, str]] = {
+    lmdb.MapFullError: (errno.ENOMEM, _MAP_TOO_SMALL),
+    lmdb.MapResizedError: (errno.ENOMEM, _MAP_TOO_SMALL),
+    lmdb.ReadersFullError: (errno.EUSERS, "it has too many readers. Close some of them"),
+}
 
 
 @contextmanager
-def os_errors() -> Iterator[None]:
-    """Raise LMDB's errors as OSError."""
+def os_errors(file: Path) -> Iterator[None]:
+    """Raise LMDB's errors about a data file as OSError, with an error number where the cause is known."""
     try:
         yield
     except (lmdb.Error, VerifyError) as error:
-        # LMDB reports a write that stopped part of the way as an input/output error.
-        if isinstance(error, lmdb.DiskError) or os.strerror(errno.EIO) in str(error):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+        if type(error) in _CAUSES:
+            raise OSError(*_CAUSES[type(error)]) from error
+        if "already open in this process" in str(error):
+            cause = "this process has it open through lmdb.open. Close that environment first"
+            raise OSError(errno.EBUSY, cause) from error
+        number = error_number(str(error))
+        if number == errno.EIO:  # how LMDB reports a write that stopped part of the way
+            number = errno.EFBIG if _is_at_size_limit(file) else errno.ENOSPC
+        if number:
+            raise OSError(number, os.strerror(number)) from error
         raise OSError(f"LMDB failed: {error}") from error
+
+
+def _is_at_size_limit(file: Path) -> bool:
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    return limit != resource.RLIM_INFINITY and file.exists() and file.stat().st_size >= limit
 
 
 class Environment:
@@ -51,27 +76,51 @@ class Environment:
     _opening = threading.RLock()  # the collector may close a dropped store while another opens
 
     def __init__(self, directory: Path) -> None:
-        self.file, disk = directory / "data.mdb", os.statvfs(directory)
-        writable = os.access(directory, os.W_OK)
-        # The map takes only addresses, so it is as large as the disk, and never has to move under a reader.
-        size = min(max(disk.f_blocks * disk.f_frsize, 1 << 30), 1 << 43)
-        self.env = lmdb.open(
-            str(directory), size, readonly=not writable, lock=writable, max_readers=1024, mode=0o666
-        )
-        self._probe = open(self.file, "rb", 0)  # noqa: SIM115 - open until close()
+        self.file = directory / "data.mdb"
+        older_maps = _mappings(self.file)
+        with ExitStack() as undo:
+            self.env = undo.enter_context(open_environment(directory))
+            #: None if the process may not write in the folder. The writer then cannot see its readers.
+            self.locks = LastingLocks(self.env, directory) if self.env.flags()["lock"] else None
+            if self.locks:
+                undo.callback(self.locks.release)
+            self._probe = open(self.file, "rb", 0)  # noqa: SIM115 - open until close()
+            undo.pop_all()
         self.descriptor = self._probe.fileno()
         self._size = self._touched = self.users = 0
         self._page_size, self._released_at = self.env.stat()["psize"], _mapped_bytes()
-        self._map = _mapping(self.file)
+        self._map = min(_mappings(self.file) - older_maps, default=(0, 0))
 
     @classmethod
     def of(cls, directory: Path) -> Environment:
         status = directory.stat()
+        folder = status.st_dev, status.st_ino
+        key = os.getpid(), *folder
         with cls._opening:
-            key = os.getpid(), status.st_dev, status.st_ino
-            shared = LMDB_ENVIRONMENTS[key] = LMDB_ENVIRONMENTS.get(key) or cls(directory)
+            if not (shared := LMDB_ENVIRONMENTS.get(key)):
+                inherited = any(other[1:] == folder for other in LMDB_ENVIRONMENTS.copy())
+                with beside_inherited() if inherited else nullcontext():
+                    shared = LMDB_ENVIRONMENTS[key] = cls(directory)
             shared.users += 1
             return shared
+
+    @classmethod
+    def after_fork(cls) -> None:
+        """In a child, let go of what the parent holds."""
+        cls._opening = threading.RLock()
+        for inherited in LMDB_ENVIRONMENTS.values():
+            if inherited.locks:
+                inherited.locks.disown()
+
+    def admit_reader(self) -> None:
+        """Free the slots of dead readers, and raise unless two slots are free.
+
+        Opening an environment takes a slot for a moment, and only then can dead readers be cleared. So
+        one slot always stays free.
+        """
+        self.env.reader_check()
+        with self.env.begin(), self.env.begin():
+            pass
 
     def check_length(self) -> None:
         """Reading past the end of a cut file would be a SIGBUS. A sound one may lack its last free pages."""
@@ -131,6 +180,11 @@ class Environment:
                     del LMDB_ENVIRONMENTS[key]
                 self.env.close()
                 self._probe.close()
+                if self.locks:
+                    self.locks.release()
+
+
+os.register_at_fork(after_in_child=Environment.after_fork)
 
 
 def _mapped_bytes() -> int:
@@ -138,11 +192,12 @@ def _mapped_bytes() -> int:
     return int(Path("/proc/self/statm").read_bytes().split()[2]) * mmap.PAGESIZE
 
 
-def _mapping(file: Path) -> tuple[int, int]:
-    """Return the address and the length at which this process has a file mapped."""
+def _mappings(file: Path) -> set[tuple[int, int]]:
+    """Return the address and the length of each map that this process has of a file."""
     name = os.fsencode(file.resolve()).replace(b"\n", b"\\012")
+    found = set()
     for line in Path("/proc/self/maps").read_bytes().split(b"\n"):
         if line.endswith(b" " + name):
             start, stop = (int(end, 16) for end in line.split()[0].split(b"-"))
-            return start, stop - start
-    return 0, 0
+            found.add((start, stop - start))
+    return found

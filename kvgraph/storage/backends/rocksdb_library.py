@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kvgraph.errors import StorageError
+from kvgraph.storage.atomic import error_number
 
 #: The process that started RocksDB's background threads. All databases share them, and a fork has none.
 _threads_owner: int | None = None
@@ -46,7 +47,9 @@ def os_errors() -> Iterator[None]:
     except Exception as error:
         if type(error) is not Exception:
             raise
-        for number in (errno.ENOSPC, errno.EACCES, errno.EMFILE, errno.EFBIG):
-            if os.strerror(number) in str(error):
-                raise OSError(number, os.strerror(number)) from error
+        if "lock hold by current process" in str(error):
+            raise OSError(errno.EBUSY, "this process has it open for writing already") from error
+        number = error_number(str(error))
+        if number and number != errno.ENOENT:  # for a missing file, RocksDB's message has the name
+            raise OSError(number, os.strerror(number)) from error
         raise OSError(f"RocksDB failed: {error}") from error
