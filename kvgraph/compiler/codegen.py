@@ -11,11 +11,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+from llvmlite.binding import newpassmanagers
 from numba import _dynfunc
 from numba.core import codegen, compiler, typed_passes
 from numba.core.compiler_machinery import register_pass
 from numba.extending import register_jitable
 from numba.np import arrayobj
+
+# llvmlite's pass managers inherit an empty `_dispose` before their own. So each would leak up to 50 kB, and
+# Numba makes one for every function.
+newpassmanagers.ModulePassManager._dispose = newpassmanagers.NewPassManager._dispose
+newpassmanagers.FunctionPassManager._dispose = newpassmanagers.NewPassManager._dispose
 
 
 class _HelperLibrary(codegen.JITCodeLibrary):
@@ -92,7 +98,9 @@ class Pipeline(compiler.CompilerBase):
         # A helper that prints finds Python's objects through a variable, which is now in the kernel's code.
         for each in () if self.state.flags.no_compile else compiled._find_referenced_environments():
             compiled.codegen.set_env(each.env_name, each)
-        return compiled
+        # Numba keeps each function's intermediate code and types for inspection, which adds up to megabytes.
+        compiled.fndesc.typemap = compiled.fndesc.calltypes = None
+        return compiled._replace(type_annotation=None, metadata={})
 
 
 #: Numba's options for a function that only compiled code calls.
