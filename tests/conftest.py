@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import kvgraph
+from kvgraph.compiler import residue
 from kvgraph.graph.partitioning import Partitioning
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -52,6 +53,12 @@ def pytest_xdist_make_scheduler(config, log):
 
     config.option.loadscopereorder = False
     return Scheduling(config, log) if config.option.dist == "loadfile" else None
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_compilations(monkeypatch):
+    """A budget makes way for what the process has compiled. No test should depend on those before it."""
+    monkeypatch.setattr(residue, "compiled_kernels", 0)
 
 
 @pytest.fixture(scope="session")

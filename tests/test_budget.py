@@ -293,3 +293,22 @@ def test_too_many_spilled_blocks_are_refused(monkeypatch):
         pytest.raises(kg.BudgetError, match="records"),
     ):
         store.add(0, np.arange(20_000), np.zeros(20_000))
+
+
+def test_six_algorithms_in_a_first_run(tmp_path, start_python, monkeypatch):
+    script = """
+    import kvgraph as kg
+    from kvgraph.io.generate import rmat
+    from kvgraph.storage.heap import peak_resident_bytes
+
+    small = kg.read(rmat(10), memory="256MB")
+    for algorithm in (kg.leiden, kg.triangles, kg.bridges):
+        algorithm(small)
+    large = kg.read(rmat(20), memory="256MB")
+    for algorithm in (kg.pagerank, kg.scc, kg.kcore):
+        algorithm(large)
+    print(peak_resident_bytes())
+    """
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    peak = int(start_python(script).stdout.read())
+    assert peak <= 256_000_000 + 300 * 2**20

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from benchmarks.report import resources
 from benchmarks.suites.store import add_and_read
 
 BACKENDS = ("file", "lmdb", "rocksdb")
+FIRST_RUN = ("pagerank", "components", "scc", "leiden", "triangles", "communities", "bridges", "kcore")
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
@@ -48,13 +50,29 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         bench.within_budget("the store alone", row, "128MB")
         name = f"The store alone, {size / 1e9:.2g} GB in one partition"
         rows.append({"Job": name, "Budget": "128MB", "Backend": store, **resources(row)})
+    if bench.full:
+        row = bench.must(first_run, graph=data.saved(data.rmat(bench.data, 20)), memory="256MB")
+        bench.within_budget("a first run", row, "256MB")
+        name = f"{len(FIRST_RUN)} algorithms in one process, R-MAT scale 20, empty code cache"
+        rows.append({"Job": name, "Budget": "256MB", "Backend": "file", **resources(row)})
     return {"budget": rows}
+
+
+def first_run(meter: Meter, graph: str, memory: str) -> Row:
+    """Run several algorithms in a process that has to compile them all."""
+    import kvgraph as kg
+
+    os.environ["NUMBA_CACHE_DIR"] = str(meter.scratch / "code")
+    with meter.phase("run"):
+        loaded = kg.read(graph, memory=memory, threads=2, scratch=meter.scratch)
+        for name in FIRST_RUN:
+            getattr(kg, name)(loaded)
+    meter.stop()
+    return {}
 
 
 def run_command(meter: Meter, phase: str, words: list[Any]) -> int:
     """Run `kvgraph` with some words, and return its peak resident size."""
-    import os
-
     line = [
         sys.executable,
         "-m",

@@ -23,6 +23,7 @@ from numba.core.caching import NullCache
 from numba.core.runtime import rtsys
 from numba.cpython import hashing  # noqa: F401 - it defines symbols that cached code may use
 
+from kvgraph.compiler import residue
 from kvgraph.compiler.cache_key import cache_key, has_source_changed
 from kvgraph.compiler.fingerprint import THIS_PROCESS
 from kvgraph.compiler.linking import linked, renamed
@@ -58,6 +59,7 @@ class CodeCache(NullCache):
                     # A script's named tuple is unpickled as another class, which no call would match.
                     return code._replace(signature=code.signature.replace(args=tuple(signature)))
         _log.info("compiling %s", function.__name__)
+        residue.compiled_kernels += 1
         self._compiler.py_func = (
             renamed(function, digest, function.__globals__, function.__closure__)
             if self._variant

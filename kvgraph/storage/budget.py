@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kvgraph.compiler.residue import residue_bytes
 from kvgraph.errors import BudgetError
 from kvgraph.options import MIB, Options, format_size
 from kvgraph.storage.pool import COUNTING, Traffic
@@ -25,11 +26,10 @@ class Budget:
     def __init__(self, options: Options, pinned: int = 0) -> None:
         self.options = options
         self.traffic = Traffic()
-        self.workspace, self._pool, self._message_limit = (
-            options.workspace,
-            options.pool,
-            options.message_limit,
-        )
+        self.workspace = options.workspace
+        # Earlier calls' compilations take their memory from the pool, which keeps at least half.
+        self._pool = max(options.pool - residue_bytes(), options.pool // 2)
+        self._message_limit = options.message_limit
         #: Bytes of messages waiting in stores' buffers.
         self.buffered = 0
         #: Bytes that backends hold in memory: whole blocks, or the records of those on disk.
@@ -53,7 +53,7 @@ class Budget:
     @property
     def spare(self) -> int:
         """The bytes that an algorithm may choose to `allocate`, and still leave as much for messages."""
-        return max(min(self._pool, self._room - self.kept), 0) // 2
+        return max(min(self.options.pool, self._room - self.kept), 0) // 2
 
     @property
     def for_one_thread(self) -> int:
@@ -113,7 +113,7 @@ class Budget:
 
         A stream that is dropped stays paused to its end, since binding again would evict others' blocks.
         """
-        BUFFER_POOL.leave(self.options.pool)
+        BUFFER_POOL.leave(self._pool)
         with COUNTING:
             self._paused = True
             BUFFER_POOL.paused.add(self)
@@ -121,7 +121,7 @@ class Budget:
         with COUNTING:
             self._paused = False
             BUFFER_POOL.paused.discard(self)
-        BUFFER_POOL.enter(self.options.pool)
+        BUFFER_POOL.enter(self._pool)
 
     def register(self, store: Any) -> None:
         with COUNTING:
@@ -167,10 +167,10 @@ class Budget:
             self.keep(-self.kept)
 
     def __enter__(self) -> Self:
-        BUFFER_POOL.enter(self.options.pool)
+        BUFFER_POOL.enter(self._pool)
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._paused:
-            BUFFER_POOL.leave(self.options.pool)
+            BUFFER_POOL.leave(self._pool)
         BUFFER_POOL.sweep()
