@@ -15,8 +15,11 @@ from kvgraph.arrays.strings import first, matches, quoted
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.io.ids import DROP_ADVICE, FLOAT_ADVICE, NUMBER, Fail
 
+#: What a spreadsheet shows, and exports, for a formula that failed.
+SHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")
 #: How an id or a weight that is missing gets written.
-MISSING = f"{NULL_WORDS}|nan|NaN"
+MISSING = "|".join([NULL_WORDS, "nan", "NaN", *map(re.escape, SHEET_ERRORS)])
+is_null_word = re.compile(f"|{MISSING}").fullmatch
 FOOTERS = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|mean):?"
 _COMMENTED = "[#%] ?[0-9]+"
 _ODD = f"{MISSING}|{FOOTERS}|{_COMMENTED}"

@@ -223,4 +223,4 @@ def unused_numbers(heading: Heading, roles: ColumnRoles, settings: ReadSettings)
         return []
     others = (i for i in range(len(heading.names)) if i not in roles.source + roles.target)
     others = (i for i in others if not (heading.named and naming.is_row_label(heading.names[i])))
-    return [heading.key(i) for i in others if heading.holds_numbers(i)][:30]
+    return [heading.key(i) for i in others if heading.holds_numbers(i) or heading.spells_numbers(i)][:30]

@@ -1,104 +1,70 @@
-"""Formats that are read whole into a NetworkX graph, within a limit of size."""
+"""Graph formats that are read whole, within a limit of size. Each parses its file into a `Document`."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
-from xml.etree import ElementTree
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from kvgraph.arrays.arrow import is_text
 from kvgraph.errors import InputError, KvgraphError, KvgraphWarning, warn_caller
 from kvgraph.graph.edge_types import MAX_TEXT_BYTES
-from kvgraph.io.frames import optional_module
-from kvgraph.io.ids import is_number, written_ids
-from kvgraph.io.networks import read_networkx
-from kvgraph.io.settings import Batches, ReadContext
+from kvgraph.io.ids import written_ids
+from kvgraph.io.networks import Attributes, read_network
+from kvgraph.io.settings import Batches, ReadContext, ReadSettings
 from kvgraph.io.text.files import TextFile
 
 DOCUMENT_SETTINGS = "weight edge_attributes where drop_missing ids encoding"
-MIXED = "has both directed and undirected edges. Choose with directed= (--directed or --undirected)."
+
+
+class DocumentEdge(NamedTuple):
+    source: Any
+    target: Any
+    attributes: Attributes
+    #: None for an edge that points both ways, and so suits a graph of either kind.
+    directed: bool | None
+
+
+@dataclass
+class Document:
+    """A graph as its file has it. An attribute that is None was written as a null."""
+
+    #: The direction of the graph if it has no edges.
+    directed: bool
+    #: Each node's attributes, under the name by which the edges know it.
+    nodes: dict[Any, Attributes] = field(default_factory=dict)
+    edges: list[DocumentEdge] = field(default_factory=list)
+
+    def add_edge(self, edge: DocumentEdge) -> None:
+        """Add an edge, and those of its ends that are no nodes yet."""
+        self.nodes.setdefault(edge.source, {})
+        self.nodes.setdefault(edge.target, {})
+        self.edges.append(edge)
 
 
 @contextmanager
-def parsing(text: TextFile, format: str) -> Iterator[Any]:
-    """Give the NetworkX module, and turn whatever its readers raise into an `InputError`."""
-    networkx = optional_module("networkx", f"{text.name} is {format}, which")
+def parsing(text: TextFile, format: str) -> Iterator[None]:
+    """Turn a parser's `ValueError` into an `InputError` that names the file."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield networkx
-    except (KvgraphError, MemoryError):
+        yield
+    except KvgraphError:
         raise
-    except Exception as error:
-        raise InputError(
-            f"{text.name} cannot be read as {format}: {error} ({type(error).__name__})"
-        ) from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{text.name} cannot be read as {format}: {error}") from None
 
 
 def whole_text(text: TextFile, ctx: ReadContext) -> str:
     return text.decode(text.whole(ctx.longest_document), text.line)
 
 
-def parse_xml(text: TextFile, ctx: ReadContext) -> ElementTree.Element:
-    data = text.whole(ctx.longest_document)
-    return ElementTree.fromstring(text.decode(data, text.line) if ctx.settings.encoding else data)
-
-
-def plain_xml(
-    root: ElementTree.Element, text: TextFile, ctx: ReadContext, default: str, own: str
-) -> tuple[bytes, int, int]:
-    """Return GraphML or GEXF in a form that NetworkX reads without loss, and its counts of nodes and edges.
-
-    `default` is the graph's attribute for the direction, and `own` an edge's. NetworkX wants one direction
-    for all, and would merge parallel edges that have the same id or key.
-    """
-    if len(graphs := root.findall("{*}graph")) != 1:
-        raise InputError(f"{text.name} holds {len(graphs)} graphs, and a file must hold one")
-    usual = graphs[0].get(default, "undirected")
-    edges = [
-        (parent, edge, _DIRECTIONS[edge.attrib.pop(own, parent.get(default, usual))])
-        for parent in graphs[0].iter()
-        for edge in parent.findall("{*}edge")
-    ]
-    found = {direction for *_, direction in edges} or {_DIRECTIONS[usual]}
-    if {True, False} <= found and ctx.settings.directed is None:
-        raise InputError(f"{text.name} {MIXED}")
-    directed = found != {False} and ctx.settings.directed is not False
-    graphs[0].set(default, "directed" if directed else "undirected")
-    for parent, edge, direction in list(edges):
-        source, target = edge.attrib["source"], edge.attrib["target"]
-        if directed and not direction and source != target:
-            back = ElementTree.SubElement(parent, edge.tag, edge.attrib, source=target, target=source)
-            back.extend(edge)
-            edges.append((parent, back, True))
-    for number, (_, edge, _) in enumerate(edges):
-        edge.set("id", f"e{number}")
-    nodes = {node.attrib["id"] for node in graphs[0].iterfind(".//{*}node")}
-    nodes.update(edge.attrib[end] for _, edge, _ in edges for end in ("source", "target"))
-    return ElementTree.tostring(root, "utf-8"), len(nodes), len(edges)
-
-
-#: None is GEXF's edge that points both ways.
-_DIRECTIONS = {"directed": True, "true": True, "undirected": False, "false": False, "mutual": None}
-
-
-def check_whole(network: Any, text: TextFile, nodes: int, edges: int) -> None:
-    """Refuse a graph of which NetworkX has passed over a part."""
-    if (len(network), network.number_of_edges()) != (nodes, edges):
-        raise InputError(
-            f"{text.name} has {nodes} nodes and {edges} edges, of which only {len(network)} and "
-            f"{network.number_of_edges()} can be read. Nested graphs are not supported."
-        )
-
-
-def labels_or_numbers(network: Any) -> list[Any]:
+def labels_or_numbers(document: Document) -> list[Any]:
     """Return the nodes' ids: their labels, which are then no attribute, if each has one of its own."""
-    labels = [data.get("label") for data in network.nodes.values()]
-    if not all(isinstance(label, str | int) for label in labels) or len(set(map(str, labels))) < len(labels):
-        return as_written(list(map(str, network)))
-    return as_written([str(data.pop("label")) for data in network.nodes.values()])
+    labels = [attributes.get("label") for attributes in document.nodes.values()]
+    usable = {str(label) for label in labels if isinstance(label, str | int) and label != ""}
+    if len(usable) < len(labels):
+        return as_written(list(map(str, document.nodes)))
+    return as_written([str(attributes.pop("label")) for attributes in document.nodes.values()])
 
 
 def as_written(names: Sequence[str]) -> list[Any]:
@@ -107,38 +73,101 @@ def as_written(names: Sequence[str]) -> list[Any]:
     return list(names) if is_text(ids.type) else ids.to_pylist()
 
 
-def read_document(network: Any, ids: list[Any], text: TextFile, ctx: ReadContext) -> Batches:
+def free_name(name: str, owner: str, taken: Container[str]) -> str:
+    """Return a name for an attribute of a "node" or an "edge" that is not taken.
+
+    >>> free_name("id", "node", ["id"]), free_name("age", "node", ["id"])
+    ('node_id', 'age')
+    """
+    while name in taken:
+        name = f"{owner}_{name}"
+    return name
+
+
+def is_weight(name: str, settings: ReadSettings) -> bool:
+    """Whether the settings take the edge attribute of this name for the weight."""
+    if settings.weight is None or settings.weight is True:
+        return name.lower() == "weight"
+    return name == settings.weight
+
+
+def read_document(document: Document, ids: list[Any], text: TextFile, ctx: ReadContext) -> Batches:
     """Yield a graph with these ids for its nodes. Unless some are named, every edge attribute is kept."""
     settings = ctx.settings
-    edges = [data for *_, data in network.edges(data=True)]
-    for what, items in (("node", network.nodes.values()), ("edge", edges)):
-        defaults = network.graph.get(f"{what}_default")
-        for data in items:
-            for key in [key for key, value in data.items() if value in (None, "") or key == "id"]:
-                del data[key]
-            data.update((defaults if isinstance(defaults, dict) else {}) | data)
-    kinds: dict[str, set[Any]] = {}
-    for data in edges:
-        for key, value in data.items():
-            if (
-                (key == settings.weight or key.lower() == "weight")
-                and isinstance(value, str)
-                and is_number(value)
-            ):
-                data[key] = value = float(value) if "," not in value else value
-            kinds.setdefault(key, set()).add(_kind(value))
+    of_nodes = document.nodes.values()
+    of_edges = [edge.attributes for edge in document.edges]
+    _rename(of_nodes, "node", ["id"])
+    _rename(of_edges, "edge", ["id", "source", "target"])
+    _drop_nulls(of_nodes, [])
+    # A weight that is left out is 1, but one that is null is missing.
+    _drop_nulls(of_edges, [name for name in _names(of_edges) if is_weight(name, settings)])
+
+    directed = _is_directed(document, text, settings)
+    edges = []
+    for source, target, attributes, one_way in document.edges:
+        edges.append((source, target, attributes))
+        if directed and not one_way and source != target:
+            edges.append((target, source, attributes))
     if not settings.edge_attributes:
-        others = [
-            key
-            for key in kinds
-            if key.lower() not in ("weight", "source", "target") and key != settings.weight
-        ]
-        kept = [key for key in others if len(kinds[key]) == 1 and None not in kinds[key]]
-        if left := [key for key in others if key not in kept]:
-            cause = "their values are not all numbers, or all short text"
-            warn_caller(f"the edge attributes {left} are left out: {cause}", KvgraphWarning)
-        ctx = replace(ctx, settings=replace(settings, edge_attributes=tuple(kept)))
-    return read_networkx(network, ctx, text.name, ids)
+        ctx = replace(ctx, settings=replace(settings, edge_attributes=_storable(of_edges, settings)))
+    ctx.suggest_direction(directed)
+    return read_network(document.nodes, edges, ctx, text.name, ids)
+
+
+def _is_directed(document: Document, text: TextFile, settings: ReadSettings) -> bool:
+    if settings.directed is not None:
+        return bool(settings.directed)
+    found = {edge.directed for edge in document.edges} or {document.directed}
+    if {True, False} <= found:
+        raise InputError(
+            f"{text.name} has both directed and undirected edges. Choose with directed= (--directed or "
+            "--undirected)."
+        )
+    return found != {False}
+
+
+def _names(items: Collection[Attributes]) -> list[str]:
+    return list(dict.fromkeys(name for attributes in items for name in attributes))
+
+
+def _rename(items: Collection[Attributes], owner: str, reserved: Sequence[str]) -> None:
+    """Give other names to the attributes that have reserved ones."""
+    names = _names(items)
+    for name in reserved:
+        if name in names:
+            new_name = free_name(name, owner, names)
+            for attributes in items:
+                if name in attributes:
+                    attributes[new_name] = attributes.pop(name)
+
+
+def _drop_nulls(items: Collection[Attributes], spared: Container[str]) -> None:
+    """Remove the nulls, except under the `spared` names. Empty text among other types is a null too."""
+    not_text = {
+        name
+        for attributes in items
+        for name, value in attributes.items()
+        if not isinstance(value, str | None)
+    }
+    for attributes in items:
+        for name, value in list(attributes.items()):
+            is_null = value is None or (value == "" and name in not_text)
+            if is_null and name not in spared:
+                del attributes[name]
+
+
+def _storable(items: Collection[Attributes], settings: ReadSettings) -> tuple[str, ...]:
+    """Return the names of the edge attributes that make columns, and warn of the others."""
+    kinds: dict[str, set[type | None]] = {}
+    for attributes in items:
+        for name, value in attributes.items():
+            kinds.setdefault(name, set()).add(_kind(value))
+    names = [name for name in kinds if name.lower() != "weight" and name != settings.weight]
+    kept = tuple(name for name in names if len(kinds[name]) == 1 and None not in kinds[name])
+    if left := [name for name in names if name not in kept]:
+        cause = "their values are not all numbers, or all short text"
+        warn_caller(f"the edge attributes {left} are left out: {cause}", KvgraphWarning)
+    return kept
 
 
 def _kind(value: Any) -> type | None:

@@ -116,7 +116,7 @@ class RowFilter:
     def _compare_text(self, text: Any, comparison: str, value: Any) -> tuple[np.ndarray, np.ndarray]:
         """Compare cells as what the value is: a number, a time or text. Also return which could be."""
         met, compared = np.zeros((2, len(text)), bool)
-        if isinstance(value, bool):
+        if _is_boolean(value):
             text, value = compute("utf8_lower", text), str(value).lower()
         if comparison != "==" and re.fullmatch(r"[+-]?[0-9]+", str(value)):  # 03 is no code here
             value = int(value)
@@ -188,7 +188,12 @@ def _typed_forms(value: Any) -> list[tuple[Any, Any]]:
 
 def _is_word(value: Any) -> bool:
     """Whether a value is equal to no text but itself."""
-    return isinstance(value, str) and not _typed_forms(value)
+    return isinstance(value, str) and not _typed_forms(value) and not _is_boolean(value)
+
+
+def _is_boolean(value: Any) -> bool:
+    """Whether a value is true or false, which each program writes in a case of its own."""
+    return str(value).lower() in ("true", "false")
 
 
 def _never_equal(value: Any, kind: Any) -> bool:

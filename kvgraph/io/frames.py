@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY
 from kvgraph.errors import InputError
+from kvgraph.io.delta import scan_delta
 from kvgraph.io.filters import RowFilter
 from kvgraph.io.folders import DELTA, table_kind
 from kvgraph.io.paging import open_paged, paged_batches
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import Table, explained, numbered, slice_rows
+from kvgraph.io.tables import Table, explained, numbered, slice_rows, stream_table, top_cells
 
 #: The bytes that a column is taken to have in a row, where nothing tells before it is read.
 _COLUMN_BYTES = 64
@@ -49,7 +50,8 @@ def open_object(data: Any, name: str, ctx: ReadContext) -> Iterator[Table]:
         name = os.path.expanduser(data)
         deltalake = optional_module("deltalake", f"{name} is a Delta Lake table, which")
         with explained(name, "a Delta Lake table", deltalake.exceptions.DeltaError):
-            yield _dataset(deltalake.DeltaTable(name).to_pyarrow_dataset(), name, ctx)
+            delta = deltalake.DeltaTable(name)
+            yield scan_delta(deltalake, delta, name) or _dataset(delta.to_pyarrow_dataset(), name, ctx)
     elif is_instance(data, "polars", "LazyFrame"):
         with explained(name, "a Polars query", sys.modules["polars"].exceptions.PolarsError):
             yield _lazy_frame(data, name, ctx)
@@ -59,7 +61,7 @@ def open_object(data: Any, name: str, ctx: ReadContext) -> Iterator[Table]:
     else:
         with explained(name, "an Arrow table"):
             reader = pa.RecordBatchReader.from_stream(data)
-            yield Table(name, reader.schema, lambda at, _: numbered(batch.select(at) for batch in reader))
+            yield stream_table(name, reader.schema, reader)
 
 
 def _dataset(dataset: Any, name: str, ctx: ReadContext) -> Table:
@@ -85,9 +87,16 @@ def _dataset(dataset: Any, name: str, ctx: ReadContext) -> Table:
             else:
                 yield from fragment.to_batches(schema, **scan)
 
+    def first_cells(position: int) -> Any:
+        return top_cells(batches([position], None))
+
     after = " of those that were read" if ctx.settings.where else ""
     return Table(
-        name, schema, lambda *asked: numbered(batches(*asked)), place=lambda row: f"row {row + 1}{after}"
+        name,
+        schema,
+        lambda *asked: numbered(batches(*asked)),
+        first_cells,
+        place=lambda row: f"row {row + 1}{after}",
     )
 
 
@@ -112,11 +121,30 @@ def _paged(fragment: Any, fields: list[Any], ctx: ReadContext) -> Iterator[Any]:
 
 
 def _lazy_frame(frame: Any, name: str, ctx: ReadContext) -> Table:
+    if not hasattr(frame, "collect_batches"):
+        raise InputError(
+            "this version of Polars cannot stream a LazyFrame. Upgrade it with pip install -U polars, or "
+            "read frame.collect().to_arrow(), which is held whole."
+        )
     schema = frame.clear().collect().to_arrow().schema
 
-    def batches(positions: list[int], _: RowFilter | None) -> Iterator[tuple[int, Any]]:
-        query = frame.select(sys.modules["polars"].nth(positions))
-        chunks = query.collect_batches(chunk_size=slice_rows(_COLUMN_BYTES * len(positions), ctx))
-        return numbered(batch for chunk in chunks for batch in chunk.to_arrow().to_batches())
+    sampled = False
 
-    return Table(name, schema, batches)
+    def run(positions: list[int]) -> Iterator[Any]:
+        query = frame.select(sys.modules["polars"].nth(positions))
+        for chunk in query.collect_batches(chunk_size=slice_rows(_COLUMN_BYTES * len(positions), ctx)):
+            yield from chunk.to_arrow().to_batches()
+
+    # A query may read a stream, which a second run would find partly consumed. So a run that has given a
+    # sample gives the rows too.
+    whole = stream_table(name, schema, run(list(range(len(schema)))))
+
+    def first_cells(position: int) -> Any:
+        nonlocal sampled
+        sampled = True
+        return whole.first_cells(position)
+
+    def batches(positions: list[int], _: RowFilter | None) -> Iterable[tuple[int, Any]]:
+        return whole.batches(positions, None) if sampled else numbered(run(positions))
+
+    return Table(name, schema, batches, first_cells)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from kvgraph.arrays.cells import NULL_WORDS
-from kvgraph.arrays.strings import quoted
+from kvgraph.arrays.arrow import is_text
+from kvgraph.arrays.strings import compute, decoded, matches, quoted
 from kvgraph.errors import InputError
 from kvgraph.io import names as naming
-from kvgraph.io.ids import is_number
+from kvgraph.io.checks import MISSING, is_null_word
+from kvgraph.io.ids import NUMBER, is_number
 from kvgraph.io.settings import ColumnKey
-
-_is_null = re.compile(f"|{NULL_WORDS}|nan|NaN").fullmatch
 
 
 @dataclass
@@ -32,10 +31,12 @@ class Heading:
     #: The first rows of text, or else the columns' Arrow types.
     sample: Sequence[Sequence[str]] = ()
     types: Sequence[Any] = ()
+    #: With `types`: returns the first cells of a column of text, as an Arrow array.
+    first_cells: Callable[[int], Any] | None = None
 
     def values(self, column: int) -> list[str]:
         """Return a column's cells in the sample, without nulls."""
-        return [row[column] for row in self.sample if column < len(row) and not _is_null(row[column])]
+        return [row[column] for row in self.sample if column < len(row) and not is_null_word(row[column])]
 
     def holds_numbers(self, column: int) -> bool:
         if self.types:
@@ -43,6 +44,21 @@ class Heading:
             return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
         values = self.values(column)
         return bool(values) and all(map(is_number, values))
+
+    def spells_numbers(self, column: int) -> bool:
+        """Whether a column is typed as text, and its first cells are numbers all the same."""
+        if self.first_cells is None:
+            return False
+        kind = self.types[column]
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if not (is_text(kind) or pa.types.is_string_view(kind)):
+            return False
+        cells = compute("drop_null", decoded(self.first_cells(column)))
+        if not len(cells):
+            return False
+        numbers = matches(cells, rf"\s*{NUMBER}\s*")
+        others = matches(cells, f"|{MISSING}|[+-]?(?i:inf|infinity)")
+        return bool(numbers.any() and (numbers | others).all())
 
     def holds_words(self, column: int) -> bool:
         values = self.values(column)

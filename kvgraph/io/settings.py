@@ -158,7 +158,7 @@ class ReadContext:
 
     @property
     def longest_document(self) -> int:
-        """The bytes in a file that is read whole. As a NetworkX graph it takes dozens of times as many."""
+        """The bytes in a file that is read whole. As Python objects it takes dozens of times as many."""
         return max(self.options.memory // 64 // MIB, 1) * MIB
 
     def wants_weight(self, present: bool, name: str) -> bool:

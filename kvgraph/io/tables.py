@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays import cells
-from kvgraph.arrays.arrow import ARROW_MEMORY, to_arrow, to_numpy
+from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_arrow, to_numpy
 from kvgraph.arrays.cutting import cuts, row_bytes, take
-from kvgraph.arrays.strings import as_text, decoded, from_strings
+from kvgraph.arrays.strings import as_text, compute, decoded, first, from_strings, matches, only, quoted
 from kvgraph.errors import InputError, KvgraphError
 from kvgraph.graph.weights import NARROW_TYPES, WEIGHT_TYPE
+from kvgraph.io.checks import MISSING
 from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.edges import EdgeReader
 from kvgraph.io.filters import RowFilter
@@ -33,6 +35,8 @@ from kvgraph.io.text.files import InputFiles
 DIRECTED_KEY = b"kvgraph.directed"
 #: Likewise, the type that the float64 weights were widened from.
 WEIGHT_TYPE_KEY = b"kvgraph.weight_type"
+#: The rows that show whether a column of text holds numbers.
+SAMPLE_ROWS = 256
 _MADE_ROWS = 1 << 16
 
 
@@ -45,6 +49,8 @@ class Table:
     #: `batches(positions, wanted)` yields record batches of those columns, in that order, each after the
     #: number of its first row. It may pass over rows that do not meet the `RowFilter`, if there is one.
     batches: Callable[[list[int], RowFilter | None], Iterable[tuple[int, Any]]]
+    #: Returns up to SAMPLE_ROWS cells from the top of a column of text, and takes none from `batches`.
+    first_cells: Callable[[int], Any]
     #: Called when a slice has been handed on.
     release: Callable[[], None] = lambda: None
     #: Returns what an error calls a row.
@@ -52,7 +58,7 @@ class Table:
 
     @property
     def heading(self) -> Heading:
-        return Heading(self.name, self.schema.names, types=self.schema.types)
+        return Heading(self.name, self.schema.names, types=self.schema.types, first_cells=self.first_cells)
 
 
 OpenTable = Callable[[str, ReadContext], AbstractContextManager[Table]]
@@ -63,6 +69,36 @@ def numbered(batches: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]
     for batch in batches:
         yield start, batch
         start += len(batch)
+
+
+def stream_table(name: str, schema: Any, stream: Iterable[Any]) -> Table:
+    """Return the table of record batches that can be read only once."""
+    rest = filter(len, stream)
+    ahead: list[Any] = []
+
+    def first_cells(position: int) -> Any:
+        if not ahead:
+            ahead.extend(itertools.islice(rest, 1))
+        return top_cells(batch.select([position]) for batch in ahead)
+
+    def all_batches() -> Iterator[Any]:
+        if ahead:
+            yield ahead.pop()
+        yield from rest
+
+    def batches(positions: list[int], _: object) -> Iterator[tuple[int, Any]]:
+        return numbered(batch.select(positions) for batch in all_batches())
+
+    return Table(name, schema, batches, first_cells)
+
+
+def top_cells(batches: Iterable[Any]) -> Any:
+    """Return up to SAMPLE_ROWS cells from the first of some batches of one column."""
+    for batch in filter(len, batches):
+        top = batch.column(0).slice(0, SAMPLE_ROWS)
+        top.validate(full=True)
+        return top
+    return from_strings([])
 
 
 @contextmanager
@@ -129,7 +165,12 @@ def completed(table: Table, folders: dict[str, str | None] | None = None) -> Tab
                 "stored as a range. Make the index a column first, with reset_index()."
             )
 
-    return replace(table, schema=pa.schema([field for field, _ in columns], schema.metadata), batches=batches)
+    def first_cells(position: int) -> Any:
+        origin = columns[position][1]
+        return table.first_cells(origin) if isinstance(origin, int) else origin(0, 1)
+
+    whole = pa.schema([field for field, _ in columns], schema.metadata)
+    return replace(table, schema=whole, batches=batches, first_cells=first_cells)
 
 
 def _constant(value: str | None) -> Any:
@@ -139,10 +180,21 @@ def _constant(value: str | None) -> Any:
     return cells.parsed(text, cells.INTEGER, notation) if integer else text
 
 
-def python_column(values: list[Any], what: str) -> Any:
-    """Return Python values as an Arrow array. Integers among text take their decimal form."""
-    if any(isinstance(value, str) for value in values) and set(map(type, values)) <= {str, int, type(None)}:
-        return from_strings([None if value is None else str(value) for value in values])
+def python_column(values: list[Any], what: str, ctx: ReadContext) -> Any:
+    """Return Python values as an Arrow array. Integers among text take their decimal form.
+
+    So do integers past 64 bits, if the ids are wanted as text.
+    """
+    kinds = set(map(type, values))
+    if kinds <= {str, int, type(None)}:
+        wide = [value for value in values if type(value) is int and not -(2**63) <= value < 2**63]
+        if str in kinds or (wide and ctx.settings.ids == "text"):
+            return from_strings([None if value is None else str(value) for value in values])
+        if wide:
+            raise InputError(
+                f'{what} has {quoted(wide[0])}, which is past 64 bits. With ids="text" (--ids text) it is '
+                "read as text."
+            )
     try:
         return pa.array(values, memory_pool=ARROW_MEMORY)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
@@ -173,7 +225,10 @@ class TableRows:
         return self._columns[column]
 
     def missing(self, column: int, words: bool) -> np.ndarray:
-        return is_missing(self._columns[column])
+        values = self._columns[column]
+        if words and is_text(values.type):
+            return is_missing(values) | matches(values, f"|{MISSING}")
+        return is_missing(values)
 
     def ids(self, columns: Sequence[int], ctx: ReadContext, space: int = 0, keys: Any = None) -> list[Any]:
         advice = f". {DROP_ADVICE}" if keys else ""
@@ -185,6 +240,8 @@ class TableRows:
         values = self.attribute(column)
         if not self.count:
             return np.empty(0)
+        if is_text(values.type):
+            values = self._spelled_numbers(column)
         if values.null_count:
             raise self.fail(int(to_numpy(values.is_null()).argmax()), f"the weight is missing. {DROP_ADVICE}")
         kind = values.type
@@ -192,6 +249,19 @@ class TableRows:
             advice = "weight=False (--no-weight) leaves it out"
             raise self.fail(0, f"the column for 'weight' must hold numbers, not {kind}; {advice}")
         return to_numpy(values, copy=False)
+
+    def _spelled_numbers(self, column: int) -> Any:
+        """Return a column of text as float64, with nulls for the cells that are missing."""
+        text = compute("utf8_trim_whitespace", self._columns[column])
+        present = ~self.missing(column, words=True)
+        numbers = cells.parsed(only(text, present), cells.FLOAT, cells.Notation())
+        if (row := first(present & to_numpy(numbers.is_null()))) is not None:
+            raise self.fail(
+                row,
+                f"the column for 'weight' must hold numbers, not {quoted(text[row].as_py())}; "
+                "weight=False (--no-weight) leaves it out",
+            )
+        return numbers
 
     def attribute(self, column: int) -> Any:
         values = self._columns[column]

@@ -5,14 +5,16 @@ from __future__ import annotations
 import csv
 import datetime
 import io
+import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 from kvgraph.errors import InputError, KvgraphError
 from kvgraph.io.frames import optional_module
+from kvgraph.io.ids import DROP_ADVICE
 from kvgraph.io.parts import extension
 from kvgraph.io.settings import ReadContext
 from kvgraph.io.text.files import TextFile, too_large
@@ -21,8 +23,14 @@ from kvgraph.io.text.files import TextFile, too_large
 EDGE_SHEETS, VERTEX_SHEETS = ("edges", "links"), ("vertices", "nodes")
 #: A spreadsheet keeps 15 digits of a number.
 LEAST_ROUNDED = 10**15
-#: A workbook's XML takes so much less memory than a graph's, since its rows are streamed.
+#: A workbook's XML may be this many times as long as a graph's, since its rows are streamed.
 _LIGHTER = 8
+#: The escapes that are undone. Others, as in tile_x1024_y0, are more often text that a writer left as it
+#: was, or that openpyxl has already undone once.
+_ESCAPE = re.compile("_x(005F|000D)_")
+_FORMULA = re.compile(rb"<(\w+:)?f[ />]")
+#: A program that cannot calculate sets this, and may write 0 for the value of each formula.
+_CALCULATE_ON_LOAD = re.compile(rb"fullCalcOnLoad=.(1|true)")
 
 
 def open_text(ctx: ReadContext, sheets: Sequence[str], path: str) -> TextFile:
@@ -33,15 +41,57 @@ def open_text(ctx: ReadContext, sheets: Sequence[str], path: str) -> TextFile:
     limit, wanted = ctx.longest_document * _LIGHTER, ctx.settings.sheet if sheets == EDGE_SHEETS else None
     try:
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
-            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > limit:
+            archive = zipfile.ZipFile(file)
+            if sum(entry.file_size for entry in archive.infolist()) > limit:
                 raise too_large(f"{path}, once unpacked,", limit)
             with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                data = _as_csv(_rows(_choose(book, path, wanted, sheets)), path, limit)
+                # Formulas count as content when the sheet is chosen, whether or not they have values.
+                if _holds(archive, "worksheets/", _FORMULA):
+                    with closing(openpyxl.load_workbook(file, read_only=True)) as formulas:
+                        chosen = _choose(formulas, path, wanted, sheets)
+                        sheet = book[chosen.title]
+                        stale = _holds(archive, "workbook.xml", _CALCULATE_ON_LOAD)
+                        _refuse_uncalculated(chosen, sheet, path, stale)
+                else:
+                    sheet = _choose(book, path, wanted, sheets)
+                droppable = sheets == EDGE_SHEETS
+                data = _as_csv(_without_errors(sheet, path, ctx, droppable), path, limit)
     except (KvgraphError, MemoryError):
         raise
     except Exception as error:
         raise InputError(f"{path} cannot be read as a workbook: {error}") from None
     return TextFile(path, None, data, ",")
+
+
+def _holds(archive: zipfile.ZipFile, part: str, pattern: re.Pattern[bytes]) -> bool:
+    """Whether a pattern occurs in any file of a workbook that has `part` in its name."""
+    return any(pattern.search(archive.read(name)) for name in archive.namelist() if part in name)
+
+
+def _refuse_uncalculated(formulas: Any, values: Any, path: str, stale: bool) -> None:
+    """Refuse a formula without a value, given a sheet opened in both ways. If `stale`, 0 is no value."""
+    for written_row, value_row in zip(_cells(formulas), _cells(values), strict=True):
+        for written, cell in zip(written_row, value_row, strict=True):
+            # A formula that gave empty text has no value either, but it has the type of text.
+            lacking = cell.data_type == "n" and (cell.value is None or (stale and cell.value == 0))
+            if written.data_type == "f" and lacking:
+                raise InputError(
+                    f"{path}: the formula in {written.coordinate} of the sheet {formulas.title!r} was never "
+                    "calculated. Open the workbook in a spreadsheet program, recalculate it and save it."
+                )
+
+
+def _without_errors(sheet: Any, path: str, ctx: ReadContext, droppable: bool) -> Iterator[list[Any]]:
+    """Yield each row's values, with None for an error such as #N/A."""
+    for number, row in enumerate(_cells(sheet), 1):
+        errors = [cell.value for cell in row if cell.data_type == "e" and cell.value]
+        values = [None if cell.data_type == "e" else cell.value for cell in row]
+        if errors and all(value is None for value in values):  # as text, it would pass for a blank row
+            if not (droppable and ctx.settings.drop_missing):
+                advice = DROP_ADVICE if droppable else "Remove the row."
+                raise InputError(f"{path}, line {number}: an id is missing: it is {errors[0]}. {advice}")
+            ctx.findings.counts.append((0, 0, 1))
+        yield values
 
 
 def _choose(book: Any, path: str, wanted: str | None, usual: Sequence[str]) -> Any:
@@ -56,22 +106,27 @@ def _choose(book: Any, path: str, wanted: str | None, usual: Sequence[str]) -> A
     raise InputError(f"{path} has the sheets {', '.join(repr(sheet.title) for sheet in filled)}. {advice}.")
 
 
-def _rows(sheet: Any) -> Iterable[Sequence[Any]]:
+def _cells(sheet: Any) -> Iterable[Sequence[Any]]:
     sheet.reset_dimensions()  # some writers state them wrongly
-    rows: Iterable[Sequence[Any]] = sheet.iter_rows(values_only=True)
+    rows: Iterable[Sequence[Any]] = sheet.iter_rows()
     return rows
+
+
+def _rows(sheet: Any) -> Iterable[Sequence[Any]]:
+    return ([cell.value for cell in row] for row in _cells(sheet))
 
 
 def _as_csv(rows: Iterable[Sequence[Any]], path: str, limit: int) -> io.BytesIO:
     """Return rows with their text in quotes, which keeps its padding and its comment marks."""
-    from openpyxl.utils.escape import unescape
 
     def written(cell: Any) -> Any:
         if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
             return cell.date().isoformat()
+        if isinstance(cell, bool):
+            return "TRUE" if cell else "FALSE"
         if isinstance(cell, int | float):  # as a float, a number that has lost digits is refused as an id
             return float(cell) if not abs(cell) < LEAST_ROUNDED or cell % 1 else int(cell)
-        return "" if cell is None else unescape(str(cell))
+        return "" if cell is None else _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), str(cell))
 
     data = io.BytesIO()
     text = io.TextIOWrapper(data, "utf-8", "backslashreplace", newline="")

@@ -54,6 +54,12 @@ CYCLE = [("a", "b", 1), ("b", "c", 1), ("c", "a", 1)]
             [("New York", "7", "to")],
             [],
         ),
+        ("g.sif", "SRC pp DST EGFR\n", {}, [("SRC", "DST", "pp"), ("SRC", "EGFR", "pp")], []),
+        ("g.sif", "SRC pp DST\n", {}, [("SRC", "DST", "pp")], []),
+        ("g.sif", "source interaction target\nA pp B\n", {}, [("A", "B", "pp")], []),
+        ("g.sif", "A pp B\n" * 9 + "A pd B B\nA pp B\n", {}, [("A", "B", "pp"), ("A", "B", "pd")], []),
+        ("g", "1 2 {}\n2 3 {'Weight': 2.5}\n", {}, [(1, 2, 1), (2, 3, 2.5)], []),
+        ("g.jsonl", f'{{"src": {2**64}, "dst": 1}}\n', {"ids": "text"}, [(str(2**64), "1")], []),
         ("g.nt", "<x:a> <x:p> <x:b> .\n", {}, [("x:a", "x:b", "x:p")], []),
         (
             "g",
@@ -152,6 +158,16 @@ def test_read(file, name, content, settings, edges, lone, batch_bytes):
         ("m.csv", ",a,b,c\n,m,m,m\na,0,1,0\nb,0,0,1\n", {}, "cannot tell which columns"),
         ("m.csv", "c,b,a,\n0,1,0,a\n1,0,0,b\n0,0,1,c\n", {}, "line 2: expected 3 fields"),
         ("m.csv", ",x,y,z\nann,0,1,0\nbo,1,1,0\ncy,0,0,1\n", {}, "--format matrix"),
+        ("m.csv", ",u1,u2,u3\ns1,1,0,1\ns2,0,1,1\n", {}, "--format matrix"),
+        ("m.csv", ",u1,u2,u3\ns1,5,0,2\n", {}, "--format matrix"),
+        ("m.csv", ",u1,u2\ns1,1,0\ns2,0,1\n", {}, "--format matrix"),
+        ("g.jsonl", f'{{"src": {2**64}, "dst": 1}}\n', {}, "past 64 bits.*--ids text"),
+        (
+            "g.jsonl",
+            '{"src": 1, "dst": 2}\n' * 1000 + '{"src": 1, "dst": 2, "Weight": 3}',
+            {},
+            "line 1001: .*weight",
+        ),
         ("m.csv", "0,1\n1,0\n1,1\n", {"format": "matrix"}, "line 3: .*--bipartite"),
         ("m.csv", "0,1\n2,0\n", {"format": "matrix", "directed": False}, "not symmetric"),
         ("g.graph", "3 1\n2\n3\n\n", {}, "both its ends"),
@@ -165,18 +181,6 @@ def test_read(file, name, content, settings, edges, lone, batch_bytes):
         ("g.json", '{"nodes": [{"id": "a"}], "links": [{"source": 0, "target": 0}]}', {}, "no node's id"),
         ("g.graphml", MIXED, {}, "both directed and undirected"),
         ("g.graphml", GRAPHML.format("<graph/><graph/>"), {}, "2 graphs"),
-        (
-            "g.graphml",
-            GRAPHML.format('<graph><node id="a"><graph><node id="b"/></graph></node></graph>'),
-            {},
-            "Nested",
-        ),
-        (
-            "g.gexf",
-            "<gexf><attvalues>" + '<attvalue for="weight"/>' * 2 + "</attvalues></gexf>",
-            {},
-            "over time",
-        ),
         ("g.gexf", "<gexf><graph", {}, "cannot be read as GEXF.*line 1"),
         ("g.net", "*Vertices 2\n*Arcs\n1 3\n", {}, "line 3: '3' is no vertex"),
         ("g.net", "*Vertices 2000000000\n", {}, "the limit is"),
@@ -225,10 +229,9 @@ def test_pajek_and_edge_lists_as_other_libraries_write_them(tmp_path):
 def test_the_limit_of_size_and_the_missing_extra_are_named(file, monkeypatch):
     with pytest.raises(kg.InputError, match=r"larger than 1 MiB.*--memory"):
         kg.read(file(GRAPHML.format(" " * 2**20), "g.graphml"), memory="64MB")
-    for module, name in (("networkx", "g.gml"), ("openpyxl", "g.xlsx")):
-        monkeypatch.setitem(sys.modules, module, None)
-        with pytest.raises(kg.InputError, match=rf"needs {module}: pip install \"kvgraph\[formats\]\""):
-            kg.read(file("graph []", name))
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(kg.InputError, match=r"needs openpyxl: pip install \"kvgraph\[formats\]\""):
+        kg.read(file("", "g.xlsx"))
 
 
 def test_written_graphml_reads_in_igraph(tmp_path):

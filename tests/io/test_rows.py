@@ -94,14 +94,14 @@ def test_where_that_keeps_nothing_warns():
 def test_parquet_reads_only_the_row_groups_and_columns_that_it_needs(forms, monkeypatch):
     asked, read = set(), pyarrow.parquet.ParquetFile.iter_batches
 
-    def noting(file, rows, groups, columns, **more):
-        asked.add((*groups, *columns))
+    def noting(file, rows, groups=None, columns=None, **more):
+        asked.add((*(groups or [f"{rows} rows"]), *columns))
         return read(file, rows, groups, columns, **more)
 
     monkeypatch.setattr(pyarrow.parquet.ParquetFile, "iter_batches", noting)
     for where in ("time>2024-01-03", pc.field("time") > dt.datetime(2024, 1, 3)):
         assert load(forms[2], where=where).edges == [(4, 14), (5, 15)]
-    assert asked == {(2, "src", "dst", "time")}
+    assert asked == {(2, "src", "dst", "time"), ("256 rows", "type")}  # text may hold numbers
     with pytest.raises(kg.InputError, match="row 4: the weight is missing"):
         load(forms[2], where="src>1", weight="score")
 
@@ -143,6 +143,14 @@ def test_delta_lake_gives_its_current_rows(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(kg.InputError, match=r"Delta Lake.*kvgraph\[formats\]"):
         load(tmp_path)
+
+
+def test_a_polars_that_cannot_stream_is_refused_with_advice(monkeypatch):
+    frame = pl.LazyFrame({"src": [1], "dst": [2]})
+    monkeypatch.delattr(pl.LazyFrame, "collect_batches")
+    with pytest.raises(kg.InputError, match=r"frame\.collect\(\)\.to_arrow\(\)"):
+        load(frame)
+    assert load(frame.collect().to_arrow()).edges == [(1, 2)]
 
 
 def test_iceberg_is_refused_by_name(file, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.parts import STANDARD
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import Table, explained, is_plain_file, numbered, read_tables
+from kvgraph.io.tables import Table, explained, is_plain_file, read_tables, stream_table
 from kvgraph.io.text.files import open_binary
 from kvgraph.io.writers import write_binary
 
@@ -26,7 +27,7 @@ def open_ipc(path: str, ctx: ReadContext) -> Iterator[Table]:
         stream = open_binary(path, stack)
         if not is_plain_file(path):
             reader = pa.ipc.open_stream(stream)
-            yield Table(name, reader.schema, partial(_validated, reader))
+            yield stream_table(name, reader.schema, _validated(reader))
             return
         mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         if mapped[:6] == b"ARROW1":
@@ -35,13 +36,13 @@ def open_ipc(path: str, ctx: ReadContext) -> Iterator[Table]:
         else:
             reader = stored = pa.ipc.open_stream(pa.py_buffer(mapped))
         drop_pages = partial(mapped.madvise, mmap.MADV_DONTNEED)
-        yield Table(name, reader.schema, partial(_validated, stored), drop_pages)
+        yield replace(stream_table(name, reader.schema, _validated(stored)), release=drop_pages)
 
 
-def _validated(batches: Iterable[Any], positions: list[int], _: object) -> Iterator[tuple[int, Any]]:
-    for start, batch in numbered(batches):
+def _validated(batches: Iterable[Any]) -> Iterator[Any]:
+    for batch in batches:
         batch.validate()
-        yield start, batch.select(positions)
+        yield batch
 
 
 FORMAT = Format(

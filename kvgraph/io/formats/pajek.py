@@ -1,7 +1,4 @@
-"""Pajek: `*Vertices n` with their labels, and then sections of arcs, edges, lists of either, or a matrix.
-
-NetworkX's own reader merges vertices that share a label, and takes any second section for more of the first.
-"""
+"""Pajek: `*Vertices n` with their labels, and then sections of arcs, edges, lists of either, or a matrix."""
 
 from __future__ import annotations
 
@@ -13,42 +10,41 @@ from typing import Any
 from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError
 from kvgraph.io import documents
+from kvgraph.io.documents import Document, DocumentEdge
 from kvgraph.io.formats.base import Format
 from kvgraph.io.ids import is_number
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import InputFiles
 
 _FIELD = re.compile(r'"([^"]*)"|(\S+)')
-_START = re.compile(r"(?i)\s*\*(network|vertices\s+[0-9])")
-#: Each section of edges, and whether they have a direction.
-_SECTIONS = {"*arcs": True, "*edges": False, "*arcslist": True, "*edgeslist": False, "*matrix": True}
-#: A vertex or an edge needs no line of its own, but counts against the limit of size as so many bytes.
+_HEADING = re.compile(r"(?i)\s*\*(vertices\s+[0-9]|(arcs|edges|links)\s*$)")
+#: Each section of edges, and whether they have a direction. Infomap's *Links leaves that to the reader.
+_SECTIONS = {
+    "*arcs": True,
+    "*arcslist": True,
+    "*edges": False,
+    "*edgeslist": False,
+    "*links": True,
+    "*matrix": True,
+}
+#: What a vertex or an edge counts against the limit of size, since it needs no line of its own.
 _ITEM_BYTES = 12
 
 
 def read_pajek(files: InputFiles, ctx: ReadContext) -> Batches:
-    text, pajek = next(files.texts), _Pajek(ctx.longest_document // _ITEM_BYTES)
-    with documents.parsing(text, "Pajek") as networkx:
-        for number, line in enumerate(re.split(r"\r\n?|\n", documents.whole_text(text, ctx)), text.line):
-            try:
-                pajek.add(
-                    [inner or bare for inner, bare in _FIELD.findall(line)] if line.strip()[:1] != "%" else []
-                )
-            except ValueError as error:
-                raise text.error(number, f"{error}, in {quoted(line)}") from None
+    text = next(files.texts)
+    pajek = _Pajek(ctx.longest_document // _ITEM_BYTES)
+    for number, line in enumerate(re.split(r"\r\n?|\n", documents.whole_text(text, ctx)), text.line):
+        if line.lstrip().startswith(("%", "#")):
+            continue
+        try:
+            pajek.add([inner or bare for inner, bare in _FIELD.findall(line)])
+        except ValueError as error:
+            raise text.error(number, f"{error}, in {quoted(line)}") from None
     if pajek.vertices is None:
         raise InputError(f"{text.name}: expected '*Vertices' and their number")
-    found = {directed for *_, directed in pajek.edges} or {True}
-    if len(found) > 1 and ctx.settings.directed is None:
-        raise InputError(f"{text.name} {documents.MIXED}")
-    directed = True in found and ctx.settings.directed is not False
-    network = networkx.MultiDiGraph() if directed else networkx.MultiGraph()
-    network.add_nodes_from(enumerate(pajek.vertices, 1))
-    for source, target, data, one_way in pajek.edges:
-        network.add_edge(source, target, **data)
-        if directed and not one_way and source != target:
-            network.add_edge(target, source, **data)
-    return documents.read_document(network, documents.labels_or_numbers(network), text, ctx)
+    document = Document(directed=True, nodes=dict(enumerate(pajek.vertices, 1)), edges=pajek.edges)
+    return documents.read_document(document, documents.labels_or_numbers(document), text, ctx)
 
 
 class _Pajek:
@@ -56,7 +52,7 @@ class _Pajek:
 
     def __init__(self, most: int) -> None:
         self.vertices: list[dict[str, Any]] | None = None
-        self.edges: list[tuple[int, int, dict[str, Any], bool]] = []
+        self.edges: list[DocumentEdge] = []
         self._most, self._section = most, ""
         self._relation: dict[str, str] = {}
         #: The vertices of the first kind, in a network of two, and the rows of the matrix so far.
@@ -73,7 +69,7 @@ class _Pajek:
         elif fields and self._section in _SECTIONS:
             directed = _SECTIONS[self._section] and not (self._section == "*matrix" and self._first_kind)
             for source, target, data in self._edges(fields):
-                self.edges.append((source, target, data | self._relation, directed))
+                self.edges.append(DocumentEdge(source, target, data | self._relation, directed))
                 self._check_size(len(self.vertices or ()) + len(self.edges))
 
     def _check_size(self, count: int) -> None:
@@ -132,6 +128,7 @@ FORMAT = Format(
     read_pajek,
     documents.DOCUMENT_SETTINGS,
     one_file=True,
-    extensions=(".net", ".paj", ".pajek"),
-    sniff=lambda lines: _START.match(next((line for line in lines if not line.startswith("%")), "")),
+    # Plain edge lists are named .net too, so such a file goes by its lines.
+    extensions=(".paj", ".pajek"),
+    sniff=lambda lines: any(map(_HEADING.match, lines)),
 )

@@ -15,7 +15,7 @@ from kvgraph.io.filters import RowFilter
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.paging import open_paged, paged_batches
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import Table, explained, is_plain_file, read_tables
+from kvgraph.io.tables import SAMPLE_ROWS, Table, explained, is_plain_file, read_tables, top_cells
 from kvgraph.io.writers import write_binary
 
 
@@ -28,9 +28,13 @@ def open_parquet(path: str, ctx: ReadContext) -> Iterator[Table]:
         names = [file.schema_arrow.names[position] for position in positions]
         return paged_batches(file, names, _needed_groups(path, file, wanted), ctx)
 
+    def first_cells(position: int) -> Any:
+        name = file.schema_arrow.names[position]
+        return top_cells(file.iter_batches(SAMPLE_ROWS, columns=[name], use_threads=False))
+
     with explained(path, "Parquet"), pa.OSFile(path) as raw:
         file = open_paged(raw)
-        yield Table(path, file.schema_arrow, batches)
+        yield Table(path, file.schema_arrow, batches, first_cells)
     pa.default_memory_pool().release_unused()
 
 

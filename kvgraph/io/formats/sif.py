@@ -2,28 +2,63 @@
 
 from __future__ import annotations
 
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
+from kvgraph.errors import StorageError
 from kvgraph.io.formats.base import Format
-from kvgraph.io.names import end_of
-from kvgraph.io.records import RECORD_SETTINGS, read_fixed_records
+from kvgraph.io.names import end_of, is_fact
+from kvgraph.io.records import RECORD_SETTINGS, Wanted, read_fixed_records
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import InputFiles
+from kvgraph.storage.scratch import Scratch
 
 _INTERACTION = "interaction"
-#: Each target gets a copy of its source, and a batch has room for so many times its text.
+#: Each target gets a copy of its source, and a line may grow to this multiple of its length.
 _MOST_GROWTH = 256
 
 
 def read_sif(files: InputFiles, ctx: ReadContext) -> Batches:
-    """Yield edges and lone vertices. In a file that has tabs, ids may hold spaces."""
+    """Yield edges and lone vertices. In a file that has tabs, ids may hold spaces.
+
+    As in Cytoscape, an edge that a file repeats with the same interaction counts once.
+    """
     for text in files.texts:
         lines = text.peek(1000)
         separator = ctx.settings.separator or ("\t" if any("\t" in line for line in lines) else " ")
-        if list(map(end_of, _fields(lines[0], separator)))[::2] == ["source", "target"]:
+        if _is_header(_fields(lines[0], separator)):
             text.skip(1)
-        yield from read_fixed_records(text, ctx, partial(_parse, separator), _INTERACTION)
+        with _first_mentions(ctx) as is_new:
+            yield from read_fixed_records(text, ctx, partial(_parse, separator), _INTERACTION, wanted=is_new)
+
+
+def _is_header(fields: list[str]) -> bool:
+    """Whether a line is like `source interaction target`. SIF has no header, and SRC and DST are genes."""
+    if len(fields) != 3:
+        return False
+    return end_of(fields[0]) == "source" and is_fact(fields[1]) and end_of(fields[2]) == "target"
+
+
+@contextmanager
+def _first_mentions(ctx: ReadContext) -> Iterator[Wanted]:
+    """Give a test of whether an edge is new. It keeps the edges on disk, as they may not fit in memory."""
+
+    def is_new(record: Mapping[str, Any]) -> bool:
+        edge = "\n".join(record.values())
+        return seen.execute("INSERT OR IGNORE INTO edges VALUES (?)", [edge]).rowcount == 1
+
+    with closing(Scratch(ctx.options.scratch)) as scratch:
+        try:
+            with closing(sqlite3.connect(scratch.path / "edges", check_same_thread=False)) as seen:
+                seen.execute("PRAGMA journal_mode = OFF")
+                seen.execute("PRAGMA synchronous = OFF")
+                seen.execute("CREATE TABLE edges (edge TEXT PRIMARY KEY) WITHOUT ROWID")
+                yield is_new
+        except sqlite3.Error as error:
+            raise StorageError(f"cannot write to {scratch.path}: {error}") from None
 
 
 def _fields(line: str, separator: str) -> list[str]:

@@ -12,7 +12,7 @@ from kvgraph.errors import InputError
 from kvgraph.io.checks import FOOTERS, leave_out
 from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.ids import NUMBER, is_number
-from kvgraph.io.names import end_of
+from kvgraph.io.names import end_of, is_fact
 from kvgraph.io.settings import ReadContext, ReadSettings
 from kvgraph.io.text.files import TextChunk, TextFile
 from kvgraph.io.text.layout import TextLayout, split
@@ -32,17 +32,23 @@ def refuse_matrix(text: TextFile, layout: TextLayout, settings: ReadSettings) ->
     names, width = layout.names, len(layout.names)
     if settings.format not in (None, "xlsx") or settings.source or any(map(end_of, names)):
         return
-    if width < 3 or len(layout.sample) < 3 or any(len(row) != width for row in layout.sample):
+    # With words to label its rows, and no name above them, even a small table is likely a matrix.
+    labelled = any(names) and not names[0] and not any(is_number(row[0]) for row in layout.sample)
+    least_rows = 1 if labelled else 3
+    if width < 3 or len(layout.sample) < least_rows or any(len(row) != width for row in layout.sample):
         return
     columns = list(zip(*layout.sample, strict=True))
     numeric = [
         i for i, column in enumerate(columns) if all(map(is_number, column)) and (names[i] or not any(names))
     ]
-    if len(numeric) < max(width - any(names), 3):  # under a header, one column may label the rows
+    least_columns = 2 if labelled else 3
+    if len(numeric) < max(width - any(names), least_columns):  # under a header, one may label the rows
         return
     values = np.array([[cell.replace(",", ".") for cell in columns[i]] for i in numeric], np.float64)
     width, height = values.shape
     typical = width == height > 3 and (np.array_equal(values, values.T) or (values == 0).mean() > 0.4)
+    if labelled and width > 2 and not any(map(is_fact, names)):
+        typical = True
     loopless = width == height and not values.diagonal().any()
     if np.isin(values, (0, 1)).all() or typical or loopless or (height <= width > _WIDE and not any(names)):
         raise text.error(

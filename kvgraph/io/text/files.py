@@ -95,6 +95,7 @@ class TextFile:
             self._stack.callback(self._stream.detach)
         self._buffer = bytearray()
         self._ended = False
+        self._break_added = False
 
     def __enter__(self) -> Self:
         return self
@@ -112,8 +113,11 @@ class TextFile:
         while skip_lines and (lines := len(self.peek(skip_lines))):
             self.skip(lines)
             skip_lines -= lines
-        for _ in self.take_while(lambda line: not line.strip()):
-            pass
+        # Nothing is refused as text yet, since XML may declare an encoding of its own.
+        while self._fill(_PEEK_BYTES) and (line := _LINE.match(self._buffer, 0, _PEEK_BYTES)):
+            if line[0].decode(errors="replace").strip():
+                break
+            self.skip(1)
         return bool(self._buffer)
 
     def peek(self, most: int) -> list[str]:
@@ -183,6 +187,8 @@ class TextFile:
         if len(self._buffer) > limit:
             raise too_large(self.name, limit)
         data, self._buffer = self._buffer, bytearray()
+        if self._break_added:  # in UTF-16 it would be half a character
+            del data[-1:]
         return data
 
     def check(self, chunk: TextChunk) -> None:
@@ -230,6 +236,7 @@ class TextFile:
                 self._ended = True
                 if self._buffer and self._buffer[-1] != LF:
                     self._buffer.append(LF)
+                    self._break_added = True
         return bool(self._buffer)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kvgraph.arrays.cells import Notation
+from kvgraph.io.checks import SHEET_ERRORS, is_null_word
 from kvgraph.io.ids import is_number
 from kvgraph.io.names import end_of, names_edges
 from kvgraph.io.settings import SEPARATORS, ReadSettings
@@ -22,9 +23,10 @@ _SEPARATOR_LINES = 100
 _MAX_TITLE_ROWS = 20
 _MAX_COMMENTS = 100
 
+_SHEET_ERROR = "|".join(map(re.escape, SHEET_ERRORS))
 #: By the setting `comments`: whether a line is a comment or blank. `%20a` is an id, and `%20 20 5` counts.
 _IS_COMMENT = {
-    None: re.compile(r"[ \t]*(#|%(?![0-9A-F]{2})|%[0-9\s]+$|[\r\n])").match,
+    None: re.compile(rf"[ \t]*((?!{_SHEET_ERROR})#|%(?![0-9A-F]{{2}})|%[0-9\s]+$|[\r\n])").match,
     True: re.compile(r"[ \t]*[#%\r\n]").match,
     False: re.compile(r"[ \t]*([#%]?[\r\n]|[#%] )").match,
 }
@@ -236,6 +238,8 @@ def _above_numbers(first: Sequence[str], below: Sequence[Sequence[str]]) -> list
 
 def _is_header(first: list[str], below: list[list[str]], separator: str, known: Known) -> bool | None:
     """Judge a first row. None if it could be either."""
+    if all(first[:2]) and all(map(is_null_word, first[:2])):
+        return False
     above_numbers, named = _above_numbers(first, below), known(first, below)
     if named or above_numbers[:2] == [i for i, cell in enumerate(first) if cell][:2]:
         return True

@@ -265,7 +265,7 @@ def _describe(fault: int, fields: int, chunk: TextChunk, line: int, dialect: Dia
     row = chunk.data.splitlines()[line].decode(errors="replace")
     found = f"expected {expected} fields but found {fields} in {quoted(row)}"
     if fault == tokens.TOO_FEW and spec.droppable and dialect.separator in row.strip(" "):
-        return f"{found}. {DROP_ADVICE}"
+        return f"{found}, so an id or the weight is missing. {DROP_ADVICE}"
     return (
         f"{found} (the separator is {separator_name(dialect.separator)}; separator= or --separator sets it)"
     )

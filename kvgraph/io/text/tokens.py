@@ -15,6 +15,7 @@ import numpy as np
 
 from kvgraph.arrays.cells import Notation
 from kvgraph.compiler.kernels import inlined, kernel
+from kvgraph.io.checks import SHEET_ERRORS
 from kvgraph.io.text.files import CR, LF, MAX_LINE_BYTES
 
 #: The value of a field that is not a plain decimal.
@@ -25,11 +26,15 @@ FINE, TOO_FEW, TOO_MANY, UNCLOSED, AFTER_QUOTE, TOO_LONG = range(6)
 # What a byte does within a line. GAP is a blank that also ends a field.
 _ORDINARY, _OPENS_QUOTE, _BLANK, _GAP, _SEPARATOR, _BREAK = range(6)
 # What a byte does at the start of a line.
-_DATA, _COMMENT, _COMMENT_UNLESS_ESCAPE, _COMMENT_UNLESS_ROW, _COMMENT_UNLESS_ID = range(5)
+_DATA, _COMMENT, _COMMENT_UNLESS_ESCAPE, _COMMENT_UNLESS_ROW, _COMMENT_UNLESS_ID, _COMMENT_UNLESS_ERROR = (
+    range(6)
+)
 _QUOTE, _MINUS, _ZERO, _SPACE = b'"-0 '
 #: What stands for a separator of two bytes. Text that holds it is refused before.
 SPARE = "\0"
 _ONE = np.uint64(1)
+#: A row of bytes for each word, which ends in at least one zero.
+_SHEET_ERRORS = np.array(SHEET_ERRORS, "S8").view(np.uint8).reshape(-1, 8)
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,8 @@ class Dialect:
 
     separator: str = " "
     quotes: bool = True
-    #: A line that starts with one of these is a comment, except for a URL escape such as %20.
+    #: A line that starts with one of these is a comment, except for a URL escape such as %20 and
+    #: a spreadsheet's error such as #N/A.
     comments: str = "#%"
     #: Whether such a line is data after all if it has a separator, as it is below a CSV header.
     rows_win: bool = False
@@ -65,9 +71,9 @@ class Dialect:
             roles[ord(self.mark)] = _SEPARATOR
         roles[[LF, CR]] = _BREAK
         for mark in self.comments:
-            guess = (
-                _COMMENT_UNLESS_ROW if self.rows_win else _COMMENT_UNLESS_ESCAPE if mark == "%" else _COMMENT
-            )
+            guess = _COMMENT_UNLESS_ESCAPE if mark == "%" else _COMMENT_UNLESS_ERROR
+            if self.rows_win:
+                guess = _COMMENT_UNLESS_ROW
             openers[ord(mark)] = {None: guess, True: _COMMENT, False: _COMMENT_UNLESS_ID}[self.comments_win]
         return roles, openers
 
@@ -78,11 +84,25 @@ def _is_hex(byte: int) -> bool:
 
 
 @inlined
+def _is_sheet_error(data: np.ndarray, at: Any) -> bool:
+    """Whether one of SHEET_ERRORS starts at `at`."""
+    for word in range(len(_SHEET_ERRORS)):
+        length = np.uint64(0)
+        while _SHEET_ERRORS[word, length] and data[at + length] == _SHEET_ERRORS[word, length]:
+            length += _ONE
+        if not _SHEET_ERRORS[word, length]:
+            return True
+    return False
+
+
+@inlined
 def _skip_comment(data: np.ndarray, at: Any, roles: np.ndarray, opener: int) -> Any:
     """Return the end of the line at `at` if it is a comment, and otherwise `at`."""
     if opener == _COMMENT_UNLESS_ESCAPE and _is_hex(data[at + _ONE]) and _is_hex(data[at + _ONE + _ONE]):
         return at
     if opener == _COMMENT_UNLESS_ID and data[at + _ONE] != _SPACE and roles[data[at + _ONE]] != _BREAK:
+        return at
+    if opener == _COMMENT_UNLESS_ERROR and _is_sheet_error(data, at):
         return at
     end = at
     while roles[data[end]] != _BREAK:
