@@ -113,3 +113,10 @@ def test_networkx_calls_that_want_no_weights_are_not_asked(tmp_path):
     assert (forest.num_edges, forest.edge_attributes) == (2, [])
     assert nx.community.modularity(graph, [{"a", "b"}, {"c"}], weight=None) == pytest.approx(-2 / 9)
     assert list(nx.strongly_connected_components(triangle(tmp_path, "count"))) == [{"c"}, {"b"}, {"a"}]
+
+
+@pytest.mark.parametrize("algorithm", [kg.spanning_forest, kg.leiden])
+def test_numbers_that_a_file_types_as_text_are_asked_about(tmp_path, algorithm):
+    nx.write_graphml(nx.Graph([("a", "b", {"score": "10.5"})]), tmp_path / "edges.graphml")
+    with pytest.raises(kg.InputError, match="numbers in 'score'"):
+        algorithm(kg.read(tmp_path / "edges.graphml"))
