@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,9 @@ from kvgraph.errors import InputError
 
 #: Many messages: a NumPy array with a row each, or a `Ragged`.
 Column = Any
+#: For each kind of NumPy type, the kinds that may be cast to it.
+_SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "m": "mi", "M": "Mi"}
+_NO_SEQUENCES = (str, bytes, bytearray, Mapping, Set)
 
 
 class Fields(np.record):  # type: ignore[misc]
@@ -58,15 +61,17 @@ class ItemType:
     def __str__(self) -> str:
         return "object" if self.packed else f"{self.dtype}[]" if self.varying else str(self.dtype)
 
-    def column(self, items: Any) -> Column:
-        """Convert a user's sequence, refusing whatever would change a value."""
-        if isinstance(items, Ragged) and self.varying and isinstance(items, Packed) == self.packed:
-            return type(items)(items.offsets, converted(items.data, self.dtype))
+    def column(self, items: Any, exact: bool = False) -> Column:
+        """Convert a user's sequence, refusing whatever would change a value. `converted` explains `exact`."""
+        if not self.varying:
+            return converted(items, self.dtype, exact)
+        if isinstance(items, Ragged) and isinstance(items, Packed) == self.packed:
+            data = converted(items.data, self.dtype, exact)
+            return type(items)(_checked_offsets(items.offsets, len(data)), data)
+        _require_sequence(items)
         if self.packed:
             return Packed.of(items)
-        if not self.varying:
-            return converted(items, self.dtype)
-        lists = [converted(item, self.dtype) for item in items]
+        lists = [converted(item, self.dtype, exact) for item in items]
         lengths = np.array([len(item) for item in lists], np.int64)
         return Ragged.from_lengths(lengths, np.concatenate([np.empty(0, self.dtype), *lists]))
 
@@ -95,12 +100,19 @@ class ItemType:
         return arrays[0].view(self.dtype.base).reshape(-1, *self.dtype.shape)
 
 
-def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
-    """Return a contiguous array with a row of `dtype` for each item. Integers and text must not change."""
+def converted(items: Any, dtype: np.dtype[Any], exact: bool = False) -> np.ndarray:
+    """Return a contiguous array with a row of `dtype` for each item.
+
+    Integers, times and text must keep their values, and no item may be masked. Floats are rounded to a
+    narrower float. So are integers, as in Python's arithmetic, unless `exact` is set. That also refuses
+    a float that would become infinite, a null that would become NaN, and a number given as a time.
+    """
     target = dtype.base
     try:
+        if type(items) is not np.ndarray:
+            _refuse_missing(items, exact)
         if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
-            return _records(items, dtype)
+            return _records(items, dtype, exact)
         if isinstance(items, np.ndarray):
             given = items.view(np.ndarray) if type(items).__module__.startswith("kvgraph.") else items
         else:
@@ -111,22 +123,106 @@ def converted(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
             return np.empty(0, dtype)
         if given.ndim == 0 or given.shape[1:] != dtype.shape:
             raise ValueError(f"their shape is {given.shape}")
-        if given.dtype == target:
-            return np.ascontiguousarray(given)
-        if given.dtype.names != target.names or (target.kind in "biuf" and given.dtype.kind not in "biuf"):
-            raise ValueError(f"their type is {given.dtype}")
-        with np.errstate(invalid="ignore"):
-            array = np.ascontiguousarray(given, target)
-        if target.kind in "biuSU":
-            changed = array != given
-            if target.kind in "iu" and given.dtype.kind == "f":
-                # As a float, the largest integer equals the one that is just too large.
-                changed |= given >= np.float64(np.iinfo(target).max + 1)
-            if changed.any():
-                raise ValueError(f"{given[changed][0]} would change")
+        if exact and target.kind in "mM" and given.dtype.kind == "i":
+            raise ValueError('plain numbers have no unit. Give them one, as in .astype("datetime64[ms]")')
+        array = np.ascontiguousarray(given) if given.dtype == target else _cast(given, target)
+        if exact and target.kind in "fc" and given is not items:
+            _refuse_rounded_integers(items, array)
+        if exact and target.kind in "fc" and given.dtype != target:
+            _refuse_changed(given, _lost_in_floats(given, array))
     except (TypeError, ValueError, OverflowError) as error:
         name = f"({target}, {', '.join(map(str, dtype.shape))})" if dtype.shape else dtype
         raise InputError(f"cannot take these items as {name}: {error}") from error
+    return array
+
+
+def _cast(given: np.ndarray, target: np.dtype[Any]) -> np.ndarray:
+    """Return an array as another type. Raise ValueError if an integer, a time or a text would change."""
+    if target.kind in "mM" and given.dtype.kind in "OSU":
+        given = given.astype(target.kind + "8")  # NumPy picks a unit that keeps every digit
+    if given.dtype.names != target.names or given.dtype.kind not in _SOURCES.get(
+        target.kind, given.dtype.kind
+    ):
+        raise ValueError(f"their type is {given.dtype}")
+    with np.errstate(invalid="ignore", over="ignore"):
+        array = np.ascontiguousarray(given, target)
+    if given.dtype.kind in "mM" and target.kind in "mM":
+        _refuse_changed(given, (array.astype(given.dtype) != given) & ~np.isnat(given))
+    if target.kind in "biuSU":
+        changed = array != given
+        if target.kind in "iu" and given.dtype.kind == "f":
+            # As a float, the largest integer equals the one that is just too large.
+            changed |= given >= np.float64(np.iinfo(target).max + 1)
+        _refuse_changed(given, changed)
+    return array
+
+
+def _lost_in_floats(given: np.ndarray, floats: np.ndarray) -> np.ndarray:
+    """Mark the integers that a cast to floats has rounded, and the numbers that it has made infinite."""
+    if given.dtype.kind not in "iu":
+        return np.isinf(floats) & ~np.isinf(given)
+    with np.errstate(invalid="ignore"):
+        changed = floats.real.astype(given.dtype) != given
+    return changed | np.isinf(floats) | (floats.real >= np.float64(np.iinfo(given.dtype).max + 1))
+
+
+def _refuse_rounded_integers(items: Any, floats: np.ndarray) -> None:
+    """NumPy takes a list's integers through floats if it has a float too, so look at the list itself."""
+    if isinstance(items, list | tuple):
+        large = np.abs(floats) >= 2.0 ** (np.finfo(floats.dtype).nmant + 1)  # smaller integers are all exact
+        if large.any():
+            for item, stored in zip(np.array(items, object)[large], floats[large].tolist(), strict=True):
+                if isinstance(item, int | np.integer) and int(item) != stored:
+                    raise ValueError(f"{item} would change")
+
+
+def _refuse_changed(given: np.ndarray, changed: np.ndarray) -> None:
+    if changed.any():
+        raise ValueError(f"{given[changed][0]} would change")
+
+
+def _refuse_missing(items: Any, nulls_too: bool) -> None:
+    """Refuse masked items, whose mask NumPy would drop; and if asked, nulls, which it would turn into NaN."""
+    if isinstance(items, np.ma.MaskedArray):
+        missing = (
+            np.ma.getmaskarray(items).tobytes().strip(b"\0")
+        )  # a record's mask has a byte for each field
+    elif isinstance(items, list | tuple):
+        has_masks = any(issubclass(each, np.ma.MaskedArray) for each in set(map(type, items)))
+        missing = has_masks and any(map(np.ma.is_masked, items))
+    else:
+        missing = nulls_too and _count_nulls(items)
+    if missing:
+        raise ValueError("some are masked or null. Leave those out, or fill them in")
+
+
+def _count_nulls(items: Any) -> int:
+    """Count the nulls of an Arrow array, a Polars series, or a pandas series of a nullable type."""
+    if hasattr(type(items), "null_count") and not hasattr(items, "columns"):
+        return int(items.null_count() if callable(items.null_count) else items.null_count)
+    if hasattr(getattr(items, "dtype", None), "na_value"):
+        return int(items.isna().sum())
+    return 0
+
+
+def _require_sequence(items: Any) -> None:
+    """Refuse what a loop would take apart into letters, keys or columns, or would read in no set order."""
+    if isinstance(items, list | tuple | np.ndarray | np.void):
+        return
+    is_table = hasattr(type(items), "columns")
+    if is_table or isinstance(items, _NO_SEQUENCES) or not isinstance(items, Iterable):
+        raise InputError(
+            f"expected a sequence such as a list, with an entry for each item, not a {type(items).__name__}"
+        )
+
+
+def _checked_offsets(offsets: Any, size: int) -> np.ndarray:
+    """Return the offsets of a `Ragged` with `size` elements as int64. Kernels follow them unchecked."""
+    array = converted(offsets, np.dtype(np.int64))
+    if not len(array) or array[0] < 0 or array[-1] > size or (array[1:] < array[:-1]).any():
+        raise InputError(
+            f"the offsets of these items must ascend, from 0 or more to their data's size, {size}"
+        )
     return array
 
 
@@ -143,19 +239,22 @@ def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndar
     return np.array([int(item) for item in numbers.flat], target).reshape(numbers.shape)
 
 
-def _records(items: Any, dtype: np.dtype[Any]) -> np.ndarray:
+def _records(items: Any, dtype: np.dtype[Any], exact: bool) -> np.ndarray:
     """Convert tuples, or records of another type, checking field by field."""
+    _require_sequence(items)
     names, records = dtype.names or (), np.empty(len(items), dtype)
     if isinstance(items, np.ndarray) and items.dtype.names:
         if items.dtype.names != names:
             raise ValueError(f"their type is {items.dtype}")
         fields: list[Any] = [items[name] for name in names]
     else:
+        for record in {type(item): item for item in items}.values():  # one of each type
+            _require_sequence(record)
         fields = [list(field) for field in zip(*map(tuple, items), strict=True)]
         if len(items) and len(fields) != len(names):
             raise ValueError(f"a record takes a tuple of {len(names)} items")
     for name, field in zip(names, fields, strict=False):
-        records[name] = converted(field, dtype[name])
+        records[name] = converted(field, dtype[name], exact)
     return records
 
 

@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.workspace import Reservation, Use
 
 _RECORDS = 64 * MIB  # what records of spilled blocks may take under the smallest budgets
+_MARGIN = 1.02  # a size that an error asks for also covers blocks' headers, and its own rounding
 
 
 class Budget:
@@ -150,13 +152,20 @@ class Budget:
                 "or block_size if it is small."
             )
 
-    def check_room(self) -> None:
-        """For data that has no disk to go to: refuse to go past the whole budget."""
-        if self.kept + self.buffered <= self._room:
+    def check_room(self, expected: int = 0) -> None:
+        """For data that has no disk to go to: refuse to go past the whole budget.
+
+        `expected` is the bytes that there will be when the caller has added all that it has.
+        """
+        held = self.kept + self.buffered
+        if held <= self._room:
             return
-        needed = self.options.memory - self._room + self.kept + self.buffered
+        pinned = self.options.room - self._room
+        needed = self.options.memory
+        while replace(self.options, memory=needed).room < (max(held, expected) + pinned) * _MARGIN:
+            needed += needed // 50 + 1
         raise BudgetError(
-            f"the memory backend needs at least {format_size(needed)}, and the budget is "
+            f"the memory backend needs about {format_size(needed)} for the data so far, and the budget is "
             f"{format_size(self.options.memory)}. Raise memory= (--memory), or choose a backend that spills "
             'to disk: store="file", "lmdb" or "rocksdb" (--store).'
         )

@@ -6,7 +6,6 @@ levels, and a commit writes the same merge out as a new level.
 
 from __future__ import annotations
 
-import operator
 import os
 import threading
 import weakref
@@ -20,7 +19,7 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, ItemType, Piece
-from kvgraph.errors import CorruptionError, InputError
+from kvgraph.errors import CorruptionError, InputError, KvgraphWarning, warn_caller
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.folder import Connection, close_if_owner
 from kvgraph.storage.interrupts import uninterrupted
@@ -31,7 +30,8 @@ from kvgraph.stores.merging import merged, whole_vertices
 from kvgraph.stores.ordering import in_key_order, tagged, tagged_type
 from kvgraph.stores.runs import EVERY_ID, Ids, piece_of
 from kvgraph.stores.scratch import ScratchStore
-from kvgraph.stores.store import MessageStore, partition_number
+from kvgraph.stores.store import MessageStore
+from kvgraph.stores.tables import LargeVertexError
 
 #: With its header, a block of this size fills two pages of LMDB or of the page cache.
 _BLOCK_SIZE = 8176
@@ -65,33 +65,37 @@ class DurableStore(MessageStore):
             writer.callback(self._log.connection.close)
             self._log.recover()
             self._unlock = weakref.finalize(self, close_if_owner, self._pid, writer.pop_all())
+            self._reminder = weakref.finalize(
+                self, _warn_uncommitted, self._pid, self._log, self._changed, (self._plain, self._tagged)
+            )
 
-    def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
-        piece, key = self._checked_piece(vertex_ids, messages), operator.index(key)
-        if key not in EVERY_ID:
-            raise InputError(f"an ordering key must be an int64, not {key}")
+    def _add(self, partition: int, piece: Piece, key: int, copy: bool) -> None:
         with self._lock:
-            partition, stack = self._changing(partition)
+            stack = self._changing(partition)
             key = 0 if self._early_combiner() else key  # no order changes that fold
             stack.key = stack.key if self._plain.count(partition) else key
             if key == stack.key and not self._tagged.count(partition):
-                return self._plain.add(partition, *piece, copy=copy)
+                return self._plain._add(partition, piece, 0, copy)
             for ids, some in piece.split(_MAX_READ):
                 self._tagged.add(partition, ids, tagged(self.kind, some, key))
 
-    def get(self, partition: int, vertex: int) -> Any:
-        stack = (
-            self._log.stacks.get(partition) if self._as_stored and partition not in self._changed else None
-        )
-        is_id = (type(vertex) is int or isinstance(vertex, np.integer)) and int(vertex) in EVERY_ID
-        if stack is None or not is_id:
-            return super().get(partition, vertex)
-        found, key, vertex = [], None, int(vertex)
+    def _get(self, partition: int, vertex: int) -> Any:
+        """Read straight from the runs, if nothing has to be combined, put in order or held to the budget."""
+        is_plain = self._as_stored and partition not in self._changed  # first, as a commit may come between
+        stack = self._log.stacks.get(partition) if is_plain else None
+        if stack is None:
+            return super()._get(partition, vertex)
+        found, key = [], None
         for cleared, run in reversed(stack.levels):
             if run:
-                if run.facts.key is None or key not in (None, key := run.facts.key):
-                    return super().get(partition, vertex)
-                if (messages := run.get(vertex)) is not None:
+                if run.facts.key is None or key not in (None, run.facts.key):
+                    return super()._get(partition, vertex)
+                key = run.facts.key
+                try:
+                    messages = run.get(vertex)
+                except LargeVertexError:
+                    return super()._get(partition, vertex)
+                if messages is not None:
                     found.append(messages)
             if cleared and cleared.get(vertex) is not None:
                 break
@@ -99,7 +103,7 @@ class DurableStore(MessageStore):
             return np.empty(0, self.kind.dtype)
         return found[0] if len(found) == 1 else np.concatenate(found[::-1])
 
-    def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
+    def _scan(self, partition: int) -> Iterator[tuple[int, Piece]]:
         def pieces(key: int | None, batches: Iterator[Batch]) -> Iterator[tuple[int, Piece]]:
             for batch in batches if key is not None else self._whole(partition, batches):
                 batch, keys = in_key_order(self.kind, batch) if key is None else (batch, None)
@@ -107,26 +111,25 @@ class DurableStore(MessageStore):
                 for each in [key or 0] if keys is None else np.unique(keys).tolist():
                     yield each, piece if keys is None else piece_of(piece, keys == each)
 
-        return pieces(*self._merged(self._checked_partition(partition), EVERY_ID))
+        return pieces(*self._merged(partition, EVERY_ID))
 
     def partitions(self) -> list[int]:
         with self._lock:
             known = set() if self.closed else self._log.packed.keys() | self._changed.keys()
             return sorted(number for number in known if number not in self._changed or self.count(number))
 
-    def count(self, partition: int) -> int:
+    def _count(self, partition: int) -> int:
         with self._lock:
             if self.closed:
                 return 0
-            partition = partition_number(partition)
             return self._stack(partition).count + self._plain.count(partition) + self._tagged.count(partition)
 
-    def compact(self, partition: int | None = None) -> None:
+    def _compact(self, partition: int | None) -> None:
         """Merge a partition, or each, into one run. One that has changed is merged by the next commit."""
         with self._lock:
             self._check_writable()
             settled = {}
-            for number in self.partitions() if partition is None else [self._checked_partition(partition)]:
+            for number in self.partitions() if partition is None else [partition]:
                 if number in self._changed:
                     self._changed[number].compacting = True
                 elif len(self._log.stack(number).levels) > 1:
@@ -184,6 +187,7 @@ class DurableStore(MessageStore):
         with self._lock, ExitStack() as cleanup:
             self.closed, self._log.stacks = True, {}
             if not self.readonly:
+                self._reminder.detach()
                 cleanup.callback(self._unlock)
             for close in (*(each.close for each in self._connections), self._plain.close, self._tagged.close):
                 cleanup.callback(close)
@@ -204,11 +208,11 @@ class DurableStore(MessageStore):
         if os.getpid() != self._pid:
             raise InputError(f"a forked process cannot write to its parent's store {self.path}")
 
-    def _changing(self, partition: int) -> tuple[int, Stack]:
+    def _changing(self, partition: int) -> Stack:
         self._check_writable()
-        if (partition := self._checked_partition(partition)) not in self._changed:
+        if partition not in self._changed:
             self._changed[partition] = replace(self._log.stack(partition))
-        return partition, self._changed[partition]
+        return self._changed[partition]
 
     def _forget(self, partitions: list[int]) -> None:
         for partition in partitions:
@@ -218,13 +222,13 @@ class DurableStore(MessageStore):
 
     def _clear_all(self, partition: int) -> None:
         with self._lock:
-            partition, _ = self._changing(partition)
+            self._changing(partition)
             self._forget([partition])
             self._changed[partition] = Stack()
 
     def _clear_ids(self, partition: int, wanted: np.ndarray) -> None:
         with self._lock:
-            partition, stack = self._changing(partition)
+            stack = self._changing(partition)
             found, count = [stack.cleared[:0]], 0
             for _, batches in stack.surviving(wanted, _MAX_READ):
                 for batch in batches:
@@ -249,10 +253,10 @@ class DurableStore(MessageStore):
         if count is None:
             self._plain._restored(partition, None)
         else:
-            self._changing(partition)[1].count += count - self.count(partition)
+            self._changing(partition).count += count - self.count(partition)
 
     def _batches(self, partition: int, ids: Ids, whole: bool) -> Iterator[Batch]:
-        key, batches = self._merged(partition := self._checked_partition(partition), ids)
+        key, batches = self._merged(partition, ids)
         if key is None:
             batches, whole = (in_key_order(self.kind, b)[0] for b in self._whole(partition, batches)), False
         return self._finished(partition, batches, whole)
@@ -327,3 +331,19 @@ class DurableStore(MessageStore):
             folded, carries = self.combiner.fold(batch)
             return batch if carries.any() else Batch(batch.ids, np.arange(len(batch.ids) + 1), folded)
         return batch
+
+
+def _warn_uncommitted(
+    pid: int, log: CommitLog, changed: dict[int, Stack], waiting: tuple[ScratchStore, ...]
+) -> None:
+    """Say what is lost with a writer that was never closed. A forked child's copy of it loses nothing."""
+    if os.getpid() != pid:
+        return
+    added = sum(store.count(partition) for store in waiting for partition in changed)
+    cleared = sum(max(log.stack(partition).count - stack.count, 0) for partition, stack in changed.items())
+    if added or cleared:
+        warn_caller(
+            f"the store {log.connection.path} was never closed, so its uncommitted changes are lost "
+            f"(messages added: {added:,}, cleared: {cleared:,}). Call commit() or close(), or use `with`.",
+            KvgraphWarning,
+        )

@@ -20,8 +20,8 @@ from kvgraph.options import MIB
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.spill import Spill
 from kvgraph.storage.workspace import Use
+from kvgraph.stores.arguments import MAX_PARTITIONS
 from kvgraph.stores.runs import EVERY_ID, Ids, SortedRun, SpilledRun, buffered_run, merge_windows, piece_of
-from kvgraph.stores.store import MAX_PARTITIONS
 
 T = TypeVar("T")
 

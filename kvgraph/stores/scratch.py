@@ -17,7 +17,7 @@ from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.spill import Spill
 from kvgraph.stores.partition import Partition, Setting
 from kvgraph.stores.runs import EVERY_ID, Ids
-from kvgraph.stores.store import MessageStore, partition_number
+from kvgraph.stores.store import MessageStore
 
 T = TypeVar("T")
 
@@ -39,22 +39,22 @@ class ScratchStore(MessageStore):
         self._filled: set[int] = set()
         budget.register(self)
 
-    def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
-        piece = self._checked_piece(vertex_ids, messages)
-        target, key = self._partition(partition), operator.index(key)
+    def _add(self, partition: int, piece: Piece, key: int, copy: bool) -> None:
+        target = self._partition(partition)
         if not len(piece.ids):
             return
+        held_after = self._budget.kept + self._budget.buffered + piece.nbytes
         for done, part in enumerate(piece.split(self._setting.window())):
             kept = part.copy() if copy or part is not piece else part
             target.append(key, kept)
             self._filled.add(target.number)
             try:
-                self._make_room(target)
+                self._make_room(target, held_after)
             except BaseException:
                 target.broken |= not target.retract(key, kept) or done > 0
                 raise
 
-    def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
+    def _scan(self, partition: int) -> Iterator[tuple[int, Piece]]:
         return (
             (key, Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece)
             for key, piece in self._as_reader(partition, Partition.scan)
@@ -63,11 +63,10 @@ class ScratchStore(MessageStore):
     def partitions(self) -> list[int]:
         return [number for number in sorted(self._filled) if self._partitions[number].count]
 
-    def count(self, partition: int) -> int:
-        return self._partitions[partition].count if partition_number(partition) in self._filled else 0
+    def _count(self, partition: int) -> int:
+        return self._partitions[partition].count if partition in self._filled else 0
 
-    def compact(self, partition: int | None = None) -> None:
-        self._check_open()
+    def _compact(self, partition: int | None) -> None:
         for number in self.partitions() if partition is None else [partition]:
             self._intact(number).compact()
 
@@ -103,7 +102,7 @@ class ScratchStore(MessageStore):
     def _partition(self, number: int) -> Partition:
         if found := self._partitions.get(number):
             return found
-        number = self._checked_partition(number)
+        self._check_open()
         return self._partitions.setdefault(number, Partition(number, self._setting))
 
     def _intact(self, number: int) -> Partition:
@@ -141,8 +140,11 @@ class ScratchStore(MessageStore):
         next(reading := counted(self._intact(number)))
         return reading
 
-    def _make_room(self, added_to: Partition) -> None:
-        """Flush the fullest partitions until the buffers are within the budget."""
+    def _make_room(self, added_to: Partition, held_after: int) -> None:
+        """Flush the fullest partitions until the buffers are within the budget.
+
+        `held_after` is the bytes that the memory backend will hold when the whole of this add is in.
+        """
         budget = self._budget
         while budget.buffered > budget.message_limit:
             if 2 * added_to.buffered >= budget.buffered:  # no other can be fuller
@@ -164,7 +166,7 @@ class ScratchStore(MessageStore):
         if self._spill.on_disk:
             budget.check_records()
         else:
-            budget.check_room()
+            budget.check_room(held_after)
 
     def _idle(self) -> list[Partition]:
         """The partitions that a flush would free memory of, which one that is being read does not."""

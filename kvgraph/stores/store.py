@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import Batch, ItemType, Piece, concatenate, converted
+from kvgraph.arrays.items import Batch, ItemType, Piece, concatenate
 from kvgraph.errors import InputError
-from kvgraph.options import whole_number
 from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.pool import Traffic
+from kvgraph.stores.arguments import (
+    checked_id_array,
+    checked_int64,
+    checked_partition,
+    checked_partitions,
+    checked_piece,
+    checked_range,
+)
 from kvgraph.stores.merging import combined, whole_vertices
-from kvgraph.stores.runs import EVERY_ID, ID_TYPES, Ids
+from kvgraph.stores.runs import Ids
 
 FORMAT_VERSION = 1
-#: Partitions are numbered below this.
-MAX_PARTITIONS = 1 << 62
 
 
 class MessageStore(ABC):
@@ -32,6 +37,8 @@ class MessageStore(ABC):
     A vertex's messages come back by ordering key, and within a key as they were added. A read sees
     what was there when it began, even if the partition is cleared meanwhile. What it yields is the
     caller's to keep, except from `scan`.
+
+    The public methods check their arguments. Subclasses define the private ones, which trust theirs.
     """
 
     def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None) -> None:
@@ -45,30 +52,36 @@ class MessageStore(ABC):
         """Bytes spilled and read, and the time that took."""
         return self._budget.traffic
 
-    @abstractmethod
     def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
         """Add a message for each id. Ids are any int64s in any order, or a `range`.
 
         With `copy=False` the store may keep the arrays, and the caller must not change them again.
         """
+        partition = self._open_partition(partition)
+        key = checked_int64(key, "an ordering key")
+        self._add(partition, checked_piece(self.kind, vertex_ids, messages), key, copy)
 
     def get(self, partition: int, vertex: int) -> Any:
         """Return a vertex's messages, as `read` gives them. They are empty if it has none."""
-        messages = self.get_many(partition, [vertex]).messages
-        return list(messages) if self.kind.varying else messages
+        return self._get(self._open_partition(partition), checked_int64(vertex, "a vertex id"))
 
     def get_many(self, partition: int, vertex_ids: Any) -> Batch:
         """Return a batch with a group for each id, in the order asked. An id may be absent or repeated."""
-        asked = _id_array(vertex_ids)
+        partition = self._open_partition(partition)
+        asked = checked_id_array(vertex_ids)
         wanted, places = np.unique(asked, return_inverse=True)
         found, counts = [self.kind.zeros(0)], np.zeros(len(wanted) + 1, np.int64)
         for ids, offsets, messages in self._batches(partition, wanted, whole=False):
             counts[wanted.searchsorted(ids) + 1] += np.diff(offsets)
             found.append(messages)
+        messages = concatenate(found[1:] or found)
+        found.clear()
+        if np.array_equal(asked, wanted):
+            return Batch(asked, counts.cumsum(), messages)
         starts, counts = counts.cumsum()[places], counts[places + 1]
         offsets = np.concatenate([[0], counts.cumsum()])
         rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
-        return Batch(asked, offsets, concatenate(found[1:] or found)[rows])
+        return Batch(asked, offsets, messages[rows])
 
     def read(
         self, partition: int, start: int | None = None, stop: int | None = None
@@ -93,7 +106,7 @@ class MessageStore(ABC):
 
         With `whole=False`, a vertex's messages may go on in the next batch, and so need not fit in memory.
         """
-        return self._batches(partition, _id_range(start, stop), whole)
+        return self._batches(self._open_partition(partition), checked_range(start, stop), whole)
 
     def to_arrow(self, partition: int, start: int | None = None, stop: int | None = None) -> Any:
         """Return an Arrow reader with a row of id and message for each message, in the order of `read`."""
@@ -109,28 +122,30 @@ class MessageStore(ABC):
         """
         return (piece for _, piece in self.scan_with_keys(partition))
 
-    @abstractmethod
     def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
         """`scan`, with each piece's ordering key: all it takes to copy a partition to another store."""
+        return self._scan(self._open_partition(partition))
 
     @abstractmethod
     def partitions(self) -> list[int]:
         """The partitions that hold messages, ascending."""
 
-    @abstractmethod
     def count(self, partition: int) -> int:
         """How many messages were added to a partition, less those that were cleared."""
+        return self._count(checked_partition(partition))
 
     def clear(self, partition: int, vertex_ids: Any = None) -> None:
         """Remove a partition's messages, or those of some vertices. Reads under way still see them."""
+        partition = self._open_partition(partition)
         if vertex_ids is None:
             self._clear_all(partition)
         else:
-            self._clear_ids(partition, np.unique(_id_array(vertex_ids)))
+            self._clear_ids(partition, np.unique(checked_id_array(vertex_ids)))
 
-    @abstractmethod
     def compact(self, partition: int | None = None) -> None:
         """Merge the runs of a partition, or of each, and free the space of what was cleared."""
+        self._check_open()
+        self._compact(None if partition is None else checked_partition(partition))
 
     def commit(self) -> None:
         """Make every change since the last commit last, all or none. Only a store with a path can."""
@@ -155,14 +170,14 @@ class MessageStore(ABC):
 
     def restore(self, path: str | os.PathLike[str], partitions: Iterable[int] | None = None) -> None:
         """Replace the file's partitions, or the given ones, with what was saved. Damage changes nothing."""
-        archive = Archive(path, "store", FORMAT_VERSION)
-        self.restore_from(archive, archive.directory, partitions)
-        archive.close()
+        self._check_open()
+        with closing(Archive(path, "store", FORMAT_VERSION)) as archive:
+            self.restore_from(archive, archive.directory, partitions)
 
     def save_into(self, archive: ArchiveWriter, partitions: Iterable[int] | None = None) -> dict[str, Any]:
         """Stream partitions into an archive, and return what its directory must keep."""
         saved = {}
-        for number in self.partitions() if partitions is None else map(operator.index, partitions):
+        for number in self.partitions() if partitions is None else checked_partitions(partitions):
             blocks = [
                 [key, archive.put([piece.id_array(), *self.kind.flatten(piece.messages)])]
                 for key, piece in self.scan_with_keys(number)
@@ -184,7 +199,7 @@ class MessageStore(ABC):
             raise InputError(
                 f'{archive.path} holds combined messages: it needs combiner="{saved["combined"]}"'
             )
-        wanted = saved["partitions"] if partitions is None else partitions
+        wanted = saved["partitions"] if partitions is None else checked_partitions(partitions)
         chosen = {number: saved["partitions"].get(number, {"count": 0, "blocks": []}) for number in wanted}
         for partition in chosen.values() if check_first else ():
             for _, entry in partition["blocks"]:
@@ -211,6 +226,23 @@ class MessageStore(ABC):
         self.close()
 
     @abstractmethod
+    def _add(self, partition: int, piece: Piece, key: int, copy: bool) -> None: ...
+
+    def _get(self, partition: int, vertex: int) -> Any:
+        found = [batch.messages for batch in self._batches(partition, np.array([vertex]), whole=True)]
+        messages = concatenate(found) if found else self.kind.zeros(0)
+        return list(messages) if self.kind.varying else messages
+
+    @abstractmethod
+    def _scan(self, partition: int) -> Iterator[tuple[int, Piece]]: ...
+
+    @abstractmethod
+    def _count(self, partition: int) -> int: ...
+
+    @abstractmethod
+    def _compact(self, partition: int | None) -> None: ...
+
+    @abstractmethod
     def _batches(self, partition: int, ids: Ids, whole: bool) -> Iterator[Batch]:
         """`read_batches`, for any ids. The batches are of the partition as it is now."""
 
@@ -231,15 +263,10 @@ class MessageStore(ABC):
             return combined(fragments, self.combiner, name)
         return whole_vertices(fragments, self._budget, name) if whole else fragments
 
-    def _checked_piece(self, vertex_ids: Any, messages: Any) -> Piece:
-        piece = Piece(_checked_ids(vertex_ids), self.kind.column(messages))
-        if len(piece.ids) != len(piece.messages):
-            raise InputError(f"got {len(piece.ids)} vertex ids and {len(piece.messages)} messages")
-        return piece
-
-    def _checked_partition(self, number: int) -> int:
+    def _open_partition(self, number: int) -> int:
+        """Return a partition's number as an int, if the store is open."""
         self._check_open()
-        return partition_number(number)
+        return checked_partition(number)
 
     def _check_open(self) -> None:
         if self.closed:
@@ -247,41 +274,3 @@ class MessageStore(ABC):
 
     def _early_combiner(self) -> str | None:
         return self.combiner.spec if self.combiner and self.combiner.exact else None
-
-
-def partition_number(number: int) -> int:
-    """Return a caller's number for a partition as an int, if it is in range."""
-    if type(number) is int and 0 <= number < MAX_PARTITIONS:
-        return number
-    if (number := whole_number(number, "a partition", least=0)) >= MAX_PARTITIONS:
-        raise InputError(f"partitions are numbered below 2^62, not {number}")
-    return number
-
-
-def _id_range(start: int | None, stop: int | None) -> range:
-    if start is None and stop is None:
-        return EVERY_ID
-    try:
-        return range(
-            EVERY_ID.start if start is None else max(operator.index(start), EVERY_ID.start),
-            EVERY_ID.stop if stop is None else min(operator.index(stop), EVERY_ID.stop),
-        )
-    except TypeError:
-        raise InputError(f"start and stop must be integer ids, not {start!r} and {stop!r}") from None
-
-
-def _id_array(ids: Any) -> np.ndarray:
-    """Return a caller's ids, in any collection, as a new int64 array."""
-    return np.array(_checked_ids(list(ids) if isinstance(ids, set | frozenset | Iterator) else ids), np.int64)
-
-
-def _checked_ids(ids: Any) -> Any:
-    if isinstance(ids, range) and ids.step == 1 and ids.start >= -(1 << 63) and ids.stop < 1 << 63:
-        return ids
-    dtype: np.dtype[Any] = ids.dtype if isinstance(ids, np.ndarray) else ID_TYPES[8]
-    try:
-        if dtype.kind == "f" and len(ids):
-            raise InputError("they are floats")
-        return converted(ids, dtype if dtype == ID_TYPES.get(dtype.itemsize, ID_TYPES[8]) else ID_TYPES[8])
-    except InputError as error:
-        raise InputError(f"vertex ids must be a flat sequence of int64: {error}") from None

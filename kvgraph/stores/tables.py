@@ -23,8 +23,13 @@ from kvgraph.stores.runs import EVERY_ID, Ids
 
 _KEY = struct.Struct(">QI")
 _SIGN = 1 << 63
+_MAX_POINT_READ = 1 << 19  # bytes of one vertex's messages that `get` takes from a run, outside the budget
 _ID_FORMATS = {2: "H", 4: "I", 8: "Q"}
 _HEADER_SIZE, _header_of, _two_ends = HEADER.size, HEADER.unpack_from, struct.Struct("<2H").unpack_from
+
+
+class LargeVertexError(Exception):
+    """A vertex has too many messages for a point read. They have to be read under the budget."""
 
 
 @dataclass
@@ -118,7 +123,12 @@ class DurableRun:
                 start, stop = data_at + (place and start * dtype.itemsize), data_at + stop * dtype.itemsize
                 return np.frombuffer(bytearray(view[start:stop]), dtype)
         # It is a block's last vertex, which may go on in the next; or there is damage to put into words.
-        found = [batch.messages for batch in self.read(range(vertex, vertex + 1), 1 << 16)]
+        found, size = [], 0
+        for batch in self.read(range(vertex, vertex + 1), 1 << 16):
+            found.append(batch.messages)
+            size += batch.messages.nbytes
+            if size > _MAX_POINT_READ:
+                raise LargeVertexError
         return np.concatenate(found) if found else None
 
     def packed(self) -> tuple[Any, ...]:
