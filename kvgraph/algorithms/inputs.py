@@ -25,6 +25,8 @@ def real_number(value: Any, name: str) -> float:
     """Return an argument that has to be a number, as a float."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
         raise kg.InputError(f"{name} must be a number, not {value!r}")
+    if isinstance(value, numbers.Integral) and float(value) != int(value):
+        raise kg.InputError(f"{name} is the integer {value}, which float64 would change")
     return float(value)
 
 

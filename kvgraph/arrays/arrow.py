@@ -44,7 +44,7 @@ def to_numpy(array: Any, fill: Any = None, *, copy: bool = True) -> np.ndarray:
         parts = zip(kind, array.flatten(), strict=True)
         return packed({field.name: to_numpy(part, fill) for field, part in parts}, len(array))
     if pa.types.is_fixed_size_list(kind):
-        items = to_numpy(vector_items(array), fill)
+        items = to_numpy(nulled_vector_items(array), fill)
         return items.reshape(len(array), kind.list_size, *items.shape[1:])
     if pa.types.is_boolean(kind):
         return to_numpy(array.cast(pa.uint8()), bool(fill)).view(bool)
@@ -77,6 +77,17 @@ def packed(columns: dict[str, np.ndarray], count: int | None = None) -> np.ndarr
 def vector_items(array: Any) -> Any:
     """Return the items of fixed-size lists as one array. Unlike `flatten`, it keeps those under nulls."""
     return array.values.slice(array.offset * array.type.list_size, len(array) * array.type.list_size)
+
+
+def nulled_vector_items(array: Any) -> Any:
+    """Return `vector_items`, with nulls for those of a null vector. Arrow allows any numbers there."""
+    items = vector_items(array)
+    if not array.null_count:
+        return items
+    import pyarrow.compute as pc
+
+    valid = to_arrow(to_numpy(array.is_valid()).repeat(array.type.list_size))
+    return pc.if_else(valid, items, pa.nulls(1, items.type)[0], memory_pool=ARROW_MEMORY)
 
 
 def text_to_ragged(array: Any) -> Ragged:

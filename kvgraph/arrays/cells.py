@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,14 @@ class Untyped(NamedTuple):
     #: The types that can hold them.
     types: frozenset[Any]
     notation: Notation
+
+
+def float_changes(value: Any) -> bool:
+    """Whether a value is an integer that no float64 equals."""
+    if not isinstance(value, int | np.integer):
+        return False
+    whole = int(value)
+    return abs(whole) > sys.float_info.max or float(whole) != whole
 
 
 def has_value(text: Any) -> np.ndarray:

@@ -51,10 +51,19 @@ class Labels:
         return compute
 
 
+def _weight(text: str) -> float:
+    """Return a number. One that is written as an integer stays one, so that no digit is lost unseen."""
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
 def components(
     task: Computation,
     thresholds: list[float] | None = flag(
-        None, "--threshold", metavar="WEIGHT", help="Use only edges of at least this weight. Repeatable."
+        None,
+        "--threshold",
+        parser=_weight,
+        metavar="WEIGHT",
+        help="Use only edges of at least this weight. Repeatable.",
     ),
     unique_by: str | None = flag(
         None, metavar="COLUMN", help="No cluster holds a value of this attribute twice."

@@ -16,6 +16,7 @@ from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_numpy, vector_
 from kvgraph.arrays.cutting import BLOCK_BYTES, PYTHON_BYTES, block_limit, joined, python_items
 from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.ragged import Packed, Ragged
+from kvgraph.arrays.strings import compute
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.partitioning import Partitioning
@@ -37,7 +38,8 @@ def place_rows(
 ) -> dict[str, VertexColumn]:
     """Make a column of each field in `schema`. `rows_of(task)` yields indexes with an Arrow table.
 
-    A vertex without a row gets nulls. One with two different rows is an error.
+    A vertex without a row gets nulls. One with two different rows is an error. Lists of numbers that
+    all have one length become vectors.
     """
     if "id" in schema.names:
         raise InputError('a vertex attribute cannot be named "id"')
@@ -52,7 +54,36 @@ def place_rows(
         vertex = ids.arrow(partition, slice(local, local + 1))[0].as_py()
         raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
 
-    return _place(ctx, partitioning, kinds, tasks, columns_of, clash)
+    columns = _place(ctx, partitioning, kinds, tasks, columns_of, clash)
+    return {name: _as_vectors(ctx, partitioning, column) for name, column in columns.items()}
+
+
+def _as_vectors(ctx: ExecutionContext, partitioning: Partitioning, column: VertexColumn) -> VertexColumn:
+    """Return a column of lists of numbers of one length as vectors, and any other as it is."""
+    types, kind = pa.types, column.kind
+    if not (types.is_list(kind) or types.is_large_list(kind)):
+        return column
+    if not (types.is_integer(kind.value_type) or types.is_floating(kind.value_type)):
+        return column
+    own: set[int] = set()
+    for partition in column.blocks:
+        for chunk in column.chunks(partition):
+            own.update(compute("list_value_length", chunk).drop_null().unique().to_pylist())
+    lengths = set(ctx.comm.concatenate(list(own)))
+    if len(lengths) != 1 or 0 in lengths:
+        return column
+    vectors = VertexColumn(pa.list_(kind.value_type, lengths.pop()), {})
+
+    def convert(partition: int) -> None:
+        # A null takes as much room as a vector, so the rows are cut by their new size.
+        step = max(BLOCK_BYTES // _width(vectors.kind), 1)
+        chunks = column.chunks(partition)
+        lists = (chunk.slice(start, step) for chunk in chunks for start in range(0, len(chunk), step))
+        vectors.write(ctx.vertex_allocator, partition, (compute("cast", x, vectors.kind) for x in lists))
+
+    ctx.expect_blocks(min(_width(vectors.kind) << partitioning.bits, BLOCK_BYTES))
+    ctx.threads.each(sorted(column.blocks), convert)
+    return vectors
 
 
 def move_columns(

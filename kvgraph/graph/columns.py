@@ -30,9 +30,11 @@ class VertexColumn:
 
     kind: Any
     blocks: dict[int, list[Block]]
-    #: If some of its integers are null: its name, and the Arrow type with floats that NumPy gets it in.
+    #: If some integers or booleans are null: its name, and the Arrow type with floats that NumPy gets it in.
     read_as: Any = field(default=None, compare=False)
-    #: Where `find_nulls` has found null integers in each block, so that it reads a block only once.
+    #: If so, NumPy gets its items only with a `fill`.
+    has_null_booleans: bool = field(default=False, compare=False)
+    #: Where `find_nulls` has found nulls in each block, so that it reads a block only once.
     null_paths: WeakKeyDictionary[Block, Any] = field(default_factory=WeakKeyDictionary, compare=False)
 
     def put(self, allocator: BlockAllocator, partition: int, items: Any) -> None:
@@ -110,12 +112,18 @@ class VertexColumn:
             return chunk
         if self.read_as is None or fill is not None:
             return to_numpy(chunk, fill)
+        if self.has_null_booleans and len(chunk):
+            raise InputError(
+                f"{self.read_as.name!r} has nulls among its booleans, and a null is neither true nor false. "
+                f"{_fill_advice(self.read_as.name, False)} If a program adds vertices, whose attributes are "
+                "null, make it a number instead."
+            )
         try:
             return to_numpy(chunk.cast(self.read_as.type, memory_pool=ARROW_MEMORY))
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{self.read_as.name!r} has nulls, so it reads as float64 with NaN, which would lose digits "
-                f"({error}). Fill in the nulls first, or drop the vertices that have them."
+                f"({error}). {_fill_advice(self.read_as.name, 0)}"
             ) from error
 
     def only(self, *partitions: int) -> VertexColumn:
@@ -165,6 +173,11 @@ class VertexColumn:
 
     def all_blocks(self) -> Iterator[Block]:
         return (block for partition in sorted(self.blocks) for block in self.blocks[partition])
+
+
+def _fill_advice(name: str, fill: Any) -> str:
+    call = f"kg.map_vertices(graph, {{{name!r}: lambda v: v.attribute({name!r}, fill={fill})}})"
+    return f"Fill in the nulls first, with {call}; a result needs kg.join before that."
 
 
 def items(column: VertexColumn, partition: int, rows: slice | None = None) -> np.ndarray:

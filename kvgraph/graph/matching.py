@@ -11,7 +11,7 @@ import pyarrow as pa
 from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, to_arrow, to_numpy
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.ragged import Packed
-from kvgraph.errors import InputError
+from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.build.dictionary import as_text, unified
 from kvgraph.graph.build.source import VertexBatch
@@ -33,7 +33,7 @@ def values_for(ctx: ExecutionContext, graph: Contents, result: Result) -> Vertex
         raise InputError("that result is of another graph: one has ids that are text, and the other integers")
     # Objects travel as their bytes, since Arrow would change their types.
     sent = VertexColumn(ItemType.parse("uint8[]"), values.blocks) if values.holds_objects else values
-    found, moved = matched_columns(ctx, graph, ids, {"found": ids, "value": sent}).values()
+    found, moved = matched_columns(ctx, graph, ids, {"found": ids, "value": sent}, warn=False).values()
 
     def first_missing(partition: int) -> list[Any]:
         nulls = np.concatenate([to_numpy(chunk.is_null()) for chunk in found.chunks(partition)])
@@ -53,7 +53,11 @@ def values_for(ctx: ExecutionContext, graph: Contents, result: Result) -> Vertex
 
 
 def matched_columns(
-    ctx: ExecutionContext, graph: Contents, ids: VertexColumn, columns: dict[str, VertexColumn]
+    ctx: ExecutionContext,
+    graph: Contents,
+    ids: VertexColumn,
+    columns: dict[str, VertexColumn],
+    warn: bool = True,
 ) -> dict[str, VertexColumn]:
     """Return the columns of another graph, which has these ids, by this one's vertices."""
     reader = table_reader({"id": ids, **columns})
@@ -63,13 +67,16 @@ def matched_columns(
         for rows in reader:
             yield VertexBatch(to_numpy(rows[0]) if ids.is_plain else rows[0], {n: rows[n] for n in columns})
 
-    return matched(ctx, graph, batches())
+    return matched(ctx, graph, batches(), warn)
 
 
 def matched(
-    ctx: ExecutionContext, graph: Contents, batches: Iterator[VertexBatch]
+    ctx: ExecutionContext, graph: Contents, batches: Iterator[VertexBatch], warn: bool = True
 ) -> dict[str, VertexColumn]:
-    """Return the batches' columns by vertex. Each row is shuffled to the partition that may have its id."""
+    """Return the batches' columns by vertex. Each row is shuffled to the partition that may have its id.
+
+    With `warn`, it warns if there are rows and vertices, and no row matches.
+    """
     import pyarrow.compute as pc
 
     partitioning, schema = graph.partitioning, None
@@ -77,7 +84,10 @@ def matched(
     bounds = np.array(firsts, object if graph.has_text_ids else graph.ids.kind.dtype)
     tables = Shuffled(ctx, partitioning, "uint8[]")
     out = ShuffleWriter(ctx, tables, ctx.comm.rank, 1)  # on this thread, to which a reader may be tied
+    examples: list[Any] = []  # this worker's first id
     for batch in batches:
+        if not examples:
+            examples = batch.ids[:1].tolist()
         if batch.attributes:
             schema = unified([schema, pa.table(batch.attributes).schema])
         ids, possible = _comparable(graph, batch.ids)
@@ -89,16 +99,29 @@ def matched(
     if (schema := unified(ctx.comm.all_gather(schema))) is None:
         return {}
 
+    with_matches: set[int] = set()
+
     def received(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
         for table in (deserialize(data) for piece in tables.scan(partition) for data in piece.messages):
             yield to_numpy(table["id"].combine_chunks(ARROW_MEMORY)), table
 
     def rows_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
         for table, rows, indexes in search_ids(graph, partition, lambda: received(partition)):
+            if len(rows):
+                with_matches.add(partition)
             yield indexes, pc.take(table, to_arrow(rows), memory_pool=ARROW_MEMORY)
         tables.store.clear(partition)
 
-    return place_rows(ctx, partitioning, graph.ids, schema, partitioning.owned_by(ctx.comm.rank), rows_of)
+    columns = place_rows(ctx, partitioning, graph.ids, schema, partitioning.owned_by(ctx.comm.rank), rows_of)
+    examples = ctx.comm.concatenate(examples)
+    any_match = any(ctx.comm.all_gather(bool(with_matches)))
+    if warn and examples and firsts and not any_match:
+        warn_caller(
+            f"no row matches a vertex, so all that is joined is null: the rows have ids such as "
+            f"{examples[0]!r}, and the graph such as {firsts[0]!r}",
+            KvgraphWarning,
+        )
+    return columns
 
 
 def _comparable(graph: Contents, ids: Any) -> tuple[Any, np.ndarray]:

@@ -1,7 +1,8 @@
 """How Arrow's nulls reach NumPy and pandas, in forms where they cannot pass for a number.
 
 NumPy code and programs read integers with nulls as float64 with NaN, as in pandas. The rule is the same for a
-whole column, so its nulls are looked for on all workers before it is read. A result's columns are masked.
+whole column, so its nulls are looked for on all workers before it is read. Booleans with nulls are refused,
+since `if` would take NaN for true. A result's columns are masked.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import deserialize, packed, to_numpy, vector_items
+from kvgraph.arrays.arrow import deserialize, nulled_vector_items, packed, to_numpy, vector_items
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.runtime.context import ExecutionContext
 
@@ -21,11 +22,11 @@ Path = tuple[str, ...]
 
 
 def find_nulls(ctx: ExecutionContext, columns: Mapping[str, VertexColumn]) -> None:
-    """Set `read_as` on each column that has a null among its integers. Every worker must call this."""
+    """Mark each column that has a null among its integers or booleans. Every worker must call this."""
     suspects = {
         name: column
         for name, column in columns.items()
-        if not column.is_plain and any(True for _ in _integers(pa.nulls(0, column.kind)))
+        if not column.is_plain and any(True for _ in _without_nan(pa.nulls(0, column.kind)))
     }
     if not suspects:
         return
@@ -33,27 +34,35 @@ def find_nulls(ctx: ExecutionContext, columns: Mapping[str, VertexColumn]) -> No
     for name, column in suspects.items():
         paths = {tuple(path) for found in everyones for path in found[name]}
         column.read_as = pa.field(name, _with_floats(column.kind, paths)) if paths else None
+        parts = _without_nan(pa.nulls(0, column.kind))
+        column.has_null_booleans = any(path in paths for path, part in parts if part.type == pa.bool_())
+
+
+def has_null_booleans(array: Any) -> bool:
+    """Whether an Arrow array has a null among its booleans, or among those of its records or vectors."""
+    return any(part.null_count for _, part in _without_nan(array) if part.type == pa.bool_())
 
 
 def _null_paths(column: VertexColumn) -> list[Path]:
-    """Return the places in the column's type where this worker has a null integer."""
+    """Return the places in the column's type where this worker has a null integer or boolean."""
     known = column.null_paths
     for block in column.all_blocks():
         if block not in known:
             chunks = deserialize(block.get()[0]).column(0).chunks
-            known[block] = {path for chunk in chunks for path, part in _integers(chunk) if part.null_count}
+            parts = (found for chunk in chunks for found in _without_nan(chunk))
+            known[block] = {path for path, part in parts if part.null_count}
     return sorted({path for block in column.all_blocks() for path in known[block]})
 
 
-def _integers(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """The integer arrays that an array of numbers, records or vectors consists of."""
+def _without_nan(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield the arrays of integers and booleans that an array of numbers, records or vectors consists of."""
     kind = array.type
     if pa.types.is_struct(kind):
         for field, part in zip(kind, array.flatten(), strict=True):
-            yield from _integers(part, (*path, field.name))
+            yield from _without_nan(part, (*path, field.name))
     elif pa.types.is_fixed_size_list(kind):
-        yield from _integers(vector_items(array), path)
-    elif pa.types.is_integer(kind):
+        yield from _without_nan(nulled_vector_items(array), path)
+    elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         yield path, array
 
 
@@ -64,7 +73,7 @@ def _with_floats(kind: Any, paths: set[Path], path: Path = ()) -> Any:
         )
     if pa.types.is_fixed_size_list(kind):
         return pa.list_(_with_floats(kind.value_type, paths, path), kind.list_size)
-    return pa.float64() if path in paths else kind
+    return pa.float64() if path in paths and pa.types.is_integer(kind) else kind
 
 
 def to_masked(chunks: Iterable[Any], kind: Any) -> np.ndarray:

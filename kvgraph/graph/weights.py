@@ -6,18 +6,45 @@ owner would, a graph notes a narrower type in its details, which saved and deriv
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.cells import MAX_EXACT, float_changes
+from kvgraph.arrays.items import converted
+from kvgraph.errors import InputError
 from kvgraph.graph.contents import Contents
 from kvgraph.runtime.context import ExecutionContext
 
 #: The key in a graph's details, and the types that it may name.
 WEIGHT_TYPE = "weight_type"
 NARROW_TYPES = ("float16", "float32")
+
+
+def rounded_weight(weight: Any) -> str:
+    """Return the cause for refusing an integer weight."""
+    return (
+        f"the weight {weight} is an integer that float64 would change. To keep it exact, make it an edge "
+        "attribute of another name; to round it, give it as a float"
+    )
+
+
+def check_exact(weights: np.ndarray, fail: Callable[[int, str], InputError] | None = None) -> None:
+    """Refuse an integer weight that float64 would change. `fail` makes the error, from its row and cause."""
+    if weights.dtype.kind not in "iu" or weights.ndim != 1:
+        return
+    for row in np.flatnonzero((weights > MAX_EXACT) | (weights < -MAX_EXACT)):
+        if float_changes(weights[row]):
+            cause = rounded_weight(weights[row])
+            raise fail(int(row), cause) if fail else InputError(cause)
+
+
+def float_weights(weights: np.ndarray) -> np.ndarray:
+    """Return weights of any real type as float64, which must not change an integer."""
+    check_exact(weights)
+    return converted(weights, np.dtype(np.float64))
 
 
 def weight_type(graph: Contents) -> np.dtype[Any]:

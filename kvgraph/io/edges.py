@@ -15,6 +15,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.edge_types import MAX_TEXT_BYTES, long_text
 from kvgraph.graph.id_parts import KIND_AND_KEY, joined_ids, part_type
+from kvgraph.graph.weights import check_exact
 from kvgraph.io.checks import is_number_or_odd
 from kvgraph.io.columns import ColumnRoles, edge_columns, two_kinds_question, unused_numbers
 from kvgraph.io.filters import RowFilter
@@ -116,9 +117,11 @@ class EdgeReader:
             mixed = isinstance(sources, np.ndarray) != isinstance(targets, np.ndarray)
             batch = EdgeBatch(as_text(sources), as_text(targets)) if mixed else EdgeBatch(sources, targets)
         for name, column in roles.attributes.items():
-            batch.attributes[name] = (
-                rows.weights(column) if name == "weight" else _attribute(rows, column, name)
-            )
+            if name == "weight":
+                batch.attributes[name] = rows.weights(column)
+                check_exact(batch.attributes[name], rows.fail)
+            else:
+                batch.attributes[name] = _attribute(rows, column, name)
         return batch
 
     def _missing(self, rows: Rows) -> np.ndarray:

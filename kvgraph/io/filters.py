@@ -82,7 +82,7 @@ class RowFilter:
                 continue
             with self._explained():
                 compare, field = getattr(pc, COMPARISONS[comparison]), pc.field(names[position])
-                tests = [compare(field, _like(value, kind)) for value in values]
+                tests = [compare(field, comparable_scalar(value, kind)) for value in values]
             terms.append(functools.reduce(operator.or_, tests))
         return functools.reduce(operator.and_, terms) if terms else None
 
@@ -102,7 +102,9 @@ class RowFilter:
             if comparison == "==" and _never_equal(value, column.type):
                 continue
             if not is_text(column.type):
-                met |= to_numpy(compute(COMPARISONS[comparison], column, _like(value, column.type)))
+                met |= to_numpy(
+                    compute(COMPARISONS[comparison], column, comparable_scalar(value, column.type))
+                )
                 continue
             found, compared = self._compare_text(column, comparison, value)
             if (
@@ -118,7 +120,7 @@ class RowFilter:
         met, compared = np.zeros((2, len(text)), bool)
         if _is_boolean(value):
             text, value = compute("utf8_lower", text), str(value).lower()
-        if comparison != "==" and re.fullmatch(r"[+-]?[0-9]+", str(value)):  # 03 is no code here
+        if comparison != "==" and _is_integer(value):  # 03 is no code here
             value = int(value)
         for kind, typed in _typed_forms(value) or [(cells.TEXT, from_strings([str(value)])[0])]:
             if not compared.all():
@@ -186,6 +188,10 @@ def _typed_forms(value: Any) -> list[tuple[Any, Any]]:
     return [(kind, own.cast(pa.timestamp(own.type.unit, kind.tz))[0]) for kind in _TIMES]
 
 
+def _is_integer(value: Any) -> bool:
+    return bool(re.fullmatch(r"[+-]?[0-9]+", str(value)))
+
+
 def _is_word(value: Any) -> bool:
     """Whether a value is equal to no text but itself."""
     return isinstance(value, str) and not _typed_forms(value) and not _is_boolean(value)
@@ -201,7 +207,7 @@ def _never_equal(value: Any, kind: Any) -> bool:
     return pa.types.is_integer(kind) and isinstance(value, str) and not is_number(value)
 
 
-def _like(value: Any, kind: Any) -> Any:
+def comparable_scalar(value: Any, kind: Any) -> Any:
     """Return a value as a scalar that compares with a typed column as its owner expects."""
     types, text = pa.types, from_strings([str(value)])
     if types.is_timestamp(kind) or types.is_date(kind):
@@ -218,6 +224,8 @@ def _like(value: Any, kind: Any) -> Any:
         return text.cast(pa.float64())[0]
     if types.is_time(kind) and isinstance(value, str):
         return from_strings([f"1970-01-01 {value}"]).cast(pa.timestamp("ns")).cast(kind)[0]
+    if types.is_floating(kind) and _is_integer(value) and cells.float_changes(int(value)):
+        raise pa.ArrowInvalid(f"{value} is compared with floats, and float64 would change it")
     if is_text(kind) or types.is_floating(kind) or types.is_boolean(kind):
         return text.cast(kind)[0]
     return pa.scalar(value)

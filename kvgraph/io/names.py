@@ -49,6 +49,10 @@ _FACTS = _words(
 _SHORT_FACTS = _words("w wt t ts n p key km number rel")
 _VOCABULARY = _FACTS.union(_NOUNS, *_WORD_PAIRS)
 _VERTEX_IDS = ("id", "vertex", "node")
+#: A column whose name ends in one of these may be a table's ids.
+_ID_ENDINGS = _words("id ids key uid uuid guid identifier")
+#: So may one whose whole name is one of these.
+_ID_NAMES = _NOUNS | _words("index idx code label address account customer member")
 
 _WORD = re.compile(r"IDs|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W\d_a-zA-Z]+")
 _GLUED = re.compile(r"(.+?)(node|vertex)?(id)?s?")
@@ -223,6 +227,15 @@ def vertex_id_column(names: Sequence[str]) -> int | None:
     own = [words(name) for name in names]
     known = [(word, *more) for word in _VERTEX_IDS for more in ((), ("id",))]
     return next((own.index(name) for name in known if name in own), None)
+
+
+def is_like_an_id(name: str) -> bool:
+    """
+    >>> is_like_an_id("userId"), is_like_an_id("account"), is_like_an_id("n_tx"), is_like_an_id("paid")
+    (True, True, False, False)
+    """
+    own = words(name)
+    return bool(own) and (own[-1] in _ID_ENDINGS or " ".join(own) in _ID_NAMES)
 
 
 def names_vertices(cells: Sequence[str], below: Sequence[Sequence[str]] = ()) -> bool:

@@ -13,12 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import to_arrow
+from kvgraph.arrays.cells import float_changes
 from kvgraph.arrays.cutting import take
 from kvgraph.arrays.strings import from_strings, quoted
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.sequences import in_lists
 from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.weights import rounded_weight
 from kvgraph.io.checks import is_null_word
 from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.ids import DROP_ADVICE, python_ids
@@ -122,6 +124,9 @@ def _weights(edges: list[Any], key: Any, default: float | None, name: str) -> An
     for row, value in enumerate(values):
         if not isinstance(value, numbers.Number) or isinstance(value, complex):
             values[row] = _spelled_weight(edges[row], key, name, droppable=default is None)
+        if float_changes(values[row]):
+            source, target, _ = edges[row]
+            raise InputError(f"{name}, the edge {source!r} to {target!r}: {rounded_weight(values[row])}")
     narrow = all(isinstance(value, np.float32) for value in values)
     return to_arrow(np.array(values, np.float32 if narrow else np.float64))
 

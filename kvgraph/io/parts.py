@@ -6,9 +6,11 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kvgraph.errors import InputError
+from kvgraph.graph.saved import is_saved_graph
 from kvgraph.io.folders import refuse_logged_tables
 
 PathLike = str | os.PathLike[str]
@@ -54,6 +56,14 @@ def find_parts(data: PathLike | Sequence[PathLike]) -> list[str]:
     refuse_logged_tables(found)
     # `**` matches a folder and also the files in it.
     return list(dict.fromkeys(part for match in found for part in find_parts(os.path.normpath(match))))
+
+
+def refuse_saved_graphs(parts: Sequence[str], advice: str) -> None:
+    """Refuse a saved graph among files that are to be read as rows."""
+    for part in parts:
+        with suppress(OSError):  # reading it will say why it cannot be opened
+            if part != STANDARD and is_saved_graph(part):
+                raise InputError(f"{part} is a saved graph, which is only opened alone and whole. {advice}")
 
 
 def _is_part(path: str) -> bool:

@@ -25,7 +25,7 @@ from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.registry import format_by_content, format_by_path, named_format
 from kvgraph.io.frames import is_instance, is_table, open_object
 from kvgraph.io.networks import read_networkx
-from kvgraph.io.parts import STANDARD, extension, find_parts
+from kvgraph.io.parts import STANDARD, extension, find_parts, refuse_saved_graphs
 from kvgraph.io.settings import Batches, ColumnKey, ReadContext, ReadSettings
 from kvgraph.io.sparse import read_scipy
 from kvgraph.io.text.files import InputFiles, TextFile, open_texts
@@ -102,7 +102,8 @@ def read(
     """
     _, settings = _input_of(locals())
     options = Options().updated(**run_options)
-    if isinstance(data, str | os.PathLike) and is_saved_graph(path := os.path.expanduser(data)):
+    lone = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
+    if isinstance(lone, str | os.PathLike) and is_saved_graph(path := os.path.expanduser(lone)):
         settings.allow_only("", "a saved graph, which is opened as it was built")
         return open_graph(path, options)
     opened = open_source(data, settings, options)
@@ -174,6 +175,11 @@ def _read_object(data: Any, ctx: ReadContext) -> Batches:
 def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     """Yield the batches of some files, without those of `vertices=`."""
     log(f"reading {parts[0]}" + f" and {counted(len(parts) - 1, 'more part')}" * (len(parts) > 1))
+    refuse_saved_graphs(
+        parts,
+        "Give its own path as the only input. To read it with other files, first write its edges in their "
+        "format, with kg.write (kvgraph build GRAPH -o FILE).",
+    )
     settings = ctx.settings
     format = named_format(settings.format) if settings.format is not None else format_by_path(parts[0])
     whole = ctx.input_range is None  # a range of an input's parts may all be empty

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kvgraph.arrays.strings import quoted
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import is_text
+from kvgraph.arrays.strings import decoded, quoted
 from kvgraph.graph.id_parts import ID_PARTS, KINDS
 from kvgraph.io import names as naming
 from kvgraph.io.heading import Heading
@@ -23,8 +26,10 @@ class VertexRoles:
     kind: str | None = None
 
 
-def vertex_columns(heading: Heading, settings: ReadSettings, details: Mapping[str, Any]) -> VertexRoles:
-    """Choose a vertex table's columns, for a graph with these details."""
+def vertex_columns(
+    heading: Heading, settings: ReadSettings, details: Mapping[str, Any], index: Collection[str] = ()
+) -> VertexRoles:
+    """Choose a vertex table's columns, for a graph with these details. `index` names a pandas index's."""
     names, parts, kinds = heading.names, details.get(ID_PARTS, ()), details.get(KINDS, ())
     labels = [i for i, name in enumerate(names) if any(names) and naming.is_row_label(name)]
     of_a_kind = {i: kind for kind in kinds for i in range(len(names)) if _is_kind(names[i], kind)}
@@ -38,8 +43,7 @@ def vertex_columns(heading: Heading, settings: ReadSettings, details: Mapping[st
     elif known is not None:
         ids = (known,)
     else:
-        texts = (i for i in labels if not heading.holds_numbers(i) and (heading.types or heading.values(i)))
-        ids = (next(texts, next((i for i in range(len(names)) if i not in labels), 0)),)
+        ids = (_first_column(heading, labels, index),)
     if len(ids) not in (1, len(parts)):
         made_of = f"are made of {', '.join(parts)}" if parts else "have one part"
         raise heading.error(f"{len(ids)} columns are named as the ids, but the graph's ids {made_of}.")
@@ -50,6 +54,33 @@ def vertex_columns(heading: Heading, settings: ReadSettings, details: Mapping[st
                 raise heading.error(f"the column {quoted(name)} needs a name of its own.")
             attributes[name or f"column{i}"] = i
     return VertexRoles(ids, attributes, of_a_kind.get(ids[0]) if len(ids) == 1 else None)
+
+
+def _first_column(heading: Heading, labels: list[int], index: Collection[str]) -> int:
+    """Return the ids' column where no name settles it. `labels` are the columns of row labels."""
+    for column in labels:
+        if _holds_text(heading, column):
+            return column
+    columns = [column for column in range(len(heading.names)) if column not in labels] or [0]
+    first = columns[0]
+    name = heading.names[first]
+    if len(columns) == 1 or not heading.named or name in index or naming.is_like_an_id(name):
+        return first
+    if [column for column in columns if _holds_text(heading, column)] == [first]:
+        return first
+    if not (heading.types or heading.sample):  # there is no row to misread
+        return first
+    raise heading.error(
+        f"cannot tell which column has the ids, since the first, {quoted(name)}, is not named like one. Call "
+        'it "id", or name it with vertex_id= (--vertex-id), or in kg.join with on=. If the ids are the index '
+        'of a pandas frame, give frame.rename_axis("id").'
+    )
+
+
+def _holds_text(heading: Heading, column: int) -> bool:
+    if heading.types:
+        return is_text(decoded(pa.nulls(0, heading.types[column])).type)
+    return bool(heading.values(column)) and not heading.holds_numbers(column)
 
 
 def _is_kind(name: str, kind: str) -> bool:

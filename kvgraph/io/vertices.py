@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ from kvgraph.io.frames import is_table, open_object
 from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, id_array, is_number, python_ids
 from kvgraph.io.names import names_vertices
-from kvgraph.io.parts import extension, find_parts
+from kvgraph.io.parts import extension, find_parts, refuse_saved_graphs
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import TextFile, open_texts
 from kvgraph.io.text.layout import (
@@ -60,6 +61,7 @@ def read_vertices(data: Any, ctx: ReadContext) -> Batches:
     elif isinstance(data, str | os.PathLike):
         log(f"reading the vertices in {data}")
         parts = find_parts(data)
+        refuse_saved_graphs(parts, "Give its vertices as a table: kg.read(path).vertices()")
         if (format := format_by_path(parts[0])) and format.open_table:
             for part in parts:
                 with format.open_table(part, ctx) as table:
@@ -114,9 +116,17 @@ def _check_parts(ids: Any, fail: Fail, details: dict[str, Any]) -> None:
 
 
 def _read_table(table: tables.Table, ctx: ReadContext) -> Batches:
-    roles = vertex_columns(table.heading, ctx.settings, ctx.source.details)
+    roles = vertex_columns(table.heading, ctx.settings, ctx.source.details, _index_names(table.schema))
     for rows in tables.table_rows(table, [*roles.ids, *roles.attributes.values()], ctx):
         yield _batch(rows, roles, {name: rows.column(i) for name, i in roles.attributes.items()}, ctx)
+
+
+def _index_names(schema: Any) -> list[str]:
+    """Return the names of the pandas index that a table was made with. A range is noted as a dict."""
+    with suppress(ValueError, TypeError, KeyError):
+        index = schema.pandas_metadata["index_columns"]
+        return [str(each["name"]) if isinstance(each, dict) else each for each in index]
+    return []
 
 
 def _read_ids(data: Any, ctx: ReadContext) -> Batches:

@@ -94,6 +94,14 @@ class EdgeFunction:
             "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
             f"{', '.join(name for name in usable if name not in flags)}, send_to_source and send_to_target."
         )
+        kinds = {name: dtype.base.kind for name, dtype in graph.edges.attributes.items()}
+        kinds |= {name: no_items(column).dtype.kind for name, (_, column) in ends.items() if column}
+        if times := [name for name, kind in kinds.items() if kind in "mM" and name in names]:
+            self._advice = (
+                f"{times[0]!r} holds times, which compiled code can neither read nor compare with a number. "
+                "Compare them first, in kg.subgraph or kg.map_edges, with a time such as "
+                f'np.datetime64("2024-02-01"). {self._advice}'
+            )
         params = dict(zip(self._code.function.__code__.co_varnames[1:], arguments, strict=False))
         self._arguments = kernel_arguments(params, self._advice)
         #: What a checkpoint compares, beside the function.

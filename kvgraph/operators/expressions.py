@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,39 @@ from kvgraph.graph.build.dictionary import unified
 from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all, make_column
+from kvgraph.graph.edge_types import clock_of, stored_to_arrow
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.result import Result
+from kvgraph.operators.row_arrays import RowArray, arrow_times, row_array, wide_type
 from kvgraph.runtime.context import ExecutionContext
 
 _PROBE_ROWS = 256
 
 
 class Rows:
-    """Some vertices or edges. `rows.name` and `rows["name"]` are read-only arrays, fetched on first use."""
+    """Some vertices or edges. `rows.name` and `rows["name"]` are read-only arrays, fetched on first use.
 
-    def __init__(self, what: str, names: Iterable[str], count: int, fetch: Callable[[str], Any]) -> None:
-        self.__what, self.__names, self.__count, self.__fetch = what, list(names), count, fetch
-        self.__fetched: dict[str, np.ndarray] = {}
+    `clocks` has the time zone of each column that has one. `filled` is a vertex function's `v.attribute`.
+    """
+
+    def __init__(
+        self,
+        what: str,
+        names: Iterable[str],
+        count: int,
+        fetch: Callable[[str], np.ndarray],
+        clocks: Mapping[str, str | None],
+        filled: Callable[[str, Any], np.ndarray] | None = None,
+    ) -> None:
+        self.__what = what
+        self.__names = list(names)
+        self.__count = count
+        self.__fetch = fetch
+        self.__clocks = clocks
+        self.__filled = filled
+        #: The columns that have been read: as they are stored, and as the function has them.
+        self.__stored: dict[str, np.ndarray] = {}
+        self.__shown: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return self.__count
@@ -37,15 +58,34 @@ class Rows:
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.__names:
             raise InputError(f"the {self.__what} have no column {name!r}; they have {self.__names}")
-        if name not in self.__fetched:
-            self.__fetched[name] = self.__fetch(name).view()
-            self.__fetched[name].flags.writeable = False
-        return self.__fetched[name]
+        if name not in self.__shown:
+            self.__stored[name] = self.__fetch(name)
+            self.__shown[name] = row_array(self.__stored[name], self.__clocks.get(name))
+        return self.__shown[name]
 
-    def __getattr__(self, name: str) -> np.ndarray:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+        if name == "attribute" and name not in self.__names:
+            return self.__attribute
         return self[name]
+
+    def __attribute(self, name: str, fill: Any = None) -> np.ndarray:
+        """Return a column, with `fill` for its nulls."""
+        if fill is None or name not in self.__names:
+            return self[name]
+        if self.__filled is None:
+            raise InputError("only a function of vertices takes fill=: fill the nulls with kg.map_vertices")
+        return row_array(self.__filled(name, fill), self.__clocks.get(name))
+
+    def _as_stored(self, found: Any) -> Any:
+        """Return what a function gave. A column that it only handed back has its own type again."""
+        for name, shown in self.__shown.items():
+            if found is shown:
+                clock = self.__clocks.get(name)
+                stored = self.__stored[name]
+                return stored_to_arrow(stored, clock) if clock and stored.dtype.kind in "mM" else stored
+        return found
 
 
 def evaluate(function: Callable[[Rows], Any], rows: Rows) -> Any:
@@ -56,12 +96,23 @@ def evaluate(function: Callable[[Rows], Any], rows: Rows) -> Any:
         raise
     except Exception as error:
         code = UserCode(function)
-        advice = "\nIt gets whole arrays: write &, |, ~ and np.where for and, or, not and if."
         raise ProgramError(
             f"{getattr(function, '__name__', 'the function')} failed: {type(error).__name__}: {error}\n"
-            f"{code.place(error) or code.definition}{advice if 'truth value' in str(error) else ''}"
+            f"{code.place(error) or code.definition}{_advice(error)}"
         ) from error
-    return _column(found, len(rows))
+    return _column(rows._as_stored(found), len(rows))
+
+
+def _advice(error: Exception) -> str:
+    """Return a line to add to one of NumPy's errors, or nothing."""
+    if "truth value" in str(error):
+        return "\nIt gets whole arrays: write &, |, ~ and np.where for and, or, not and if."
+    if re.match(r"ufunc '(invert|bitwise_\w+)' not supported", str(error)):
+        return (
+            "\n&, | and ~ take no floats. Put each comparison in parentheses. An edge's boolean that has "
+            "nulls is 1.0, 0.0 or NaN: write e.flag == 1 or e.flag == 0."
+        )
+    return ""
 
 
 def _column(found: Any, count: int) -> Any:
@@ -70,6 +121,8 @@ def _column(found: Any, count: int) -> Any:
     try:
         if isinstance(found, pa.ChunkedArray):
             found = found.combine_chunks(ARROW_MEMORY)
+        if isinstance(found, RowArray) and found.zone and found.ndim == 1:
+            found = arrow_times(found.copy(), found.zone)
         if np.ma.isMaskedArray(found) and found.ndim and found.dtype.kind in "biuf":
             found = _with_nulls(found)
         if np.isscalar(found):
@@ -95,15 +148,15 @@ def _column(found: Any, count: int) -> Any:
 
 def _with_nulls(masked: Any) -> Any:
     """A masked array as an Arrow array, in which what is masked is null."""
-    array = to_arrow(masked.data.reshape(-1), valid=~np.ma.getmaskarray(masked).reshape(-1))
+    array = to_arrow(np.asarray(masked.data).reshape(-1), valid=~np.ma.getmaskarray(masked).reshape(-1))
     for extent in reversed(masked.shape[1:]):
         array = pa.FixedSizeListArray.from_arrays(array, extent)
     return array
 
 
 def as_mask(found: Any, role: str) -> np.ndarray:
-    """Booleans for NumPy. A null is false."""
-    mask = to_numpy(found) if isinstance(found, pa.Array) else found
+    """Return which rows meet a condition. As in SQL, a row for which it is null does not."""
+    mask = to_numpy(found, fill=False) if isinstance(found, pa.Array) else found
     if len(mask) and (getattr(mask, "dtype", None) != np.bool_ or mask.ndim != 1):
         raise InputError(f"{role} must be true or false for each row: write a comparison, such as x > 0")
     return mask.astype(bool, copy=False) if len(mask) else np.zeros(0, bool)
@@ -118,7 +171,22 @@ def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:
             return np.arange(start + rows.start, start + rows.stop)
         return items(columns[name], partition, rows) if rows.stop else no_items(columns[name])
 
-    return Rows("vertices", dict.fromkeys(["id", "index", *columns]), rows.stop - rows.start, fetch)
+    def filled(name: str, fill: Any) -> np.ndarray:
+        if name not in columns or columns[name].is_plain:
+            return fetch(name)
+        column = columns[name]
+        array = column.arrow(partition, rows) if rows.stop else pa.nulls(0, column.kind)
+        return to_numpy(array, fill) if pa.types.is_nested(column.kind) else to_numpy(array.fill_null(fill))
+
+    names = dict.fromkeys(["id", "index", *columns])
+    clocks = {name: clock_of(column.kind) for name, column in columns.items() if not column.is_plain}
+    return Rows("vertices", names, rows.stop - rows.start, fetch, clocks, filled)
+
+
+def widening_bytes(dtype: np.dtype[Any]) -> int:
+    """Return the bytes of the copy that a function gets of an item with narrow integers, or else 0."""
+    wide = wide_type(dtype)
+    return 0 if wide == dtype else wide.itemsize
 
 
 def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexColumn:
@@ -142,6 +210,7 @@ def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexC
     find_nulls(ctx, graph.attributes if callable(given) else {})
 
     read = [graph.ids, *graph.attributes.values()] if callable(given) else []
+    widening = sum(widening_bytes(row_type(no_items(column))) for column in read)
 
     def compute(partition: int, rows: slice) -> Items:
         if callable(given):
@@ -151,7 +220,7 @@ def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexC
 
     def store(partition: int) -> list[VertexColumn]:
         parts = []
-        for rows in spans(read, partition, partitioning.size(partition), width):
+        for rows in spans(read, partition, partitioning.size(partition), width + widening):
             parts.append(part := _column_for(found := compute(partition, rows)))
             part.put(ctx.allocator, partition, part.kind.column(found) if part.is_plain else found)
         return parts
@@ -165,7 +234,7 @@ def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexC
         and partitioning.size(0) > _PROBE_ROWS
         and partitioning.owner(0) == ctx.comm.rank
     ):
-        count = min(spans(read, 0, partitioning.size(0))[0].stop, _PROBE_ROWS)
+        count = min(spans(read, 0, partitioning.size(0), widening)[0].stop, _PROBE_ROWS)
         width = compute(0, slice(0, count)).nbytes // count
     width = max(ctx.comm.all_gather(width))
     ctx.expect_blocks(min(width << partitioning.bits, BLOCK_BYTES))
@@ -201,7 +270,11 @@ def vertex_mask(ctx: ExecutionContext, graph: Contents, given: Any, role: str) -
     """Return a boolean column from a set of ids, or from anything that `vertex_column` takes."""
     if not isinstance(given, set | frozenset):
         column = vertex_column(ctx, graph, given)
-        return make_column(ctx, graph.partitioning, bool, lambda p: as_mask(items(column, p), role))
+
+        def met(partition: int) -> np.ndarray:
+            return as_mask(items(column, partition) if column.is_plain else column.arrow(partition), role)
+
+        return make_column(ctx, graph.partitioning, bool, met)
 
     def members(partition: int) -> list[bool]:
         return [

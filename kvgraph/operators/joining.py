@@ -18,7 +18,7 @@ from kvgraph.graph.id_parts import ID_PARTS, KINDS
 from kvgraph.graph.matching import matched, matched_columns
 from kvgraph.graph.result import Result
 from kvgraph.io import settings
-from kvgraph.io.frames import is_table
+from kvgraph.io.frames import is_instance, is_table
 from kvgraph.io.vertices import read_vertices
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
@@ -31,13 +31,14 @@ def join(
 ) -> Graph:
     """Add the columns of `data` as vertex attributes, matched by id.
 
-    `data` is a result, a table (Arrow, pandas, Polars, DuckDB), a file's path, or a dict from ids to values.
-    `on` names a table's id column, if that is neither called id nor the first. Ids that have parts are
-    matched by the columns of the parts' names, or by a list in `on`. `name` names the attribute, for a
-    result's value, a dict's or a table's only column. An attribute of the same name is replaced.
+    `data` is a result, a table (Arrow, pandas, Polars, DuckDB), a file's path, or a dict or a pandas
+    Series from ids to values. `on` names a table's id column, where the names leave it in doubt. Ids that
+    have parts are matched by the columns of the parts' names, or by a list in `on`. `name` names the
+    attribute, for a result's value, a dict's, a Series' or a table's only column. An attribute of the same
+    name is replaced, but a result's further column takes `name` as a prefix instead.
 
     A vertex without a row gets nulls, a row without a vertex is ignored, and two different rows for one
-    vertex are an error.
+    vertex are an error. It warns if no row matches.
 
     >>> graph = join(Graph.from_edges([1], [2]), pa.table({"id": [2, 9], "city": ["Oslo", "Rome"]}))
     >>> graph.vertices().read_all().to_pydict()
@@ -45,8 +46,13 @@ def join(
     """
     if name is not None and (not isinstance(name, str) or name in ("", "id")):
         raise InputError(f"vertex attributes cannot be named {name!r}")
-    if on is not None and isinstance(data, Result | Mapping):
-        raise InputError("on= names a table's id column: a result and a dict have their own ids")
+    is_series = is_instance(data, "pandas", "Series")
+    if on is not None and (is_series or isinstance(data, Result | Mapping)):
+        raise InputError("on= names a table's id column: a result, a dict and a Series have their own ids")
+    if is_series:
+        if name is None and isinstance(data.name, str) and data.name not in ("", "id"):
+            name = data.name
+        data = _series_frame(data)
     with context_for(graph, options) as ctx:
         contents = graph.contents
         if isinstance(data, Result):
@@ -61,12 +67,30 @@ def join(
 
 
 def _of_result(ctx: ExecutionContext, graph: Contents, result: Result, name: str) -> dict[str, VertexColumn]:
-    """Return the result's value column, plus its extra columns that the graph does not have."""
-    ids, known = result.columns["id"], {"id", "value", name, *graph.attributes}
-    columns = {name: result.columns["value"]} | {n: c for n, c in result.columns.items() if n not in known}
+    """Return the result's value as `name`, and its further columns under names that are free."""
+    ids = result.columns["id"]
+    columns = {name: result.columns["value"]}
+    for own_name, column in result.columns.items():
+        is_kept = all(ctx.comm.all_gather(column is graph.attributes.get(own_name)))
+        if is_kept or own_name in ("id", "value", *graph.details.get(ID_PARTS, ())):
+            continue
+        new_name = own_name
+        if new_name in graph.attributes or new_name in columns:
+            new_name = f"{name}_{new_name}"
+            while new_name in result.columns or new_name in columns:
+                new_name = f"{name}_{new_name}"
+        columns[new_name] = column
     if all(ctx.comm.all_gather(ids is graph.ids)):
         return columns
     return matched_columns(ctx, graph, ids, columns)
+
+
+def _series_frame(series: Any) -> Any:
+    """Return a pandas Series as a frame of one column, "value", whose index has a name."""
+    frame = series.to_frame("value")
+    if frame.index.nlevels == 1 and frame.index.name in (None, "", "value"):
+        return frame.rename_axis("id")
+    return frame
 
 
 def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterator[Any]:

@@ -16,10 +16,11 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import row_type
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
-from kvgraph.graph.edge_types import CLOCKS, storage_type, to_stored, with_clocks
+from kvgraph.graph.edge_types import CLOCKS, clock_of, storage_type, to_stored, with_clocks
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.weights import exact_weight_type, with_weight_type
+from kvgraph.graph.nulls import has_null_booleans
+from kvgraph.graph.weights import exact_weight_type, float_weights, with_weight_type
 from kvgraph.operators.expressions import Rows, evaluate, vertex_column
 from kvgraph.operators.triplets import SOURCE, WEIGHT, EdgeRows
 from kvgraph.options import RunOptions
@@ -89,6 +90,9 @@ def mapped_edges(ctx: ExecutionContext, graph: Contents, attributes: Mapping[str
     edges = replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(ctx, [])
     noted = graph.details.get(CLOCKS, {})
     clocks = {name: noted.get(aliases.get(name)) for name in attributes}
+    for name, empty in zip(functions, rows.empty, strict=True):
+        if isinstance(empty, pa.Array):
+            clocks[name] = clock_of(empty.type)
     graph = replace(graph, edges=edges, details=with_clocks(graph.details, clocks))
     if WEIGHT not in attributes or aliases.get(WEIGHT) == WEIGHT:
         return graph
@@ -162,7 +166,7 @@ def _numbers(name: str, found: Any) -> np.ndarray:
     if isinstance(found, pa.Array) and pa.types.is_temporal(found.type):
         found = to_stored(found, storage_type(found.type, name))
     elif isinstance(found, pa.Array):
-        found = np.empty(0, object) if found.null_count else to_numpy(found)
+        found = np.empty(0, object) if found.null_count or has_null_booleans(found) else to_numpy(found)
     if found.dtype.hasobject:
         raise InputError(
             f"a new edge attribute holds numbers, without gaps, or times, and {name!r} would not"
@@ -171,4 +175,6 @@ def _numbers(name: str, found: Any) -> np.ndarray:
 
 
 def _stored(name: str, found: np.ndarray) -> np.ndarray:
-    return converted(found, np.dtype(np.float64) if name == WEIGHT else ItemType.parse(row_type(found)).dtype)
+    if name == WEIGHT:
+        return float_weights(found)
+    return converted(found, ItemType.parse(row_type(found)).dtype)

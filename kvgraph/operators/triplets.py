@@ -14,13 +14,13 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, row_width, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for
-from kvgraph.graph.edge_types import readable
+from kvgraph.graph.edge_types import CLOCKS, clock_of, readable
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.gather import TargetValues
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.views import edge_batches
-from kvgraph.operators.expressions import Rows, evaluate
+from kvgraph.operators.expressions import Rows, evaluate, widening_bytes
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 
@@ -86,14 +86,21 @@ class EdgeRows:
         #: The columns that are read of an edge's own vertex and of the other, by `_key`.
         self._near: dict[str, VertexColumn] = {}
         self._far: dict[str, VertexColumn] = {}
+        self._clocks = dict(graph.details.get(CLOCKS, {}))
+        for name, (_, column) in self._ends.items():
+            if column and not column.is_plain:
+                self._clocks[name] = clock_of(column.kind)
+        #: For each column that is read: the bytes an edge that widening its integers takes.
+        self._widening: dict[str, int] = {}
         #: What each function gives for no edges.
-        self.empty = [evaluate(function, Rows("edges", self._names, 0, self._note)) for function in functions]
+        self.empty = [evaluate(function, self._rows(0, self._note)) for function in functions]
         made = [row_type(found) for found in self.empty if stored and isinstance(found, np.ndarray)]
         #: The edges that `blocks` goes through: the graph's, in blocks with room for what is stored.
         self.edges = graph.edges.with_room_for(ctx, made)
         self._graph = graph = replace(graph, edges=self.edges)
         self._targets = TargetValues(ctx, graph, self._far)
         self._width = row_width([*self._near.values(), *self._targets.narrow.values()])
+        self._width += sum(self._widening.values())
 
     def blocks(self, partition: int) -> Iterator[Iterator[Rows]]:
         """Yield, for each block of edges, its rows in spans."""
@@ -110,16 +117,21 @@ class EdgeRows:
             for rows, vertices in edge_spans(sources, near_spans, far_spans):
                 items_at = partial(at, rows, vertices)
                 fetch = partial(self._fetch, partition, number, rows, sources[rows], items_at)
-                yield Rows("edges", self._names, rows.stop - rows.start, fetch)
+                yield self._rows(rows.stop - rows.start, fetch)
 
         blocks = zip(
             self.edges.partitions[partition].batches([]), self._targets.blocks(partition), strict=True
         )
         return (rows_of(number, sources, *far) for number, ((sources, _), far) in enumerate(blocks))
 
+    def _rows(self, count: int, fetch: Callable[[str], np.ndarray]) -> Rows:
+        return Rows("edges", self._names, count, fetch, self._clocks)
+
     def _note(self, name: str) -> np.ndarray:
+        """Note that a function reads a column, and return none of its items."""
         if name not in self._ends:
             dtype = self._weight_type if name == WEIGHT else self._graph.edges.attributes[name]
+            self._widening[name] = widening_bytes(np.dtype(dtype))
             return readable(np.empty(0, dtype))
         end, column = self._ends[name]
         if column is None:
@@ -128,6 +140,7 @@ class EdgeRows:
             self._far[_key(name, end)] = column
         if end == SOURCE or not self._graph.directed:
             self._near[_key(name, end)] = column
+        self._widening[name] = widening_bytes(row_type(no_items(column)))
         return no_items(column)
 
     def _fetch(

@@ -1,6 +1,7 @@
 """Operators on a cluster make the graphs and results that they make on one machine."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -23,6 +24,7 @@ OPERATORS = {
     "map_edges": lambda g: kg.map_edges(g, {"weight": lambda e: e.target_x}),
     "map_vertices": lambda g: kg.map_vertices(g, {"degree": kg.degrees(g), "name": lambda v: v.id + "!"}),
     "join a stream": lambda g: kg.join(g, pa.table({"id": ["v5", "v12"], "age": [1, 2]}).to_reader()),
+    "join a Series": lambda g: kg.join(g, pd.Series([[1, 2], [3, 4]], ["v5", "v12"], name="place")),
     "join a file": lambda g: kg.join(g, "ages.csv"),
     "join another graph's result": lambda g: kg.join(g, kg.degrees(kg.core_subgraph(g, 5)), "inner"),
 }

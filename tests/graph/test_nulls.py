@@ -1,4 +1,4 @@
-"""An integer attribute with a null reads as float64 with NaN, as it does in pandas."""
+"""An integer attribute with a null reads as float64 with NaN, as in pandas. A boolean one must be filled."""
 
 import math
 
@@ -109,3 +109,69 @@ def test_losing_a_digit_is_an_error_only_when_it_is_read(people):
 def test_what_is_masked_is_null(people):
     masked = np.ma.array([1, 2, 3], mask=[0, 1, 0])
     assert column(kg.map_vertices(people, {"x": masked}), "x") == [1, None, 3]
+
+
+UNFILLED = r"'fraud' has nulls among its booleans.*v\.attribute\('fraud', fill=False\)"
+
+
+@pytest.fixture
+def suspects(people):
+    return kg.join(people, {1: True, 2: False}, "fraud")
+
+
+def test_a_null_boolean_is_not_false_in_operators(suspects):
+    def tell(e):
+        e.send_to_source(not e.target_fraud)
+
+    for call in (
+        lambda: kg.subgraph(suspects, vertices=lambda v: ~v.fraud),
+        lambda: kg.subgraph(suspects, edges=lambda e: ~e.target_fraud),
+        lambda: kg.map_edges(suspects, {"x": "target_fraud"}),
+        lambda: kg.aggregate_messages(suspects, tell),
+    ):
+        with pytest.raises(kg.InputError, match=UNFILLED):
+            call()
+    assert kg.subgraph(suspects, vertices="fraud").ids.tolist() == [1]
+    assert kg.subgraph(suspects, vertices=lambda v: ~v.attribute("fraud", fill=True)).ids.tolist() == [2]
+    known = kg.subgraph(suspects, vertices={1, 2})
+    assert kg.subgraph(known, vertices=lambda v: ~v.fraud).ids.tolist() == [2]
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_null_boolean_is_not_false_in_programs(suspects, compile):
+    @kg.program(value=bool, compile=compile)
+    def cleared(v, messages):
+        v.value = not v.attribute("fraud")
+        v.vote_to_halt()
+
+    with pytest.raises(kg.InputError if compile else kg.ProgramError, match=UNFILLED):
+        kg.run(suspects, cleared)
+    filled = kg.map_vertices(suspects, {"fraud": lambda v: v.attribute("fraud", fill=True)})
+    assert kg.run(filled, cleared).values.tolist() == [False, True, False]
+
+
+def test_a_null_boolean_is_not_false_by_partition_or_at_the_start(suspects):
+    @kg.program(value=bool, per_partition=True)
+    def cleared(part, fill):
+        part.values = ~part.attribute("fraud", fill)
+        part.vote_to_halt()
+
+    assert kg.run(suspects, cleared, params={"fill": True}).values.tolist() == [False, True, False]
+    with pytest.raises(kg.ProgramError, match=UNFILLED):
+        kg.run(suspects, cleared, params={"fill": None})
+    with pytest.raises(kg.InputError, match=UNFILLED):
+        kg.run(suspects, cleared, params={"fill": True}, initial="fraud")
+
+
+def test_a_null_boolean_is_not_false_on_edges_or_in_vectors(people):
+    graph = kg.Graph.from_edges([1, 2, 3], [2, 3, 1], attributes={"fraud": [True, False, None]})
+    assert kg.subgraph(graph, edges=lambda e: e.fraud == 0).edges().read_all()["source"].to_pylist() == [2]
+    with pytest.raises(kg.ProgramError, match="boolean that has nulls"):
+        kg.subgraph(graph, edges=lambda e: ~e.fraud)
+    pairs = pa.array([[True, None]] * 3, pa.list_(pa.bool_(), 2))
+    with pytest.raises(kg.InputError, match="nulls among its booleans"):
+        kg.Graph.from_edges([1, 2, 3], [2, 3, 1], attributes={"fraud": pairs})
+    with pytest.raises(kg.InputError, match="without gaps"):
+        kg.map_edges(graph, {"x": lambda e: pairs[: len(e)]})
+    with pytest.raises(kg.InputError, match=UNFILLED):
+        kg.subgraph(kg.map_vertices(people, {"fraud": pairs}), vertices=lambda v: ~v.fraud[:, 1])

@@ -99,3 +99,13 @@ def test_version_1_of_a_store_still_opens():
     with kg.open_store(message=object) as store:
         store.restore(FORMATS / "store-1.bin")
         assert list(store.read(3)) == [(-1, [{"b": 2}]), (7, [(1, "a"), {3}])]
+
+
+def test_a_saved_graph_among_other_inputs_is_named(tmp_path):
+    saved, text = tmp_path / "old.kvg", tmp_path / "new.txt"
+    kg.Graph.from_edges([1], [2]).save(saved)
+    text.write_text("2 3\n")
+    for data, settings in [([text, saved], {}), ([saved, text], {}), (text, {"vertices": saved})]:
+        with pytest.raises(kg.InputError, match=r"old\.kvg is a saved graph, which is only opened alone"):
+            kg.read(data, **settings)
+    assert kg.read([saved]).ids.tolist() == [1, 2]

@@ -21,6 +21,7 @@ from kvgraph.cluster.worker import loading
 from kvgraph.errors import ClusterError, KvgraphError
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
+from kvgraph.io.frames import is_instance
 from kvgraph.io.parts import STANDARD
 from kvgraph.io.settings import ReadSettings
 from kvgraph.options import Options
@@ -55,6 +56,8 @@ def _portable(data: Any) -> Any:
     """Return a path or a table in a form that means the same in another process."""
     if _is_path(data):
         return _absolute(data)
+    if is_instance(data, "pandas", "Series"):  # its stream leaves out the index, which has the ids
+        return data
     if hasattr(data, "__arrow_c_stream__") and not isinstance(data, Result):
         return pa.RecordBatchReader.from_stream(data).read_all()
     return data

@@ -25,7 +25,7 @@ from kvgraph.graph.edge_types import with_clocks
 from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.id_parts import part_columns
 from kvgraph.graph.partitioning import edge_bytes
-from kvgraph.graph.weights import WEIGHT_TYPE, with_weight_type
+from kvgraph.graph.weights import WEIGHT_TYPE, check_exact, with_weight_type
 from kvgraph.progress import progress
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
@@ -74,6 +74,7 @@ def _read(ctx: ExecutionContext, source: Source) -> tuple[BitmapEncoder, set[str
             if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
                 if len(weights):
                     weight_types.add(weights.dtype.name)
+                check_exact(weights)
                 widened = {"weight": weights.astype(np.float64, copy=False)}
                 batch = replace(batch, attributes=batch.attributes | widened)
             encoder.add(batch)

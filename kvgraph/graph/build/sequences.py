@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_numpy
-from kvgraph.arrays.items import converted
 from kvgraph.arrays.strings import decoded
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
-from kvgraph.graph.weights import NARROW_TYPES
+from kvgraph.graph.nulls import has_null_booleans
+from kvgraph.graph.weights import NARROW_TYPES, float_weights
 
 _BATCH, _BATCH_BYTES = 1 << 17, 1 << 22
 #: Of a stream's items, one in so many is measured.
@@ -181,8 +181,10 @@ def _attribute(name: str, column: Any, start: int) -> Any:
             return array
         if array.null_count:
             raise InputError(f"the {name} of edge {start + array.is_null().index(True).as_py()} is missing")
+        if has_null_booleans(array):
+            raise InputError(f"the {name} column has nulls among its booleans: fill them in first")
         column = to_numpy(array) if len(array) else np.empty(0)
     if column.dtype.hasobject:
         raise InputError(f"the {name} column must hold numbers, not text or other objects")
     widened = name == "weight" and not (column.ndim == 1 and column.dtype.name in NARROW_TYPES)
-    return converted(column, np.dtype(np.float64)) if widened else column
+    return float_weights(column) if widened else column

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.arrow import to_arrow
-from kvgraph.arrays.cells import MAX_EXACT
+from kvgraph.arrays.cells import MAX_EXACT, float_changes
 from kvgraph.arrays.cutting import python_items, take
 from kvgraph.arrays.strings import from_strings, quoted
 from kvgraph.errors import InputError, KvgraphWarning
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.weights import rounded_weight
 from kvgraph.io.formats.base import Format
 from kvgraph.io.ids import Fail, python_ids
 from kvgraph.io.parts import PathLike
@@ -69,6 +70,8 @@ class _GiraphReader:
             if not _is_number(weight):
                 advice = "weight=False (--no-weight) leaves weights out"
                 raise fail(len(ids) + row, f"the weight {quoted(weight)} is not a number; {advice}")
+            if float_changes(weight):
+                raise fail(len(ids) + row, rounded_weight(weight))
         attributes = {"weight": np.array(weights, np.float64)} if self._weighted else {}
         yield EdgeBatch(take(every, owners), every[len(ids) :], attributes)
         if ids:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from kvgraph.arrays import cells
 from kvgraph.arrays.arrow import to_arrow, to_numpy
 from kvgraph.arrays.strings import compute, equals, first, from_bytes, matches, quoted
 from kvgraph.errors import InputError
+from kvgraph.graph.weights import check_exact, rounded_weight
 from kvgraph.io.checks import MISSING
 from kvgraph.io.ids import DROP_ADVICE, check_lengths, to_integers
 from kvgraph.io.settings import SEPARATORS, ReadContext
@@ -196,7 +198,16 @@ class TextRows:
     def weights(self, column: int, advised: bool = True) -> np.ndarray:
         """Return a column as correctly rounded float64. Only a format with columns is `advised`."""
         if (integers := self.integers(column)) is not None:
+            check_exact(integers, self.fail)
             return integers.astype(np.float64)
+        weights = self._floats(column, advised)
+        for row in np.flatnonzero(np.abs(weights) >= cells.MAX_EXACT).tolist():
+            cell = self.cell(row, column)
+            if re.fullmatch(r"[+-]?[0-9]+", cell) and Decimal(cell) != float(weights[row]):
+                raise self.fail(row, rounded_weight(cell))
+        return weights
+
+    def _floats(self, column: int, advised: bool) -> np.ndarray:
         written = self.text(column)
         text = self._notation.plain(written)
         with suppress(pa.ArrowInvalid):

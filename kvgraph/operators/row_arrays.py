@@ -1,0 +1,234 @@
+"""The arrays that a function of many rows gets. They are NumPy's, without its silent wrong answers.
+
+Narrow integers come as int64, and int64 arithmetic that overflows is an error. Times with a zone are held in
+UTC and know their zone, so that a time without one is read in it, as `where=` reads it.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kvgraph.arrays.arrow import to_numpy
+from kvgraph.arrays.cells import MAX_EXACT, float_changes
+from kvgraph.arrays.strings import compute
+from kvgraph.graph.edge_types import stored_to_arrow
+from kvgraph.io.filters import comparable_scalar
+
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+#: The ufuncs whose operands must be in one unit.
+_SAME_UNIT = _COMPARISONS | {np.add, np.subtract, np.minimum, np.maximum, np.fmin, np.fmax}
+#: The ufuncs and functions whose result may not fit in an int64.
+_OVERFLOWING = {
+    np.add, np.subtract, np.multiply, np.floor_divide, np.power, np.square, np.negative, np.absolute,
+    np.left_shift, np.matmul, np.vecdot, np.dot, np.inner, np.einsum, np.diff, np.sum, np.prod, np.cumsum,
+    np.cumprod,
+}  # fmt: skip
+#: A result that has wrapped around is off by at least 2^64, and its estimate in floats by far less than this.
+_WRAPPED = 2.0**62
+_CALENDAR_UNITS = ("Y", "M", "W", "D")
+_ARROW_UNITS = ("s", "ms", "us", "ns")
+
+
+def wide_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return a type with int64 in place of its narrow integers, in records and vectors too."""
+    if dtype.names:
+        return np.dtype([(name, wide_type(dtype[name])) for name in dtype.names])
+    if dtype.shape:
+        return np.dtype((wide_type(dtype.base), dtype.shape))
+    if dtype.kind in "iu" and dtype.itemsize < 8:
+        return np.dtype(np.int64)
+    return dtype
+
+
+def row_array(column: np.ndarray, zone: str | None) -> np.ndarray:
+    """Return a column as a function gets it: widened and read-only."""
+    wide = column.astype(wide_type(column.dtype), copy=False)
+    array: np.ndarray = _wrapped(wide, zone)
+    array.flags.writeable = False
+    return array
+
+
+class RowArray(np.ndarray[Any, Any]):
+    """A column, or whatever NumPy has computed from one."""
+
+    #: Above that of pandas' Timestamp, which would otherwise take over a comparison and not see the zone.
+    __array_priority__ = 101
+    #: The time zone, if the items are times that have one.
+    zone: str | None = None
+
+    def __array_finalize__(self, source: Any) -> None:
+        if self.dtype.kind == "M":
+            self.zone = getattr(source, "zone", None)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        zone = _zone_among(inputs)
+        operands = _plain(inputs, zone)
+        if ufunc in _SAME_UNIT and method == "__call__":
+            operands = _beside_times(operands, zone)
+        if ufunc in _COMPARISONS:
+            _check_thresholds(operands)
+        plain_options = {name: _plain(option, None) for name, option in options.items()}
+        if ufunc in _OVERFLOWING and method != "at":
+            in_floats = _shifted if ufunc is np.left_shift else getattr(ufunc, method)
+            result = _checked(getattr(ufunc, method), in_floats, operands, plain_options)
+        else:
+            result = getattr(ufunc, method)(*operands, **plain_options)
+        return _wrapped(result, zone)
+
+    def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
+        def call(*operands: Any, **options: Any) -> Any:
+            return super(RowArray, self).__array_function__(function, kinds, operands, options)
+
+        zone = _zone_among([*args, *kwargs.values()])
+        operands = _plain(args, zone)
+        options = {name: _plain(option, zone) for name, option in kwargs.items()}
+        if function in _OVERFLOWING:
+            return _wrapped(_checked(call, call, operands, options), zone)
+        return _wrapped(call(*operands, **options), zone)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, _plain(value, self.zone))
+
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        """Convert as NumPy does. The day, week, month or year of a time with a zone is the local one."""
+        dtype = np.dtype(dtype)
+        if self.zone and dtype.kind == "M" and np.datetime_data(dtype)[0] in _CALENDAR_UNITS:
+            local = compute("local_timestamp", arrow_times(self, self.zone))
+            return _wrapped(to_numpy(local).reshape(self.shape).astype(dtype), None)
+        return super().astype(dtype, *args, **kwargs)
+
+
+def arrow_times(times: np.ndarray, zone: str | None) -> Any:
+    """Return NumPy's times as a flat array of Arrow timestamps. With a zone, `times` are in UTC."""
+    flat = np.asarray(times).reshape(-1)
+    if np.datetime_data(flat.dtype)[0] not in _ARROW_UNITS:
+        flat = flat.astype("M8[s]")
+    return stored_to_arrow(flat, zone)
+
+
+def _wrapped(result: Any, zone: str | None) -> Any:
+    """Return NumPy's own arrays as `RowArray`, with times in the zone, and anything else as it is."""
+    if type(result) is tuple:
+        return tuple(_wrapped(each, zone) for each in result)
+    if zone and isinstance(result, np.datetime64):
+        result = np.asarray(result)
+    if type(result) is not np.ndarray:
+        return result
+    array = result.view(RowArray)
+    if array.dtype.kind == "M":
+        array.zone = zone
+    return array
+
+
+def _leaves(operands: Any) -> Iterator[Any]:
+    for operand in operands:
+        if type(operand) in (list, tuple):
+            yield from _leaves(operand)
+        else:
+            yield operand
+
+
+def _zone_among(operands: Any) -> str | None:
+    zones = (each.zone for each in _leaves(operands) if isinstance(each, RowArray) and each.zone)
+    return next(zones, None)
+
+
+def _kind(operand: Any) -> str:
+    """Return NumPy's letter for an array's or a number's type, and "O" for anything else."""
+    if isinstance(operand, np.ndarray | np.generic):
+        return str(operand.dtype.kind)
+    if isinstance(operand, int):
+        return "i"
+    return "f" if isinstance(operand, float) else "O"
+
+
+def _plain(operand: Any, zone: str | None) -> Any:
+    """Return operands as NumPy's own arrays. Times without a zone go from `zone`, if there is one, to UTC."""
+    if type(operand) in (list, tuple):
+        return type(operand)(_plain(each, zone) for each in operand)
+    if isinstance(operand, datetime.timedelta):
+        return getattr(operand, "asm8", np.timedelta64(operand))  # pandas' have nanoseconds
+    if zone and isinstance(operand, datetime.date):
+        return _written_time(operand, zone)
+    if zone and _kind(operand) == "M" and not getattr(operand, "zone", None):
+        zoned = compute("assume_timezone", arrow_times(operand, None), timezone=zone)
+        return to_numpy(zoned).reshape(operand.shape)
+    return operand.view(np.ndarray) if isinstance(operand, RowArray) else operand
+
+
+def _written_time(value: str | datetime.date, zone: str | None) -> np.datetime64:
+    """Return text or a Python date as the time that `where=` takes it for, beside a column in this zone."""
+    moment = comparable_scalar(value, pa.timestamp("us", zone))
+    return np.datetime64(moment.value, moment.type.unit)
+
+
+def _beside_times(operands: tuple[Any, ...], zone: str | None) -> tuple[Any, ...]:
+    """Return the operands, with text and Python's dates as times if one is a time. Refuse bare numbers."""
+    kinds = set(map(_kind, operands))
+    numbers = [each for each in operands if _kind(each) in "iuf"]
+    if "M" in kinds and numbers:
+        raise TypeError(
+            "a time cannot be compared with a number or added to one, since a number has no unit: "
+            'write a time such as np.datetime64("2024-02-01"), or a duration such as np.timedelta64(1, "h")'
+        )
+    # Zero is the same in every unit.
+    if "m" in kinds and any(np.ndim(number) or number != 0 for number in numbers):
+        raise TypeError(
+            "a duration cannot be compared with a number or added to one, since a number has no unit: "
+            'write a duration such as np.timedelta64(1, "h")'
+        )
+    if "M" not in kinds:
+        return operands
+    return tuple(
+        _written_time(each, zone) if isinstance(each, str | datetime.date) else each for each in operands
+    )
+
+
+def _check_thresholds(operands: tuple[Any, ...]) -> None:
+    """Refuse an integer that NumPy would round in order to compare it with floats."""
+    if "f" in map(_kind, operands):
+        for number in filter(float_changes, operands):
+            raise ValueError(f"{number} is compared with floats, and float64 would change it")
+
+
+def _checked(
+    operation: Callable[..., Any], in_floats: Callable[..., Any], operands: Any, options: dict[str, Any]
+) -> Any:
+    """Return an operation's result. On integers, `in_floats` computes it again to see if it has wrapped."""
+    numbers = [each for each in operands if _kind(each) != "O"]
+    if any(_kind(each) not in "biu" for each in numbers):
+        return operation(*operands, **options)
+    # These are copies, made first because `out=` may overwrite an operand.
+    floats = [np.asarray(each, np.float64) if _is_integer_operand(each) else each for each in operands]
+    result = operation(*operands, **options)
+    if _kind(result) == "i":
+        unwritten = {name: option for name, option in options.items() if name not in ("out", "dtype")}
+        with np.errstate(all="ignore"):
+            estimate = in_floats(*floats, **unwritten)
+        if np.any(abs(estimate - result) > _WRAPPED):
+            raise OverflowError(
+                "the result does not fit in int64. Compute with .astype(float), "
+                "or for a hash with .astype(np.uint64), which wraps around"
+            )
+    elif _kind(result) == "f" and {"i", "u"} <= set(map(_kind, numbers)):
+        largest = max(np.max(np.abs(each), initial=0) for each in [result, *numbers])
+        if largest >= MAX_EXACT:
+            raise OverflowError(
+                "uint64 and signed integers together make float64, which would lose digits: "
+                "convert one of them with .astype"
+            )
+    return result
+
+
+def _is_integer_operand(operand: Any) -> bool:
+    """Whether this is to become floats. Python's integers follow by themselves, and may be axes."""
+    return isinstance(operand, np.ndarray) and operand.dtype.kind in "iu"
+
+
+def _shifted(numbers: Any, counts: Any) -> Any:
+    return numbers * 2.0**counts
