@@ -18,9 +18,10 @@ from kvgraph.graph.build.dictionary import unified
 from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all, make_column
-from kvgraph.graph.edge_types import clock_of, stored_to_arrow
+from kvgraph.graph.edge_types import TIME_OF_DAY, clock_of, stored_to_arrow
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.result import Result
+from kvgraph.io.filters import comparable_scalar
 from kvgraph.operators.row_arrays import RowArray, arrow_times, row_array, wide_type
 from kvgraph.runtime.context import ExecutionContext
 
@@ -84,7 +85,9 @@ class Rows:
             if found is shown:
                 clock = self.__clocks.get(name)
                 stored = self.__stored[name]
-                return stored_to_arrow(stored, clock) if clock and stored.dtype.kind in "mM" else stored
+                if clock == TIME_OF_DAY and stored.dtype.hasobject:  # a vertex's are Python's own
+                    return pa.array(stored, pa.time64("us"), memory_pool=ARROW_MEMORY)
+                return stored_to_arrow(stored, clock) if clock else stored
         return found
 
 
@@ -176,7 +179,9 @@ def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:
             return fetch(name)
         column = columns[name]
         array = column.arrow(partition, rows) if rows.stop else pa.nulls(0, column.kind)
-        return to_numpy(array, fill) if pa.types.is_nested(column.kind) else to_numpy(array.fill_null(fill))
+        if pa.types.is_nested(column.kind):
+            return to_numpy(array, fill)
+        return to_numpy(array.fill_null(comparable_scalar(fill, column.kind).cast(column.kind)))
 
     names = dict.fromkeys(["id", "index", *columns])
     clocks = {name: clock_of(column.kind) for name, column in columns.items() if not column.is_plain}

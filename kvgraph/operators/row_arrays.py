@@ -24,12 +24,15 @@ _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.g
 _SAME_UNIT = _COMPARISONS | {np.add, np.subtract, np.minimum, np.maximum, np.fmin, np.fmax}
 #: The ufuncs and functions whose result may not fit in an int64.
 _OVERFLOWING = {
-    np.add, np.subtract, np.multiply, np.floor_divide, np.power, np.square, np.negative, np.absolute,
+    np.add, np.subtract, np.multiply, np.power, np.square, np.negative, np.absolute,
     np.left_shift, np.matmul, np.vecdot, np.dot, np.inner, np.einsum, np.diff, np.sum, np.prod, np.cumsum,
     np.cumprod,
 }  # fmt: skip
 #: A result that has wrapped around is off by at least 2^64, and its estimate in floats by far less than this.
 _WRAPPED = 2.0**62
+#: These ufuncs need no check on integers below `_SMALL`, which is the usual case.
+_SAFE_IF_SMALL = (np.add, np.subtract, np.multiply)
+_SMALL = 1 << 31
 _CALENDAR_UNITS = ("Y", "M", "W", "D")
 _ARROW_UNITS = ("s", "ms", "us", "ns")
 
@@ -69,11 +72,13 @@ class RowArray(np.ndarray[Any, Any]):
         zone = _zone_among(inputs)
         operands = _plain(inputs, zone)
         if ufunc in _SAME_UNIT and method == "__call__":
+            _check_units(ufunc, operands)
             operands = _beside_times(operands, zone)
         if ufunc in _COMPARISONS:
             _check_thresholds(operands)
         plain_options = {name: _plain(option, None) for name, option in options.items()}
-        if ufunc in _OVERFLOWING and method != "at":
+        is_safe = ufunc in _SAFE_IF_SMALL and method == "__call__" and all(map(_is_small, operands))
+        if ufunc in _OVERFLOWING and method != "at" and not is_safe:
             in_floats = _shifted if ufunc is np.left_shift else getattr(ufunc, method)
             result = _checked(getattr(ufunc, method), in_floats, operands, plain_options)
         else:
@@ -168,25 +173,30 @@ def _written_time(value: str | datetime.date, zone: str | None) -> np.datetime64
 
 
 def _beside_times(operands: tuple[Any, ...], zone: str | None) -> tuple[Any, ...]:
-    """Return the operands, with text and Python's dates as times if one is a time. Refuse bare numbers."""
-    kinds = set(map(_kind, operands))
-    numbers = [each for each in operands if _kind(each) in "iuf"]
-    if "M" in kinds and numbers:
-        raise TypeError(
-            "a time cannot be compared with a number or added to one, since a number has no unit: "
-            'write a time such as np.datetime64("2024-02-01"), or a duration such as np.timedelta64(1, "h")'
-        )
-    # Zero is the same in every unit.
-    if "m" in kinds and any(np.ndim(number) or number != 0 for number in numbers):
-        raise TypeError(
-            "a duration cannot be compared with a number or added to one, since a number has no unit: "
-            'write a duration such as np.timedelta64(1, "h")'
-        )
-    if "M" not in kinds:
+    """Return the operands, with text and Python's dates as times if one of them is a time."""
+    if "M" not in map(_kind, operands):
         return operands
     return tuple(
         _written_time(each, zone) if isinstance(each, str | datetime.date) else each for each in operands
     )
+
+
+def _check_units(ufunc: Any, operands: tuple[Any, ...]) -> None:
+    """Refuse a number beside a time or a duration. NumPy would take it in whatever unit the column has."""
+    times = [each for each in operands if _kind(each) in "mM"]
+    numbers = [each for each in operands if _kind(each) in "iuf"]
+    if not (times and numbers):
+        return
+    if _kind(times[0]) == "M" and ufunc not in (np.add, np.subtract):
+        raise TypeError(
+            'a time cannot be compared with a number: write a time such as np.datetime64("2024-02-01")'
+        )
+    counts_days = np.datetime_data(times[0].dtype)[0] == "D"  # dates have no other unit
+    is_zero = np.ndim(numbers[0]) == 0 and numbers[0] == 0
+    if not (counts_days or is_zero):
+        raise TypeError(
+            'a number has no unit, so it is no duration: write one such as np.timedelta64(1, "h")'
+        )
 
 
 def _check_thresholds(operands: tuple[Any, ...]) -> None:
@@ -204,12 +214,12 @@ def _checked(
     if any(_kind(each) not in "biu" for each in numbers):
         return operation(*operands, **options)
     # These are copies, made first because `out=` may overwrite an operand.
-    floats = [np.asarray(each, np.float64) if _is_integer_operand(each) else each for each in operands]
+    floats = _as_floats(operands)
+    float_options = {name: _as_floats(option) for name, option in options.items() if name != "dtype"}
     result = operation(*operands, **options)
     if _kind(result) == "i":
-        unwritten = {name: option for name, option in options.items() if name not in ("out", "dtype")}
         with np.errstate(all="ignore"):
-            estimate = in_floats(*floats, **unwritten)
+            estimate = in_floats(*floats, **float_options)
         if np.any(abs(estimate - result) > _WRAPPED):
             raise OverflowError(
                 "the result does not fit in int64. Compute with .astype(float), "
@@ -225,9 +235,20 @@ def _checked(
     return result
 
 
-def _is_integer_operand(operand: Any) -> bool:
-    """Whether this is to become floats. Python's integers follow by themselves, and may be axes."""
-    return isinstance(operand, np.ndarray) and operand.dtype.kind in "iu"
+def _is_small(operand: Any) -> bool:
+    if _kind(operand) != "i":
+        return False
+    numbers = np.asarray(operand)
+    return bool(numbers.min(initial=0) > -_SMALL and numbers.max(initial=0) < _SMALL)
+
+
+def _as_floats(operand: Any) -> Any:
+    """Return copies of arrays of integers as floats. Python's integers stay, since they may be axes."""
+    if isinstance(operand, tuple):
+        return tuple(map(_as_floats, operand))
+    if isinstance(operand, np.ndarray) and operand.dtype.kind in "iu":
+        return operand.astype(np.float64)
+    return operand
 
 
 def _shifted(numbers: Any, counts: Any) -> Any:

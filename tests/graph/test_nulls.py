@@ -106,7 +106,15 @@ def test_losing_a_digit_is_an_error_only_when_it_is_read(people):
         kg.subgraph(graph, vertices=lambda v: v.account > 0)
 
 
+def test_a_fill_is_exact(people):
+    assert column(kg.map_vertices(people, {"x": lambda v: v.attribute("age", fill=-1)}), "x") == [10, 40, -1]
+    with pytest.raises(kg.ProgramError, match="truncated"):
+        kg.map_vertices(people, {"x": lambda v: v.attribute("age", fill=0.5)})
+
+
 def test_what_is_masked_is_null(people):
+    doubled = kg.map_vertices(people, {"x": lambda v: v.id + np.ma.masked_equal(v.id, 2)})
+    assert column(doubled, "x") == [2, None, 6]
     masked = np.ma.array([1, 2, 3], mask=[0, 1, 0])
     assert column(kg.map_vertices(people, {"x": masked}), "x") == [1, None, 3]
 

@@ -16,6 +16,7 @@ few = settings(max_examples=25)
 
 
 @few
+@pytest.mark.filterwarnings("ignore:no row matches")
 @given(models(), run_options, st.randoms(use_true_random=True))
 def test_join_and_triplets(small_partitions, model, options, random):
     strangers = ["", "z", "é0.5", "ü"] if isinstance(model.ids[0], str) else [-99, 99]

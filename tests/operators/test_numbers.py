@@ -64,7 +64,7 @@ def added_in_place(v):
         lambda v: v.id << 62,
         lambda v: np.where(v.id > 0, v.x, 0) * 4,
         lambda v: np.stack([v.x, v.x], axis=1).sum(axis=1),
-        lambda v: np.sum([v.x, v.x] * v.id[:1], 0),
+        lambda v: np.sum(np.stack([v.x, v.x]), 0),
         lambda v: np.einsum("i,i->i", v.x, v.x),
         lambda v: v.x.astype(np.uint64) + v.id,
         added_in_place,

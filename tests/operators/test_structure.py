@@ -61,7 +61,13 @@ def test_vertex_conditions_of_every_kind():
     graph = kg.Graph.from_edges(np.array([1, 2, 3], np.int16), np.array([2, 3, 4], np.int16))
     graph = kg.join(graph, {2: True, 3: True, 4: False}, "inner")
     result = kg.aggregate_messages(graph, lambda e: e.send_to_target(e.target < 4), "max", message=bool)
-    for condition in ("inner", {2, 3}, np.array([0, 1, 1, 0], bool), lambda v: v.inner, result):
+    for condition in (
+        "inner",
+        {2, 3},
+        np.array([0, 1, 1, 0], bool),
+        lambda v: v.attribute("inner", fill=False),
+        result,
+    ):
         found = kg.subgraph(graph, vertices=condition)
         assert (rows(found.edges()), found.id_type) == ([(2, 3)], pa.int16())
 

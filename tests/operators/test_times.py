@@ -77,8 +77,9 @@ def test_a_new_column_keeps_the_zone(graph):
 
 def test_a_copied_time_of_day_stays_one():
     graph = kg.Graph.from_edges([1], [2], attributes={"at": pa.array([datetime.time(9, 30)])})
-    copied = kg.map_edges(graph, {"copy": lambda e: e.at}).edges().read_all()["copy"]
-    assert copied.to_pylist() == [datetime.time(9, 30)]
+    graph = kg.join(graph, {1: datetime.time(9, 30)}, "opens")
+    copied = kg.map_edges(graph, {"own": lambda e: e.at, "end": "source_opens"}).edges().read_all()
+    assert copied["own"].to_pylist() == copied["end"].to_pylist() == [datetime.time(9, 30)]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_a_copied_time_of_day_stays_one():
     [
         (lambda e: e.ts > 1_700_000_000, "a time cannot be compared with a number"),
         (lambda e: e.ts == 2024, "a time cannot be compared with a number"),
-        (lambda e: e.target_seen - e.ts < 3600, "a duration cannot be compared with a number"),
+        (lambda e: e.target_seen - e.ts < 3600, "a number has no unit"),
     ],
 )
 def test_a_time_is_no_number(graph, condition, words):
