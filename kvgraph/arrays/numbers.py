@@ -1,6 +1,6 @@
 """The arrays and records that users' Python code gets, so that it computes as compiled code does.
 
-An item is read as a Python number, narrow integers never wrap around, and a store never changes an integer.
+An item is read as a Python number, only uint64 wraps around, and a store never changes an integer.
 `kvgraph.compiler.arrays` has the same rules for compiled code.
 """
 
@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from kvgraph.arrays.calculations import accumulated, elementwise, is_real_array, norm, product
 from kvgraph.arrays.items import Fields, converted
 from kvgraph.compiler.arrays import CLOSED
+from kvgraph.compiler.reductions import ACCUMULATING
 
 
 def operand(item: Any, writable: bool = False) -> Any:
@@ -68,25 +70,40 @@ class Numbers(np.ndarray[Any, Any]):
         if method == "__call__" and not is_closed:
             inputs = tuple(_wide(each, has_unsigned) for each in inputs)
         targets = options.pop("out", ())
+        if ufunc is np.matmul and not targets and not options and all(map(is_real_array, inputs)):
+            return _result(product(*inputs))
         if method == "__call__" and len(targets) == 1 and not options:  # as in `v.value += 1`
-            targets[0].view(Numbers)[...] = ufunc(*inputs)
+            targets[0].view(Numbers)[...] = elementwise(ufunc, inputs)
             return targets[0]
         if targets:
             options["out"] = _plain(targets)
         options = {name: _plain(each) for name, each in options.items()}
+        if method == "__call__":
+            return _result(elementwise(ufunc, inputs, **options))
+        if method in ("reduce", "accumulate") and ufunc in (np.add, np.multiply):  # as in `v.value.prod()`
+            return _result(accumulated(getattr(ufunc, method), inputs, options))
         return _result(getattr(ufunc, method)(*inputs, **options))
 
     def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
-        if function not in (np.sum, np.mean):  # these call the methods below; others count on NumPy's scalars
-            args, kwargs = _plain(args), {name: _plain(each) for name, each in kwargs.items()}
-        if function in (np.diff, np.ediff1d, np.dot):
-            args = tuple(_wide(each, False) for each in args)
+        if function in (np.sum, np.mean):  # these call the methods below; others count on NumPy's scalars
+            return _result(super().__array_function__(function, kinds, args, kwargs))
+        args = _plain(args)
+        kwargs = {name: _plain(each) for name, each in kwargs.items()}
+        if function is np.linalg.norm:
+            return _result(norm(*args, **kwargs))
+        if _is_product(function, args) and not kwargs:
+            return _result(product(*args))
+        if function in ACCUMULATING or function is np.dot:
+            return _result(accumulated(function, [_wide(each, False) for each in args], kwargs))
         return _result(super().__array_function__(function, kinds, args, kwargs))
+
+    def dot(self, other: Any, out: Any = None) -> Any:  # type: ignore[override]
+        return np.dot(self, other) if out is None else np.dot(self, other, out)
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:
         plain = self.view(np.ndarray)
         if self.dtype.kind != "f" or not self.size or _has_options(args, kwargs):
-            return _result(plain.sum(*args, **kwargs))
+            return _result(accumulated(np.sum, (plain, *args), kwargs))
         axis = _axis(args, kwargs)
         return _result(0 + plain.cumsum(axis).take(-1, axis))
 
@@ -112,6 +129,13 @@ class Record(Fields):  # type: ignore[misc]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         np.void.__setitem__(self, key, converted([value], np.void.__getattribute__(self, "dtype")[key])[0])
+
+
+def _is_product(function: Any, args: tuple[Any, ...]) -> bool:
+    """Is this a call that means `a @ b`?"""
+    if function not in (np.dot, np.vdot) or len(args) != 2 or not all(map(is_real_array, args)):
+        return False
+    return function is np.dot or args[0].ndim == args[1].ndim == 1
 
 
 def _axis(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

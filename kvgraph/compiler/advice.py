@@ -21,6 +21,7 @@ _INSTEAD = {
     "itemgetter attrgetter partial": "write a lambda, as in key=lambda pair: pair[1]",
     "bisect": "use np.searchsorted",
     "reversed": "write x[::-1], or a range with a step of -1",
+    "matmul inner": "write a @ b",
     "fsum": "use sum",
     "isclose": "write abs(a - b) <= tolerance",
     "tolist": "write list(x)",
@@ -46,11 +47,16 @@ _CONVERT = "convert with float(x), np.array(x) or list(x), or write it as a loop
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "and_": "&", "or_": "|", "xor": "^",
+    "matmul": "@",
     "contains": "`in`", "getitem": "x[i]", "static_getitem": "x[i]", "setitem": "x[i] = y",
 }  # fmt: skip
 
 #: Patterns in a report, in order, and what each means. A group named `type...` is a Numba type.
 _CAUSES = {
+    r"scipy [\d.]+\+ is required": "compiled code needs SciPy for this part of np.linalg: install it",
+    r">>> (lt|le|gt|ge|eq|ne)\((datetime64\S*, (u?int|float|Literal.int).*|(u?int|float|Literal.int).*, "
+    r"datetime64\S*)\)": "a time cannot be compared with an integer or a float: compare it with an "
+    'np.datetime64, such as np.datetime64("2024-01-31") in a global or a parameter',
     r"use of yield in a closure": "a generator expression must be written inside sum, min, max, any, all, "
     "next or sorted: elsewhere, put it in square brackets",
     r"Cannot modify readonly array": "messages, edges, parameters and globals are read-only: change a copy",
@@ -73,6 +79,7 @@ _CAUSES = {
     r"dtype=Function\(<class '(?P<name>int|bool)'": "a dtype must be NumPy's: write np.int64 or np.bool_",
     r"setitem\(array\(undefined, 1d, C\), \w+, [\w ]*array": "np.array cannot join a list of arrays: "
     "make np.empty((rows, columns)) and fill its rows",
+    r"unsupported NumPy function 'numpy.(?P<name>\w+)'": "compiled code cannot use np.{name}: {instead}",
     r"Unknown attribute 'add' of type \w*iter": "write a set comprehension as set(... for ...)",
     r"Unknown attribute '(?P<name>\w+)' of type Vertex_": "a vertex has no member '{name}'",
     r"Unknown attribute '(?P<name>\w+)' of type Module\(<module '(?P<owner>[\w.]+)'": "compiled code "
@@ -86,7 +93,7 @@ _CAUSES = {
     r"Cannot unify \S+ and [\w ]*array.* for '(\$sum_|acc\b)": "a sum of arrays needs an array to start "
     "from: write sum(rows, np.zeros(n)), or x.sum(axis=0)",
     r"Cannot unify (?P<types>.*) for '\$": "this gives {types}: make them one type",
-    r"Cannot unify (?P<types>.*) for '(?P<name>[^.']+)": "the variable {name} must keep one type, and it "
+    r"Cannot unify (?P<types>.*) for '(?P<name>[^.#']+)": "the variable {name} must keep one type, and it "
     "holds {types}: use two variables, or start it with the type that it ends with",
     r"unify return type from the following types: (?P<types>.*)": "the function returns {types}: "
     "return one type everywhere",
@@ -115,6 +122,8 @@ _KINDS = {
     r"bool|Literal\[bool": "a bool",
     r"unicode|Literal\[str": "a string",
     r"none|None": "None",
+    r"datetime64": "a time",
+    r"timedelta64": "a duration",
     r"Optional": "a value that may be None",
     r"[\w ]*array\(": "an array",
     r"Record": "a record",

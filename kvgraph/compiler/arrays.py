@@ -1,6 +1,6 @@
 """Rules for arrays and records.
 
-Arrays compute as NumPy's do, except that narrow integers never wrap around and that a store never changes
+Arrays compute as NumPy's do, except that only uint64 wraps around and that a store never changes
 an integer. `kvgraph.arrays.numbers` does the same for interpreted code.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 from numba import types
 from numba.np.numpy_support import as_dtype
 
+from kvgraph.compiler import overflow
 from kvgraph.compiler.assign import assign, field_writer, number_statements, unaliased
 from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import (
@@ -35,6 +36,7 @@ _UFUNCS = {
     operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor,
     operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
     operator.eq: np.equal, operator.ne: np.not_equal, operator.neg: np.negative, abs: np.absolute,
+    operator.abs: np.absolute,
 }  # fmt: skip
 _ALL_UFUNCS = {each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1}
 #: These never leave the range of their arrays' type.
@@ -44,6 +46,20 @@ _LIMITS = {
     np.power: ("x1 < 0", "integers to negative integer powers are not allowed"),
     np.left_shift: ("(x1 < 0) | (x1 > 63)", "a shift count must be from 0 to 63"),
     np.right_shift: ("(x1 < 0) | (x1 > 63)", "a shift count must be from 0 to 63"),
+}
+#: The ufuncs whose result may not fit in int64, each with a statement that then raises for the items given.
+OVERFLOWING = {
+    np.add: "overflow.checked_add({0}, {1})",
+    np.subtract: "overflow.checked_subtract({0}, {1})",
+    np.multiply: "overflow.checked_multiply({0}, {1})",
+    np.square: "overflow.checked_multiply({0}, {0})",
+    np.power: "overflow.checked_power({0}, {1})",
+    np.left_shift: "overflow.checked_shift_left({0}, {1})",
+    np.floor_divide: "overflow.checked_floor_divide({0}, {1} or 1)",
+    np.negative: "overflow.checked_negate({0})",
+    np.absolute: "overflow.checked_abs({0})",
+    np.gcd: "overflow.checked_abs(math.gcd({0}, {1}))",
+    np.lcm: "overflow.checked_abs(overflow.checked_multiply({0} // (math.gcd({0}, {1}) or 1), {1}))",
 }
 
 
@@ -77,19 +93,29 @@ def _elementwise(operation: Any, *operands: Any) -> Any:
     all_integers = all(isinstance(each, INTEGERS) for each in items)
     kinds = [_operand_type(ufunc, operand, arrays) for operand in operands]
     names = [f"x{position}" for position in range(len(operands))]
+    may_overflow = (
+        all_integers and ufunc in OVERFLOWING and types.int64 in kinds and types.uint64 not in kinds
+    )
     lines = []
     if all_integers and ufunc in _LIMITS:
         test, reason = _LIMITS[ufunc]
         lines.append(
             f"if {f'np.any({test})' if _is_numeric(operands[1]) else test}: raise ValueError({reason!r})"
         )
-    elif kinds == items:
+    elif kinds == items and not may_overflow:
         return None
     casts, scope = [], {"apply": ufunc}
     for name, operand, kind in zip(names, operands, kinds, strict=True):
         scope[f"cast_{name}"] = _converter(operand, kind)
         casts.append(name if kind == _item(operand) else f"cast_{name}({name})")
     result = f"apply({', '.join(casts)})"
+    if may_overflow:
+        lines += [
+            f"result = {result}",
+            *_overflow_checks(ufunc, "result", dict(zip(names, operands, strict=True))),
+        ]
+        scope["overflow"] = overflow
+        result = "result"
     if all(map(_is_numeric, operands)) and all_integers and (kept := _kept_type(ufunc, arrays)):
         scope["narrowed"] = _converter(types.Array(types.int64, 1, "C"), kept)
         result = f"narrowed({result})"
@@ -101,6 +127,24 @@ def _elementwise(operation: Any, *operands: Any) -> Any:
             {i: scope[f"cast_x{i}"] for i, each in enumerate(items) if each != kinds[i]},
         )
     return function
+
+
+def _overflow_checks(ufunc: Any, result: str, operands: dict[str, Any]) -> list[str]:
+    """Return the lines that raise if an item of a ufunc's result does not fit in int64.
+
+    `result` names an array of the result's shape, and `operands` has the type of each operand by its name.
+    """
+    rank = max(getattr(kind, "ndim", 0) for kind in operands.values())
+    items = []
+    for name, kind in operands.items():
+        # An axis of length 1 is broadcast, so its one item meets all of the other operand's.
+        places = [
+            f"min(i{axis}, {name}.shape[-{axis}] - 1)" for axis in range(getattr(kind, "ndim", 0), 0, -1)
+        ]
+        items.append(f"np.int64({name}[{', '.join(places)}])" if places else f"np.int64({name})")
+    loops = [f"for i{axis} in range({result}.shape[-{axis}]):" for axis in range(rank, 0, -1)]
+    nest = [*loops, OVERFLOWING[ufunc].format(*items)]
+    return ["    " * depth + line for depth, line in enumerate(nest)]
 
 
 def _operand_type(ufunc: Any, operand: Any, arrays: list[Any]) -> Any:
@@ -136,15 +180,6 @@ def _converter(given: Any, kind: Any) -> Any:
     return native(generated("convert_all", "array", lines, convert=native(convert)))
 
 
-@rule(np.diff, np.ediff1d)
-def _differences(function: Any, *arguments: Any, **keywords: Any) -> Any:
-    if len(arguments) != 1 or keywords or not _is_numeric(arguments[0]):
-        return None
-    if not (is_narrow(arguments[0].dtype) and isinstance(arguments[0].dtype, types.Integer)):
-        return None
-    return generated("differences", "array", ["return apply(array.astype(np.int64))"], apply=function)
-
-
 @rule(*IN_PLACE)
 def _in_place(operation: Any, target: Any, operand: Any) -> Any:
     """Numba neither checks the shapes, nor notices an operand that is a view of the target."""
@@ -155,7 +190,14 @@ def _in_place(operation: Any, target: Any, operand: Any) -> Any:
     scope = {"check_shape": _check_shape, "unaliased": unaliased}
     replaced = implementation(plain, target, operand)
     is_float = isinstance(target.dtype, types.Float) and (not is_array or operand.dtype == target.dtype)
-    if is_float or (not replaced and target.dtype == _item(operand) and plain is not operator.truediv):
+    is_alike = target.dtype == _item(operand)
+    is_checked = (
+        is_alike and target.dtype == types.int64 and plain in (operator.add, operator.sub, operator.mul)
+    )
+    if is_checked:  # beforehand, so that it needs no spare array
+        lines += _overflow_checks(_UFUNCS[plain], "target", {"target": target, "operand": operand})
+        scope["overflow"] = overflow
+    if is_float or is_checked or (not replaced and is_alike and plain is not operator.truediv):
         lines.append(f"apply(target, {'unaliased(operand, target)' if is_array else 'cast(operand)'})")
         scope |= {"apply": operation, "cast": _converter(_item(operand), target.dtype)}
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from numba.core import ir
@@ -46,7 +47,7 @@ def _set(flag: Any, value: bool, place: Any) -> Any:
 
 
 def _checker(name: str) -> Any:
-    reason = f"the variable {name.partition('.')[0]!r} is read before it has a value"
+    reason = f"the variable {re.split('[.#]', name)[0]!r} is read before it has a value"
     return native(generated("check", "bound", [f"if not bound: raise UnboundLocalError({reason!r})"]))
 
 
@@ -79,9 +80,6 @@ def read_by(statement: Any) -> set[str]:
     """Return the names of the variables that a statement reads."""
     if not isinstance(statement, ir.Assign):
         return {variable.name for variable in statement.list_vars()}
-    # From Python 3.12, a comprehension sets aside the variable that its own shadows, bound or not.
-    if "load_fast_and_clear" in statement.target.name:
-        return set()
     value = statement.value
     variables = (
         [value] if isinstance(value, ir.Var) else value.list_vars() if isinstance(value, ir.Inst) else []

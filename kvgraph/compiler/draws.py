@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import random
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
+from kvgraph.compiler.bytecode import steps
 from kvgraph.compiler.fingerprint import cell_contents
 
 #: Generators that the system seeds unless they are given a seed.
 _SEEDABLE = {"default_rng", "RandomState", "Random", "SeedSequence"}
-_PASSED_OVER = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG"}
 
 
 def unseeded_draws(function: types.FunctionType) -> Iterator[tuple[str, int]]:
@@ -27,15 +25,12 @@ def _scan(code: types.CodeType, scope: dict[str, Any], known: dict[str, Any]) ->
     """Follow names, and the attributes of modules. `known` has the local variables that hold either."""
     top: Any = None
     module = None
-    for step in _instructions(code):
-        operation, name, last = step.opname, step.argval, top
-        name = name[-1] if isinstance(name, tuple) and "_FAST" in operation else name
-        if operation in _PASSED_OVER:
-            continue
-        line, top = (step.positions and step.positions.lineno) or code.co_firstlineno, None
+    for operation, name, _, line in steps(code):
+        last = top
+        top = None
         if operation == "LOAD_GLOBAL":
             top = scope.get(name)
-        elif operation.startswith(("LOAD_FAST", "LOAD_DEREF")):
+        elif operation in ("LOAD_FAST", "LOAD_DEREF"):
             top = known.get(name)
         elif operation in ("STORE_FAST", "STORE_DEREF") and last is not None:
             known[name] = last
@@ -43,20 +38,15 @@ def _scan(code: types.CodeType, scope: dict[str, Any], known: dict[str, Any]) ->
             top = module = sys.modules.get(name)
         elif operation == "IMPORT_FROM":
             top = getattr(module, name, None)
-        elif operation in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(last, types.ModuleType):
+        elif operation == "LOAD_ATTR" and isinstance(last, types.ModuleType):
             top = getattr(last, name, None) if name == "random" else vars(last).get(name)
-        elif operation == "CALL" and not step.arg and _is_seedable(last):
+        elif operation == "CALL" and name == 0 and _is_seedable(last):
             yield last.__name__, line
         if _is_shared(top):
             yield top.__name__, line
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _scan(constant, scope, dict(known))
-
-
-@functools.lru_cache(1024)
-def _instructions(code: types.CodeType) -> list[dis.Instruction]:
-    return list(dis.get_instructions(code))
 
 
 def _is_seedable(value: Any) -> bool:

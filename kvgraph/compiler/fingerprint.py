@@ -23,7 +23,7 @@ THIS_PROCESS = "this_process_only"
 
 _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
 _NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum, range)
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum, range, slice)
 
 
 class Fingerprinted:

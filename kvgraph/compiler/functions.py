@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ from numba.extending import intrinsic
 
 from kvgraph.compiler.advice import described
 from kvgraph.compiler.kernels import inlined
+from kvgraph.compiler.loops import COMPENSATES, corrected, rounding_error
+from kvgraph.compiler.overflow import checked_abs, checked_add, checked_multiply, checked_subtract
 from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_unsigned, refusal, rule
 from kvgraph.compiler.scalars import EXACT
 
@@ -58,7 +59,7 @@ def _to_integer(function: Any, *arguments: Any, **keywords: Any) -> Any:
 
 @rule(*(np.dtype(f"{sign}int{bits}").type for sign in ("", "u") for bits in (8, 16, 32, 64)))
 def _to_numpy_integer(function: Any, *arguments: Any) -> Any:
-    """Between the two 64-bit types a number wraps, as its arithmetic does."""
+    """Between the two 64-bit types a number keeps its bits, so that a hash can pass either way."""
     kind, given = getattr(types, function.__name__), arguments[0] if arguments else None
     if isinstance(given, types.Float):
         return _checked_cast(kind, "np.trunc(x)")
@@ -106,7 +107,7 @@ def _round_integer(x: int, digits: int) -> int:
         raise ValueError("compiled code rounds an integer to at most 18 digits")
     unit = 10 ** -np.int64(digits) if digits < 0 else 1
     quotient, rest = np.int64(x) // unit, np.int64(x) % unit
-    return int((quotient + (2 * rest + (quotient & 1) > unit)) * unit)
+    return checked_multiply(quotient + (2 * rest + (quotient & 1) > unit), unit)
 
 
 @rule(float)
@@ -135,6 +136,24 @@ def any_text(value: Any) -> str:
 @rule(pow)
 def _power(function: Any, *arguments: Any) -> Any:
     return implementation(operator.pow, *arguments) if len(arguments) == 2 else None
+
+
+@rule(math.gcd)
+def _greatest_divisor(function: Any, first: Any, second: Any) -> Any:
+    """The least int64 is the one number whose divisor may not fit."""
+    if not all(types.unliteral(each) == types.int64 for each in (first, second)):
+        return None
+    return generated("divisor", "a, b", ["return absolute(math.gcd(a, b))"], absolute=checked_abs)
+
+
+@rule(range)
+def _range(function: Any, start: Any, stop: Any, *step: Any) -> Any:
+    """Numba miscounts a range's items if the distance between its ends does not fit."""
+    if not all(types.unliteral(each) == types.int64 for each in (start, stop, *step)):
+        return None
+    arguments = "start, stop, step" if step else "start, stop"
+    lines = ["subtract(stop, start)", f"return range({arguments})"]
+    return generated("checked_range", arguments, lines, subtract=checked_subtract)
 
 
 @rule(divmod)
@@ -179,26 +198,31 @@ def _sum(function: Any, items: Any, *start: Any, **keywords: Any) -> Any:
     if not all(isinstance(each, REALS) for each in (item, *starts)):
         return None
     arguments, first = ("items, start", "start") if starts else ("items", "0")
-    if isinstance(item, types.Float) and sys.version_info >= (3, 12):
-        return generated("total", arguments, [f"return total(items, {first})"], total=compensated_sum)
     kinds = item, *starts
-    if not all(isinstance(each, INTEGERS) for each in kinds) or not any(map(is_unsigned, kinds)):
+    if not all(isinstance(each, INTEGERS) for each in kinds):
+        return _float_sum(arguments, first, item, starts)
+    if any(map(is_unsigned, kinds)):
+        zero, add = "np.uint64(0)", implementation(operator.add, types.uint64, types.int64)
+    else:
+        zero, add = "0", checked_add
+    lines = [f"total = add({zero}, {first})", "for item in items: total = add(total, item)", "return total"]
+    return generated("total", arguments, lines, add=add)
+
+
+def _float_sum(arguments: str, first: str, item: Any, starts: list[Any]) -> Any:
+    """Return `sum` where the items or the start are floats. Numba's own takes no dict, set or generator."""
+    if not COMPENSATES:
         lines = [f"total = {first}", "for item in items: total = total + item", "return total"]
-        return generated("total", arguments, lines)  # Numba's own takes no dict, set or generator
+        return generated("total", arguments, lines)
     lines = [
-        f"total = add(np.uint64(0), {first})",
-        "for item in items: total = add(total, item)",
-        "return total",
+        f"total = np.float64({first})",
+        f"is_float = {any(isinstance(each, types.Float) for each in starts)}",
+        "lost = 0.0",
+        "for item in items:",
+        "    if is_float: lost += rounding_error(total, item)",
+        "    total = total + item",
+        "    is_float = True",
+        "return corrected(total, lost)",
     ]
-    return generated("total", arguments, lines, add=implementation(operator.add, types.uint64, types.int64))
-
-
-@inlined
-def compensated_sum(items: Any, start: float) -> float:
-    """Neumaier's summation, which Python's `sum` uses for floats from version 3.12."""
-    total, lost = float(start), 0.0
-    for item in items:
-        new = total + item
-        lost += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
-        total = new
-    return total + lost if lost and math.isfinite(lost) else total
+    error = implementation(rounding_error, types.float64, item) or rounding_error
+    return generated("total", arguments, lines, rounding_error=error, corrected=corrected)

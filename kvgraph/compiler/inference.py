@@ -12,7 +12,7 @@ from numba.core.errors import NumbaWarning, WarningsFixer  # type: ignore[attr-d
 from numba.core.ir_utils import build_definitions
 from numba.np.numpy_support import as_dtype
 
-from kvgraph.compiler import arrays, functions  # noqa: F401 - they register their rules
+from kvgraph.compiler import arrays, functions, vector_algebra  # noqa: F401 - they register their rules
 from kvgraph.compiler.containers import SET_ORDER, shows_set_order
 from kvgraph.compiler.fingerprint import is_users
 from kvgraph.compiler.rules import REALS, implementation, is_narrow, is_unsigned, refusal, wide
@@ -118,10 +118,7 @@ class _Context:
         kinds = [*arguments, *keywords.values()]
         if not all(each.is_precise() for each in kinds):
             return None
-        try:
-            compiled = implementation(function, *arguments, **keywords, **fixed)
-        except TypeError:  # the rule does not take such arguments, and Numba may
-            return None
+        compiled = implementation(function, *arguments, **keywords, **fixed)
         if compiled is None:
             return None
         kinds = [types.unliteral(each) for each in kinds]

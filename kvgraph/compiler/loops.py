@@ -17,6 +17,8 @@ from kvgraph.compiler.rules import REALS, Function, generated, rule
 
 #: Python's `sum` makes up for rounding from this version on.
 COMPENSATES = sys.version_info >= (3, 12)
+#: The items for which it does so, once its total is a float.
+_COMPENSATED = REALS if sys.version_info >= (3, 14) else types.Float
 
 
 def loop_for(function: Any, count: int, keywords: set[str], is_generator: bool) -> Function | None:
@@ -80,11 +82,15 @@ def _sum(items: Any, start: Any = 0) -> Any:
 
 
 def _sum_compensated(items: Any, start: Any = 0) -> Any:
-    total, lost = start, 0.0
+    total = start
+    is_float = _is_float(start)
+    lost = 0.0
     for item in items:
-        lost += _rounding_error(total, item)
+        if is_float:
+            lost += rounding_error(total, item)
         total = total + item
-    return _corrected(total, lost)
+        is_float = True
+    return corrected(total, lost)
 
 
 def _extreme(name: str, has_key: bool, has_default: bool) -> Function:
@@ -128,19 +134,29 @@ def _without_none(function: Any, value: Any) -> Any:
 
 
 @inlined
-def _rounding_error(total: float, item: float) -> float:
+def _is_float(value: Any) -> bool:
+    return isinstance(value, float)
+
+
+@rule(_is_float)
+def _is_float_type(function: Any, value: Any) -> Any:
+    return generated("is_float", "value", [f"return {isinstance(value, types.Float)}"])
+
+
+@inlined
+def rounding_error(total: float, item: float) -> float:
     """What `total + item` loses, as in Neumaier's summation."""
     new = total + item
     return (total - new) + item if abs(total) >= abs(item) else (item - new) + total
 
 
 @inlined
-def _corrected(total: float, lost: float) -> float:
+def corrected(total: float, lost: float) -> float:
     return total + lost if lost and math.isfinite(lost) else total
 
 
-@rule(_rounding_error, _corrected)
+@rule(rounding_error, corrected)
 def _unless_floats(function: Any, total: Any, other: Any) -> Any:
-    if total == types.float64 and isinstance(other, REALS):
+    if total == types.float64 and isinstance(other, _COMPENSATED):
         return None
-    return generated("exact", "total, other", ["return total" if function is _corrected else "return 0.0"])
+    return generated("exact", "total, other", ["return total" if function is corrected else "return 0.0"])

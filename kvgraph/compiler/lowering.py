@@ -51,6 +51,7 @@ class CheckedLower(lowering.Lower):
         super().post_lower()
 
     def lower_inst(self, statement: Any) -> None:
+        self.builder.place = statement.loc  # for the errors of `overflow`
         for variable, kind in self._conversions(statement):
             if self.typeof(variable.name) != kind:
                 self._check_conversion(self.loadvar(variable.name), self.typeof(variable.name), kind)
@@ -71,23 +72,33 @@ class CheckedLower(lowering.Lower):
         self.builder.store(flag, self._flag_slot(statement.target.name))
 
     def lower_expr(self, kind: Any, expression: Any) -> Any:
+        if expression.op != "iternext":
+            return super().lower_expr(kind, expression)
+        first_block = self.builder.block
+        old_instructions = len(first_block.instructions)
+        old_blocks = len(self.function.blocks)
         result = super().lower_expr(kind, expression)
-        if expression.op == "iternext" and self._is(expression.value, types.DictIteratorType):
-            with self.builder.if_then(
-                self.builder.not_(self.context.pair_second(self.builder, result, kind))
-            ):
-                self._check_unchanged(expression.value)
+        added = first_block.instructions[old_instructions:]
+        for block in self.function.blocks[old_blocks:]:
+            added += block.instructions
+        for instruction in added:
+            if instruction.opname == "call" and instruction.callee.name == "numba_dict_iter_next":
+                self._check_unchanged(instruction)
         return result
 
-    def _check_unchanged(self, iterator: Any) -> None:
-        """Numba ends a loop whose dict has changed size. One more step tells why it ended."""
-        builder, step = self.builder, self.builder.module.get_global("numba_dict_iter_next")
-        state = self.context.make_helper(
-            builder, self.typeof(iterator.name), self.loadvar(iterator.name)
-        ).state
-        unused = cgutils.alloca_once(builder, cgutils.voidptr_t)
-        status = builder.call(step, [state, unused, unused])
-        changed = builder.icmp_signed("==", status, status.type(int(Status.ERR_DICT_MUTATED)))
+    def _check_unchanged(self, step: Any) -> None:
+        """Raise if a step of a dict's iterator, which may be inside `enumerate` or `zip`, finds it changed.
+
+        Numba would end the loop as if the dict had no more items.
+        """
+        builder = self.builder
+        status = cgutils.alloca_once(builder, step.type)
+        with builder.goto_entry_block():
+            builder.store(step.type(int(Status.OK)), status)  # `zip` may end before it takes the step
+        with builder.goto_block(step.parent):
+            builder.position_after(step)
+            builder.store(step, status)
+        changed = builder.icmp_signed("==", builder.load(status), step.type(int(Status.ERR_DICT_MUTATED)))
         self._refuse(changed, "dictionary changed size during iteration", RuntimeError)
 
     def _is(self, variable: Any, kinds: Any) -> bool:

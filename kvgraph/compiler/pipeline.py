@@ -23,7 +23,7 @@ from kvgraph.compiler.inlining import form, inline_all
 from kvgraph.compiler.linking import LIST
 from kvgraph.compiler.lowering import CheckedLower
 from kvgraph.compiler.members import is_nothing
-from kvgraph.compiler.reductions import REDUCTIONS
+from kvgraph.compiler.reductions import ARITHMETIC_METHODS, AXIS_METHODS
 from kvgraph.compiler.rules import refusal
 from kvgraph.compiler.scalars import negative_power
 from kvgraph.compiler.translation import Translator, changed_outside
@@ -97,7 +97,8 @@ def _methods_to_functions(function: Any, block: Any) -> None:
     """Turn `x.mean(axis=0)` into `np.mean(x, axis=0)`, which has a rule."""
     for call in block.find_exprs("call"):
         method = guard(get_definition, function, call.func)
-        if form(method) != "getattr" or method.attr not in REDUCTIONS or not (call.args or call.kws):
+        names = ARITHMETIC_METHODS | AXIS_METHODS if call.args or call.kws else ARITHMETIC_METHODS
+        if form(method) != "getattr" or method.attr not in names:
             continue
         if not isinstance(_constant(function, method.value), ModuleType):
             call.args = [method.value, *call.args]

@@ -1,25 +1,40 @@
-"""Rules for an array's sum, mean, least and greatest along an axis.
+"""Rules for NumPy's functions that put several items of an array together.
 
-They fold from first to last, as `kvgraph.arrays.numbers` does for interpreted code.
+Those along an axis fold from first to last, and none wraps an int64 around. `kvgraph.arrays.numbers` does
+the same for interpreted code.
 """
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 from numba import types
 from numba.np.numpy_support import as_dtype
 
-from kvgraph.compiler.rules import REALS, generated, rule
+from kvgraph.compiler.kernels import inlined
+from kvgraph.compiler.overflow import OVERFLOW, checked_add
+from kvgraph.compiler.rules import INTEGERS, REALS, generated, is_narrow, is_unsigned, rule
 
 #: Each takes `new` into `old`.
-REDUCTIONS = {
-    "sum": "old + kind(new)",
+_REDUCTIONS = {
+    "sum": "add(old, kind(new))",
     "mean": "old + kind(new)",
     "min": "new if not step or new < old or new != new else old",
     "max": "new if not step or new > old or new != new else old",
 }
+#: These add, subtract or multiply items, and give integers for integers.
+ACCUMULATING = {
+    *(np.sum, np.prod, np.cumsum, np.cumprod, np.nansum, np.nanprod, np.nancumsum, np.nancumprod),
+    *(np.diff, np.ediff1d, np.ptp, np.trace, np.outer, np.kron, np.cross, np.convolve, np.correlate),
+}
+#: These give floats, but Numba adds integers on the way.
+AVERAGING = {np.average, np.median, np.nanmedian}
+#: The methods of an array that need a rule even when they are called without arguments.
+ARITHMETIC_METHODS = {"sum", "prod", "cumsum", "cumprod", "dot"}
+#: The methods that need one when they are given an axis.
+AXIS_METHODS = set(_REDUCTIONS)
 
 
 @rule(np.sum, np.mean, np.min, np.amin, np.max, np.amax)
@@ -41,11 +56,61 @@ def _along_axis(function: Any, array: Any, axis: Any) -> Any:
         "    for step in range(count):",
         "        for inner in range(after):",
         "            old, new = result[outer * after + inner], items[(outer * count + step) * after + inner]",
-        f"            result[outer * after + inner] = {REDUCTIONS[name]}",
+        f"            result[outer * after + inner] = {_REDUCTIONS[name]}",
     ]
     if name == "mean":
         lines.append("for i in range(len(result)): result[i] = result[i] / kind(count) if count else np.nan")
     shape = "".join(f"array.shape[{other} + (axis <= {other})], " for other in range(rank - 1))
     lines.append(f"return result.reshape(({shape}))" if shape else "return result[0]")
     kind = function(np.zeros(1, as_dtype(array.dtype))).dtype.type
-    return generated(name, "array, axis", lines, kind=kind)
+    return generated(
+        name, "array, axis", lines, kind=kind, add=checked_add if kind is np.int64 else operator.add
+    )
+
+
+@rule(np.sum)
+def _total(function: Any, array: Any) -> Any:
+    if not (isinstance(array, types.Array) and array.dtype == types.int64):
+        return None
+    lines = ["total = 0", "for item in array.flat: total = add(total, item)", "return total"]
+    return generated("total", "array", lines, add=checked_add)
+
+
+@inlined
+def check_against_floats(result: Any, estimate: Any) -> None:
+    """Raise if integers have wrapped around, which puts them 2**64 or more from what floats give."""
+    if not np.all(np.asarray(np.abs(estimate - result) < 2.0**62)):
+        raise OverflowError(OVERFLOW)
+
+
+@rule(*ACCUMULATING, *AVERAGING)
+def _of_integers(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Compute in int64 and check the result, or compute in floats where the result is a float anyway."""
+    given = {f"x{position}": kind for position, kind in enumerate(arguments)} | keywords
+    arrays = {name: kind.dtype for name, kind in given.items() if isinstance(kind, types.Array)}
+    if not arrays or not all(
+        isinstance(item, INTEGERS) and not is_unsigned(item) for item in arrays.values()
+    ):
+        return None
+    if all(item == types.boolean for item in arrays.values()):
+        return None
+    if function is np.sum and len(given) == 1 and is_narrow(arguments[0].dtype):
+        return None  # no array is long enough to overflow
+
+    def call(dtype: str, names: list[str]) -> str:
+        parts = []
+        for name in names:
+            value = f"{name}.astype(np.{dtype})" if name in arrays else name
+            parts.append(f"{name}={value}" if name in keywords else value)
+        return f"apply({', '.join(parts)})"
+
+    if function in AVERAGING:
+        lines = [f"return {call('float64', list(given))}"]
+    else:
+        untyped = [name for name, kind in given.items() if not isinstance(kind, types.DTypeSpec)]
+        lines = [
+            f"result = {call('int64', list(given))}",
+            f"check(result, {call('float64', untyped)})",
+            "return result",
+        ]
+    return generated("of_integers", ", ".join(given), lines, apply=function, check=check_against_floats)

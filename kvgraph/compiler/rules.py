@@ -48,7 +48,11 @@ def refusal(reason: str, place: Any = None) -> Exception:
 def implementation(operation: Any, *arguments: Any, **keywords: Any) -> Any:
     """Return the compiled function that replaces an operation on these types, or None."""
     for each in _rules.get(operation, ()):
-        if (function := each(operation, *arguments, **keywords)) is not None:
+        try:
+            function = each(operation, *arguments, **keywords)
+        except TypeError:  # this rule does not take such arguments, and another or Numba may
+            continue
+        if function is not None:
             return native(function)
     return None
 

@@ -1,8 +1,9 @@
 """Rules for Python's operators on numbers.
 
 A number that a program reads is an int64, a uint64, a float64 or a bool, and stands for Python's. An
-integer result wraps around past 64 bits. It is a uint64 if an operand is one, and then an error if it is
-negative. A narrower number is one that the program made, as with `np.float32(x)`, and follows NumPy.
+integer result that does not fit in int64 is an error. But if an operand is a uint64, so is the result, which
+then wraps around past 64 bits and is an error if it is negative. A narrower number is one that the program
+made, as with `np.float32(x)`, and follows NumPy.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 from numba.np.numpy_support import as_dtype
 
+from kvgraph.compiler import overflow
 from kvgraph.compiler.kernels import inlined, unchanged
 from kvgraph.compiler.rules import (
     INTEGERS,
@@ -88,7 +90,10 @@ def _narrow(operation: Any, *operands: Any) -> Any:
         kind, lines = types.int64, [f"if np.{common}(a) != a or np.{common}(b) != b: {refuse}"]
         lines.append("a, b = np.int64(a), np.int64(b)")
     result = "apply(a, b)" if operation in COMPARISONS else f"np.{common}(apply(a, b))"
-    apply = implementation(operation, kind, kind) or operation
+    if kind == types.int64 and operation in _WRAPPING:
+        apply = _WRAPPING[operation]
+    else:
+        apply = implementation(operation, kind, kind) or operation
     return generated("narrow", "a, b", [*lines, f"return {result}"], apply=apply)
 
 
@@ -171,9 +176,14 @@ def _integers(operation: Any, left: Any, right: Any) -> Any:
         scope = {"order": _order, "shift_left": _shift_left, "shift_right": _shift_right, "power": _power}
         return generated("unsigned", "a, b", lines, **scope)
     is_usual = isinstance(right, types.IntegerLiteral) and 0 <= right.literal_value < 64
-    if operation not in _SIGNED or (is_usual and operation is not operator.pow and left != types.boolean):
+    if operation not in _SIGNED or (is_usual and operation is operator.rshift and left != types.boolean):
         return None
-    return generated("signed", "a, b", ["return apply(np.int64(a), np.int64(b))"], apply=_SIGNED[operation])
+    apply = _SIGNED[operation]
+    function = generated("signed", "a, b", ["return apply(np.int64(a), np.int64(b))"], apply=apply)
+    if operation in (operator.add, operator.sub, operator.mul):
+        # One instruction goes straight into the user's function, where its error has the user's line.
+        function.unfolded = apply, {}
+    return function
 
 
 @intrinsic
@@ -184,21 +194,21 @@ def _as_type_of(typing: Any, value: Any, like: Any) -> Any:
 @inlined
 def _shift_left(value: int, count: int) -> Any:
     if count < 0:
-        raise ValueError("negative shift count")
+        raise ValueError(overflow.NEGATIVE_SHIFT)
     return value << _as_type_of(count, value) if count < 64 else value ^ value
 
 
 @inlined
 def _shift_right(value: int, count: int) -> Any:
     if count < 0:
-        raise ValueError("negative shift count")
+        raise ValueError(overflow.NEGATIVE_SHIFT)
     return value >> _as_type_of(count, value) if count < 64 else _as_type_of(-1 if value < 0 else 0, value)
 
 
 @inlined
 def _power(base: int, exponent: int) -> Any:
     if exponent < 0:
-        raise ValueError("an integer to a negative power is a float: write the base as a float")
+        raise ValueError(overflow.NEGATIVE_POWER)
     result, square, left = np.uint64(1), np.uint64(base), np.uint64(exponent)
     while left:
         if left & np.uint64(1):
@@ -208,17 +218,17 @@ def _power(base: int, exponent: int) -> Any:
     return _as_type_of(result, base)
 
 
-@inlined
-def _floor_divide(a: int, b: int) -> int:
-    return int(np.int64(-np.uint64(a))) if b == -1 else a // b  # Numba gives 0 for the least int64
-
-
 _SIGNED = {
-    operator.lshift: _shift_left,
+    operator.add: overflow.checked_add,
+    operator.sub: overflow.checked_subtract,
+    operator.mul: overflow.checked_multiply,
+    operator.floordiv: overflow.checked_floor_divide,
+    operator.pow: overflow.checked_power,
+    operator.lshift: overflow.checked_shift_left,
     operator.rshift: _shift_right,
-    operator.pow: _power,
-    operator.floordiv: _floor_divide,
 }
+#: For narrow integers, of whose result only the low bits are kept.
+_WRAPPING = {operator.mul: operator.mul, operator.pow: _power, operator.lshift: _shift_left}
 
 
 def _divide(a: int, b: int) -> float:
@@ -284,7 +294,14 @@ def _negate(operation: Any, operand: Any) -> Any:
         return generated("narrow", "a", [f"return np.{operand}(apply(a))"], apply=operation)
     if is_unsigned(operand):
         return generated("negate", "a", ["return negated(apply(a))"], apply=operation, negated=_negated)
+    if operation is operator.neg and isinstance(operand, types.Integer):
+        return overflow.checked_negate
     return None
+
+
+@rule(abs, operator.abs)
+def _absolute(operation: Any, operand: Any) -> Any:
+    return overflow.checked_abs if types.unliteral(operand) == types.int64 else None
 
 
 @rule(operator.and_, operator.iand)

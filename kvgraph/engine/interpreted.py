@@ -235,6 +235,15 @@ class Vertex:
         self._runner.requests.request(kind, source, target, weight, item)
 
 
+def _as_read(column: np.ndarray) -> Any:
+    """Return a column of ids or of an attribute, as a sequence of what a program reads."""
+    if column.ndim > 1 or column.dtype.names:
+        return widened(column)
+    if column.dtype.kind in "mM" and np.datetime_data(column.dtype)[0] == "ns":
+        return column  # Python has no type for these, and `tolist` would give integers
+    return column.tolist()
+
+
 class InterpretedRunner(VertexRunner):
     """Calls the program in Python for each vertex, on the same engine and stores as compiled code."""
 
@@ -311,7 +320,7 @@ class InterpretedRunner(VertexRunner):
         if not first <= local < first + len(items):
             first, items = self.vertex_column(name, local)
             if isinstance(items, np.ndarray):
-                items = items.tolist() if items.ndim == 1 and not items.dtype.names else widened(items)
+                items = _as_read(items)
             self._loaded[name] = first, items
         return items[local - first]
 

@@ -1,7 +1,8 @@
 """Small random programs, as source text, and the plain-Python values on which the model runs them.
 
-`w(x)` and `wu(x)` mark each integer result. kvgraph's copy of a program has no marks. In the model's they
-notice a result past int64 or uint64, which compiled code may wrap around.
+`w(x)` marks each int64 result, `wu(x)` each uint64, and `ws` is a `sum` of int64. kvgraph's copy of a program
+has no marks. In the model's they notice a result past int64, for which compiled code may raise, and wrap a
+uint64 around as compiled code does.
 """
 
 import math
@@ -19,6 +20,8 @@ INT, UINT, FLOAT, BOOL, MIXED = "int", "uint", "float", "bool", "mixed"
 VARIABLES = {INT: "i", UINT: "u", FLOAT: "f", MIXED: "x"}
 SMALL = [0, 1, 2, 3, 5, 7, 100, -1, -2, -7]
 LARGE = ["P31", "P40", "P53", "P60", "-P60", "MAX", "N63", "N64", "N70"]
+#: Sums and products of these lie on either side of the ends of int64.
+EDGY = ["MAX", "MIN", "MAX - 3", "MIN + 3", "P62", "-P62", "ROOT", "-ROOT", "P31"]
 FLOATS = [0.0, 0.5, -0.5, 0.1, 2.0, 2.5, -3.5, 2.675, 7.0, 1e-3]
 ODD_FLOATS = ["math.inf", "-math.inf", "math.nan", "1e300", "2.0**53", "2.0**60", "2.0**63", "-0.0"]
 
@@ -65,6 +68,7 @@ SCHEMAS = [
     Schema(["float32"], None),
     Schema([], "uint64"),
     Schema(["int32"], None),
+    Schema([], "int64"),
 ]
 
 
@@ -107,6 +111,10 @@ class Writer:
 
     def statement(self):
         form = self.pick("local", "local", "store", "store", "whole", "if", "vector", "vector", "swap")
+        if self.chance(0.2):
+            return self.comprehension()
+        if self.chance(0.1):
+            return self.near_overflow()
         if form == "if":
             return [f"if {self.number(BOOL, 1)}:", *indented(self.statement())]
         if form == "whole":
@@ -129,6 +137,47 @@ class Writer:
         place, dtype = self.pick(*self.schema.numbers("v.value"))
         return [f"{place} = {self.fitting(dtype, 2)}"]
 
+    def comprehension(self):
+        """Its variable has the name of one of the function's, which must be as it was afterwards."""
+        name = self.pick("i", "i", "f", "m", "late")
+        sources = {"i": ["v.neighbors", "range(i % 4)"], "f": ["v.weights"], "m": ["messages"]}
+        source = self.pick(*sources.get(name, ["v.neighbors"]))
+        outer_items = self.items
+        if name == "m":
+            self.items = ["v.value", "m"]
+        kind = self.pick(INT, FLOAT)
+        loop = f"for {name} in {source}"
+        if self.chance(0.3):
+            loop += f" if {self.number(BOOL, 1)}"
+        item = self.number(kind, 1)
+        if name == "i" and self.chance(0.3):
+            item = f"({item} + len([i for i in range(i % 3)]) + i)"
+            item = f"w{item}" if kind == INT else item
+        self.items = outer_items
+        total = "ws" if kind == INT else "sum"
+        result = self.pick(
+            f"{total}([{item} {loop}])",
+            f"{total}([{item} {loop}])",
+            f"max([{item} {loop}], default=0)",
+            f"{total}({item} {loop})",
+            f"{self.pick('any', 'all')}({item} > 1 {loop})",
+        )
+        probe = "whole" if kind == INT else "real"
+        return [f"v.aggregate('{probe}', {result})", "v.aggregate('whole', i)", "v.aggregate('real', f)"]
+
+    def near_overflow(self):
+        """A result that fits or not by a small margin, and then shrinks, so that wrapping would go unseen."""
+        first = f"w({self.pick(*EDGY)} {self.pick('+', '-')} v.index)"
+        second = self.pick(self.pick(*EDGY), self.leaf(INT), "(-1)", "2")
+        lines = self.pick(
+            [f"big = w({first} {self.pick('+', '-', '*', '//')} ({second}))"],
+            [f"big = {first}", f"big {self.pick('+=', '-=', '*=')} {second}", "w(big)"],
+            [f"big = w({self.pick('-', 'abs')}({first}))"],
+            [f"big = w({self.leaf(INT)} {self.pick('<< 61', '<< N63', '** 3', '** N40')})"],
+            [f"big = ws(({first}, {second}))"],
+        )
+        return [*lines, f"v.aggregate('real', big {self.pick('/ 2', '% 1000', '> 0')})"]
+
     def item(self, depth=1):
         if self.schema.is_record:
             parts = [self.fitting(dtype, depth * self.chance(0.3)) for dtype in self.schema.scalars]
@@ -142,6 +191,8 @@ class Writer:
         return self.pick(some, f"{some}[::-1]")
 
     def vector_operand(self):
+        if self.schema.vector == "int64" and self.chance(0.3):
+            return self.pick("P31", "ROOT", "P62", "MAX")
         return (
             self.vector()
             if self.chance(0.6)
@@ -202,7 +253,7 @@ CHOICES = {
     "cmp": ["<", "<=", "==", "!=", ">", ">="],
     "pick": ["min", "max"],
     "whole": ["int", "round", "math.floor", "math.ceil", "math.trunc"],
-    "count": ["1", "3", "N40", "N63", "N64", "N70", "(i % 5)", "(i * 30)", "(i - 2)"],
+    "count": ["1", "3", "N40", "N63", "N64", "N70", "(i % 5)", "w(i * 30)", "w(i - 2)"],
     "power": ["2", "3", "0", "(i % 4)", "(2 - i % 4)"],
     "digits": ["0", "1", "2", "-1", "5"],
     "nonzero": ["3", "-3", "7", "-1", "P53", "(i | 1)"],
@@ -241,7 +292,8 @@ FORMS = {
     ],
     MIXED: [
         *(
-            "{pick}({X}, {W})",
+            "{pick}({X}, {J})",
+            "{pick}({F}, {U})",
             "{pick}({J}, {F})",
             "{J} if {B} else {F}",
             "w({X} {op} {J})",
@@ -258,6 +310,7 @@ FORMS = {
 #: Large constants have names, or Python would fold them into constants that are too large to compile.
 HELPERS = """
 P31, P40, P53, P60, P63 = 2**31, 2**40 + 5, 2**53 + 1, 2**60 + 1, 2**63
+MIN, P62, ROOT = -(2**63), 2**62, 3_037_000_499
 MAX, UMAX, N40, N63, N64, N70 = 2**63 - 1, 2**64 - 1, 40, 63, 64, 70
 
 def as_unsigned(n):
@@ -273,7 +326,7 @@ def indented(lines):
 
 
 def unmarked(source):
-    return re.sub(r"\bwu?\(", "(", source)
+    return re.sub(r"\bwu?\(", "(", source).replace("ws(", "sum(")
 
 
 def stored(dtype, number):
@@ -281,7 +334,7 @@ def stored(dtype, number):
     if dtype == "float64":
         return float(number)
     if dtype == "float32":
-        return struct.unpack("f", struct.pack("f", number))[0]
+        return struct.unpack("f", struct.pack("f", float(number)))[0]
     bits = 1 if dtype == "bool" else int(dtype.lstrip("uint"))
     least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
     if number != int(number) or not least <= number < least + 2**bits:
@@ -289,11 +342,42 @@ def stored(dtype, number):
     return bool(number) if dtype == "bool" else int(number)
 
 
+def fits_int64(number):
+    return -(2**63) <= number < 2**63
+
+
+class Marks:
+    """What the marks in a program do in the model, which stands for compiled code if it `wraps`."""
+
+    def __init__(self, wraps):
+        self.wraps = wraps
+        self.has_overflowed = False
+
+    def scope(self):
+        return {"math": math, "w": self.signed, "wu": self.unsigned, "ws": self.total, "divmod": self.divmod}
+
+    def signed(self, number):
+        if isinstance(number, int) and not fits_int64(number):
+            self.has_overflowed = True
+        return number
+
+    def unsigned(self, number):
+        if self.wraps and isinstance(number, int) and number > 0:
+            return number % 2**64
+        return number
+
+    def total(self, items):
+        result = 0
+        for item in items:
+            result = self.signed(result + item)
+        return result
+
+    def divmod(self, a, b):
+        return self.signed(a // b), a % b
+
+
 class Vector:
     """Some cells of a list. A slice shares them, and an assignment reads all before it writes any."""
-
-    #: Called with each integer that arithmetic gives, and whether it is a uint64.
-    notice = None
 
     def __init__(self, dtype, cells, places=None):
         self.dtype, self.cells, self.places = dtype, cells, range(len(cells)) if places is None else places
@@ -320,8 +404,10 @@ class Vector:
             results = (operation(a, stored(self.dtype, b)) for a, b in zip(self, others, strict=True))
             return Vector(self.dtype, [stored(self.dtype, each) for each in results])
         results = [operation(a, b) for a, b in zip(self, others, strict=True)]
-        for result in results:
-            Vector.notice(result, self.dtype == "uint64")
+        if self.dtype == "uint64":
+            results = [result % 2**64 for result in results]
+        elif not all(map(fits_int64, results)):
+            raise OverflowError("an array holds no integer past int64")
         return Vector(self.dtype, results)
 
 

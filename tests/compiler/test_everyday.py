@@ -110,6 +110,17 @@ CASES = [
     "t = 0; for k in ints: f = lambda x, k=k: x * k;k += 1;t += f(2); t",
     "least(ints) + max(ints, key=NO_KEY)",
     "a = list(NARROW); a.append(2**40); a[0] = 2**41; a[0] + a[-1]",
+    "sum(floats)",
+    "sum(floats[::-1], 1) - sum((x for x in floats[::-1]), 3) + sum(ints, 0.1) - sum((m for m in ints), 0.7)",
+    "for r in ints[:0]: pass; len([r for r in ints[:0]]) + len([r for r in ints])",
+    "r = 0.5; a = [r for r in ints]; r + a[0]",
+    "r = ints; r = [r + 1 for r in r if r > 1]; r[0] + [[r for r in range(r)][-1] + r for r in r][0]",
+    "g = ints[0]; [sum(g * p for p in ints) for g in floats][0] + sum(g for p in ints)",
+    "len([r for r in ints if any(p > r for p in ints) if all(p for p in ints)])",
+    "[r if r > 3 else -r for r in ints][0] + (any(m > 8 for m in ints) and not all(m > 8 for m in ints))",
+    "[" + " + ".join(["r * ints[0]"] * 30) + " for r in ints][1]",
+    "any(m > 8 for m in (" + " + ".join(["ints[0]"] * 50) + ", 1))",
+    VOTES + "for i, m in zip(range(1), votes): votes[m + 10] = 1; len(votes)",
 ]
 #: These take long to compile, so they run when KVGRAPH_FUZZ is set.
 SLOW_CASES = [
@@ -128,6 +139,9 @@ RAISING = {
     "min(m for m in ints if m > 9)": "ValueError",
     "all(1 / (m - 9) < 0 for m in ints)": "ZeroDivisionError",
     VOTES + "for m in votes: votes[m + 10] = 1; 0": "RuntimeError",
+    VOTES + "for i, m in enumerate(votes): votes[m + 10] = 1; 0": "RuntimeError",
+    VOTES + "for i, (x, m) in enumerate(zip(floats, votes.keys())): votes[m + 10] = 1; 0": "RuntimeError",
+    "for s in ints[:0]: pass; [s for s in ints][0] + s": "UnboundLocalError",
     "def last(x):;  if x > 3: y = x;  return y; sum(last(m) for m in ints[2:])": "UnboundLocalError",
 }
 
@@ -194,6 +208,7 @@ REFUSED = {
     "bisect.bisect(ints, 2)": "np.searchsorted",
     "max(ints, key=operator.itemgetter(1))": "write a lambda",
     "math.isclose(floats[0], 1)": "abs(a - b)",
+    "len(tuple(m for m in ints))": "square brackets",
     "sum(reversed(ints))": "x[::-1]",
     "max(ints.tolist())": "write list(x)",
     "ints.append(1)": "np.append",
@@ -205,6 +220,8 @@ REFUSED = {
     "len({m for m in ints})": "set(... for ...)",
     "max(set(ints), key=abs)": "sorted(the_set)",
     "for m in set(ints): v.value = m; 0": "sorted(the_set)",
+    "for i, m in enumerate(s := set(ints)): s.add(m + 10); 0": "sorted(the_set)",
+    "for i, m in zip(ints, s := set(ints)): s.add(m + 10); 0": "sorted(the_set)",
     "list(set(ints))[0]": "sorted(the_set)",
     "sum(set(floats))": "sorted(the_set)",
     "set(ints).pop()": "sorted(the_set)",

@@ -14,7 +14,7 @@ import pytest
 
 import kvgraph as kg
 from tests.compiler import generated
-from tests.compiler.generated import HELPERS, LENGTH, Vector, Writer, flat, held, unmarked
+from tests.compiler.generated import HELPERS, LENGTH, Marks, Writer, flat, held, unmarked
 from tests.engine.model import Model
 
 IS_SWEEP = "KVGRAPH_SWEEP" in os.environ
@@ -26,25 +26,12 @@ IDS = [3, 5, 8, 13]
 EDGES = [(3, 5, 0.1), (3, 8, 2.5), (5, 8, -0.7), (8, 3, 4.0), (5, 3, 0.3), (3, 13, 1.0), (8, 5, 1e9)]
 #: What compiled code may refuse although Python has an answer. docs/programs.md lists each.
 REFUSALS = re.compile(
-    r"past 2\*\*53|uint64|negative power|is complex|does not fit in (int64|u?int32|u?int8)\b"
+    r"past 2\*\*53|a uint64|in uint64|negative power|is complex"
+    r"|number does not fit in (int64|u?int32|u?int8)\b"
 )
+#: It may refuse this only where the model has seen a result past int64.
+OVERFLOW = "an integer result does not fit in int64"
 AGGREGATORS = {"whole": (lambda a, b: (a % 1009 * 31) ^ b, "int64"), "real": ("sum", "float64")}
-
-
-class Wrapped(BaseException):
-    """An integer went past 64 bits, so compiled code owes no particular result."""
-
-
-def notice(number, is_unsigned=False):
-    least = 0 if is_unsigned else -(2**63)
-    if isinstance(number, complex) or (isinstance(number, int) and not -(2**63) <= number < least + 2**64):
-        raise Wrapped
-    return number
-
-
-def notice_in_vector(number, is_unsigned):
-    if notice(number, is_unsigned) < 0 and is_unsigned:
-        raise Wrapped
 
 
 class Typed:
@@ -119,33 +106,44 @@ def on_engine(graph, scope, schema, which, compiled):
     return flat([result.values.tolist(), result.aggregated.values()])
 
 
+def verdict(found, expected, compiled, has_overflowed):
+    """Say how an outcome of the engine agrees with the model's, or return None if it does not."""
+    if not isinstance(found, Exception):
+        return "equal" if found == expected else None
+    if compiled and has_overflowed and OVERFLOW in str(found):
+        return "overflowed"
+    if isinstance(expected, Exception):
+        return "raised"
+    if compiled and REFUSALS.search(str(found)):
+        return "refused"
+    return None
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_interpreted_and_plain_python_agree(seed, monkeypatch, record_property):
-    monkeypatch.setattr(Vector, "notice", notice_in_vector)
+def test_compiled_interpreted_and_plain_python_agree(seed, record_property):
     writer = Writer(seed)
     programs = [writer.program(f"program{number}") for number in range(BATCH)]
-    combiner = writer.combiner() if seed % 4 == 1 else ""
+    combiner = writer.combiner() if seed % 3 == 1 else ""
     source = "\n\n".join([HELPERS, *programs, combiner, driver(BATCH)])
-    marked, plain = {"math": math, "w": notice, "wu": lambda n: notice(n, True)}, {"math": math}
-    exec(source, marked)
+    marked = compile(source, "<model>", "exec")
+    plain = {"math": math}
     exec(unmarked(source), plain)
-    graph, outcomes, faults = kg.Graph.from_edge_tuples(EDGES), collections.Counter(), []
+    graph = kg.Graph.from_edge_tuples(EDGES)
+    outcomes = collections.Counter()
+    faults = []
     for which, program in enumerate(programs):
-        try:
-            expected = on_model(marked, writer.schema, which)
-        except Wrapped:
-            outcomes["wrapped"] += 1
-            continue
         for compiled in (False, True):
+            marks = Marks(wraps=compiled)
+            scope = marks.scope()
+            exec(marked, scope)
+            expected = on_model(scope, writer.schema, which)
             found = on_engine(graph, plain, writer.schema, which, compiled)
-            if isinstance(expected, Exception) and isinstance(found, Exception):
-                outcomes["raised"] += compiled
-            elif compiled and isinstance(found, Exception) and REFUSALS.search(str(found)):
-                outcomes["refused"] += 1
-            elif found == expected:
-                outcomes["equal"] += compiled
-            else:
+            agreement = verdict(found, expected, compiled, marks.has_overflowed)
+            if agreement is None:
                 faults.append(f"{unmarked(program)}\n{compiled=}\n{found=}\n{expected=}")
+            elif compiled:
+                outcomes[agreement] += 1
     record_property("outcomes", dict(outcomes))
+    print(dict(outcomes))
     assert not faults, "\n\n".join([str(writer.schema), unmarked(combiner), *faults])
     assert outcomes["equal"] or IS_SWEEP

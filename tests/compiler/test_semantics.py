@@ -64,7 +64,7 @@ FLOATS = [
     "best = 10**18; best = min(best, 0.5 * one); best * 1e300",
 ]
 INTEGERS = [
-    "one << 70 * one >> 70 * one & 0",
+    "(one - 1) << 70 * one >> 70 * one",
     "-BIG * one >> 64 * one",
     "math.floor(BIG * one) + round(BIG * one) % 2",
     "(ALL - one) // (8 * one) - one",
@@ -114,37 +114,42 @@ def test_what_raises_in_python_raises(graph, compiled):
             run(graph, program, compiled, "int64", params={"case": number})
 
 
-THROUGH_FLOATS = [
-    "best = math.inf; best = min(best, one + BIG); best",
-    "best = min(math.inf, 10**9 + 7 * one); best * best % 1000",
-    "x = BIG * one if one else 0.5; x",
-    "items = [0.5]; items.append(BIG * one); items[1]",
-    "items = [0]; items[0] = 0.5 * one; items[0] * 2",
-    "min(np.full(one, BIG), default=math.inf)",
-    "pair = (min(one, math.inf), 0); pair[0] + BIG",
-    "3 ** (one - 2) * 3",
-    "((one & ALL) - (2 * one & ALL)) // 2",
+#: Python has an answer for each, and compiled code gives this reason for having none.
+REFUSED_INTEGERS = {
+    "best = math.inf; best = min(best, one + BIG); best": "would lose digits",
+    "best = min(math.inf, 10**9 + 7 * one); best * best % 1000": "would lose digits",
+    "x = BIG * one if one else 0.5; x": "would lose digits",
+    "items = [0.5]; items.append(BIG * one); items[1]": "would lose digits",
+    "items = [0]; items[0] = 0.5 * one; items[0] * 2": "cannot take a float",
+    "min(np.full(one, BIG), default=math.inf)": "would lose digits",
+    "pair = (min(one, math.inf), 0); pair[0] + BIG": "may have lost digits",
+    "3 ** (one - 2) * 3": "negative power",
+    "((one & ALL) - (2 * one & ALL)) // 2": "negative number came of a uint64",
+}
+#: The same with numbers that compiled code can hold.
+EXACT_INTEGERS = [
+    "best = math.inf; best = min(best, one + 2**52); best",
+    "best = min(math.inf, 10**7 + 7 * one); best * best % 1000",
+    "x = 2**52 * one if one else 0.5; x",
+    "items = [0.5]; items.append(2**52 * one); items[1]",
+    "min(np.full(one, 2**52), default=math.inf)",
+    "pair = (min(one, math.inf), 0); pair[0] + 2**52",
+    "3 ** (3 * one - 2) * 3",
+    "((5 * one & ALL) - (2 * one & ALL)) // 2",
 ]
 
 
 @both_modes
 def test_an_integer_is_exact_or_an_error(graph, compiled):
-    program = branches(THROUGH_FLOATS)
-    for number, case in enumerate(THROUGH_FLOATS):
-        try:
-            found = run(graph, program, compiled, "int64", params={"case": number}).tolist()[0]
-        except kg.ProgramError:
-            assert compiled, case
+    cases = [*REFUSED_INTEGERS, *EXACT_INTEGERS]
+    program = branches(cases)
+    for number, case in enumerate(cases):
+        if compiled and case in REFUSED_INTEGERS:
+            with pytest.raises(kg.ProgramError, match=REFUSED_INTEGERS[case]):
+                run(graph, program, compiled, "int64", params={"case": number})
         else:
+            found = run(graph, program, compiled, "int64", params={"case": number}).tolist()[0]
             assert found == in_python(case), case
-
-
-def test_int64_arithmetic_wraps_around(graph):
-    def square(v, messages):
-        positive = v.num_vertices % 3 + 2**32 - 3
-        v.value = (positive * positive, positive * positive < 0)
-
-    assert run(graph, square, True, ("int64", 2))[0].tolist() == [(2**32 - 1) ** 2 - 2**64, 1]
 
 
 @both_modes
@@ -402,3 +407,20 @@ def test_a_store_used_alone_checks_a_combiners_fields():
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
     assert "does not fit in int32" in done.stderr, done.stdout + done.stderr
+
+
+def after_five(v, messages):
+    v.value = v.attribute("seen") > 5
+
+
+def before_five(v, messages):
+    v.value = 5 * v.num_vertices >= v.attribute("seen")
+
+
+@both_modes
+@pytest.mark.parametrize("function", [after_five, before_five])
+def test_a_time_compared_with_an_integer_is_named(graph, compiled, function):
+    timed = kg.map_vertices(graph, {"seen": np.full(2, np.datetime64("2024-01-31", "ns"))})
+    reason = "a time cannot be compared with an integer" if compiled else "DateTime64"
+    with pytest.raises(kg.KvgraphError, match=reason):
+        run(timed, function, compiled)
