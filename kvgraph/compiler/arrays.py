@@ -25,9 +25,10 @@ from kvgraph.compiler.rules import (
     is_narrow,
     is_unsigned,
     native,
+    nested,
     rule,
 )
-from kvgraph.compiler.scalars import IN_PLACE
+from kvgraph.compiler.scalars import IN_PLACE, wrapping_power
 
 _UFUNCS = {
     operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply,
@@ -53,7 +54,7 @@ OVERFLOWING = {
     np.subtract: "overflow.checked_subtract({0}, {1})",
     np.multiply: "overflow.checked_multiply({0}, {1})",
     np.square: "overflow.checked_multiply({0}, {0})",
-    np.power: "overflow.checked_power({0}, {1})",
+    np.power: "{result} = overflow.checked_power({0}, {1})",  # Numba's may go through a float
     np.left_shift: "overflow.checked_shift_left({0}, {1})",
     np.floor_divide: "overflow.checked_floor_divide({0}, {1} or 1)",
     np.negative: "overflow.checked_negate({0})",
@@ -109,12 +110,17 @@ def _elementwise(operation: Any, *operands: Any) -> Any:
         scope[f"cast_{name}"] = _converter(operand, kind)
         casts.append(name if kind == _item(operand) else f"cast_{name}({name})")
     result = f"apply({', '.join(casts)})"
+    named = dict(zip(names, operands, strict=True))
     if may_overflow:
+        lines += [f"result = {result}", *_for_each_item(OVERFLOWING[ufunc], "result", named)]
+        scope["overflow"] = overflow
+        result = "result"
+    elif ufunc is np.power and set(kinds) == {types.uint64}:
         lines += [
             f"result = {result}",
-            *_overflow_checks(ufunc, "result", dict(zip(names, operands, strict=True))),
+            *_for_each_item("{result} = power({0}, {1})", "result", named, "uint64"),
         ]
-        scope["overflow"] = overflow
+        scope["power"] = wrapping_power
         result = "result"
     if all(map(_is_numeric, operands)) and all_integers and (kept := _kept_type(ufunc, arrays)):
         scope["narrowed"] = _converter(types.Array(types.int64, 1, "C"), kept)
@@ -129,22 +135,23 @@ def _elementwise(operation: Any, *operands: Any) -> Any:
     return function
 
 
-def _overflow_checks(ufunc: Any, result: str, operands: dict[str, Any]) -> list[str]:
-    """Return the lines that raise if an item of a ufunc's result does not fit in int64.
+def _for_each_item(statement: str, result: str, operands: dict[str, Any], dtype: str = "int64") -> list[str]:
+    """Return loops that run a statement for each item of the array named `result`.
 
-    `result` names an array of the result's shape, and `operands` has the type of each operand by its name.
+    `operands` has the type of each operand by its name. The statement gets their items, converted to
+    `dtype`, as `{0}` and `{1}`, and the result's as `{result}`.
     """
-    rank = max(getattr(kind, "ndim", 0) for kind in operands.values())
-    items = []
-    for name, kind in operands.items():
+
+    def item(name: str, rank: int) -> str:
         # An axis of length 1 is broadcast, so its one item meets all of the other operand's.
-        places = [
-            f"min(i{axis}, {name}.shape[-{axis}] - 1)" for axis in range(getattr(kind, "ndim", 0), 0, -1)
-        ]
-        items.append(f"np.int64({name}[{', '.join(places)}])" if places else f"np.int64({name})")
-    loops = [f"for i{axis} in range({result}.shape[-{axis}]):" for axis in range(rank, 0, -1)]
-    nest = [*loops, OVERFLOWING[ufunc].format(*items)]
-    return ["    " * depth + line for depth, line in enumerate(nest)]
+        places = [f"min(i{axis}, {name}.shape[-{axis}] - 1)" for axis in range(rank, 0, -1)]
+        return f"{name}[{', '.join(places)}]" if places else name
+
+    ranks = {name: getattr(kind, "ndim", 0) for name, kind in operands.items()}
+    result_rank = max(ranks.values())
+    items = [f"np.{dtype}({item(name, rank)})" for name, rank in ranks.items()]
+    loops = [f"for i{axis} in range({result}.shape[-{axis}]):" for axis in range(result_rank, 0, -1)]
+    return nested([*loops, statement.format(*items, result=item(result, result_rank))])
 
 
 def _operand_type(ufunc: Any, operand: Any, arrays: list[Any]) -> Any:
@@ -195,7 +202,7 @@ def _in_place(operation: Any, target: Any, operand: Any) -> Any:
         is_alike and target.dtype == types.int64 and plain in (operator.add, operator.sub, operator.mul)
     )
     if is_checked:  # beforehand, so that it needs no spare array
-        lines += _overflow_checks(_UFUNCS[plain], "target", {"target": target, "operand": operand})
+        lines += _for_each_item(OVERFLOWING[_UFUNCS[plain]], "target", {"target": target, "operand": operand})
         scope["overflow"] = overflow
     if is_float or is_checked or (not replaced and is_alike and plain is not operator.truediv):
         lines.append(f"apply(target, {'unaliased(operand, target)' if is_array else 'cast(operand)'})")

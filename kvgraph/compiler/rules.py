@@ -80,6 +80,11 @@ def _defined(name: str, source: str, scope: tuple[tuple[str, Any], ...]) -> Any:
     return names[name]
 
 
+def nested(lines: list[str]) -> list[str]:
+    """Return lines for `generated`, each inside the one before it."""
+    return ["    " * depth + line for depth, line in enumerate(lines)]
+
+
 def is_narrow(kind: Any) -> bool:
     """Is this an integer or float type of less than 64 bits?"""
     return isinstance(kind, types.Integer | types.Float) and kind.bitwidth < 64

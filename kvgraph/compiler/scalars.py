@@ -173,7 +173,12 @@ def _integers(operation: Any, left: Any, right: Any) -> Any:
             f"if {negative}: raise OverflowError({_NEGATIVE!r})",
             f"return {value}",
         ]
-        scope = {"order": _order, "shift_left": _shift_left, "shift_right": _shift_right, "power": _power}
+        scope = {
+            "order": _order,
+            "shift_left": _shift_left,
+            "shift_right": _shift_right,
+            "power": wrapping_power,
+        }
         return generated("unsigned", "a, b", lines, **scope)
     is_usual = isinstance(right, types.IntegerLiteral) and 0 <= right.literal_value < 64
     if operation not in _SIGNED or (is_usual and operation is operator.rshift and left != types.boolean):
@@ -206,7 +211,7 @@ def _shift_right(value: int, count: int) -> Any:
 
 
 @inlined
-def _power(base: int, exponent: int) -> Any:
+def wrapping_power(base: int, exponent: int) -> Any:
     if exponent < 0:
         raise ValueError(overflow.NEGATIVE_POWER)
     result, square, left = np.uint64(1), np.uint64(base), np.uint64(exponent)
@@ -228,7 +233,7 @@ _SIGNED = {
     operator.rshift: _shift_right,
 }
 #: For narrow integers, of whose result only the low bits are kept.
-_WRAPPING = {operator.mul: operator.mul, operator.pow: _power, operator.lshift: _shift_left}
+_WRAPPING = {operator.mul: operator.mul, operator.pow: wrapping_power, operator.lshift: _shift_left}
 
 
 def _divide(a: int, b: int) -> float:

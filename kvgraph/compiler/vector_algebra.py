@@ -15,7 +15,7 @@ from numba.np.numpy_support import as_dtype
 
 from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.overflow import checked_add, checked_multiply
-from kvgraph.compiler.rules import REALS, generated, rule
+from kvgraph.compiler.rules import REALS, generated, nested, rule
 
 WRONG_SHAPES = "the shapes in a product do not match"
 #: By the ranks of the factors `a` and `b`: the result's shape, the loops, and the items that meet in them.
@@ -59,11 +59,10 @@ def _product(function: Any, first: Any, second: Any) -> Any:
         shape, loops, total, left, right = _PRODUCTS[ranks]
         start = f"result = np.zeros({shape}, kind)"
     step = f"{total} = add({total}, multiply(kind({left}), kind({right})))"
-    nest = ["for k in range(len(b)):", *loops, step]
     lines = [
         f"if a.shape[-1] != len(b): raise ValueError({WRONG_SHAPES!r})",
         start,
-        *("    " * depth + line for depth, line in enumerate(nest)),
+        *nested(["for k in range(len(b)):", *loops, step]),
         "return result",
     ]
     if kind == np.int64:

@@ -36,7 +36,7 @@ def outcome(program, case, a, b):
 SUMS = [(MOST, 0), (MOST, 1), (LEAST, -1), (LEAST, MOST), (-1, MOST), (-2, MOST), (0, LEAST), (LEAST, 1)]
 PRODUCTS = [(ROOT, ROOT), (ROOT + 1, ROOT + 1), (LEAST, -1), (-(2**32), 2**31), (2**32, 2**32), (MOST, -1)]
 SHIFTS = [(1, 62), (1, 63), (-1, 63), (-2, 63), (3, 62), (4, 62), (0, 63)]
-POWERS = [(2, 62), (2, 63), (-2, 63), (2, 64), (3, 39), (3, 40), (ROOT, 2), (MOST, 1), (-1, 2**40 + 1)]
+POWERS = [(2, 62), (2, 63), (-2, 63), (2, 64), (3, 39), (3, 40), (ROOT, 2), (MOST, 1), (-1, 2**62 + 1)]
 ENDS = [(LEAST, 0), (LEAST + 1, 0), (MOST, 0)]
 #: Python's exact result, the operands to try, and ways to write it with numbers and with arrays.
 OPERATIONS = [
@@ -124,11 +124,11 @@ def test_hashes_wrap_in_unsigned_types_and_in_kernels(compiled):
         v.value[0] = np.uint64(v.id) * np.uint64(odd)
         v.value[1] = np.uint32(2**32 - v.id) * np.uint32(2**32 - 3)
         v.value[2] = wrapping_product(v.id, 2**62 + 1) & (2**63 - 1)
-        v.value[3:] = v.value[:1] * v.value[:1]
+        v.value[3:] = v.value[:1] * v.value[:1] ** 3
         v.vote_to_halt()
 
     found = kg.run(PAIR, kg.program(mix, value=("uint64", 4), compile=compiled)).values.tolist()[0]
-    assert found == [10 * odd % 2**64, 30, 10 * (2**62 + 1) % 2**63, (10 * odd) ** 2 % 2**64]
+    assert found == [10 * odd % 2**64, 30, 10 * (2**62 + 1) % 2**63, (10 * odd) ** 4 % 2**64]
 
 
 @pytest.mark.parametrize("message", ["int64", ("int64", 2)], ids=["number", "vector"])
