@@ -6,7 +6,7 @@ Every `import networkx` runs this module, so it imports nothing and lists the fu
 #: The run options that a call takes as keywords, or from `nx.config.backends.kvgraph`.
 OPTIONS = ("store", "memory", "message_memory", "threads", "scratch", "block_size", "progress", "cluster")
 
-_FUNCTIONS = """
+_NAMES = """
     pagerank hits eigenvector_centrality
     betweenness_centrality harmonic_centrality degree_assortativity_coefficient
     degree_centrality in_degree_centrality out_degree_centrality
@@ -20,6 +20,8 @@ _FUNCTIONS = """
     shortest_path has_path ego_graph diameter descendants ancestors descendants_at_distance
     bridges has_bridges minimum_spanning_tree maximum_spanning_tree
 """
+#: The functions of NetworkX that kvgraph answers.
+NAMES = tuple(_NAMES.split())
 
 
 def backend_info() -> dict[str, object]:
@@ -31,5 +33,5 @@ def backend_info() -> dict[str, object]:
         "package": "kvgraph",
         "short_summary": "Graph algorithms within a memory budget.",
         "default_config": dict.fromkeys(OPTIONS),
-        "functions": dict.fromkeys(_FUNCTIONS.split(), extra),
+        "functions": dict.fromkeys(NAMES, extra),
     }

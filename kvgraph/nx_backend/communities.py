@@ -13,6 +13,10 @@ from kvgraph.nx_backend.inputs import Input
 from kvgraph.nx_backend.registry import register
 
 _MAX_RESOLUTION = 1e20
+_LEIDEN = {
+    "directed": "kvgraph's Leiden ignores direction",
+    "theta": "kvgraph's refinement has no setting for its randomness",
+}
 
 
 @register(directed="kvgraph's modularity ignores direction")
@@ -29,28 +33,45 @@ def modularity(G: Input, communities: Any, weight: Any = "weight", resolution: f
     return float(score)
 
 
-@register()
+@register(**_LEIDEN)
 def leiden_communities(
-    G: Input, weight: Any = "weight", resolution: float = 1, max_level: int | None = None, seed: Any = None
+    G: Input,
+    weight: Any = "weight",
+    resolution: float = 1,
+    max_level: int | None = None,
+    seed: Any = None,
+    metric: str = "modularity",
+    theta: float = 0.01,
 ) -> list[set[Any]]:
     if max_level is not None and max_level <= 0:
         raise ValueError(f"max_level argument must be a positive integer, not {max_level}")
-    found, levels = _leiden(G, weight, resolution, seed)
+    found, levels = _leiden(G, weight, resolution, seed, metric)
     return list(G.groups(found.to_numpy(levels[:max_level][-1])))
 
 
-@register()
+@register(**_LEIDEN)
 def leiden_partitions(
-    G: Input, weight: Any = "weight", resolution: float = 1, seed: Any = None
+    G: Input,
+    weight: Any = "weight",
+    resolution: float = 1,
+    seed: Any = None,
+    metric: str = "modularity",
+    theta: float = 0.01,
 ) -> Iterator[list[set[Any]]]:
-    found, levels = _leiden(G, weight, resolution, seed)
+    found, levels = _leiden(G, weight, resolution, seed, metric)
     return (list(G.groups(found.to_numpy(level))) for level in levels)
 
 
-def _leiden(G: Input, weight: Any, resolution: float, random: Any) -> tuple[kg.Result, list[str]]:
+def _leiden(
+    G: Input, weight: Any, resolution: float, random: Any, metric: str
+) -> tuple[kg.Result, list[str]]:
     """Return the result and its levels' columns. NetworkX has made a random generator of the seed."""
-    graph, seed = G.weighted(weight).graph, int(random.random() * 2**31)
-    found = kg.leiden(graph, _checked(resolution), seed=seed, levels=True, keep=[])
+    if metric not in ("modularity", "cpm"):
+        raise NotImplementedError(f"kvgraph does not know the metric {metric!r}")
+    graph = G.weighted(weight).graph
+    resolution = _checked(resolution)
+    seed = int(random.random() * 2**31)
+    found = kg.leiden(graph, resolution, objective=metric, seed=seed, levels=True, keep=[])
     return found, [name for name in found.columns if name.startswith("level_")]
 
 

@@ -11,10 +11,11 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
+import xxhash
 
 import kvgraph as kg
 from kvgraph.nx_backend.weights import NUMBERS, Weighted, from_attribute, from_networkx
@@ -88,15 +89,25 @@ class Input(ABC):
         return kg.degrees(only, "out").values
 
 
+class _Copy(NamedTuple):
+    graph: kg.Graph
+    #: A digest of the weights that it was made with, if it has any.
+    digest: bytes | None
+
+
 class Converted:
-    """A NetworkX graph's copies in kvgraph. NetworkX keeps this in the graph's cache until it changes."""
+    """A NetworkX graph's copies in kvgraph.
+
+    NetworkX keeps this in the graph's cache until nodes or edges come or go. It does not see a changed
+    attribute, so each call reads the weights again.
+    """
 
     __networkx_backend__ = "kvgraph"
 
     def __init__(self, source: Any) -> None:
         self.source = source
-        #: The copies by their weight, and the run options that they were made with.
-        self.copies: dict[Any, Weighted] = {}
+        #: The copies by the name of their weight, and the run options that they were made with.
+        self.copies: dict[Any, _Copy] = {}
         self.options: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -124,7 +135,9 @@ class ConvertedInput(Input):
 
     @property
     def graph(self) -> kg.Graph:
-        return (next(iter(self._copies.values()), None) or self.weighted(None)).graph
+        if self._copies:
+            return next(iter(self._copies.values())).graph
+        return self.weighted(None).graph
 
     @property
     def nodes(self) -> np.ndarray:
@@ -134,10 +147,12 @@ class ConvertedInput(Input):
         return len(self.source)
 
     def weighted(self, weight: Any) -> Weighted:
-        if weight not in self._copies:
-            values, whole = (None, True) if weight is None else from_networkx(self.source, weight)
-            self._copies[weight] = Weighted(self.copy(values), whole).checked()
-        return self._copies[weight]
+        values, whole = (None, True) if weight is None else from_networkx(self.source, weight)
+        digest = None if values is None else xxhash.xxh3_128_digest(values.data)
+        if weight not in self._copies or self._copies[weight].digest != digest:
+            graph = Weighted(self.copy(values)).checked().graph
+            self._copies[weight] = _Copy(graph, digest)
+        return Weighted(self._copies[weight].graph, whole)
 
     def copy(self, weights: np.ndarray | None) -> kg.Graph:
         """Return a new graph of the nodes' positions, with these weights in the order of the edges."""

@@ -12,6 +12,7 @@ import networkx as nx
 import kvgraph as kg
 from kvgraph.nx_backend import OPTIONS
 from kvgraph.nx_backend.inputs import Converted, ConvertedInput, NativeInput
+from kvgraph.nx_backend.signatures import arguments_of, differs
 
 F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Function] = {}
@@ -22,15 +23,22 @@ _VIEWS = {"__getitem__", "adj", "adjacency", "degree", "edges", "neighbors", "pr
 
 @dataclass(frozen=True)
 class Function:
-    """A function with NetworkX's parameters, whose `G` is an `Input`."""
+    """A function whose `G` is an `Input`. It has the parameters of every known release of NetworkX.
+
+    The default of one that an earlier release lacks is what that release does.
+    """
 
     answer: Callable[..., Any]
     #: Why it declines a "directed" graph, or a parameter that does not have its default.
     reasons: dict[str, str]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._arguments(args, kwargs)
-        config, graph = nx.config.backends["kvgraph"], arguments.pop("G")
+        arguments = arguments_of(self.answer.__name__, args, kwargs)
+        graph = arguments.pop("G")
+        source = graph.source if isinstance(graph, Converted) else graph
+        if reason := self._objection(source, arguments):
+            raise NotImplementedError(reason)
+        config = nx.config.backends["kvgraph"]
         options = {name: config[name] if kwargs.get(name) is None else kwargs[name] for name in OPTIONS}
         options = {name: value for name, value in options.items() if value is not None}
         if isinstance(graph, kg.Graph):
@@ -41,24 +49,23 @@ class Function:
             graph = Converted(graph.source)
         return self.answer(ConvertedInput(graph, options), **arguments)
 
-    def objection(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    def _objection(self, graph: Any, arguments: dict[str, Any]) -> str | None:
         """Return the reason to decline a call, if its arguments show one before any edge is read."""
-        arguments, parameters = self._arguments(args, kwargs), inspect.signature(self.answer).parameters
-        if _redefines_edges(type(arguments["G"])):
+        parameters = inspect.signature(self.answer).parameters
+        # Even at its default, a new parameter can change the answer: Leiden's `metric` did.
+        if unknown := [name for name in arguments if name not in parameters]:
+            return f"kvgraph does not know the parameter {unknown[0]!r} of NetworkX {nx.__version__}"
+        if _redefines_edges(type(graph)):
             return "this subclass has its own view of its edges"
         if callable(arguments.get("weight")):
             return "kvgraph takes weights from an attribute, not from a function"
         for name, reason in self.reasons.items():
             if name == "directed":
-                if arguments["G"].is_directed():
+                if graph.is_directed():
                     return reason
-            elif name in arguments and _differs(arguments[name], parameters[name].default):
+            elif name in arguments and differs(arguments[name], parameters[name].default):
                 return reason
         return None
-
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        own = {name: value for name, value in kwargs.items() if name not in OPTIONS}
-        return inspect.signature(self.answer).bind(*args, **own).arguments
 
 
 def register(**reasons: str) -> Callable[[F], F]:
@@ -77,7 +84,3 @@ def register(**reasons: str) -> Callable[[F], F]:
 def _redefines_edges(kind: type) -> bool:
     subclasses = (each for each in kind.__mro__ if issubclass(each, nx.Graph) and each not in _CLASSES)
     return any(_VIEWS & vars(each).keys() for each in subclasses)
-
-
-def _differs(given: Any, default: Any) -> bool:
-    return given is not None if default is None else bool(given != default)

@@ -54,14 +54,26 @@ def pagerank(
     return G.by_node(ranks.values)
 
 
-@register(nstart=_START, normalized="NetworkX's unscaled scores have an arbitrary sign")
+@register(nstart=_START, normalized="the scale of NetworkX's scores depends on its method")
 def hits(
-    G: Input, max_iter: int = 100, tol: float = 1e-8, nstart: Any = None, normalized: bool = True
+    G: Input,
+    max_iter: int = 100,
+    tol: float = 1e-8,
+    nstart: Any = None,
+    normalized: bool = True,
+    method: str = "svd",
 ) -> tuple[dict[Any, float], dict[Any, float]]:
+    """Both methods have the same limit, but that among tied ones "svd" draws one at random."""
+    if method not in ("power_iteration", "svd"):
+        raise NotImplementedError(f"kvgraph does not know the method {method!r}")
     if not len(G):
         return {}, {}
     found = _limit(G, kg.hits, "weight", max_iter, tol)
     hubs, authorities = found.to_numpy("hub"), found.values
+    if method == "power_iteration" and np.array_equal(hubs, authorities):
+        shares = _side_shares(G.graph, hubs)
+        hubs = hubs * shares
+        authorities = authorities * (1 - shares)
     return G.by_node(hubs / hubs.sum()), G.by_node(authorities / authorities.sum())
 
 
@@ -75,6 +87,25 @@ def eigenvector_centrality(
         raise NotImplementedError("kvgraph may find another eigenvector: the graph is not strongly connected")
     scores = _limit(G, kg.eigenvector, weight or None, max_iter, tol).values
     return G.by_node(scores / np.linalg.norm(scores))
+
+
+def _side_shares(graph: kg.Graph, scores: np.ndarray) -> np.ndarray:
+    """Return the share of its component's scores that each node's side has, or 1/2 if that has no sides.
+
+    kvgraph gives a symmetric graph's eigenvector as both scores. But the two sides of a bipartite component
+    tie, and an iteration from equal hubs keeps each side in proportion to its sum in that eigenvector.
+    """
+    roots, components = np.unique(kg.components(graph).values, return_inverse=True)
+    sides = 2 * components + kg.bfs(graph, roots.tolist()).values % 2
+    is_bipartite = np.ones(len(roots), bool)
+    for edges in graph.edges(indexes=True):
+        sources = edges["source"].to_numpy()
+        is_within_side = sides[sources] == sides[edges["target"].to_numpy()]
+        is_bipartite[components[sources[is_within_side]]] = False
+    side_sums = np.bincount(sides, scores)[sides]
+    component_sums = np.bincount(components, scores)[components]
+    has_sides = is_bipartite[components] & (component_sums > 0)
+    return np.divide(side_sums, component_sums, out=np.full(len(scores), 0.5), where=has_sides)
 
 
 def _limit(

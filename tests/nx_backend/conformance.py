@@ -19,7 +19,8 @@ import networkx as nx
 import pytest
 
 from kvgraph.nx_backend import interface
-from kvgraph.nx_backend.registry import FUNCTIONS, Function
+from kvgraph.nx_backend.functions import FUNCTIONS
+from kvgraph.nx_backend.registry import Function
 
 ROOT = Path(nx.__file__).parent
 #: The modules that test the registered functions themselves.
@@ -28,6 +29,13 @@ QUICK = """
     unweighted weighted generic bfs dag bridges mst
     hits eigenvector_centrality betweenness_centrality harmonic_centrality correlation ego
 """
+#: These expect the very partitions, or the number of levels, that NetworkX's own random draws lead to.
+OWN_DRAWS = (
+    "test_partitions_yields_copy",
+    "test_resolution_kwarg_cpm",
+    "test_expected_stable_across_code_changes_cpm",
+    "test_cpm_node_weights_on_G",
+)
 
 
 class Counting:
@@ -51,9 +59,7 @@ class Counting:
             if len(self.answers) >= most_calls:
                 self.cut = True
                 return False
-            verdict = can_run(*arguments)
-            self.declined |= verdict is not True
-            return verdict
+            return can_run(*arguments)
 
         patch.setattr(Function, "__call__", counted_call)
         patch.setattr(interface, "can_run", counted_can_run)
@@ -99,6 +105,7 @@ def main(arguments):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # some of the tests write files
         settings = ["-q", "-c", os.devnull, f"--rootdir={ROOT}", f"--confcutdir={ROOT}", "-pno:cacheprovider"]
+        settings += [f"--deselect=algorithms/community/tests/test_leiden.py::{name}" for name in OWN_DRAWS]
         return pytest.main([*settings, *rest, *paths], [Counting(own.calls)])
 
 

@@ -1,6 +1,7 @@
 """Each registered function against NetworkX's own, on seeded graphs. KVGRAPH_FUZZ=400 asks for more."""
 
 import functools
+import inspect
 import math
 import os
 import random
@@ -12,10 +13,11 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.nx_backend.interface import FUNCTIONS
+from kvgraph.nx_backend.functions import FUNCTIONS
 
 SEEDS = range(int(os.environ.get("KVGRAPH_FUZZ", 12)))
 CLASSES = (nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph)
+HAS_METRIC = "metric" in inspect.signature(nx.community.leiden_communities).parameters
 MIXED = [3, "3", (1, 2), 2.5, frozenset([1]), -(10**30), "", 0, b"x", (), "zoo"]
 
 
@@ -188,12 +190,51 @@ def test_an_answer_is_that_of_networkx(name, kind):
 @pytest.mark.filterwarnings("ignore:Note. conversions")
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_leiden_gives_connected_parts_that_merge_level_by_level(seed):
-    """NetworkX has no Leiden of its own to compare with."""
+    """The partitions are random, so NetworkX's own are not the same."""
     for graph, G in ((network(seed),) * 2, native(seed)):
         given = {"weight": "length", "seed": seed, "backend": "kvgraph"}
+        if HAS_METRIC:
+            given["metric"] = "cpm" if seed % 4 else "modularity"
         levels = list(nx.community.leiden_partitions(graph, **given))
         assert nx.community.leiden_communities(graph, **given) == levels[-1]
         for parts, wholes in zip(levels, [*levels[1:], [set(G)]], strict=True):
             assert nx.community.is_partition(G, parts)
             assert all(nx.is_connected(G.subgraph(part)) for part in parts)
             assert all(any(part <= whole for whole in wholes) for part in parts)
+
+
+@pytest.mark.skipif(not HAS_METRIC, reason="before NetworkX 3.7, Leiden knows only modularity")
+@pytest.mark.filterwarnings("ignore:Note. conversions")
+@pytest.mark.parametrize(
+    ("given", "sizes"),
+    [
+        ({"resolution": 1.1}, [1] * 10),
+        ({"resolution": 0.9}, [5, 5]),
+        ({"resolution": 0.05}, [5, 5]),
+        ({"resolution": 0.03}, [10]),
+        ({"resolution": 1.1, "metric": "modularity"}, [5, 5]),
+    ],
+)
+def test_leiden_follows_the_default_metric_of_networkx(given, sizes):
+    """Under the constant Potts model parts merge above a density: 1 in a clique, 1/25 between the two."""
+    G = nx.barbell_graph(5, 0)
+    for backend in ("networkx", "kvgraph"):
+        parts = nx.community.leiden_communities(G, **given, seed=1, backend=backend)
+        assert sorted(map(len, parts)) == sizes
+        assert list(nx.community.leiden_partitions(G, **given, seed=1, backend=backend))[-1] == parts
+
+
+@pytest.mark.skipif("method" not in inspect.signature(nx.hits).parameters, reason="new in NetworkX 3.7")
+@pytest.mark.filterwarnings("ignore:Note. conversions")
+def test_hits_has_the_limit_of_each_method():
+    club = nx.karate_club_graph()
+    assert_same(*(nx.hits(club, method="svd", backend=backend) for backend in ("kvgraph", "networkx")))
+    # Where singular values tie, power iteration still has one limit, which its start decides.
+    ties = [nx.star_graph(4), nx.path_graph(5), nx.DiGraph([(0, 1), (0, 2), (3, 5), (4, 5)])]
+    ties.append(nx.disjoint_union(nx.star_graph(4), nx.cycle_graph(3)))
+    ties.append(nx.DiGraph(nx.complete_bipartite_graph(2, 3)))
+    ties[0].add_node("alone")
+    for G in (club, *ties):
+        assert_same(nx.hits(G, backend="kvgraph"), nx.hits(G, backend="networkx"))
+    with pytest.raises(NotImplementedError):
+        nx.hits(club, method="guess", backend="kvgraph")

@@ -10,8 +10,8 @@ import pytest
 from networkx.utils.backends import _registered_algorithms
 
 import kvgraph as kg
-from kvgraph.nx_backend import OPTIONS, backend_info, interface
-from kvgraph.nx_backend.interface import FUNCTIONS
+from kvgraph.nx_backend import OPTIONS, backend_info, gains, interface, signatures
+from kvgraph.nx_backend.functions import FUNCTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Note. conversions")
 
@@ -30,19 +30,41 @@ def test_importing_networkx_loads_nothing_heavy(run_python):
         watched = ("kvgraph", "numba", "numpy", "pyarrow")
         print(*sorted(name for name in sys.modules if name.startswith(watched)))
         nx.config.backend_priority = ["kvgraph"]
-        assert nx.is_connected(nx.path_graph(3)) and "numba" not in sys.modules
+        assert nx.closeness_centrality(nx.star_graph(1000))[0] == 1
+        assert not {"numba", "numpy", "pyarrow"} & sys.modules.keys()
     """
     assert run_python(script) == "kvgraph kvgraph.nx_backend kvgraph.wiring"
 
 
 def test_the_listed_functions_are_there_with_the_parameters_of_networkx():
     def parameters(function):
-        return [(name, each.default) for name, each in inspect.signature(function).parameters.items()]
+        return {name: each.default for name, each in inspect.signature(function).parameters.items()}
 
     assert backend_info()["functions"].keys() == FUNCTIONS.keys()
     assert set(OPTIONS) < kg.RunOptions.__annotations__.keys()
     for name, function in FUNCTIONS.items():
-        assert parameters(function.answer) == parameters(_registered_algorithms[name].orig_func)
+        ours, theirs = parameters(function.answer), parameters(_registered_algorithms[name].orig_func)
+        assert ours.keys() - {"method", "metric", "theta"} <= theirs.keys() <= ours.keys()
+        assert all(theirs[key] == ours[key] for key in function.reasons.keys() & theirs.keys())
+
+
+@pytest.fixture
+def later_release(monkeypatch):
+    """Give `is_connected` a parameter that kvgraph has not heard of."""
+
+    def is_connected(G, strictly=True):
+        pass
+
+    monkeypatch.setattr(nx, "is_connected", is_connected)
+    signatures.signature_of.cache_clear()
+    yield
+    signatures.signature_of.cache_clear()
+
+
+@pytest.mark.parametrize("given", [{}, {"strictly": False}])
+def test_a_parameter_of_a_later_release_is_declined_even_at_its_default(later_release, given):
+    with pytest.raises(NotImplementedError, match="does not know the parameter 'strictly'"):
+        interface.is_connected(interface.convert_from_nx(path(1)), **given)
 
 
 @pytest.mark.parametrize("make", [lambda G: G, kg.read], ids=["converted", "native"])
@@ -79,11 +101,60 @@ def test_a_view_follows_its_graph():
     assert nx.is_connected(view, backend="kvgraph")
 
 
-def test_by_priority_only_large_graphs_come_to_kvgraph():
-    for G, comes in ((nx.path_graph(10), False), (nx.path_graph(2000), True)):
-        with nx.config.backend_priority(algos=["kvgraph"]):
-            assert nx.is_connected(G)
-        assert ("backends" in G.__networkx_cache__) == comes
+def test_a_changed_weight_is_seen():
+    G = path(2, 3)
+    for weight, distance in ((2, 5), (10, 13), (10.0, 13.0), (0.5, 3.5)):
+        G[0][1]["weight"] = weight
+        found = nx.dijkstra_path_length(G, 0, 2, backend="kvgraph")
+        assert found == distance and type(found) is type(distance)
+    del G[0][1]["weight"]
+    assert nx.dijkstra_path_length(G, 0, 2, backend="kvgraph") == 4
+    G[0][1]["weight"] = -1
+    for _ in range(2):
+        with pytest.raises(NotImplementedError):
+            nx.dijkstra_path_length(G, 0, 2, backend="kvgraph")
+
+
+def test_by_priority_small_questions_stay_with_networkx():
+    G = nx.star_graph(1000)
+    with nx.config.backend_priority(algos=["kvgraph"]):
+        assert nx.closeness_centrality(G)[0] == 1
+        assert nx.single_source_shortest_path_length(G, 1, cutoff=1) == {1: 0, 0: 1}
+    assert "backends" not in G.__networkx_cache__
+
+
+def test_by_priority_a_gain_or_a_run_option_comes_to_kvgraph():
+    large, small = nx.star_graph(3000), nx.star_graph(3)
+    with nx.config.backend_priority(algos=["kvgraph"]):
+        assert nx.harmonic_centrality(large)[0] == 3000
+        assert nx.is_connected(small, memory="64MB")
+    assert "backends" in large.__networkx_cache__ and "backends" in small.__networkx_cache__
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "given", "is_gain"),
+    [
+        ("betweenness_centrality", lambda: nx.star_graph(3000), {"normalized": False}, True),
+        ("betweenness_centrality", lambda: nx.star_graph(2000), {}, False),
+        ("betweenness_centrality", lambda: nx.star_graph(3000), {"k": 100}, False),
+        ("betweenness_centrality", lambda: nx.star_graph(10_000), {"k": 1000}, True),
+        ("betweenness_centrality", lambda: nx.star_graph(3000), {"get_chunks": "chunks"}, False),
+        ("harmonic_centrality", lambda: nx.grid_2d_graph(60, 60), {}, True),
+        ("harmonic_centrality", lambda: nx.cycle_graph(3000), {}, False),
+        ("harmonic_centrality", lambda: nx.caveman_graph(1000, 3), {}, False),
+        ("harmonic_centrality", lambda: nx.balanced_tree(5, 5, nx.DiGraph), {}, False),
+        ("diameter", lambda: nx.star_graph(3000), {}, True),
+        ("diameter", lambda: nx.star_graph(3000), {"usebounds": True}, False),
+        ("clustering", lambda: nx.star_graph(100), {}, True),
+        ("clustering", lambda: nx.star_graph(99), {}, False),
+        ("clustering", lambda: nx.star_graph(100), {"nodes": 0}, False),
+        ("pagerank", lambda: nx.star_graph(3000), {}, False),
+        ("has_path", lambda: nx.star_graph(3000), {"source": 0, "target": 1}, False),
+    ],
+)
+def test_should_run_accepts_only_gains(name, make, given, is_gain, monkeypatch):
+    monkeypatch.setitem(gains.LEAST_EDGES, "clustering", 100)
+    assert (interface.should_run(name, (make(),), given) is True) == is_gain
 
 
 class Complement(nx.Graph):
@@ -104,9 +175,9 @@ class Complement(nx.Graph):
     ],
 )
 def test_arguments_are_declined_with_a_reason(name, G, given, reason):
-    assert reason in interface.can_run(name, (G,), given)
-    with pytest.raises(NotImplementedError):
+    with pytest.raises(NotImplementedError) as raised:
         _registered_algorithms[name](G, **given, backend="kvgraph")
+    assert reason in str(raised.value.__cause__)
 
 
 @pytest.mark.parametrize(
