@@ -10,6 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
+from kvgraph.clock import Times
 from kvgraph.graph.stats import Stats, row_length
 from kvgraph.plotting.distribution import distribution_of
 
@@ -120,13 +121,23 @@ def test_a_million_supersteps_and_the_largest_numbers():
         rates = {"supersteps": 1, "active": 3, "spilled_bytes": 50, "seconds": 0.25, "compute_seconds": 0.25}
         steps.append({"superstep": at} | {name: n * rate for name, rate in rates.items()})
         at += n
-    result.stats = Stats.of(steps, False, 3e5, {})
+    result.stats = Stats.of(steps, False, Times(3e5, 0), {})
     figure = result.plot(column="x")
     assert {"9223372036854775807", "not drawn: 1 null, 1 inf", "messages 52.4MB"} <= set(texts(figure))
     assert figure.get_suptitle().endswith("1,048,576 supersteps, 300,000 s, NOT converged")
     for axes, mean in zip(figure.axes, (0.25, 3, 50), strict=False):
         heights, edges, _ = axes.patches[0].get_data()
         assert (heights == mean).all() and edges[-1] == 2**20 - 0.5
+
+
+def test_compiling_is_a_phase_of_its_own():
+    result = holding([1.0, 2.0])
+    step = {"superstep": 0, "supersteps": 1, "seconds": 0.25, "compute_seconds": 0.25, "compile_seconds": 3}
+    result.stats = Stats.of([step], True, Times(0.75, 4), {})
+    figure = result.plot(column="x")
+    assert figure.get_suptitle().endswith("1 superstep, 750 ms and 4 s of compiling")
+    expected = {"compute 250 ms", "compile 3 s", "Time by phase, and 500 ms outside supersteps"}
+    assert expected <= set(texts(figure))
 
 
 def test_an_empty_result_shows_in_a_notebook():

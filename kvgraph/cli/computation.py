@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import typer
@@ -16,6 +15,7 @@ import kvgraph as kg
 from kvgraph.cli import files, summary
 from kvgraph.cli.flags import Input, Output, Supersteps, given
 from kvgraph.cli.process import STOPPED_AT_CAP
+from kvgraph.clock import Stopwatch
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.options import Options
 
@@ -68,7 +68,7 @@ class Computation:
             return compute(graph, **options)
 
         with self._computed(checked_compute, merge) as (graph, result), result:
-            started, rows = perf_counter(), result.emitted
+            watch, rows = Stopwatch(), result.emitted
             if path is not None and write_emitted:
                 write_emitted(rows, path)
             elif path is not None:
@@ -77,7 +77,7 @@ class Computation:
                 rows.write(emitted)
             if graph_output is not None:
                 files.write_graph(result.graph or graph, graph_output)
-            files.write_stats(stats, {**result.stats, "write": {"seconds": perf_counter() - started}})
+            files.write_stats(stats, {**result.stats, "write": watch.read()._asdict()})
             if plot is not None:
                 result.plot(plot, **given(self.input.resources))
             if path is None and "-" not in (stats, graph_output, emitted):
@@ -104,10 +104,10 @@ class Computation:
             files.check_graph_output(path)
         files.check_outputs(self.input, path, also_read=also_read)
         with self._computed(compute, merge) as (graph, made), made:
-            started = perf_counter()
+            watch = Stopwatch()
             if path is not None:
                 files.write_graph(made, path)
-            files.write_stats(stats, {**made.load_stats, "write": {"seconds": perf_counter() - started}})
+            files.write_stats(stats, {**made.load_stats, "write": watch.read()._asdict()})
             if path is None and stats != "-":
                 summary.show_graph(graph, made, name, self.output.top, by)
             if not made.load_stats["converged"]:

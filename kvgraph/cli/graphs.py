@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from enum import StrEnum
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli import files, summary
 from kvgraph.cli.flags import Input, Resources, argument, flag, given
+from kvgraph.clock import Stopwatch
 from kvgraph.errors import InputError
 
 
@@ -74,10 +74,10 @@ def build(
     files.check_outputs(input, output)
     files.check_graph_output(output)
     with files.load(input, merge=None) as graph:
-        started = perf_counter()
+        watch = Stopwatch()
         files.write_graph(graph, output)
         stats = {"vertices": graph.num_vertices, "edges": graph.num_edges, "load": graph.load_stats}
-        files.write_stats(input.stats, {**stats, "write": {"seconds": perf_counter() - started}})
+        files.write_stats(input.stats, {**stats, "write": watch.read()._asdict()})
         if "-" not in (output, input.stats):
             summary.show_facts({output: summary.sizes(graph), **summary.how_read(graph)})
 

@@ -17,7 +17,7 @@ import typer
 
 from kvgraph.errors import KvgraphError, KvgraphWarning
 from kvgraph.log import LOGGER
-from kvgraph.progress import notice
+from kvgraph.progress import notice, telling_of_compiling
 
 FAILED, STOPPED_AT_CAP = 1, 3
 _COMPILER = "kvgraph.compiler"
@@ -34,7 +34,7 @@ def reporting(verbose: bool) -> Iterator[None]:
     try:
         with (
             _stopping_on_signals(),
-            _handling(_COMPILER, _FirstCompilation()),
+            telling_of_compiling(),
             _handling(LOGGER.name, _Verbose()) if verbose else nullcontext(),
             warnings.catch_warnings(),
         ):
@@ -78,12 +78,6 @@ def _handling(name: str, handler: logging.Handler) -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
-
-
-class _FirstCompilation(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        self.addFilter(lambda _: False)
-        notice("compiling for a first run; later runs start faster")
 
 
 class _Verbose(logging.Handler):

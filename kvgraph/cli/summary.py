@@ -90,10 +90,18 @@ def _show_run(
             "supersteps": f"{stats['supersteps']:,}, {ending}",
             "messages": stats["messages"],
             "spilled": format_size(spilled),
-            "time": f"{stats['load'].get('seconds', 0):.2f} s to load, {stats['seconds']:.2f} s to run",
+            "time": _times(stats),
             **facts,
         }
     )
+
+
+def _times(stats: Mapping[str, Any]) -> str:
+    load = stats["load"]
+    text = f"{load.get('seconds', 0):.2f} s to load, {stats['seconds']:.2f} s to run"
+    if compile_seconds := load.get("compile_seconds", 0) + stats["compile_seconds"]:
+        text += f", {compile_seconds:.2f} s to compile"
+    return text
 
 
 def sizes(graph: kg.Graph) -> str:

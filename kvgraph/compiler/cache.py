@@ -27,6 +27,7 @@ from kvgraph.compiler import residue
 from kvgraph.compiler.cache_key import cache_key, has_source_changed
 from kvgraph.compiler.fingerprint import THIS_PROCESS
 from kvgraph.compiler.linking import linked, renamed
+from kvgraph.compiler.timing import counted_as_compiling
 
 #: It gets a record whenever a kernel is not in the cache.
 _log = logging.getLogger("kvgraph.compiler")
@@ -60,13 +61,15 @@ class CodeCache(NullCache):
                     return code._replace(signature=code.signature.replace(args=tuple(signature)))
         _log.info("compiling %s", function.__name__)
         residue.compiled_kernels += 1
-        self._compiler.py_func = (
-            renamed(function, digest, function.__globals__, function.__closure__)
-            if self._variant
-            else linked(function, digest)
-        )
+        with counted_as_compiling():
+            self._compiler.py_func = (
+                renamed(function, digest, function.__globals__, function.__closure__)
+                if self._variant
+                else linked(function, digest)
+            )
         return None
 
+    @counted_as_compiling()
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """Save what Numba has compiled since the last miss. It holds one lock over both."""
         name = self._name

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from time import perf_counter
 from typing import Any, Self, Unpack
 
 import numpy as np
 
 from kvgraph.arrays.arrow import packed, to_arrow
+from kvgraph.clock import Stopwatch
 from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
 from kvgraph.engine.dataflow import Dataflow, Input
 from kvgraph.engine.emitting import EmittedRows, RowType
@@ -86,7 +86,7 @@ class Job(Dataflow):
         #: How many workers share the job: 1 without a cluster.
         self.workers = self.ctx.comm.size
         self._steps: list[dict[str, Any]] = []
-        self._stages, self._started, self._first_program = 0, perf_counter(), ""
+        self._stages, self._watch, self._first_program = 0, Stopwatch(), ""
         self._cleanup = ExitStack()
 
     def run(
@@ -203,7 +203,7 @@ class Job(Dataflow):
 
     def _final_stats(self) -> Stats:
         """Return the statistics, with a warning if the job has not converged."""
-        stats = Stats.of(self._steps, self.converged, perf_counter() - self._started, self.graph.load_stats)
+        stats = Stats.of(self._steps, self.converged, self._watch.read(), self.graph.load_stats)
         if not self.converged:
             message = f"stopped at the cap of {stats.supersteps:,} supersteps before converging"
             warn_caller(f"{message}: raise max_supersteps (--max-supersteps)", ConvergenceWarning)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from kvgraph.clock import Stopwatch
 from kvgraph.engine.run import Run
-from kvgraph.graph.stats import add_row, row_length
+from kvgraph.graph.stats import PHASES, add_row, row_length
 from kvgraph.storage.process import BUFFER_POOL
 
-_NO_TIME = dict.fromkeys(
-    ("deliver_seconds", "compute_seconds", "barrier_seconds", "checkpoint_seconds", "seconds"), 0.0
-)
+_NO_TIME = dict.fromkeys([*(f"{phase}_seconds" for phase in PHASES), "seconds"], 0.0)
 
 
 class Meter:
     """One turn of the loop: the wall time of each phase, and this worker's traffic."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._last, self._has_row = run, perf_counter(), False
+        self._run = run
+        self._watch = Stopwatch()
+        self._has_row = False
         self._restart()
 
     def traffic(self) -> dict[str, Any]:
@@ -31,10 +31,11 @@ class Meter:
 
     def lap(self, phase: str) -> None:
         """End a phase. Its time goes to the row that is to come, or else to the one just added."""
-        now, times = perf_counter(), self._run.steps[-1] if self._has_row else self._times
-        for name in (f"{phase}_seconds", "seconds"):
-            times[name] = times.get(name, 0.0) + now - self._last
-        self._last = now
+        row = self._run.steps[-1] if self._has_row else self._times
+        seconds, compile_seconds = self._watch.lap()
+        added = {f"{phase}_seconds": seconds, "seconds": seconds, "compile_seconds": compile_seconds}
+        for name, amount in added.items():
+            row[name] = row.get(name, 0.0) + amount
 
     def add_row(self, row: dict[str, Any]) -> None:
         add_row(self._run.steps, row | self._times)
@@ -42,13 +43,14 @@ class Meter:
 
     def add_rows(self, counts: np.ndarray) -> None:
         """Add the supersteps just done, given their active vertices and messages. They share the time."""
-        now, first = perf_counter(), self._run.superstep - len(counts)
-        each, self._last = (now - self._last) / len(counts), now
+        first = self._run.superstep - len(counts)
+        times = self._watch.lap()
+        each = times.seconds / len(counts)
         starts = [0]
         while (start := starts[-1]) < len(counts):
             length = row_length(first + start)
             starts.append(min(start + length - (first + start) % length, len(counts)))
-        measured = self.traffic()
+        measured = self.traffic() | {"compile_seconds": times.compile_seconds}
         nothing = {name: type(amount)() for name, amount in measured.items()}
         for start, stop, (active, messages) in zip(
             starts, starts[1:], np.add.reduceat(counts, starts[:-1]).tolist(), strict=False
@@ -60,7 +62,7 @@ class Meter:
                 "messages": messages,
             }
             seconds = dict.fromkeys(("compute_seconds", "seconds"), each * (stop - start))
-            add_row(self._run.steps, row | (nothing if start else measured) | _NO_TIME | seconds)
+            add_row(self._run.steps, row | _NO_TIME | (nothing if start else measured) | seconds)
         self._has_row = True
         self._restart()
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from time import perf_counter
 
+from kvgraph.clock import Stopwatch
 from kvgraph.engine.run import Run
 from kvgraph.engine.waves import FoldingWaves, Waves
 from kvgraph.log import counted, log, spill
@@ -17,7 +17,7 @@ _MOST_CHANGES = 8
 
 class StageLog:
     def __init__(self, run: Run) -> None:
-        self._run, self._name, self._started = run, run.program.name.strip("_"), perf_counter()
+        self._run, self._name, self._watch = run, run.program.name.strip("_"), Stopwatch()
         self._route, self._changes, self._supersteps = _NO_BROADCASTS, 0, Counter[str]()
         self._first, self._earlier, program = run.superstep, self._totals(), run.program
         runner = (
@@ -55,7 +55,7 @@ class StageLog:
         routes = ", ".join(f"{count:,} {route}" for route, count in self._supersteps.items() if count)
         log(
             f"{self._name}: {counted(self._supersteps.total(), 'superstep')} in "
-            f"{perf_counter() - self._started:.2f} s{f' ({routes})' * bool(self._changes)}, "
+            f"{self._watch.read()}{f' ({routes})' * bool(self._changes)}, "
             f"{counted(messages, 'message')}, {spill(*spilled)}"
         )
 

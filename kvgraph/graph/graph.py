@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import os
-import time
 from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
 import numpy as np
 
+from kvgraph.clock import Stopwatch, Times
 from kvgraph.errors import InputError
 from kvgraph.graph.build.loading import load
 from kvgraph.graph.build.sequences import Batcher
@@ -198,29 +198,28 @@ class Graph:
 def build_graph(source: Source, options: Options) -> Graph:
     """Load a source."""
     log(budget_split(options))
-    started, spilled = time.perf_counter(), BUFFER_POOL.traffic.spilled_bytes
+    watch, spilled = Stopwatch(), BUFFER_POOL.traffic.spilled_bytes
     with ExecutionContext(options) as ctx:
         contents = load(ctx, source)
     spilled = BUFFER_POOL.traffic.spilled_bytes - spilled + ctx.budget.traffic.spilled_bytes
-    return _loaded(contents, options, started, spilled)
+    return _loaded(contents, options, watch.read(), spilled)
 
 
 def open_graph(path: str | os.PathLike[str], options: Options) -> Graph:
     """Open a saved graph."""
     log(budget_split(options))
     log(f"opening the saved graph {path}")
-    started = time.perf_counter()
+    watch = Stopwatch()
     with ExecutionContext(options) as ctx:
-        return _loaded(open_contents(path, ctx), options, started, 0)
+        return _loaded(open_contents(path, ctx), options, watch.read(), 0)
 
 
-def _loaded(contents: Contents, options: Options, started: float, spilled: int) -> Graph:
-    seconds = time.perf_counter() - started
-    stats = {"seconds": seconds, "peak_memory": peak_resident_bytes(), "spilled_bytes": spilled}
+def _loaded(contents: Contents, options: Options, times: Times, spilled: int) -> Graph:
+    stats = {**times._asdict(), "peak_memory": peak_resident_bytes(), "spilled_bytes": spilled}
     graph = Graph(contents, options, stats)
     if contents.details:
         log("read as " + ", ".join(f"{name}={value!r}" for name, value in contents.details.items()))
     ids, partitions = "text" if contents.has_text_ids else "integer", contents.partitioning.partitions
     size = repr(graph).removeprefix("<Graph: ").removesuffix(">")
-    log(f"loaded in {seconds:.2f} s: {size}, {ids} ids, {counted(partitions, 'partition')}")
+    log(f"loaded in {times}: {size}, {ids} ids, {counted(partitions, 'partition')}")
     return graph

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from kvgraph.clock import Times
 from kvgraph.storage.heap import peak_resident_bytes
 
+#: A row has the seconds of each. Its `seconds` are the sum of all but compiling.
+PHASES = ("deliver", "compute", "barrier", "checkpoint", "compile")
 _SUMMED = ("messages", "spilled_bytes", "read_bytes", "graph_spilled_bytes", "graph_read_bytes")
 #: The first 2^11 supersteps have a row each. After them, each doubling of the count adds 2^7 rows.
 _SINGLE_BITS, _ROW_BITS = 11, 7
@@ -38,7 +41,7 @@ class Stats(dict[str, Any]):
         return self[name]
 
     @classmethod
-    def of(cls, steps: list[dict[str, Any]], converged: bool, seconds: float, load: dict[str, Any]) -> Stats:
+    def of(cls, steps: list[dict[str, Any]], converged: bool, times: Times, load: dict[str, Any]) -> Stats:
         """The totals over the rows of the supersteps."""
         names = dict.fromkeys(
             (*_SUMMED, *(name for step in steps for name in step if name.startswith("dropped")))
@@ -47,7 +50,7 @@ class Stats(dict[str, Any]):
             supersteps=count_supersteps(steps),
             converged=converged,
             **{name: sum(step.get(name, 0) for step in steps) for name in names},
-            seconds=seconds,
+            **times._asdict(),
             peak_memory=peak_resident_bytes(),
             load=load,
             steps=list(steps),

@@ -12,13 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from kvgraph.graph.result import Result
+from kvgraph.graph.stats import PHASES
 from kvgraph.log import counted
 from kvgraph.options import format_size
 from kvgraph.plotting.bins import number
 from kvgraph.plotting.distribution import Distribution
 from kvgraph.terminal import printable
 
-_PHASES = ("deliver", "compute", "barrier", "checkpoint")
 _SPILLS = {"spilled_bytes": "messages", "graph_spilled_bytes": "edges, ids and values"}
 #: Keeps Matplotlib from typesetting a user's text as mathematics.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -38,9 +38,12 @@ class Plot(Figure):
 def draw(result: Result, distribution: Distribution) -> Plot:
     """Return the supersteps on the left, and the distribution on the right."""
     figure, stats = Plot(figsize=(12, 7), dpi=110, layout="constrained"), result.stats
+    time = _duration(stats["seconds"])
+    if stats["compile_seconds"]:
+        time += f" and {_duration(stats['compile_seconds'])} of compiling"
     figure.suptitle(
         f"{_legible(result.name)}: {len(result):,} vertices, {counted(stats['supersteps'], 'superstep')}, "
-        f"{_duration(stats['seconds'])}{'' if result.converged else ', NOT converged'}".removeprefix(": "),
+        f"{time}{'' if result.converged else ', NOT converged'}".removeprefix(": "),
         **_PLAIN,
     )
     halves: Any = figure.subfigures(1, 2, wspace=0.04)
@@ -79,7 +82,7 @@ def _supersteps(stats: Mapping[str, Any], time: Axes, active: Axes, spill: Axes)
     spill.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     spill.xaxis.set_major_formatter(lambda x, _: number(x))
 
-    for color, phase in enumerate(_PHASES):
+    for color, phase in enumerate(PHASES):
         if (seconds := totals(f"{phase}_seconds")).any():
             means, label = np.where(seconds, seconds / lengths, np.nan), f"{phase} {_duration(seconds.sum())}"
             time.stairs(means, edges, baseline=None, color=f"C{color}", linewidth=1.3, label=label)
@@ -94,7 +97,7 @@ def _supersteps(stats: Mapping[str, Any], time: Axes, active: Axes, spill: Axes)
     _count_axis(active, means)
 
     below = np.zeros(len(firsts))
-    for color, (key, name) in enumerate(_SPILLS.items(), len(_PHASES)):
+    for color, (key, name) in enumerate(_SPILLS.items(), len(PHASES)):
         if stats[key]:
             above, label = below + totals(key) / lengths, f"{name} {format_size(stats[key])}"
             _area(spill, above, edges, below, f"C{color}", label)
@@ -166,7 +169,7 @@ def _legend(axes: Axes) -> None:
     """Put it under the title, where it hides nothing."""
     spacing = {"borderaxespad": 0, "handlelength": 1, "handletextpad": 0.4, "columnspacing": 0.8}
     legend = axes.legend(
-        loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize=9, **spacing
+        loc="lower left", bbox_to_anchor=(0, 1), ncols=len(PHASES), frameon=False, fontsize=8, **spacing
     )
     legend.set_in_layout(False)
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 from kvgraph.arrays.items import ItemType
 from kvgraph.log import log, spill
 from kvgraph.options import MIB, Options
+from kvgraph.progress import is_shown, telling_of_compiling
 from kvgraph.runtime.communicator import COMMUNICATOR, Communicator, Sink
 from kvgraph.runtime.threads import WorkerThreads
 from kvgraph.storage.allocator import BlockAllocator
@@ -69,6 +70,8 @@ class ExecutionContext:
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(self.budget)
+        if is_shown(self.options):
+            self._cleanup.enter_context(telling_of_compiling())
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, ItemType, Piece
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.sorting import group_pieces, sort_pieces
+from kvgraph.clock import Stopwatch
 from kvgraph.options import MIB
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.spill import Spill
@@ -269,10 +269,10 @@ class Partition:
         return Piece(batch.ids.astype(pieces[0].ids.dtype) if narrow else batch.ids, folded)
 
     def _timed(self, sort: Callable[[Sequence[Piece]], T], pieces: Sequence[Piece]) -> T:
-        started = perf_counter()
+        watch = Stopwatch()
         with self._setting.budget.reserve(Use.SORT):
             result = sort(pieces)
-        self._setting.budget.traffic.add(sort_seconds=perf_counter() - started)
+        self._setting.budget.traffic.add(sort_seconds=watch.read().seconds)
         return result
 
     def _account(self, piece: Piece, sign: int) -> None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any
 
+from kvgraph.clock import Stopwatch
 from kvgraph.cluster.client.workers import Workers
 from kvgraph.cluster.transport import pickling
 from kvgraph.cluster.transport.blocks import BATCH_BYTES, BlockServer
@@ -65,7 +65,7 @@ class Placer:
         self.workers, self.options = workers, options
         self.members: list[Member] = []
         self._seen: set[str] = set()
-        self.replay, self._started = LogReplay(Options(progress=options.get("progress"))), perf_counter()
+        self.replay, self._watch = LogReplay(Options(progress=options.get("progress"))), Stopwatch()
         #: What each worker has used for the call so far, by address.
         self.usage: dict[str, Counter[str]] = {}
 
@@ -79,6 +79,9 @@ class Placer:
 
     def totals(self, placement: Placement) -> dict[str, Any]:
         """Return what a cluster adds to the statistics of a run or a load."""
+        own = self._watch.read()
+        # The client and the workers compile side by side, so the call has waited for the slowest.
+        compiling = max([own.compile_seconds, *(used["compile_seconds"] for used in self.usage.values())])
         owned = Counter(placement.members[rank].address for rank in placement.owners)
         rows = [{"address": at, "partitions": owned[at], **used} for at, used in self.usage.items()]
         return {
@@ -86,7 +89,8 @@ class Placer:
             "sent_bytes": sum(used["sent_bytes"] for used in self.usage.values()),
             "moved_bytes": sum(used["moved_bytes"] for used in self.usage.values()),
             "peak_memory": max((used["peak_memory"] for used in self.usage.values()), default=0),
-            "seconds": perf_counter() - self._started,
+            "seconds": own.seconds + own.compile_seconds - compiling,
+            "compile_seconds": compiling,
         }
 
     def check_memory(self, members: Iterable[Member]) -> None:

@@ -53,7 +53,7 @@ class Outcome:
     suspended: bool = False
     #: For each graph and result in the value: its header, and the weight of each partition held here.
     shards: list[tuple[dict[str, Any], dict[int, int]]] = field(default_factory=list)
-    usage: dict[str, int] = field(default_factory=dict)
+    usage: dict[str, Any] = field(default_factory=dict)
 
 
 class Report(NamedTuple):

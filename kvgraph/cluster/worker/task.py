@@ -14,6 +14,7 @@ from typing import Any
 
 from distributed.core import send_recv
 
+from kvgraph.clock import Stopwatch
 from kvgraph.cluster.transport import pickling
 from kvgraph.cluster.transport.blocks import Arrays, BlockServer, Fetcher
 from kvgraph.cluster.transport.communicator import DaskCommunicator
@@ -139,6 +140,7 @@ class Task(DaskCommunicator):
         INTERRUPTER.set(self._interrupter)
         FORWARDER.set(self.forwarder)
         outcome, spilled = Outcome(), BUFFER_POOL.traffic.spilled_bytes
+        watch = Stopwatch()
         try:
             with reusing_memory():
                 self._call(outcome)
@@ -151,6 +153,7 @@ class Task(DaskCommunicator):
             "spilled_bytes": self.spilled_bytes,
             "graph_spilled_bytes": BUFFER_POOL.traffic.spilled_bytes - spilled,
             "peak_memory": peak_resident_bytes(),
+            "compile_seconds": watch.read().compile_seconds,
         }
         self.outcome = outcome
         with suppress(RuntimeError):  # the worker has closed
