@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN = $(VENV)/bin
 
-.PHONY: example test test-long test-networkx test-networkx-quick lint benchmark-quick benchmark
+.PHONY: example test test-long test-python test-networkx test-networkx-quick lint benchmark-quick benchmark
 
 example: $(VENV)/has-kvgraph
 	$(BIN)/kvgraph pagerank docs/examples/links.csv
@@ -14,6 +14,10 @@ test: $(VENV)/has-test
 
 test-long: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 3 --dist loadfile -m long
+
+# What depends on Python's version. Give another with PYTHON, and a VENV of its own.
+test-python: $(VENV)/has-test test-networkx-quick
+	$(BIN)/python -m pytest -n 2 --dist loadfile tests/compiler tests/test_docs.py
 
 test-networkx: $(VENV)/has-test
 	$(BIN)/python -m tests.nx_backend.conformance

@@ -15,12 +15,16 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 #: Setting up, testing and benchmarking, with any lines that continue the command.
 LEFT_OUT = re.compile(r"^(make|git|pip|python -m (benchmarks|pytest))\b(.*\\\n)*.*", re.MULTILINE)
+#: CI runs the other pages in an install with no extras too.
+NEED_AN_EXTRA = {"backends.md", "cluster.md", "commands.md", "networkx.md", "reading.md", "running.md"}
 PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())
+    pytest.param(page, id=page.name, marks=[pytest.mark.extra] if page.name in NEED_AN_EXTRA else [])
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if BLOCK.search(page.read_text())
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     for place in (tmp_path, tmp_path / "docs" / "examples"):
         shutil.copytree(ROOT / "docs" / "examples", place, dirs_exist_ok=True)
