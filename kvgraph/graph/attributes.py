@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_numpy, vector_items
+from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_arrow, to_numpy, vector_items
 from kvgraph.arrays.cutting import BLOCK_BYTES, PYTHON_BYTES, block_limit, joined, python_items
 from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.ragged import Packed, Ragged
@@ -79,11 +79,18 @@ def _as_vectors(ctx: ExecutionContext, partitioning: Partitioning, column: Verte
         step = max(BLOCK_BYTES // _width(vectors.kind), 1)
         chunks = column.chunks(partition)
         lists = (chunk.slice(start, step) for chunk in chunks for start in range(0, len(chunk), step))
-        vectors.write(ctx.vertex_allocator, partition, (compute("cast", x, vectors.kind) for x in lists))
+        vectors.write(ctx.vertex_allocator, partition, (_vectors(some, vectors.kind) for some in lists))
 
     ctx.expect_blocks(min(_width(vectors.kind) << partitioning.bits, BLOCK_BYTES))
     ctx.threads.each(sorted(column.blocks), convert)
     return vectors
+
+
+def _vectors(lists: Any, kind: Any) -> Any:
+    """Return lists of one length as vectors. Arrow's own cast reads past the end of a null list."""
+    valid = to_numpy(lists.is_valid())
+    present = pa.FixedSizeListArray.from_arrays(lists.flatten(), type=kind)
+    return compute("take", present, to_arrow(np.cumsum(valid) - 1, valid))
 
 
 def move_columns(

@@ -6,8 +6,10 @@ owner would, a graph notes a narrower type in its details, which saved and deriv
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,16 @@ def check_exact(weights: np.ndarray, fail: Callable[[int, str], InputError] | No
         if float_changes(weights[row]):
             cause = rounded_weight(weights[row])
             raise fail(int(row), cause) if fail else InputError(cause)
+
+
+def check_written(
+    weights: np.ndarray, cell_at: Callable[[int], str], fail: Callable[[int, str], InputError]
+) -> None:
+    """Refuse a weight that was written as an integer, and has changed on its way from text to float64."""
+    for row in np.flatnonzero(np.abs(weights) >= MAX_EXACT).tolist():
+        cell = cell_at(row)
+        if re.fullmatch(r"[+-]?[0-9]+", cell) and Decimal(cell) != float(weights[row]):
+            raise fail(row, rounded_weight(cell))
 
 
 def float_weights(weights: np.ndarray) -> np.ndarray:

@@ -142,7 +142,7 @@ def _spelled_weight(edge: Any, key: Any, name: str, droppable: bool) -> float | 
         raise InputError(f"{place}: its {key} is missing. {DROP_ADVICE}")
     if isinstance(value, str) and "_" not in value:  # Python would pass over it between digits
         with suppress(ValueError):
-            return float(value)
+            return int(value) if value.strip().lstrip("+-").isdecimal() else float(value)
     raise InputError(
         f"{place}: its {key} {quoted(value)} is not a number; weight=False (--no-weight) leaves it out"
     )

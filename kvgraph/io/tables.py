@@ -18,7 +18,7 @@ from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_arrow, to_numpy
 from kvgraph.arrays.cutting import cuts, row_bytes, take
 from kvgraph.arrays.strings import as_text, compute, decoded, first, from_strings, matches, only, quoted
 from kvgraph.errors import InputError, KvgraphError
-from kvgraph.graph.weights import NARROW_TYPES, WEIGHT_TYPE
+from kvgraph.graph.weights import NARROW_TYPES, WEIGHT_TYPE, check_written
 from kvgraph.io.checks import MISSING
 from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.edges import EdgeReader
@@ -261,6 +261,7 @@ class TableRows:
                 f"the column for 'weight' must hold numbers, not {quoted(text[row].as_py())}; "
                 "weight=False (--no-weight) leaves it out",
             )
+        check_written(to_numpy(numbers, copy=False), lambda row: text[row].as_py(), self.fail)
         return numbers
 
     def attribute(self, column: int) -> Any:

@@ -79,3 +79,10 @@ def test_lists_of_one_length_are_vectors(path, table):
         assert rows(graph.vertices()) == [(1, [3, 4], [1]), (2, None, None), (3, [6, 8], [2, 3])]
         norms = kg.map_vertices(graph, {"norm": lambda v: np.linalg.norm(v.place, axis=1)})
         assert np.array_equal(norms.vertices().read_all()["norm"], [5, np.nan, 10], equal_nan=True)
+
+
+def test_partitions_without_a_list_have_null_vectors(small_partitions):
+    with small_partitions():
+        graph = kg.join(kg.Graph.from_edges(range(9), range(1, 10)), {5: [1, 2]}, "place")
+    assert rows(graph.vertices()) == [(vertex, [1, 2] if vertex == 5 else None) for vertex in range(10)]
+    assert graph.vertices().schema.field("place").type == pa.list_(pa.int64(), 2)

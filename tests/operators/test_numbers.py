@@ -93,6 +93,8 @@ WEIGHTED = {
     "tuples": lambda weight, _: kg.Graph.from_edge_tuples([(1, 2, weight)]),
     "a table": lambda weight, _: kg.read(pa.table({"source": [1], "target": [2], "weight": [weight]})),
     "NetworkX": lambda weight, _: kg.read(nx.DiGraph([(1, 2, {"weight": weight})])),
+    "typed as text": lambda weight, _: kg.read(pa.table({"u": [1], "v": [2], "weight": [str(weight)]})),
+    "Pajek": lambda weight, folder: read_text(folder, "g.net", f"*Vertices 2\n*Arcs\n1 2 {weight}\n"),
     "text": lambda weight, folder: read_text(folder, "g.txt", f"1 2 {weight}\n"),
     "among floats": lambda weight, folder: read_text(folder, "g.txt", f"1 2 {weight}\n2 3 0.5\n"),
     "Giraph": lambda weight, folder: read_text(folder, "g.txt", f"[1,0,[[2,{weight}]]]\n"),

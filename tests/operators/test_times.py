@@ -19,7 +19,7 @@ FRAME = pd.DataFrame({"source": range(5), "target": [1, 2, 3, 4, 0], "ts": TIMES
 @pytest.fixture(scope="module")
 def graph():
     """Each vertex has the time of its out-edge."""
-    return kg.join(kg.read(FRAME, edge_attributes=["ts"]), TIMES, "seen")
+    return kg.join(kg.read(FRAME, edge_attributes=["ts"]), FRAME[["source", "ts"]], "seen", on="source")
 
 
 def sources(graph):

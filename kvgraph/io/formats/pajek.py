@@ -108,7 +108,10 @@ class _Pajek:
         elif len(fields) < 2:
             raise ValueError("expected two vertices")
         else:
-            data = {"weight": float(fields[2])} if any(_leading_numbers(fields[2:3])) else {}
+            data: dict[str, Any] = {}
+            if any(_leading_numbers(fields[2:3])):
+                is_integer = fields[2].lstrip("+-").isdecimal()
+                data["weight"] = int(fields[2]) if is_integer else float(fields[2])
             yield self._vertex(fields[0]), self._vertex(fields[1]), data
 
     def _vertex(self, field: str) -> int:

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +17,7 @@ from kvgraph.arrays import cells
 from kvgraph.arrays.arrow import to_arrow, to_numpy
 from kvgraph.arrays.strings import compute, equals, first, from_bytes, matches, quoted
 from kvgraph.errors import InputError
-from kvgraph.graph.weights import check_exact, rounded_weight
+from kvgraph.graph.weights import check_exact, check_written
 from kvgraph.io.checks import MISSING
 from kvgraph.io.ids import DROP_ADVICE, check_lengths, to_integers
 from kvgraph.io.settings import SEPARATORS, ReadContext
@@ -201,10 +200,7 @@ class TextRows:
             check_exact(integers, self.fail)
             return integers.astype(np.float64)
         weights = self._floats(column, advised)
-        for row in np.flatnonzero(np.abs(weights) >= cells.MAX_EXACT).tolist():
-            cell = self.cell(row, column)
-            if re.fullmatch(r"[+-]?[0-9]+", cell) and Decimal(cell) != float(weights[row]):
-                raise self.fail(row, rounded_weight(cell))
+        check_written(weights, lambda row: self.cell(row, column), self.fail)
         return weights
 
     def _floats(self, column: int, advised: bool) -> np.ndarray:
