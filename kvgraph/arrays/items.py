@@ -17,6 +17,7 @@ from kvgraph.errors import InputError
 Column = Any
 #: For each kind of NumPy type, the kinds that may be cast to it.
 _SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "m": "mi", "M": "Mi"}
+_MASKED = frozenset({np.ma.MaskedArray, np.ma.mvoid, type(np.ma.masked)})
 _NO_SEQUENCES = (str, bytes, bytearray, Mapping, Set)
 
 
@@ -107,10 +108,11 @@ def converted(items: Any, dtype: np.dtype[Any], exact: bool = False) -> np.ndarr
     narrower float. So are integers, as in Python's arithmetic, unless `exact` is set. That also refuses
     a float that would become infinite, a null that would become NaN, and a number given as a time.
     """
+    if type(items) is np.ndarray and items.ndim == 1 and items.dtype == dtype:
+        return np.ascontiguousarray(items)
     target = dtype.base
     try:
-        if type(items) is not np.ndarray:
-            _refuse_missing(items, exact)
+        _refuse_missing(items, exact)
         if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
             return _records(items, dtype, exact)
         if isinstance(items, np.ndarray):
@@ -183,17 +185,17 @@ def _refuse_changed(given: np.ndarray, changed: np.ndarray) -> None:
 
 def _refuse_missing(items: Any, nulls_too: bool) -> None:
     """Refuse masked items, whose mask NumPy would drop; and if asked, nulls, which it would turn into NaN."""
-    if isinstance(items, np.ma.MaskedArray):
-        missing = (
-            np.ma.getmaskarray(items).tobytes().strip(b"\0")
-        )  # a record's mask has a byte for each field
-    elif isinstance(items, list | tuple):
-        has_masks = any(issubclass(each, np.ma.MaskedArray) for each in set(map(type, items)))
-        missing = has_masks and any(map(np.ma.is_masked, items))
+    if type(items) in (list, tuple):
+        missing = not _MASKED.isdisjoint(map(type, items)) and any(map(_is_masked, items))
     else:
-        missing = nulls_too and _count_nulls(items)
+        missing = _is_masked(items) or (nulls_too and _count_nulls(items) > 0)
     if missing:
         raise ValueError("some are masked or null. Leave those out, or fill them in")
+
+
+def _is_masked(item: Any) -> bool:
+    """Whether any part of an array is masked. A record's mask has a byte for each field."""
+    return isinstance(item, np.ma.MaskedArray) and b"\1" in np.ma.getmaskarray(item).tobytes()
 
 
 def _count_nulls(items: Any) -> int:

@@ -20,6 +20,16 @@ from kvgraph.storage.locks import is_abandoned, lock, owner_mark
 _PARTIAL = ".kvgraph-partial-"
 _DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
 _MAX_LINKS = 40
+#: The errors with which the system refuses to read files that are missing or altered.
+DAMAGE_ERRORS = {
+    errno.ENOENT,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.EIO,
+    errno.EBADMSG,
+    errno.EINVAL,
+    errno.EOVERFLOW,
+}
 
 
 def storage_error(error: OSError, folder: Path, advice: str) -> StorageError:

@@ -19,7 +19,7 @@ import numpy as np
 from kvgraph.arrays.objects import decode, encode
 from kvgraph.errors import CorruptionError, InputError, KvgraphError, StorageError
 from kvgraph.storage.archive import Archive, write_archive
-from kvgraph.storage.atomic import storage_error, sync_folder
+from kvgraph.storage.atomic import DAMAGE_ERRORS, storage_error, sync_folder
 from kvgraph.storage.backend import Backend
 from kvgraph.storage.blocks import pack, unpack
 from kvgraph.storage.locks import lock_file
@@ -30,8 +30,6 @@ _KIND = "store folder"
 _SETTINGS, _UNFINISHED = "kvgraph.store", "kvgraph.store.new"
 _DATA, _LOCK, _LATEST = "data", "writer.lock", "latest"
 _NUMBER = struct.Struct("<qq")  # a commit's number, and its complement
-#: The errors with which the system refuses to read files that are missing or altered.
-_DAMAGE = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EIO, errno.EBADMSG, errno.EINVAL, errno.EOVERFLOW}
 
 
 def is_store(path: Path) -> bool:
@@ -185,7 +183,7 @@ class Connection:
             if isinstance(error, OSError) and error.errno:
                 if writing or error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise storage_error(error, self.path, "The store keeps its last commit.") from error
-                if error.errno not in _DAMAGE:
+                if error.errno not in DAMAGE_ERRORS:
                     raise StorageError(f"cannot use the store {self.path}: {error.strerror}") from error
             if writing and not isinstance(error, OSError):
                 raise

@@ -13,7 +13,7 @@ from time import perf_counter
 import numpy as np
 
 from kvgraph.errors import CorruptionError, KvgraphError, StorageError
-from kvgraph.storage.atomic import storage_error
+from kvgraph.storage.atomic import DAMAGE_ERRORS, storage_error
 from kvgraph.storage.backends import backend_class
 from kvgraph.storage.blocks import pack, unpack
 from kvgraph.storage.budget import Budget
@@ -72,6 +72,8 @@ class Spill:
         except (KvgraphError, MemoryError):
             raise
         except Exception as error:
+            if isinstance(error, OSError) and error.errno and error.errno not in DAMAGE_ERRORS:
+                raise StorageError(f"cannot read a block from {place}: {error.strerror}") from error
             raise CorruptionError(f"cannot read a block from {place}: {error}") from error
         arrays = unpack(partition.to_bytes(8) + key, block, size, place)
         self._traffic.add(read_bytes=size, read_seconds=perf_counter() - started)

@@ -1,9 +1,12 @@
 """What the store refuses, because it would otherwise change or lose data without a word."""
 
+import errno
+
 import numpy as np
 import pytest
 
 import kvgraph as kg
+from kvgraph.storage.backends.file import FileBackend
 
 RECORD = [("distance", "f8"), ("via", "i4")]
 
@@ -58,3 +61,15 @@ def test_a_fork_does_not_spill_into_its_parents_files(run_python, tmp_path):
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), len(before) > 0, files() == before)
     """
     assert run_python(script, tmp_path) == "1 True True"
+
+
+def test_a_limit_on_open_files_is_not_called_damage():
+    class Limited(FileBackend):
+        def get(self, partition, key):
+            raise OSError(errno.EMFILE, "Too many open files")
+
+    with kg.open_store(Limited, message_memory=0) as store:
+        store.add(0, [1], [0.5])
+        with pytest.raises(kg.StorageError, match="Too many open files") as caught:
+            store.get(0, 1)
+    assert caught.type is kg.StorageError

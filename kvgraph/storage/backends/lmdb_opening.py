@@ -76,7 +76,7 @@ def beside_inherited() -> Iterator[None]:
     Closing the inherited one would take it off the list, but would also end the parent's read transactions.
     So the list is not consulted for this one opening.
     """
-    from lmdb import _envid  # type: ignore[attr-defined]
+    from lmdb import _envid
 
     identify = _envid.env_keys
     _envid.env_keys = lambda path, subdir: ()
