@@ -11,6 +11,7 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.nx_backend.inputs import Input
 from kvgraph.nx_backend.registry import register
+from kvgraph.nx_backend.signatures import RELEASE
 
 _MAX_RESOLUTION = 1e20
 _LEIDEN = {
@@ -29,6 +30,8 @@ def modularity(G: Input, communities: Any, weight: Any = "weight", resolution: f
     if sum(map(len, communities)) != len(labels) or (labels < 0).any():
         raise nx.community.quality.NotAPartition(G.source, communities)
     if np.isnan(score := kg.modularity(graph, labels, resolution=resolution)):
+        if RELEASE >= (3, 7):
+            return 0
         raise ZeroDivisionError("the edges weigh nothing, so there is no modularity")
     return float(score)
 

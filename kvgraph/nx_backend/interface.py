@@ -9,18 +9,16 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-import networkx as nx
-
 import kvgraph as kg
 from kvgraph.nx_backend import NAMES
 from kvgraph.nx_backend.gains import why_no_gain
+from kvgraph.nx_backend.signatures import RELEASE
 
 if TYPE_CHECKING:
     from kvgraph.nx_backend.inputs import Converted
 
 #: Earlier releases scale some results differently, and return other types.
 _OLDEST = (3, 6)
-_INSTALLED = tuple(map(int, nx.__version__.split(".")[:2]))
 
 
 def _call(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -34,7 +32,7 @@ globals().update({name: functools.partial(_call, name) for name in NAMES})
 
 def can_run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool | str:
     """Return True, or why kvgraph answers nothing. A function declines a single call when it gets it."""
-    if _INSTALLED < _OLDEST:
+    if RELEASE < _OLDEST:
         return "kvgraph follows the definitions of NetworkX 3.6 and later"
     return True
 

@@ -10,6 +10,8 @@ import networkx as nx
 
 from kvgraph.nx_backend import OPTIONS
 
+#: The installed release of NetworkX, such as (3, 7).
+RELEASE = tuple(map(int, nx.__version__.split(".")[:2]))
 #: What NetworkX's dispatcher adds to every signature.
 _DISPATCHING = ("backend", "backend_kwargs")
 
