@@ -72,6 +72,8 @@ def read_records(
         default = 1.0 if fixed and is_weight and not settings.drop_missing else None
         span = f"lines {lines[0]} to {lines[-1]}" if lines else ""
         values = [record.get(name, default) for record in records]
+        if is_weight and str in map(type, values):  # each is then parsed, and a fault names its line
+            values = [None if value is None else str(value) for value in values]
         return (
             written_ids(values)
             if fixed and name in ENDS

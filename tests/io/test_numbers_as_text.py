@@ -65,6 +65,13 @@ def test_a_word_or_a_null_among_them():
         assert load(table, drop_missing=True).edges == [(1, 2, 1)]
 
 
+def test_json_lines_may_have_numbers_beside_text(file):
+    lines = '{"src": 1, "dst": 2, "weight": 0.5}\n{"src": 2, "dst": 3, "weight": "2"}\n'
+    assert load(file(lines, "g.jsonl")).edges == [(1, 2, 0.5), (2, 3, 2)]
+    with pytest.raises(kg.InputError, match="line 2: the weight is missing"):
+        load(file(lines.replace('"2"', '"n/a"'), "g.jsonl"))
+
+
 def test_a_hive_folder_gives_the_weight(tmp_path):
     table = pa.table({"source": [1, 2], "target": [2, 3], "weight": [0.5, 2]})
     pyarrow.parquet.write_to_dataset(table, tmp_path, partition_cols=["weight"])
