@@ -5,11 +5,11 @@ has no marks. In the model's they notice a result past int64, for which compiled
 uint64 around as compiled code does.
 """
 
+import ctypes
 import math
 import operator
 import random
 import re
-import struct
 from typing import NamedTuple
 
 #: All but the first are names of NumPy's own attributes.
@@ -334,7 +334,7 @@ def stored(dtype, number):
     if dtype == "float64":
         return float(number)
     if dtype == "float32":
-        return struct.unpack("f", struct.pack("f", float(number)))[0]
+        return ctypes.c_float(float(number)).value
     bits = 1 if dtype == "bool" else int(dtype.lstrip("uint"))
     least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
     if number != int(number) or not least <= number < least + 2**bits:
