@@ -7,32 +7,26 @@ UTC and know their zone, so that a time without one is read in it, as `where=` r
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.arrow import to_numpy
+from kvgraph.arrays.calculations import accumulated, elementwise
 from kvgraph.arrays.cells import MAX_EXACT, float_changes
 from kvgraph.arrays.strings import compute
+from kvgraph.compiler.arrays import OVERFLOWING
+from kvgraph.compiler.reductions import ACCUMULATING
 from kvgraph.graph.edge_types import stored_to_arrow
 from kvgraph.io.filters import comparable_scalar
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 #: The ufuncs whose operands must be in one unit.
 _SAME_UNIT = _COMPARISONS | {np.add, np.subtract, np.minimum, np.maximum, np.fmin, np.fmax}
-#: The ufuncs and functions whose result may not fit in an int64.
-_OVERFLOWING = {
-    np.add, np.subtract, np.multiply, np.power, np.square, np.negative, np.absolute,
-    np.left_shift, np.matmul, np.vecdot, np.dot, np.inner, np.einsum, np.diff, np.sum, np.prod, np.cumsum,
-    np.cumprod,
-}  # fmt: skip
-#: A result that has wrapped around is off by at least 2^64, and its estimate in floats by far less than this.
-_WRAPPED = 2.0**62
-#: These ufuncs need no check on integers below `_SMALL`, which is the usual case.
-_SAFE_IF_SMALL = (np.add, np.subtract, np.multiply)
-_SMALL = 1 << 31
+#: The functions that add up or multiply many items, whose result may not fit in an int64.
+_TOTALS = {*ACCUMULATING, np.sum, np.dot, np.inner, np.einsum, np.matmul, np.vecdot}
 _CALENDAR_UNITS = ("Y", "M", "W", "D")
 _ARROW_UNITS = ("s", "ms", "us", "ns")
 
@@ -77,12 +71,15 @@ class RowArray(np.ndarray[Any, Any]):
         if ufunc in _COMPARISONS:
             _check_thresholds(operands)
         plain_options = {name: _plain(option, None) for name, option in options.items()}
-        is_safe = ufunc in _SAFE_IF_SMALL and method == "__call__" and all(map(_is_small, operands))
-        if ufunc in _OVERFLOWING and method != "at" and not is_safe:
-            in_floats = _shifted if ufunc is np.left_shift else getattr(ufunc, method)
-            result = _checked(getattr(ufunc, method), in_floats, operands, plain_options)
+        is_total = method in ("reduce", "accumulate") and ufunc in (np.add, np.multiply)
+        if is_total or ufunc in _TOTALS:
+            result = accumulated(getattr(ufunc, method), operands, plain_options)
+        elif method == "__call__":
+            result = elementwise(ufunc, operands, **plain_options)
         else:
             result = getattr(ufunc, method)(*operands, **plain_options)
+        if ufunc in OVERFLOWING:
+            _check_signs(operands, result)
         return _wrapped(result, zone)
 
     def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
@@ -92,8 +89,8 @@ class RowArray(np.ndarray[Any, Any]):
         zone = _zone_among([*args, *kwargs.values()])
         operands = _plain(args, zone)
         options = {name: _plain(option, zone) for name, option in kwargs.items()}
-        if function in _OVERFLOWING:
-            return _wrapped(_checked(call, call, operands, options), zone)
+        if function in _TOTALS:
+            return _wrapped(accumulated(call, operands, options), zone)
         return _wrapped(call(*operands, **options), zone)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -206,50 +203,12 @@ def _check_thresholds(operands: tuple[Any, ...]) -> None:
             raise ValueError(f"{number} is compared with floats, and float64 would change it")
 
 
-def _checked(
-    operation: Callable[..., Any], in_floats: Callable[..., Any], operands: Any, options: dict[str, Any]
-) -> Any:
-    """Return an operation's result. On integers, `in_floats` computes it again to see if it has wrapped."""
-    numbers = [each for each in operands if _kind(each) != "O"]
-    if any(_kind(each) not in "biu" for each in numbers):
-        return operation(*operands, **options)
-    # These are copies, made first because `out=` may overwrite an operand.
-    floats = _as_floats(operands)
-    float_options = {name: _as_floats(option) for name, option in options.items() if name != "dtype"}
-    result = operation(*operands, **options)
-    if _kind(result) == "i":
-        with np.errstate(all="ignore"):
-            estimate = in_floats(*floats, **float_options)
-        if np.any(abs(estimate - result) > _WRAPPED):
-            raise OverflowError(
-                "the result does not fit in int64. Compute with .astype(float), "
-                "or for a hash with .astype(np.uint64), which wraps around"
-            )
-    elif _kind(result) == "f" and {"i", "u"} <= set(map(_kind, numbers)):
-        largest = max(np.max(np.abs(each), initial=0) for each in [result, *numbers])
-        if largest >= MAX_EXACT:
-            raise OverflowError(
-                "uint64 and signed integers together make float64, which would lose digits: "
-                "convert one of them with .astype"
-            )
-    return result
-
-
-def _is_small(operand: Any) -> bool:
-    if _kind(operand) != "i":
-        return False
-    numbers = np.asarray(operand)
-    return bool(numbers.min(initial=0) > -_SMALL and numbers.max(initial=0) < _SMALL)
-
-
-def _as_floats(operand: Any) -> Any:
-    """Return copies of arrays of integers as floats. Python's integers stay, since they may be axes."""
-    if isinstance(operand, tuple):
-        return tuple(map(_as_floats, operand))
-    if isinstance(operand, np.ndarray) and operand.dtype.kind in "iu":
-        return operand.astype(np.float64)
-    return operand
-
-
-def _shifted(numbers: Any, counts: Any) -> Any:
-    return numbers * 2.0**counts
+def _check_signs(operands: tuple[Any, ...], result: Any) -> None:
+    """Refuse to lose digits where NumPy has taken a uint64 and a signed integer together as floats."""
+    if _kind(result) != "f" or set(map(_kind, operands)) != {"i", "u"}:
+        return
+    if any(np.any(np.abs(each) >= MAX_EXACT) for each in (result, *operands)):
+        raise OverflowError(
+            "uint64 and signed integers together make float64, which would lose digits: "
+            "convert one of them with .astype"
+        )

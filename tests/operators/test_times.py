@@ -91,7 +91,7 @@ def test_a_copied_time_of_day_stays_one():
     ],
 )
 def test_a_time_is_no_number(graph, condition, words):
-    with pytest.raises(kg.ProgramError, match=words):
+    with pytest.raises(kg.ProgramError, match=f"TypeError: {words}"):
         kg.subgraph(graph, edges=condition)
 
 
