@@ -310,3 +310,27 @@ def test_a_commit_works_as_soon_as_a_full_disk_has_room(run_python, path, disk_b
     """
     under = small_disk(path.parent, "32m")
     assert run_python(HELPERS + script, path, disk_backend, under=under) == "1.0 50000 500000"
+
+
+@on_linux
+def test_an_lmdb_store_that_outgrows_its_map_is_told_to_open_again(run_python, path):
+    script = """
+        with kg.open_store("lmdb", path=path) as store:
+            commit(store, 1)
+            number_in(store)
+        ones = np.ones(1_000_000)
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (300 << 20),) * 2)
+
+        def fill():
+            with kg.open_store(path=path) as store:
+                for partition in range(1, 30):
+                    store.add(partition, range(len(ones)), ones)
+                    store.commit()
+
+        assert "ulimit -v" in refusal(fill)
+        with kg.open_store(path=path) as store:
+            commit(store, 2)
+        print(newest())
+    """
+    assert run_python(HELPERS + script, path) == "2.0"
