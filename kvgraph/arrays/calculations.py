@@ -26,9 +26,10 @@ def elementwise(ufunc: Any, operands: Sequence[Any], **options: Any) -> Any:
 
 
 def _is_int64(operands: Sequence[Any]) -> bool:
-    kinds = [each if type(each) is int else np.asarray(each) for each in operands]
-    if any(type(each) is not int and each.dtype.kind not in "biu" for each in kinds):
+    if any(np.asarray(each).dtype.kind not in "biu" for each in operands):
         return False
+    # Python's integers give way to an array's type.
+    kinds = [each if isinstance(each, int) else np.asarray(each) for each in operands]
     return bool(np.result_type(*kinds) == np.int64)
 
 

@@ -97,7 +97,7 @@ class Numbers(np.ndarray[Any, Any]):
             return _result(accumulated(function, [_wide(each, False) for each in args], kwargs))
         return _result(super().__array_function__(function, kinds, args, kwargs))
 
-    def dot(self, other: Any, out: Any = None) -> Any:  # type: ignore[override]
+    def dot(self, other: Any, out: Any = None) -> Any:
         return np.dot(self, other) if out is None else np.dot(self, other, out)
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:

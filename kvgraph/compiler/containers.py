@@ -12,6 +12,9 @@ from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, i
 
 _ORDERED = list, dict, enumerate, zip, iter, map, filter
 SET_ORDER = "a set has another order in compiled code than in Python: use sorted(the_set)"
+#: Numba keeps the place in a dict on the stack, which a generator loses at each yield.
+DICT_IN_GENERATOR = "map, filter and a function that yields cannot loop over a dict: give them list(the_dict)"
+_DICT_VIEWS = types.DictKeysIterableType | types.DictValuesIterableType | types.DictItemsIterableType
 
 
 def method_name(method: Any) -> str:
@@ -56,6 +59,12 @@ def _has_key(operation: Any, items: Any, number: Any) -> Any:
         lines.insert(0, f"if not {float(kind.minval)} <= number < {kind.maxval + 1.0}: return False")
     equal = implementation(operator.eq, wide(kind), number) or operator.eq
     return generated("contains", "items, number", lines, equal=equal, kind=as_dtype(kind).type)
+
+
+@rule(map, filter)
+def _refuse_dicts(operation: Any, function: Any, *iterables: Any) -> None:
+    if any(isinstance(each, types.DictType | _DICT_VIEWS) for each in iterables):
+        raise refusal(DICT_IN_GENERATOR)
 
 
 @rule(operator.iadd)

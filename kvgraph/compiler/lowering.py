@@ -16,9 +16,9 @@ from numba import types
 from numba.core import cgutils, ir, lowering
 from numba.typed.dictobject import Status
 
-from kvgraph.compiler.containers import method_name
+from kvgraph.compiler.containers import DICT_IN_GENERATOR, method_name
 from kvgraph.compiler.inference import OPERATIONS
-from kvgraph.compiler.rules import INTEGERS
+from kvgraph.compiler.rules import INTEGERS, refusal
 from kvgraph.compiler.scalars import EXACT, IN_PLACE, negative_power
 
 #: What gives an integer for integers.
@@ -83,6 +83,8 @@ class CheckedLower(lowering.Lower):
             added += block.instructions
         for instruction in added:
             if instruction.opname == "call" and instruction.callee.name == "numba_dict_iter_next":
+                if self.generator_info and expression.value.name in self.generator_info.state_vars:
+                    raise refusal(DICT_IN_GENERATOR, self.loc)
                 self._check_unchanged(instruction)
         return result
 

@@ -93,6 +93,16 @@ def _constant(function: Any, variable: Any) -> Any:
     return origin.value if isinstance(origin, ir.Const | ir.Global | ir.FreeVar) else None
 
 
+def _module(function: Any, variable: Any) -> ModuleType | None:
+    """Return the module in a variable, which may be reached as `package.module`; or None."""
+    origin = guard(get_definition, function, variable)
+    if form(origin) == "getattr":
+        value = getattr(_module(function, origin.value), origin.attr, None)
+    else:
+        value = _constant(function, variable)
+    return value if isinstance(value, ModuleType) else None
+
+
 def _methods_to_functions(function: Any, block: Any) -> None:
     """Turn `x.mean(axis=0)` into `np.mean(x, axis=0)`, which has a rule."""
     for call in block.find_exprs("call"):
@@ -100,7 +110,7 @@ def _methods_to_functions(function: Any, block: Any) -> None:
         names = ARITHMETIC_METHODS | AXIS_METHODS if call.args or call.kws else ARITHMETIC_METHODS
         if form(method) != "getattr" or method.attr not in names:
             continue
-        if not isinstance(_constant(function, method.value), ModuleType):
+        if _module(function, method.value) is None:
             call.args = [method.value, *call.args]
             for statement in (
                 each for other in function.blocks.values() for each in other.find_insts(ir.Assign)

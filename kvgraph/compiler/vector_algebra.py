@@ -18,12 +18,13 @@ from kvgraph.compiler.overflow import checked_add, checked_multiply
 from kvgraph.compiler.rules import REALS, generated, nested, rule
 
 WRONG_SHAPES = "the shapes in a product do not match"
-#: By the ranks of the factors `a` and `b`: the result's shape, the loops, and the items that meet in them.
-_PRODUCTS = {
-    (2, 1): ("len(a)", ["for i in range(len(a)):"], "result[i]", "a[i, k]", "b[k]"),
-    (1, 2): ("b.shape[1]", ["for j in range(b.shape[1]):"], "result[j]", "a[k]", "b[k, j]"),
+#: By the ranks of the factors `a` and `b`: the result to start from, the loops, and the items that meet in them.
+_PRODUCTS: dict[tuple[int, int], tuple[str, list[str], str, str, str]] = {
+    (1, 1): ("kind(0)", [], "result", "a[k]", "b[k]"),
+    (2, 1): ("np.zeros(len(a), kind)", ["for i in range(len(a)):"], "result[i]", "a[i, k]", "b[k]"),
+    (1, 2): ("np.zeros(b.shape[1], kind)", ["for j in range(b.shape[1]):"], "result[j]", "a[k]", "b[k, j]"),
     (2, 2): (
-        "(len(a), b.shape[1])",
+        "np.zeros((len(a), b.shape[1]), kind)",
         ["for i in range(len(a)):", "for j in range(b.shape[1]):"],
         "result[i, j]",
         "a[i, k]",
@@ -52,16 +53,11 @@ def _product(function: Any, first: Any, second: Any) -> Any:
     kind = product_type(as_dtype(first.dtype), as_dtype(second.dtype))
     if kind == np.bool_ or (function is np.vdot and ranks != (1, 1)):
         return None
-    if ranks == (1, 1):
-        start = "result = kind(0)"
-        loops, total, left, right = [], "result", "a[k]", "b[k]"
-    else:
-        shape, loops, total, left, right = _PRODUCTS[ranks]
-        start = f"result = np.zeros({shape}, kind)"
+    zero, loops, total, left, right = _PRODUCTS[ranks]
     step = f"{total} = add({total}, multiply(kind({left}), kind({right})))"
     lines = [
         f"if a.shape[-1] != len(b): raise ValueError({WRONG_SHAPES!r})",
-        start,
+        f"result = {zero}",
         *nested(["for k in range(len(b)):", *loops, step]),
         "return result",
     ]

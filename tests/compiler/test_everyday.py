@@ -12,6 +12,7 @@ import operator
 import os
 import re
 import statistics
+import types
 
 import numpy as np
 import pytest
@@ -40,6 +41,11 @@ def least(items, key=None):
     return min(items, key=key)
 
 
+def each_of(items):
+    for item in items:  # noqa: UP028 - compiled code has no `yield from`
+        yield item
+
+
 def counter(calls=0):
     def tick():
         nonlocal calls
@@ -56,6 +62,10 @@ def factorial(n):
 SCOPE = {each.__name__: each for each in (bisect, collections, heapq, itertools, math, operator, statistics)}
 SCOPE |= {each.__name__: each for each in (Point, negated, squares, least, factorial, collections.Counter)}
 SCOPE |= {"np": np, "TABLE": {1: 2}, "NAMES": ["a"], "NO_KEY": None, "tick": counter()}
+SCOPE["each_of"] = each_of
+SCOPE["package"] = types.ModuleType("package")
+SCOPE["package"].module = types.ModuleType("package.module")
+SCOPE["package"].module.dot = negated
 SCOPE["NARROW"] = np.array([3, 4], np.int32)
 
 
@@ -110,6 +120,7 @@ CASES = [
     "t = 0; for k in ints: f = lambda x, k=k: x * k;k += 1;t += f(2); t",
     "least(ints) + max(ints, key=NO_KEY)",
     "a = list(NARROW); a.append(2**40); a[0] = 2**41; a[0] + a[-1]",
+    "package.module.dot(ints[0])",
     "sum(floats)",
     "sum(floats[::-1], 1) - sum((x for x in floats[::-1]), 3) + sum(ints, 0.1) - sum((m for m in ints), 0.7)",
     "for r in ints[:0]: pass; len([r for r in ints[:0]]) + len([r for r in ints])",
@@ -209,6 +220,7 @@ REFUSED = {
     "max(ints, key=operator.itemgetter(1))": "write a lambda",
     "math.isclose(floats[0], 1)": "abs(a - b)",
     "len(tuple(m for m in ints))": "square brackets",
+    "sum(map(negated, {1: 2}))": "list(the_dict)",
     "sum(reversed(ints))": "x[::-1]",
     "max(ints.tolist())": "write list(x)",
     "ints.append(1)": "np.append",
@@ -237,7 +249,7 @@ REFUSED = {
     "np.zeros(2, dtype=int)[0]": "np.int64",
     "ints[floats[0]]": "write int(x)",
     "case + 'a'": "no + for an integer and a string",
-    "1 if case else (1, 2)": "make them one type",
+    "(1 if case else (1, 2)) == case + 1": "make them one type",
     "empty = []; len(empty)": "store an item",
     "first, *rest = ints; first": "x[0], x[1:]",
     "a, b = case; a": "unpack an integer",
@@ -261,6 +273,11 @@ def test_what_cannot_compile_gets_its_line_and_a_way(case):
 def test_a_variable_with_two_types_is_named():
     with pytest.raises(kg.CompileError, match=r"best must keep one type, .* an integer and an array"):
         outcome(program_of(["best = 0; for m in ints: best = ints; best"], True))
+
+
+def test_a_generator_function_over_a_dict_is_refused():
+    with pytest.raises(kg.CompileError, match=r"(?s)list\(the_dict\).*for item in items"):
+        outcome(program_of(["sum(each_of({1: 2}))"], True))
 
 
 def test_a_helper_that_calls_itself_is_refused():
