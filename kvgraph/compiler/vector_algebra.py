@@ -18,7 +18,7 @@ from kvgraph.compiler.overflow import checked_add, checked_multiply
 from kvgraph.compiler.rules import REALS, generated, nested, rule
 
 WRONG_SHAPES = "the shapes in a product do not match"
-#: By the ranks of the factors `a` and `b`: the result to start from, the loops, and the items that meet in them.
+#: By the ranks of the factors `a` and `b`: the empty result, the loops, and the items that meet in them.
 _PRODUCTS: dict[tuple[int, int], tuple[str, list[str], str, str, str]] = {
     (1, 1): ("kind(0)", [], "result", "a[k]", "b[k]"),
     (2, 1): ("np.zeros(len(a), kind)", ["for i in range(len(a)):"], "result[i]", "a[i, k]", "b[k]"),
