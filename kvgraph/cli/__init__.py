@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperGroup
 
 from kvgraph import __version__
-from kvgraph.cli import centralities, clusters, graphs, paths, programs, structure
+from kvgraph.cli import centralities, clusters, compiling, graphs, paths, programs, structure
 from kvgraph.cli.flags import add_commands, command_name, flag
 
 _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -36,8 +36,8 @@ _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
         clusters.modularity, clusters.cluster_metrics, clusters.contract, clusters.bridges,
         clusters.spanning_forest,
     ),
-    "Describe, save or make a graph; run a program of your own": (
-        graphs.info, graphs.build, graphs.generate, programs.run,
+    "Describe, save or make a graph; run your own program; compile ahead": (
+        graphs.info, graphs.build, graphs.generate, programs.run, compiling.compile,
     ),
 }  # fmt: skip
 

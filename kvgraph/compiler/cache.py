@@ -92,6 +92,16 @@ def _folders() -> list[Path]:
     return [_PACKAGE / "__pycache__", *([Path(users, "kvgraph")] if os.path.isabs(users) else [])]
 
 
+def writable_folder() -> Path | None:
+    """Return the folder in which code is saved, or None if none can be written."""
+    for folder in _folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
 def _saved(path: Path, content: bytes) -> bool:
     """Try to write a file. A full or read-only disk costs the next process a compilation, no more."""
     partial = path.with_name(f"{secrets.token_hex(8)}.partial.nbc")
