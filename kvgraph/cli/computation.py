@@ -184,7 +184,7 @@ def typed_ids(graph: kg.Graph, typed: list[str]) -> list[int | str]:
 
 def _claim(folder: Path | None, and_clear: bool = False) -> None:
     """Hold a checkpoint folder for a moment, which fails if it is in use or cannot be written."""
-    from kvgraph.engine.checkpoint import locked_folder, remove_checkpoints
+    from kvgraph.engine.checkpoint.folder import locked_folder, remove_checkpoints
     from kvgraph.runtime.communicator import Communicator
 
     if folder is not None:

@@ -29,7 +29,7 @@ class Aggregator:
     initial: Any = None
 
 
-class Fold(NamedTuple):
+class Subtotal(NamedTuple):
     """Some contributions merged into one, with the carries of an integer sum."""
 
     value: Any
@@ -64,17 +64,18 @@ class Aggregate:
         """A private copy of a value, in the declared type."""
         return decode(encode(value)) if self.kind.packed else self.kind.readable(self.kind.column([value]))[0]
 
-    def add(self, folds: list[Fold], value: Any) -> None:
-        """Merge a contribution into a list that holds one `Fold`, or none yet."""
+    def add(self, folds: list[Subtotal], value: Any) -> None:
+        """Merge a contribution into a list that holds one `Subtotal`, or none yet."""
         value = self.checked(value)
         if folds:
-            folds[0] = Fold(self.combiner.merge(folds[0].value, value, folds[0].carries), folds[0].carries)
+            total, carries = folds[0]
+            folds[0] = Subtotal(self.combiner.merge(total, value, carries), carries)
         else:
-            folds.append(Fold(value, self.combiner.carries(1)))
+            folds.append(Subtotal(value, self.combiner.carries(1)))
 
-    def advance(self, partials: Iterable[Fold]) -> None:
+    def advance(self, partials: Iterable[Subtotal]) -> None:
         """End a superstep, given the partitions' folds in order."""
-        total: list[Fold] = []
+        total: list[Subtotal] = []
         for value in self.held if self.persistent else self.start():
             self.add(total, value)
         for value, carries in partials:

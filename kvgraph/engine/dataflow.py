@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kvgraph.arrays.items import Column, ItemType
-from kvgraph.engine.part import ReadOnlyEdges, read_only
-from kvgraph.engine.state import InitialValues
+from kvgraph.engine.initial import InitialValues
+from kvgraph.engine.runners.part import ReadOnlyEdges, read_only
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn

@@ -8,8 +8,8 @@ from typing import Any
 from kvgraph.arrays.items import ItemType
 from kvgraph.engine.loop import Master
 from kvgraph.engine.meter import Meter
-from kvgraph.engine.part import Part
 from kvgraph.engine.program import Program
+from kvgraph.engine.runners.part import Part
 from kvgraph.graph.columns import VertexColumn
 
 #: Takes a column and the number of the round, and returns the next column and whether to go on.

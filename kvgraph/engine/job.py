@@ -11,10 +11,10 @@ import numpy as np
 
 from kvgraph.arrays.arrow import packed, to_arrow
 from kvgraph.clock import Stopwatch
-from kvgraph.engine.checkpoint import Checkpoints, locked_folder, remove_checkpoints
+from kvgraph.engine.checkpoint.folder import Checkpoints, locked_folder, remove_checkpoints
+from kvgraph.engine.checkpoint.identity import Identity
 from kvgraph.engine.dataflow import Dataflow, Input
 from kvgraph.engine.emitting import EmittedRows, RowType
-from kvgraph.engine.identity import Identity
 from kvgraph.engine.iteration import Round, as_program
 from kvgraph.engine.loop import run_supersteps
 from kvgraph.engine.mutations.compaction import finished_graph

@@ -14,19 +14,19 @@ from collections.abc import Callable, Iterator
 from types import MappingProxyType
 from typing import Any
 
-from kvgraph.engine.broadcast import deliver
-from kvgraph.engine.channels import DIRECT, ROUTED, SuperstepCounts
-from kvgraph.engine.checkpoint import Checkpoints
-from kvgraph.engine.compiled import CompiledRunner
-from kvgraph.engine.frontier.runner import FrontierRunner, capacity_for
-from kvgraph.engine.interpreted import InterpretedRunner
+from kvgraph.engine.checkpoint.folder import Checkpoints
+from kvgraph.engine.delivery.broadcast import deliver
+from kvgraph.engine.delivery.channels import DIRECT, ROUTED, SuperstepCounts
+from kvgraph.engine.delivery.waves import Waves
 from kvgraph.engine.meter import Meter
 from kvgraph.engine.mutations.barrier import apply_requests
-from kvgraph.engine.part import PartRunner
 from kvgraph.engine.run import Run
-from kvgraph.engine.runner import Runner
+from kvgraph.engine.runners.compiled import CompiledRunner
+from kvgraph.engine.runners.frontier.runner import FrontierRunner, capacity_for
+from kvgraph.engine.runners.interpreted import InterpretedRunner
+from kvgraph.engine.runners.part import PartRunner
+from kvgraph.engine.runners.runner import Runner
 from kvgraph.engine.stage_log import StageLog
-from kvgraph.engine.waves import Waves
 from kvgraph.progress import progress
 from kvgraph.runtime.threads import WorkerThreads
 

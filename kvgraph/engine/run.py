@@ -15,11 +15,12 @@ import numpy as np
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.compiler.usercode import UserCode
 from kvgraph.engine.aggregators import Aggregate, Aggregates
-from kvgraph.engine.channels import Channels, SuperstepCounts, partition_of
+from kvgraph.engine.delivery.channels import Channels, SuperstepCounts, partition_of
 from kvgraph.engine.emitting import Emitter
+from kvgraph.engine.initial import InitialValues
 from kvgraph.engine.program import Program
 from kvgraph.engine.requests import METHODS, Logs
-from kvgraph.engine.state import InitialValues, VertexState
+from kvgraph.engine.state import VertexState
 from kvgraph.errors import (
     BudgetError,
     CompileError,

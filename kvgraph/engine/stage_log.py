@@ -6,8 +6,8 @@ import operator
 from collections import Counter
 
 from kvgraph.clock import Stopwatch
+from kvgraph.engine.delivery.waves import FoldingWaves, Waves
 from kvgraph.engine.run import Run
-from kvgraph.engine.waves import FoldingWaves, Waves
 from kvgraph.log import counted, log, spill
 
 _NO_BROADCASTS = "without broadcasts"

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, concatenate
-from kvgraph.arrays.objects import encode
-from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.contents import Contents, column_digest
-from kvgraph.graph.lookup import indexes_of
-from kvgraph.graph.matching import values_for
-from kvgraph.graph.nulls import find_nulls
-from kvgraph.graph.result import Result
 from kvgraph.options import MIB
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block
@@ -174,126 +164,3 @@ class VertexState:
             picks = np.arange(len(old))
             picks[rows] = len(old) + np.arange(len(part))
             self.set_slice(partition, number, concatenate([old, items[which[part]]])[picks])
-
-
-class InitialValues:
-    """What `initial=` means: a constant, an array by index, a dict by id, a vertex attribute's name, an
-    earlier result, or for records a dict of those by field."""
-
-    def __init__(self, ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any) -> None:
-        self._graph, self._kind = graph, kind
-        self._fields: dict[str, InitialValues] = {}
-        self._given = given
-        #: For a dict by id: its vertices' indexes, ascending, and their values. `_given` is for the others.
-        self._by_id: tuple[np.ndarray, Column] | None = None
-        if isinstance(given, Mapping) and kind.packed:
-            _doubt_constant(ctx, graph, given)
-        elif isinstance(given, Mapping) and not (given and given.keys() <= set(kind.dtype.names or ())):
-            self._by_id = _by_id(ctx, graph, kind, given)
-            factory = getattr(given, "default_factory", None)
-            self._given = list(factory()) if factory and kind.varying else factory and factory()
-        elif isinstance(given, Mapping):
-            self._fields = {
-                name: InitialValues(ctx, graph, ItemType(kind.dtype[name]), given[name]) for name in given
-            }
-        elif isinstance(given, str):
-            if given not in graph.attributes:
-                raise InputError(
-                    f"the graph has no vertex attribute {given!r}; it has {list(graph.attributes)}"
-                )
-            self._given = graph.attributes[given]
-        elif isinstance(given, Result):
-            self._given = values_for(ctx, graph, given)
-        elif self._is_array and len(given) != graph.partitioning.num_vertices:
-            raise InputError(
-                f"initial has {len(given)} values for {graph.partitioning.num_vertices} vertices"
-            )
-        elif np.ma.isMaskedArray(given) and any(np.ma.getmaskarray(given).tobytes()):
-            raise InputError("initial has masked items: give them a value with its .filled(value)")
-        if isinstance(self._given, VertexColumn):
-            find_nulls(ctx, {given if isinstance(given, str) else "initial": self._given})
-
-    @property
-    def _is_array(self) -> bool:
-        return isinstance(self._given, np.ndarray) and self._given.ndim > len(self._kind.dtype.shape)
-
-    def __call__(self, partition: int, start: int, stop: int) -> Column:
-        values = self._unlisted(partition, start, stop)
-        if self._by_id is None:
-            return values
-        (indexes, items), first = self._by_id, self._graph.partitioning.start(partition) + start
-        low, high = indexes.searchsorted([first, first + len(values)]).tolist()
-        picks = np.arange(len(values))
-        picks[indexes[low:high] - first] = len(values) + np.arange(high - low)
-        return concatenate([values, items[low:high]])[picks]
-
-    def _unlisted(self, partition: int, start: int, stop: int) -> Column:
-        kind, given = self._kind, self._given
-        if given is None or self._fields:
-            values = kind.zeros(stop - start)
-            for name, part in self._fields.items():
-                values[name] = part(partition, start, stop)
-            return values
-        if isinstance(given, VertexColumn):
-            rows = slice(start, stop)
-            listed = kind.varying and not given.is_plain
-            items = given.arrow(partition, rows).to_pylist() if listed else given.get(partition, rows=rows)
-        elif self._is_array:
-            items = given[self._graph.partitioning.start(partition) :][start:stop]
-        else:
-            one = kind.column([given])
-            return one[np.zeros(stop - start, np.int64)] if kind.varying else one.repeat(stop - start, axis=0)
-        return kind.column(items.tolist() if kind.packed and isinstance(items, np.ndarray) else items).copy()
-
-    def default(self) -> Column:
-        """One value, for a vertex that a message or an edge creates: what is constant here, or else zeros."""
-        if self._fields:
-            value = self._kind.zeros(1)
-            for name, part in self._fields.items():
-                value[name] = part.default()
-            return value
-        varies = isinstance(self._given, VertexColumn) or self._is_array
-        return self._kind.zeros(1) if varies else self._unlisted(0, 0, 1)
-
-    def digest(self, partition: int) -> bytes:
-        """What a checkpoint compares, to know that a run started from the same values."""
-        if self._fields:
-            return b"".join(name.encode() + part.digest(partition) for name, part in self._fields.items())
-        if isinstance(self._given, VertexColumn):
-            return column_digest(self._given, partition)
-        count = self._graph.partitioning.size(partition) if self._is_array or self._by_id else 1
-        step = max(BLOCK_BYTES // self._kind.dtype.itemsize, 1)
-        parts = (
-            encode(self._kind.flatten(self(partition, start, min(start + step, count))))
-            for start in range(0, count, step)
-        )
-        return next(parts) if count <= step else b"".join(map(xxhash.xxh3_128_digest, parts))
-
-
-def _by_id(
-    ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Mapping[Any, Any]
-) -> tuple[np.ndarray, Column]:
-    """Return the ascending indexes of a dict's ids, and their values."""
-    try:
-        indexes = indexes_of(ctx, graph, list(given))
-    except InputError as error:
-        unknown = [key for key in given if isinstance(key, str) and key not in (kind.dtype.names or given)]
-        field = (
-            f"initial names the field {unknown[0]!r}, and the values are {kind}; or it"
-            if unknown
-            else "initial"
-        )
-        raise InputError(f"{field} is a dict by id, and {error}") from None
-    order, values = indexes.argsort(), list(given.values())
-    return indexes[order], kind.column([values[position] for position in order])
-
-
-def _doubt_constant(ctx: ExecutionContext, graph: Contents, given: Mapping[Any, Any]) -> None:
-    """Where values are objects, a dict is one of them. Warn if it looks like a dict by id."""
-    with suppress(InputError):
-        if len(indexes_of(ctx, graph, list(given))):
-            warn_caller(
-                "the values are objects, so every vertex starts with this whole dict, though its keys are "
-                "ids. To give each its own, pass an array of objects by index",
-                KvgraphWarning,
-            )

@@ -18,8 +18,8 @@ from kvgraph.arrays.arrow import packed, to_arrow
 from kvgraph.arrays.combiners import CHOICES
 from kvgraph.arrays.items import ItemType
 from kvgraph.engine.job import Job
-from kvgraph.engine.part import Part
 from kvgraph.engine.program import program
+from kvgraph.engine.runners.part import Part
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, records
 from kvgraph.graph.contents import Contents

@@ -16,7 +16,7 @@ from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import array_at, borrowed, item_like, raw_rows
 from kvgraph.compiler.members import RecordClass
 from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
-from kvgraph.engine.part import Part
+from kvgraph.engine.runners.part import Part
 from kvgraph.errors import KvgraphError, ProgramError
 from kvgraph.graph.columns import VertexColumn, no_items, packed, row_type
 from kvgraph.graph.contents import Contents

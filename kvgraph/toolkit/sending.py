@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import inlined
-from kvgraph.engine.part import KernelOutbox
+from kvgraph.engine.runners.part import KernelOutbox
 from kvgraph.runtime.buffers import append, append_list
 
 

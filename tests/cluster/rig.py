@@ -113,7 +113,7 @@ for _function in (_call, _stop_patches, _held):
 
 
 def _killer(marker, after):
-    from kvgraph.engine.runner import Inbox
+    from kvgraph.engine.runners.runner import Inbox
 
     computed = []
 
@@ -125,7 +125,7 @@ def _killer(marker, after):
                 os.kill(os.getpid(), signal.SIGKILL)
         return Inbox(*args, **kwargs)
 
-    return mock.patch("kvgraph.engine.runner.Inbox", inbox)
+    return mock.patch("kvgraph.engine.runners.runner.Inbox", inbox)
 
 
 def eventually(condition):

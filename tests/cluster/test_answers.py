@@ -57,7 +57,7 @@ def test_pagerank_through_every_backend(rig, graph, expected, store):
 def forced_waves(folding):
     from unittest import mock
 
-    from kvgraph.engine import waves
+    from kvgraph.engine.delivery import waves
 
     kind = waves.FoldingWaves if folding else waves.CopyingWaves
     return mock.patch.object(waves, "choose_waves", lambda *_: (kind, 2))

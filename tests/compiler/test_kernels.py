@@ -128,7 +128,7 @@ def test_a_kernel_may_be_the_first_to_name_one_of_kvgraphs_helpers(run_python, t
     script = """
         import numpy as np
         import kvgraph as kg
-        from kvgraph.engine.part import KernelOutbox
+        from kvgraph.engine.runners.part import KernelOutbox
 
         @kg.kernel
         def tell(outbox, count):

@@ -402,7 +402,7 @@ def test_a_store_used_alone_checks_a_combiners_fields():
 
         with kg.open_store(message=[("count", "int32")], combiner=add) as store:
             store.add(0, [0, 0], [(2_000_000_000,), (2_000_000_000,)])
-            assert "kvgraph.engine.compiled" not in sys.modules
+            assert "kvgraph.engine.runners.compiled" not in sys.modules
             print(list(store.read(0)))
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)

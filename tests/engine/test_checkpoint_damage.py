@@ -8,7 +8,7 @@ import stat
 import pytest
 
 import kvgraph as kg
-from kvgraph.engine import checkpoint
+from kvgraph.engine.checkpoint import folder as checkpoint
 from kvgraph.storage.archive import ArchiveWriter
 from tests.engine.checkpoint_jobs import JOBS, interrupt, outcome, random_graph
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from kvgraph.engine import loop
-from kvgraph.engine.frontier import runner
+from kvgraph.engine.runners.frontier import runner
 from kvgraph.options import BACKENDS
 from kvgraph.storage.budget import Budget
 from tests.engine import test_against_model as programs

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kvgraph as kg
-from kvgraph.engine.channels import CHANNELS, DIRECT, Channels
+from kvgraph.engine.delivery.channels import CHANNELS, DIRECT, Channels
 from kvgraph.storage.backends.file import FileBackend
 
 ALGORITHMS = {

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
-from kvgraph.engine import waves
+from kvgraph.engine.delivery import waves
 from kvgraph.options import BACKENDS
 from tests.engine import test_against_model as programs
 from tests.engine.cases import SETTINGS, cases, options, rows
@@ -111,7 +111,7 @@ def test_weights_change_the_first_field_of_a_record(small_partitions, way, route
     with small_partitions():
         ring = kg.Graph.from_edges(np.arange(30), (np.arange(30) + 1) % 30, weights=weights)
     routes = {
-        "edges": mock.patch("kvgraph.engine.broadcast._ROUTED_SHARE", 9),
+        "edges": mock.patch("kvgraph.engine.delivery.broadcast._ROUTED_SHARE", 9),
         "tables": nullcontext(),
         "waves": waves_of(3),
         "frontier": frontier(),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kvgraph as kg
-from kvgraph.engine.checkpoint import locked_folder
+from kvgraph.engine.checkpoint.folder import locked_folder
 from kvgraph.runtime.communicator import Communicator
 from kvgraph.storage.atomic import atomic_file
 from kvgraph.storage.scratch import Scratch

@@ -16,7 +16,7 @@ from kvgraph.cluster.transport.protocol import BlockRef, Key, Outcome
 from kvgraph.cluster.worker import shards
 from kvgraph.cluster.worker.shards import Header, Shard
 from kvgraph.cluster.worker.task import Task
-from kvgraph.engine.checkpoint import Snapshot
+from kvgraph.engine.checkpoint.snapshot import Snapshot
 from kvgraph.engine.run import Run
 from kvgraph.options import Options
 from kvgraph.runtime.context import ExecutionContext

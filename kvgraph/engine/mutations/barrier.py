@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from kvgraph.engine.broadcast import deliver
-from kvgraph.engine.channels import DIRECT, number_of
+from kvgraph.engine.delivery.broadcast import deliver
+from kvgraph.engine.delivery.channels import DIRECT, number_of
 from kvgraph.engine.mutations.changes import Changes, dispatch
 from kvgraph.engine.mutations.edges import add_weights, change_edges
 from kvgraph.engine.mutations.resolution import find_indexes

@@ -9,7 +9,7 @@ import numpy as np
 
 from kvgraph.arrays.items import ItemType
 from kvgraph.engine import requests as log
-from kvgraph.engine.channels import CHANNELS, DIRECT
+from kvgraph.engine.delivery.channels import CHANNELS, DIRECT
 from kvgraph.engine.requests import BY_ID, MESSAGES, REQUESTS, VALUES, LogReader, Logs, ends_of
 from kvgraph.engine.run import Run
 from kvgraph.graph.build.loading import both_ways

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.items import Batch, Column
-from kvgraph.engine.channels import DIRECT, PENDING, SuperstepCounts
-from kvgraph.engine.inbox import Inbox
+from kvgraph.engine.delivery.channels import DIRECT, PENDING, SuperstepCounts
+from kvgraph.engine.delivery.inbox import Inbox
 from kvgraph.engine.run import Run
 from kvgraph.graph.edges import EdgePartition
 from kvgraph.runtime.buffers import SendBuffers

@@ -15,11 +15,11 @@ import numpy as np
 
 from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, kernel, raw_rows
-from kvgraph.engine.channels import DIRECT, PENDING, ROUTED, broadcast_key, number_of
-from kvgraph.engine.folding import WIDE_BYTES, Routing
+from kvgraph.engine.delivery.channels import DIRECT, PENDING, ROUTED, broadcast_key, number_of
+from kvgraph.engine.delivery.folding import WIDE_BYTES, Routing
+from kvgraph.engine.delivery.kinds import IN_EDGES, KINDS, along_edges
+from kvgraph.engine.delivery.waves import Waves, plan_waves, stage
 from kvgraph.engine.run import Run
-from kvgraph.engine.waves import Waves, plan_waves, stage
-from kvgraph.engine.weighting import IN_EDGES, KINDS, along_edges
 from kvgraph.graph.routing import Routes
 from kvgraph.runtime.buffers import CAPACITY, COUNT, FIRST, IDS, ROWS, SendBuffers, buffer_at, ship
 from kvgraph.storage.workspace import Use

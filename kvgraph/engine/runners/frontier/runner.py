@@ -11,15 +11,15 @@ import numpy as np
 from kvgraph.arrays.items import Batch
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.compiler.kernels import address
-from kvgraph.engine import registers as reg
-from kvgraph.engine.channels import CHANNELS, DIRECT, PENDING, SuperstepCounts, number_of
-from kvgraph.engine.compiled import CompiledRunner
-from kvgraph.engine.frontier.aggregators import AggregatorTable
-from kvgraph.engine.frontier.blocks import BlockTable
-from kvgraph.engine.frontier.state import CAPACITY, MAX_STEPS, MESSAGE_BYTES, STATE
-from kvgraph.engine.frontier.stepping import advance, fill_slot
+from kvgraph.engine.delivery.channels import CHANNELS, DIRECT, PENDING, SuperstepCounts, number_of
+from kvgraph.engine.delivery.kinds import weighted_part
 from kvgraph.engine.run import Run
-from kvgraph.engine.weighting import weighted_part
+from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.compiled import CompiledRunner
+from kvgraph.engine.runners.frontier.aggregators import AggregatorTable
+from kvgraph.engine.runners.frontier.blocks import BlockTable
+from kvgraph.engine.runners.frontier.state import CAPACITY, MAX_STEPS, MESSAGE_BYTES, STATE
+from kvgraph.engine.runners.frontier.stepping import advance, fill_slot
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.storage.workspace import Use
 

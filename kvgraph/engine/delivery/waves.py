@@ -22,10 +22,10 @@ import numpy as np
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Piece
 from kvgraph.compiler.kernels import UNSIZED, address, array_at, kernel, raw_rows
-from kvgraph.engine.channels import PENDING, number_of
-from kvgraph.engine.folding import Fold, InEdges, Routing
+from kvgraph.engine.delivery.channels import PENDING, number_of
+from kvgraph.engine.delivery.folding import Fold, InEdges, Routing
+from kvgraph.engine.delivery.kinds import IN_EDGES
 from kvgraph.engine.run import Run
-from kvgraph.engine.weighting import IN_EDGES
 from kvgraph.graph.routing import LISTING_BYTES, list_senders
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block

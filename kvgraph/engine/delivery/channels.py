@@ -22,8 +22,8 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType, Piece
-from kvgraph.engine.folding import Fold, Routing
-from kvgraph.engine.weighting import KINDS
+from kvgraph.engine.delivery.folding import Fold, Routing
+from kvgraph.engine.delivery.kinds import KINDS
 from kvgraph.graph.partitioning import MAX_BITS
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.runtime.context import ExecutionContext

@@ -12,11 +12,11 @@ import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, Piece
 from kvgraph.cancellation import check_cancelled
+from kvgraph.engine.delivery.inbox import Inbox
+from kvgraph.engine.delivery.kinds import IN_EDGES, along_edges, kind_of
 from kvgraph.engine.emitting import UNDECLARED
-from kvgraph.engine.inbox import Inbox
 from kvgraph.engine.run import Run
-from kvgraph.engine.runner import Runner
-from kvgraph.engine.weighting import IN_EDGES, along_edges, kind_of
+from kvgraph.engine.runners.runner import Runner
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import spans
 from kvgraph.graph.edges import EdgePartition

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, Piece
-from kvgraph.engine.broadcast import fold_bytes
-from kvgraph.engine.channels import DIRECT, ROUTED, number_of
-from kvgraph.engine.folding import Fold, InEdges
+from kvgraph.engine.delivery.broadcast import fold_bytes
+from kvgraph.engine.delivery.channels import DIRECT, ROUTED, number_of
+from kvgraph.engine.delivery.folding import Fold, InEdges
 from kvgraph.engine.run import Run
 from kvgraph.storage.workspace import Use
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import UNSIZED, array_at, call, inlined, prefetch
-from kvgraph.engine import registers as reg
-from kvgraph.engine.frontier.state import (
+from kvgraph.engine.delivery.kinds import IN_EDGES, KINDS, MULTIPLY, PLAIN
+from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.frontier.state import (
     ADDRESS,
     ALARMS,
     FIRST,
@@ -29,7 +30,6 @@ from kvgraph.engine.frontier.state import (
     item_address,
     loaded,
 )
-from kvgraph.engine.weighting import IN_EDGES, KINDS, MULTIPLY, PLAIN
 from kvgraph.runtime.buffers import COUNT, HEAP, HEAP_USED, IDS, ROWS, buffer_at
 
 _KINDS = len(KINDS)

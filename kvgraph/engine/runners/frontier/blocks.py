@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvgraph.compiler.kernels import Callback, address
-from kvgraph.engine.compiled import CompiledRunner
-from kvgraph.engine.frontier.state import ALARMS, OFFSETS, SLOTS, VALUES
+from kvgraph.engine.runners.compiled import CompiledRunner
+from kvgraph.engine.runners.frontier.state import ALARMS, OFFSETS, SLOTS, VALUES
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.workspace import Use
 

@@ -16,7 +16,7 @@ from kvgraph.arrays.items import Batch, Piece
 from kvgraph.cancellation import check_cancelled
 from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import address, inlined, kernel, prefetch, raw_rows
-from kvgraph.engine.weighting import IN_EDGES, MULTIPLY, PLAIN, apply_weights
+from kvgraph.engine.delivery.kinds import IN_EDGES, MULTIPLY, PLAIN, apply_weights
 from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
 from kvgraph.storage.allocator import Block
 

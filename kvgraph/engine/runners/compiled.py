@@ -23,16 +23,16 @@ from kvgraph.compiler.kernels import (
     view_at,
 )
 from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
-from kvgraph.engine import registers as reg
-from kvgraph.engine import vertex_requests  # noqa: F401 - it declares members of VERTEX
-from kvgraph.engine.aggregators import Fold
-from kvgraph.engine.interpreted import InterpretedRunner
-from kvgraph.engine.registers import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE
+from kvgraph.engine.aggregators import Subtotal
+from kvgraph.engine.delivery.kinds import IN_EDGES, WEIGHTINGS
 from kvgraph.engine.requests import IDS
 from kvgraph.engine.run import Run
-from kvgraph.engine.runner import VertexRunner
-from kvgraph.engine.vertex import VERTEX, ProgramTypes
-from kvgraph.engine.weighting import IN_EDGES, WEIGHTINGS
+from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners import vertex_requests  # noqa: F401 - it declares members of VERTEX
+from kvgraph.engine.runners.interpreted import InterpretedRunner
+from kvgraph.engine.runners.registers import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE
+from kvgraph.engine.runners.runner import VertexRunner
+from kvgraph.engine.runners.vertex import VERTEX, ProgramTypes
 from kvgraph.graph.build.dictionary import common_dtype
 from kvgraph.graph.edges import TARGET, WEIGHT
 
@@ -88,7 +88,7 @@ class CompiledRunner(VertexRunner):
             self.counts.broadcasts[kind] += int(r[edges := reg.BROADCASTS + 3 * kind + reg.EDGES])
             r[edges] = 0
         folds = {
-            name: Fold(held[reg.FOLD].copy(), self.carries[name].copy())
+            name: Subtotal(held[reg.FOLD].copy(), self.carries[name].copy())
             for name, held in self.aggregators.items()
             if r[types.aggregator(name) + reg.STARTED]
         }

@@ -1,4 +1,4 @@
-"""`v` in compiled code. `kvgraph.engine.interpreted.Vertex` is the same in Python.
+"""`v` in compiled code. `kvgraph.engine.runners.interpreted.Vertex` is the same in Python.
 
 `v` is the address of the thread's registers. The members that change the graph are in `vertex_requests`.
 """
@@ -27,10 +27,10 @@ from kvgraph.compiler.members import (
     tuple_items,
 )
 from kvgraph.compiler.rules import refusal
-from kvgraph.engine import registers as reg
-from kvgraph.engine.choice import NOT_SEQUENCES, any_position, weighted_position
+from kvgraph.engine.delivery.kinds import kind_of
 from kvgraph.engine.emitting import UNDECLARED
-from kvgraph.engine.weighting import kind_of
+from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.choice import NOT_SEQUENCES, any_position, weighted_position
 from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.runtime.buffers import append, append_list
 

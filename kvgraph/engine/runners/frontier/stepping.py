@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import UNSIZED, NativeFunction, array_at, call, inlined, kernel
-from kvgraph.engine import registers as reg
-from kvgraph.engine.frontier.delivery import deliver, messages_on_their_way, prefetch_edges
-from kvgraph.engine.frontier.sleepers import set_alarm, wake_earliest
-from kvgraph.engine.frontier.state import (
+from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.frontier.delivery import deliver, messages_on_their_way, prefetch_edges
+from kvgraph.engine.runners.frontier.sleepers import set_alarm, wake_earliest
+from kvgraph.engine.runners.frontier.state import (
     ADDRESS,
     FIRST,
     SLOTS,

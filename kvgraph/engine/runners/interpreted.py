@@ -14,12 +14,12 @@ from kvgraph.arrays.numbers import arithmetic, operand, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
 from kvgraph.engine import requests as log
-from kvgraph.engine.choice import NOT_SEQUENCES, any_position, weighted_position
+from kvgraph.engine.delivery.kinds import kind_of
 from kvgraph.engine.emitting import UNDECLARED
-from kvgraph.engine.outbox import LogOutbox, Outbox, from_bytes, to_bytes
 from kvgraph.engine.run import ENGINE_ERRORS, Run
-from kvgraph.engine.runner import VertexRunner
-from kvgraph.engine.weighting import kind_of
+from kvgraph.engine.runners.choice import NOT_SEQUENCES, any_position, weighted_position
+from kvgraph.engine.runners.outbox import LogOutbox, Outbox, from_bytes, to_bytes
+from kvgraph.engine.runners.runner import VertexRunner
 from kvgraph.errors import InputError
 from kvgraph.graph.edge_types import readable
 from kvgraph.graph.edges import TARGET, WEIGHT
@@ -31,7 +31,7 @@ _PRIORITY = ItemType.parse(np.float64)
 
 
 class Vertex:
-    """`v` in a vertex program. Compiled programs get the same members from `kvgraph.engine.vertex`."""
+    """`v` in a vertex program. Compiled programs get the same members from `vertex.py`."""
 
     __slots__ = ("_alarm", "_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
 

@@ -15,11 +15,11 @@ from kvgraph.compiler.members import (
     tuple_items,
 )
 from kvgraph.compiler.rules import refusal
-from kvgraph.engine import registers as reg
 from kvgraph.engine import requests as log
-from kvgraph.engine.interpreted import Vertex
 from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
-from kvgraph.engine.vertex import VERTEX, ProgramTypes, registers
+from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.interpreted import Vertex
+from kvgraph.engine.runners.vertex import VERTEX, ProgramTypes, registers
 from kvgraph.runtime.buffers import append, append_list
 
 _REQUEST = item_like(REQUEST.dtype)

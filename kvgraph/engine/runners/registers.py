@@ -8,7 +8,7 @@ that its active vertices use.
 
 from __future__ import annotations
 
-from kvgraph.engine.weighting import KINDS
+from kvgraph.engine.delivery.kinds import KINDS
 
 (
     # Set for a range of partitions. PRIORITY is a float. The four from LOGS are the requests' send buffers.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import Callback, address
-from kvgraph.engine import registers as reg
 from kvgraph.engine.aggregators import Aggregate
-from kvgraph.engine.compiled import CompiledRunner
-from kvgraph.engine.frontier.state import AGGREGATOR
+from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.compiled import CompiledRunner
+from kvgraph.engine.runners.frontier.state import AGGREGATOR
 
 _TOTAL, _START, _BLANK = range(3)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import array_at, inlined
-from kvgraph.engine.frontier.state import ALARMS, CAPACITY, item_address
+from kvgraph.engine.runners.frontier.state import ALARMS, CAPACITY, item_address
 
 
 @inlined

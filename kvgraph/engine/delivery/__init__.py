@@ -1,0 +1,1 @@
+"""How a superstep's messages reach the partitions that they are for."""
