@@ -56,16 +56,16 @@ def _cases() -> Iterator[tuple[str, Row, str, int]]:
     from kvgraph.nx_backend import gains
 
     for shape in SHAPES:
-        for name in gains.SEARCHING:
+        for name, visits in gains.LEAST_VISITS.items():
             if (name, shape) != ("diameter", "triangles"):  # that one is infinite
-                yield name, {}, shape, math.isqrt(gains.LEAST_VISITS)
-        sampled = {"k": gains.LEAST_SEARCHES, "seed": 0}
-        yield "betweenness_centrality", sampled, shape, gains.LEAST_VISITS // gains.LEAST_SEARCHES
+                yield name, {}, shape, math.isqrt(visits)
         # The other two functions of triangles do the work of the first.
         yield "clustering", {}, shape, _nodes_for(gains.LEAST_EDGES["clustering"], shape)
         if "networkx" in nx.community.leiden_communities.backends:
             nodes = _nodes_for(gains.LEAST_EDGES["leiden_communities"], shape)
             yield "leiden_communities", {"metric": "modularity", "seed": 0}, shape, nodes
+    nodes = gains.LEAST_VISITS["betweenness_centrality"] // gains.LEAST_SEARCHES
+    yield "betweenness_centrality", {"k": gains.LEAST_SEARCHES, "seed": 0}, "grid", nodes
     for name, given in REFUSED.items():
         yield name, given, "power law", _nodes_for(REFUSED_EDGES, "power law")
 

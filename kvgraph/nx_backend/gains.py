@@ -1,7 +1,7 @@
 """Which calls on a NetworkX graph kvgraph answers sooner than NetworkX does.
 
-Copying a graph takes as long as several searches of it in Python, and a process's first call takes about a
-second to load kvgraph. So only a function that costs NetworkX much more than a pass over the edges can gain,
+Copying a graph takes as long as several searches of it in Python, and a process's first call takes a second
+or two to load kvgraph. So only a function that costs NetworkX much more than a pass over the edges can gain,
 and only on a large graph. `python -m benchmarks full --only dispatch` measures each at the limits below.
 """
 
@@ -19,15 +19,17 @@ LEAST_EDGES = {
     "clustering": 1_000_000,
     "average_clustering": 1_000_000,
     "transitivity": 1_000_000,
-    "leiden_communities": 50_000,
-    "leiden_partitions": 50_000,
+    "leiden_communities": 250_000,
+    "leiden_partitions": 250_000,
 }
-#: These search from every node, or from `k` nodes.
-SEARCHING = ("betweenness_centrality", "harmonic_centrality", "diameter")
+#: These search from every node, or from `k` nodes. Each gains from this product of searches and nodes.
+LEAST_VISITS = {
+    "betweenness_centrality": 9_000_000,
+    "harmonic_centrality": 25_000_000,
+    "diameter": 25_000_000,
+}
 #: The searches that make up for copying the graph.
 LEAST_SEARCHES = 100
-#: The searches times the nodes that make up for loading kvgraph.
-LEAST_VISITS = 9_000_000
 #: The nodes that a search has to find in each hop, on average, to make up for a superstep.
 _LEAST_WIDTH = 10
 #: The searches that are tried, to learn the graph's shape.
@@ -40,7 +42,7 @@ def why_no_gain(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str
     """Return why a call is better left to NetworkX, or None if it is not."""
     if not kwargs.keys().isdisjoint(OPTIONS):
         return None  # NetworkX would refuse a run option
-    if name not in LEAST_EDGES and name not in SEARCHING:
+    if name not in LEAST_EDGES and name not in LEAST_VISITS:
         return "NetworkX is done in about the time that copying the graph takes"
     parameters = signature_of(name).parameters
     if not kwargs.keys() <= parameters.keys():
@@ -53,7 +55,7 @@ def why_no_gain(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str
     if name in LEAST_EDGES:
         return "the graph is small" if graph.number_of_edges() < LEAST_EDGES[name] else None
     searches = arguments.get("k") or len(graph)
-    if searches < LEAST_SEARCHES or searches * len(graph) < LEAST_VISITS:
+    if searches < LEAST_SEARCHES or searches * len(graph) < LEAST_VISITS[name]:
         return "the searches are few or the graph is small"
     if not _has_wide_searches(graph):
         return "a search reaches few nodes, or takes many hops"

@@ -124,9 +124,9 @@ def test_by_priority_small_questions_stay_with_networkx():
 
 
 def test_by_priority_a_gain_or_a_run_option_comes_to_kvgraph():
-    large, small = nx.star_graph(3000), nx.star_graph(3)
+    large, small = nx.star_graph(5000), nx.star_graph(3)
     with nx.config.backend_priority(algos=["kvgraph"]):
-        assert nx.harmonic_centrality(large)[0] == 3000
+        assert nx.harmonic_centrality(large)[0] == 5000
         assert nx.is_connected(small, memory="64MB")
     assert "backends" in large.__networkx_cache__ and "backends" in small.__networkx_cache__
 
@@ -139,12 +139,12 @@ def test_by_priority_a_gain_or_a_run_option_comes_to_kvgraph():
         ("betweenness_centrality", lambda: nx.star_graph(3000), {"k": 100}, False),
         ("betweenness_centrality", lambda: nx.star_graph(10_000), {"k": 1000}, True),
         ("betweenness_centrality", lambda: nx.star_graph(3000), {"get_chunks": "chunks"}, False),
-        ("harmonic_centrality", lambda: nx.grid_2d_graph(60, 60), {}, True),
-        ("harmonic_centrality", lambda: nx.cycle_graph(3000), {}, False),
-        ("harmonic_centrality", lambda: nx.caveman_graph(1000, 3), {}, False),
-        ("harmonic_centrality", lambda: nx.balanced_tree(5, 5, nx.DiGraph), {}, False),
-        ("diameter", lambda: nx.star_graph(3000), {}, True),
-        ("diameter", lambda: nx.star_graph(3000), {"usebounds": True}, False),
+        ("harmonic_centrality", lambda: nx.grid_2d_graph(75, 75), {}, True),
+        ("harmonic_centrality", lambda: nx.cycle_graph(5000), {}, False),
+        ("harmonic_centrality", lambda: nx.caveman_graph(2000, 3), {}, False),
+        ("harmonic_centrality", lambda: nx.balanced_tree(6, 5, nx.DiGraph), {}, False),
+        ("diameter", lambda: nx.star_graph(5000), {}, True),
+        ("diameter", lambda: nx.star_graph(5000), {"usebounds": True}, False),
         ("clustering", lambda: nx.star_graph(100), {}, True),
         ("clustering", lambda: nx.star_graph(99), {}, False),
         ("clustering", lambda: nx.star_graph(100), {"nodes": 0}, False),
