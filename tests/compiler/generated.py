@@ -148,7 +148,8 @@ class Writer:
         kind = self.pick(INT, FLOAT)
         loop = f"for {name} in {source}"
         if self.chance(0.3):
-            loop += f" if {self.number(BOOL, 1)}"
+            # Never plainly false, or nothing would show the type of the items.
+            loop += f" if v.index == 1 or {self.number(BOOL, 1)}"
         item = self.number(kind, 1)
         if name == "i" and self.chance(0.3):
             item = f"({item} + len([i for i in range(i % 3)]) + i)"
@@ -173,7 +174,7 @@ class Writer:
             [f"big = w({first} {self.pick('+', '-', '*', '//')} ({second}))"],
             [f"big = {first}", f"big {self.pick('+=', '-=', '*=')} {second}", "w(big)"],
             [f"big = w({self.pick('-', 'abs')}({first}))"],
-            [f"big = w({self.leaf(INT)} {self.pick('<< 61', '<< N63', '** 3', '** N40')})"],
+            [f"big = w({self.leaf(INT)} {self.pick('<< N61', '<< N63', '** 3', '** N40')})"],
             [f"big = ws(({first}, {second}))"],
         )
         return [*lines, f"v.aggregate('real', big {self.pick('/ 2', '% 1000', '> 0')})"]
@@ -310,7 +311,7 @@ FORMS = {
 #: Large constants have names, or Python would fold them into constants that are too large to compile.
 HELPERS = """
 P31, P40, P53, P60, P63 = 2**31, 2**40 + 5, 2**53 + 1, 2**60 + 1, 2**63
-MIN, P62, ROOT = -(2**63), 2**62, 3_037_000_499
+MIN, P62, ROOT, N61 = -(2**63), 2**62, 3_037_000_499, 61
 MAX, UMAX, N40, N63, N64, N70 = 2**63 - 1, 2**64 - 1, 40, 63, 64, 70
 
 def as_unsigned(n):

@@ -120,14 +120,16 @@ def verdict(found, expected, compiled, has_overflowed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_interpreted_and_plain_python_agree(seed, record_property):
+def test_compiled_interpreted_and_plain_python_agree(seed, tmp_path, record_property):
     writer = Writer(seed)
     programs = [writer.program(f"program{number}") for number in range(BATCH)]
     combiner = writer.combiner() if seed % 3 == 1 else ""
     source = "\n\n".join([HELPERS, *programs, combiner, driver(BATCH)])
     marked = compile(source, "<model>", "exec")
     plain = {"math": math}
-    exec(unmarked(source), plain)
+    file = tmp_path / "programs.py"  # so that an error quotes its line
+    file.write_text(unmarked(source))
+    exec(compile(file.read_text(), str(file), "exec"), plain)
     graph = kg.Graph.from_edge_tuples(EDGES)
     outcomes = collections.Counter()
     faults = []
@@ -144,6 +146,6 @@ def test_compiled_interpreted_and_plain_python_agree(seed, record_property):
             elif compiled:
                 outcomes[agreement] += 1
     record_property("outcomes", dict(outcomes))
-    print(dict(outcomes))
+    print(dict(outcomes))  # shown by -s or -rP
     assert not faults, "\n\n".join([str(writer.schema), unmarked(combiner), *faults])
     assert outcomes["equal"] or IS_SWEEP
