@@ -201,6 +201,11 @@ def row_width(columns: Iterable[VertexColumn]) -> int:
     return sum(row_type(no_items(column)).itemsize for column in columns)
 
 
+def record_type(columns: dict[str, VertexColumn]) -> np.dtype[Any]:
+    """Return the dtype of what `records` gives."""
+    return np.dtype([(name, row_type(no_items(column))) for name, column in columns.items()])
+
+
 def records(columns: dict[str, VertexColumn], partition: int) -> np.ndarray:
     """Return a partition's items of some columns side by side."""
     return packed({name: items(column, partition) for name, column in columns.items()})

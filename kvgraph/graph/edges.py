@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class EdgePartition:
     def blocks(self) -> int:
         return len(self.columns[TARGET])
 
+    def dtype(self, name: str) -> np.dtype[Any]:
+        """Return the type of a column's items, without reading it. The partition must have an edge."""
+        dtype, shape = self.columns[name][0].layout[0]
+        return np.dtype((dtype, shape[1:]))
+
     def block(self, name: str, number: int) -> np.ndarray:
         return self.columns[name][number].get()[0]
 
@@ -63,8 +68,7 @@ class EdgePartition:
         first, last = start >> self.edge_bits, (stop - 1) >> self.edge_bits
         if first == last:
             return first << self.edge_bits, self.block(name, first)
-        dtype, shape = self.columns[name][first].layout[0]
-        joined = budget.allocate(stop - start, np.dtype((dtype, shape[1:])), what)
+        joined = budget.allocate(stop - start, self.dtype(name), what)
         for number in range(first, last + 1):
             base = number << self.edge_bits
             part = self.block(name, number)[max(start - base, 0) : stop - base]

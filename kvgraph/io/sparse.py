@@ -9,6 +9,7 @@ import numpy as np
 from kvgraph.arrays.arrow import to_numpy
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch
+from kvgraph.graph.edge_types import refuse_null_booleans
 from kvgraph.graph.graph import Graph
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices
 
@@ -53,8 +54,11 @@ def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:
 
     if weight not in (None, "weight", *graph.edge_attributes):
         raise InputError(f"the graph has no edge attribute {weight!r}")
-    if weight in graph.edge_attributes and graph.contents.edges.attributes[weight].kind in "SmM":
-        raise InputError(f"a matrix holds numbers, and the edge attribute {weight!r} does not")
+    if weight in graph.edge_attributes:
+        dtype = graph.contents.edges.attributes[weight]
+        refuse_null_booleans(weight, dtype)
+        if dtype.kind in "SmM":
+            raise InputError(f"a matrix holds numbers, and the edge attribute {weight!r} does not")
     rows, columns, entries = [np.empty(0, np.int32)], [np.empty(0, np.int32)], [np.empty(0)]
     for batch in graph.edges(both_ways=True, indexes=True):
         rows.append(to_numpy(batch["source"]))

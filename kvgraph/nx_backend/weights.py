@@ -72,7 +72,10 @@ def from_attribute(graph: kg.Graph, weight: Any, aliases: dict[str, str]) -> Wei
         raise kg.InputError(f"the edge attribute {weight!r} does not hold numbers")
 
     def filled(edges: Any) -> np.ndarray:
-        return np.where(np.isnan(given := edges[weight].astype(np.float64)), 1, given)
+        if pa.types.is_boolean(kind):
+            return edges.attribute(weight, fill=True).astype(np.float64)
+        given = edges[weight].astype(np.float64)
+        return np.where(np.isnan(given), 1, given)
 
     graph = kg.map_edges(graph, {"weight": filled} | aliases)
     if whole:

@@ -18,16 +18,21 @@ from kvgraph.compiler.members import RecordClass
 from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
 from kvgraph.engine.runners.part import Part
 from kvgraph.errors import KvgraphError, ProgramError
-from kvgraph.graph.columns import VertexColumn, no_items, packed, row_type
+from kvgraph.graph.columns import VertexColumn, no_items, packed, record_type
 from kvgraph.graph.contents import Contents
+from kvgraph.graph.edge_types import refuse_null_booleans
 from kvgraph.graph.edges import TARGET, EdgePartition
-from kvgraph.operators.triplets import SOURCE, WEIGHT, end_columns
+from kvgraph.operators.triplets import SOURCE, WEIGHT, EndColumns, end_columns
 from kvgraph.runtime.buffers import append
 
 #: The vertex attribute with the sources' rows, and the edge attribute with the targets'.
 NEAR, FAR = "_near", "_far"
+#: The fields of `e` that say whether its ends meet the `active` condition.
 SOURCE_ACTIVE, TARGET_ACTIVE = "_source_active", "_target_active"
+#: For each name under which a user reads an end's index: the field that always has it.
 _INDEXES = {f"{SOURCE}_index": "_source", f"{TARGET}_index": "_target"}
+#: NumPy's kinds for what compiled code can read: numbers and records.
+_NUMERIC = "biufcV"
 _NO_ROWS = np.empty(0, np.uint8)
 _EDGE = RecordClass("Edge")
 _as_edge = _EDGE.of
@@ -69,39 +74,35 @@ class EdgeFunction:
         flags: dict[str, VertexColumn],
         needed: int,
     ) -> None:
-        self._code, self._graph = UserCode(getattr(function, "py_func", function)), graph
-        self._flags, self._needed = flags, needed
-        names, ends = self._code.names, end_columns(graph)
-        numeric = {n: (end, c) for n, (end, c) in ends.items() if c and no_items(c).dtype.kind in "biufcV"}
-        numeric |= {flag: (SOURCE if flag == SOURCE_ACTIVE else TARGET, c) for flag, c in flags.items()}
-        read = {name: found for name, found in numeric.items() if name in names or name in flags}
+        self._code = UserCode(getattr(function, "py_func", function))
+        self._graph = graph
+        self._flags = flags
+        self._needed = needed
+        names = self._code.names
+        ends = end_columns(graph)
         #: The columns that it reads of the source, of the target and of the edge.
-        self.near = {name: column for name, (end, column) in read.items() if end == SOURCE}
-        self.far = {name: column for name, (end, column) in read.items() if end == TARGET}
-        own = [name for name, dtype in graph.edges.attributes.items() if dtype.base.kind in "biufcV"]
-        self.attributes = [name for name in own if name in names]
-        self.near_type, self.far_type = (
-            np.dtype([(name, row_type(no_items(column))) for name, column in columns.items()])
-            for columns in (self.near, self.far)
-        )
-        own_type = np.dtype([(name, graph.edges.attributes[name]) for name in self.attributes])
+        self.near = _columns_read(ends, SOURCE, names)
+        self.far = _columns_read(ends, TARGET, names)
+        if SOURCE_ACTIVE in flags:
+            self.near[SOURCE_ACTIVE] = flags[SOURCE_ACTIVE]
+        if TARGET_ACTIVE in flags:
+            self.far[TARGET_ACTIVE] = flags[TARGET_ACTIVE]
+        own = {
+            name: dtype
+            for name, dtype in graph.edges.attributes.items()
+            if name in names and dtype.base.kind in _NUMERIC
+        }
+        for name, dtype in own.items():
+            refuse_null_booleans(name, dtype)
+        self.attributes = list(own)
+
+        self.near_type = record_type(self.near)
+        self.far_type = record_type(self.far)
+        rows = [self.near_type, self.far_type, np.dtype(list(own.items()))]
         indexes = {name: _INDEXES[name] for name, (_, column) in ends.items() if column is None}
-        rows = [self.near_type, self.far_type, own_type]
         self._unweighted = WEIGHT not in graph.edges.attributes
         self._record, self._places = _record_type(message, rows, indexes, self._unweighted)
-        usable = dict.fromkeys([*indexes, *numeric, *own, WEIGHT])
-        self._advice = (
-            "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
-            f"{', '.join(name for name in usable if name not in flags)}, send_to_source and send_to_target."
-        )
-        kinds = {name: dtype.base.kind for name, dtype in graph.edges.attributes.items()}
-        kinds |= {name: no_items(column).dtype.kind for name, (_, column) in ends.items() if column}
-        if times := [name for name, kind in kinds.items() if kind in "mM" and name in names]:
-            self._advice = (
-                f"{times[0]!r} holds times, which compiled code can neither read nor compare with a number. "
-                "Compare them first, in kg.subgraph or kg.map_edges, with a time such as "
-                f'np.datetime64("2024-02-01"). {self._advice}'
-            )
+        self._advice = _advice(graph, names)
         params = dict(zip(self._code.function.__code__.co_varnames[1:], arguments, strict=False))
         self._arguments = kernel_arguments(params, self._advice)
         #: What a checkpoint compares, beside the function.
@@ -117,15 +118,20 @@ class EdgeFunction:
             return range(edges.blocks)
         offsets = edges.offsets
         active = np.flatnonzero(near[SOURCE_ACTIVE] & (offsets[1:] > offsets[:-1]))
-        firsts, stops = offsets[active] >> edges.edge_bits, (offsets[active + 1] - 1 >> edges.edge_bits) + 1
-        opened, closed = (np.bincount(ends, minlength=edges.blocks + 1) for ends in (firsts, stops))
+        first_blocks = offsets[active] >> edges.edge_bits
+        last_blocks = (offsets[active + 1] - 1) >> edges.edge_bits
+        # A block is needed if more active vertices have begun by it than have ended before it.
+        opened = np.bincount(first_blocks, minlength=edges.blocks + 1)
+        closed = np.bincount(last_blocks + 1, minlength=edges.blocks + 1)
         return list(np.flatnonzero(np.cumsum(opened - closed)).tolist())
 
     def scan(self, part: Part) -> None:
         """Visit a partition's edges."""
-        edges, near = part.edges, part.attribute(NEAR) if self.near else None
+        edges = part.edges
+        near = part.attribute(NEAR) if self.near else None
+        scan_block = specialized(_write_kernel, self._code)
         record = np.zeros(1, self._record)
-        record["_bits"], scan_block = part.bits, specialized(_write_kernel, self._code)
+        record["_bits"] = part.bits
         if self._unweighted:
             record[WEIGHT] = 1.0
         for number in self.blocks_to_scan(edges, near):
@@ -157,6 +163,37 @@ class EdgeFunction:
         )
 
 
+def _columns_read(ends: EndColumns, end: str, names: set[str]) -> dict[str, VertexColumn]:
+    """Return one end's columns of numbers that are among the names which a function mentions."""
+    return {
+        name: column
+        for name, (of, column) in ends.items()
+        if of == end and name in names and column and no_items(column).dtype.kind in _NUMERIC
+    }
+
+
+def _advice(graph: Contents, names: set[str]) -> str:
+    """Return what to tell a user whose function, which mentions these names, does not compile."""
+    ends = end_columns(graph)
+    indexes = [name for name, (_, column) in ends.items() if column is None]
+    kinds = {name: no_items(column).dtype.kind for name, (_, column) in ends.items() if column}
+    kinds |= {name: dtype.base.kind for name, dtype in graph.edges.attributes.items()}
+    numeric = [name for name, kind in kinds.items() if kind in _NUMERIC]
+    usable = ", ".join(dict.fromkeys([*indexes, *numeric, WEIGHT]))
+    advice = (
+        "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
+        f"{usable}, send_to_source and send_to_target."
+    )
+    times = [name for name, kind in kinds.items() if kind in "mM" and name in names]
+    if not times:
+        return advice
+    return (
+        f"{times[0]!r} holds times, which compiled code can neither read nor compare with a number. "
+        "Compare them first, in kg.subgraph or kg.map_edges, with a time such as "
+        f'np.datetime64("2024-02-01"). {advice}'
+    )
+
+
 def _record_type(
     message: ItemType, rows: list[np.dtype[Any]], indexes: dict[str, str], unweighted: bool
 ) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -165,15 +202,18 @@ def _record_type(
     A column that the function was not seen to name has no field, so reading it anyway does not compile.
     """
     fixed: dict[str, Any] = dict.fromkeys(["_buffers", "_bits", "_source", "_target", *indexes], np.int64)
-    fixed |= {WEIGHT: np.float64} if unweighted else {}
+    if unweighted:
+        fixed[WEIGHT] = np.float64
     fixed |= {SOURCE_ACTIVE: bool, TARGET_ACTIVE: bool, "_message": message.dtype}
     supplied = {name for row in rows for name in row.names or ()}
     fields: dict[str, tuple[Any, int]] = {}
-    places, size = [], 0
-    for row in [*(np.dtype([item]) for item in fixed.items() if item[0] not in supplied), *rows]:
+    singles = [np.dtype([(name, dtype)]) for name, dtype in fixed.items() if name not in supplied]
+    places = []
+    size = 0
+    for row in [*singles, *rows]:
         fields |= {name: (found[0], size + found[1]) for name, found in (row.fields or {}).items()}
         places.append(size)
-        size += -(-row.itemsize // 8) * 8
+        size += -(-row.itemsize // 8) * 8  # each row starts at a multiple of 8
     formats, offsets = zip(*fields.values(), strict=True)
     layout: Any = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size + 8}
     shown = [fields[name][1] if name in indexes else fields[hidden][1] for name, hidden in _INDEXES.items()]
@@ -194,7 +234,9 @@ def _write_kernel(code: UserCode) -> Any:
         needed: int,
         params: Any,
     ) -> None:
-        e, at, arguments = _as_edge(record[0]), np.int64(record.ctypes.data), borrowed(params)
+        e = _as_edge(record[0])
+        at = np.int64(record.ctypes.data)
+        arguments = borrowed(params)
         near, far, own = borrowed(rows)
         source = np.searchsorted(offsets, first, "right") - 1
         for edge in range(len(targets)):
@@ -218,7 +260,8 @@ def _sender(record: np.dtype[Any], end: str) -> Any:
     like = item_like(record["_message"])
 
     def send(e: Any, message: Any) -> None:
-        partition, local = e[end] >> e._bits, e[end] & ((1 << e._bits) - 1)
+        partition = e[end] >> e._bits
+        local = e[end] & ((1 << e._bits) - 1)
         assign(append(e._buffers, partition, local, np.uint16, like), 0, message)
 
     return send

@@ -25,13 +25,14 @@ from kvgraph.io.filters import comparable_scalar
 from kvgraph.operators.row_arrays import RowArray, arrow_times, row_array, wide_type
 from kvgraph.runtime.context import ExecutionContext
 
+#: A function is first tried on this number of vertices, to learn how wide its items are.
 _PROBE_ROWS = 256
 
 
 class Rows:
     """Some vertices or edges. `rows.name` and `rows["name"]` are read-only arrays, fetched on first use.
 
-    `clocks` has the time zone of each column that has one. `filled` is a vertex function's `v.attribute`.
+    `clocks` has the time zone of each column that has one. `filled(name, fill)` is `fetch` without nulls.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class Rows:
         count: int,
         fetch: Callable[[str], np.ndarray],
         clocks: Mapping[str, str | None],
-        filled: Callable[[str, Any], np.ndarray] | None = None,
+        filled: Callable[[str, Any], np.ndarray],
     ) -> None:
         self.__what = what
         self.__names = list(names)
@@ -75,8 +76,6 @@ class Rows:
         """Return a column, with `fill` for its nulls."""
         if fill is None or name not in self.__names:
             return self[name]
-        if self.__filled is None:
-            raise InputError("only a function of vertices takes fill=: fill the nulls with kg.map_vertices")
         return row_array(self.__filled(name, fill), self.__clocks.get(name))
 
     def _as_stored(self, found: Any) -> Any:
@@ -111,42 +110,53 @@ def _advice(error: Exception) -> str:
     if "truth value" in str(error):
         return "\nIt gets whole arrays: write &, |, ~ and np.where for and, or, not and if."
     if re.match(r"ufunc '(invert|bitwise_\w+)' not supported", str(error)):
-        return (
-            "\n&, | and ~ take no floats. Put each comparison in parentheses. An edge's boolean that has "
-            "nulls is 1.0, 0.0 or NaN: write e.flag == 1 or e.flag == 0."
-        )
+        return "\n&, | and ~ take no floats. Put each comparison in parentheses."
     return ""
 
 
 def _column(found: Any, count: int) -> Any:
+    """Return what a function gave as a NumPy or an Arrow array, which must have `count` items."""
     if found is None:
         raise InputError("the function returned None: it must return an array with an item for each row")
     try:
-        if isinstance(found, pa.ChunkedArray):
-            found = found.combine_chunks(ARROW_MEMORY)
-        if isinstance(found, RowArray) and found.zone and found.ndim == 1:
-            found = arrow_times(found.copy(), found.zone)
-        if np.ma.isMaskedArray(found) and found.ndim and found.dtype.kind in "biuf":
-            found = _with_nulls(found)
-        if np.isscalar(found):
-            found = np.full(count, found)
-        if isinstance(found, list) and found:  # NumPy would turn None and numbers among text into text
-            found = pa.array(found, memory_pool=ARROW_MEMORY)
-            numbers = pa.types.is_primitive(found.type) and not found.null_count
-            found = to_numpy(found) if numbers else found
-        if not isinstance(found, pa.Array):
-            found = np.array(found, order="C")
-            found = found.astype("m8[s]") if found.dtype == "m8[D]" else found  # Arrow has no unit of days
-            if found.dtype.kind in "OUSTmM":
-                found = pa.array(
-                    found.tolist() if found.dtype.kind == "T" else found, memory_pool=ARROW_MEMORY
-                )
+        found = _as_array(found, count)
         length = len(found)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"the values do not make a column: {error}") from error
     if length != count:
         raise InputError(f"got {length} values for {count} rows: a function must treat each row on its own")
     return found
+
+
+def _as_array(found: Any, count: int) -> Any:
+    """Return numbers without nulls as a NumPy array, and anything else as an Arrow array."""
+    if isinstance(found, pa.Array):
+        return found
+    if isinstance(found, pa.ChunkedArray):
+        return found.combine_chunks(ARROW_MEMORY)
+    if isinstance(found, RowArray) and found.zone and found.ndim == 1:
+        return arrow_times(found.copy(), found.zone)
+    if np.ma.isMaskedArray(found) and found.ndim and found.dtype.kind in "biuf":
+        return _with_nulls(found)
+    if np.isscalar(found):
+        found = np.full(count, found)
+    elif isinstance(found, list) and found:  # NumPy would turn None and numbers among text into text
+        array = pa.array(found, memory_pool=ARROW_MEMORY)
+        if array.null_count or not pa.types.is_primitive(array.type):
+            return array
+        found = to_numpy(array)
+    return _from_numpy(np.array(found, order="C"))
+
+
+def _from_numpy(array: np.ndarray) -> Any:
+    """Return objects, text and times as an Arrow array, and numbers as they are."""
+    if array.dtype == "m8[D]":  # Arrow has no unit of days
+        array = array.astype("m8[s]")
+    if array.dtype.kind == "T":
+        return pa.array(array.tolist(), memory_pool=ARROW_MEMORY)
+    if array.dtype.kind in "OUSmM":
+        return pa.array(array, memory_pool=ARROW_MEMORY)
+    return array
 
 
 def _with_nulls(masked: Any) -> Any:
@@ -167,7 +177,8 @@ def as_mask(found: Any, role: str) -> np.ndarray:
 
 def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:
     """Some of a partition's vertices, or none."""
-    columns, start = {"id": graph.ids, **graph.attributes}, graph.partitioning.start(partition)
+    columns = {"id": graph.ids, **graph.attributes}
+    start = graph.partitioning.start(partition)
 
     def fetch(name: str) -> np.ndarray:
         if name not in columns:
@@ -179,13 +190,18 @@ def vertex_rows(graph: Contents, partition: int, rows: slice) -> Rows:
             return fetch(name)
         column = columns[name]
         array = column.arrow(partition, rows) if rows.stop else pa.nulls(0, column.kind)
-        if pa.types.is_nested(column.kind):
-            return to_numpy(array, fill)
-        return to_numpy(array.fill_null(comparable_scalar(fill, column.kind).cast(column.kind)))
+        return without_nulls(array, fill)
 
     names = dict.fromkeys(["id", "index", *columns])
     clocks = {name: clock_of(column.kind) for name, column in columns.items() if not column.is_plain}
     return Rows("vertices", names, rows.stop - rows.start, fetch, clocks, filled)
+
+
+def without_nulls(array: Any, fill: Any) -> np.ndarray:
+    """Return an Arrow array for NumPy, with `fill` in place of its nulls."""
+    if pa.types.is_nested(array.type):
+        return to_numpy(array, fill)
+    return to_numpy(array.fill_null(comparable_scalar(fill, array.type).cast(array.type)))
 
 
 def widening_bytes(dtype: np.dtype[Any]) -> int:
@@ -195,54 +211,63 @@ def widening_bytes(dtype: np.dtype[Any]) -> int:
 
 
 def vertex_column(ctx: ExecutionContext, graph: Contents, given: Any) -> VertexColumn:
-    """A column from a function, an attribute's name, a result, an array by index or a number."""
-    partitioning = graph.partitioning
+    """Return a column from a function, an attribute's name, a result, an array by index or a number."""
     if isinstance(given, Result):
         return given.column_for(graph)
     if isinstance(given, str):
-        if given not in (columns := {"id": graph.ids, **graph.attributes}):
+        columns = {"id": graph.ids, **graph.attributes}
+        if given not in columns:
             raise InputError(f"the graph has no vertex attribute {given!r}; it has {list(graph.attributes)}")
         return columns[given]
-    if not (callable(given) or np.isscalar(given)):
-        if not isinstance(given, np.ndarray | list | pa.Array | pa.ChunkedArray):
-            raise InputError(
-                "expected a function, an attribute's name, a result, an array by index or a number, not "
-                f"{type(given).__name__}: kg.join matches a table or a dict by id"
-            )
-        if len(given) != partitioning.num_vertices:
-            raise InputError(f"got {len(given)} values for {partitioning.num_vertices} vertices")
+    if callable(given):
+        find_nulls(ctx, graph.attributes)
+        read = [graph.ids, *graph.attributes.values()]
+        return _computed(ctx, graph, lambda p, rows: evaluate(given, vertex_rows(graph, p, rows)), read)
+    if np.isscalar(given):
+        return _computed(ctx, graph, lambda _, rows: _column(given, rows.stop - rows.start), [])
+    if not isinstance(given, np.ndarray | list | pa.Array | pa.ChunkedArray):
+        raise InputError(
+            "expected a function, an attribute's name, a result, an array by index or a number, not "
+            f"{type(given).__name__}: kg.join matches a table or a dict by id"
+        )
+    if len(given) != graph.partitioning.num_vertices:
+        raise InputError(f"got {len(given)} values for {graph.partitioning.num_vertices} vertices")
 
-    find_nulls(ctx, graph.attributes if callable(given) else {})
+    def part_of_array(partition: int, rows: slice) -> Items:
+        start = graph.partitioning.start(partition)
+        return _column(given[start + rows.start : start + rows.stop], rows.stop - rows.start)
 
-    read = [graph.ids, *graph.attributes.values()] if callable(given) else []
+    return _computed(ctx, graph, part_of_array, [])
+
+
+def _computed(
+    ctx: ExecutionContext, graph: Contents, compute: Callable[[int, slice], Items], read: list[VertexColumn]
+) -> VertexColumn:
+    """Return the column of `compute(partition, rows)`, which may read the columns in `read`."""
+    partitioning = graph.partitioning
+    if not partitioning.partitions:
+        return _column_for(compute(0, slice(0, 0)))
     widening = sum(widening_bytes(row_type(no_items(column))) for column in read)
 
-    def compute(partition: int, rows: slice) -> Items:
-        if callable(given):
-            return evaluate(given, vertex_rows(graph, partition, rows))
-        start, stop = (partitioning.start(partition) + row for row in (rows.start, rows.stop))
-        return _column(given if np.isscalar(given) else given[start:stop], stop - start)
+    # A few rows tell how wide the new items are, which decides how many can be made at once.
+    width = 0
+    is_large = partitioning.partitions > 1 and partitioning.size(0) > _PROBE_ROWS
+    if is_large and partitioning.owner(0) == ctx.comm.rank:
+        first_span = spans(read, 0, partitioning.size(0), widening)[0]
+        count = min(first_span.stop, _PROBE_ROWS)
+        width = compute(0, slice(0, count)).nbytes // count
+    width = max(ctx.comm.all_gather(width))
+    ctx.expect_blocks(min(width << partitioning.bits, BLOCK_BYTES))
 
     def store(partition: int) -> list[VertexColumn]:
         parts = []
         for rows in spans(read, partition, partitioning.size(partition), width + widening):
-            parts.append(part := _column_for(found := compute(partition, rows)))
+            found = compute(partition, rows)
+            part = _column_for(found)
             part.put(ctx.allocator, partition, part.kind.column(found) if part.is_plain else found)
+            parts.append(part)
         return parts
 
-    if not partitioning.partitions:
-        return _column_for(compute(0, slice(0, 0)))
-    # A few rows tell how wide the new items are, and so how many can be made at once.
-    width = 0
-    if (
-        partitioning.partitions > 1
-        and partitioning.size(0) > _PROBE_ROWS
-        and partitioning.owner(0) == ctx.comm.rank
-    ):
-        count = min(spans(read, 0, partitioning.size(0), widening)[0].stop, _PROBE_ROWS)
-        width = compute(0, slice(0, count)).nbytes // count
-    width = max(ctx.comm.all_gather(width))
-    ctx.expect_blocks(min(width << partitioning.bits, BLOCK_BYTES))
     return _joined(ctx, graph, by_partition(ctx, partitioning, store))
 
 

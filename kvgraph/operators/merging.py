@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Unpack
 
@@ -13,6 +13,7 @@ from kvgraph.arrays.items import Batch, ItemType
 from kvgraph.errors import InputError
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for, derived
+from kvgraph.graph.edge_types import refuse_null_booleans
 from kvgraph.graph.edges import TARGET, EdgeColumns
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.simplify import TARGET_BITS, EdgeMerge, simplify
@@ -80,36 +81,42 @@ def _merged(
     old = graph.edges.attributes
     rules = _rules(old, merge)
     attributes = {name: _widened(dtype) if rules[name] == "sum" else dtype for name, dtype in old.items()}
-    combiners = {
-        name: Combiner(rule, ItemType(attributes[name]))
-        for name, rule in rules.items()
-        if rule not in ("first", "last") and old[name].kind not in _RULES
-    }
+    folds = {name: _fold_for(graph, name, attributes[name], rule) for name, rule in rules.items()}
     if count is not None:
         if not isinstance(count, str) or count in ("", SOURCE, TARGET):
             raise InputError(f"edge attributes cannot be named {count!r}")
         attributes[count] = np.dtype(np.float64 if count == WEIGHT else np.int64)
+        folds[count] = lambda batch: np.diff(batch.offsets).astype(attributes[count])
     unruled_weight = WEIGHT in old and count != WEIGHT and isinstance(merge, Mapping) and WEIGHT not in merge
 
     def fold(batch: Batch) -> EdgeColumns:
-        (pairs, offsets, rows), columns = batch, {}
         if unruled_weight:
-            _require_one_weight(graph, pairs, offsets, rows[WEIGHT])
-        for name, dtype in attributes.items():
-            if name == count:
-                columns[name] = np.diff(offsets).astype(dtype)
-            elif name in combiners:
-                values = np.ascontiguousarray(rows[name], dtype.base)
-                columns[name], carries = combiners[name].fold(Batch(pairs, offsets, values))
-                combiners[name].check(carries, partial(_parallel_edges, graph, name, pairs))
-            elif reduce := _RULES.get(dtype.kind, {}).get(rules[name]):
-                columns[name] = reduce.reduceat(rows[name], offsets[:-1])
-            else:
-                columns[name] = rows[name][offsets[:-1] if rules[name] == "first" else offsets[1:] - 1]
-        return columns
+            _require_one_weight(graph, batch.ids, batch.offsets, batch.messages[WEIGHT])
+        return {name: fold_one(batch) for name, fold_one in folds.items()}
 
     merged = simplify(ctx, graph, directed=directed, merge=EdgeMerge(attributes, fold, order))
     return with_weight_type(merged, ()) if count == WEIGHT else merged
+
+
+def _fold_for(graph: Contents, name: str, dtype: np.dtype[Any], rule: Any) -> Callable[[Batch], np.ndarray]:
+    """Return a function that gives an attribute's merged value for each group of parallel edges."""
+    if rule == "first":
+        return lambda batch: batch.messages[name][batch.offsets[:-1]]
+    if rule == "last":
+        return lambda batch: batch.messages[name][batch.offsets[1:] - 1]
+    if dtype.kind in _RULES:
+        ufunc = _RULES[dtype.kind][rule]
+        return lambda batch: ufunc.reduceat(batch.messages[name], batch.offsets[:-1])
+    refuse_null_booleans(name, graph.edges.attributes[name])
+    combiner = Combiner(rule, ItemType(dtype))
+
+    def combine(batch: Batch) -> np.ndarray:
+        values = np.ascontiguousarray(batch.messages[name], dtype.base)
+        merged, carries = combiner.fold(Batch(batch.ids, batch.offsets, values))
+        combiner.check(carries, partial(_parallel_edges, graph, name, batch.ids))
+        return np.asarray(merged)
+
+    return combine
 
 
 def _require_one_weight(graph: Contents, pairs: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> None:
@@ -131,7 +138,7 @@ def _parallel_edges(graph: Contents, name: str, pairs: np.ndarray, row: int) -> 
 
 
 def _rules(attributes: dict[str, np.dtype[Any]], merge: Any) -> dict[str, Any]:
-    """How each attribute is merged."""
+    """Return the rule by which each attribute is merged."""
     for rule in merge.values() if isinstance(merge, Mapping) else [merge]:
         if not (callable(rule) or rule in ("sum", "min", "max", "first", "last")):
             raise InputError(

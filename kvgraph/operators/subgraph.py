@@ -12,6 +12,7 @@ from kvgraph.arrays.cutting import joined
 from kvgraph.errors import InputError
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for, derived, filter_edges, with_edges
+from kvgraph.graph.edge_types import NULLABLE_BOOLEAN
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.relabel import induced
 from kvgraph.graph.weights import exact_weight_type
@@ -42,8 +43,16 @@ def subgraph(
         contents = graph.contents
         keep = None if vertices is None else vertex_mask(ctx, contents, vertices, "vertices")
         if edges is not None:
-            contents = _edges_where(ctx, contents, itemgetter(edges) if isinstance(edges, str) else edges)
+            condition = _is_true(contents, edges) if isinstance(edges, str) else edges
+            contents = _edges_where(ctx, contents, condition)
         return derived(graph, ctx, contents if keep is None else induced(ctx, contents, keep))
+
+
+def _is_true(graph: Contents, name: str) -> Callable[[Any], Any]:
+    """Return the condition that a boolean column is true, which a null is not."""
+    if name in graph.edges.attributes and graph.edges.attributes[name] == NULLABLE_BOOLEAN:
+        return lambda edges: edges.attribute(name, fill=False)
+    return itemgetter(name)
 
 
 def _edges_where(ctx: ExecutionContext, graph: Contents, condition: Callable[[Any], Any]) -> Contents:

@@ -14,17 +14,19 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, row_width, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for
-from kvgraph.graph.edge_types import CLOCKS, clock_of, readable
+from kvgraph.graph.edge_types import CLOCKS, clock_of, readable, stored_to_arrow
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.gather import TargetValues
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.views import edge_batches
-from kvgraph.operators.expressions import Rows, evaluate, widening_bytes
+from kvgraph.operators.expressions import Rows, evaluate, widening_bytes, without_nulls
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 
 SOURCE, WEIGHT = "source", "weight"
+#: For each name under which an edge sees its ends: which end, and its column. None stands for the index.
+EndColumns = dict[str, tuple[str, VertexColumn | None]]
 
 
 def triplets(graph: Graph, *, both_ways: bool = False, **options: Unpack[RunOptions]) -> Any:
@@ -44,9 +46,9 @@ def triplets(graph: Graph, *, both_ways: bool = False, **options: Unpack[RunOpti
     return edge_batches(contents, partial(graph.context, **options), both_ways, False, vertex_attributes=True)
 
 
-def end_columns(graph: Contents) -> dict[str, tuple[str, VertexColumn | None]]:
-    """The names under which an edge sees its ends: the end, and its column. None stands for the index."""
-    named: dict[str, tuple[str, VertexColumn | None]] = {}
+def end_columns(graph: Contents) -> EndColumns:
+    """Return the names under which an edge sees its ends. An edge attribute hides an id or an index."""
+    named: EndColumns = {}
     for end in (SOURCE, TARGET):
         attributes = {f"{end}_{name}": (end, column) for name, column in graph.attributes.items()}
         if clash := attributes.keys() & graph.edges.attributes.keys():
@@ -125,14 +127,30 @@ class EdgeRows:
         return (rows_of(number, sources, *far) for number, ((sources, _), far) in enumerate(blocks))
 
     def _rows(self, count: int, fetch: Callable[[str], np.ndarray]) -> Rows:
-        return Rows("edges", self._names, count, fetch, self._clocks)
+        """Return edges as a function gets them. `fetch(name)` gives an edge attribute as it is stored."""
+
+        def shown(name: str) -> np.ndarray:
+            return fetch(name) if name in self._ends else readable(name, fetch(name))
+
+        def filled(name: str, fill: Any) -> np.ndarray:
+            if name in self._ends:
+                raise InputError(
+                    f"fill= takes an edge's own attribute, and {name!r} is a vertex's: "
+                    "fill its nulls with kg.map_vertices"
+                )
+            stored = fetch(name)
+            if stored.dtype.kind == "f":
+                return np.where(np.isnan(stored), fill, stored)
+            return without_nulls(stored_to_arrow(stored, self._clocks.get(name)), fill)
+
+        return Rows("edges", self._names, count, shown, self._clocks, filled)
 
     def _note(self, name: str) -> np.ndarray:
         """Note that a function reads a column, and return none of its items."""
         if name not in self._ends:
             dtype = self._weight_type if name == WEIGHT else self._graph.edges.attributes[name]
             self._widening[name] = widening_bytes(np.dtype(dtype))
-            return readable(np.empty(0, dtype))
+            return np.empty(0, dtype)
         end, column = self._ends[name]
         if column is None:
             return np.empty(0, np.int64)
@@ -155,7 +173,7 @@ class EdgeRows:
         graph, edges = self._graph, self._graph.edges.partitions[partition]
         if name not in self._ends:
             found = edges.block(name, number)[rows] if name in edges.columns else np.ones(len(sources))
-            return found.astype(self._weight_type, copy=False) if name == WEIGHT else readable(found)
+            return found.astype(self._weight_type, copy=False) if name == WEIGHT else found
         end, column = self._ends[name]
         key = _key(name, end)
         indexes = {

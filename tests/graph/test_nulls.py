@@ -171,15 +171,84 @@ def test_a_null_boolean_is_not_false_by_partition_or_at_the_start(suspects):
         kg.run(suspects, cleared, params={"fill": True}, initial="fraud")
 
 
-def test_a_null_boolean_is_not_false_on_edges_or_in_vectors(people):
-    graph = kg.Graph.from_edges([1, 2, 3], [2, 3, 1], attributes={"fraud": [True, False, None]})
-    assert kg.subgraph(graph, edges=lambda e: e.fraud == 0).edges().read_all()["source"].to_pylist() == [2]
-    with pytest.raises(kg.ProgramError, match="boolean that has nulls"):
-        kg.subgraph(graph, edges=lambda e: ~e.fraud)
+UNFILLED_EDGES = r"'fraud' was read with nulls.*e\.attribute\('fraud', fill=False\)"
+
+
+@pytest.fixture
+def payments():
+    return kg.Graph.from_edges([1, 2, 3], [2, 3, 1], attributes={"fraud": [True, False, None]})
+
+
+def edge_column(graph, name):
+    return graph.edges().read_all()[name].to_pylist()
+
+
+def test_an_edge_s_null_boolean_is_neither_true_nor_false_in_operators(payments):
+    def tell(e):
+        e.send_to_source(1 if e.fraud else 0)
+
+    for call in (
+        lambda: kg.subgraph(payments, edges=lambda e: ~e.fraud),
+        lambda: kg.map_edges(payments, {"x": lambda e: np.where(e.fraud, 1, 0)}),
+        lambda: kg.map_edges(payments, {"weight": "fraud"}),
+        lambda: kg.aggregate_messages(payments, tell),
+        lambda: kg.merge_edges(payments, "max"),
+    ):
+        with pytest.raises(kg.InputError, match=UNFILLED_EDGES):
+            call()
+    assert edge_column(kg.subgraph(payments, edges="fraud"), "source") == [1]
+    cleared = kg.subgraph(payments, edges=lambda e: ~e.attribute("fraud", fill=True))
+    assert edge_column(cleared, "source") == [2]
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_an_edge_s_null_boolean_is_neither_true_nor_false_in_programs(payments, compile):
+    @kg.program(value=bool, compile=compile)
+    def cleared(v, messages):
+        v.value = not v.edge_attribute("fraud")[0]
+        v.vote_to_halt()
+
+    with pytest.raises(kg.InputError if compile else kg.ProgramError, match=UNFILLED_EDGES):
+        kg.run(payments, cleared)
+    filled = kg.map_edges(payments, {"fraud": lambda e: e.attribute("fraud", fill=False)})
+    assert kg.run(filled, cleared).values.tolist() == [False, True, True]
+
+
+def test_a_partition_program_reads_only_the_other_attributes(payments):
+    @kg.program(value="int64", per_partition=True)
+    def last_target(part, names):
+        for sources, edges in part.edges.batches(names):
+            assert list(edges) == ["target"]
+            part.set_values(sources, edges["target"])
+        part.vote_to_halt()
+
+    assert kg.run(payments, last_target, params={"names": None}).values.tolist() == [1, 2, 0]
+    with pytest.raises(kg.ProgramError, match=UNFILLED_EDGES):
+        kg.run(payments, last_target, params={"names": ["fraud"]})
+
+
+def test_an_edge_s_null_boolean_comes_back_as_it_was_given(payments, tmp_path):
+    payments.save(tmp_path / "payments.kvg")
+    for graph in (payments, kg.read(tmp_path / "payments.kvg"), kg.merge_edges(payments, "last")):
+        assert graph.edges().schema.field("fraud").type == pa.bool_()
+        assert edge_column(graph, "fraud") == [True, False, None]
+    assert edge_column(kg.map_edges(payments, {"copy": "fraud"}), "copy") == [True, False, None]
+    assert edge_column(kg.reverse(payments), "fraud") == [None, True, False]
+
+
+def test_a_fill_serves_any_edge_attribute():
+    graph = kg.Graph.from_edges([1, 2], [2, 3], attributes={"fee": [None, 2], "note": ["a", None]})
+    filled = kg.map_edges(graph, {"fee": lambda e: e.attribute("fee", fill=-1)})
+    assert edge_column(filled, "fee") == [-1, 2]
+    blank = kg.subgraph(graph, edges=lambda e: e.attribute("note", fill="") == "")
+    assert edge_column(blank, "source") == [2]
+
+
+def test_a_null_boolean_is_not_false_in_vectors(people, payments):
     pairs = pa.array([[True, None]] * 3, pa.list_(pa.bool_(), 2))
     with pytest.raises(kg.InputError, match="nulls among its booleans"):
         kg.Graph.from_edges([1, 2, 3], [2, 3, 1], attributes={"fraud": pairs})
     with pytest.raises(kg.InputError, match="without gaps"):
-        kg.map_edges(graph, {"x": lambda e: pairs[: len(e)]})
+        kg.map_edges(payments, {"x": lambda e: pairs[: len(e)]})
     with pytest.raises(kg.InputError, match=UNFILLED):
         kg.subgraph(kg.map_vertices(people, {"fraud": pairs}), vertices=lambda v: ~v.fraud[:, 1])

@@ -80,8 +80,8 @@ def test_an_active_set_limits_the_blocks_that_are_scanned(small_partitions, monk
     graph = Model(list(range(100)), [(v // 8, 99 - v // 8, 1.0) for v in range(800)], True).load(
         small_partitions
     )
-    scanned, outbox = [], kg.engine.part.Part.outbox
-    monkeypatch.setattr(kg.engine.part.Part, "outbox", lambda part: scanned.append(1) or outbox(part))
+    scanned, outbox = [], kg.Part.outbox
+    monkeypatch.setattr(kg.Part, "outbox", lambda part: scanned.append(1) or outbox(part))
     result = kg.aggregate_messages(graph, backward, values=1.0, active={7}, active_end=end)
     assert (len(scanned), result.values.sum()) == (1, 8)
 

@@ -34,6 +34,8 @@ from kvgraph.engine.runners.registers import ACTIVE, CANCELLED, DRAWS, HALTED, L
 from kvgraph.engine.runners.runner import VertexRunner
 from kvgraph.engine.runners.vertex import VERTEX, ProgramTypes
 from kvgraph.graph.build.dictionary import common_dtype
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.edge_types import NULLABLE_BOOLEAN, refuse_null_booleans
 from kvgraph.graph.edges import TARGET, WEIGHT
 
 _ADVICE = "Compiled programs use numbers, tuples, math and NumPy. For any Python, set compile=False."
@@ -167,6 +169,15 @@ class CompiledRunner(VertexRunner):
         self.registers[slot : slot + 3] = address(array), first, first + len(array)
 
 
+def _edge_types(graph: Contents, names: set[str]) -> dict[str, np.dtype[Any]]:
+    """Return the edge attributes that compiled code can read. `names` are those that the program mentions."""
+    attributes = graph.edges.attributes
+    if names & {"edge_attribute", "in_edge_attribute"}:
+        for name in sorted(names & attributes.keys()):
+            refuse_null_booleans(name, attributes[name])
+    return {name: kind for name, kind in attributes.items() if kind.kind != "S" and kind != NULLABLE_BOOLEAN}
+
+
 def _program_types(run: Run) -> ProgramTypes:
     """Return the schema of `v`. It omits what the program never names, so that graphs share compiled code."""
     graph, names = run.graph, run.code.names
@@ -177,7 +188,7 @@ def _program_types(run: Run) -> ProgramTypes:
         slots["edge", incoming, WEIGHT] = np.dtype(np.float64)
     if "id" in names and not graph.has_text_ids:
         slots["vertex", "id"] = common_dtype({graph.ids.kind.dtype}) or np.dtype(np.int64)
-    numeric = {name: dtype for name, dtype in graph.edges.attributes.items() if dtype.kind != "S"}
+    numeric = _edge_types(graph, names)
     for incoming, method in ((False, "edge_attribute"), (True, "in_edge_attribute")):
         if method in names:
             slots |= {("edge", incoming, name): dtype for name, dtype in numeric.items()}

@@ -126,7 +126,7 @@ class Vertex:
     def _edge_attribute(self, incoming: bool, name: str) -> np.ndarray:
         if name not in self._runner.run.graph.edges.attributes:
             raise KeyError(f"the graph has no edge attribute {name!r}")
-        return readable(self._runner.edge_array(incoming, name, self._local))
+        return readable(name, self._runner.edge_array(incoming, name, self._local))
 
     def send(self, target: SupportsIndex, message: Any) -> None:
         """Send a message to the vertex with this index."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,7 +19,8 @@ from kvgraph.engine.run import Run
 from kvgraph.engine.runners.runner import Runner
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import spans
-from kvgraph.graph.edges import EdgePartition
+from kvgraph.graph.edge_types import NULLABLE_BOOLEAN, refuse_null_booleans
+from kvgraph.graph.edges import EdgeBlock, EdgePartition
 from kvgraph.graph.routing import mark_targets
 from kvgraph.storage.workspace import Use
 
@@ -36,14 +37,24 @@ class KernelOutbox(NamedTuple):
 
 
 class ReadOnlyEdges(EdgePartition):
-    """Keeps a program from changing the graph's own arrays."""
+    """Keeps a program from changing the graph's own arrays, and from computing with null booleans."""
 
     @property
     def offsets(self) -> np.ndarray:
         return read_only(super().offsets)
 
     def block(self, name: str, number: int) -> np.ndarray:
-        return read_only(super().block(name, number))
+        block = super().block(name, number)
+        refuse_null_booleans(name, block.dtype)
+        return read_only(block)
+
+    def column(self, name: str) -> Iterator[np.ndarray]:
+        return (self.block(name, number) for number in range(self.blocks))
+
+    def batches(self, names: Iterable[str] | None = None) -> Iterator[EdgeBlock]:
+        if names is None and self.count:
+            names = [name for name in self.columns if self.dtype(name) != NULLABLE_BOOLEAN]
+        return super().batches(names)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -10,11 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays import cells
-from kvgraph.arrays.arrow import is_text, to_numpy
+from kvgraph.arrays.arrow import is_text, to_arrow, to_numpy
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.strings import as_text, byte_lengths
 from kvgraph.errors import InputError
-from kvgraph.graph.edge_types import MAX_TEXT_BYTES, clock_of, long_text, storage_type, to_stored
+from kvgraph.graph.edge_types import (
+    MAX_TEXT_BYTES,
+    NULLABLE_BOOLEAN,
+    clock_of,
+    long_text,
+    storage_type,
+    to_stored,
+)
 
 _TEXT = np.dtype("S")
 
@@ -38,7 +45,9 @@ class Survey:
     def see(self, column: Any) -> Any:
         """Take note of a batch's column, and return it as a NumPy or an Arrow array."""
         if isinstance(column, cells.Untyped):
-            self.possible, self.notation, column = self.possible & column.types, column.notation, column.cells
+            self.possible &= column.types
+            self.notation = column.notation
+            column = column.cells
             if is_text(column.type) and cells.INTEGER in self.possible:
                 self._measure(cells.parsed(column, cells.INTEGER, self.notation))
         elif isinstance(column, np.ndarray):
@@ -88,15 +97,10 @@ class Survey:
     def dtype(self) -> np.dtype[Any]:
         """Return the type to store. As in pandas, integers beside a null or a float become floats."""
         dtypes = {storage_type(cells.best_type(self.possible), self.name)} if self.notation else self.dtypes
-        kinds = {dtype.kind for dtype in dtypes}
-        if "S" in kinds and kinds <= set("Siu"):
-            return np.dtype(f"S{self.longest + 1}")
-        if len(self.clocks) > 1 or (len(dtypes) > 1 and not (kinds <= set("iuf") or kinds == {"M"})):
-            found = sorted("text" if dtype == _TEXT else str(dtype) for dtype in dtypes)
-            found += sorted(filter(None, self.clocks))
-            raise InputError(f"the edge attribute {self.name!r} changes its type: {', '.join(found)}")
-        dtype = next(iter(dtypes)) if len(dtypes) == 1 else np.result_type(*dtypes or [np.float64])
-        if self.has_nulls and dtype.kind in "biu":
+        dtype = self._common_type(dtypes)
+        if self.has_nulls and dtype.kind == "b":
+            return NULLABLE_BOOLEAN
+        if self.has_nulls and dtype.kind in "iu":
             dtype = np.dtype(np.float64)
         if dtype.kind == "f" and self.largest > cells.MAX_EXACT:
             raise InputError(
@@ -106,12 +110,29 @@ class Survey:
             )
         return dtype
 
+    def _common_type(self, dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
+        """Return the type that holds the values of all batches, or raise if they have nothing in common."""
+        kinds = {dtype.kind for dtype in dtypes}
+        if "S" in kinds and kinds <= set("Siu"):
+            return np.dtype(f"S{self.longest + 1}")
+        can_merge = len(dtypes) <= 1 or kinds <= set("iuf") or kinds == {"M"}
+        if len(self.clocks) > 1 or not can_merge:
+            found = sorted("text" if dtype == _TEXT else str(dtype) for dtype in dtypes)
+            found += sorted(filter(None, self.clocks))
+            raise InputError(f"the edge attribute {self.name!r} changes its type: {', '.join(found)}")
+        if not dtypes:  # it has only nulls
+            return np.dtype(np.float64)
+        return next(iter(dtypes)) if len(dtypes) == 1 else np.result_type(*dtypes)
+
     def stored(self, column: Any, dtype: np.dtype[Any]) -> np.ndarray:
         """Return some of what `see` returned, in the settled type."""
         if isinstance(column, np.ndarray):
-            if dtype.kind != "S":
+            if dtype.kind == "S":
+                column = as_text(column)
+            elif dtype == NULLABLE_BOOLEAN and column.dtype == np.bool_:
+                column = to_arrow(column)
+            else:
                 return column.astype(dtype.base, copy=False)
-            column = as_text(column)
         if self.notation and is_text(column.type):
             column = cells.parsed(column, cells.best_type(self.possible), self.notation)
         return to_stored(column, dtype)
