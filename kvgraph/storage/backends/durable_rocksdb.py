@@ -95,6 +95,7 @@ class DurableRocksDb(DurableBackend):
     def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
         cursor = self._cursor
         if run not in self._mingled:
+            # Going straight to the block's key takes half the time of going through the run's index.
             blocks: list[bytes | memoryview] = []
             cursor.seek(start := block_key(partition, run, key))
             while cursor.valid() and (stored := cursor.key())[RUN] == start[RUN] and stored[:8] == start[:8]:
