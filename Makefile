@@ -28,7 +28,8 @@ test-networkx-quick: $(VENV)/has-test
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --platform linux
+	$(BIN)/mypy --platform darwin
 	$(BIN)/lint-imports
 
 benchmark-quick: $(VENV)/has-test

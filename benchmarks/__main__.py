@@ -30,6 +30,8 @@ def main() -> None:
     parser.add_argument("--gap", type=Path, help="the folder of the GAP benchmark suite's programs")
     parser.add_argument("--publish", action="store_true", help="put the results in --out into docs/")
     arguments = parser.parse_args()
+    if sys.platform != "linux":
+        parser.error("the benchmarks need Linux, whose /proc gives them peak memory and disk")
     out = arguments.out / arguments.size
     out.mkdir(parents=True, exist_ok=True)
     scratch = Scratch(None)

@@ -16,7 +16,9 @@ _READ = 8 << 20
 @contextmanager
 def cold_cache() -> Iterator[None]:
     """Before each read by the file backend or from a saved graph, write the file out and drop its pages."""
-    read, write, dirty = os.preadv, os.pwrite, set()
+    read = os.preadv
+    write = os.pwrite
+    dirty = set()
 
     def cold_read(file: int, buffers: Any, offset: int) -> int:
         if file in dirty:

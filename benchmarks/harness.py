@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.metadata
 import importlib.util
 import json
-import os
 import platform
 import shutil
 import statistics
@@ -17,6 +16,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
+from benchmarks.disk import disk_use
+from kvgraph.machine import default_threads
 from kvgraph.options import MIB, parse_size
 
 T = TypeVar("T")
@@ -65,7 +68,7 @@ class Bench:
         return row
 
     def faster(self, what: str, ours: Row, peer: Row | None, times: float, key: str = "seconds") -> None:
-        """Judge that `ours` is at least so many times as fast as `peer`."""
+        """Judge that `ours` is at least `times` times as fast as `peer`."""
         ratio = peer[key] / ours[key] if peer else None
         self._judge(what, f"at least {times:g}x", ratio, ratio and ratio >= times, "x")
 
@@ -107,15 +110,6 @@ class Bench:
             return row | {"peak_disk": max(peak_disk, row.get("peak_disk", 0))}
 
 
-def disk_use(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                total += os.stat(os.path.join(parent, name)).st_blocks * 512
-    return total
-
-
 def machine() -> Row:
     """The hardware and versions."""
     versions = {}
@@ -124,8 +118,8 @@ def machine() -> Row:
             versions[name] = importlib.metadata.version(name)
     return {
         "system": f"{platform.system()} on {platform.machine()}",
-        "cores": len(os.sched_getaffinity(0)),
-        "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "cores": default_threads(),
+        "memory": psutil.virtual_memory().total,
         "python": platform.python_version(),
         "versions": versions,
     }

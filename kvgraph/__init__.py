@@ -24,6 +24,7 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kvgraph' has no attribute {name!r}")
+    importlib.import_module("kvgraph.machine").require_supported_system()
     globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
     return globals()[name]
 

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import kvgraph
+from benchmarks.disk import files_under
 from kvgraph.compiler import residue
 from kvgraph.graph.partitioning import Partitioning
 
@@ -98,6 +99,14 @@ def small_disk():
         return under
 
     return prefix
+
+
+@pytest.fixture
+def scratch_files():
+    """`scratch_files(folder)` gives the size of each file there, also of those that are open and unlinked."""
+    if sys.platform != "linux":
+        pytest.skip("it finds unlinked files in /proc")
+    return lambda folder: [status.st_size for status in files_under(Path(folder))]
 
 
 @pytest.fixture(params=["file", "lmdb", "rocksdb"])

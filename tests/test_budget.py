@@ -17,7 +17,7 @@ import sys
 import numpy as np
 import kvgraph as kg
 from kvgraph.io.generate import rmat, uniform
-from kvgraph.storage.heap import peak_resident_bytes
+from kvgraph.machine import peak_resident_bytes
 
 {script}
 job(small=True)  # compiles, so that only the job's own memory is left to measure
@@ -299,7 +299,7 @@ def test_six_algorithms_in_a_first_run(tmp_path, start_python, monkeypatch):
     script = """
     import kvgraph as kg
     from kvgraph.io.generate import rmat
-    from kvgraph.storage.heap import peak_resident_bytes
+    from kvgraph.machine import peak_resident_bytes
 
     small = kg.read(rmat(10), memory="256MB")
     for algorithm in (kg.leiden, kg.triangles, kg.bridges):

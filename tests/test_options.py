@@ -88,6 +88,7 @@ def control_groups(root, membership, files):
 @pytest.mark.parametrize(("quota", "threads"), [(3, 3), (100, 64), (None, 64)])
 def test_the_default_threads_keep_to_the_quota(monkeypatch, quota, threads):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
     monkeypatch.setattr(machine, "container_cores", lambda: quota)
     assert Options().threads == threads
 

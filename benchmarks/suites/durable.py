@@ -20,7 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, disk_use
+from benchmarks.disk import disk_use
+from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
 from benchmarks.report import mib
 

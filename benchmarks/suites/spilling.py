@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
+from benchmarks.disk import unlinked_files
 from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter
 from benchmarks.suites.supersteps import loaded
@@ -146,7 +147,7 @@ def _cold(store: str) -> Any:
 
 
 def _drop_from_cache(folder: Path) -> None:
-    for path in folder.iterdir():
+    for path in [*folder.iterdir(), *unlinked_files(folder, os.getpid())]:
         try:
             with open(path, "rb") as file:
                 os.fsync(file.fileno())

@@ -21,8 +21,8 @@ from benchmarks import data, wide_calls
 from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
 from benchmarks.report import mib
+from kvgraph.machine import peak_resident_bytes
 from kvgraph.options import MIB, parse_size
-from kvgraph.storage.heap import peak_resident_bytes
 
 #: The budget for each number of threads. Sixteen threads need 537MB.
 BUDGETS = {2: "32MB", 16: "600MB"}

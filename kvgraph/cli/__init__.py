@@ -16,6 +16,7 @@ from typer.core import TyperGroup
 from kvgraph import __version__
 from kvgraph.cli import centralities, clusters, compiling, graphs, paths, programs, structure
 from kvgraph.cli.flags import add_commands, command_name, flag
+from kvgraph.machine import require_supported_system
 
 _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
     "Which vertices matter most": (
@@ -75,4 +76,8 @@ def _kvgraph(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status."""
+    try:
+        require_supported_system()
+    except OSError as error:
+        raise SystemExit(f"kvgraph: error: {error}") from None
     app(arguments, prog_name="kvgraph")

@@ -114,8 +114,8 @@ def write_graph(graph: kg.Graph, path: str) -> None:
 
 def write_stats(path: str | None, stats: Mapping[str, Any]) -> None:
     """Write JSON, with the peak memory of the whole command so far."""
+    from kvgraph.machine import peak_resident_bytes
     from kvgraph.storage.atomic import atomic_file
-    from kvgraph.storage.heap import peak_resident_bytes
 
     if path is None:
         return

@@ -19,9 +19,12 @@ from kvgraph.errors import KvgraphError, KvgraphWarning
 from kvgraph.log import LOGGER
 from kvgraph.progress import notice, telling_of_compiling
 
-FAILED, STOPPED_AT_CAP = 1, 3
+#: The exit status after an error.
+FAILED = 1
+#: The exit status of a run that was stopped by --max-supersteps.
+STOPPED_AT_CAP = 3
+#: The compiler's logger, whose lines --verbose leaves out.
 _COMPILER = "kvgraph.compiler"
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Stopped(BaseException):
@@ -48,8 +51,10 @@ def reporting(verbose: bool) -> Iterator[None]:
         _discard_output()
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except (KvgraphError, OSError, MemoryError) as error:
-        fallback = "out of memory: give a smaller budget with --memory"
-        notice(f"error: {error if isinstance(error, KvgraphError | OSError) else fallback}")
+        if isinstance(error, KvgraphError | OSError):
+            notice(f"error: {error}")
+        else:
+            notice("error: out of memory: give a smaller budget with --memory")
         try:
             sys.stdout.flush()
         except OSError:
@@ -95,13 +100,16 @@ class _Verbose(logging.Handler):
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
     """Raise `_Stopped` on a signal. One that was ignored, as under nohup, stays so."""
+    if threading.current_thread() is not threading.main_thread():  # no other thread may set a handler
+        yield
+        return
     report_lost = sys.unraisablehook
 
     def stop(number: int, _frame: object) -> None:
         raise _Stopped(number)
 
     def stop_again(lost: Any) -> None:
-        """Python drops an exception that lands in a finalizer or in a callback from C."""
+        """Send the signal again if Python dropped `_Stopped`, as it does in a finalizer or a C callback."""
         if isinstance(lost.exc_value, _Stopped):
             threading.Timer(0.01, os.kill, (os.getpid(), *lost.exc_value.args)).start()
         else:
@@ -110,7 +118,8 @@ def _stopping_on_signals() -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(setattr, sys, "unraisablehook", report_lost)
         sys.unraisablehook = stop_again
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
-                undo.callback(signal.signal, number, signal.signal(number, stop))
+                earlier = signal.signal(number, stop)
+                undo.callback(signal.signal, number, earlier)
         yield

@@ -20,10 +20,10 @@ from kvgraph.graph.lookup import indexes_of
 from kvgraph.graph.saved import open_contents, save_contents
 from kvgraph.graph.views import describe, edge_batches, has_parallel_edges
 from kvgraph.log import budget_split, counted, log
+from kvgraph.machine import peak_resident_bytes
 from kvgraph.options import Options, RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
-from kvgraph.storage.heap import peak_resident_bytes
 from kvgraph.storage.process import BUFFER_POOL
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kvgraph.clock import Times
-from kvgraph.storage.heap import peak_resident_bytes
+from kvgraph.machine import peak_resident_bytes
 
 #: A row has the seconds of each. Its `seconds` are the sum of all but compiling.
 PHASES = ("deliver", "compute", "barrier", "checkpoint", "compile")

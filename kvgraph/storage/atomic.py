@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import glob
 import os
-import re
 import secrets
 import shutil
 import sys
@@ -15,11 +14,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kvgraph.errors import KvgraphError, StorageError
+from kvgraph.machine import descriptor_named, sync_file
 from kvgraph.storage.locks import is_abandoned, lock, owner_mark
 
+#: What an unfinished file has in its name, before its writer's mark.
 _PARTIAL = ".kvgraph-partial-"
-_DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
-_MAX_LINKS = 40
 #: The errors with which the system refuses to read files that are missing or altered.
 DAMAGE_ERRORS = {
     errno.ENOENT,
@@ -74,7 +73,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 shutil.copymode(target, partial)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
             os.replace(partial, target)
         sync_folder(target.parent)
     except OSError as error:
@@ -95,35 +94,28 @@ def remove_if_abandoned(partial: Path) -> None:
 
 def is_stream(path: Path) -> bool:
     """Whether `path` names an open descriptor, a pipe or a device, which `atomic_file` writes to directly."""
-    return bool(_descriptor(path)) or (path.exists() and not path.is_file() and not path.is_dir())
+    if descriptor_named(path):
+        return True
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def _open_stream(path: Path) -> BinaryIO:
     try:
-        if not (named := _descriptor(path)):
+        descriptor = descriptor_named(path)
+        if descriptor is None:
             return open(path, "wb")
-        if named[1] not in (None, Path("/proc/self").resolve().name):
+        if not descriptor.is_ours:
             return open(path, "ab")
         for printed in filter(None, (sys.stdout, sys.stderr)):
             with suppress(ValueError):  # it is closed
                 printed.flush()
         # Opening the name anew would start at another offset, and write over what is there.
-        os.write(int(named[2]), b"")  # fails unless it is open for writing
-        return open(int(named[2]), "wb", closefd=False)
+        os.write(descriptor.number, b"")  # fails unless it is open for writing
+        return open(descriptor.number, "wb", closefd=False)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _descriptor(path: Path) -> re.Match[str] | None:
-    """The process and number of the descriptor that `path` leads to. `resolve` would go on to its file."""
-    for _ in range(_MAX_LINKS):
-        path = path.parent.resolve() / path.name
-        if (named := _DESCRIPTOR.fullmatch(str(path))) or not path.is_symlink():
-            return named
-        path = path.parent / path.readlink()
-    return None
 
 
 def sync_folder(folder: Path) -> None:
@@ -131,7 +123,7 @@ def sync_folder(folder: Path) -> None:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
     except OSError as error:

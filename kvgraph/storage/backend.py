@@ -25,6 +25,9 @@ class Backend(ABC):
     #: False for a backend whose blocks stay in this process. They then count against the budget,
     #: and no folder is made.
     on_disk: ClassVar[bool] = True
+    #: False for a backend that unlinks its files as soon as they are open, so that the system frees them
+    #: however the process ends. Its `directory` is then the scratch folder itself, which others use too.
+    needs_folder: ClassVar[bool] = True
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory

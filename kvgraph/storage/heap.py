@@ -6,54 +6,44 @@ one thread and replaced by another's could so take the budget several times over
 
 from __future__ import annotations
 
-import ctypes
-import os
-import resource
 import sys
 from time import monotonic
 
+from kvgraph.machine import resident_bytes, trim_heap
 from kvgraph.options import MIB
 
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-_INTERVAL = 0.01  # seconds between looks
-_SLACK = 24 * MIB
-
-
-def resident_bytes() -> int:
-    """The process's resident size now."""
-    with open("/proc/self/statm", "rb", buffering=0) as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def peak_resident_bytes() -> int:
-    """The most that the process has had resident."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    with open("/proc/self/status") as file:  # getrusage would count the parent's peak before exec
-        return next(int(line.split()[1]) * 1024 for line in file if line.startswith("VmHWM"))
+#: Seconds between two looks at the resident size.
+_INTERVAL = 0.01
+#: How far the process may grow past the pool's limit before pages are released. The promise is 300 MiB.
+_ALLOWANCE = 220 * MIB
+#: How much the process has to grow after one release before the next is worth its time.
+_GROWTH = 24 * MIB
 
 
 def release() -> None:
     """Return every free page now, also from Arrow's own allocator, which not all its calls let us avoid."""
-    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
-        pool().release_unused()
-    if _malloc_trim:
-        _malloc_trim(0)
+    # PyArrow may not have been imported, or another thread may be half way through importing it.
+    arrow_pool = getattr(sys.modules.get("pyarrow"), "default_memory_pool", None)
+    if arrow_pool:
+        arrow_pool().release_unused()
+    trim_heap()
 
 
 class Heap:
     """Releases free pages when the process nears its limit. Below that, reusing them is faster."""
 
     def __init__(self) -> None:
-        self._looked = 0.0
+        self._looked_at = 0.0
+        #: The smallest resident size since the last release.
         self._lowest = 0
 
     def tidy(self, limit: int) -> None:
-        """Look at the resident size, if it is time to, given the pool's limit."""
-        if _malloc_trim and monotonic() - self._looked > _INTERVAL:
-            self._looked = monotonic()
-            resident = resident_bytes()
-            self._lowest = min(self._lowest, resident)
-            if resident > max(limit + 220 * MIB, self._lowest + _SLACK):
-                release()
-                self._lowest = resident_bytes()
+        """Release free pages if the process has grown too far past `limit`, the size of the pool."""
+        if monotonic() - self._looked_at <= _INTERVAL:
+            return
+        self._looked_at = monotonic()
+        resident = resident_bytes()
+        self._lowest = min(self._lowest, resident)
+        if resident > limit + _ALLOWANCE and resident > self._lowest + _GROWTH:
+            release()
+            self._lowest = resident_bytes()

@@ -14,14 +14,55 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-_FIELD = 6  # hex digits for each of a mark's fields: host, boot and process
+from kvgraph import machine
+
+#: The hex digits in each field of a mark.
+_DIGITS = 6
+
+
+class _Mark(NamedTuple):
+    """Who owns a file. The text of a mark is these fields, one after another."""
+
+    host: str
+    #: The running kernel. A container has a host name of its own, but shares this.
+    boot: str
+    pid: str
+    #: When the process started, since ids are used again.
+    started: str
+
+    @classmethod
+    def of(cls, pid: int) -> _Mark:
+        """Return the mark of a process on this host."""
+        return cls(
+            host=_digest(os.fsencode(socket.gethostname())),
+            boot=_digest(machine.boot_id()),
+            pid=f"{pid:0{_DIGITS}x}",
+            started=_digest(machine.start_time(pid)),
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> _Mark:
+        """Return the mark with which a text begins. The fields that a cut text lacks are empty."""
+        starts = range(0, 4 * _DIGITS, _DIGITS)
+        return cls(*(text[start : start + _DIGITS] for start in starts))
+
+    def is_running(self) -> bool:
+        """Return whether the marked process can be seen from this one, alive."""
+        try:
+            pid = int(self.pid, 16)
+        except ValueError:
+            return False
+        if pid < 0 or not machine.start_time(pid):
+            return False
+        now = _Mark.of(pid)
+        return self.boot == now.boot and self.started == now.started
 
 
 def owner_mark() -> str:
-    """Hex digits that stand for this host, its running kernel, and this process."""
-    return _host() + _boot() + _process(os.getpid())
+    """Return hex digits that stand for this host, its running kernel, and this process."""
+    return "".join(_Mark.of(os.getpid()))
 
 
 def lock(file: BinaryIO) -> bool:
@@ -39,16 +80,21 @@ def lock(file: BinaryIO) -> bool:
 
 
 def is_abandoned(file: BinaryIO, mark: str) -> bool:
-    """Whether the process with this mark, which locked the file, is known to be dead."""
-    same_host = mark[:_FIELD] == _host()
-    same_kernel = _boot_id() and mark[_FIELD : 2 * _FIELD] == _boot()  # a container has its own host name
-    if not (same_host or same_kernel) or _is_running(mark):
+    """Return whether the process with this mark, which locked the file, is known to be dead."""
+    owner = _Mark.parse(mark)
+    ours = _Mark.of(os.getpid())
+    same_host = owner.host == ours.host
+    same_kernel = bool(machine.boot_id()) and owner.boot == ours.boot
+    if not (same_host or same_kernel) or owner.is_running():
         return False
     try:
-        # Without locks, only /proc can have shown that it is gone.
-        return lock(file) or (same_host and bool(_start_time(os.getpid())))
+        if lock(file):
+            return True
     except BlockingIOError:
         return False
+    # The file system has no locks. Not finding the owner proves it dead only if it would have been in sight.
+    can_see_processes = bool(machine.start_time(os.getpid()))
+    return same_host and can_see_processes
 
 
 @contextmanager
@@ -61,7 +107,7 @@ def lock_file(path: Path) -> Iterator[None]:
                 continue
             inode = f" {os.fstat(file.fileno()).st_ino}"  # so that a copy of the file holds nothing
             mark = os.pread(file.fileno(), 64, 0).decode(errors="replace")
-            if mark.endswith(inode) and _is_running(mark):
+            if mark.endswith(inode) and _Mark.parse(mark).is_running():
                 raise BlockingIOError(f"{path} is held")
             try:
                 file.truncate(0)
@@ -79,42 +125,5 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
     return False
 
 
-def _is_running(mark: str) -> bool:
-    """Whether the marked process can be seen from this one, alive."""
-    with suppress(ValueError):
-        pid = int(mark[2 * _FIELD : 3 * _FIELD], 16)
-        return bool(_start_time(pid)) and mark[_FIELD : 4 * _FIELD] == _boot() + _process(pid)
-    return False
-
-
-def _process(pid: int) -> str:
-    """A process's id, and a digest of its starting time, since ids are used again."""
-    return f"{pid:0{_FIELD}x}{_digest(_start_time(pid))}"
-
-
-def _start_time(pid: int) -> bytes:
-    """Empty for a process that is dead, a zombie, or out of sight."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    return fields[19] if fields and fields[0] != b"Z" else b""
-
-
-def _host() -> str:
-    return _digest(os.fsencode(socket.gethostname()))
-
-
-def _boot() -> str:
-    return _digest(_boot_id())
-
-
-def _boot_id() -> bytes:
-    return _read("/proc/sys/kernel/random/boot_id")
-
-
-def _read(path: str) -> bytes:
-    with suppress(OSError):
-        return Path(path).read_bytes()
-    return b""
-
-
 def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:_FIELD]
+    return hashlib.sha256(data).hexdigest()[:_DIGITS]

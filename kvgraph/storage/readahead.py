@@ -2,41 +2,46 @@
 
 from __future__ import annotations
 
-import resource
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from kvgraph.machine import disk_reads
 from kvgraph.options import Options
 from kvgraph.storage.allocator import Block
 
-#: One request takes at most one part in so many of a thread's share of the pool.
+#: A thread's share of the pool is divided by this to give the most that one request may read.
 _PARTS = 12
-#: After so many requests during which nothing came from a disk, further ones are ignored.
-_QUIET = 16
+#: Requests in a row during which nothing came from a disk, after which further requests are ignored.
+_QUIET_REQUESTS = 16
 
 
 class ReadAhead:
-    """It rests while the page cache serves every read. Another thread would then only cost time."""
+    """Reads ahead only while reads reach the disk. Reads from the page cache gain nothing by it."""
 
     def __init__(self, options: Options) -> None:
         self._room = options.pool // _PARTS // options.workers
         self._threads = ThreadPoolExecutor(2 * options.workers, "kvgraph-reader")
-        self._disk_reads, self._quiet = _disk_reads(), _QUIET
+        self._disk_reads = disk_reads()
+        self._quiet_requests = _QUIET_REQUESTS
 
     def __call__(self, blocks: Iterable[Block]) -> None:
-        """Start reading the first of some blocks. An error waits until the block is asked for."""
-        reads, self._disk_reads = self._disk_reads, _disk_reads()
-        self._quiet = self._quiet + 1 if reads == self._disk_reads else 0
+        """Start reading as many of the blocks as there is room for. An error waits until a block is used."""
+        reads = disk_reads()
+        if reads == self._disk_reads:
+            self._quiet_requests += 1
+        else:
+            self._quiet_requests = 0
+        self._disk_reads = reads
+        if self._quiet_requests >= _QUIET_REQUESTS:
+            return
         room = self._room
-        for block in blocks if self._quiet < _QUIET else ():
-            if not block.in_memory:
-                if (room := room - block.nbytes) < 0:
-                    break
-                self._threads.submit(block.read_ahead)
+        for block in blocks:
+            if block.in_memory:
+                continue
+            room -= block.nbytes
+            if room < 0:
+                break
+            self._threads.submit(block.read_ahead)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-
-
-def _disk_reads() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock

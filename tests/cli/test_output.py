@@ -127,6 +127,7 @@ def test_the_same_command_resumes_and_says_so(kvgraph):
     assert "resuming at superstep 5" in ending.err and os.listdir("saved") == []
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this system has no /dev/full")
 def test_checkpoints_last_until_the_output_is_written(kvgraph):
     command = "pagerank edges.csv --iterations 12 --checkpoint saved -o"
     assert "No space left" in kvgraph(command, "/dev/full").error

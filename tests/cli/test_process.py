@@ -83,14 +83,15 @@ def test_a_signal_removes_scratch_and_gives_the_usual_status(number, store, star
     restore_ctrl_c = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     process = start_kvgraph(f"run endless.py edges.csv {SPILLING} --store {store} -o never.csv")
     signal.signal(signal.SIGINT, restore_ctrl_c)
-    assert process.stdout.readline() == "running\n" and os.listdir("scratch")
+    assert process.stdout.readline() == "running\n"
+    assert bool(os.listdir("scratch")) == (store == "rocksdb")  # LMDB's file has no name
     process.send_signal(number)
     assert ending_of(process) == (128 + number, "", [])
     assert os.listdir("scratch") == [] and not Path("never.csv").exists()
 
 
 def test_the_next_run_reclaims_a_killed_runs_scratch_but_not_a_live_ones(kvgraph, start_kvgraph):
-    process = start_kvgraph(f"run endless.py edges.csv {SPILLING}")
+    process = start_kvgraph(f"run endless.py edges.csv {SPILLING} --store rocksdb")
     assert process.stdout.readline() == "running\n"
     process.send_signal(signal.SIGSTOP)
     os.waitpid(process.pid, os.WUNTRACED)

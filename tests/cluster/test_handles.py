@@ -76,32 +76,29 @@ def test_results_start_other_runs_wherever_they_are(rig, graph):
     assert_same(go_on(local, cluster=rig.client), expected)
 
 
-def test_closing_and_collecting_free_the_workers(rig, tmp_path):
-    def spilled():
-        return list(tmp_path.glob("kvgraph-*"))
-
+def test_closing_and_collecting_free_the_workers(rig, scratch_files, tmp_path):
     gc.collect()
     rig.workers.free()
     before = rig.held()
     graph = kg.Graph.from_edges(*random_edges(), cluster=rig.client, memory="4kB", scratch=tmp_path)
     result = kg.pagerank(graph, iterations=1)
-    assert spilled()
+    assert scratch_files(tmp_path)
     graph.close()
     for use in (lambda: graph.num_edges, lambda: kg.pagerank(graph), graph.edges):
         with pytest.raises(kg.InputError, match="closed"):
             use()
     assert result.values.sum() == pytest.approx(1)
     del result
-    assert eventually(lambda: not spilled() and rig.held() <= before)
+    assert eventually(lambda: not scratch_files(tmp_path) and rig.held() <= before)
 
 
-def test_workers_free_what_a_departed_client_left(rig, tmp_path):
+def test_workers_free_what_a_departed_client_left(rig, scratch_files, tmp_path):
     with Client(rig.client.scheduler.address, set_as_default=False) as other:
         graph = kg.Graph.from_edges(*random_edges(), cluster=other, memory="4kB", scratch=tmp_path)
-        assert list(tmp_path.iterdir())
+        assert scratch_files(tmp_path)
         with pytest.raises(kg.InputError, match="only with the Dask client that made it"):
             kg.pagerank(graph, cluster=rig.client)
-    assert eventually(lambda: not list(tmp_path.iterdir()))
+    assert eventually(lambda: not scratch_files(tmp_path))
     with pytest.raises(kg.ClusterError, match="client is closed"):
         kg.pagerank(graph)
 

@@ -1,6 +1,7 @@
 """Workers that join, die and are stopped."""
 
 import os
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -65,7 +66,7 @@ def test_a_death_without_a_checkpoint_or_a_source(rig, graph, tmp_path, capsys):
     ranks = kg.pagerank(kept)
     os.remove(tmp_path / "gone.kvg")
     with rig.killing(tmp_path / "killed", after=4), pytest.raises(kg.ClusterError, match="no checkpoint"):
-        kg.pagerank(kept, message_memory=0, scratch=tmp_path / "scratch")
+        kg.pagerank(kept, store="rocksdb", message_memory=0, scratch=tmp_path / "scratch")
     assert eventually(lambda: not list((tmp_path / "scratch").iterdir()))
     with pytest.raises(kg.ClusterError, match="held a part of this data"):
         ranks.to_dict()
@@ -121,13 +122,15 @@ def test_workers_that_disagree_fail_and_do_not_hang(rig, graph):
         kg.run(graph, program, cluster=rig.client)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it resets the peak through /proc")
 def test_a_partition_with_many_budgets_of_messages_moves_within_the_budget(rig, graph):
     def reset_peak():
+        from kvgraph import machine
         from kvgraph.storage import heap
 
         heap.release()
         Path("/proc/self/clear_refs").write_text("5")
-        return heap.resident_bytes()
+        return machine.resident_bytes()
 
     options = {"memory": 16 * MIB, "cluster": rig.client}
     kg.run(graph, programs.flood, params={"rounds": 1}, **options)

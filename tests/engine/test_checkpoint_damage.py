@@ -9,6 +9,7 @@ import pytest
 
 import kvgraph as kg
 from kvgraph.engine.checkpoint import folder as checkpoint
+from kvgraph.storage import atomic
 from kvgraph.storage.archive import ArchiveWriter
 from tests.engine.checkpoint_jobs import JOBS, interrupt, outcome, random_graph
 
@@ -67,7 +68,7 @@ def test_a_checkpoint_of_a_newer_format_is_refused_and_kept(graph, tmp_path, mon
     assert sorted(tmp_path.iterdir()) == files
 
 
-@pytest.mark.parametrize("where", [(ArchiveWriter, "put"), (os, "fsync")], ids=["writing", "syncing"])
+@pytest.mark.parametrize("where", [(ArchiveWriter, "put"), (atomic, "sync_file")], ids=["writing", "syncing"])
 def test_a_full_disk_is_an_error_that_spares_the_older_checkpoints(where, graph, tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -87,6 +88,6 @@ def test_a_checkpoint_is_on_the_disk_before_an_older_one_goes(graph, tmp_path, m
         what = "folder" if stat.S_ISDIR(os.fstat(descriptor).st_mode) else "file"
         synced.append((what, len(list(tmp_path.glob("*.checkpoint")))))
 
-    monkeypatch.setattr(os, "fsync", note)
+    monkeypatch.setattr(atomic, "sync_file", note)
     interrupt(JOBS["floats"], graph, tmp_path, after=3, every=1)
     assert synced == [("file", 0), ("folder", 1), ("file", 1), ("folder", 2), ("file", 2), ("folder", 3)]

@@ -105,14 +105,14 @@ def test_a_graph_that_fits_never_touches_the_disk(tmp_path):
     assert not (tmp_path / "unused").exists()
 
 
-def test_scratch_lasts_until_the_graph_and_its_results_are_closed(tmp_path):
+def test_scratch_lasts_until_the_graph_and_its_results_are_closed(scratch_files, tmp_path):
     graph = kg.Graph.from_edges(np.arange(50_000), np.arange(50_000) + 1, scratch=tmp_path, memory=1000)
     result = kg.pagerank(graph, iterations=1)
     graph.close()
     assert result.ids.tolist() == list(range(50_001))
-    assert any(path.is_file() for path in tmp_path.rglob("*"))
+    assert scratch_files(tmp_path)
     result.close()
-    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+    assert not scratch_files(tmp_path)
     with pytest.raises(kg.InputError, match="closed"):
         kg.pagerank(graph)
 
@@ -212,10 +212,10 @@ def test_a_partition_program_cannot_change_the_graph():
         kg.run(kg.Graph.from_edges([1], [2], [3.0]), meddle)
 
 
-def test_a_result_does_not_keep_the_edges_scratch(tmp_path):
+def test_a_result_does_not_keep_the_edges_scratch(scratch_files, tmp_path):
     with kg.Graph.from_edges(
         *np.random.default_rng(0).integers(0, 99, (2, 500_000)), scratch=tmp_path, memory=1000
     ) as g:
         result = kg.pagerank(g, iterations=1)
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 100_000
+    assert sum(scratch_files(tmp_path)) < 100_000
     assert len(result.ids) == 99

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from pathlib import Path
+import sys
 
 import pytest
 
@@ -17,6 +17,7 @@ from kvgraph.storage.scratch import Scratch
 WRITER = """
     import fcntl, socket, sys
     from pathlib import Path
+    from kvgraph import machine
     from kvgraph.storage.atomic import atomic_file
     from kvgraph.storage.scratch import Scratch
 
@@ -24,8 +25,7 @@ WRITER = """
     if "name" in sys.argv[2]:
         socket.gethostname = lambda: "another"
     if "kernel" in sys.argv[2]:
-        read = Path.read_bytes
-        Path.read_bytes = lambda path: b"another" if path.name == "boot_id" else read(path)
+        machine.boot_id = lambda: b"another"
     scratch = Scratch(Path(sys.argv[1]))
     with atomic_file(Path(sys.argv[1], "out")) as file:
         file.write(b"theirs")
@@ -33,7 +33,7 @@ WRITER = """
         print("writing", flush=True)
         sys.stdin.readline()
 """
-needs_proc = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="finds processes in /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has containers")
 
 
 def failing(number):
@@ -44,8 +44,11 @@ def failing(number):
 
 
 def fail_on_folders(monkeypatch, number):
-    fsync, fail = os.fsync, failing(number)
-    monkeypatch.setattr(os, "fsync", lambda fd: (fail if stat.S_ISDIR(os.fstat(fd).st_mode) else fsync)(fd))
+    def sync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("kvgraph.storage.atomic.sync_file", sync)
 
 
 def left_after_a_run(folder):
@@ -79,10 +82,14 @@ def test_another_hosts_files_are_left_alone(start_python, tmp_path):
     assert process.returncode == 0 and (tmp_path / "out").read_text() == "theirs"
 
 
-@needs_proc
 @pytest.mark.parametrize(
     ("differences", "locks", "left"),
-    [("", False, 0), ("name", True, 0), ("name", False, 2), ("name and kernel", True, 2)],
+    [
+        ("", False, 0),
+        pytest.param("name", True, 0, marks=on_linux),
+        ("name", False, 2),
+        ("name and kernel", True, 2),
+    ],
     ids=["this host", "a container", "a container without locks", "another host"],
 )
 def test_files_are_removed_once_their_owner_is_known_to_be_dead(
@@ -106,7 +113,6 @@ def test_files_from_before_a_restart_are_removed(start_python, tmp_path):
     assert len(os.listdir(tmp_path)) == 2 and left_after_a_run(tmp_path) == 0
 
 
-@needs_proc
 def test_a_checkpoint_folder_without_locks_still_refuses_a_second_run(monkeypatch, tmp_path):
     monkeypatch.setattr("fcntl.flock", failing(errno.ENOLCK))
     graph = kg.Graph.from_edges([1, 2], [2, 3])

@@ -51,7 +51,7 @@ def test_what_is_read_again_soon_displaces_what_is_not_used(ctx):
 
 def test_blocks_are_read_ahead_once_by_another_thread_and_within_a_limit(ctx):
     blocks = on_disk(50, reads := [])
-    with mock.patch("kvgraph.storage.readahead._disk_reads", return_value=-1):
+    with mock.patch("kvgraph.storage.readahead.disk_reads", return_value=-1):
         ctx.read_ahead(blocks)
     ctx.read_ahead._threads.shutdown()
     assert 0 < len(reads) < 10 and threading.current_thread() not in reads

@@ -1,16 +1,17 @@
-"""Scratch folders go away however their process ends, and nothing else does."""
+"""Scratch goes away when its process ends, or else with the next run, and nothing else does."""
 
-import os
+import re
 import signal
 import stat
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import kvgraph as kg
 from kvgraph.errors import StorageError
 from kvgraph.storage.scratch import Scratch, default_parent
 
@@ -58,9 +59,8 @@ def test_an_unusable_parent_is_named(tmp_path):
         ("pass", 0),
         ("1 / 0", 1),
         ("os.kill(os.getpid(), signal.SIGINT); time.sleep(60)", -signal.SIGINT),
-        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM),
     ],
-    ids=["success", "exception", "ctrl-c", "sigterm"],
+    ids=["success", "exception", "ctrl-c"],
 )
 def test_a_folder_is_gone_when_the_process_ends(start_python, tmp_path, ending, status):
     process = start_python(OWNER, tmp_path)
@@ -70,104 +70,68 @@ def test_a_folder_is_gone_when_the_process_ends(start_python, tmp_path, ending, 
     assert list(tmp_path.iterdir()) == []
 
 
-def test_sigterm_removes_a_store_that_is_being_written(start_python, tmp_path, disk_backend):
-    script = """
-        import sys, threading, time
-        import numpy as np
-        import kvgraph as kg
+# Spills for ever, and says when it has written 8 MB.
+SPILLER = """
+    import sys
+    import numpy as np
+    import kvgraph as kg
 
-        store = kg.open_store(sys.argv[1], scratch=sys.argv[2], message_memory=0)
+    store = kg.open_store(sys.argv[1], scratch=sys.argv[2], message_memory=0)
+    for step in range(100_000):
+        store.clear(step % 10)
+        store.add(step % 10, range(100_000), np.ones(100_000))
+        if step == 10:
+            print("writing", flush=True)
+"""
 
-        def write():
-            for step in range(100_000):
-                store.clear(step % 4)
-                store.add(step % 4, range(100_000), np.zeros(100_000))
-                if step == 10:
-                    print("writing", flush=True)
 
-        threading.Thread(target=write).start()
-        time.sleep(60)
-    """
-    process = start_python(script, disk_backend, tmp_path)
+@pytest.mark.parametrize("backend", ["file", "lmdb"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["sigkill", "sigterm"])
+def test_a_run_that_is_killed_while_it_spills_leaves_no_bytes(
+    start_python, scratch_files, tmp_path, backend, number
+):
+    process = start_python(SPILLER, backend, tmp_path)
+    assert process.stdout.readline() == "writing\n"
+    assert sum(scratch_files(tmp_path)) >= 8_000_000
+    process.send_signal(number)
+    assert process.wait(60) == -number
+    assert scratch_files(tmp_path) == [] and list(tmp_path.iterdir()) == []
+
+
+def test_a_killed_runs_rocksdb_folder_goes_with_the_next_spill_to_any_backend(start_python, tmp_path):
+    pytest.importorskip("rocksdict")
+    process = start_python(SPILLER, "rocksdb", tmp_path)
     assert process.stdout.readline() == "writing\n"
     process.terminate()
     assert process.wait(60) == -signal.SIGTERM
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_a_programs_own_sigterm_handler_stays(run_python, tmp_path):
-    script = """
-        import signal, sys
-        from pathlib import Path
-        from kvgraph.storage.scratch import Scratch
-
-        scratch = Scratch(Path(sys.argv[1]))
-        signal.signal(signal.SIGTERM, lambda *_: print("mine"))
-        scratch.close()
-        signal.raise_signal(signal.SIGTERM)
-        scratch = Scratch(Path(sys.argv[1]))
-        signal.raise_signal(signal.SIGTERM)
-        print(scratch.path.exists())
-    """
-    assert run_python(script, tmp_path).split() == ["mine", "mine", "True"]
+    assert len(list(tmp_path.iterdir())) == 1
+    with kg.open_store("file", scratch=tmp_path, message_memory=0) as store:
+        store.add(0, [1], [0.5])
+        assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the caught signals from /proc")
-def test_sigterm_is_handled_only_while_there_is_scratch(run_python, tmp_path):
-    script = r"""
-        import re, signal, sys
-        from concurrent.futures import ThreadPoolExecutor
-        import kvgraph as kg
+def test_spilling_sets_no_signal_handler(tmp_path, disk_backend):
+    def catches_sigterm():
+        caught = re.search(r"SigCgt:\s*(\w+)", Path("/proc/self/status").read_text())[1]
+        return bool(int(caught, 16) & 1 << (signal.SIGTERM - 1))
 
-        def say_if_caught():
-            caught = int(re.search(r"SigCgt:\s*(\w+)", open("/proc/self/status").read())[1], 16)
-            print(caught >> (signal.SIGTERM - 1) & 1)
-
-        graph = kg.Graph.from_edges([1], [2])
-        stores = [kg.open_store("file", scratch=sys.argv[1], message_memory=0) for _ in range(2)]
-        say_if_caught()
-        with ThreadPoolExecutor() as pool:
-            for store in stores:
-                pool.submit(store.add, 0, [1], [1.0]).result()
-            for store in stores:
-                say_if_caught()
-                pool.submit(store.close).result()
-        say_if_caught()
-        print(signal.getsignal(signal.SIGTERM).name)
-    """
-    assert run_python(script, tmp_path).split() == ["0", "1", "1", "0", "SIG_DFL"]
+    earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    try:
+        with kg.open_store(disk_backend, scratch=tmp_path, message_memory=0) as store:
+            store.add(0, [1], [0.5])
+            assert not catches_sigterm()
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
-def test_sigterm_does_not_wait_for_a_long_c_call(start_python, tmp_path):
-    process = start_python(OWNER, tmp_path)
-    assert Path(process.stdout.readline().strip()).exists()
-    process.stdin.write(
-        "import hashlib; print(flush=True); hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)\n"
-    )
-    process.stdin.flush()
-    process.stdout.readline()
-    time.sleep(0.1)
-    process.terminate()
-    assert process.wait(10) == -signal.SIGTERM
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_sigterm_to_a_new_fork_leaves_the_parent_alone(run_python, tmp_path):
-    script = """
-        import os, signal, sys, time
-        from pathlib import Path
-        from kvgraph.storage.scratch import Scratch
-
-        scratch, endings = Scratch(Path(sys.argv[1])), set()
-        for _ in range(20):
-            if not (child := os.fork()):
-                time.sleep(20)
-                os._exit(0)
-            os.kill(child, signal.SIGTERM)
-            endings.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-        print(*endings, scratch.path.exists())
-    """
-    assert run_python(script, tmp_path) == "-15 True"
+def test_a_backend_that_cannot_start_names_the_folder(tmp_path, disk_backend):
+    (tmp_path / "file").touch()
+    with (
+        kg.open_store(disk_backend, scratch=tmp_path / "file", message_memory=0) as store,
+        pytest.raises(StorageError, match=rf"cannot write in {tmp_path}/file.*Choose another"),
+    ):
+        store.add(0, [1], [0.5])
 
 
 def test_the_next_run_reclaims_only_what_a_killed_one_left(start_python, tmp_path):
@@ -219,21 +183,27 @@ def test_a_forked_child_leaves_its_parents_store_alone(run_python, tmp_path, dis
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
         print(len(os.listdir(sys.argv[2])), sum(piece.messages.sum() for piece in store.scan(0)))
     """
-    assert run_python(script, disk_backend, tmp_path).split() == ["0", "-15", "1", "1000000.0"]
+    folders = "1" if disk_backend == "rocksdb" else "0"
+    assert run_python(script, disk_backend, tmp_path).split() == ["0", "-15", folders, "1000000.0"]
     assert list(tmp_path.iterdir()) == []
 
 
 def test_tmpdir_is_used_unless_it_is_a_ram_disk(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    device, mounts = tmp_path.stat().st_dev, tmp_path / "mountinfo"
-    line = f"36 35 {os.major(device)}:{os.minor(device)} / /somewhere rw shared:1 - {{}} none rw\n"
-    mounts.write_text(line.format("ext4"))
-    assert default_parent(mounts) == tmp_path
-    mounts.write_text(line.format("tmpfs"))
-    try:
-        assert default_parent(mounts).stat().st_dev != device
-    except StorageError as error:  # every candidate lies on that one device
-        assert "--scratch" in str(error)
+    mounts = {"/": "ext4", f"{tmp_path}-other": "tmpfs"}
+
+    def listed(all):
+        return [SimpleNamespace(mountpoint=place, fstype=kind) for place, kind in mounts.items()]
+
+    monkeypatch.setattr("psutil.disk_partitions", listed)
+    assert default_parent() == tmp_path
+    mounts[str(tmp_path.parent)] = "tmpfs"
+    assert default_parent() == Path("/var/tmp")
+    mounts[str(tmp_path)] = "ext4"
+    assert default_parent() == tmp_path
+    mounts.update({"/": "tmpfs", str(tmp_path): "ramfs"})
+    with pytest.raises(StorageError, match="--scratch"):
+        default_parent()
 
 
 def test_at_exit_a_backend_is_closed_before_its_folder_goes(run_python, tmp_path):
@@ -244,6 +214,8 @@ def test_at_exit_a_backend_is_closed_before_its_folder_goes(run_python, tmp_path
         from kvgraph.storage.backends.file import FileBackend
 
         class Telling(FileBackend):
+            needs_folder = True
+
             def close(self):
                 print(self.directory.exists())
 

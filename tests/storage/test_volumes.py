@@ -27,10 +27,6 @@ def values_of(store, partition=0):
     return np.concatenate([piece.messages for piece in store.scan(partition)]).tolist()
 
 
-def disk_use(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
 @pytest.mark.long
 def test_thousands_of_live_spills_need_few_descriptors(run_python, tmp_path, disk_backend):
     script = """
@@ -54,24 +50,25 @@ def test_thousands_of_live_spills_need_few_descriptors(run_python, tmp_path, dis
     assert list(tmp_path.iterdir()) == []
 
 
-def test_space_is_used_again_and_the_folder_goes_with_the_last_store(spilled, tmp_path):
+def test_space_is_used_again_and_the_file_goes_with_the_last_store(spilled, scratch_files, tmp_path):
     with spilled([1, 2]) as kept:
         for _ in range(10):
             spilled(np.arange(100_000)).close()
             spilled(np.arange(100_000))  # it is collected
         assert values_of(kept) == [1, 2]
-        assert len(os.listdir(tmp_path / "scratch")) == 1 and disk_use(tmp_path / "scratch") < 2_000_000
-    assert os.listdir(tmp_path / "scratch") == []
+        (size,) = scratch_files(tmp_path)
+        assert size < 2_000_000
+    assert scratch_files(tmp_path) == []
 
 
-def test_a_store_that_grows_large_moves_on_to_its_own_folder(spilled, tmp_path):
+def test_a_store_that_grows_large_moves_on_to_its_own_file(spilled, scratch_files, tmp_path):
     with spilled([1, 2]):
         with spilled([3]) as large:
             for partition in range(1, 50):
                 large.add(partition, range(125_000), np.full(125_000, partition))
             assert [set(values_of(large, p)) for p in (0, 1, 49)] == [{3}, {1}, {49}]
-            assert disk_use(tmp_path / "scratch") > 49_000_000
-        assert disk_use(tmp_path / "scratch") < 35_000_000
+            assert sum(scratch_files(tmp_path)) > 49_000_000
+        assert sum(scratch_files(tmp_path)) < 35_000_000
 
 
 def test_a_backend_that_failed_is_given_to_no_new_store(spilled):

@@ -1,6 +1,5 @@
 """The disk backends against real files and real limits. Tests that could crash run in a child."""
 
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,13 +14,20 @@ from kvgraph.storage.backends.file import FreeSpace
 MIB = 1 << 20
 
 
-def test_damaged_files_give_an_error_or_the_right_answer(run_python, tmp_path, disk_backend):
+@pytest.mark.parametrize("backend", ["file", "rocksdb"])
+def test_damaged_files_give_an_error_or_the_right_answer(run_python, tmp_path, backend):
+    """LMDB is left out: it trusts its own pages, and its file has no name by which to change them."""
+    if backend == "rocksdb":
+        pytest.importorskip("rocksdict")
+    elif sys.platform != "linux":
+        pytest.skip("it reaches the unlinked file through /proc")
     script = """
-        import os, sys, time
+        import os, sys
         from pathlib import Path
         from random import Random
         import numpy as np
         import kvgraph as kg
+        from benchmarks.disk import unlinked_files
 
         def flip(path, offsets):
             with open(path, "r+b") as file:
@@ -36,14 +42,14 @@ def test_damaged_files_give_an_error_or_the_right_answer(run_python, tmp_path, d
             "flipped": lambda path, size: flip(path, random.sample(range(size), min(size, 20))),
             "page-headers": lambda path, size: flip(path, range(random.randrange(8, 20), size, 4096)),
             "overwritten": lambda path, size: path.write_bytes(random.randbytes(size)),
-            "deleted": lambda path, size: path.unlink(),
+            "deleted": lambda path, size: path.is_symlink() or path.unlink(),
         }
         expected = np.arange(1_500_000)
         for name, damage in damages.items():
             with kg.open_store(sys.argv[1], message="int64", scratch=sys.argv[2], message_memory=0) as store:
                 store.add(0, range(len(expected)), expected)
-                time.sleep(0.02)  # file times may move in ticks of 10 ms
-                for path in Path(sys.argv[2]).glob("*/data/*"):
+                folder = Path(sys.argv[2])
+                for path in [*folder.glob("*/data/*"), *unlinked_files(folder, os.getpid())]:
                     damage(path, path.stat().st_size)
                 try:
                     found = np.concatenate([piece.messages for piece in store.scan(0)])
@@ -51,7 +57,7 @@ def test_damaged_files_give_an_error_or_the_right_answer(run_python, tmp_path, d
                 except kg.CorruptionError:
                     print(name, "error")
     """
-    outcomes = dict(line.split() for line in run_python(script, disk_backend, tmp_path).splitlines())
+    outcomes = dict(line.split() for line in run_python(script, backend, tmp_path).splitlines())
     assert outcomes.pop("deleted") == "right"  # an open file outlives its name
     assert list(outcomes.values()) == ["error"] * 5
     assert list(tmp_path.iterdir()) == []
@@ -144,15 +150,6 @@ def test_lmdb_grows_its_map_under_threads(tmp_path):
 
     with closing(backend_class("lmdb")(tmp_path)) as backend, ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
-
-
-def test_lmdb_accepts_a_file_that_was_only_touched(tmp_path):
-    with closing(backend_class("lmdb")(tmp_path)) as backend:
-        for partition in range(3):
-            backend.put(partition, b"key", memoryview(b"a" * 10_000))
-        backend.drop(1)
-        os.utime(tmp_path / "blocks.mdb", (0, 0))
-        assert backend.get(0, b"key") == b"a" * 10_000
 
 
 def test_free_space_hands_out_the_lowest_unused_bytes():

@@ -185,7 +185,7 @@ def test_a_commit_that_failed_can_be_made_again(path, monkeypatch):
     with kg.open_store(path=path) as store:
         store.add(0, [1], [0.5])
         with monkeypatch.context() as patch, pytest.raises(kg.StorageError, match="is full"):
-            patch.setattr(os, "fdatasync", full)
+            patch.setattr("kvgraph.storage.backends.durable_file.sync_data", full)
             store.commit()
         store.add(0, [1], [1.5])
     with kg.open_store(path=path) as store:

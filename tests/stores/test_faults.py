@@ -28,6 +28,7 @@ def test_a_kill_leaves_a_whole_commit(disk_backend, tmp_path):
     assert found.get("commit", 0) + found.get("compact", 0) >= COUNT // 4 and found["commits"] > COUNT // 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it watches syncs through LD_PRELOAD")
 def test_a_power_cut_leaves_a_whole_commit(disk_backend, tmp_path):
     if not shutil.which("cc"):
         pytest.skip("there is no C compiler to build synced.c")

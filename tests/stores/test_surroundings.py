@@ -16,7 +16,7 @@ import kvgraph as kg
 pytestmark = pytest.mark.long
 
 COPIES = int(os.environ.get("KVGRAPH_COPIES", 2))
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's locks or limits")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's limit on addresses")
 
 #: The start of each script. Commit number N leaves the message N with each of `IDS`.
 HELPERS = """
@@ -80,7 +80,6 @@ def unprivileged():
     return under
 
 
-@on_linux
 @pytest.mark.parametrize("copier", ["writer", "reader"])
 def test_copying_an_open_lmdb_store_loses_nothing(start_python, path, copier):
     script = """

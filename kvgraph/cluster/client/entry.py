@@ -24,6 +24,7 @@ from kvgraph.graph.result import Result
 from kvgraph.io.frames import is_instance
 from kvgraph.io.parts import STANDARD
 from kvgraph.io.settings import ReadSettings
+from kvgraph.machine import OWN_DESCRIPTORS
 from kvgraph.options import Options
 from kvgraph.runtime.dispatch import Declaration
 
@@ -103,7 +104,7 @@ def _input_files(data: Any, settings: ReadSettings, options: dict[str, Any]) -> 
 def _is_path(data: Any) -> bool:
     """Whether this is a path that another process can open: not standard input, nor a shell's pipe."""
     return isinstance(data, str | os.PathLike) and not (
-        os.fspath(data) == STANDARD or os.fspath(data).startswith(("/dev/fd/", "/dev/stdin", "/proc/self/"))
+        os.fspath(data) == STANDARD or os.fspath(data).startswith(OWN_DESCRIPTORS)
     )
 
 

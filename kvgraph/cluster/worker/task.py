@@ -21,16 +21,15 @@ from kvgraph.cluster.transport.communicator import DaskCommunicator
 from kvgraph.cluster.transport.forwarding import LogForwarder, forward_warnings
 from kvgraph.cluster.transport.protocol import BlockRef, Key, Member, Outcome, WorkerLost, answer, request
 from kvgraph.cluster.worker import shards
-from kvgraph.cluster.worker.malloc import reusing_memory
 from kvgraph.cluster.worker.shards import Shard
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
+from kvgraph.machine import peak_resident_bytes, reusing_memory
 from kvgraph.options import Options
 from kvgraph.progress import FORWARDER
 from kvgraph.runtime.communicator import COMMUNICATOR
 from kvgraph.runtime.threads import INTERRUPTER, Interrupter
-from kvgraph.storage.heap import peak_resident_bytes
 from kvgraph.storage.process import BUFFER_POOL
 
 _UNWIND_SECONDS = 10  # what a stopped call gets, before it is left to end by itself

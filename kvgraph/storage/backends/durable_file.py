@@ -19,6 +19,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from kvgraph.errors import CorruptionError
+from kvgraph.machine import sync_data
 from kvgraph.options import MIB
 from kvgraph.storage.atomic import sync_folder
 from kvgraph.storage.backend import DurableBackend
@@ -92,7 +93,7 @@ class DurableFile(DurableBackend):
     def commit(self, state: bytes) -> None:
         record = self._record(state, self._runs)
         place = self._end, _write(self._file, [record], self._end)
-        os.fdatasync(self._file.fileno())
+        sync_data(self._file.fileno())
         self._end = self._committed = sum(place)
         self._point_at(self._file, place)
         self._state, live = state, len(record) + sum(size for _, _, size in self._runs.values())
@@ -109,7 +110,7 @@ class DurableFile(DurableBackend):
         self._commits += 1
         slot = pack(b"slot", [np.array([self._commits, *place])])
         _write(file, [slot], _SLOTS[self._commits % 2])
-        os.fdatasync(file.fileno())
+        sync_data(file.fileno())
         _write(file, [slot], _SLOTS[1 - self._commits % 2])
 
     def _record(self, state: bytes, runs: dict[int, tuple[int, int, int]]) -> memoryview:

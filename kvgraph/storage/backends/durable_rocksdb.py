@@ -19,6 +19,7 @@ from typing import Any
 import rocksdict
 
 from kvgraph.errors import StorageError
+from kvgraph.machine import flush_drive
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import DurableBackend
 from kvgraph.storage.backends.keys import RUN, STATE, block_key, index_key
@@ -137,7 +138,9 @@ class DurableRocksDb(DurableBackend):
         synced = rocksdict.WriteOptions()
         synced.sync = True
         with self._writing():
+            flush_drive(self._directory)  # the runs must be safe before the state that names them
             self._db.put(STATE, state, synced)
+            flush_drive(self._directory)
             self._cursor = self._db.iter()
             # A live block has two keys, so this is when a third of the blocks are dead.
             if self._dropped_blocks > max(

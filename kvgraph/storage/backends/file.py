@@ -1,4 +1,4 @@
-"""Blocks in one plain file, whose space is written over again as partitions are dropped.
+"""Blocks in one unlinked file, whose space is written over again as partitions are dropped.
 
 Overwriting pages that are already in the page cache is much cheaper than having the file system
 allocate and free them, and one file needs one descriptor however many partitions there are.
@@ -7,6 +7,7 @@ allocate and free them, and one file needs one descriptor however many partition
 from __future__ import annotations
 
 import os
+import tempfile
 import threading
 from bisect import bisect
 from pathlib import Path
@@ -18,7 +19,9 @@ from kvgraph.storage.backends.durable_file import DurableFile
 
 Extent = tuple[int, int]  # the start and the end of a part of the file
 
+#: Blocks take whole pages, because the system reads a page from disk before it overwrites a part of it.
 _PAGE = 4096
+#: The end of the last free extent, which lies beyond any real file.
 _NO_END = 1 << 62
 
 
@@ -37,36 +40,44 @@ class FreeSpace:
         self._lock = threading.Lock()
 
     def take(self, size: int) -> tuple[Extent, ...]:
+        """Return free extents of `size` bytes in all, which are then in use."""
         taken = []
         with self._lock:
             while size:
                 start, end = self._extents[0]
                 cut = min(start + size, end)
-                self._extents[:1] = [(cut, end)] if cut < end else []
+                if cut < end:
+                    self._extents[0] = (cut, end)
+                else:
+                    del self._extents[0]
                 taken.append((start, cut))
                 size -= cut - start
         return tuple(taken)
 
     def give_back(self, extents: tuple[Extent, ...]) -> None:
+        """Free some extents, and join each with the free ones that it touches."""
         with self._lock:
+            free = self._extents
             for start, end in extents:
-                low = high = bisect(self._extents, (start, end))
-                if self._extents[high][0] == end:
-                    end = self._extents[high][1]
-                    high += 1
-                if low and self._extents[low - 1][1] == start:
-                    low -= 1
-                    start = self._extents[low][0]
-                self._extents[low:high] = [(start, end)]
+                place = bisect(free, (start, end))
+                if free[place][0] == end:
+                    _, end = free.pop(place)
+                if place > 0 and free[place - 1][1] == start:
+                    place -= 1
+                    start, _ = free.pop(place)
+                free.insert(place, (start, end))
 
 
 class FileBackend(Backend):
     """Writes blocks one after another, and remembers where each one lies."""
 
+    needs_folder = False
+
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
-        self._file = open(directory / "blocks", "x+b", buffering=0)  # noqa: SIM115 - open until close()
+        self._file = tempfile.TemporaryFile(dir=directory, buffering=0)  # noqa: SIM115 - open until close()
         self._space = FreeSpace()
+        #: By partition and key, each block's size and extents.
         self._partitions: dict[int, dict[bytes, tuple[int, tuple[Extent, ...]]]] = {}
 
     @classmethod
@@ -75,14 +86,13 @@ class FileBackend(Backend):
 
     def put(self, partition: int, key: bytes, block: memoryview) -> None:
         size = len(block)
-        # Whole pages, because the system reads a page from disk before it overwrites a part of it.
-        extents = self._space.take(size + -size % _PAGE)
+        padding = -size % _PAGE
+        extents = self._space.take(size + padding)
         try:
+            done = 0
             for start, end in extents:
-                part, block = block[: end - start], block[end - start :]
-                while part:
-                    written = os.pwrite(self._file.fileno(), part, start)
-                    part, start = part[written:], start + written
+                self._write(block[done : done + end - start], start)
+                done += end - start
         except OSError:
             self._space.give_back(extents)
             raise
@@ -93,9 +103,11 @@ class FileBackend(Backend):
         if place is None:
             return None
         size, extents = place
-        block = rest = np.empty(size, np.uint8).data
+        block = np.empty(size, np.uint8).data
+        done = 0
         for start, end in extents:
-            part, rest = rest[: end - start], rest[end - start :]
+            part = block[done : done + end - start]
+            done += end - start
             if os.preadv(self._file.fileno(), [part], start) < len(part):
                 return None
         return block
@@ -106,3 +118,10 @@ class FileBackend(Backend):
 
     def close(self) -> None:
         self._file.close()
+
+    def _write(self, data: memoryview, offset: int) -> None:
+        """Write all of `data`. The system may take only a part at each call."""
+        while data:
+            written = os.pwrite(self._file.fileno(), data, offset)
+            data = data[written:]
+            offset += written

@@ -1,8 +1,9 @@
-"""Blocks in an LMDB environment, under the key (partition, block key)."""
+"""Blocks in an LMDB environment whose file is unlinked, under the key (partition, block key)."""
 
 from __future__ import annotations
 
 import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,17 +11,18 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
-from lmdb.verify import verify
 
-from kvgraph.errors import CorruptionError
 from kvgraph.options import MIB
 from kvgraph.storage.backend import Backend, DurableBackend
 from kvgraph.storage.backends.durable_lmdb import DurableLmdb
 from kvgraph.storage.backends.lmdb_library import FAULT_SIZE, os_errors
 
+#: The map doubles from this size whenever it is full.
 _FIRST_MAP_SIZE = 64 * MIB
+#: The bytes that may be read through the map before it is replaced.
 _MAX_RESIDENT = MIB
-_DELETES_PER_COMMIT = 16  # each commit rewrites the list of free pages it drew on, so keep those short
+#: Each commit rewrites the list of free pages that it drew on, so commits that delete are kept small.
+_DELETES_PER_COMMIT = 16
 
 
 class LmdbBackend(Backend):
@@ -30,18 +32,26 @@ class LmdbBackend(Backend):
     Writes do not go through the map: there a full disk would be a SIGBUS.
     """
 
+    needs_folder = False
+
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         self._lock = threading.Lock()
         self._map_size = _FIRST_MAP_SIZE
         self._resident = 0
-        self._path = directory / "blocks.mdb"
-        self._file = open(self._path, "x+b", buffering=0)  # noqa: SIM115 - open until close()
-        with os_errors(self._path):
-            self._env = lmdb.open(
-                self._file.name, self._map_size, subdir=False, lock=False, sync=False, meminit=False
-            )
-        self._as_left = self._file_state()
+        # LMDB opens a file only by its name, so this one has a name for a moment.
+        self._descriptor, name = tempfile.mkstemp(prefix="kvgraph-", suffix=".mdb", dir=directory)
+        self._file = open(self._descriptor, "rb", buffering=0)  # noqa: SIM115 - open until close()
+        try:
+            with os_errors(self._descriptor):
+                self._env = lmdb.open(
+                    name, self._map_size, subdir=False, lock=False, sync=False, meminit=False
+                )
+        except BaseException:
+            self._file.close()
+            raise
+        finally:
+            os.unlink(name)
 
     @classmethod
     def open(cls, directory: Path, *, readonly: bool, compression: str | None) -> DurableBackend:
@@ -62,6 +72,7 @@ class LmdbBackend(Backend):
         prefix = partition.to_bytes(8)
 
         def delete_some(transaction: lmdb.Transaction) -> bool:
+            """Delete some of the partition's blocks, and return whether there may be more."""
             cursor = transaction.cursor()
             for _ in range(_DELETES_PER_COMMIT):
                 if not cursor.set_range(prefix) or bytes(cursor.key()[:8]) != prefix:
@@ -88,13 +99,11 @@ class LmdbBackend(Backend):
                 except lmdb.MapFullError:
                     self._map_size *= 2
                     self._remap()
-                finally:
-                    self._as_left = self._file_state()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with self._lock, os_errors(self._path):
-            self._check_file()
+        """Hold the lock for one transaction, and afterwards replace the map if enough of it is resident."""
+        with self._lock, os_errors(self._descriptor):
             yield
             self._resident += FAULT_SIZE
             if self._resident >= _MAX_RESIDENT:
@@ -103,15 +112,3 @@ class LmdbBackend(Backend):
     def _remap(self) -> None:
         self._env.set_mapsize(self._map_size)
         self._resident = 0
-
-    def _check_file(self) -> None:
-        """A cut or altered file can crash LMDB, so one that others have changed is verified first."""
-        state = self._file_state()
-        if state != self._as_left:
-            if state[0] < self._as_left[0] or verify(self._file.name):
-                raise CorruptionError(f"{self._file.name} has been cut or altered")
-            self._as_left = state
-
-    def _file_state(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import mmap
 import os
 import resource
 import struct
@@ -18,6 +17,7 @@ import lmdb
 import numpy as np
 from lmdb.verify import VerifyError, verify
 
+from kvgraph import machine
 from kvgraph.errors import CorruptionError
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.atomic import error_number
@@ -47,8 +47,8 @@ _CAUSES: dict[type, tuple[int, str]] = {
 
 
 @contextmanager
-def os_errors(file: Path) -> Iterator[None]:
-    """Raise LMDB's errors about a data file as OSError, with an error number where the cause is known."""
+def os_errors(file: Path | int) -> Iterator[None]:
+    """Raise LMDB's errors about a data file, given by path or descriptor, as OSError with the cause."""
     try:
         yield
     except (lmdb.Error, VerifyError) as error:
@@ -65,9 +65,9 @@ def os_errors(file: Path) -> Iterator[None]:
         raise OSError(f"LMDB failed: {error}") from error
 
 
-def _is_at_size_limit(file: Path) -> bool:
+def _is_at_size_limit(file: Path | int) -> bool:
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-    return limit != resource.RLIM_INFINITY and file.exists() and file.stat().st_size >= limit
+    return limit != resource.RLIM_INFINITY and os.path.exists(file) and os.stat(file).st_size >= limit
 
 
 class Environment:
@@ -77,7 +77,7 @@ class Environment:
 
     def __init__(self, directory: Path) -> None:
         self.file = directory / "data.mdb"
-        older_maps = _mappings(self.file)
+        older_maps = machine.maps_of(self.file)
         with ExitStack() as undo:
             self.env = undo.enter_context(open_environment(directory))
             #: None if the process may not write in the folder. The writer then cannot see its readers.
@@ -88,8 +88,9 @@ class Environment:
             undo.pop_all()
         self.descriptor = self._probe.fileno()
         self._size = self._touched = self.users = 0
-        self._page_size, self._released_at = self.env.stat()["psize"], _mapped_bytes()
-        self._map = min(_mappings(self.file) - older_maps, default=(0, 0))
+        self._page_size = self.env.stat()["psize"]
+        self._released_at = machine.mapped_bytes()
+        self._map = min(machine.maps_of(self.file) - older_maps, default=None)
 
     @classmethod
     def of(cls, directory: Path) -> Environment:
@@ -147,15 +148,17 @@ class Environment:
                 ]
 
     def touching(self, size: int) -> None:
-        """Prepare to read so many bytes. Pages of the map count as resident until they are released."""
+        """Prepare to read `size` bytes. Pages of the map count as resident until they are released."""
         if self._probe.seek(0, os.SEEK_END) < self._size:
             raise CorruptionError(f"{self.file} has been cut short")
         self._touched += size + FAULT_SIZE
-        if self._touched > _MAX_RESIDENT // 4:
-            self._touched, self._released_at = 0, min(self._released_at, mapped := _mapped_bytes())
+        if self._map and self._touched > _MAX_RESIDENT // 4:
+            self._touched = 0
+            mapped = machine.mapped_bytes()
+            self._released_at = min(self._released_at, mapped)
             if mapped - self._released_at > _MAX_RESIDENT:
-                ctypes.CDLL(None).madvise(*map(ctypes.c_size_t, self._map), mmap.MADV_DONTNEED)
-                self._released_at = _mapped_bytes()
+                machine.release_pages(self._map)
+                self._released_at = machine.mapped_bytes()
 
     def place(self, key: memoryview, size: int) -> int | None:
         """Return where the file has a cursor's value: 0 if beside its key, and None if not of that size.
@@ -178,6 +181,8 @@ class Environment:
             if not self.users:
                 for key in [key for key, shared in LMDB_ENVIRONMENTS.copy().items() if shared is self]:
                     del LMDB_ENVIRONMENTS[key]
+                if self.locks:
+                    self.locks.hand_back()
                 self.env.close()
                 self._probe.close()
                 if self.locks:
@@ -185,19 +190,3 @@ class Environment:
 
 
 os.register_at_fork(after_in_child=Environment.after_fork)
-
-
-def _mapped_bytes() -> int:
-    """Return how much of the process's resident memory is pages of files."""
-    return int(Path("/proc/self/statm").read_bytes().split()[2]) * mmap.PAGESIZE
-
-
-def _mappings(file: Path) -> set[tuple[int, int]]:
-    """Return the address and the length of each map that this process has of a file."""
-    name = os.fsencode(file.resolve()).replace(b"\n", b"\\012")
-    found = set()
-    for line in Path("/proc/self/maps").read_bytes().split(b"\n"):
-        if line.endswith(b" " + name):
-            start, stop = (int(end, 16) for end in line.split()[0].split(b"-"))
-            found.add((start, stop - start))
-    return found

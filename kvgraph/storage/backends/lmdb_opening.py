@@ -6,15 +6,14 @@ import errno
 import fcntl
 import mmap
 import os
-import struct
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import lmdb
 from lmdb.verify import verify
 
+from kvgraph.machine import lock_byte
 from kvgraph.options import MIB
 
 #: Slots in the table of readers: 1,024 for readers, one for the writer, and one that stays free.
@@ -101,6 +100,16 @@ class LastingLocks:
         fcntl.lockf(self._file, fcntl.LOCK_SH, 1, os.getpid())
         self._set(fcntl.F_RDLCK)
 
+    def hand_back(self) -> None:
+        """Go back to POSIX locks alone, just before the environment closes.
+
+        On macOS the last process to close an environment removes its semaphores. It knows that it is the
+        last by getting an exclusive lock, which ours would keep out.
+        """
+        for byte in (0, os.getpid()):
+            fcntl.lockf(self._file, fcntl.LOCK_SH, 1, byte)
+        self._set(fcntl.F_UNLCK)
+
     def release(self) -> None:
         """Unlock, even if a child that has just been forked still shares the descriptor."""
         self._set(fcntl.F_UNLCK)
@@ -112,12 +121,4 @@ class LastingLocks:
 
     def _set(self, kind: int) -> None:
         for byte in (0, os.getpid()):
-            _lock_description(self._file.fileno(), kind, byte)
-
-
-def _lock_description(descriptor: int, kind: int, byte: int) -> None:
-    """Lock or unlock a byte for an open file description, on Linux. Elsewhere, do nothing."""
-    if sys.platform == "linux":
-        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0)  # type, whence, start, length, pid
-        with suppress(OSError):  # not every file system has these locks
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, request)
+            lock_byte(self._file.fileno(), kind, byte)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kvgraph.errors import StorageError
+from kvgraph.machine import skip_c_exit_handlers
 from kvgraph.storage.atomic import error_number
 
 #: The process that started RocksDB's background threads. All databases share them, and a fork has none.
@@ -29,11 +29,10 @@ def require_threads() -> None:
 def _skip_exit_handlers() -> None:
     """Have a forked child end without the C exit handlers that it inherited, after Python's own have run.
 
-    RocksDB's would join threads that the child does not have, and abort. Only glibc offers a way.
+    RocksDB's would join threads that the child does not have, and abort.
     """
-    libc = ctypes.CDLL(None)
-    if _threads_owner and hasattr(libc, "on_exit"):
-        libc.on_exit(libc["_exit"], None)
+    if _threads_owner:
+        skip_c_exit_handlers()
 
 
 os.register_at_fork(after_in_child=_skip_exit_handlers)

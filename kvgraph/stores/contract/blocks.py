@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,6 +11,7 @@ from random import Random
 
 import pytest
 
+from kvgraph.machine import unlinked_bytes
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.backend import Backend
 from kvgraph.stores.contract.model import Fixtures
@@ -20,8 +22,9 @@ def _fetched(backend: Backend, partition: int, key: bytes) -> bytes | None:
     return None if block is None else bytes(block)
 
 
-def _bytes_under(folder: Path) -> int:
-    return sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
+def _disk_use(folder: Path) -> int:
+    """Return the bytes of the files under a folder, and of all that this process has unlinked."""
+    return unlinked_bytes() + sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
 
 
 class BlockContract(Fixtures):
@@ -115,6 +118,8 @@ class BlockContract(Fixtures):
 
     def test_dropped_space_is_freed_or_reused(self, blocks: Backend, tmp_path: Path) -> None:
         """250 MiB pass through, 10 at a time, between a few small blocks that stay."""
+        gc.collect()  # so that no earlier test's files are freed meanwhile
+        of_others = unlinked_bytes()
         block = memoryview(Random(0).randbytes(512 * KIB))
         for superstep in range(25):
             for number in range(20):
@@ -122,6 +127,6 @@ class BlockContract(Fixtures):
             blocks.put(100 + superstep, b"stays", block[superstep : superstep + 10_000])
             blocks.drop(0)
             blocks.drop(1)
-        assert _bytes_under(tmp_path) < 125 * MIB
+        assert _disk_use(tmp_path) - of_others < 125 * MIB
         for superstep in range(25):
             assert _fetched(blocks, 100 + superstep, b"stays") == block[superstep : superstep + 10_000]

@@ -160,7 +160,7 @@ class MessageContract(Fixtures):
     def test_close_removes_the_files(self, new_store: Opener, tmp_path: Path) -> None:
         store = new_store()
         store.add(0, [1], [0.5])
-        assert any(tmp_path.glob("scratch/*")) == self.backend.on_disk
+        assert any(tmp_path.glob("scratch/*")) == (self.backend.on_disk and self.backend.needs_folder)
         store.close()
         assert not any(tmp_path.glob("scratch/*"))
 
