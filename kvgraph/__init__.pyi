@@ -33,7 +33,7 @@ from kvgraph.engine.aggregators import Aggregator as Aggregator
 from kvgraph.engine.dataflow import NO_VERTEX as NO_VERTEX, Dataflow as Dataflow
 from kvgraph.engine.runners.interpreted import Vertex as Vertex
 from kvgraph.engine.job import Job as Job, run as run
-from kvgraph.engine.loop import Master as Master
+from kvgraph.engine.master import Master as Master
 from kvgraph.engine.runners.part import KernelOutbox as KernelOutbox, Part as Part
 from kvgraph.engine.program import Program as Program, program as program
 from kvgraph.errors import (

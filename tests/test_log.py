@@ -5,7 +5,8 @@ import logging
 import pytest
 
 import kvgraph as kg
-from tests.engine.test_waves import waves_of
+from kvgraph.engine.delivery.plan import Plan, Route
+from kvgraph.engine.delivery.planner import asking_for
 
 
 @pytest.fixture
@@ -55,9 +56,9 @@ def test_a_route_that_keeps_changing_is_only_counted(told):
     assert "(1 without broadcasts, 20 with broadcasts along edges, 20 with routed broadcasts)" in lines[-1]
 
 
-@pytest.mark.parametrize(("stripe_bytes", "kind"), [(None, "copies"), (64, "folds")])
-def test_waves_are_told_apart(told, stripe_bytes, kind):
-    with waves_of(2, stripe_bytes):
+@pytest.mark.parametrize(("route", "kind"), [(Route.COPYING_WAVES, "copies"), (Route.FOLDING_WAVES, "folds")])
+def test_waves_are_told_apart(told, route, kind):
+    with asking_for(Plan(route, width=2, stripe=1)):
         kg.pagerank(path(3), iterations=2)
     assert f"pagerank: from superstep 1, with broadcasts in waves of {kind}" in told()
 

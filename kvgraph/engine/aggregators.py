@@ -37,10 +37,12 @@ class Subtotal(NamedTuple):
 
 
 class Aggregate:
-    """One aggregator during a run. Contributions fold by vertex, and partitions' folds by partition."""
+    """One aggregator during a run. Contributions merge by vertex, and then their subtotals by partition."""
 
     def __init__(self, name: str, declared: Aggregator, compiled: bool) -> None:
-        self.name, self.persistent, self._initial = name, declared.persistent, declared.initial
+        self.name = name
+        self.persistent = declared.persistent
+        self._initial = declared.initial
         self.kind = ItemType.parse(declared.value)
         self.combiner = Combiner(declared.merge, self.kind, compiled)
         #: The value, in a list; or an empty list while nothing has been contributed.
@@ -61,29 +63,33 @@ class Aggregate:
         return np.full(self.kind.dtype.shape, self.combiner.identity or 0, self.kind.dtype.base)[()]
 
     def checked(self, value: Any) -> Any:
-        """A private copy of a value, in the declared type."""
-        return decode(encode(value)) if self.kind.packed else self.kind.readable(self.kind.column([value]))[0]
+        """Return a private copy of a value, in the declared type."""
+        if self.kind.packed:
+            return decode(encode(value))
+        return self.kind.readable(self.kind.column([value]))[0]
 
-    def add(self, folds: list[Subtotal], value: Any) -> None:
-        """Merge a contribution into a list that holds one `Subtotal`, or none yet."""
-        value = self.checked(value)
-        if folds:
-            total, carries = folds[0]
-            folds[0] = Subtotal(self.combiner.merge(total, value, carries), carries)
+    def contribute(self, subtotals: dict[str, Subtotal], value: Any) -> None:
+        """Merge a contribution into this aggregator's entry among a partition's subtotals."""
+        subtotals[self.name] = self._merged(subtotals.get(self.name), value)
+
+    def advance(self, subtotals: Iterable[Subtotal]) -> None:
+        """End a superstep, given the partitions' subtotals in order."""
+        start = self.held if self.persistent else self.start()
+        total = self._merged(None, start[0]) if start else None
+        for value, carries in subtotals:
+            total = self._merged(total, value)
+            total.carries[:] += carries
+        if total is None:
+            self.held = []
         else:
-            folds.append(Subtotal(value, self.combiner.carries(1)))
+            self.check(total.carries)
+            self.held = [total.value]
 
-    def advance(self, partials: Iterable[Subtotal]) -> None:
-        """End a superstep, given the partitions' folds in order."""
-        total: list[Subtotal] = []
-        for value in self.held if self.persistent else self.start():
-            self.add(total, value)
-        for value, carries in partials:
-            self.add(total, value)
-            total[0].carries[:] += carries
-        for fold in total:
-            self.check(fold.carries)
-        self.held = [fold.value for fold in total]
+    def _merged(self, total: Subtotal | None, value: Any) -> Subtotal:
+        value = self.checked(value)
+        if total is None:
+            return Subtotal(value, self.combiner.carries(1))
+        return Subtotal(self.combiner.merge(total.value, value, total.carries), total.carries)
 
     def check(self, carries: np.ndarray) -> None:
         """Raise if the sum with these carries does not fit."""

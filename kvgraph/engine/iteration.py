@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kvgraph.arrays.items import ItemType
-from kvgraph.engine.loop import Master
+from kvgraph.engine.master import Master
 from kvgraph.engine.meter import Meter
 from kvgraph.engine.program import Program
 from kvgraph.engine.runners.part import Part
@@ -23,11 +23,13 @@ def as_program(advance: Round, kind: ItemType) -> Program:
         part.vote_to_halt()
 
     def master(control: Master) -> None:
-        meter = Meter(run := control._run)
+        run = control._run
+        meter = Meter(run)
         run.state.values, more = advance(run.state.values, control.superstep)
         run.counts.awake = int(more)
         for traffic in run.ctx.comm.all_gather(meter.traffic()):
-            run.steps[-1].update({name: run.steps[-1][name] + amount for name, amount in traffic.items()})
+            for name, amount in traffic.items():
+                run.steps[-1][name] += amount
 
     rest.__name__ = advance.__name__  # for the progress line
     return Program(rest, kind, ItemType.parse("int32"), master=master, per_partition=True)

@@ -16,6 +16,7 @@ from kvgraph.arrays.combiners import Combiner
 from kvgraph.compiler.usercode import UserCode
 from kvgraph.engine.aggregators import Aggregate, Aggregates
 from kvgraph.engine.delivery.channels import Channels, SuperstepCounts, partition_of
+from kvgraph.engine.delivery.mail import Mail
 from kvgraph.engine.emitting import Emitter
 from kvgraph.engine.initial import InitialValues
 from kvgraph.engine.program import Program
@@ -129,6 +130,11 @@ class Run:
     def num_vertices(self) -> int:
         """A removed vertex still has an index in the layout, and does not count here."""
         return self.graph.partitioning.num_vertices - self.num_removed
+
+    def mail(self) -> Mail:
+        """Return what delivery needs of the run as it is now."""
+        blaming_combiner = partial(self.blaming, self.program.combiner, "the combiner")
+        return Mail(self.ctx, self.graph, self.channels, self.counts, blaming_combiner)
 
     def own_graph(self) -> Contents:
         """The graph, to be changed in place. It shares its blocks with the input, and nothing else."""

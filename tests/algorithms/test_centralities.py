@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import kvgraph as kg
 from kvgraph.algorithms import bitsets, spectral
 from tests.algorithms.samples import Sample, graph_of, run_options, samples
-from tests.engine.test_frontier import frontier
+from tests.engine.routes import frontier
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:igraph", "ignore:.*at src/:RuntimeWarning")
 

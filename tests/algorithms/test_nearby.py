@@ -11,7 +11,7 @@ import kvgraph as kg
 from kvgraph.graph import relabel
 from kvgraph.storage.allocator import Block
 from tests.algorithms.samples import graph_of, run_options, samples
-from tests.engine.test_frontier import frontier
+from tests.engine.routes import frontier
 
 
 @settings(max_examples=40)

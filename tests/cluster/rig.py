@@ -113,19 +113,20 @@ for _function in (_call, _stop_patches, _held):
 
 
 def _killer(marker, after):
-    from kvgraph.engine.runners.runner import Inbox
+    from kvgraph.engine.runners.runner import Runner
 
     computed = []
+    move_to = Runner.move_to
 
-    def inbox(*args, **kwargs):
+    def count_and_move(runner, partition):
         computed.append(None)
         if len(computed) > after:
             with contextlib.suppress(FileExistsError):
                 Path(marker).touch(exist_ok=False)
                 os.kill(os.getpid(), signal.SIGKILL)
-        return Inbox(*args, **kwargs)
+        move_to(runner, partition)
 
-    return mock.patch("kvgraph.engine.runners.runner.Inbox", inbox)
+    return mock.patch.object(Runner, "move_to", count_and_move)
 
 
 def eventually(condition):

@@ -55,12 +55,15 @@ def test_pagerank_through_every_backend(rig, graph, expected, store):
 
 
 def forced_waves(folding):
+    """Ask for waves on all threads of a worker."""
+    from contextvars import ContextVar
     from unittest import mock
 
-    from kvgraph.engine.delivery import waves
+    from kvgraph.engine.delivery import planner
+    from kvgraph.engine.delivery.plan import Plan, Route
 
-    kind = waves.FoldingWaves if folding else waves.CopyingWaves
-    return mock.patch.object(waves, "choose_waves", lambda *_: (kind, 2))
+    plan = Plan(Route.FOLDING_WAVES if folding else Route.COPYING_WAVES, width=2, stripe=32)
+    return mock.patch.object(planner, "ASKED", ContextVar("asked_plan", default=plan))
 
 
 @pytest.mark.parametrize("folding", [False, True])

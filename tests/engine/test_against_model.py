@@ -1,5 +1,10 @@
-"""Random programs on random graphs give the model's results, to the bit, however they are run."""
+"""Random programs on random graphs give the model's results, to the bit, however they are run.
 
+That is on every backend, at any budget and number of threads, compiled or not, and by every route.
+"""
+
+import tempfile
+import warnings
 from collections import namedtuple
 
 import numpy as np
@@ -8,7 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
+from kvgraph.engine.delivery.plan import Route
+from kvgraph.engine.delivery.planner import asking_for
+from kvgraph.options import BACKENDS
 from tests.engine.cases import OPTIONS, cases, roll, rows
+from tests.engine.routes import ANY_PLAN, PLANS, following
+from tests.engine.test_mutations import assert_as_modelled, jobs
 
 SALTS = st.integers(0, 10**6)
 #: The percentage of vertices that broadcast: every slot is routed, or some are, or none.
@@ -53,29 +63,93 @@ def lopsided(first, second):
     return first * 0.5 - second
 
 
-def check(case, graph, program, model, how, **arguments):
-    """Both modes agree with the model."""
+def check(case, graph, program, model, plan, how, **arguments):
+    """Both modes agree with the model. Yields each one's result, and its supersteps by route."""
     for compiled in (True, False):
-        result = kg.run(graph, program(compiled), **arguments, **how)
+        with following(plan) as routes:
+            result = kg.run(graph, program(compiled), **arguments, **how)
         assert result.converged
         assert result.ids.tolist() == sorted(case.ids)
         assert rows(result) == model.steps
-        yield result
+        yield result, routes
 
 
-@pytest.mark.parametrize("combiner", [None, "sum", "min", "max", lopsided])
-@settings(max_examples=30)
-@given(cases(), OPTIONS, SALTS, SHARES, st.sampled_from([1, 1, 3]))
-def test_messages_arrive_in_one_order(small_partitions, combiner, case, how, salt, share, repeats):
-    params = {"salt": salt, "share": share, "repeats": repeats}
-    model = case.model().run(chatter, 0.1, params, combiner)
+@pytest.mark.parametrize(
+    ("name", "combiner"),
+    [
+        (name, combiner)
+        for combiner in (None, "sum", "min", "max", lopsided)
+        for name in PLANS
+        if combiner or name != "folding waves"
+    ],
+)
+def test_messages_arrive_in_one_order(small_partitions, name, combiner):
+    #: The shares of the runs that took the route asked for, and of those that took it only in part.
+    taken = set()
+    partly_taken = set()
 
-    def program(compiled):
-        return kg.program(chatter, combiner=combiner, compile=compiled)
+    @settings(max_examples=15)
+    @given(cases(), PLANS[name], OPTIONS, SALTS, SHARES, st.sampled_from([1, 1, 3]))
+    def run_case(case, plan, how, salt, share, repeats):
+        params = {"salt": salt, "share": share, "repeats": repeats}
+        model = case.model().run(chatter, 0.1, params, combiner)
 
+        def program(compiled):
+            return kg.program(chatter, combiner=combiner, compile=compiled)
+
+        graph = case.graph(small_partitions)
+        runs = list(check(case, graph, program, model, plan, how, params=params, initial=0.1))
+        for result, _ in runs:
+            assert result.to_dict() == model.by_id()
+        _, compiled_routes = runs[0]
+        supersteps = compiled_routes[plan.route if plan else Route.TABLES]
+        if name == "frontier":
+            assert supersteps == len(model.steps)
+        if supersteps:
+            taken.add(share)
+        if 0 < supersteps < len(model.steps):
+            partly_taken.add(share)
+
+    run_case()
+    assert taken >= {100, 60}
+    assert partly_taken or name == "frontier"
+
+
+@settings(max_examples=14)
+@given(cases(), st.permutations(BACKENDS), st.lists(ANY_PLAN, min_size=4, max_size=4), SALTS)
+def test_a_checkpoint_resumes_by_any_route(small_partitions, case, stores, plans, salt):
+    params = {"salt": salt, "share": 60, "repeats": 1}
+    model = case.model().run(chatter, 0.1, params, "sum")
     graph = case.graph(small_partitions)
-    for result in check(case, graph, program, model, how, params=params, initial=0.1):
-        assert result.to_dict() == model.by_id()
+    program = kg.program(chatter, combiner="sum")
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for store, cap, plan in zip(stores, (1, 3, 6, None), plans, strict=True):
+            how = {"checkpoint": folder, "checkpoint_every": 2, "max_supersteps": cap, "store": store}
+            with asking_for(plan):
+                result = kg.run(graph, program, params=params, initial=0.1, **how)
+            assert rows(result) == model.steps[:cap]
+    assert result.to_dict() == model.by_id()
+
+
+def test_waves_through_mutations_and_checkpoints(small_partitions):
+    taken = set()
+
+    @settings(max_examples=8)
+    @given(jobs("indexes"), st.permutations(BACKENDS), PLANS["copying waves"] | PLANS["folding waves"])
+    def run_case(job, stores, plan):
+        case, arguments, params, model = job
+        graph = case.graph(small_partitions)
+        program = kg.program(**arguments)
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), following(plan) as routes:
+            warnings.simplefilter("ignore", kg.ConvergenceWarning)
+            for store, cap in zip(stores, (1, 2, 4, None), strict=True):
+                how = {"checkpoint": folder, "max_supersteps": cap, "store": store}
+                result = kg.run(graph, program, params=params, initial=7, **how)
+        assert_as_modelled(result, model)
+        taken.update(routes)
+
+    run_case()
+    assert taken & {Route.COPYING_WAVES, Route.FOLDING_WAVES}
 
 
 State = namedtuple("State", "mark pair")
@@ -131,18 +205,18 @@ DECLARED = {
 }
 
 
-@settings(max_examples=30)
-@given(cases(), OPTIONS, SALTS, st.sampled_from([None, blend]))
-def test_records_aggregators_and_the_master(small_partitions, case, how, salt, combiner):
+@settings(max_examples=50)
+@given(cases(), ANY_PLAN, OPTIONS, SALTS, st.sampled_from([None, blend]), st.sampled_from([conduct, None]))
+def test_records_aggregators_and_the_master(small_partitions, case, plan, how, salt, combiner, master):
     params, initial = {"salt": salt, "phase": 0}, state(5, 0.5, 0.25)
-    model = case.model().run(gather, initial, params, combiner, AGGREGATORS, conduct, State._make)
+    model = case.model().run(gather, initial, params, combiner, AGGREGATORS, master, State._make)
 
     def program(compiled):
         kinds = {"value": STATE, "message": STATE, "combiner": combiner}
-        return kg.program(gather, **kinds, aggregators=DECLARED, master=conduct, compile=compiled)
+        return kg.program(gather, **kinds, aggregators=DECLARED, master=master, compile=compiled)
 
     graph = case.graph(small_partitions)
-    for result in check(case, graph, program, model, how, params=params, initial=initial):
+    for result, _ in check(case, graph, program, model, plan, how, params=params, initial=initial):
         found = [(int(row["mark"]), tuple(row["pair"].tolist())) for row in result.values]
         assert found == list(model.values.values())
         assert result.aggregated == {name: model.aggregated(name) for name in AGGREGATORS}
@@ -164,16 +238,16 @@ def relay(v, messages, salt):
     v.vote_to_halt()
 
 
-@settings(max_examples=30)
-@given(cases(), OPTIONS, SALTS)
-def test_lists(small_partitions, case, how, salt):
+@settings(max_examples=45)
+@given(cases(), PLANS["chosen"] | PLANS["frontier"] | PLANS["tight frontier"], OPTIONS, SALTS)
+def test_lists(small_partitions, case, plan, how, salt):
     model = case.model().run(relay, 0, {"salt": salt})
 
     def program(compiled):
         return kg.program(relay, value="int64", message="int64[]", compile=compiled)
 
     graph = case.graph(small_partitions)
-    for result in check(case, graph, program, model, how, params={"salt": salt}):
+    for result, _ in check(case, graph, program, model, plan, how, params={"salt": salt}):
         assert result.to_dict() == model.by_id()
 
 
@@ -238,11 +312,12 @@ def spread_by_partition(part):
         part.vote_to_halt()
 
 
-@settings(max_examples=30)
-@given(cases(), OPTIONS, st.sampled_from([None, "sum"]))
-def test_a_program_by_partition(small_partitions, case, how, combiner):
+@settings(max_examples=50)
+@given(cases(), ANY_PLAN, OPTIONS, st.sampled_from([None, "sum"]))
+def test_a_program_by_partition(small_partitions, case, plan, how, combiner):
     model = case.model().run(spread, 0.1, {}, combiner)
     program = kg.program(spread_by_partition, combiner=combiner, per_partition=True)
-    result = kg.run(case.graph(small_partitions), program, initial=0.1, **how)
+    with asking_for(plan):
+        result = kg.run(case.graph(small_partitions), program, initial=0.1, **how)
     assert result.to_dict() == model.by_id()
     assert rows(result) == model.steps

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.algorithms.samples import run_options, samples
-from tests.engine.test_frontier import frontier
+from tests.engine.routes import frontier
 
 FIELDS = [("to", "vertex"), ("step", "int16"), ("way", ("vertex", 3)), ("pair", "float32", 2)]
 

@@ -1,128 +1,16 @@
-"""The small-frontier loop gives the model's results, whether it is always on or comes and goes."""
+"""The small-frontier loop's errors, statistics and limits. `test_against_model` has its results."""
 
 import math
 import signal
-import tempfile
 import threading
 import warnings
-from contextlib import contextmanager
-from unittest import mock
 
 import numba
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import kvgraph as kg
-from kvgraph.engine import loop
-from kvgraph.engine.runners.frontier import runner
-from kvgraph.options import BACKENDS
-from kvgraph.storage.budget import Budget
-from tests.engine import test_against_model as programs
-from tests.engine.cases import SETTINGS, cases, options, rows
-
-#: Always on; or leaving because supersteps are too large, blocks do not fit or send buffers overflow.
-MODES = st.sampled_from(["on", "capacity", "blocks", "buffers", "on"])
-STORES = st.sampled_from(BACKENDS)
-
-
-@contextmanager
-def frontier(mode="on"):
-    """Gives a list of how many supersteps each call of the compiled loop did."""
-    done, original, capacity_for = [], runner.FrontierRunner.run_supersteps, runner.capacity_for
-
-    def counted(self, count):
-        done.append(len(counts := original(self, count)))
-        return counts
-
-    def is_small(self):
-        return self._run.counts.awake + self._run.counts.messages <= loop.capacity_for(self._run)
-
-    tighter = {
-        "on": mock.patch.object(runner, "capacity_for", capacity_for),
-        "capacity": mock.patch.object(runner, "capacity_for", lambda run: 25),
-        "blocks": mock.patch.object(Budget, "for_one_thread", runner.STATE.itemsize + 300),
-        "buffers": mock.patch("kvgraph.runtime.buffers._MAX_BIN", 100),
-    }
-    with (
-        mock.patch.object(runner.FrontierRunner, "run_supersteps", counted),
-        mock.patch.object(loop._Loop, "is_frontier_small", is_small),
-        tighter[mode],
-    ):
-        yield done
-
-
-@pytest.mark.parametrize("combiner", [None, "sum", "min", programs.lopsided])
-def test_messages_arrive_in_one_order(small_partitions, combiner):
-    shares = set()
-
-    @settings(max_examples=40)
-    @given(cases(), STORES, SETTINGS, MODES, programs.SALTS, programs.SHARES, st.sampled_from([1, 3]))
-    def check(case, store, setting, mode, salt, share, repeats):
-        params = {"salt": salt, "share": share, "repeats": repeats}
-        model = case.model().run(programs.chatter, 0.1, params, combiner)
-        graph, program = case.graph(small_partitions), kg.program(programs.chatter, combiner=combiner)
-        with frontier(mode) as done:
-            result = kg.run(graph, program, params=params, initial=0.1, **options(store, setting))
-        assert (result.to_dict(), rows(result)) == (model.by_id(), model.steps)
-        assert mode != "on" or done == [len(model.steps)]
-        shares.add(0 < sum(done) < len(model.steps))
-
-    check()
-    assert shares == {False, True}
-
-
-@settings(max_examples=30)
-@given(
-    cases(), STORES, SETTINGS, MODES, programs.SALTS, st.sampled_from([None, programs.blend]), st.booleans()
-)
-def test_records_aggregators_and_the_master(
-    small_partitions, case, store, setting, mode, salt, combiner, led
-):
-    params, initial = {"salt": salt, "phase": 0}, programs.state(5, 0.5, 0.25)
-    master = programs.conduct if led else None
-    model = case.model().run(
-        programs.gather, initial, params, combiner, programs.AGGREGATORS, master, programs.State._make
-    )
-    kinds = {"value": programs.STATE, "message": programs.STATE, "combiner": combiner}
-    program = kg.program(programs.gather, **kinds, aggregators=programs.DECLARED, master=master)
-    with frontier(mode):
-        result = kg.run(
-            case.graph(small_partitions), program, params=params, initial=initial, **options(store, setting)
-        )
-    assert [(int(row["mark"]), tuple(row["pair"].tolist())) for row in result.values] == list(
-        model.values.values()
-    )
-    assert result.aggregated == {name: model.aggregated(name) for name in programs.AGGREGATORS}
-    assert rows(result) == model.steps
-
-
-@settings(max_examples=25)
-@given(cases(), STORES, SETTINGS, MODES, programs.SALTS)
-def test_lists(small_partitions, case, store, setting, mode, salt):
-    model = case.model().run(programs.relay, 0, {"salt": salt})
-    program = kg.program(programs.relay, value="int64", message="int64[]")
-    with frontier(mode):
-        result = kg.run(
-            case.graph(small_partitions), program, params={"salt": salt}, **options(store, setting)
-        )
-    assert (result.to_dict(), rows(result)) == (model.by_id(), model.steps)
-
-
-@settings(max_examples=10)
-@given(cases(), st.permutations(BACKENDS), programs.SALTS, st.lists(MODES, min_size=4, max_size=4))
-def test_caps_and_checkpoints(small_partitions, case, stores, salt, modes):
-    params = {"salt": salt, "share": 60, "repeats": 1}
-    model = case.model().run(programs.chatter, 0.1, params)
-    graph, program = case.graph(small_partitions), kg.program(programs.chatter)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        for store, cap, mode in zip(stores, (1, 3, 6, None), modes, strict=True):
-            with frontier(mode):
-                how = {"checkpoint": folder, "checkpoint_every": 2, "max_supersteps": cap, "store": store}
-                result = kg.run(graph, program, params=params, initial=0.1, **how)
-            assert rows(result) == model.steps[:cap]
-    assert result.to_dict() == model.by_id()
+from tests.engine.routes import frontier
 
 
 @kg.program(
@@ -140,6 +28,12 @@ def relay(v, messages, fault, at):
 
 def path(length):
     return kg.Graph.from_edges(np.arange(length - 1), np.arange(1, length))
+
+
+def test_a_run_that_stays_small_takes_one_call():
+    with frontier() as done:
+        kg.run(path(100), relay, params={"fault": "", "at": 0})
+    assert done == [100]
 
 
 def test_statistics_stay_bounded_over_many_supersteps():

@@ -60,7 +60,7 @@ class Snapshot:
         counts = dict(progress["tally"])
         plain = counts.pop("broadcast", 0)  # the one kind before format 3
         run.counts = SuperstepCounts(**counts)
-        run.counts.broadcasts[PLAIN] += plain
+        run.counts.broadcasts[PLAIN.number] += plain
         run.params |= progress["params"]
         run.broadcast_params = set(progress["params"])
         run.master_state = progress["master"]

@@ -16,22 +16,34 @@ from kvgraph.arrays.items import Batch, Piece
 from kvgraph.cancellation import check_cancelled
 from kvgraph.compiler.assign import assign
 from kvgraph.compiler.kernels import address, inlined, kernel, prefetch, raw_rows
-from kvgraph.engine.delivery.kinds import IN_EDGES, MULTIPLY, PLAIN, apply_weights
+from kvgraph.engine.delivery.kinds import BroadcastKind, Weighting, apply_weights
 from kvgraph.graph.routing import LOCAL_MASK, NEXT_SLOT, Routes
 from kvgraph.storage.allocator import Block
 
+#: The most bytes of messages that are made at a time, one for each in-edge.
 _EXPANDED_BYTES = 1 << 19
-#: So many vertices are tested at once for having no message.
+#: The vertices that are tested together for having no message.
 _STRETCH = 64
-#: Folds of messages this wide outgrow the core's cache. They are prefetched, so many edges ahead.
-WIDE_BYTES, _CACHE_LINE, _AHEAD, _LISTED = 32, 64, 12, 1024
+#: Folds of messages this wide outgrow the core's cache, so they are prefetched.
+WIDE_BYTES = 32
+#: The bytes of a cache line.
+_CACHE_LINE = 64
+#: The most bytes of one wide fold that are prefetched.
+_PREFETCHED_BYTES = 4 * _CACHE_LINE
+#: The edges between prefetching a wide fold and using it.
+_AHEAD = 12
+#: The edges that are listed at a time, so that the folds to prefetch are known.
+_LISTED = 1024
+#: The offsets of a batch that has one message for each vertex.
 _COUNTING = np.arange(LOCAL_MASK + 2)
+#: A cursor's items: the position in the block of in-edges, the slot there, and the position in the piece.
+_EDGE, _SLOT, _ITEM = range(3)
 
 
 class Routing(NamedTuple):
     """The tables that one kind of broadcast goes through. Without `weights`, each edge weighs 1."""
 
-    kind: int
+    kind: BroadcastKind
     routes: dict[int, Routes]
     weights: dict[int, list[Block]]
 
@@ -39,48 +51,65 @@ class Routing(NamedTuple):
         """Yield the blocks that `InEdges` reads, in order."""
         for number, words in enumerate(self.routes[partition].incoming):
             yield words
-            yield from self.weights.get(partition, ())[number : number + 1]
+            if self.weights:
+                yield self.weights[partition][number]
 
 
 class InEdges:
     """One pass over a partition's in-edges, which is given the routed pieces in order of their slots."""
 
     def __init__(self, routing: Routing, partition: int) -> None:
-        self.routes, self.weighting = routing.routes[partition], routing.kind % IN_EDGES
-        self._blocks, self._has_weights = routing.blocks(partition), bool(routing.weights)
-        self._words, self._weights = np.empty(0, np.uint16), np.empty(0)
-        #: Kernels move this: the position in the block, the slot there, and the position in the piece.
+        self.routes = routing.routes[partition]
+        self.weighting = routing.kind.weighting
+        self._blocks = routing.blocks(partition)
+        self._has_weights = bool(routing.weights)
+        #: The current block of in-edges, and its weights.
+        self._words = np.empty(0, np.uint16)
+        self._weights = np.empty(0)
+        #: Kernels move it. It starts before the first slot.
         self._cursor = np.array([0, -1, 0])
 
     def walk(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield a block of in-edges, its weights and the cursor, until a kernel is done with the piece."""
         cursor = self._cursor
-        cursor[2] = 0
-        while cursor[2] < len(piece.ids):
+        cursor[_ITEM] = 0
+        while cursor[_ITEM] < len(piece.ids):
             check_cancelled()
-            if cursor[0] == len(self._words):
-                if (block := next(self._blocks, None)) is None:
-                    return
-                (self._words,), cursor[0] = block.get(), 0
-                if self.weighting:
-                    self._weights = (
-                        next(self._blocks).get()[0] if self._has_weights else np.ones(len(self._words))
-                    )
+            if cursor[_EDGE] == len(self._words) and not self._next_block():
+                return
             yield self._words, self._weights, cursor
+
+    def _next_block(self) -> bool:
+        """Go on to the next block of in-edges, and return whether there is one."""
+        block = next(self._blocks, None)
+        if block is None:
+            return False
+        (self._words,) = block.get()
+        self._cursor[_EDGE] = 0
+        if self._has_weights:
+            (self._weights,) = next(self._blocks).get()
+        elif self.weighting:
+            self._weights = np.ones(len(self._words))
+        return True
 
     def expanded(self, piece: Piece) -> Iterator[Piece]:
         """Yield a message for each edge, with its 16-bit local target."""
-        slots, messages = _slots_of(piece), piece.messages
-        rows = raw_rows(messages)
+        slots = _slots_of(piece)
+        rows = raw_rows(piece.messages)
+        most = max(_EXPANDED_BYTES // rows.itemsize, 1)
         for words, weights, cursor in self.walk(piece):
-            room = min(max(_EXPANDED_BYTES // rows.itemsize, 1), len(words) - int(cursor[0]))
-            targets, out = np.empty(room, np.uint16), np.empty((room, *messages.shape[1:]), messages.dtype)
-            kept = np.empty(room if self.weighting else 0)
-            count = _expand_slots(slots, rows, (words, weights), cursor, (targets, raw_rows(out), kept))
+            room = min(most, len(words) - int(cursor[_EDGE]))
+            targets = np.empty(room, np.uint16)
+            messages = np.empty((room, *piece.messages.shape[1:]), piece.messages.dtype)
+            their_weights = np.empty(room if self.weighting else 0)
+            outputs = targets, raw_rows(messages), their_weights
+            count = _expand_slots(slots, rows, (words, weights), cursor, outputs)
             if self.weighting:
-                apply_weights(out[:count], kept[:count], self.weighting)
-            if count:
-                yield Piece(targets, out) if count == room else Piece(targets[:count], out[:count]).copy()
+                apply_weights(messages[:count], their_weights[:count], self.weighting)
+            if count == room:
+                yield Piece(targets, messages)
+            elif count:  # a copy, since a store that kept a view would keep the unused room too
+                yield Piece(targets[:count], messages[:count]).copy()
 
 
 class Fold:
@@ -88,33 +117,46 @@ class Fold:
 
     def __init__(self, combiner: Combiner, size: int) -> None:
         dtype = combiner.kind.dtype
+        # The folds start on a cache line, and have one item to spare for `_compact`.
         room = np.empty((size + 1) * dtype.itemsize + _CACHE_LINE, np.uint8)
-        self._folded = np.frombuffer(room, dtype, size + 1, -address(room) % _CACHE_LINE)
-        self._has = np.zeros(size, np.uint8)
+        self._folded = np.frombuffer(room, dtype, size + 1, offset=-address(room) % _CACHE_LINE)
         if _starts_full(combiner):
             self._folded[:] = combiner.identity
-        self._combiner, self._carries = combiner, combiner.carries(size)
-        self._direct = combiner.kernel(_fold_direct)
+        #: Whether each vertex has had a message.
+        self._has = np.zeros(size, np.uint8)
+        self._carries = combiner.carries(size)
+        self._combiner = combiner
+        self._fold_direct = combiner.kernel(_fold_direct)
 
     def add(self, piece: Piece) -> None:
-        self._direct(*piece, self._folded, self._has, self._carries)
+        """Fold messages that are keyed by their local targets."""
+        self._fold_direct(*piece, self._folded, self._has, self._carries)
 
     def add_routed(self, edges: InEdges, piece: Piece, every_slot: bool) -> None:
-        """`every_slot` says that the pieces, taken together, have a message for each slot."""
-        combiner = self._combiner
-        if every_slot and _starts_full(combiner) and (not edges.weighting or combiner.kind.dtype == float):
-            first, fold = int(piece.ids[0]), combiner.kernel(_fold_every_slot, edges.weighting)
-            for words, weights, cursor in edges.walk(piece):
-                fold(first, piece.messages, words, weights, cursor, self._folded, self._carries)
-            if first == 0:
-                self._has |= edges.routes.reached.get()[0]
-        elif combiner.kind.dtype.itemsize >= WIDE_BYTES and not edges.weighting:
-            slots, fold = _slots_of(piece), combiner.kernel(_fold_wide)
-            for words, _, cursor in edges.walk(piece):
-                fold(slots, piece.messages, words, cursor, (self._folded, self._has, self._carries))
+        """Fold copies that are keyed by slot. `every_slot` says that all pieces together fill each slot."""
+        dtype = self._combiner.kind.dtype
+        kernel_can_weigh = not edges.weighting or dtype == np.float64
+        if every_slot and _starts_full(self._combiner) and kernel_can_weigh:
+            self._add_every_slot(edges, piece)
+        elif dtype.itemsize >= WIDE_BYTES and not edges.weighting:
+            self._add_wide(edges, piece)
         else:
             for expanded in edges.expanded(piece):
                 self.add(expanded)
+
+    def _add_every_slot(self, edges: InEdges, piece: Piece) -> None:
+        fold = self._combiner.kernel(_fold_every_slot, edges.weighting)
+        first_slot = int(piece.ids[0])
+        for words, weights, cursor in edges.walk(piece):
+            fold(first_slot, piece.messages, words, weights, cursor, self._folded, self._carries)
+        if first_slot == 0:  # once is enough: every vertex with an in-edge gets a message
+            self._has |= edges.routes.reached.get()[0]
+
+    def _add_wide(self, edges: InEdges, piece: Piece) -> None:
+        fold = self._combiner.kernel(_fold_wide)
+        slots = _slots_of(piece)
+        for words, _, cursor in edges.walk(piece):
+            fold(slots, piece.messages, words, cursor, (self._folded, self._has, self._carries))
 
     def batch(self, name: Callable[[int], str]) -> Batch:
         """Return the outcome. `name(local)` says whose messages they are, if a sum does not fit."""
@@ -130,35 +172,43 @@ def _starts_full(combiner: Combiner) -> bool:
 
 
 def _slots_of(piece: Piece) -> np.ndarray:
-    ids = piece.ids
-    return (
-        np.arange(ids.start, ids.stop, dtype=np.uint32)
-        if isinstance(ids, range)
-        else ids.astype(np.uint32, copy=False)
-    )
+    if isinstance(piece.ids, range):
+        return np.arange(piece.ids.start, piece.ids.stop, dtype=np.uint32)
+    slots: np.ndarray = piece.ids.astype(np.uint32, copy=False)
+    return slots
+
+
+# In these loops a comparison is often added to a position. A branch in its place would be mispredicted.
 
 
 @kernel
 def _expand_slots(
     slots: np.ndarray, rows: np.ndarray, edges: tuple[Any, Any], cursor: np.ndarray, outputs: tuple[Any, ...]
 ) -> int:
-    """Write every edge's target, message and any weight, and keep those whose slot has a message."""
-    (words, weights), (targets, out, kept) = edges, outputs
-    position, slot, item, count = np.uint64(cursor[0]), cursor[1], np.uint64(cursor[2]), np.uint64(0)
-    last = np.int64(slots[len(slots) - 1])
+    """Write the target, message and any weight of each edge whose slot has a message. Return the count."""
+    words, weights = edges
+    targets, messages, their_weights = outputs
+    position = np.uint64(cursor[_EDGE])
+    slot = cursor[_SLOT]
+    item = np.uint64(cursor[_ITEM])
+    last_slot = np.int64(slots[len(slots) - 1])
+    count = np.uint64(0)
     while position < len(words) and count < len(targets):
         word = words[position]
-        if slot + (word >> NEXT_SLOT) > last:
+        if slot + (word >> NEXT_SLOT) > last_slot:
             item = np.uint64(len(slots))
             break
         slot += word >> NEXT_SLOT
         item += np.uint64(slot > slots[item])
-        targets[count], out[count] = word & LOCAL_MASK, rows[item]
-        if len(kept):
-            kept[count] = weights[position]
+        targets[count] = word & LOCAL_MASK
+        messages[count] = rows[item]
+        if len(their_weights):
+            their_weights[count] = weights[position]
         count += np.uint64(slot == slots[item])
         position += np.uint64(1)
-    cursor[0], cursor[1], cursor[2] = position, slot, item
+    cursor[_EDGE] = position
+    cursor[_SLOT] = slot
+    cursor[_ITEM] = item
     return int(count)
 
 
@@ -177,16 +227,17 @@ def _added(message: float, weights: np.ndarray, position: int) -> Any:
     return message + weights[np.uint64(position)]
 
 
-def _fold_every_slot(combiner: Combiner, weighting: int) -> Any:
+def _fold_every_slot(combiner: Combiner, weighting: Weighting) -> Any:
     merge_into = combiner.merge_into
-    weighed = {PLAIN: _as_sent, MULTIPLY: _multiplied}.get(weighting, _added)
+    weighed = {None: _as_sent, "multiply": _multiplied, "add": _added}[weighting]
 
     def fold_every_slot(
         first: int, messages: Any, words: Any, weights: Any, cursor: Any, folded: Any, carries: Any
     ) -> None:
         """Fold the messages of consecutive slots. This loop is most of a PageRank iteration."""
-        position, item = cursor[0], cursor[1] - first
-        # A word moves on by at most one slot, so this many can be taken without looking for the end.
+        position = cursor[_EDGE]
+        item = cursor[_SLOT] - first
+        # A word moves on by at most one slot, so `safe` words can be taken without looking for the end.
         while position < len(words) and item < len(messages) - 1:
             safe = min(len(words) - position, len(messages) - 1 - item)
             for step in range(safe):
@@ -195,51 +246,63 @@ def _fold_every_slot(combiner: Combiner, weighting: int) -> Any:
                 message = weighed(messages[np.uint64(item)], weights, position + step)
                 merge_into(folded, np.uint64(word & LOCAL_MASK), message, carries)
             position += safe
+        # These are the further edges of the last slot.
         while position < len(words) and not words[position] >> NEXT_SLOT:
             message = weighed(messages[np.uint64(item)], weights, position)
             merge_into(folded, np.uint64(words[position]), message, carries)
             position += 1
-        cursor[0], cursor[1] = position, item + first
-        cursor[2] = len(messages) if position < len(words) else 0
+        cursor[_EDGE] = position
+        cursor[_SLOT] = item + first
+        cursor[_ITEM] = len(messages) if position < len(words) else 0
 
     return fold_every_slot
 
 
 def _fold_wide(combiner: Combiner) -> Any:
-    merge_into, size = combiner.merge_into, combiner.kind.dtype.itemsize
+    merge_into = combiner.merge_into
+    size = combiner.kind.dtype.itemsize
 
     def fold_wide(slots: Any, messages: Any, words: Any, cursor: Any, folds: Any) -> None:
         """Fold the messages of any slots. Edges are listed a few at a time, and no message is copied."""
-        (folded, has, carries), found = folds, np.zeros((_LISTED + _AHEAD, 2), np.int32)
-        position, slot, item, last = cursor[0], cursor[1], cursor[2], np.int64(slots[len(slots) - 1])
+        folded, has, carries = folds
+        listed = np.zeros((_LISTED + _AHEAD, 2), np.int32)  # each edge's target, and its message's position
+        position = cursor[_EDGE]
+        slot = cursor[_SLOT]
+        item = cursor[_ITEM]
+        last_slot = np.int64(slots[len(slots) - 1])
         while position < len(words) and item < len(slots):
             count = 0
             while position < len(words) and count < _LISTED:
                 word = words[np.uint64(position)]
-                if slot + (word >> NEXT_SLOT) > last:
+                if slot + (word >> NEXT_SLOT) > last_slot:
                     item = len(slots)
                     break
                 slot += word >> NEXT_SLOT
                 item += slot > slots[np.uint64(item)]
-                found[np.uint64(count), 0], found[np.uint64(count), 1] = word & LOCAL_MASK, item
+                listed[np.uint64(count), 0] = word & LOCAL_MASK
+                listed[np.uint64(count), 1] = item
                 count += slot == slots[np.uint64(item)]
                 position += 1
             for edge in range(count):
-                for offset in range(0, min(size, 4 * _CACHE_LINE), _CACHE_LINE):
-                    prefetch(np.int64(folded.ctypes.data) + found[edge + _AHEAD, 0] * size + offset)
-                target, message = np.uint64(found[edge, 0]), messages[np.uint64(found[edge, 1])]
+                for offset in range(0, min(size, _PREFETCHED_BYTES), _CACHE_LINE):
+                    prefetch(np.int64(folded.ctypes.data) + listed[edge + _AHEAD, 0] * size + offset)
+                target = np.uint64(listed[edge, 0])
+                message = messages[np.uint64(listed[edge, 1])]
                 if has[target]:
                     merge_into(folded, target, message, carries)
                 else:
                     assign(folded, int(target), message)
                     has[target] = 1
-        cursor[0], cursor[1], cursor[2] = position, slot, item
+        cursor[_EDGE] = position
+        cursor[_SLOT] = slot
+        cursor[_ITEM] = item
 
     return fold_wide
 
 
 def _fold_direct(combiner: Combiner) -> Any:
-    merge_into, starts_full = combiner.merge_into, _starts_full(combiner)
+    merge_into = combiner.merge_into
+    starts_full = _starts_full(combiner)
 
     def fold_direct(targets: Any, messages: Any, folded: Any, has: Any, carries: Any) -> None:
         for position in range(len(targets)):
@@ -255,12 +318,16 @@ def _fold_direct(combiner: Combiner) -> Any:
 
 @kernel
 def _compact(has: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> int:
+    """Move the rows of the vertices that have one to the front, list those vertices, and return the count."""
     count = np.uint64(0)
     for start in range(0, len(has), _STRETCH):
-        stop, found = min(start + _STRETCH, len(has)), 0
+        stop = min(start + _STRETCH, len(has))
+        found = 0
         for local in range(start, stop):
             found |= has[np.uint64(local)]
-        for local in range(start, stop if found else start):
+        if not found:
+            continue
+        for local in range(start, stop):
             if rows.itemsize < WIDE_BYTES or (has[np.uint64(local)] and count != local):
                 rows[count] = rows[np.uint64(local)]
             ids[count] = local

@@ -1,77 +1,100 @@
-"""Reads a partition's messages out of the current store and its wave, grouped by vertex."""
+"""A partition's inbox: its messages for one superstep, whichever route they took."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import Batch, Piece
-from kvgraph.engine.delivery.broadcast import fold_bytes
-from kvgraph.engine.delivery.channels import DIRECT, ROUTED, number_of
+from kvgraph.engine.delivery.channels import DIRECT, number_of
 from kvgraph.engine.delivery.folding import Fold, InEdges
-from kvgraph.engine.run import Run
+from kvgraph.engine.delivery.mail import Mail
+from kvgraph.engine.delivery.plan import Plan
 from kvgraph.storage.workspace import Use
+
+#: An ordering key that is below that of any direct send.
+_BEFORE_DIRECT_SENDS = -1
+
+
+class Copies(NamedTuple):
+    """Some broadcasts of one kind, as one message for each slot, on their way along the in-edges."""
+
+    edges: InEdges
+    piece: Piece
+    #: Whether this piece and the others of its kind have a message for every slot.
+    every_slot: bool
 
 
 class Inbox:
-    """One partition's messages for one superstep. Reading consumes them."""
+    """The messages in a partition's DIRECT channel. A route that keeps broadcasts elsewhere extends it."""
 
-    def __init__(self, run: Run, partition: int) -> None:
-        self._run, self._store, self._partition = run, run.channels.current, partition
+    def __init__(self, mail: Mail, plan: Plan, partition: int) -> None:
+        self.partition = partition
+        self._mail = mail
+        self._may_fold = plan.may_fold
+        self._store = mail.channels.current
         self._direct = number_of(partition, DIRECT)
-        self._routed = [number_of(partition, ROUTED, routing.kind) for routing in run.channels.routed]
-        self._waved = run.channels.waved.pop(partition, None)
 
     def batches(self) -> Iterator[Batch]:
-        """The vertices that have messages, by ascending local index."""
-        store, combiner = self._store, self._run.channels.combiner
-        if not (self._waved or any(map(store.count, (self._direct, *self._routed)))):
+        """Yield the messages, combined and grouped by ascending local index. That consumes them."""
+        if not (self._has_broadcasts() or self._store.count(self._direct)):
             return
-        if combiner and combiner.compiled and (size := fold_bytes(self._run)):
-            with self._run.ctx.budget.reserve(Use.FOLD) as reservation:
-                reservation.hold(size)
-                with combiner.compiling():
-                    batch = self._fold(combiner)
-                self.clear()
-                yield batch
-            return
-        for piece in self._expanded():
-            store.add(self._direct, *piece, key=-1, copy=False)
-        self._clear_routed()
-        yield from store.read_batches(self._direct)
-        self.clear()
+        combiner = self._mail.channels.combiner
+        if self._may_fold and combiner and combiner.compiled:
+            yield from self._folded(combiner)
+        else:
+            yield from self._sorted()
 
     def pieces(self) -> Iterator[Piece]:
-        """The messages ungrouped, with 16-bit local targets. Each vertex's are in order."""
+        """Yield the messages ungrouped, with 16-bit local targets. Each vertex's are in order."""
         yield from self._expanded()
         yield from self._store.scan(self._direct)
 
     def clear(self) -> None:
+        """Drop the messages that are left."""
         self._store.clear(self._direct)
-        self._clear_routed()
+        self._clear_broadcasts()
 
-    def _clear_routed(self) -> None:
-        self._waved = None
-        for number in self._routed:
-            self._store.clear(number)
+    def _folded(self, combiner: Combiner) -> Iterator[Batch]:
+        with self._mail.ctx.budget.reserve(Use.FOLD) as reservation:
+            reservation.hold(self._mail.partition_bytes())
+            with combiner.compiling():
+                batch = self._fold_all(combiner)
+            self.clear()
+            yield batch
 
-    def _copies(self) -> Iterator[tuple[InEdges, Piece, bool]]:
-        """Yield each piece of routed broadcasts with the in-edges, and whether every slot gets a message."""
-        for routing, number in zip(self._run.channels.routed, self._routed, strict=True):
-            waved = self._waved.get(routing.kind) if isinstance(self._waved, dict) else None
-            if count := len(waved.ids) if waved else self._store.count(number):
-                edges = InEdges(routing, self._partition)
-                for piece in [waved] if waved else self._store.scan(number):
-                    yield edges, piece, count == edges.routes.slots
-
-    def _expanded(self) -> Iterator[Piece]:
-        return (each for edges, piece, _ in self._copies() for each in edges.expanded(piece))
-
-    def _fold(self, combiner: Combiner) -> Batch:
-        size = self._run.graph.partitioning.size(self._partition)
-        fold = self._waved if isinstance(self._waved, Fold) else Fold(combiner, size)
-        for copies in self._copies():
-            fold.add_routed(*copies)
+    def _fold_all(self, combiner: Combiner) -> Batch:
+        fold = self._fold_broadcasts(combiner)
         for piece in self._store.scan(self._direct):
             fold.add(piece)
         return fold.batch(lambda local: f"the messages of {self._store.name_vertex(self._direct, local)}")
+
+    def _sorted(self) -> Iterator[Batch]:
+        for piece in self._expanded():
+            self._store.add(self._direct, *piece, key=_BEFORE_DIRECT_SENDS, copy=False)
+        self._clear_broadcasts()
+        yield from self._store.read_batches(self._direct)
+        self.clear()
+
+    def _expanded(self) -> Iterator[Piece]:
+        for copies in self._copies():
+            yield from copies.edges.expanded(copies.piece)
+
+    # What a route overrides, for the broadcasts that it keeps outside DIRECT.
+
+    def _has_broadcasts(self) -> bool:
+        return False
+
+    def _copies(self) -> Iterator[Copies]:
+        """Yield the broadcasts by kind, and then by slot."""
+        return iter(())
+
+    def _fold_broadcasts(self, combiner: Combiner) -> Fold:
+        fold = Fold(combiner, self._mail.graph.partitioning.size(self.partition))
+        for copies in self._copies():
+            fold.add_routed(copies.edges, copies.piece, copies.every_slot)
+        return fold
+
+    def _clear_broadcasts(self) -> None:
+        pass

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from kvgraph.engine.delivery.broadcast import deliver
 from kvgraph.engine.delivery.channels import DIRECT, number_of
+from kvgraph.engine.delivery.routes import settle_broadcasts
 from kvgraph.engine.mutations.changes import Changes, dispatch
 from kvgraph.engine.mutations.edges import add_weights, change_edges
 from kvgraph.engine.mutations.resolution import find_indexes
@@ -33,7 +33,7 @@ def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
     sent = run.counts.messages
     if found - {SEND, _AN_ID}:
         # Broadcasts travel along the edges that they were sent on.
-        deliver(run, may_route=False)
+        settle_broadcasts(run.mail())
         _prepare_edges(run, found)
     if _AN_ID in found:
         find_indexes(run, logs)

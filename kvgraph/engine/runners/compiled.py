@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,19 +24,16 @@ from kvgraph.compiler.kernels import (
 )
 from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
 from kvgraph.engine.aggregators import Subtotal
-from kvgraph.engine.delivery.kinds import IN_EDGES, WEIGHTINGS
-from kvgraph.engine.requests import IDS
+from kvgraph.engine.delivery.kinds import KINDS
 from kvgraph.engine.run import Run
 from kvgraph.engine.runners import registers as reg
 from kvgraph.engine.runners import vertex_requests  # noqa: F401 - it declares members of VERTEX
 from kvgraph.engine.runners.interpreted import InterpretedRunner
 from kvgraph.engine.runners.registers import ACTIVE, CANCELLED, DRAWS, HALTED, LOCAL, VALUE
 from kvgraph.engine.runners.runner import VertexRunner
-from kvgraph.engine.runners.vertex import VERTEX, ProgramTypes
-from kvgraph.graph.build.dictionary import common_dtype
-from kvgraph.graph.contents import Contents
-from kvgraph.graph.edge_types import NULLABLE_BOOLEAN, refuse_null_booleans
-from kvgraph.graph.edges import TARGET, WEIGHT
+from kvgraph.engine.runners.schema import ColumnKey, ProgramTypes
+from kvgraph.engine.runners.vertex import VERTEX
+from kvgraph.runtime.buffers import SendBuffers
 
 _ADVICE = "Compiled programs use numbers, tuples, math and NumPy. For any Python, set compile=False."
 
@@ -46,76 +43,104 @@ class CompiledRunner(VertexRunner):
 
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)
-        self.types = types = _program_types(run)
+        self.types = types = ProgramTypes.of(run)
+        self.registers = r = np.zeros(types.first_column + reg.GROUP * len(types.columns), np.int64)
         self._kernel = specialized(_write_kernel, run.code, types)
-        self._slots = {types.slot(*key)[0]: key for key in types.slots}
-        self.registers = r = np.zeros(types.first_slot + 3 * len(types.slots), np.int64)
+        r[reg.SEED] = run.seed
         self._value = np.zeros(1, types.value.dtype)
-        self.aggregators = {name: np.zeros(3, c.kind.dtype) for name, c in types.aggregators.items()}
-        self.carries = {name: combiner.carries(1) for name, combiner in types.aggregators.items()}
+        r[VALUE] = address(self._value)
+
+        #: By a column's first register: its key, and the array that its registers point into.
+        self._keys = {types.column(key): key for key in types.columns}
         self._loaded: dict[int, np.ndarray] = {}
         this = weakref.proxy(self)
-        self._loader = Callback(lambda slot, _: this._load(slot))
-        r[reg.LOADER], r[reg.SEED], r[VALUE] = self._loader.address, run.seed, address(self._value)
+        self._loader = Callback(lambda column, _: this._load(column))
+        r[reg.LOADER] = self._loader.address
+
         self._log_buffers = self.log.buffers if self.log else []
-        r[reg.LOGS :][: len(self._log_buffers)] = [buffers.address for buffers in self._log_buffers]
-        for name, held in self.aggregators.items():
-            r[types.aggregator(name)] = address(held)
+        for number, buffers in enumerate(self._log_buffers):
+            r[reg.LOGS + number] = buffers.address
+
+        #: Each aggregator's array, and its carries. `registers.py` describes them.
+        self.aggregators: dict[str, np.ndarray] = {}
+        self.carries: dict[str, np.ndarray] = {}
+        for name, combiner in types.aggregators.items():
+            self.aggregators[name] = np.zeros(3, combiner.kind.dtype)
+            self.carries[name] = combiner.carries(1)
+            r[types.aggregator(name) + reg.ARRAY] = address(self.aggregators[name])
             r[types.aggregator(name) + reg.CARRIES] = address(self.carries[name])
 
     def begin(self) -> None:
-        run, r = self.run, self.registers
+        run = self.run
+        r = self.registers
         r[reg.DIRECT_BUFFERS] = self.direct.address
         r[reg.EMITTED] = self.emitted.address if self.emitted else 0
         for kind in self.types.kinds:
-            r[reg.BROADCASTS + 3 * kind + reg.BUFFERS] = self.pending(kind).address
-        r[reg.SUPERSTEP], r[CANCELLED] = run.superstep, ctypes.addressof(cancel_flag())
-        r[reg.INDEXES], r[reg.BITS] = run.graph.partitioning.num_vertices, run.graph.partitioning.bits
-        r[reg.NUM_VERTICES], r.view(np.float64)[reg.PRIORITY] = run.num_vertices, run.priority
+            r[self.types.broadcast(kind) + reg.BUFFERS] = self.pending(kind).address
+        r[CANCELLED] = ctypes.addressof(cancel_flag())
+        r[reg.SUPERSTEP] = run.superstep
+        r[reg.INDEXES] = run.graph.partitioning.num_vertices
+        r[reg.BITS] = run.graph.partitioning.bits
+        r[reg.NUM_VERTICES] = run.num_vertices
+        r.view(np.float64)[reg.PRIORITY] = run.priority
         for name, held in self.aggregators.items():
             held[reg.PREVIOUS] = run.aggregates[name].value
         self._params = kernel_arguments(run.params, _ADVICE)
 
     def enter_partition(self) -> None:
         r = self.registers
-        r[reg.PARTITION], r[reg.START], r[reg.ALARMS] = self.partition, self.start, address(self.alarms)
-        r[reg.BROADCASTS + reg.LAST_SENDER : reg.FIXED_REGISTERS : 3] = -1
+        r[reg.PARTITION] = self.partition
+        r[reg.START] = self.start
+        r[reg.ALARMS] = address(self.alarms)
+        r[reg.ALL_LAST_SENDERS] = -1
         r[reg.SKIPPING] = self.partition not in self.run.state.awake
 
-    def leave_partition(self) -> dict[str, Any]:
-        r, types = self.registers, self.types
+    def leave_partition(self) -> dict[str, Subtotal]:
+        r = self.registers
         self.counts.active += int(r[ACTIVE])
+        r[ACTIVE] = 0
         self.counts.repeated |= bool(r[reg.REPEATED])
-        for kind in types.kinds:
-            self.counts.broadcasts[kind] += int(r[edges := reg.BROADCASTS + 3 * kind + reg.EDGES])
-            r[edges] = 0
-        folds = {
-            name: Subtotal(held[reg.FOLD].copy(), self.carries[name].copy())
-            for name, held in self.aggregators.items()
-            if r[types.aggregator(name) + reg.STARTED]
-        }
-        for name in folds:
-            r[types.aggregator(name) + reg.STARTED] = self.carries[name][:] = 0
-        r[ACTIVE] = r[reg.REPEATED] = r[types.first_slot :] = 0
+        r[reg.REPEATED] = 0
+        for kind, edges in zip(KINDS, r[reg.ALL_EDGES].tolist(), strict=True):
+            self.counts.broadcasts[kind.number] += edges
+        r[reg.ALL_EDGES] = 0
+        r[self.types.first_column :] = 0
         self._loaded.clear()
-        return folds
+        return self._take_subtotals()
+
+    def _take_subtotals(self) -> dict[str, Subtotal]:
+        """Return the subtotals that the partition has begun, and start the next partition's afresh."""
+        subtotals = {}
+        for name, held in self.aggregators.items():
+            started = self.types.aggregator(name) + reg.STARTED
+            if self.registers[started]:
+                subtotals[name] = Subtotal(held[reg.SUBTOTAL].copy(), self.carries[name].copy())
+                self.registers[started] = 0
+                self.carries[name][:] = 0
+        return subtotals
 
     def compute_span(
         self, span: range, values: Column, base: int, flags: np.ndarray, batch: Batch, cursor: int
     ) -> tuple[Column, int]:
-        r, messages = self.registers, batch.messages
-        lists, data = (
-            (messages.offsets, messages.data) if self.types.message.varying else (batch.offsets, messages)
-        )
-        arrays = [np.ascontiguousarray(each, np.int64) for each in (batch.ids, batch.offsets, lists)]
-        r[reg.FLAGS], r[reg.FROM], r[reg.TO] = address(flags), span.start, span.stop
-        r[reg.VALUES : reg.MESSAGES + 1] = (
-            address(values),
-            base,
-            cursor,
-            len(batch.ids),
-            *map(address, (*arrays, data)),
-        )
+        r = self.registers
+        r[reg.FROM] = span.start
+        r[reg.TO] = span.stop
+        r[reg.FLAGS] = address(flags)
+        r[reg.VALUES] = address(values)
+        r[reg.BASE] = base
+        r[reg.CURSOR] = cursor
+        r[reg.BATCH_END] = len(batch.ids)
+        # These may be copies, which their names keep alive while the kernel runs.
+        ids = np.ascontiguousarray(batch.ids, np.int64)
+        offsets = np.ascontiguousarray(batch.offsets, np.int64)
+        r[reg.BATCH_IDS] = address(ids)
+        r[reg.BATCH_OFFSETS] = address(offsets)
+        if self.types.message.varying:
+            list_offsets = np.ascontiguousarray(batch.messages.offsets, np.int64)
+            r[reg.LIST_OFFSETS] = address(list_offsets)
+            r[reg.MESSAGES] = address(batch.messages.data)
+        else:
+            r[reg.MESSAGES] = address(batch.messages)
         self.call_kernel(lambda local: (values[local - base : local - base + 1], batch))
         return values, int(r[reg.CURSOR])
 
@@ -127,7 +152,8 @@ class CompiledRunner(VertexRunner):
                 self._kernel(self.registers, self._params)
         except Exception as error:
             self.raise_callback_errors()
-            if (local := int(self.registers[LOCAL])) < 0:
+            local = int(self.registers[LOCAL])
+            if local < 0:  # it failed before any vertex, as in compiling
                 raise
             value, batch = inputs(local)
             replay = self._replay(local, value.copy(), batch)
@@ -136,10 +162,17 @@ class CompiledRunner(VertexRunner):
 
     def raise_callback_errors(self) -> None:
         self._loader.reraise()
-        pending = map(self.pending, self.types.kinds)
-        for buffers in filter(None, (self.direct, self.emitted, *pending, *self._log_buffers)):
+        for buffers in self.all_buffers():
             buffers.callback.reraise()
         check_cancelled()
+
+    def all_buffers(self) -> Iterator[SendBuffers]:
+        """Yield all the send buffers that the kernel may write to."""
+        yield self.direct
+        if self.emitted:
+            yield self.emitted
+        yield from map(self.pending, self.types.kinds)
+        yield from self._log_buffers
 
     def _replay(self, local: int, value: np.ndarray, batch: Batch) -> BaseException | None:
         """Run a vertex again in Python, without effects, and return its error, which has a traceback."""
@@ -152,61 +185,24 @@ class CompiledRunner(VertexRunner):
             return error
         return None
 
-    def fetch(self, key: tuple[Any, ...], local: int) -> tuple[int, np.ndarray]:
-        """Return the array that a slot needs for a local vertex, and its first position."""
-        if key[0] == "edge":
-            return self.edge_column(key[1], key[2], local)
-        if key[0] == "offsets":
-            return 0, self.edges(key[1]).offsets
-        first, array = self.vertex_column(key[1], local)
-        return first, np.ascontiguousarray(array, self.types.slots[key].base)
+    def fetch(self, key: ColumnKey, local: int) -> tuple[int, np.ndarray]:
+        """Return the part of a column that a local vertex needs, after its first position."""
+        if key.of == "edge":
+            return self.edge_column(key.incoming, key.name, local)
+        if key.of == "offsets":
+            return 0, self.edges(key.incoming).offsets
+        first, array = self.vertex_column(key.name, local)
+        return first, np.ascontiguousarray(array, self.types.columns[key].base)
 
-    def _load(self, slot: int) -> None:
-        """Fill a slot for the current vertex."""
-        self._loaded.pop(slot, None)
-        first, array = self.fetch(self._slots[slot], int(self.registers[LOCAL]))
-        self._loaded[slot] = array
-        self.registers[slot : slot + 3] = address(array), first, first + len(array)
-
-
-def _edge_types(graph: Contents, names: set[str]) -> dict[str, np.dtype[Any]]:
-    """Return the edge attributes that compiled code can read. `names` are those that the program mentions."""
-    attributes = graph.edges.attributes
-    if names & {"edge_attribute", "in_edge_attribute"}:
-        for name in sorted(names & attributes.keys()):
-            refuse_null_booleans(name, attributes[name])
-    return {name: kind for name, kind in attributes.items() if kind.kind != "S" and kind != NULLABLE_BOOLEAN}
-
-
-def _program_types(run: Run) -> ProgramTypes:
-    """Return the schema of `v`. It omits what the program never names, so that graphs share compiled code."""
-    graph, names = run.graph, run.code.names
-    slots: dict[tuple[Any, ...], np.dtype[Any]] = {}
-    for incoming in (False, True):
-        slots["offsets", incoming] = np.dtype(np.int64)
-        slots["edge", incoming, TARGET] = np.dtype(np.int32)
-        slots["edge", incoming, WEIGHT] = np.dtype(np.float64)
-    if "id" in names and not graph.has_text_ids:
-        slots["vertex", "id"] = common_dtype({graph.ids.kind.dtype}) or np.dtype(np.int64)
-    numeric = _edge_types(graph, names)
-    for incoming, method in ((False, "edge_attribute"), (True, "in_edge_attribute")):
-        if method in names:
-            slots |= {("edge", incoming, name): dtype for name, dtype in numeric.items()}
-    for name, column in graph.attributes.items() if "attribute" in names else ():
-        like = column.only().to_numpy()
-        if name in names and not like.dtype.hasobject:
-            slots["vertex", name] = np.dtype((like.dtype, like.shape[1:]))
-    aggregators = {name: aggregate.combiner for name, aggregate in run.aggregates.items()}
-    directed = graph.directed if "send_both_ways" in names else None
-    ids, holds_sends = (run.logs.kinds[IDS], run.logs.holds_sends) if run.logs else (None, False)
-    directions = [0, IN_EDGES] if names & {"send_to_in_neighbors", "send_both_ways"} else [0]
-    weightings = [number for number, name in enumerate(WEIGHTINGS) if name is None or name in names]
-    kinds = [direction + weighting for direction in directions for weighting in weightings]
-    value, message = run.program.value, run.program.message
-    rows = run.program.emits.kind if run.program.emits else None
-    return ProgramTypes(
-        value, message, aggregators, slots, directed, ids, holds_sends, kinds, run.sleeps, rows
-    )
+    def _load(self, column: int) -> None:
+        """Fill a column's registers for the current vertex."""
+        r = self.registers
+        self._loaded.pop(column, None)  # so that two parts are never held at once
+        first, array = self.fetch(self._keys[column], int(r[LOCAL]))
+        self._loaded[column] = array
+        r[column + reg.ADDRESS] = address(array)
+        r[column + reg.FIRST] = first
+        r[column + reg.STOP] = first + len(array)
 
 
 @inlined
@@ -215,56 +211,78 @@ def _integers(start: int) -> np.ndarray:
 
 
 @inlined
-def _rows(data: int, lists: np.ndarray, first: int, last: int, like: Any) -> Any:
-    return view_at(data + first * view_at(0, 0, like).strides[0], last - first, like)
+def _rows(data: int, list_offsets: np.ndarray, first: int, stop: int, like: Any) -> Any:
+    """Return the items from `first` to `stop` of the array at the address `data`."""
+    item_bytes = view_at(0, 0, like).strides[0]
+    return view_at(data + first * item_bytes, stop - first, like)
 
 
 @inlined
-def _lists(data: int, lists: np.ndarray, first: int, last: int, like: Any) -> Any:
-    return [_rows(data, lists, lists[item], lists[item + 1], like) for item in range(first, last)]
+def _lists(data: int, list_offsets: np.ndarray, first: int, stop: int, like: Any) -> Any:
+    """Return the lists from `first` to `stop`, whose items are at the address `data`."""
+    return [_rows(data, list_offsets, list_offsets[n], list_offsets[n + 1], like) for n in range(first, stop)]
+
+
+@inlined
+def _keep_alarm(r: np.ndarray, floats: np.ndarray, flags: np.ndarray, local: int) -> None:
+    """Keep the alarm that a vertex has just set, if any. One that is due already leaves it awake."""
+    is_due = floats[reg.ALARM] <= floats[reg.PRIORITY]
+    flags[np.uint64(local)] |= is_due
+    alarms = array_at(r[reg.ALARMS], UNSIZED, np.float64)
+    alarms[np.uint64(local)] = np.inf if is_due else floats[reg.ALARM]
 
 
 def _write_kernel(code: UserCode, types: ProgramTypes) -> Any:
-    function, as_vertex = code.jitable(), VERTEX.constructor(types)
-    value_type, message_type = item_like(types.value.dtype), item_like(types.message.dtype)
-    messages_between, sleeps = _lists if types.message.varying else _rows, types.sleeps
+    function = code.jitable()
+    as_vertex = VERTEX.constructor(types)
+    value_type = item_like(types.value.dtype)
+    message_type = item_like(types.message.dtype)
+    messages_between = _lists if types.message.varying else _rows
+    sleeps = types.sleeps
 
     def compute_spans(registers: Any, params: Any) -> None:
-        r, arguments = borrowed(registers), borrowed(params)
-        v, floats = as_vertex(np.int64(r.ctypes.data)), array_at(np.int64(r.ctypes.data), UNSIZED, np.float64)
-        value, cancelled = array_at(r[VALUE], 1, value_type), view_at(r[CANCELLED], 1, np.int64)
+        """Compute the span in the registers. In the small-frontier loop, compute all that ADVANCE sets up."""
+        r = borrowed(registers)
+        arguments = borrowed(params)
+        v = as_vertex(np.int64(r.ctypes.data))
+        floats = array_at(np.int64(r.ctypes.data), UNSIZED, np.float64)
+        value = array_at(r[VALUE], 1, value_type)
+        cancelled = view_at(r[CANCELLED], 1, np.int64)
         while not r[reg.ADVANCE] or call(r[reg.ADVANCE], r[reg.FRONTIER], 0):
-            ids, offsets = _integers(r[reg.BATCH_IDS]), _integers(r[reg.BATCH_OFFSETS])
-            lists, data = _integers(r[reg.LIST_OFFSETS]), r[reg.MESSAGES]
-            values, flags = (
-                array_at(r[reg.VALUES], UNSIZED, value_type),
-                array_at(r[reg.FLAGS], UNSIZED, np.uint8),
-            )
-            local, stop, base, skipping = r[reg.FROM], r[reg.TO], r[reg.BASE], r[reg.SKIPPING]
+            ids = _integers(r[reg.BATCH_IDS])
+            offsets = _integers(r[reg.BATCH_OFFSETS])
+            list_offsets = _integers(r[reg.LIST_OFFSETS])
+            data = r[reg.MESSAGES]
+            values = array_at(r[reg.VALUES], UNSIZED, value_type)
+            flags = array_at(r[reg.FLAGS], UNSIZED, np.uint8)
+            base = r[reg.BASE]
+            skipping = r[reg.SKIPPING]
+            local, stop = r[reg.FROM], r[reg.TO]
             cursor, end = r[reg.CURSOR], r[reg.BATCH_END]
-            following = ids[np.uint64(cursor)] if cursor < end else stop
+            next_in_batch = ids[np.uint64(cursor)] if cursor < end else stop
             while local < stop:
-                first = last = 0
-                if local == following:
+                first = last = 0  # the vertex's range of the messages
+                if local == next_in_batch:
                     first, last = offsets[np.uint64(cursor)], offsets[np.uint64(cursor + 1)]
                     cursor += 1
-                    following = ids[np.uint64(cursor)] if cursor < end else stop
+                    next_in_batch = ids[np.uint64(cursor)] if cursor < end else stop
                 elif skipping or not flags[np.uint64(local)]:
-                    local = following if skipping else local + 1
+                    local = next_in_batch if skipping else local + 1
                     continue
                 if cancelled[0]:
                     return
                 # The program works on a copy, so that a failure can be replayed from the old value.
-                r[LOCAL], r[HALTED], r[DRAWS], value[0] = local, 0, 0, values[np.uint64(local - base)]
+                value[0] = values[np.uint64(local - base)]
+                r[LOCAL] = local
+                r[HALTED] = 0
+                r[DRAWS] = 0
                 if sleeps:
                     floats[reg.ALARM] = np.inf
-                function(v, messages_between(data, lists, first, last, message_type), *arguments)
-                values[np.uint64(local - base)], flags[np.uint64(local)] = value[0], 1 - r[HALTED]
+                function(v, messages_between(data, list_offsets, first, last, message_type), *arguments)
+                values[np.uint64(local - base)] = value[0]
+                flags[np.uint64(local)] = 1 - r[HALTED]
                 if sleeps:
-                    is_due = floats[reg.ALARM] <= floats[reg.PRIORITY]
-                    flags[np.uint64(local)] |= is_due
-                    alarms = array_at(r[reg.ALARMS], UNSIZED, np.float64)
-                    alarms[np.uint64(local)] = np.inf if is_due else floats[reg.ALARM]
+                    _keep_alarm(r, floats, flags, local)
                 r[ACTIVE] += 1
                 local += 1
             r[reg.CURSOR] = cursor

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from kvgraph.arrays.numbers import arithmetic, operand, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
 from kvgraph.engine import requests as log
-from kvgraph.engine.delivery.kinds import kind_of
+from kvgraph.engine.aggregators import Subtotal
+from kvgraph.engine.delivery.kinds import BroadcastKind, Weighting, kind_of
 from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.run import ENGINE_ERRORS, Run
 from kvgraph.engine.runners.choice import NOT_SEQUENCES, any_position, weighted_position
@@ -26,7 +27,6 @@ from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.runtime.buffers import SendBuffers
 
 IndexOrId = SupportsIndex | tuple[int | str]
-Weighting = Literal["multiply", "add"] | None
 _PRIORITY = ItemType.parse(np.float64)
 
 
@@ -36,9 +36,14 @@ class Vertex:
     __slots__ = ("_alarm", "_broadcasts", "_draws", "_halted", "_local", "_runner", "_value")
 
     def __init__(self, runner: InterpretedRunner, local: int, value: Any) -> None:
-        self._runner, self._local, self._value = runner, local, value
-        self._halted, self._draws, self._broadcasts = False, 0, set[int]()
+        self._runner = runner
+        self._local = local
+        self._value = value
+        self._halted = False
         self._alarm = math.inf
+        self._draws = 0
+        #: The kinds of broadcast that it has made in this superstep.
+        self._broadcasts: set[BroadcastKind] = set()
 
     @property
     def value(self) -> Any:
@@ -130,7 +135,8 @@ class Vertex:
 
     def send(self, target: SupportsIndex, message: Any) -> None:
         """Send a message to the vertex with this index."""
-        target, count = operator.index(target), self._runner.run.graph.partitioning.num_vertices
+        target = operator.index(target)
+        count = self._runner.run.graph.partitioning.num_vertices
         if not 0 <= target < count:
             raise IndexError(
                 f"cannot send to {target}: a target is an index from 0 to {count - 1}, not an id"
@@ -151,10 +157,11 @@ class Vertex:
         if self._runner.run.graph.directed:
             self.send_to_in_neighbors(message, weighted)
 
-    def _broadcast(self, kind: int, degree: int, message: Any) -> None:
+    def _broadcast(self, kind: BroadcastKind, degree: int, message: Any) -> None:
+        # The message is checked even if there is no edge to send it along.
         self._runner.broadcasts(kind).add([self.index] if degree else [], message)
         if degree:
-            self._runner.counts.broadcasts[kind] += degree
+            self._runner.counts.broadcasts[kind.number] += degree
             self._runner.counts.repeated |= kind in self._broadcasts
             self._broadcasts.add(kind)
 
@@ -172,13 +179,15 @@ class Vertex:
         """Sleep until a message comes, or until the run reaches a priority."""
         if not self._runner.run.sleeps:
             raise InputError("a program that sleeps must say so in its own code or its helpers'")
-        if math.isnan(alarm := float(_PRIORITY.column([priority])[0])):
+        alarm = float(_PRIORITY.column([priority])[0])
+        if math.isnan(alarm):
             raise ValueError("a priority cannot be NaN")
-        self._halted, self._alarm = True, alarm
+        self._halted = True
+        self._alarm = alarm
 
     def aggregate(self, name: str, value: Any) -> None:
         """Contribute a value to an aggregator."""
-        self._runner.run.aggregates[name].add(self._runner.folds.setdefault(name, []), value)
+        self._runner.run.aggregates[name].contribute(self._runner.subtotals, value)
 
     def aggregated(self, name: str) -> Any:
         """Return an aggregator's value after the last superstep."""
@@ -193,9 +202,7 @@ class Vertex:
 
     def choice(self, items: Any, weights: Any = None) -> Any:
         """Return one of the items, with chances in proportion to any weights. It draws once."""
-        if not all(
-            isinstance(each, np.ndarray | Sequence) for each in (items, () if weights is None else weights)
-        ):
+        if not _is_sequence(items) or not (weights is None or _is_sequence(weights)):
             raise TypeError(NOT_SEQUENCES)
         if weights is None:
             return items[any_position(self.random(), len(items))]
@@ -235,6 +242,10 @@ class Vertex:
         self._runner.requests.request(kind, source, target, weight, item)
 
 
+def _is_sequence(items: Any) -> bool:
+    return isinstance(items, np.ndarray | Sequence)
+
+
 def _as_read(column: np.ndarray) -> Any:
     """Return a column of ids or of an attribute, as a sequence of what a program reads."""
     if column.ndim > 1 or column.dtype.names:
@@ -249,7 +260,7 @@ class InterpretedRunner(VertexRunner):
 
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)
-        self._broadcasts: dict[int, Outbox] = {}
+        self._broadcasts: dict[BroadcastKind, Outbox] = {}
         self._open_outboxes(None, None)
         self.enter_partition()
 
@@ -258,15 +269,16 @@ class InterpretedRunner(VertexRunner):
 
     def enter_partition(self) -> None:
         self._params = [operand(value) for value in self.run.params.values()]
-        self.folds: dict[str, list[Any]] = {}
+        self.subtotals: dict[str, Subtotal] = {}
+        #: The parts of columns that the partition has read: see `vertex_item`, `edge_range`, `edge_array`.
         self._loaded: dict[Any, Any] = {}
 
-    def leave_partition(self) -> dict[str, Any]:
+    def leave_partition(self) -> dict[str, Subtotal]:
         for outbox in filter(None, (self.sends, self.rows, *self._broadcasts.values())):
             outbox.flush()
         self.requests.flush()
         self._loaded = {}
-        return {name: held[0] for name, held in self.folds.items() if held}
+        return self.subtotals
 
     def compute_span(
         self, span: range, values: Column, base: int, flags: np.ndarray, batch: Batch, cursor: int
@@ -339,16 +351,21 @@ class InterpretedRunner(VertexRunner):
             first, array = self._loaded[incoming, name] = self.edge_column(incoming, name, local)
         return widened(array[wanted.start - first : wanted.stop - first])
 
-    def broadcasts(self, kind: int) -> Outbox:
+    def broadcasts(self, kind: BroadcastKind) -> Outbox:
         if kind not in self._broadcasts:
             self._broadcasts[kind] = self._outbox(self.pending(kind) if self._has_effects else None)
         return self._broadcasts[kind]
 
     def _open_outboxes(self, direct: SendBuffers | None, writer: log.LogWriter | None) -> None:
-        self.requests, self.sends = LogOutbox(self.run, writer), self._outbox(direct)
-        self._broadcasts, self._has_effects = {}, direct is not None
-        declared, bits = self.run.program.emits, self.run.graph.partitioning.bits
-        self.rows = Outbox(self.emitted, declared.kind, bits) if declared else None
+        """Without `direct` and `writer`, what the program sends is checked and dropped, as a replay needs."""
+        self._has_effects = direct is not None
+        self.requests = LogOutbox(self.run, writer)
+        self.sends = self._outbox(direct)
+        self._broadcasts = {}
+        declared = self.run.program.emits
+        self.rows = (
+            Outbox(self.emitted, declared.kind, self.run.graph.partitioning.bits) if declared else None
+        )
 
     def _outbox(self, buffers: SendBuffers | None) -> Outbox:
         return Outbox(buffers, self.run.program.message, self.run.graph.partitioning.bits)

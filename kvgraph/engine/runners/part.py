@@ -12,8 +12,9 @@ import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, Piece
 from kvgraph.cancellation import check_cancelled
+from kvgraph.engine.aggregators import Subtotal
 from kvgraph.engine.delivery.inbox import Inbox
-from kvgraph.engine.delivery.kinds import IN_EDGES, along_edges, kind_of
+from kvgraph.engine.delivery.kinds import BroadcastKind, as_direct_sends, kind_of
 from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.run import Run
 from kvgraph.engine.runners.runner import Runner
@@ -71,11 +72,17 @@ class Part:
     """
 
     def __init__(self, runner: Runner, inbox: Inbox, flags: np.ndarray) -> None:
-        self._runner, self._run, self._inbox = runner, runner.run, inbox
-        self._last_broadcasters: dict[int, int] = {}
-        self.folds: dict[str, list[Any]] = {}
-        self.number, self.start, self.size = runner.partition, runner.start, runner.size
-        self.superstep, self.num_vertices = self._run.superstep, self._run.graph.partitioning.num_vertices
+        self._runner = runner
+        self._run = runner.run
+        self._inbox = inbox
+        #: For each kind of broadcast, the last local vertex that has made one.
+        self._last_senders: dict[BroadcastKind, int] = {}
+        self._subtotals: dict[str, Subtotal] = {}
+        self.number = runner.partition
+        self.start = runner.start
+        self.size = runner.size
+        self.superstep = self._run.superstep
+        self.num_vertices = self._run.graph.partitioning.num_vertices
         #: The partition of an index is `index >> bits`.
         self.bits = self._run.graph.partitioning.bits
         #: True for the vertices that have not voted to halt. Change it in place.
@@ -106,7 +113,8 @@ class Part:
         """Give some local vertices, ascending, new values. Use it in place of `values` if those are wide."""
         if "values" in vars(self):
             raise ValueError("use either part.values or part.set_values in one call, not both")
-        local, values = np.asarray(local), self._run.program.value.column(values)
+        local = np.asarray(local)
+        values = self._run.program.value.column(values)
         _check_range(local, self.size, "vertex")
         if len(local) != len(values) or (local[1:] <= local[:-1]).any():
             raise ValueError("set_values takes ascending vertices, and a value for each")
@@ -128,7 +136,9 @@ class Part:
         Each item is a slice of the local vertices, their offsets into the named columns, and those columns.
         Ranges are skipped if they have no edge, or no vertex that is true in `wanted`.
         """
-        edges, offsets, budget = self.edges, self.edges.offsets, self._run.ctx.budget
+        edges = self.edges
+        offsets = edges.offsets
+        budget = self._run.ctx.budget
         for first, stop in spans(offsets, edges.edge_bits):
             start, end = int(offsets[first]), int(offsets[stop])
             if start < end and (wanted is None or wanted[first:stop].any()):
@@ -155,10 +165,12 @@ class Part:
 
     def send(self, targets: Any, messages: Any, which: Any = ()) -> None:
         """Send to indexes: a message for each, or for target `i` the message `which[i]`."""
-        targets, which = np.asarray(targets), np.require(which, np.int64, ["C", "W"])
+        targets = np.asarray(targets)
+        which = np.require(which, np.int64, ["C", "W"])
         messages = self._writable(messages)
-        if len(targets) != (len(which) or len(messages)) and len(targets):
-            raise ValueError(f"got {len(targets)} targets for {len(which) or len(messages)} messages")
+        count = len(which) or len(messages)
+        if len(targets) and len(targets) != count:
+            raise ValueError(f"got {len(targets)} targets for {count} messages")
         _check_range(targets, self.num_vertices, "target")
         _check_range(which, len(messages), "position in which")
         self._runner.direct.send(np.require(targets, np.int32, ["C", "W"]), self.bits, messages, which)
@@ -166,11 +178,14 @@ class Part:
     @contextmanager
     def outbox(self) -> Iterator[KernelOutbox]:
         """Give the outbox through which a kernel sends. It is valid within the `with`."""
-        kind, buffers = self._run.program.message, self._runner.direct
+        kind = self._run.program.message
+        buffers = self._runner.direct
         sample = None if kind.packed or kind.dtype.shape else np.zeros(1, kind.dtype)[0]
-        samples = (None, sample) if kind.varying else (sample, None)
         with buffers.calls():
-            yield KernelOutbox(buffers.address, self.bits, *samples)
+            if kind.varying:
+                yield KernelOutbox(buffers.address, self.bits, message=None, list_item=sample)
+            else:
+                yield KernelOutbox(buffers.address, self.bits, message=sample, list_item=None)
 
     def send_to_neighbors(self, senders: Any, messages: Any, weighted: str | None = None) -> None:
         """Broadcast a message for each of some local vertices, which must not descend, from call to call."""
@@ -180,34 +195,36 @@ class Part:
 
     def send_to_in_neighbors(self, senders: Any, messages: Any, weighted: str | None = None) -> None:
         """Broadcast along the in-edges of some local vertices. If they descend, these are direct sends."""
-        kind, paired = kind_of(self._run.program.message, True, weighted), self._paired(senders, messages)
-        if not self._broadcast(kind, *paired):
-            for sent in along_edges(self._runner.edges(incoming=True), *paired, kind):
+        kind = kind_of(self._run.program.message, True, weighted)
+        senders, messages = self._paired(senders, messages)
+        if not self._broadcast(kind, senders, messages):
+            for sent in as_direct_sends(self._runner.edges(incoming=True), senders, messages, kind.weighting):
                 self.send(*sent)
 
-    def _broadcast(self, kind: int, senders: np.ndarray, messages: Column) -> bool:
-        """Return False, with nothing sent, if the senders descend."""
+    def _broadcast(self, kind: BroadcastKind, senders: np.ndarray, messages: Column) -> bool:
+        """Broadcast and return True; or return False, with nothing sent, if the senders descend."""
         if not len(senders):
             return True
-        senders, counts = senders.astype(np.int32), self._runner.counts
-        if (step := np.diff(senders, prepend=self._last_broadcasters.get(kind, -1)).min()) < 0:
+        senders = senders.astype(np.int32)
+        least_step = np.diff(senders, prepend=self._last_senders.get(kind, -1)).min()
+        if least_step < 0:
             return False
-        offsets, self._last_broadcasters[kind] = (
-            self._runner.edges(kind >= IN_EDGES).offsets,
-            int(senders[-1]),
-        )
+        self._last_senders[kind] = int(senders[-1])
+        offsets = self._runner.edges(kind.incoming).offsets
         degrees = offsets[senders + 1] - offsets[senders]
-        counts.broadcasts[kind] += int(degrees.sum())
-        counts.repeated |= bool(step == 0)
-        which = np.flatnonzero(degrees)
-        self._runner.pending(kind).send(senders[which] + self.start, self.bits, messages, which)
+        counts = self._runner.counts
+        counts.broadcasts[kind.number] += int(degrees.sum())
+        counts.repeated |= bool(least_step == 0)
+        with_edges = np.flatnonzero(degrees)
+        self._runner.pending(kind).send(senders[with_edges] + self.start, self.bits, messages, with_edges)
         return True
 
     def emit(self, local: Any, rows: Any) -> None:
         """Add a row to `result.emitted` from each of some local vertices."""
         if not (self._run.program.emits and self._runner.emitted):
             raise ValueError(UNDECLARED)
-        local, rows = np.asarray(local), self._run.program.emits.kind.column(rows)
+        local = np.asarray(local)
+        rows = self._run.program.emits.kind.column(rows)
         if len(local) != len(rows):
             raise ValueError(f"got {len(local)} vertices for {len(rows)} rows")
         _check_range(local, self.size, "vertex")
@@ -219,7 +236,7 @@ class Part:
         self.awake[:] = False
 
     def aggregate(self, name: str, value: Any) -> None:
-        self._run.aggregates[name].add(self.folds.setdefault(name, []), value)
+        self._run.aggregates[name].contribute(self._subtotals, value)
 
     def aggregated(self, name: str) -> Any:
         return self._run.aggregates[name].value
@@ -268,7 +285,8 @@ class Part:
 
     def _paired(self, senders: Any, messages: Any) -> tuple[np.ndarray, Column]:
         """Return local senders and a message for each, checked."""
-        senders, messages = np.asarray(senders), self._writable(messages)
+        senders = np.asarray(senders)
+        messages = self._writable(messages)
         if len(senders) != len(messages):
             raise ValueError(f"got {len(senders)} senders for {len(messages)} messages")
         _check_range(senders, self.size, "sender")
@@ -281,9 +299,9 @@ class Part:
 
 
 def _check_range(numbers: np.ndarray, limit: int, what: str) -> None:
-    if len(numbers) and (
-        numbers.dtype.kind not in "iu" or numbers.ndim != 1 or numbers.min() < 0 or numbers.max() >= limit
-    ):
+    if not len(numbers):
+        return
+    if numbers.dtype.kind not in "iu" or numbers.ndim != 1 or numbers.min() < 0 or numbers.max() >= limit:
         raise IndexError(f"a {what} must be an integer from 0 to {limit - 1}")
 
 
@@ -291,26 +309,31 @@ class PartRunner(Runner):
     @staticmethod
     def partition_bytes(run: Run) -> int:
         """Return the bytes of a partition's values and attributes, as far as the program names those."""
-        columns = [run.state.values] if "values" in run.code.names else []
-        columns += run.graph.attributes.values() if "attribute" in run.code.names else ()
+        columns = []
+        if "values" in run.code.names:
+            columns.append(run.state.values)
+        if "attribute" in run.code.names:
+            columns.extend(run.graph.attributes.values())
         return max((sum(column.nbytes(p) for column in columns) for p in run.state.flags), default=0)
 
-    def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Any]:
-        run, part = self.run, Part(self, inbox, flags)
+    def compute(self, inbox: Inbox, flags: np.ndarray) -> dict[str, Subtotal]:
+        run = self.run
+        part = Part(self, inbox, flags)
         with run.blaming(run.program.function, f"{run.program.name}, in partition {self.partition},"):
             run.program.function(part, *run.params.values())
-            if "values" in vars(part):
+            if "values" in vars(part):  # the program has read them or assigned them
                 self._save(run.program.value.column(part.values))
         inbox.clear()
         self.counts.active += int(np.count_nonzero(part.active))
-        return {name: held[0] for name, held in part.folds.items() if held}
+        return part._subtotals
 
     def _save(self, values: Column) -> None:
         state = self.run.state
         if len(values) != self.size:
             raise ValueError(f"got {len(values)} values for {self.size} vertices")
-        step, blocks = 1 << state.slice_bits, state.values.blocks[self.partition]
+        step = 1 << state.slice_bits
+        blocks = state.values.blocks[self.partition]
         if isinstance(values, np.ndarray) and len(blocks) == 1 and blocks[0].is_only_copy(values):
-            return
+            return  # they were changed in place
         for number, start in enumerate(range(0, self.size, step)):
             state.set_slice(self.partition, number, values[start : start + step].copy())

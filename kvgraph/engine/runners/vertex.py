@@ -5,13 +5,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.splitmix import uniform
 from kvgraph.compiler.advice import described
 from kvgraph.compiler.assign import assign
@@ -31,51 +28,11 @@ from kvgraph.engine.delivery.kinds import kind_of
 from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.runners import registers as reg
 from kvgraph.engine.runners.choice import NOT_SEQUENCES, any_position, weighted_position
+from kvgraph.engine.runners.schema import ID, ColumnKey, ProgramTypes
 from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.runtime.buffers import append, append_list
 
 VERTEX = HandleClass("Vertex")
-
-
-@dataclass
-class ProgramTypes:
-    """The schema of `v`: all that compiled code has to know about a program and a graph."""
-
-    value: ItemType
-    message: ItemType
-    aggregators: dict[str, Combiner]
-    #: The dtype of each slot, by ("vertex", name), ("offsets", incoming) or ("edge", incoming, name).
-    slots: dict[tuple[Any, ...], np.dtype[Any]]
-    #: Whether the graph is directed, or None if the program has not been seen to ask.
-    directed: bool | None
-    #: For a program that changes the graph: how ids are logged, and whether sends by index are too.
-    ids: ItemType | None
-    holds_sends: bool
-    #: The kinds of broadcast that it may make, and whether it may sleep.
-    kinds: list[int]
-    sleeps: bool
-    #: The type of the rows that it emits, if it declares any.
-    emits: ItemType | None
-
-    def aggregator(self, name: str) -> int:
-        """Return an aggregator's first register."""
-        if name not in self.aggregators:
-            raise refusal(f"there is no aggregator {name!r}, only {list(self.aggregators)}")
-        return reg.FIXED_REGISTERS + 3 * list(self.aggregators).index(name)
-
-    def slot(self, *key: Any) -> tuple[int, Any]:
-        """Return a slot's first register, and the type of its items."""
-        if key == ("vertex", "id") and key not in self.slots:
-            raise refusal(
-                "compiled code cannot read a text id. Use v.index, and pass graph.index_of(id) as a parameter"
-            )
-        if key not in self.slots:
-            raise refusal(f"the graph has no numeric {key[0]} attribute {key[-1]!r}")
-        return self.first_slot + 3 * list(self.slots).index(key), item_like(self.slots[key])
-
-    @property
-    def first_slot(self) -> int:
-        return reg.FIXED_REGISTERS + 3 * len(self.aggregators)
 
 
 @inlined
@@ -89,49 +46,60 @@ def float_registers(v: Any) -> np.ndarray:
 
 
 @inlined
-def _whole(r: np.ndarray, slot: int, like: Any) -> np.ndarray:
-    """Return a slot's array for the whole partition."""
-    if not r[slot]:
-        call_back(r[reg.LOADER], slot, r[reg.FRONTIER])
-    return view_at(r[slot], UNSIZED, like)
+def _offsets(r: np.ndarray, column: int) -> np.ndarray:
+    """Return the partition's offsets, given the first register of their column."""
+    if not r[column + reg.ADDRESS]:
+        call_back(r[reg.LOADER], column, r[reg.FRONTIER])
+    return view_at(r[column + reg.ADDRESS], UNSIZED, np.int64)
 
 
 @inlined
-def _own_edges(r: np.ndarray, offsets_slot: int, slot: int, like: Any) -> np.ndarray:
+def _own_edges(r: np.ndarray, offsets_column: int, column: int, like: Any) -> np.ndarray:
     """Return the current vertex's range of an edge column."""
-    offsets = _whole(r, offsets_slot, np.int64)
-    start, stop = offsets[np.uint64(r[reg.LOCAL])], offsets[np.uint64(r[reg.LOCAL] + 1)]
-    if start < stop and (start < r[slot + 1] or stop > r[slot + 2]):
-        call_back(r[reg.LOADER], slot, r[reg.FRONTIER])
-    return view_at(r[slot] + (start - r[slot + 1]) * view_at(0, 0, like).strides[0], stop - start, like)
+    offsets = _offsets(r, offsets_column)
+    start = offsets[np.uint64(r[reg.LOCAL])]
+    stop = offsets[np.uint64(r[reg.LOCAL] + 1)]
+    if start < stop and (start < r[column + reg.FIRST] or stop > r[column + reg.STOP]):
+        call_back(r[reg.LOADER], column, r[reg.FRONTIER])
+    item_bytes = view_at(0, 0, like).strides[0]
+    return view_at(r[column + reg.ADDRESS] + (start - r[column + reg.FIRST]) * item_bytes, stop - start, like)
+
+
+def _offsets_column(program: ProgramTypes, incoming: bool) -> int:
+    return program.column(ColumnKey("offsets", incoming=incoming))
 
 
 def _edge_getter(program: ProgramTypes, incoming: bool, name: str) -> Any:
-    offsets, (slot, like) = program.slot("offsets", incoming)[0], program.slot("edge", incoming, name)
-    return lambda v: _own_edges(registers(v), offsets, slot, like)
+    key = ColumnKey("edge", name, incoming)
+    offsets_column = _offsets_column(program, incoming)
+    column = program.column(key)
+    like = program.column_item(key)
+    return lambda v: _own_edges(registers(v), offsets_column, column, like)
 
 
-def _vertex_getter(program: ProgramTypes, name: str) -> Any:
-    slot, like = program.slot("vertex", name)
+def _vertex_getter(program: ProgramTypes, key: ColumnKey) -> Any:
+    column = program.column(key)
+    like = program.column_item(key)
 
     def get(v: Any) -> Any:
         r = registers(v)
-        if not r[slot + 1] <= r[reg.LOCAL] < r[slot + 2]:
-            call_back(r[reg.LOADER], slot, r[reg.FRONTIER])
-        return view_at(r[slot], UNSIZED, like)[np.uint64(r[reg.LOCAL] - r[slot + 1])]
+        if not r[column + reg.FIRST] <= r[reg.LOCAL] < r[column + reg.STOP]:
+            call_back(r[reg.LOADER], column, r[reg.FRONTIER])
+        items = view_at(r[column + reg.ADDRESS], UNSIZED, like)
+        return items[np.uint64(r[reg.LOCAL] - r[column + reg.FIRST])]
 
     return get
 
 
 @inlined
-def _degree(r: np.ndarray, slot: int) -> Any:
-    offsets = _whole(r, slot, np.int64)
+def _degree(r: np.ndarray, offsets_column: int) -> Any:
+    offsets = _offsets(r, offsets_column)
     return offsets[np.uint64(r[reg.LOCAL] + 1)] - offsets[np.uint64(r[reg.LOCAL])]
 
 
 def _degree_getter(program: ProgramTypes, incoming: bool) -> Any:
-    slot = program.slot("offsets", incoming)[0]
-    return lambda v: _degree(registers(v), slot)
+    offsets_column = _offsets_column(program, incoming)
+    return lambda v: _degree(registers(v), offsets_column)
 
 
 def _value_getter(program: ProgramTypes) -> Any:
@@ -144,7 +112,7 @@ VERTEX.attribute("superstep", lambda _: lambda v: registers(v)[reg.SUPERSTEP])
 VERTEX.attribute("priority", lambda _: lambda v: float_registers(v)[reg.PRIORITY])
 VERTEX.attribute("num_vertices", lambda _: lambda v: registers(v)[reg.NUM_VERTICES])
 VERTEX.attribute("index", lambda _: lambda v: registers(v)[reg.START] + registers(v)[reg.LOCAL])
-VERTEX.attribute("id", lambda program: _vertex_getter(program, "id"))
+VERTEX.attribute("id", lambda program: _vertex_getter(program, ID))
 VERTEX.attribute("out_degree", lambda program: _degree_getter(program, False))
 VERTEX.attribute("in_degree", lambda program: _degree_getter(program, True))
 VERTEX.attribute("neighbors", lambda program: _edge_getter(program, False, TARGET))
@@ -163,7 +131,7 @@ def _set_value(program: ProgramTypes, name: str) -> Any:
 
 @VERTEX.method
 def attribute(program: ProgramTypes, name: str) -> Any:
-    get = inlined(_vertex_getter(program, name))
+    get = inlined(_vertex_getter(program, ColumnKey("vertex", name)))
     return lambda v, name: get(v)
 
 
@@ -207,14 +175,17 @@ def _put(program: ProgramTypes, buffers: Any, number: Any, local: Any, message: 
 @VERTEX.method
 def send(program: ProgramTypes, target: Any, message: Any) -> Any:
     def send_now(v: Any, target: int, message: Any) -> None:
-        r, index = registers(v), np.int64(target)
+        r = registers(v)
+        index = np.int64(target)
         if np.uint64(index) >= np.uint64(r[reg.INDEXES]):
             raise IndexError("cannot send to that target: it must be a vertex's index, not an id")
         v._put(r[reg.DIRECT_BUFFERS], index >> r[reg.BITS], index & ((1 << r[reg.BITS]) - 1), message)
 
     if not is_integer(target):
         raise refusal(f"the target of a send is a vertex's index, an integer, not {described(target)}")
-    return (lambda v, target, message: v._log_send(target, message)) if program.holds_sends else send_now
+    if program.holds_sends:
+        return lambda v, target, message: v._log_send(target, message)
+    return send_now
 
 
 def _broadcaster(program: ProgramTypes, incoming: bool, weighted: str | None) -> Any:
@@ -222,15 +193,12 @@ def _broadcaster(program: ProgramTypes, incoming: bool, weighted: str | None) ->
         kind = kind_of(program.message, incoming, weighted)
     except ValueError as error:
         raise refusal(str(error)) from None
-    if kind not in program.kinds:
-        raise refusal(
-            "a program must name its broadcasts and their weighting in its own code or its helpers'"
-        )
-    first, slot = reg.BROADCASTS + 3 * kind, program.slot("offsets", incoming)[0]
+    first = program.broadcast(kind)
+    offsets_column = _offsets_column(program, incoming)
 
     def broadcast(v: Any, message: Any, weighted: Any = None) -> None:
         r = registers(v)
-        degree = _degree(r, slot)
+        degree = _degree(r, offsets_column)
         if degree:
             r[first + reg.EDGES] += degree
             r[reg.REPEATED] |= r[first + reg.LAST_SENDER] == r[reg.LOCAL]
@@ -256,7 +224,8 @@ def send_both_ways(program: ProgramTypes, message: Any, weighted: str | None = N
         raise refusal("a program that sends both ways must say so in its own code or its helpers'")
     if not program.directed:
         return _broadcaster(program, False, weighted)
-    forward, backward = (inlined(_broadcaster(program, incoming, weighted)) for incoming in (False, True))
+    forward = inlined(_broadcaster(program, False, weighted))
+    backward = inlined(_broadcaster(program, True, weighted))
 
     def send_both_ways(v: Any, message: Any, weighted: Any = None) -> None:
         forward(v, message)
@@ -322,7 +291,9 @@ def choice(program: ProgramTypes, items: Any, weights: Any = None) -> Any:
     if len(set(tuple_items(items) or ())) > 1:
         raise refusal("the items of v.choice must have one type: write 0.0 for a 0 among floats")
     item_at = _range_item if is_range(items) else _item
-    return unweighted if is_nothing(weights) else by_tuple if tuple_items(weights) else weighted
+    if is_nothing(weights):
+        return unweighted
+    return by_tuple if tuple_items(weights) else weighted
 
 
 @inlined
@@ -337,24 +308,28 @@ def _range_item(items: range, position: int) -> int:
 
 @VERTEX.method
 def aggregate(program: ProgramTypes, name: str, value: Any) -> Any:
-    register, combiner = program.aggregator(name), program.aggregators[name]
-    like, merge_into = item_like(combiner.kind.dtype), combiner.merge_into
+    register = program.aggregator(name)
+    combiner = program.aggregators[name]
+    merge_into = combiner.merge_into
+    like = item_like(combiner.kind.dtype)
     carries_like = item_like(np.dtype((np.int64, combiner.carries(1).shape[1:])))
 
     def aggregate(v: Any, name: str, value: Any) -> None:
         r = registers(v)
-        held = array_at(r[register], 3, like)
+        held = array_at(r[register + reg.ARRAY], 3, like)
         assign(held, reg.CONTRIBUTION, value)
         if r[register + reg.STARTED]:
             carries = array_at(r[register + reg.CARRIES], 1, carries_like)
-            merge_into(held, np.int64(reg.FOLD), held[reg.CONTRIBUTION], carries)
+            merge_into(held, np.int64(reg.SUBTOTAL), held[reg.CONTRIBUTION], carries)
         else:
-            held[reg.FOLD], r[register + reg.STARTED] = held[reg.CONTRIBUTION], 1
+            held[reg.SUBTOTAL] = held[reg.CONTRIBUTION]
+            r[register + reg.STARTED] = 1
 
     return aggregate
 
 
 @VERTEX.method
 def aggregated(program: ProgramTypes, name: str) -> Any:
-    register, like = program.aggregator(name), item_like(program.aggregators[name].kind.dtype)
-    return lambda v, name: view_at(registers(v)[register], 3, like)[reg.PREVIOUS]
+    register = program.aggregator(name)
+    like = item_like(program.aggregators[name].kind.dtype)
+    return lambda v, name: view_at(registers(v)[register + reg.ARRAY], 3, like)[reg.PREVIOUS]

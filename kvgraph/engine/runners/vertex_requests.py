@@ -19,10 +19,13 @@ from kvgraph.engine import requests as log
 from kvgraph.engine.requests import BY_ID, IDS, MESSAGES, REQUEST, REQUESTS, VALUES
 from kvgraph.engine.runners import registers as reg
 from kvgraph.engine.runners.interpreted import Vertex
-from kvgraph.engine.runners.vertex import VERTEX, ProgramTypes, registers
+from kvgraph.engine.runners.schema import ProgramTypes
+from kvgraph.engine.runners.vertex import VERTEX, registers
 from kvgraph.runtime.buffers import append, append_list
 
 _REQUEST = item_like(REQUEST.dtype)
+#: The high bits of the first byte of a code point's UTF-8, by the number of bytes that follow it.
+_FIRST_BYTE_MARKS = (0x00, 0xC0, 0xE0, 0xF0)
 
 # Those that only call `_request` are compiled from the Python class.
 for _name in "by_id", "remove_vertex", "add_edge", "remove_edge", "set_weight":
@@ -31,9 +34,25 @@ for _name in "by_id", "remove_vertex", "add_edge", "remove_edge", "set_weight":
 
 @VERTEX.plain_method
 def _request(v: Any, kind: int, source: Any, target: Any, weight: float) -> None:
-    first, second, number = v._end(source), v._end(target), np.float64(weight)
+    # Whatever can fail comes first, so that no request is half-written.
+    source_end = v._end(source)
+    target_end = v._end(target)
+    number = np.float64(weight)
     request = append(registers(v)[reg.LOGS + REQUESTS], 0, 0, np.uint16, _REQUEST)[0]
-    request.kind, request.source, request.target, request.weight = kind, first, second, number
+    request.kind = kind
+    request.source = source_end
+    request.target = target_end
+    request.weight = number
+
+
+@inlined
+def _continuation_bytes(code: int) -> int:
+    """Return how many bytes follow the first in a code point's UTF-8."""
+    if code <= 0x7F:
+        return 0
+    if code <= 0x7FF:
+        return 1
+    return 2 if code <= 0xFFFF else 3
 
 
 @inlined
@@ -44,14 +63,16 @@ def _log_text(buffers: int, text: str) -> None:
         code = ord(letter)
         if 0xD800 <= code <= 0xDFFF:
             raise ValueError("an id cannot hold a surrogate")
-        length += 1 + (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)
-    out, position = append_list(buffers, 0, 0, length, np.uint8), 0
+        length += 1 + _continuation_bytes(code)
+    out = append_list(buffers, 0, 0, length, np.uint8)
+    position = 0
     for letter in text:
         code = ord(letter)
-        more = 0 + (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)
-        out[position] = (0x00, 0xC0, 0xE0, 0xF0)[more] | code >> 6 * more
+        more = _continuation_bytes(code)
+        out[position] = _FIRST_BYTE_MARKS[more] | (code >> (6 * more))
         for step in range(1, more + 1):
-            out[position + step] = 0x80 | (code >> 6 * (more - step) & 0x3F)
+            six_bits = (code >> (6 * (more - step))) & 0x3F
+            out[position + step] = 0x80 | six_bits
         position += more + 1
 
 
@@ -72,13 +93,16 @@ def _end(program: ProgramTypes, vertex: Any) -> Any:
         assign(append(registers(v)[reg.LOGS + IDS], 0, 0, np.uint16, like), 0, vertex[0])
         return BY_ID
 
-    if not (ids := program.ids):
+    ids = program.ids
+    if not ids:
         raise refusal("a program that changes the graph must say so in its own code")
     if is_integer(vertex):
         return by_index
-    if len(given := tuple_items(vertex) or []) != 1:
+    given = tuple_items(vertex) or []
+    if len(given) != 1:
         raise refusal(f"a vertex is named by its index or by v.by_id(id), not by {described(vertex)}")
-    if not (is_text if ids.varying else is_integer)(given[0]):
+    is_an_id = is_text if ids.varying else is_integer
+    if not is_an_id(given[0]):
         raise refusal(
             f"the graph's ids are {'text' if ids.varying else 'integers'}, not {described(given[0])}"
         )

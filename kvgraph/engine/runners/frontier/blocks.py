@@ -9,7 +9,8 @@ import numpy as np
 
 from kvgraph.compiler.kernels import Callback, address
 from kvgraph.engine.runners.compiled import CompiledRunner
-from kvgraph.engine.runners.frontier.state import ALARMS, OFFSETS, SLOTS, VALUES
+from kvgraph.engine.runners.frontier.state import ALARMS, OFFSETS, VALUES, structure_column
+from kvgraph.engine.runners.schema import ColumnKey
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.workspace import Use
 
@@ -21,6 +22,7 @@ class _Held(NamedTuple):
     column: int
     partition: int
     array: np.ndarray
+    #: The bytes that the table counts for it: none if the memory backend has counted them.
     cost: int
 
 
@@ -31,36 +33,50 @@ class BlockTable:
     column, and has the loop leave at the next barrier.
     """
 
-    def __init__(self, runner: CompiledRunner, state: Any) -> None:
+    def __init__(self, runner: CompiledRunner, state: Any, most_bytes: int) -> None:
+        """The limit is `most_bytes`, or what the budget has for one thread if that is less."""
         self._runner: CompiledRunner = weakref.proxy(runner)
-        self._run, self._state = runner.run, state
-        self._keys = [("values",), ("alarms",), *runner.types.slots]
-        run, partitions = self._run, range(self._run.graph.partitioning.partitions)
+        self._run = run = runner.run
+        self._state = state
+        self._most_bytes = most_bytes
         self._edge_bits = run.graph.partitioning.edge_bits
+        self._keys = [ColumnKey("values"), ColumnKey("alarms"), *runner.types.columns]
+
+        #: For each column, the shift that turns a position into the number of its block.
         shifts = {"values": run.state.slice_bits, "edge": self._edge_bits}
-        self._shifts = np.array([shifts.get(key[0], _WHOLE) for key in self._keys])
-        # For a column of edges, the column of the offsets into it.
-        self._offsets = np.array(
-            [(SLOTS + 3 * key[1] + OFFSETS) if key[0] == "edge" else 0 for key in self._keys]
+        self._shifts = np.array([shifts.get(key.of, _WHOLE) for key in self._keys])
+        #: For a column of edges, the column of the offsets into it. For any other, 0.
+        self._offset_columns = np.array(
+            [structure_column(key.incoming) + OFFSETS if key.of == "edge" else 0 for key in self._keys]
         )
+        partitions = range(run.graph.partitioning.partitions)
         counts = np.array([self._count(key, partition) for key in self._keys for partition in partitions])
-        self._firsts, self._entries = np.cumsum(counts) - counts, np.zeros((counts.sum(), 3), np.int64)
+        #: The first entry for each column and partition.
+        self._first_entries = np.cumsum(counts) - counts
+        self._entries = np.zeros((counts.sum(), 3), np.int64)
+
         self._held: dict[int, _Held] = {}
+        self._held_bytes = 0
         #: By column: the entry that was loaded past the limit.
         self._passing: dict[int, int] = {}
+        #: The weights of any block, in a graph without weights.
         self._ones = np.empty(0)
-        self._reservation, self._bytes = run.ctx.budget.reserve(Use.ARRANGE), 0
+        self._reservation = run.ctx.budget.reserve(Use.ARRANGE)
         self._reservation.hold(0)
         this = weakref.proxy(self)
         self.callback = Callback(lambda column, partition: this._load(column, partition))
-        state["entries"], state["first_entries"] = address(self._entries), address(self._firsts)
-        state["shifts"], state["offset_columns"] = address(self._shifts), address(self._offsets)
+
+        state["entries"] = address(self._entries)
+        state["first_entries"] = address(self._first_entries)
+        state["shifts"] = address(self._shifts)
+        state["offset_columns"] = address(self._offset_columns)
         state["load"] = self.callback.address
 
     def values_of(self, partition: int, local: int) -> np.ndarray:
         """Return a vertex's value, as an array of one. Its slice must be loaded."""
         values = self._held[self._entry(VALUES, partition, local)].array
-        return values[local % (1 << self._run.state.slice_bits) :][:1]
+        position = local % (1 << self._run.state.slice_bits)
+        return values[position : position + 1]
 
     def release(self) -> None:
         """Give the values and alarms back to the run's state, and let go of everything."""
@@ -69,65 +85,78 @@ class BlockTable:
         self._passing.clear()
         self._reservation.hold(0)
 
-    def _count(self, key: tuple[Any, ...], partition: int) -> int:
-        if key[0] == "values":
+    def _count(self, key: ColumnKey, partition: int) -> int:
+        """Return how many entries a column has in a partition."""
+        if key.of == "values":
             return len(self._run.state.values.blocks[partition])
-        if key[0] == "edge" and (self._run.uses_in_edges or not key[1]):
-            return self._run.adjacency(key[1]).partitions[partition].blocks
+        if key.of == "edge" and (self._run.uses_in_edges or not key.incoming):
+            return self._run.adjacency(key.incoming).partitions[partition].blocks
         return 1
 
     def _entry(self, column: int, partition: int, position: int) -> int:
-        first = self._firsts[column * self._run.graph.partitioning.partitions + partition]
+        first = self._first_entries[column * self._run.graph.partitioning.partitions + partition]
         return int(first + (position >> self._shifts[column]))
 
     def _load(self, column: int, partition: int) -> None:
-        start, stop = int(self._state["wanted_start"]), int(self._state["wanted_stop"])
-        entry, budget = self._entry(column, partition, start), self._run.ctx.budget
+        """Load the entry for the positions that the state asks for."""
+        start = int(self._state["wanted_start"])
+        stop = int(self._state["wanted_stop"])
+        entry = self._entry(column, partition, start)
         self._drop(entry)
-        self._drop(self._passing.pop(column, -1))
+        if column in self._passing:
+            self._drop(self._passing.pop(column))
         first, array, is_counted = self._fetch(column, partition, start, stop)
         self._held[entry] = _Held(column, partition, array, 0 if is_counted else array.nbytes)
         self._entries[entry] = address(array), first, first + len(array)
-        self._bytes += self._held[entry].cost
-        if self._bytes > budget.for_one_thread - self._state.nbytes:
-            self._passing[column], self._state["leaving"] = entry, 1
-        self._reservation.hold(self._bytes + self._state.nbytes)
+        self._held_bytes += self._held[entry].cost
+        room = self._run.ctx.budget.for_one_thread - self._state.nbytes
+        if self._held_bytes > min(room, self._most_bytes):
+            self._passing[column] = entry
+            self._state["leaving"] = 1
+        self._reservation.hold(self._held_bytes + self._state.nbytes)
         BUFFER_POOL.trim()
 
     def _fetch(self, column: int, partition: int, start: int, stop: int) -> tuple[int, np.ndarray, bool]:
         """Return an array's first position, the array, and whether the memory backend has counted it."""
-        state, key, number = self._run.state, self._keys[column], start >> int(self._shifts[column])
+        state = self._run.state
         if column == VALUES:
+            number = start >> state.slice_bits
             pinned = state.values.blocks[partition][number].pinned
             return number << state.slice_bits, state.get_slice(partition, number), pinned
         if column == ALARMS:
             return 0, state.get_alarms(partition), False
         self._runner.move_to(partition)
-        if key[0] == "vertex":  # it may be a converted copy
+        key = self._keys[column]
+        if key.of == "vertex":  # it may be a converted copy
             return *self._runner.fetch(key, start), False
-        edges = self._runner.edges(key[1])
-        if key[0] == "offsets":
+        if key.of == "offsets":
+            edges = self._runner.edges(key.incoming)
             return 0, edges.offsets, edges.index.pinned
+        return self._fetch_edges(key, start, stop)
+
+    def _fetch_edges(self, key: ColumnKey, start: int, stop: int) -> tuple[int, np.ndarray, bool]:
+        """`_fetch`, for a column of the edges of the runner's partition."""
+        edges = self._runner.edges(key.incoming)
+        number = start >> self._edge_bits
         if (stop - 1) >> self._edge_bits != number:  # the edges of one vertex, across blocks
-            return *self._runner.fetch(key, int(edges.offsets.searchsorted(start, "right")) - 1), False
-        if key[2] in edges.columns:
-            return (
-                number << self._edge_bits,
-                edges.block(key[2], number),
-                edges.columns[key[2]][number].pinned,
-            )
+            local = int(edges.offsets.searchsorted(start, "right")) - 1
+            return *self._runner.fetch(key, local), False
+        first = number << self._edge_bits
+        if key.name in edges.columns:
+            return first, edges.block(key.name, number), edges.columns[key.name][number].pinned
         if not len(self._ones):
             self._ones = np.ones(1 << self._edge_bits)
-        return number << self._edge_bits, self._ones, True
+        return first, self._ones, True
 
     def _drop(self, entry: int) -> None:
         """Unload an entry, if it is loaded."""
-        if entry not in self._held:
+        held = self._held.pop(entry, None)
+        if held is None:
             return
-        (column, partition, array, cost), state = self._held.pop(entry), self._run.state
-        if column == VALUES:
-            state.set_slice(partition, entry - self._entry(VALUES, partition, 0), array)
-        elif column == ALARMS:
-            state.set_alarms(partition, array)
+        if held.column == VALUES:
+            number = entry - self._entry(VALUES, held.partition, 0)
+            self._run.state.set_slice(held.partition, number, held.array)
+        elif held.column == ALARMS:
+            self._run.state.set_alarms(held.partition, held.array)
         self._entries[entry] = 0
-        self._bytes -= cost
+        self._held_bytes -= held.cost

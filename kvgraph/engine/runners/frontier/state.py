@@ -7,48 +7,68 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import UNSIZED, array_at, call_back, inlined, item_like
+from kvgraph.engine.delivery.plan import FRONTIER_CAPACITY, FRONTIER_MESSAGE_BYTES
+from kvgraph.graph.partitioning import MAX_BITS
 
 #: The most messages and awake vertices of a superstep together, and the most sleepers that the heap holds.
-CAPACITY = 1 << 16
+CAPACITY = FRONTIER_CAPACITY
 #: The most bytes of a superstep's messages.
-MESSAGE_BYTES = 1 << 20
+MESSAGE_BYTES = FRONTIER_MESSAGE_BYTES
+#: The most bits of a digit in the radix sort.
+MAX_DIGIT_BITS = 11
 #: The most supersteps in one call.
 MAX_STEPS = 1 << 14
-#: The first columns of the block table. The program's slots follow, and begin with these for each direction.
-VALUES, ALARMS, SLOTS = range(3)
+#: The block table's columns: the values, the alarms, and from there on those of the program.
+VALUES, ALARMS, PROGRAM_COLUMNS = range(3)
+#: The program's columns begin with these for the out-edges, and then the same for the in-edges.
 OFFSETS, TARGETS, WEIGHTS = range(3)
 #: An entry of that table: the address of an array, and the positions of its column that it covers.
 ADDRESS, FIRST, STOP = range(3)
+_ENTRY_BYTES = 24
 
 
-def _integers(names: str) -> list[tuple[str, Any]]:
-    return [(name, np.int64) for name in names.split()]
+def structure_column(incoming: bool) -> int:
+    """Return the block table's column from which OFFSETS, TARGETS and WEIGHTS count, for one direction."""
+    return PROGRAM_COLUMNS + (WEIGHTS + 1 if incoming else 0)
+
+
+def _integers(*names: str) -> list[tuple[str, Any]]:
+    return [(name, np.int64) for name in names]
 
 
 AGGREGATOR = np.dtype(
-    _integers(
-        "register size merge carry_count persistent "
-        # The addresses of this superstep's total so far, of what it starts from, and of the value that
-        # stands for none; and whether the first two and the last superstep's total hold anything.
-        "total start blank has_total has_start has_previous"
-    )
+    [
+        # Its first register, the bytes of a value, and whether it goes on from the last superstep's.
+        *_integers("register", "size", "persistent"),
+        # The address of the function that merges, and the number of its carries.
+        *_integers("merge", "carry_count"),
+        # The addresses of this superstep's total so far, of what it starts from, and of the value for none.
+        *_integers("total", "start", "blank"),
+        # Whether the total, the start and the last superstep's total hold anything.
+        *_integers("has_total", "has_start", "has_previous"),
+    ]
 )
 STATE = np.dtype(
     [
-        *_integers("registers first_slot slots slice_bits value_size partitions capacity sleeps"),
+        # The registers' address, and the range of those that belong to columns.
+        *_integers("registers", "first_column", "end_of_columns"),
+        # The run's sizes, the plan's capacity, and whether the program may sleep.
+        *_integers("slice_bits", "value_size", "partitions", "capacity", "sleeps"),
         # A message's size, or an item's in a list; and the floats in it that a weight changes.
-        *_integers("size is_list float_offset float_count float_size"),
+        *_integers("size", "is_list", "float_offset", "float_count", "float_size"),
         # The combiner's `merge_at` and its carries, and the table of aggregators.
-        *_integers("merge carries carry_count aggregators aggregator_count"),
+        *_integers("merge", "carries", "carry_count", "aggregators", "aggregator_count"),
         # The block table's arrays, its callback, and the positions that this is asked for.
-        *_integers("entries first_entries shifts offset_columns load wanted_start wanted_stop"),
+        *_integers("entries", "first_entries", "shifts", "offset_columns"),
+        *_integers("load", "wanted_start", "wanted_stop"),
         # The supersteps done in this call, and the most; their vertices and messages; whether to leave.
-        *_integers("steps max_steps work leaving"),
+        *_integers("steps", "max_steps", "work", "leaving"),
         # The active vertices; where the span being computed starts and ends among them.
-        *_integers("count span_start span_end"),
+        *_integers("count", "span_start", "span_end"),
         # The direct sends on their way, and those of them that have overflowed into the store.
-        *_integers("direct overflowed"),
-        *_integers("awake_count visited_count addressed_count heap_count"),
+        *_integers("direct", "overflowed"),
+        # The items in use in the arrays of these names.
+        *_integers("awake_count", "visited_count", "addressed_count", "heap_count"),
         #: The heap has every alarm that is below this.
         ("horizon", np.float64),
         #: What `merge_at` takes: where to merge into, and the carries.
@@ -64,7 +84,7 @@ STATE = np.dtype(
         ("keys", np.int64, (2, CAPACITY)),
         ("sources", np.int64, (CAPACITY, 2)),
         ("weighted", np.uint8, MESSAGE_BYTES),
-        ("digits", np.int32, 1 << 11),
+        ("digits", np.int32, 1 << MAX_DIGIT_BITS),
         # The indexes of the awake vertices; the partitions that were computed, and those with direct sends.
         ("awake", np.int32, CAPACITY),
         ("visited", np.int32, CAPACITY),
@@ -73,14 +93,15 @@ STATE = np.dtype(
         ("heap_alarms", np.float64, CAPACITY),
         ("heap_indexes", np.int32, CAPACITY),
         # What the kernel leaves for the span's vertices, by local index.
-        ("flags", np.uint8, 1 << 15),
-        ("alarms", np.float64, 1 << 15),
+        ("flags", np.uint8, 1 << MAX_BITS),
+        ("alarms", np.float64, 1 << MAX_BITS),
         # For each superstep of this call, its active vertices and its messages.
         ("counts", np.int64, (MAX_STEPS, 2)),
     ],
     align=True,
 )
-_STATE, _AGGREGATOR = item_like(STATE), item_like(AGGREGATOR)
+_STATE = item_like(STATE)
+_AGGREGATOR = item_like(AGGREGATOR)
 
 
 @inlined
@@ -102,7 +123,8 @@ def integers_at(address: int) -> np.ndarray:
 def entry_at(s: Any, column: int, partition: int, position: int) -> np.ndarray:
     """Return the block table's entry for a position in a column. It may not be loaded."""
     first = integers_at(s.first_entries)[np.uint64(column * s.partitions + partition)]
-    return integers_at(s.entries + 24 * (first + (position >> integers_at(s.shifts)[np.uint64(column)])))
+    block = position >> integers_at(s.shifts)[np.uint64(column)]
+    return integers_at(s.entries + _ENTRY_BYTES * (first + block))
 
 
 @inlined
@@ -110,13 +132,15 @@ def loaded(s: Any, column: int, partition: int, start: int, stop: int) -> np.nda
     """Return an entry that covers some positions."""
     entry = entry_at(s, column, partition, start)
     if start < entry[FIRST] or stop > entry[STOP]:
-        s.wanted_start, s.wanted_stop = start, stop
+        s.wanted_start = start
+        s.wanted_stop = stop
         call_back(s.load, column, partition)
     return entry
 
 
 @inlined
 def item_address(s: Any, column: int, partition: int, position: int, size: int) -> Any:
+    """Return the address of an item of `size` bytes in a column, which is loaded if need be."""
     entry = loaded(s, column, partition, position, position + 1)
     return entry[ADDRESS] + (position - entry[FIRST]) * size
 
@@ -128,7 +152,8 @@ def copy_bytes(target: int, source: int, size: int) -> None:
     elif size == 4:
         array_at(target, 1, np.int32)[0] = array_at(source, 1, np.int32)[0]
     else:
-        out, given = array_at(target, size, np.uint8), array_at(source, size, np.uint8)
+        out = array_at(target, size, np.uint8)
+        given = array_at(source, size, np.uint8)
         for position in range(size):
             out[np.uint64(position)] = given[np.uint64(position)]
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from kvgraph.compiler.kernels import UNSIZED, NativeFunction, array_at, call, inlined, kernel
 from kvgraph.engine.runners import registers as reg
-from kvgraph.engine.runners.frontier.delivery import deliver, messages_on_their_way, prefetch_edges
+from kvgraph.engine.runners.frontier.batching import make_batch, messages_on_their_way, prefetch_edges
 from kvgraph.engine.runners.frontier.sleepers import set_alarm, wake_earliest
 from kvgraph.engine.runners.frontier.state import (
     ADDRESS,
     FIRST,
-    SLOTS,
+    PROGRAM_COLUMNS,
     STOP,
     VALUES,
     aggregators_of,
@@ -26,7 +26,7 @@ from kvgraph.engine.runners.frontier.state import (
 )
 from kvgraph.runtime.buffers import COUNT, buffer_at, ever_used
 
-#: After so many vertices and messages, a call returns, so that progress can be shown.
+#: The vertices and messages after which a call returns, so that progress can be shown.
 _WORK_AT_ONCE = 1 << 22
 
 
@@ -42,19 +42,23 @@ def advance(address: int, _: int) -> int:
 
 @NativeFunction
 @kernel
-def fill_slot(register: int, address: int) -> int:
-    """Fill one of the program's slots for the current vertex, from the block table."""
+def fill_column(register: int, address: int) -> int:
+    """Fill the registers of one of the program's columns for the current vertex, from the block table."""
     s = state_at(address)
     r = integers_at(s.registers)
-    column, start, stop = SLOTS + (register - s.first_slot) // 3, r[reg.LOCAL], r[reg.LOCAL] + 1
+    column = PROGRAM_COLUMNS + (register - s.first_column) // reg.GROUP
+    offsets_column = integers_at(s.offset_columns)[column]
+    start, stop = r[reg.LOCAL], r[reg.LOCAL] + 1
     try:
-        if offsets := integers_at(s.offset_columns)[column]:
-            bounds = integers_at(item_address(s, offsets, r[reg.PARTITION], start, 8))
+        if offsets_column:  # it is a column of edges
+            bounds = integers_at(item_address(s, offsets_column, r[reg.PARTITION], start, 8))
             start, stop = bounds[0], bounds[1]
         entry = loaded(s, column, r[reg.PARTITION], start, stop)
-    except Exception:
+    except Exception:  # a callback has failed, and keeps its error
         return 0
-    r[register], r[register + 1], r[register + 2] = entry[ADDRESS], entry[FIRST], entry[STOP]
+    r[register + reg.ADDRESS] = entry[ADDRESS]
+    r[register + reg.FIRST] = entry[FIRST]
+    r[register + reg.STOP] = entry[STOP]
     return 1
 
 
@@ -63,13 +67,13 @@ def _advance(s: Any) -> int:
     r = integers_at(s.registers)
     if s.count:
         _end_span(s, r)
-    if s.span_end == s.count:
+    if s.span_end == s.count:  # the batch is done, or there is none yet
         if s.count:
             _barrier(s, r)
         s.count = s.span_end = 0
         if s.leaving or s.steps == s.max_steps or s.work > _WORK_AT_ONCE:
             return 0
-        if not deliver(s, r):
+        if not make_batch(s, r):
             s.leaving = 1
             return 0
     _begin_span(s, r)
@@ -83,21 +87,28 @@ def _begin_span(s: Any, r: np.ndarray) -> None:
     index = np.int64(s.indexes[np.uint64(start)])
     while end < s.count and s.indexes[np.uint64(end)] >> s.slice_bits == index >> s.slice_bits:
         end += 1
-    s.span_start, s.span_end, r[reg.CURSOR], r[reg.BATCH_END] = start, end, start, end
-    r[reg.PARTITION] = partition = index >> r[reg.BITS]
+    s.span_start = r[reg.CURSOR] = start
+    s.span_end = r[reg.BATCH_END] = end
+    partition = index >> r[reg.BITS]
+    r[reg.PARTITION] = partition
     r[reg.START] = partition << r[reg.BITS]
-    entry = loaded(s, VALUES, partition, index - r[reg.START], index - r[reg.START] + 1)
-    r[reg.VALUES], r[reg.BASE] = entry[ADDRESS], entry[FIRST]
-    for register in range(s.first_slot, s.first_slot + 3 * s.slots):
+    local = index - r[reg.START]
+    entry = loaded(s, VALUES, partition, local, local + 1)
+    r[reg.VALUES] = entry[ADDRESS]
+    r[reg.BASE] = entry[FIRST]
+    for register in range(s.first_column, s.end_of_columns):
         r[np.uint64(register)] = 0
-    for register in range(reg.BROADCASTS + reg.LAST_SENDER, reg.FIXED_REGISTERS, 3):
+    for register in range(reg.BROADCASTS + reg.LAST_SENDER, reg.AGGREGATORS, reg.GROUP):
         r[np.uint64(register)] = -1
 
 
 @inlined
 def _end_span(s: Any, r: np.ndarray) -> None:
+    """Note which of the span's vertices stay awake or sleep. After a partition's last span, finish that."""
     for place in range(s.span_start, s.span_end):
-        local, index = np.uint64(s.ids[np.uint64(place)]), np.int64(s.indexes[np.uint64(place)])
+        local = np.uint64(s.ids[np.uint64(place)])
+        index = np.int64(s.indexes[np.uint64(place)])
+        # Each index is written, and kept only by counting it: no branch is mispredicted.
         s.awake[np.uint64(s.awake_count)] = index
         s.awake_count += s.flags[local]
         if s.sleeps:
@@ -108,45 +119,66 @@ def _end_span(s: Any, r: np.ndarray) -> None:
         s.visited_count += 1
         prefetch_edges(s, r, partition)
         for aggregator in aggregators_of(s):
-            _add_fold(s, r[aggregator.register :], aggregator)
+            _add_subtotal(s, r[aggregator.register :], aggregator)
 
 
 @inlined
-def _add_fold(s: Any, own: np.ndarray, aggregator: Any) -> None:
-    """Merge a partition's fold into the superstep's total. `own` are the aggregator's registers."""
+def _add_subtotal(s: Any, own: np.ndarray, aggregator: Any) -> None:
+    """Merge a partition's subtotal into the superstep's total. `own` are the aggregator's registers."""
     if not own[reg.STARTED]:
         return
+    subtotal = own[reg.ARRAY] + reg.SUBTOTAL * aggregator.size
     if aggregator.has_total:
-        s.merge_job[0], s.merge_job[1] = aggregator.total, own[reg.CARRIES]
-        if not call(aggregator.merge, np.int64(s.merge_job.ctypes.data), own[0] + reg.FOLD * aggregator.size):
-            raise ValueError
+        s.merge_job[0] = aggregator.total
+        s.merge_job[1] = own[reg.CARRIES]
+        if not call(aggregator.merge, np.int64(s.merge_job.ctypes.data), subtotal):
+            raise ValueError  # `AggregatorTable.check` raises the merge's own error
     else:
-        copy_bytes(aggregator.total, own[0] + reg.FOLD * aggregator.size, aggregator.size)
-    own[reg.STARTED], aggregator.has_total = 0, 1
+        copy_bytes(aggregator.total, subtotal, aggregator.size)
+    own[reg.STARTED] = 0
+    aggregator.has_total = 1
 
 
 @inlined
 def _barrier(s: Any, r: np.ndarray) -> None:
-    s.direct = s.overflowed
-    for partition in range(s.partitions if ever_used(r[reg.DIRECT_BUFFERS]) else 0):
-        count = buffer_at(r[reg.DIRECT_BUFFERS], partition)[COUNT]
-        if count:
-            s.addressed[np.uint64(s.addressed_count)] = partition
-            s.direct, s.addressed_count = s.direct + count, s.addressed_count + 1
+    _count_direct_sends(s, r)
     for aggregator in aggregators_of(s):
-        own, size = r[aggregator.register :], aggregator.size
-        s.leaving |= any_carries(own[reg.CARRIES], aggregator.carry_count)
-        copy_bytes(
-            own[0] + reg.PREVIOUS * size, aggregator.total if aggregator.has_total else aggregator.blank, size
-        )
-        aggregator.has_previous = aggregator.has_total
-        if not aggregator.persistent:
-            copy_bytes(aggregator.total, aggregator.start, size)
-            aggregator.has_total = aggregator.has_start
+        _advance_aggregator(s, r[aggregator.register :], aggregator)
     messages = messages_on_their_way(s, r)
-    s.counts[s.steps, 0], s.counts[s.steps, 1] = s.count, messages
-    s.steps, s.work, r[reg.SUPERSTEP] = s.steps + 1, s.work + s.count + messages, r[reg.SUPERSTEP] + 1
+    s.counts[s.steps, 0] = s.count
+    s.counts[s.steps, 1] = messages
+    s.steps += 1
+    s.work += s.count + messages
+    r[reg.SUPERSTEP] += 1
     if not (messages or s.awake_count):
         floats = array_at(s.registers, UNSIZED, np.float64)
         floats[reg.PRIORITY] = wake_earliest(s, r[reg.BITS], floats[reg.PRIORITY])
-        s.leaving |= not s.awake_count
+        if not s.awake_count:
+            s.leaving = 1
+
+
+@inlined
+def _count_direct_sends(s: Any, r: np.ndarray) -> None:
+    """Count the superstep's direct sends, and list the partitions that they are for."""
+    s.direct = s.overflowed
+    if not ever_used(r[reg.DIRECT_BUFFERS]):
+        return
+    for partition in range(s.partitions):
+        count = buffer_at(r[reg.DIRECT_BUFFERS], partition)[COUNT]
+        if count:
+            s.addressed[np.uint64(s.addressed_count)] = partition
+            s.addressed_count += 1
+            s.direct += count
+
+
+@inlined
+def _advance_aggregator(s: Any, own: np.ndarray, aggregator: Any) -> None:
+    """Make the superstep's total the value that vertices read. `own` are the aggregator's registers."""
+    if any_carries(own[reg.CARRIES], aggregator.carry_count):
+        s.leaving = 1  # the sum does not fit, which Python has to say
+    value = aggregator.total if aggregator.has_total else aggregator.blank
+    copy_bytes(own[reg.ARRAY] + reg.PREVIOUS * aggregator.size, value, aggregator.size)
+    aggregator.has_previous = aggregator.has_total
+    if not aggregator.persistent:
+        copy_bytes(aggregator.total, aggregator.start, aggregator.size)
+        aggregator.has_total = aggregator.has_start
