@@ -1,4 +1,4 @@
-"""Stable sorting and grouping of messages by vertex id.
+"""Stable sorting and grouping of messages by vertex id, and searching of sorted text.
 
 Ids that lie close together, as a partition's do, take a counting sort. Others are packed with their
 positions into 64-bit words, because NumPy sorts plain words many times faster than it argsorts.
@@ -66,6 +66,36 @@ def stable_order(ids: np.ndarray) -> np.ndarray:
         order = words.view(np.int64) if order is None else order[words.view(np.int64)]
     assert order is not None
     return order
+
+
+def search_text(ascending: Ragged, wanted: Ragged) -> np.ndarray:
+    """Return how many of some ascending byte strings are at or below each wanted one."""
+    counts = np.empty(len(wanted), np.int32)
+    _search_text(wanted.offsets, wanted.data, ascending.offsets, ascending.data, counts)
+    return counts
+
+
+@kernel
+def _search_text(
+    offsets: np.ndarray, text: np.ndarray, bounds: np.ndarray, ascending: np.ndarray, counts: np.ndarray
+) -> None:
+    for position in range(len(counts)):
+        our_end = offsets[position + 1]
+        low = 0
+        high = len(bounds) - 1
+        while low < high:
+            middle = (low + high) >> 1
+            ours = offsets[position]
+            theirs = bounds[middle]
+            their_end = bounds[middle + 1]
+            while ours < our_end and theirs < their_end and text[ours] == ascending[theirs]:
+                ours += 1
+                theirs += 1
+            if theirs == their_end or (ours < our_end and ascending[theirs] < text[ours]):
+                low = middle + 1
+            else:
+                high = middle
+        counts[position] = low
 
 
 def _take(column: Column, order: np.ndarray) -> Column:

@@ -51,7 +51,7 @@ def place_rows(
                 yield name, indexes, table[name].cast(kinds[name])
 
     def clash(partition: int, local: int) -> None:
-        vertex = ids.arrow(partition, slice(local, local + 1))[0].as_py()
+        vertex = ids.item(partition, local)
         raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
 
     columns = _place(ctx, partitioning, kinds, tasks, columns_of, clash)

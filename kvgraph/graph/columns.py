@@ -100,7 +100,8 @@ class VertexColumn:
         """Yield each block's items, after the slice of the partition's rows that they are."""
         stop = 0
         for chunk in self.chunks(partition):
-            start, stop = stop, stop + len(chunk)
+            start = stop
+            stop += len(chunk)
             yield slice(start, stop), chunk
 
     def get(self, partition: int, fill: Any = None, rows: slice | None = None) -> Column:
@@ -125,6 +126,10 @@ class VertexColumn:
                 f"{self.read_as.name!r} has nulls, so it reads as float64 with NaN, which would lose digits "
                 f"({error}). {_fill_advice(self.read_as.name, 0)}"
             ) from error
+
+    def item(self, partition: int, local: int) -> Any:
+        """Return one vertex's item as a Python value."""
+        return self.arrow(partition, slice(local, local + 1))[0].as_py()
 
     def only(self, *partitions: int) -> VertexColumn:
         """The same column, with these partitions alone."""

@@ -52,7 +52,7 @@ class Contents:
     def id_at(self, index: int) -> int | str:
         """The id of one of this worker's vertices."""
         partition, local = divmod(index, 1 << self.partitioning.bits)
-        found: int | str = self.ids.arrow(partition, slice(local, local + 1))[0].as_py()
+        found: int | str = self.ids.item(partition, local)
         return found
 
     def fingerprint(self, ctx: ExecutionContext) -> str:
@@ -87,6 +87,8 @@ def column_digest(column: VertexColumn, partition: int) -> bytes:
     digest.update(b"[")
     lists = (items for chunk in column.chunks(partition) for items in python_lists(chunk))
     for number, items in enumerate(lists):
-        digest.update(b", " * bool(number) + repr(items)[1:-1].encode())
+        if number > 0:
+            digest.update(b", ")
+        digest.update(repr(items)[1:-1].encode())
     digest.update(b"]")
     return digest.digest()

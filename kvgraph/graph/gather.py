@@ -1,35 +1,63 @@
-"""Gather: another vertex's value, by index.
-
-A narrow column that the budget has room for is copied whole to every worker (`mirror`). The other two methods
-need no random access. The dense one (`replication`) serves narrow values to the targets of all edges. The
-sparse one, here, serves any values to any indexes: one shuffle takes each request to its vertex, and a second
-takes the value back to a position on a page of answers.
-"""
+"""Gather: another vertex's value, by index. `choose_method` decides among three methods."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+import enum
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.arrow import packed, to_arrow
-from kvgraph.arrays.cutting import BLOCK_BYTES, block_limit, joined
-from kvgraph.graph.attributes import ShuffledColumns
-from kvgraph.graph.columns import VertexColumn, no_items, records, row_width, span_bytes
+from kvgraph.arrays.arrow import to_arrow
+from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET
-from kvgraph.graph.mirror import is_narrow, mirror
+from kvgraph.graph.mirror import mirror
 from kvgraph.graph.partitioning import Partitioning
-from kvgraph.graph.replication import NARROW_BYTES, ReplicatedVertexView
+from kvgraph.graph.replication import ReplicatedVertexView
+from kvgraph.graph.sparse_gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 
-_PAGE_BITS = 16
-_PAGE = 1 << _PAGE_BITS
+#: The widest items to mirror or to replicate. A partition's are in memory together, as are an edge block's.
+NARROW_BYTES = 64
+#: Requesting an item and answering costs about as much as sending this number of items to another worker.
+_REQUEST_COST = 4
+
+
+class GatherMethod(enum.Enum):
+    #: Every worker holds a copy of the whole column: `mirror.py`.
+    MIRROR = enum.auto()
+    #: The values reach the targets of all edges through the routing tables: `replication.py`.
+    REPLICATE = enum.auto()
+    #: Each value is asked for, and sent back: `sparse_gather.py`.
+    REQUEST = enum.auto()
+
+
+def is_narrow(column: VertexColumn) -> bool:
+    """Does a column hold numbers, vectors or records of up to NARROW_BYTES, without nulls?"""
+    return column.is_plain and not column.kind.varying and column.kind.dtype.itemsize <= NARROW_BYTES
+
+
+def choose_method(
+    ctx: ExecutionContext,
+    partitioning: Partitioning,
+    column: VertexColumn,
+    count: int,
+    may_replicate: bool = False,
+) -> GatherMethod:
+    """Return how to gather from a column, of which this worker will take `count` items.
+
+    Every worker must call this, and they all decide alike.
+    """
+    if not is_narrow(column):
+        return GatherMethod.REQUEST
+    own_room = ctx.budget.spare - ctx.budget.reserved
+    rooms, counts = zip(*ctx.comm.all_gather((own_room, count)), strict=True)
+    mirror_fits = (partitioning.num_vertices + 1) * column.kind.dtype.itemsize <= min(rooms)
+    items_to_mirror = partitioning.num_vertices * (ctx.comm.size - 1)
+    if mirror_fits and items_to_mirror <= _REQUEST_COST * sum(counts):
+        return GatherMethod.MIRROR
+    return GatherMethod.REPLICATE if may_replicate else GatherMethod.REQUEST
 
 
 def gather(
@@ -45,17 +73,24 @@ def gather(
     A negative index gives zeros. With `arrow` the result has the column's Arrow type, and it gives a null.
     """
     mine = sorted(indexes.blocks)
-    if whole := mirror(ctx, partitioning, column, sum(indexes.bounds(partition)[-1] for partition in mine)):
-        made = VertexColumn(column.arrow_type if arrow else column.kind, {})
+    count = sum(indexes.bounds(partition)[-1] for partition in mine)
+    made = VertexColumn(column.arrow_type if arrow else column.kind, {})
+    if choose_method(ctx, partitioning, column, count) is GatherMethod.MIRROR:
+        whole = mirror(ctx, partitioning, column)
 
         def look_up(wanted: np.ndarray) -> Any:
-            return to_arrow(whole.take(wanted), valid=wanted >= 0) if arrow else whole.take(wanted)
+            items = whole.take(wanted)
+            return to_arrow(items, valid=wanted >= 0) if arrow else items
 
         ctx.threads.each(mine, lambda p: made.write(ctx.allocator, p, map(look_up, indexes.chunks(p))))
         return made
-    found = SparseGather(ctx, partitioning, {"": column}, mine, indexes.chunks, arrow)
-    blocks = ctx.threads.by_item(mine, lambda p: [b for each in found.columns(p) for b in each[""].blocks[0]])
-    return VertexColumn(column.arrow_type if arrow else column.kind, blocks)
+    answers = SparseGather(ctx, partitioning, {"": column}, mine, indexes.chunks, arrow)
+
+    def blocks_of(partition: int) -> list[Any]:
+        return [block for found in answers.columns(partition) for block in found[""].blocks[0]]
+
+    made.blocks = ctx.threads.by_item(mine, blocks_of)
+    return made
 
 
 def gather_targets(
@@ -68,125 +103,21 @@ def gather_targets(
 ) -> Callable[[int], Iterator[Any]]:
     """Return a function that yields `column[targets]` for each edge block of a partition, once.
 
-    Targets that `wanted` does not mark may read as zeros. `sparse` saves making the reversed edges and their
-    routing tables, which the dense method needs.
+    Targets that `wanted` does not mark may read as zeros. `sparse` rules out replication, and so saves making
+    the reversed edges and their routing tables.
     """
     edges = graph.edges.partitions
-    if whole := mirror(ctx, graph.partitioning, column, sum(own.count for own in edges.values())):
+    count = sum(own.count for own in edges.values())
+    method = choose_method(ctx, graph.partitioning, column, count, may_replicate=not sparse)
+    if method is GatherMethod.MIRROR:
+        whole = mirror(ctx, graph.partitioning, column)
         return lambda partition: map(whole.take, edges[partition].column(TARGET))
-    if sparse or not is_narrow(column):
-        return _at_targets(ctx, graph, {"": column}).arrays
-    return ReplicatedVertexView(ctx, graph, column.kind, column.get, wanted).take
+    if method is GatherMethod.REPLICATE:
+        return ReplicatedVertexView(ctx, graph, column.kind, column.get, wanted).take
+    return request_targets(ctx, graph, {"": column}).arrays
 
 
-class TargetValues:
-    """`gather_targets` for several columns, as NumPy reads them. Wide ones need not fit in memory."""
-
-    def __init__(
-        self,
-        ctx: ExecutionContext,
-        graph: Contents,
-        columns: dict[str, VertexColumn],
-        wanted: VertexColumn | None = None,
-    ) -> None:
-        #: The columns that `dense` serves, as records.
-        self.narrow: dict[str, VertexColumn] = {}
-        for name, column in columns.items():
-            if _are_narrow([column, *self.narrow.values()]):
-                self.narrow[name] = column
-        self.dense, self._edges = None, graph.edges
-        if self.narrow:
-            dtype = packed({name: no_items(column) for name, column in self.narrow.items()}).dtype
-            self.dense = ReplicatedVertexView(ctx, graph, dtype, partial(records, self.narrow), wanted)
-        wide = {name: column for name, column in columns.items() if name not in self.narrow}
-        self._sparse = _at_targets(ctx, graph, wide) if wide else None
-
-    def blocks(self, partition: int) -> Iterator[tuple[Any, dict[str, VertexColumn]]]:
-        """Yield for each edge block the records of the narrow columns, and the others as partition 0."""
-        count = self._edges.partitions[partition].blocks
-        narrow = self.dense.take(partition) if self.dense else [None] * count
-        return zip(narrow, self._sparse.columns(partition) if self._sparse else [{}] * count, strict=True)
-
-
-class SparseGather:
-    """Requests the columns' items at the arrays of indexes that `requests_of(task)` yields.
-
-    Each task's answers can then be read once. With `arrow` they have their columns' Arrow types.
-    """
-
-    def __init__(
-        self,
-        ctx: ExecutionContext,
-        partitioning: Partitioning,
-        columns: dict[str, VertexColumn],
-        tasks: Sequence[int],
-        requests_of: Callable[[int], Iterable[np.ndarray]],
-        arrow: bool = False,
-    ) -> None:
-        self._ctx, self._columns = ctx, columns
-        self._kinds = {name: column.arrow_type if arrow else column.kind for name, column in columns.items()}
-        ctx.expect_blocks(size := span_bytes(columns.values()))
-        if size * _PAGE > BLOCK_BYTES * partitioning.size(0):
-            ctx.expect_blocks(BLOCK_BYTES)  # the answers repeat items, so even a small column fills blocks
-        #: For each task and request: the numbers and lengths of its pages.
-        self._pages: dict[int, list[list[tuple[int, int]]]] = {task: [] for task in tasks}
-        self._tasks_read, numbers = itertools.count(1), itertools.count(ctx.comm.rank, ctx.comm.size)
-
-        def ask(task: int, out: ShuffleWriter) -> None:
-            for indexes in requests_of(task):
-                self._pages[task].append([])
-                for start in range(0, len(indexes), _PAGE):
-                    page, part = next(numbers), indexes[start : start + _PAGE]
-                    self._pages[task][-1].append((page, len(part)))
-                    asking = np.flatnonzero(part >= 0)
-                    out.send(part[asking].astype(np.int32), asking + (page << _PAGE_BITS))
-
-        def moves(partition: int, held: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for local, positions in requests.scan(partition):
-                if held.stop - held.start < partitioning.size(partition):
-                    here = (local >= held.start) & (local < held.stop)
-                    local, positions = local[here], positions[here]
-                yield positions, local.astype(np.int64) - held.start
-
-        def answer(partition: int) -> Iterator[tuple[str, Any, Any]]:
-            for name, column in columns.items():
-                for held, chunk in column.placed_chunks(partition):
-                    yield name, column.as_arrow(chunk) if arrow else chunk, moves(partition, held)
-            requests.store.clear(partition)
-
-        requests = shuffle(ctx, partitioning, np.int64, ask, tasks)
-        pages = RoundRobin(ctx, max(ctx.comm.all_gather(next(numbers))), _PAGE_BITS)
-        self._answers = ShuffledColumns(ctx, pages, self._kinds, requests.store.partitions(), answer)
-        requests.store.close()
-        if not tasks:
-            self._answers.close()
-
-    def columns(self, task: int) -> Iterator[dict[str, VertexColumn]]:
-        """Yield the answers to each of a task's requests, as columns that have only a partition 0."""
-        for pages in self._requests(task):
-            found = {n: replace(c, kind=self._kinds[n], blocks={}) for n, c in self._columns.items()}
-            for name, column in found.items():
-                column.write(self._ctx.allocator, 0, self._pieces(name, pages), block_limit(len(found)))
-            yield found
-
-    def arrays(self, task: int) -> Iterator[Any]:
-        """Yield the answers to each of a task's requests as one array, if there is only one column."""
-        (name,) = self._columns
-        return (joined(list(self._pieces(name, pages))) for pages in self._requests(task))
-
-    def _requests(self, task: int) -> Iterator[list[tuple[int, int]]]:
-        yield from self._pages[task]
-        if next(self._tasks_read) == len(self._pages):
-            self._answers.close()
-
-    def _pieces(self, name: str, pages: list[tuple[int, int]]) -> Iterator[Any]:
-        return (piece for page, length in pages for piece in self._answers.take(name, page, length))
-
-
-def _are_narrow(columns: list[VertexColumn]) -> bool:
-    return not any(no_items(c).dtype.hasobject for c in columns) and row_width(columns) <= NARROW_BYTES
-
-
-def _at_targets(ctx: ExecutionContext, graph: Contents, columns: dict[str, VertexColumn]) -> SparseGather:
+def request_targets(ctx: ExecutionContext, graph: Contents, columns: dict[str, VertexColumn]) -> SparseGather:
+    """Request some columns at the targets of each edge block. Each of this worker's partitions is a task."""
     edges = graph.edges.partitions
     return SparseGather(ctx, graph.partitioning, columns, sorted(edges), lambda p: edges[p].column(TARGET))

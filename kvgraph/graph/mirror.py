@@ -10,12 +10,10 @@ from kvgraph.compiler.kernels import kernel, prefetch, raw_rows
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.partitioning import Partitioning
-from kvgraph.graph.replication import NARROW_BYTES
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 
-#: Requesting an item and answering costs about as much as sending this many to another worker.
-_REQUEST_COST = 4
+#: How far ahead in the indexes `_take` prefetches.
 _AHEAD = 16
 
 
@@ -27,37 +25,24 @@ class Mirror:
 
     def take(self, indexes: np.ndarray, found: np.ndarray | None = None) -> np.ndarray:
         """Return the items at some indexes, in `found` if it is given. A negative index gives zeros."""
-        if len(indexes) and (last := indexes.max()) >= len(self.items) - 1:
-            raise InputError(f"cannot gather from {last}: no vertex has that index")
+        num_vertices = len(self.items) - 1
+        if len(indexes) and indexes.max() >= num_vertices:
+            raise InputError(f"cannot gather from {indexes.max()}: no vertex has that index")
         if found is None:
             found = np.empty((len(indexes), *self.items.shape[1:]), self.items.dtype)
         _take(raw_rows(self.items), np.ascontiguousarray(indexes, np.int32), raw_rows(found))
         return found
 
 
-def is_narrow(column: VertexColumn) -> bool:
-    return column.is_plain and not column.kind.varying and column.kind.dtype.itemsize <= NARROW_BYTES
-
-
-def mirror(
-    ctx: ExecutionContext, partitioning: Partitioning, column: VertexColumn, requests: int
-) -> Mirror | None:
-    """Return the whole column; or None if it is wide, lacks room, or is not worth sending to all workers.
-
-    `requests` is how many items this worker will take. All workers must call this, and they decide alike.
-    """
-    if not is_narrow(column):
-        return None
-    count, dtype, workers = partitioning.num_vertices, column.kind.dtype, ctx.comm.size
-    room = ctx.budget.spare - ctx.budget.reserved
-    rooms, wanted = zip(*ctx.comm.all_gather((room, requests)), strict=True)
-    if (count + 1) * dtype.itemsize > min(rooms) or count * (workers - 1) > _REQUEST_COST * sum(wanted):
-        return None
-    whole = ctx.budget.allocate(count + 1, dtype, "a column")
+def mirror(ctx: ExecutionContext, partitioning: Partitioning, column: VertexColumn) -> Mirror:
+    """Return the whole of a narrow column. Every worker must call this."""
+    workers = ctx.comm.size
+    whole = ctx.budget.allocate(partitioning.num_vertices + 1, column.kind.dtype, "a column")
     whole[-1:] = 0
 
     def place(partition: int, out: ShuffleWriter | None = None) -> None:
-        start, items = partitioning.start(partition), column.get(partition)
+        start = partitioning.start(partition)
+        items = column.get(partition)
         raw_rows(whole[start : start + len(items)])[:] = raw_rows(items)
         for worker in range(workers):
             if out and worker != ctx.comm.rank:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,16 @@ from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edges import TARGET, EdgePartition
-from kvgraph.graph.gather import SparseGather
-from kvgraph.graph.mirror import is_narrow, mirror
+from kvgraph.graph.gather import GatherMethod, choose_method, is_narrow
+from kvgraph.graph.mirror import mirror
 from kvgraph.graph.partitioning import EDGE_BITS
+from kvgraph.graph.sparse_gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
 
+#: The most targets in one request. Only a hub's group has more edges than this.
 _REQUEST = 1 << EDGE_BITS
+#: An edge's target and its weight.
+_EDGE_BYTES = 4 + 8
 
 
 class Neighborhoods(NamedTuple):
@@ -43,46 +48,59 @@ def neighborhoods(
     """
     if not is_narrow(column):
         raise InputError("neighborhoods takes a column of numbers, vectors or records of up to 64 bytes")
-    partitions, dtype = graph.edges.partitions, column.kind.dtype
-    edge_bytes = 12 + dtype.itemsize + extra
+    partitions = graph.edges.partitions
+    dtype = column.kind.dtype
+    edge_bytes = _EDGE_BYTES + dtype.itemsize + extra
     hubs = (int(np.diff(own.offsets).max()) for own in partitions.values() if own.count > _REQUEST)
     ctx.limit_threads(edge_bytes * max(hubs, default=0))
-
-    def groups(partition: int) -> Iterator[_Group]:
-        edges = partitions[partition]
-        degrees = np.diff(edges.offsets)
-        local = np.flatnonzero((degrees > 0) & wanted.get(partition) if wanted else degrees)
-        for rows in cuts(degrees[local], 1 << edges.edge_bits):
-            check_cancelled()
-            group = _Group(ctx, edges, local[rows], degrees[local[rows]])
-            if group.count > _REQUEST:
-                vertex = graph.id_at(graph.partitioning.start(partition) + int(group.local[0]))
-                what = f"the {group.count:,} edges of vertex {vertex!r}"
-                ctx.options.require(group.count * edge_bytes, what)
-            yield group
+    groups = partial(_groups, ctx, graph, wanted, edge_bytes)
 
     def requests(partition: int) -> Iterator[np.ndarray]:
-        for targets in (group.column(TARGET, np.int32) for group in groups(partition)):
-            yield from (targets[start : start + _REQUEST] for start in range(0, len(targets), _REQUEST))
-
-    def of(partition: int) -> Iterator[Neighborhoods]:
-        answers = sparse.arrays(partition) if sparse else iter(())
         for group in groups(partition):
-            targets, items = group.column(TARGET, np.int32), group.empty(dtype)
-            if whole:
-                whole.take(targets, items)
-            for start in range(0, len(items), _REQUEST) if sparse else ():
-                items[start : start + _REQUEST] = next(answers)
-            yield Neighborhoods(
-                group.local, group.offsets, targets, group.column("weight", np.float64), items
-            )
+            targets = group.column(TARGET, np.int32)
+            for start in range(0, len(targets), _REQUEST):
+                yield targets[start : start + _REQUEST]
+
+    def from_mirror(partition: int) -> Iterator[Neighborhoods]:
+        for group in groups(partition):
+            found = group.neighborhoods(dtype)
+            whole.take(found.targets, found.items)
+            yield found
+
+    def from_answers(partition: int) -> Iterator[Neighborhoods]:
+        answers = requested.arrays(partition)
+        for group in groups(partition):
+            found = group.neighborhoods(dtype)
+            for start in range(0, group.count, _REQUEST):
+                found.items[start : start + _REQUEST] = next(answers)
+            yield found
         next(answers, None)  # their end frees them
 
-    whole = mirror(ctx, graph.partitioning, column, sum(edges.count for edges in partitions.values()))
-    sparse = (
-        None if whole else SparseGather(ctx, graph.partitioning, {"": column}, sorted(partitions), requests)
-    )
-    return of
+    count = sum(edges.count for edges in partitions.values())
+    if choose_method(ctx, graph.partitioning, column, count) is GatherMethod.MIRROR:
+        whole = mirror(ctx, graph.partitioning, column)
+        return from_mirror
+    requested = SparseGather(ctx, graph.partitioning, {"": column}, sorted(partitions), requests)
+    return from_answers
+
+
+def _groups(
+    ctx: ExecutionContext, graph: Contents, wanted: VertexColumn | None, edge_bytes: int, partition: int
+) -> Iterator[_Group]:
+    """Yield a partition's wanted vertices that have edges, in groups with about a block of edges."""
+    edges = graph.edges.partitions[partition]
+    degrees = np.diff(edges.offsets)
+    chosen = degrees > 0
+    if wanted:
+        chosen = chosen & wanted.get(partition)
+    local = np.flatnonzero(chosen)
+    for rows in cuts(degrees[local], 1 << edges.edge_bits):
+        check_cancelled()
+        group = _Group(ctx, edges, local[rows], degrees[local[rows]])
+        if group.count > _REQUEST:
+            vertex = graph.id_at(graph.partitioning.start(partition) + int(group.local[0]))
+            ctx.options.require(group.count * edge_bytes, f"the {group.count:,} edges of vertex {vertex!r}")
+        yield group
 
 
 class _Group:
@@ -91,23 +109,36 @@ class _Group:
     def __init__(
         self, ctx: ExecutionContext, edges: EdgePartition, local: np.ndarray, degrees: np.ndarray
     ) -> None:
-        self._budget, self._edges, self._starts = ctx.budget, edges, edges.offsets[local]
-        self.local, self.offsets = local, np.concatenate([[0], np.cumsum(degrees)])
+        self._budget = ctx.budget
+        self._edges = edges
+        self._starts = edges.offsets[local]
+        self.local = local
+        self.offsets = np.concatenate([[0], np.cumsum(degrees)])
         self.count = int(self.offsets[-1])
-        ends, bases = self._starts + degrees, np.arange(edges.blocks + 1) << edges.edge_bits
-        firsts, stops = ends.searchsorted(bases[:-1], "right"), self._starts.searchsorted(bases[1:])
+        ends = self._starts + degrees
+        block_bounds = np.arange(edges.blocks + 1) << edges.edge_bits
+        firsts = ends.searchsorted(block_bounds[:-1], "right")
+        stops = self._starts.searchsorted(block_bounds[1:])
         #: The blocks that hold their edges, each with the range of the vertices that have some there.
         self._blocks = [(n, firsts[n], stops[n]) for n in np.flatnonzero(firsts < stops).tolist()]
+
+    def neighborhoods(self, dtype: np.typing.DTypeLike) -> Neighborhoods:
+        """Return their edges, with room for items of this type, which the caller fills in."""
+        targets = self.column(TARGET, np.int32)
+        weights = self.column("weight", np.float64)
+        return Neighborhoods(self.local, self.offsets, targets, weights, self.empty(dtype))
 
     def empty(self, dtype: np.typing.DTypeLike) -> np.ndarray:
         return self._budget.allocate(self.count, np.dtype(dtype), "a vertex's edges")
 
     def column(self, name: str, dtype: np.typing.DTypeLike) -> np.ndarray:
         """Return a column of their edges; or ones, if there is none of that name."""
-        found, edges = self.empty(dtype), self._edges
+        edges = self._edges
+        found = self.empty(dtype)
         if name not in edges.columns:
             found[:] = 1
-        for number, first, stop in self._blocks if name in edges.columns else ():
+            return found
+        for number, first, stop in self._blocks:
             starts = self._starts[first:stop] - (number << edges.edge_bits)
             _copy_ranges(edges.block(name, number), starts, self.offsets[first : stop + 1], found)
         return found
@@ -118,7 +149,8 @@ def _copy_ranges(block: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out
     """Fill each range of `out` from the block at its start, as far as the block has that."""
     item = 0
     while item < len(starts):
-        start, shift = starts[item], offsets[item] - starts[item]
+        start = starts[item]
+        shift = offsets[item] - start
         while item < len(starts) and offsets[item] - starts[item] == shift:  # neighbours make one range
             item += 1
         for position in range(max(start, 0), min(offsets[item] - shift, len(block))):

@@ -1,4 +1,4 @@
-"""The dense method of `gather`: replicates vertices' values to the edges that point at them.
+"""The method of `gather` that replicates vertices' values to the edges that point at them.
 
 An edge is stored with its source, so only its target's values have to travel. The routing tables of
 the reversed edges list, for each edge partition, the vertices that are a target there. A value crosses
@@ -24,9 +24,8 @@ from kvgraph.storage.workspace import Use
 
 #: The bytes that an edge takes, beside its value, while it waits for it.
 _WAITING_BYTES = 12
+#: A waiting edge is one word, whose low bits hold its target's local index.
 _PLACE_BITS = 16
-#: The widest values to replicate. A partition's are in memory together, as are those for an edge block.
-NARROW_BYTES = 64
 
 
 class ReplicatedVertexView:
@@ -40,17 +39,23 @@ class ReplicatedVertexView:
         values_of: Callable[[int], np.ndarray],
         wanted: VertexColumn | None = None,
     ) -> None:
-        self._ctx, self._graph, self._kind = ctx, graph, ItemType.parse(dtype)
-        partitioning, routes = graph.partitioning, graph.in_edges(ctx).routing(ctx)
+        self._ctx = ctx
+        self._graph = graph
+        self._kind = ItemType.parse(dtype)
+        partitioning = graph.partitioning
+        routes = graph.in_edges(ctx).routing(ctx)
         ctx.limit_threads(3 * self._kind.dtype.itemsize << partitioning.edge_bits)
 
         def send(partition: int, out: ShuffleWriter) -> None:
             marks = wanted.get(partition) if wanted else np.ones(partitioning.size(partition), bool)
-            if (marks := marks.astype(bool, copy=False)).any():
-                rows, start = raw_rows(self._kind.column(values_of(partition))), partitioning.start(partition)
-                with out.buffers.calls():
-                    for block in routes[partition].outgoing:
-                        _replicate(out.buffers.address, *block.get(), start, marks, rows)
+            marks = marks.astype(bool, copy=False)
+            if not marks.any():
+                return
+            rows = raw_rows(self._kind.column(values_of(partition)))
+            start = partitioning.start(partition)
+            with out.buffers.calls():
+                for block in routes[partition].outgoing:
+                    _replicate(out.buffers.address, *block.get(), start, marks, rows)
 
         self._store = shuffle(ctx, partitioning, self._kind, send, id_type=np.uint32).store
 
@@ -59,14 +64,15 @@ class ReplicatedVertexView:
         return self._store.count(partition) > 0
 
     def take(self, partition: int, numbers: Sequence[int] | None = None) -> Iterator[np.ndarray]:
-        """The targets' values for each of a partition's blocks, or for some. Zeros, where none was sent.
+        """Yield the targets' values for each of a partition's blocks, or for some. Those not sent are zeros.
 
         A partition can be taken once. The arrays are views: copy what is to be kept.
         """
-        edges, dtype = self._graph.edges.partitions[partition], self._kind.dtype
+        edges = self._graph.edges.partitions[partition]
         numbers = range(edges.blocks) if numbers is None else numbers
         with self._ctx.budget.reserve(Use.GATHER) as room:
-            step = max(room.size // (_WAITING_BYTES + dtype.itemsize) >> edges.edge_bits, 1)
+            edges_at_once = room.size // (_WAITING_BYTES + self._kind.dtype.itemsize)
+            step = max(edges_at_once >> edges.edge_bits, 1)
             for start in range(0, len(numbers), step):
                 blocks = [edges.block(TARGET, number) for number in numbers[start : start + step]]
                 ends = np.cumsum([len(block) for block in blocks])
@@ -74,18 +80,26 @@ class ReplicatedVertexView:
         self._store.clear(partition)
 
     def _values(self, partition: int, blocks: list[np.ndarray], count: int) -> np.ndarray:
-        """Group the edges by their targets' partitions, so that each one's values serve them in cache."""
-        partitioning, dtype = self._graph.partitioning, self._kind.dtype
-        bounds, waiting = np.zeros(partitioning.partitions + 2, np.int64), np.empty(count, np.int64)
+        """Return the values at the `count` targets in some blocks.
+
+        The edges are grouped by their targets' partitions, so that each one's values serve them in cache.
+        """
+        partitioning = self._graph.partitioning
+        dtype = self._kind.dtype
+        # The counts stand two places on. Their sums are then cursors one place on, which end as the bounds.
+        bounds = np.zeros(partitioning.partitions + 2, np.int64)
         for targets in blocks:
             _count_by_partition(targets, partitioning.bits, bounds[2:])
-        bounds, done = np.cumsum(bounds), 0
+        bounds = np.cumsum(bounds)
+        waiting = np.empty(count, np.int64)
+        done = 0
         for targets in blocks:
             _group_by_partition(targets, partitioning.bits, done, bounds[1:], waiting)
             done += len(targets)
         values = np.zeros(count, dtype)
         staged = self._ctx.budget.allocate(1 << partitioning.bits, dtype, "a partition's replicated values")
-        homes, home = np.full(1 << partitioning.bits, -1, np.int32), 0
+        homes = np.full(1 << partitioning.bits, -1, np.int32)
+        home = 0
         join = _Join(partitioning.bits, bounds, waiting, homes, raw_rows(staged), raw_rows(values))
         for indexes, received in self._store.scan(partition):
             home = _stage(indexes, raw_rows(received), home, join)
@@ -144,7 +158,8 @@ def _stage(indexes: np.ndarray, rows: np.ndarray, home: int, join: _Join) -> int
             _serve(home, join)
             home = int(index >> bits)
         local = np.uint64(index & ((1 << bits) - 1))
-        staged[local], homes[local] = rows[position], home
+        staged[local] = rows[position]
+        homes[local] = home
     return home
 
 

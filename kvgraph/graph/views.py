@@ -17,7 +17,7 @@ from kvgraph.graph.columns import VertexColumn, spans
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edge_types import CLOCKS, stored_to_arrow
 from kvgraph.graph.edges import TARGET, EdgeBlock, EdgeColumns, masked
-from kvgraph.graph.gather import SparseGather
+from kvgraph.graph.sparse_gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
 
 

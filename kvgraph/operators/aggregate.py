@@ -25,10 +25,10 @@ from kvgraph.graph.columns import VertexColumn, records
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, make_column
 from kvgraph.graph.edges import TARGET, EdgePartition
-from kvgraph.graph.gather import TargetValues
+from kvgraph.graph.gather import NARROW_BYTES
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.nulls import find_nulls
-from kvgraph.graph.replication import NARROW_BYTES
+from kvgraph.graph.replication import ReplicatedVertexView
 from kvgraph.graph.result import Result
 from kvgraph.operators.edge import FAR, NEAR, SOURCE_ACTIVE, TARGET_ACTIVE, EdgeFunction
 from kvgraph.operators.expressions import vertex_column, vertex_mask
@@ -85,18 +85,23 @@ def aggregate_messages(
         raise InputError(f"active_end must be one of {', '.join(_ACTIVE_ENDS)}, not {active_end!r}")
     if merge is None:
         raise InputError(f"merge must be {CHOICES}")
-    fill = (
-        kind.column([default]) if default is not None else kind.zeros(1) if merge in ("sum", "or") else None
-    )
+    fill = None
+    if default is not None:
+        fill = kind.column([default])
+    elif merge in ("sum", "or"):
+        fill = kind.zeros(1)
     arguments = _arguments(send, params or {})
     with Job(graph, "aggregate_messages", version=2, **options) as job:
-        ctx, contents = job.ctx, graph.contents
+        ctx = job.ctx
+        contents = graph.contents
         if values is not None:
-            contents = replace(
-                contents, attributes=contents.attributes | {"value": vertex_column(ctx, contents, values)}
-            )
-        names, needed = ((), 0) if active is None else _ACTIVE_ENDS[active_end]
-        flags = dict.fromkeys(names, vertex_mask(ctx, contents, active, "active")) if names else {}
+            attributes = contents.attributes | {"value": vertex_column(ctx, contents, values)}
+            contents = replace(contents, attributes=attributes)
+        flags: dict[str, VertexColumn] = {}
+        needed = 0
+        if active is not None:
+            names, needed = _ACTIVE_ENDS[active_end]
+            flags = dict.fromkeys(names, vertex_mask(ctx, contents, active, "active"))
         find_nulls(ctx, contents.attributes)
         function = EdgeFunction(send, arguments, contents, kind, flags, needed)
         if max(function.near_type.itemsize, function.far_type.itemsize) > NARROW_BYTES:
@@ -115,14 +120,16 @@ def aggregate_messages(
                 )
             part.vote_to_halt()
 
-        prepared, identity = _with_ends(ctx, contents, function), [function.identity, *arguments]
+        prepared = _with_ends(ctx, contents, function)
+        identity = [function.identity, *arguments]
         found = job.run(prepared, aggregate_messages, {"identity": identity, "send": send}, last=True)
         return job.result(_filled(ctx, contents, found, kind, fill))
 
 
 def _arguments(send: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The function's arguments after the edge, in order."""
-    if not inspect.isfunction(send := getattr(send, "py_func", send)):
+    """Return the function's arguments after the edge, in order."""
+    send = getattr(send, "py_func", send)
+    if not inspect.isfunction(send):
         raise InputError(f"send must be a plain function of one edge, not {type(send).__name__}")
     try:
         bound = inspect.signature(send).bind(None, **given)
@@ -135,7 +142,7 @@ def _arguments(send: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def _onto_edges(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:
-    """The graph with the ends' attributes that the function reads as edge attributes of the same names.
+    """Return the graph with the ends' attributes that the function reads copied onto the edges.
 
     Wide ones are read that way, since edges come in blocks of bounded size and a partition's vertices do not.
     """
@@ -148,12 +155,16 @@ def _onto_edges(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) 
 
 def _with_ends(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:
     """Return the graph to scan: the sources' columns as one attribute, the targets' beside the edges."""
-    partitioning, near, far = graph.partitioning, function.near, function.far
+    partitioning = graph.partitioning
+    near = function.near
+    far = function.far
     near_records = partial(records, near)
     attributes = {NEAR: make_column(ctx, partitioning, function.near_type, near_records)} if near else {}
     kept = {name: graph.edges.attributes[name] for name in function.attributes}
     only_active = far[TARGET_ACTIVE] if function.requires(TARGET_ACTIVE) else None
-    view = TargetValues(ctx, graph, far, only_active).dense
+    view = None
+    if far:  # replication tells which partitions no active target reaches, and can leave blocks out
+        view = ReplicatedVertexView(ctx, graph, function.far_type, partial(records, far), only_active)
 
     def attach(partition: int) -> EdgePartition:
         edges = graph.edges.partitions[partition]
@@ -177,11 +188,12 @@ def _with_ends(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -
 def _filled(
     ctx: ExecutionContext, graph: Contents, found: VertexColumn, kind: ItemType, fill: Any
 ) -> VertexColumn:
-    """The merged messages, with `fill` or else a null where there was none."""
+    """Return the merged messages, with `fill` or else a null where there was none."""
     column = VertexColumn(to_arrow(kind.zeros(0)).type if fill is None else kind, {})
 
     def finish(records: np.ndarray) -> Any:
-        merged, got = records["merged"].copy(), records["got"].copy()
+        merged = records["merged"].copy()
+        got = records["got"].copy()
         if fill is None:
             return to_arrow(merged).take(to_arrow(np.arange(len(got)), valid=got))
         merged[~got] = fill

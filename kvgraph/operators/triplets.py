@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,12 +12,21 @@ import numpy as np
 
 from kvgraph.arrays.cutting import edge_spans
 from kvgraph.errors import InputError
-from kvgraph.graph.columns import VertexColumn, items, no_items, row_type, row_width, spans
+from kvgraph.graph.columns import (
+    VertexColumn,
+    items,
+    no_items,
+    record_type,
+    records,
+    row_type,
+    row_width,
+    spans,
+)
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import context_for
+from kvgraph.graph.deriving import context_for, make_column
 from kvgraph.graph.edge_types import CLOCKS, clock_of, readable, stored_to_arrow
 from kvgraph.graph.edges import TARGET
-from kvgraph.graph.gather import TargetValues
+from kvgraph.graph.gather import NARROW_BYTES, gather_targets, request_targets
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.views import edge_batches
@@ -60,8 +70,22 @@ def end_columns(graph: Contents) -> EndColumns:
     return {name: found for name, found in named.items() if name not in graph.edges.attributes}
 
 
+def _narrow_and_wide(
+    columns: dict[str, VertexColumn],
+) -> tuple[dict[str, VertexColumn], dict[str, VertexColumn]]:
+    """Return the columns that together make a record of up to NARROW_BYTES, and the others."""
+    narrow: dict[str, VertexColumn] = {}
+    wide: dict[str, VertexColumn] = {}
+    for name, column in columns.items():
+        if no_items(column).dtype.hasobject or row_width([*narrow.values(), column]) > NARROW_BYTES:
+            wide[name] = column
+        else:
+            narrow[name] = column
+    return narrow, wide
+
+
 def _key(name: str, end: str) -> str:
-    """A name for a vertex column that is the same for both ends of an edge, and on all workers."""
+    """Return a name for a vertex column that is the same for both ends of an edge, and on all workers."""
     return "vertex" + name.removeprefix(end)
 
 
@@ -83,7 +107,8 @@ class EdgeRows:
         """`stored` says that what the functions return will be stored beside the edges."""
         self._weight_type = weight_type
         find_nulls(ctx, graph.attributes)
-        self._graph, self._ends = graph, end_columns(graph)
+        self._graph = graph
+        self._ends = end_columns(graph)
         self._names = list(dict.fromkeys([*self._ends, *graph.edges.attributes, WEIGHT]))
         #: The columns that are read of an edge's own vertex and of the other, by `_key`.
         self._near: dict[str, VertexColumn] = {}
@@ -100,19 +125,29 @@ class EdgeRows:
         #: The edges that `blocks` goes through: the graph's, in blocks with room for what is stored.
         self.edges = graph.edges.with_room_for(ctx, made)
         self._graph = graph = replace(graph, edges=self.edges)
-        self._targets = TargetValues(ctx, graph, self._far)
-        self._width = row_width([*self._near.values(), *self._targets.narrow.values()])
+        # The far columns that fit in a narrow record travel as one. The others need not fit in memory.
+        narrow, wide = _narrow_and_wide(self._far)
+        self._narrow_at_targets = None
+        if narrow:
+            packed = make_column(ctx, graph.partitioning, record_type(narrow), partial(records, narrow))
+            self._narrow_at_targets = gather_targets(ctx, graph, packed)
+        self._wide_at_targets = request_targets(ctx, graph, wide) if wide else None
+        #: The bytes that an edge of a span takes, beside the wide columns.
+        self._width = row_width([*self._near.values(), *narrow.values()])
         self._width += sum(self._widening.values())
 
     def blocks(self, partition: int) -> Iterator[Iterator[Rows]]:
         """Yield, for each block of edges, its rows in spans."""
         near_spans = spans(self._near.values(), partition, self._graph.partitioning.size(partition))
-        own = lru_cache(len(self._near))(lambda key, *rows: items(self._near[key], partition, slice(*rows)))
+
+        @lru_cache(len(self._near))
+        def near_items(key: str, start: int, stop: int) -> np.ndarray:
+            return items(self._near[key], partition, slice(start, stop))
 
         def rows_of(number: int, sources: np.ndarray, narrow: Any, wide: dict[str, Any]) -> Iterator[Rows]:
             def at(rows: slice, vertices: slice, end: str, key: str) -> Any:
                 if end == SOURCE:
-                    return own(key, vertices.start, vertices.stop)[sources[rows] - vertices.start]
+                    return near_items(key, vertices.start, vertices.stop)[sources[rows] - vertices.start]
                 return items(wide[key], 0, rows) if key in wide else narrow[key][rows]
 
             far_spans = spans(wide.values(), 0, len(sources), self._width)
@@ -121,10 +156,16 @@ class EdgeRows:
                 fetch = partial(self._fetch, partition, number, rows, sources[rows], items_at)
                 yield self._rows(rows.stop - rows.start, fetch)
 
-        blocks = zip(
-            self.edges.partitions[partition].batches([]), self._targets.blocks(partition), strict=True
-        )
-        return (rows_of(number, sources, *far) for number, ((sources, _), far) in enumerate(blocks))
+        edges = self.edges.partitions[partition]
+        narrow_blocks: Iterator[Any] = itertools.repeat(None, edges.blocks)
+        if self._narrow_at_targets:
+            narrow_blocks = self._narrow_at_targets(partition)
+        wide_blocks: Iterator[dict[str, VertexColumn]] = itertools.repeat({}, edges.blocks)
+        if self._wide_at_targets:
+            wide_blocks = self._wide_at_targets.columns(partition)
+        blocks = zip(edges.batches([]), narrow_blocks, wide_blocks, strict=True)
+        for number, ((sources, _), narrow, wide) in enumerate(blocks):
+            yield rows_of(number, sources, narrow, wide)
 
     def _rows(self, count: int, fetch: Callable[[str], np.ndarray]) -> Rows:
         """Return edges as a function gets them. `fetch(name)` gives an edge attribute as it is stored."""
@@ -170,7 +211,9 @@ class EdgeRows:
         items_at: Callable[[str, str], np.ndarray],
         name: str,
     ) -> np.ndarray:
-        graph, edges = self._graph, self._graph.edges.partitions[partition]
+        """Return a column for some `rows` of an edge block. `items_at(end, key)` has the ends' columns."""
+        graph = self._graph
+        edges = graph.edges.partitions[partition]
         if name not in self._ends:
             found = edges.block(name, number)[rows] if name in edges.columns else np.ones(len(sources))
             return found.astype(self._weight_type, copy=False) if name == WEIGHT else found
@@ -186,13 +229,14 @@ class EdgeRows:
                 return indexes[end].astype(np.int64)
             if key in (self._near if end == SOURCE else self._far):
                 return items_at(end, key)
-            if end == SOURCE:
+            if end == SOURCE:  # the function did not read this column when it was given no edges
                 first, last = int(sources[0]), int(sources[-1])
                 return items(column, partition, slice(first, last + 1))[sources - first]
             raise InputError(f"the function must always read the same columns, but read {name!r} only later")
 
         if graph.directed:
             return at(end)
-        values, turned = at(end).copy(), indexes[SOURCE] > indexes[TARGET]
+        values = at(end).copy()
+        turned = indexes[SOURCE] > indexes[TARGET]
         values[turned] = at(TARGET if end == SOURCE else SOURCE)[turned]
         return values

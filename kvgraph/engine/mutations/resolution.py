@@ -1,53 +1,55 @@
 """Finds the index of every id in the logs, and gives new ids the next indexes, in ascending order.
 
-Once a run has added vertices, its ids no longer ascend, and `graph.lookup` cannot search them. So the logged
-ids are ranked together with those of the partitions that might hold them, by the loader's own sort. Equal ids
-then meet at their rank, however many there are.
+The logged ids are first ranked by the loader's own sort, so that equal ones meet however many there are. The
+graph's own ids are then looked up among them. It cannot be the other way round: once a run has added
+vertices, the graph's ids no longer ascend.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.arrow import ragged_to_text, text_to_ragged, to_numpy
+from kvgraph.arrays.arrow import ragged_to_text, text_to_ragged, to_arrow, to_numpy
 from kvgraph.engine.mutations.vertices import add_indexes
 from kvgraph.engine.requests import ADD_EDGE, ADD_VERTEX, BY_ID, IDS, INDEX, SEND, LogReader, Logs, ends_of
 from kvgraph.engine.run import Run
 from kvgraph.graph.build.dictionary import Coded, Encoder, as_text
 from kvgraph.graph.build.ranking import Ranking, rank_ids
-from kvgraph.graph.build.source import EdgeBatch
+from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import for_all
-from kvgraph.graph.gather import SparseGather
+from kvgraph.graph.lookup import RowLookup
+from kvgraph.graph.sparse_gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 
-#: Each id that is ranked makes a claim: its index, or one of these. The greatest wins.
-_WANTED, _UNKNOWN = -1, -2
-#: The `part` of a batch of the graph's own ids. A batch from a log has its partition's number.
-_EXISTING = -1
+#: In place of the index of an id that the graph lacks: some request creates it, or none does.
+_WANTED = -1
+_UNKNOWN = -2
 
 
 def find_indexes(run: Run, logs: Logs) -> None:
     """Fill `logs.indexes`. An id that is unknown, and that nothing creates, gets a negative one."""
-    ctx, encoder = run.ctx, Encoder(run.ctx)
-    for partition in _encode_logs(run, logs, encoder):
-        start = run.graph.partitioning.start(partition)
-        for rows, ids in run.graph.ids.placed_chunks(partition):
-            claims = np.arange(rows.start, rows.stop, dtype=np.int32) + start
-            encoder.add(EdgeBatch(ids, ids, {"claim": claims}, _EXISTING))
+    ctx = run.ctx
+    encoder = Encoder(ctx)
+    partitions = _encode_logs(run, logs, encoder)
     coded = encoder.finish()
-    ranking, batches = rank_ids(ctx, coded, 0), coded.edges
-    indexes = _settle_claims(ctx, ranking, batches)
+    ranking = rank_ids(ctx, coded, 0)
+    indexes = _present_indexes(run, partitions, ranking, coded.edges)
     _create(run, logs, ranking, indexes)
-    _answer(ctx, logs, ranking, indexes, batches)
+    _answer(ctx, logs, ranking, indexes, coded.edges)
 
 
 def _encode_logs(run: Run, logs: Logs, encoder: Encoder) -> list[int]:
-    """Return this worker's partitions in whose range of ids any worker's logged id lies."""
-    comm, text = run.ctx.comm, run.graph.has_text_ids
+    """Give the encoder each logged id, with a claim of _WANTED or _UNKNOWN.
+
+    Return this worker's partitions in whose range of ids any worker's logged id lies.
+    """
+    comm = run.ctx.comm
+    text = run.graph.has_text_ids
     lows, highs = _id_ranges(run, logs)
     hit = np.zeros(len(lows), bool)
     for partition in logs.stores[IDS].partitions():
@@ -66,12 +68,16 @@ def _encode_logs(run: Run, logs: Logs, encoder: Encoder) -> list[int]:
 
 
 def _id_ranges(run: Run, logs: Logs) -> np.ndarray:
-    """The least ids of all partitions, and the greatest."""
-    graph, known, partitioning = run.graph, logs.id_ranges, run.graph.partitioning
-    mine = [(p, partitioning.size(p)) for p in partitioning.owned_by(run.ctx.comm.rank)]
-    logs.id_ranges = {key: known.get(key) or _id_range(graph.ids, key[0]) for key in mine}
-    ranges = for_all(run.ctx, {partition: ends for (partition, _), ends in logs.id_ranges.items()})
-    return np.array(ranges, object if graph.has_text_ids else logs.kinds[IDS].dtype).T
+    """Return the least ids of all partitions, and the greatest."""
+    graph = run.graph
+    known = logs.id_ranges
+    logs.id_ranges = {}
+    mine = {}
+    for partition in graph.partitioning.owned_by(run.ctx.comm.rank):
+        key = partition, graph.partitioning.size(partition)
+        mine[partition] = known.get(key) or _id_range(graph.ids, partition)
+        logs.id_ranges[key] = mine[partition]
+    return np.array(for_all(run.ctx, mine), object if graph.has_text_ids else logs.kinds[IDS].dtype).T
 
 
 def _id_range(ids: VertexColumn, partition: int) -> tuple[Any, Any]:
@@ -81,27 +87,41 @@ def _id_range(ids: VertexColumn, partition: int) -> tuple[Any, Any]:
     return min(each["min"] for each in found), max(each["max"] for each in found)
 
 
-def _settle_claims(ctx: ExecutionContext, ranking: Ranking, batches: list[Coded]) -> VertexColumn:
-    """Return the greatest claim for each distinct id."""
-    partitioning, winners = ranking.partitioning, VertexColumn(INDEX, {})
+def _present_indexes(run: Run, partitions: list[int], ranking: Ranking, batches: list[Coded]) -> VertexColumn:
+    """Return for each ranked id its index, if one of these partitions has it, or else its greatest claim."""
+    ctx = run.ctx
+    indexes = VertexColumn(INDEX, {})
 
-    def send(number: int, out: ShuffleWriter) -> None:
-        out.send(ranking.of(batches[number]), batches[number].block.get()[2])
+    def own_ids() -> Iterator[VertexBatch]:
+        for partition in partitions:
+            start = run.graph.partitioning.start(partition)
+            for rows, ids in run.graph.ids.placed_chunks(partition):
+                own_indexes = np.arange(rows.start, rows.stop, dtype=np.int32) + start
+                yield VertexBatch(ids, {"index": to_arrow(own_indexes)})
 
-    def receive(partition: int) -> None:
-        best = np.full(partitioning.size(partition), _UNKNOWN, np.int32)
+    def send_claims(number: int, out: ShuffleWriter) -> None:
+        _, _, claimed = batches[number].block.get()
+        out.send(ranking.of(batches[number]), claimed)
+
+    def settle(partition: int) -> None:
+        settled = np.full(ranking.partitioning.size(partition), _UNKNOWN, np.int32)
         for piece in claims.scan(partition):
-            np.maximum.at(best, piece.id_array(), piece.messages)
-        winners.put(ctx.allocator, partition, best)
+            np.maximum.at(settled, piece.id_array(), piece.messages)
+        for ranks, table in lookup.found_in(partition):
+            settled[ranks - ranking.partitioning.start(partition)] = to_numpy(table["index"].chunk(0))
+        indexes.put(ctx.allocator, partition, settled)
 
-    claims = shuffle(ctx, partitioning, INDEX, send, range(len(batches)))
-    claims.each(receive)
-    return winners
+    lookup = RowLookup(ctx, ranking, own_ids())
+    claims = shuffle(ctx, ranking.partitioning, INDEX, send_claims, range(len(batches)))
+    claims.each(settle)
+    lookup.close()
+    return indexes
 
 
 def _create(run: Run, logs: Logs, ranking: Ranking, indexes: VertexColumn) -> None:
     """Number the wanted ids in `indexes`, and send them to the partitions that those indexes lie in."""
-    ctx, mine = run.ctx, sorted(indexes.blocks)
+    ctx = run.ctx
+    mine = sorted(indexes.blocks)
     counts = {partition: int((indexes.get(partition) == _WANTED).sum()) for partition in mine}
     starts = np.cumsum([run.graph.partitioning.num_vertices, *for_all(ctx, counts)]).tolist()
     if starts[-1] == starts[0]:
@@ -129,8 +149,7 @@ def _answer(
     """Look up each chunk's distinct ids at once, and log the indexes of its batches."""
     asking: dict[int, list[int]] = {}
     for number, batch in enumerate(batches):
-        if batch.part != _EXISTING:
-            asking.setdefault(batch.chunk, []).append(number)
+        asking.setdefault(batch.chunk, []).append(number)
 
     def answer(chunk: int) -> None:
         (by_code,) = gathered.arrays(chunk)

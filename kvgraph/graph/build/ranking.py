@@ -16,7 +16,7 @@ from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, ragged_to_text, text_to_
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.ragged import Ragged
-from kvgraph.arrays.sorting import stable_order
+from kvgraph.arrays.sorting import search_text, stable_order
 from kvgraph.compiler.kernels import kernel
 from kvgraph.graph.build.dictionary import (
     INTEGER,
@@ -95,11 +95,10 @@ class Keys:
 
     def buckets(self, keys: Column, splitters: Column) -> np.ndarray:
         """How many splitters are at or below each key."""
+        if self.dtype is None:
+            return search_text(splitters, keys)
         found = np.empty(len(keys), np.int32)
-        if self.dtype:
-            _search_integers(keys, splitters, found)
-        else:
-            _search_text(keys.offsets, keys.data, splitters.offsets, splitters.data, found)
+        _search_integers(keys, splitters, found)
         return found
 
     def tagged(self, keys: Column, tags: np.ndarray) -> Column:
@@ -122,28 +121,6 @@ def _search_integers(keys: np.ndarray, splitters: np.ndarray, found: np.ndarray)
         while left > 1:
             low += (left >> 1) * (splitters[np.uint64(low + (left >> 1) - 1)] <= keys[position])
             left -= left >> 1
-        found[position] = low
-
-
-@kernel
-def _search_text(
-    offsets: np.ndarray, text: np.ndarray, ends: np.ndarray, splitters: np.ndarray, found: np.ndarray
-) -> None:
-    for position in range(len(found)):
-        low, high = 0, len(ends) - 1
-        while low < high:
-            middle = (low + high) >> 1
-            ours, theirs = offsets[position], ends[middle]
-            while (
-                ours < offsets[position + 1] and theirs < ends[middle + 1] and text[ours] == splitters[theirs]
-            ):
-                ours, theirs = ours + 1, theirs + 1
-            if theirs == ends[middle + 1] or (
-                ours < offsets[position + 1] and splitters[theirs] < text[ours]
-            ):
-                low = middle + 1
-            else:
-                high = middle
         found[position] = low
 
 
