@@ -14,16 +14,22 @@ from typing import Any, TypedDict, Unpack
 from kvgraph.errors import BudgetError, InputError
 from kvgraph.machine import default_memory, default_threads
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB = 1 << 10
+MIB = 1 << 20
+#: The names of the backends that come with kvgraph.
 BACKENDS = ("file", "memory", "lmdb", "rocksdb")
-MIN_BLOCK_SIZE, MAX_BLOCK_SIZE = 64, 1 << 30
+#: The bounds on the option `block_size`, in bytes.
+MIN_BLOCK_SIZE = 64
+MAX_BLOCK_SIZE = 1 << 30
 
 # Working buffers need this much to be efficient at all. Under a smaller budget they take it from
 # the fixed allowance that the process has on top of the budget.
 _MIN_WORKSPACE = 8 * MIB
+# The largest workspace. The rest of a large budget goes to the pool.
 _MAX_WORKSPACE = 256 * MIB
-# How much of the threads' workspace fits in that allowance.
+# How much of the threads' workspace fits in the process's fixed allowance.
 _SPARE = 48 * MIB
+# A number, then perhaps a prefix such as M, an i if that is binary, and a B.
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -131,14 +137,21 @@ class Options:
         return min(max(self.memory // 4 // self.workers, _MIN_WORKSPACE), _MAX_WORKSPACE)
 
     @property
+    def working_memory(self) -> int:
+        """The bytes of all threads' workspaces and send buffers."""
+        return self.workspace * self.workers * 3 // 2
+
+    @property
     def pool(self) -> int:
         """The bytes of messages, edges, ids and values that may stay in memory."""
-        return self.memory - min(self.workspace * self.workers * 3 // 2, self.memory * 3 // 8)
+        return self.memory - min(self.working_memory, self.memory * 3 // 8)
 
     @property
     def message_limit(self) -> int:
         """The bytes of messages that may stay in memory."""
-        return self.pool * 3 // 4 if self.message_memory is None else min(self.message_memory, self.pool)
+        if self.message_memory is None:
+            return self.pool * 3 // 4
+        return min(self.message_memory, self.pool)
 
     @property
     def room(self) -> int:
@@ -148,11 +161,12 @@ class Options:
     @property
     def for_one_thread(self) -> int:
         """What a thread can hold if it works alone: the pool, all workspaces, and most of the spare."""
-        return self.pool + self.workspace * self.workers * 3 // 2 + _SPARE * 2 // 3
+        return self.pool + self.working_memory + _SPARE * 2 // 3
 
     def workers_for(self, size: int) -> int:
         """How many of the `workers` have room to hold `size` bytes each, in place of their usual buffers."""
-        return max(min(self.workers, (self.workspace * self.workers * 3 // 2 + _SPARE) // max(size, 1)), 1)
+        fitting = (self.working_memory + _SPARE) // max(size, 1)
+        return max(min(self.workers, fitting), 1)
 
     def require(self, size: int, what: str) -> None:
         """Refuse something that has to be in memory at once and is larger than the budget has room for."""
@@ -165,32 +179,45 @@ class Options:
 
 
 def _checked(name: str, value: Any) -> Any:
+    """Return an option's value in the form that `Options` keeps, or raise if it cannot be used."""
     if name == "store":
-        if isinstance(value, str) and value.lower() in BACKENDS:
-            return value.lower()
-        if not (callable(value) or (isinstance(value, str) and ":" in value)):
-            raise InputError(
-                f"store must be one of {', '.join(BACKENDS)}, module:Class or a Backend class, not {value!r}"
-            )
-    elif name in ("memory", "message_memory", "block_size"):
-        value = parse_size(value, name)
-        if name == "memory" and value == 0:
-            raise InputError(
-                "memory must be more than 0; message_memory=0 sends every message to the backend"
-            )
-        if name == "block_size" and not MIN_BLOCK_SIZE <= value <= MAX_BLOCK_SIZE:
-            raise InputError(
-                f"block_size must lie between {MIN_BLOCK_SIZE}B and 1GiB, not {format_size(value)}"
-            )
-    elif name in ("threads", "max_supersteps", "checkpoint_every"):
+        return _checked_store(value)
+    if name in ("memory", "message_memory", "block_size"):
+        return _checked_size(name, value)
+    if name in ("threads", "max_supersteps", "checkpoint_every"):
         return whole_number(value, name, least=1)
-    elif name in ("scratch", "checkpoint"):
+    if name in ("scratch", "checkpoint"):
         return Path(value).expanduser().absolute()
-    elif name == "keep":
-        names = tuple(value) if isinstance(value, list | tuple) else (value,)
-        if not all(isinstance(each, str) for each in names):
-            raise InputError(f"keep must be a vertex attribute's name, or a list of names, not {value!r}")
-        return tuple(dict.fromkeys(names))
-    elif name == "cluster" and not hasattr(value, "run_on_scheduler"):
+    if name == "keep":
+        return _checked_names(value)
+    if name == "cluster" and not hasattr(value, "run_on_scheduler"):
         raise InputError(f"cluster must be a dask.distributed.Client, not {value!r}")
     return value
+
+
+def _checked_store(store: Any) -> Any:
+    if isinstance(store, str) and store.lower() in BACKENDS:
+        return store.lower()
+    names_a_class = isinstance(store, str) and ":" in store
+    if not (callable(store) or names_a_class):
+        raise InputError(
+            f"store must be one of {', '.join(BACKENDS)}, module:Class or a Backend class, not {store!r}"
+        )
+    return store
+
+
+def _checked_size(name: str, value: Any) -> int:
+    size = parse_size(value, name)
+    if name == "memory" and size == 0:
+        raise InputError("memory must be more than 0; message_memory=0 sends every message to the backend")
+    if name == "block_size" and not MIN_BLOCK_SIZE <= size <= MAX_BLOCK_SIZE:
+        raise InputError(f"block_size must lie between {MIN_BLOCK_SIZE}B and 1GiB, not {format_size(size)}")
+    return size
+
+
+def _checked_names(keep: Any) -> tuple[str, ...]:
+    """Return the names that `keep` gives, each once."""
+    names = tuple(keep) if isinstance(keep, list | tuple) else (keep,)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"keep must be a vertex attribute's name, or a list of names, not {keep!r}")
+    return tuple(dict.fromkeys(names))

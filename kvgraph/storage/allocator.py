@@ -18,7 +18,9 @@ from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.spill import Spill
 
-_OVERHEAD = 400  # bytes of Python objects around a block's arrays
+#: The bytes of Python objects around a block's arrays.
+_OVERHEAD = 400
+#: Each block has a number, by which the pool and the backend know it.
 _numbers = itertools.count()
 
 
@@ -34,8 +36,10 @@ class BlockAllocator:
         return Block(layout_of(arrays), arrays, self)
 
     def update(self, block: Block, array: np.ndarray) -> Block:
-        """Return a block of one array that may have been changed in place: the same one, if it can stay."""
-        return block if block.is_only_copy(array) else self.put(array)
+        """Return a block for an array that may have been changed in place. It may be `block` itself."""
+        if block.is_only_copy(array):
+            return block
+        return self.put(array)
 
 
 class Block:
@@ -66,8 +70,14 @@ class Block:
         allocator: BlockAllocator | None = None,
         load: Callable[[], list[np.ndarray]] | None = None,
     ) -> None:
-        self._number, self._arrays, self._allocator, self._load = next(_numbers), arrays, allocator, load
+        self._number = next(_numbers)
+        #: None while the block is not in memory.
+        self._arrays = arrays
+        self._allocator = allocator
+        #: Reads the arrays from their copy on disk. None while there is no such copy.
+        self._load = load
         self._moving = threading.Lock()  # held while it is written or read
+        #: The pool's clock at the last read from disk.
         self._last_read: int | None = None
         self._on_probation = False
         self.layout = layout
@@ -88,31 +98,33 @@ class Block:
         return self._arrays is not None
 
     def get(self) -> tuple[np.ndarray, ...]:
-        if (arrays := self._arrays) is None:
+        """Return the arrays, reading them from disk if need be."""
+        arrays = self._arrays
+        if arrays is None:
             arrays = self._read()
         if not self.pinned:
             BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD, self._on_probation)
         return arrays
 
     def is_only_copy(self, array: np.ndarray) -> bool:
-        """Is an array, or a view of all of it, what the block holds, with nothing written out?"""
+        """Return whether the block holds just this array, or a full view of it, and has no copy on disk."""
         with self._moving:
-            own = self._arrays[0] if self._arrays and self._load is None else None
-        return (
-            own is not None
-            and _owner(array) is _owner(own)
-            and array.nbytes == own.nbytes == _owner(own).nbytes
-        )
+            arrays = self._arrays
+            if not arrays or self._load is not None:
+                return False
+        own = arrays[0]
+        return _owner(array) is _owner(own) and array.nbytes == own.nbytes == _owner(own).nbytes
 
     def read_ahead(self) -> None:
-        """Read it for a `get` that is to come. Any probation begins only then."""
+        """Read the block for a `get` that is to come. Only that `get` can put it on probation."""
         if self._arrays is None:
             self._read()
             BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
 
     def _read(self) -> tuple[np.ndarray, ...]:
         with self._moving:
-            if (arrays := self._arrays) is None:
+            arrays = self._arrays
+            if arrays is None:
                 assert self._load is not None
                 arrays = shaped(self._load(), self.layout)
                 self._last_read, self._on_probation = BUFFER_POOL.note_read(self.nbytes, self._last_read)
@@ -133,9 +145,10 @@ class Block:
         self._arrays = None
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if exiting():  # the module's globals may be gone, and the scratch folder already is
+        if exiting():  # the module's globals may be gone, and the backend is closed already
             return
-        allocator, free = self._allocator, None
+        allocator = self._allocator
+        free = None
         if allocator and self.pinned:
             free = partial(allocator.budget.keep, -self.nbytes)
         elif allocator and self._load:
@@ -157,9 +170,11 @@ class UncachedBlock(Block):
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
+    """Return the array whose memory this one uses."""
     return array.base if isinstance(array.base, np.ndarray) else array
 
 
 def _drop(reference: weakref.ref[Spill], partition: int) -> None:
-    if spill := reference():
+    spill = reference()
+    if spill:
         spill.drop(partition)

@@ -5,6 +5,7 @@ The layout is in docs/formats.md.
 
 from __future__ import annotations
 
+import itertools
 import os
 import struct
 import threading
@@ -25,8 +26,11 @@ from kvgraph.storage.atomic import atomic_file
 from kvgraph.storage.blocks import BlockLayout, checksum_of, pack, shaped, unpack
 from kvgraph.storage.process import BUFFER_POOL
 
+#: The bytes with which an archive begins and ends.
 _MAGIC = b"\x89kvgraph"
-_HEADER = struct.Struct("<8s16sQ")  # magic, kind, format version
+#: The bytes that the header has for the kind.
+_KIND_SIZE = 16
+_HEADER = struct.Struct(f"<8s{_KIND_SIZE}sQ")  # magic, kind, format version
 _TRAILER = struct.Struct("<Q8s")  # the directory's size, magic
 
 #: Where a block is and what it holds: [offset, size, [[dtype, shape], ...]]. Keep these in the directory.
@@ -35,12 +39,15 @@ _CHECKSUMS = "checksums"  # the archive's own key in the directory
 
 
 def archive_kind(path: str | os.PathLike[str]) -> str | None:
-    """What a file says it is ("graph", "store", "checkpoint"), or None if it is no archive."""
+    """Return what a file says it is ("graph", "store", "checkpoint"), or None if it is no archive."""
     if not Path(path).is_file():
         return None
     with open(path, "rb") as file:
         header = file.read(_HEADER.size)
-    return header[8:24].rstrip(b"\0").decode("latin-1") if header.startswith(_MAGIC) else None
+    if not header.startswith(_MAGIC):
+        return None
+    kind = header[len(_MAGIC) : len(_MAGIC) + _KIND_SIZE]
+    return kind.rstrip(b"\0").decode("latin-1")
 
 
 class ArchiveWriter:
@@ -48,15 +55,20 @@ class ArchiveWriter:
 
     def __init__(self, file: BinaryIO) -> None:
         self.directory: dict[str, Any] = {_CHECKSUMS: {}}
-        self._file, self._offset, self._lock = file, _HEADER.size, threading.Lock()
+        self._file = file
+        self._offset = _HEADER.size
+        self._lock = threading.Lock()
 
     def put(self, arrays: Sequence[np.ndarray]) -> Entry:
+        """Append arrays as one block, and return the entry by which to read them."""
         with self._lock:
-            offset, block = self._offset, pack(self._offset.to_bytes(8), arrays)
+            offset = self._offset
+            block = pack(offset.to_bytes(8), arrays)
             self._file.write(block)
             self._offset += len(block)
             self.directory[_CHECKSUMS][offset] = checksum_of(block)
-        return [offset, len(block), [[dtype_to_descr(array.dtype), list(array.shape)] for array in arrays]]
+        layout = [[dtype_to_descr(array.dtype), list(array.shape)] for array in arrays]
+        return [offset, len(block), layout]
 
 
 @contextmanager
@@ -97,38 +109,47 @@ class Archive:
         magic, found, self.version = _HEADER.unpack(header)
         if magic != _MAGIC or found.rstrip(b"\0") != kind.encode():
             raise CorruptionError(f"{path} is not a saved {kind}, or its header is damaged")
-        length, magic = _TRAILER.unpack(self._read(size - _TRAILER.size, _TRAILER.size).tobytes())
         newer = f"{path} has format version {self.version}, and this kvgraph reads up to {newest_version}"
         try:
-            if magic != _MAGIC or length > size - _HEADER.size - _TRAILER.size:
-                raise CorruptionError(
-                    f"{path} is cut short or damaged: it does not end as a saved {kind} does"
-                )
-            self._end = size - _TRAILER.size - length  # of the blocks
-            block = self._read(self._end, length)
-            self.directory: dict[str, Any] = decode(unpack(header, block, length, self.path)[0].data)
+            self.directory = self._read_directory(header, size, kind)
         except CorruptionError as error:
             if self.version > newest_version:
                 raise CorruptionError(f"{newer}: it is newer, or damaged") from error
             raise
         if self.version > newest_version:
             raise InputError(f"{newer}. Upgrade kvgraph to open it.")
-        self._checksums: dict[int, int] = self.directory.pop(_CHECKSUMS, None) or {
-            offset: checksum_of(self._read(offset, 8).data) for offset in _offsets(self.directory, size)
-        }
+        #: By offset, the checksum of each block.
+        self._checksums: dict[int, int] = self.directory.pop(_CHECKSUMS, {})
+        if not self._checksums:  # the earliest archives list none
+            for offset in _offsets(self.directory, size):
+                self._checksums[offset] = checksum_of(self._read(offset, 8).data)
+
+    def _read_directory(self, header: bytes, file_size: int, kind: str) -> dict[str, Any]:
+        """Return the directory, and note where the blocks before it end."""
+        trailer_start = file_size - _TRAILER.size
+        length, magic = _TRAILER.unpack(self._read(trailer_start, _TRAILER.size).tobytes())
+        if magic != _MAGIC or length > trailer_start - _HEADER.size:
+            raise CorruptionError(
+                f"{self.path} is cut short or damaged: it does not end as a saved {kind} does"
+            )
+        self._blocks_end: int = trailer_start - length
+        block = self._read(self._blocks_end, length)
+        return decode(unpack(header, block, length, self.path)[0].data)
 
     def get(self, entry: Entry) -> tuple[np.ndarray, ...]:
         """Read a block now."""
-        return shaped(self._unpacked(entry[0], entry[1]), _layout(entry))
+        offset, size, _ = entry
+        return shaped(self._unpacked(offset, size), _layout(entry))
 
     def block(self, entry: Entry) -> Block:
-        """A block that is read when it is needed, and keeps the file open."""
-        return Block(_layout(entry), load=partial(self._counted, entry[0], entry[1]))
+        """Return a block that is read when it is needed, and keeps the file open."""
+        offset, size, _ = entry
+        return Block(_layout(entry), load=partial(self._counted, offset, size))
 
     def verify(self) -> None:
         """Read every block, and raise `CorruptionError` at the first that is damaged."""
-        offsets = sorted(self._checksums)
-        for offset, end in zip(offsets, [*offsets[1:], self._end], strict=False):
+        bounds = [*sorted(self._checksums), self._blocks_end]
+        for offset, end in itertools.pairwise(bounds):
             self._unpacked(offset, end - offset)
 
     def _counted(self, offset: int, size: int) -> list[np.ndarray]:
@@ -146,21 +167,29 @@ class Archive:
         return arrays
 
     def _read(self, offset: int, size: int) -> np.ndarray:
-        data, filled = np.empty(size, np.uint8), 0
-        while filled < size and (count := os.preadv(self._file, [data[filled:].data], offset + filled)):
+        """Return `size` bytes from an offset, or fewer if the file ends before."""
+        data = np.empty(size, np.uint8)
+        filled = 0
+        while filled < size:
+            count = os.preadv(self._file, [data[filled:].data], offset + filled)
+            if not count:
+                break
             filled += count
         return data[:filled]
 
 
 def _offsets(item: Any, end: int) -> Iterator[int]:
-    """Yield the offset of every entry in a directory that lists no checksums, as the earliest do not."""
+    """Yield the offset of every entry in a directory, or in a part of one."""
     match item:
         case [int(offset), int(), list()] if 0 <= offset < end:
             yield offset
-        case list() | tuple() | dict():
-            for inner in item.values() if isinstance(item, dict) else item:
+        case dict():
+            yield from _offsets(list(item.values()), end)
+        case list() | tuple():
+            for inner in item:
                 yield from _offsets(inner, end)
 
 
 def _layout(entry: Entry) -> BlockLayout:
-    return tuple((descr_to_dtype(descr), tuple(shape)) for descr, shape in entry[2])
+    _, _, layout = entry
+    return tuple((descr_to_dtype(descr), tuple(shape)) for descr, shape in layout)

@@ -63,10 +63,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     prefix = f".{target.name[:50]}{_PARTIAL}"
     partial = target.with_name(prefix + owner_mark() + secrets.token_hex(4))
     try:
-        for other in target.parent.glob(glob.escape(prefix) + "*"):
-            with suppress(OSError):
-                if other.stat().st_size:  # a live writer may not have locked an empty one yet
-                    remove_if_abandoned(other)
+        _remove_leftovers(target.parent, prefix)
         with open(partial, "xb") as file:
             lock(file)
             if target.exists():
@@ -85,10 +82,19 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def _remove_leftovers(folder: Path, prefix: str) -> None:
+    """Remove the unfinished files that killed writers left, of those whose names begin with `prefix`."""
+    for partial in folder.glob(glob.escape(prefix) + "*"):
+        with suppress(OSError):
+            if partial.stat().st_size:  # a live writer may not have locked an empty one yet
+                remove_if_abandoned(partial)
+
+
 def remove_if_abandoned(partial: Path) -> None:
     """Remove an unfinished file of `atomic_file` if its writer is known to be dead."""
     with suppress(OSError), open(partial, "r+b") as file:
-        if is_abandoned(file, partial.name.rpartition(_PARTIAL)[2]):
+        _, _, mark = partial.name.rpartition(_PARTIAL)
+        if is_abandoned(file, mark):
             partial.unlink()
 
 

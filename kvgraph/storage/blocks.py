@@ -18,6 +18,9 @@ from kvgraph.errors import CorruptionError
 
 #: The dtype and shape of each array in a block.
 BlockLayout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
+#: The checksum and the number of arrays, with which a block begins.
+_START = struct.Struct("<2Q")
+#: Zeros from which to take an array's padding.
 _PADDING = np.zeros(8, np.uint8)
 
 
@@ -26,7 +29,8 @@ def pack(name: bytes, arrays: Sequence[np.ndarray]) -> memoryview:
     header = np.array([0, len(arrays), *(array.nbytes for array in arrays)], "<u8")
     parts = [header.view(np.uint8)]
     for array in arrays:
-        parts += array.ravel().view(np.uint8), _PADDING[: -array.nbytes % 8]
+        parts.append(array.ravel().view(np.uint8))
+        parts.append(_PADDING[: -array.nbytes % 8])
     block = np.concatenate(parts)
     struct.pack_into("<Q", block.data, 0, _checksum(name, block[8:]))
     return block.data.toreadonly()
@@ -37,17 +41,21 @@ def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
     if block is None:
         raise CorruptionError(f"a block is missing from {place}")
     data = np.frombuffer(block, np.uint8)
-    if len(data) != size or size < 16:
+    if len(data) != size or size < _START.size:
         raise CorruptionError(f"a block in {place} is cut or damaged: it has {len(data)} bytes, not {size}")
-    if not (data.flags.writeable and data.ctypes.data % 8 == 0):
+    is_aligned = data.ctypes.data % 8 == 0
+    if not (data.flags.writeable and is_aligned):
         data = data.copy()
-    checksum, count = struct.unpack_from("<2Q", data.data)
+    checksum, count = _START.unpack_from(data.data)
     if checksum != _checksum(name, data[8:]):
         raise CorruptionError(f"a block in {place} is damaged: its checksum does not match")
-    arrays, start = [], 16 + 8 * count
-    for length in struct.unpack_from(f"<{count}Q", data.data, 16):
+    lengths = struct.unpack_from(f"<{count}Q", data.data, _START.size)
+    start = _START.size + 8 * count
+    arrays = []
+    for length in lengths:
         arrays.append(data[start : start + length])
-        start += length + -length % 8
+        padding = -length % 8
+        start += length + padding
     return arrays
 
 

@@ -40,7 +40,10 @@ class Budget:
         self.reserved = 0
         #: Bytes of working memory that are reserved now, and the most that ever were.
         self.working = self.peak_working = 0
-        self._set_aside = options.workspace * options.workers * 3 // 2
+        #: The bytes of working memory that do not come from the pool.
+        self._set_aside = options.working_memory
+        self._pinned = pinned
+        #: The most that this call's data may take, beside the `pinned` bytes that others hold.
         self._room = options.room - pinned
         self._paused = False
         #: The stores to ask when room is needed.
@@ -48,9 +51,11 @@ class Budget:
 
     @property
     def message_limit(self) -> int:
+        """The bytes of messages that may wait in buffers now."""
         if self._paused:
             return 0
-        return min(self._message_limit, max(max(self._pool - self.kept, self._pool // 4) - self.reserved, 0))
+        room = max(self._pool - self.kept, self._pool // 4)  # whatever backends keep, messages get a quarter
+        return min(self._message_limit, max(room - self.reserved, 0))
 
     @property
     def spare(self) -> int:
@@ -60,10 +65,10 @@ class Budget:
     @property
     def for_one_thread(self) -> int:
         """The bytes that one thread may reserve in all, while the others are idle and no message waits."""
-        return self.options.for_one_thread - (self.options.room - self._room) - self.kept
+        return self.options.for_one_thread - self._pinned - self.kept
 
     def allocate(self, count: int, dtype: np.dtype[Any], what: str) -> np.ndarray:
-        """An array for something that cannot be split, such as a hub's edges. The pool makes way for it."""
+        """Return an array for what cannot be split, such as a hub's edges. The pool makes way for it."""
         size = count * dtype.itemsize
         self.options.require(size, what)
         array = np.empty(count, dtype)
@@ -77,20 +82,25 @@ class Budget:
         return int(self.workspace * use.share)
 
     def reserve(self, use: Use, parts: int = 1) -> Reservation:
-        """Reserve one thread's working memory for a use, or one of so many equal parts of it."""
+        """Reserve one thread's working memory for a use, or one of `parts` equal parts of it."""
         return Reservation(self.size_of(use) // max(parts, 1), self._count_working)
 
     def _count_working(self, size: int) -> None:
-        """Nothing spills here, since the caller may be spilling. The next add or block enforces the limit."""
+        """Count working memory in or out. What goes beyond the part set aside is taken from the pool.
+
+        Nothing spills here, since the caller may be spilling. The next add or block enforces the limit.
+        """
         with COUNTING:
-            excess = max(self.working + size - self._set_aside, 0) - max(self.working - self._set_aside, 0)
+            excess_before = max(self.working - self._set_aside, 0)
+            excess_after = max(self.working + size - self._set_aside, 0)
+            growth = excess_after - excess_before
             self.working += size
             self.peak_working = max(self.peak_working, self.working)
-            self.reserved += excess
-            BUFFER_POOL.held += excess
+            self.reserved += growth
+            BUFFER_POOL.held += growth
 
     def is_large(self, size: int) -> bool:
-        """Is an array too large to pass as one of a thread's temporaries?"""
+        """Return whether an array is too large to pass as one of a thread's temporaries."""
         return size > self.size_of(Use.ARRANGE)
 
     def charge(self, size: int) -> None:
@@ -126,6 +136,7 @@ class Budget:
         BUFFER_POOL.enter(self._pool)
 
     def register(self, store: Any) -> None:
+        """Have `make_way` ask this store too."""
         with COUNTING:
             self._stores.add(store)
 
@@ -153,17 +164,17 @@ class Budget:
             )
 
     def check_room(self, expected: int = 0) -> None:
-        """For data that has no disk to go to: refuse to go past the whole budget.
+        """Raise if the memory backend's data, which has no disk to go to, exceeds the whole budget.
 
         `expected` is the bytes that there will be when the caller has added all that it has.
         """
         held = self.kept + self.buffered
         if held <= self._room:
             return
-        pinned = self.options.room - self._room
+        room_needed = (max(held, expected) + self._pinned) * _MARGIN
         needed = self.options.memory
-        while replace(self.options, memory=needed).room < (max(held, expected) + pinned) * _MARGIN:
-            needed += needed // 50 + 1
+        while replace(self.options, memory=needed).room < room_needed:
+            needed += needed // 50 + 1  # in steps of 2%
         raise BudgetError(
             f"the memory backend needs about {format_size(needed)} for the data so far, and the budget is "
             f"{format_size(self.options.memory)}. Raise memory= (--memory), or choose a backend that spills "

@@ -17,8 +17,10 @@ from kvgraph.storage.recycler import Recycler
 
 #: Guards every count of bytes. A finaliser may take it on a thread that already has it.
 COUNTING = threading.RLock()
-#: Blocks on probation take one part in so many of the pool, or are the few that threads are still using.
-_PROBATION_PARTS, _IN_USE = 16, 4
+#: The pool's limit is divided by this to give the bytes that blocks on probation may take.
+_PROBATION_PARTS = 16
+#: Blocks that may be on probation whatever their size, since threads may still be using them.
+_IN_USE = 4
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Traffic:
                 setattr(self, name, getattr(self, name) + amount)
 
     def since(self, earlier: Traffic) -> Traffic:
+        """Return what has been added since an earlier copy was made."""
         return Traffic(*(getattr(self, f.name) - getattr(earlier, f.name) for f in fields(self)))
 
 
@@ -61,16 +64,21 @@ class BufferPool:
         #: The budgets of the streams that wait for their readers.
         self.paused: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lock = threading.Lock()
+        #: By number, a reference to each block and its size. Those on probation are in the second queue.
         self._blocks: OrderedDict[int, tuple[weakref.ref[Any], int]] = OrderedDict()
         self._probation: OrderedDict[int, tuple[weakref.ref[Any], int]] = OrderedDict()
+        #: The limits of the calls that are running.
         self._limits: list[int] = []
         self._limit = default_memory()
-        self._cached = self._on_probation = 0
-        #: The bytes of all blocks that have been read: the clock by which a block's reads are far apart.
+        #: The bytes of the blocks in both queues.
+        self._cached = 0
+        self._probation_bytes = 0
+        #: The bytes of all blocks that have been read. It is the clock that times the gap between two reads.
         self._read = 0
         self._heap = Heap()
 
     def enter(self, limit: int) -> None:
+        """Keep to a call's limit until `leave`. Paused streams spill their messages to make room."""
         with self._lock:
             self._limits.append(limit)
             self._limit = min(self._limits)
@@ -83,6 +91,7 @@ class BufferPool:
         self.trim()
 
     def leave(self, limit: int) -> None:
+        """Undo `enter`."""
         with self._lock:
             self._limits.remove(limit)
             self._limit = min(self._limits, default=limit)
@@ -94,25 +103,30 @@ class BufferPool:
         queue = self._probation if on_probation else self._blocks
         with self._lock:
             if number in queue:
-                return queue.move_to_end(number)
+                queue.move_to_end(number)
+                return
             self._forget(number)
             queue[number] = weakref.ref(block), size
             self._cached += size
-            self._on_probation += size * on_probation
+            if on_probation:
+                self._probation_bytes += size
         self.trim()
 
     def note_read(self, size: int, last_read: int | None) -> tuple[int, bool]:
-        """Count a block's read. Return the clock, for its next one, and whether it is on probation."""
+        """Count a block's read. Return its new `last_read`, and whether it goes on probation."""
         with self._lock:
             self._read += size
             is_full = self._cached + self.held + size > self._limit * 3 // 4  # messages come and go
-            return self._read, is_full and (last_read is None or self._read - last_read > self._limit // 2)
+            was_read_lately = last_read is not None and self._read - last_read <= self._limit // 2
+            return self._read, is_full and not was_read_lately
 
     def sweep(self) -> None:
         """Forget collected blocks, and free their disk space."""
         while self.dead:
             with self._lock:
-                number, drop = self.dead.popleft() if self.dead else (-1, None)
+                if not self.dead:  # another thread took the last
+                    return
+                number, drop = self.dead.popleft()
                 self._forget(number)
             if drop:
                 drop()
@@ -122,22 +136,30 @@ class BufferPool:
         self.sweep()
         while self._too_many_on_probation() or self._cached + self.held > self._limit:
             with self._lock:
-                queue = self._probation if self._too_many_on_probation() else self._blocks or self._probation
+                queue = self._blocks
+                if self._too_many_on_probation() or not self._blocks:
+                    queue = self._probation
                 if not queue:
                     break
                 number, (reference, _) = next(iter(queue.items()))
                 self._forget(number)
-            if (block := reference()) is not None:
+            block = reference()
+            if block is not None:
                 block.evict()
         self.tidy()
 
     def _too_many_on_probation(self) -> bool:
-        return self._on_probation > self._limit // _PROBATION_PARTS and len(self._probation) > _IN_USE
+        return self._probation_bytes > self._limit // _PROBATION_PARTS and len(self._probation) > _IN_USE
 
     def _forget(self, number: int) -> None:
-        size = self._probation.pop(number, (None, 0))[1]
-        self._on_probation -= size
-        self._cached -= size + self._blocks.pop(number, (None, 0))[1]
+        """Take a block out of its queue, if it is in one."""
+        if number in self._probation:
+            _, size = self._probation.pop(number)
+            self._probation_bytes -= size
+            self._cached -= size
+        elif number in self._blocks:
+            _, size = self._blocks.pop(number)
+            self._cached -= size
 
     def tidy(self) -> None:
         """Give back memory that nothing uses, as far as the limit needs that. It takes no lock.
@@ -145,6 +167,8 @@ class BufferPool:
         Whatever changes a count calls this: a store may sort and merge for long without a `trim`.
         """
         room = self._limit - self._cached - self.held
-        if self.recycler.made > room and (excess := self.recycler.spare_bytes - room) > 0:
-            self.recycler.free(excess)
+        if self.recycler.made > room:  # quicker to ask than the spare bytes, and never fewer
+            excess = self.recycler.spare_bytes - room
+            if excess > 0:
+                self.recycler.free(excess)
         self._heap.tidy(self._limit)

@@ -6,6 +6,7 @@ to the system in between, and faulting it in again costs as much as routing the 
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import defaultdict
 from typing import Any
@@ -19,9 +20,11 @@ class Recycler:
     """Lends arrays, and takes their memory back when the last view of one is gone. It needs no lock."""
 
     def __init__(self) -> None:
+        #: The buffers that are not in use, by size.
         self._spare: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         #: The bytes of all buffers that it has made since its last reset. No more than that is spare.
         self.made = 0
+        #: By the id of a weak reference to each lent array: that reference, and the array's buffer.
         self._lent: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
 
     @property
@@ -36,7 +39,8 @@ class Recycler:
         try:
             memory = self._spare[size].pop()
         except IndexError:
-            memory, self.made = np.empty(size, np.uint8), self.made + size
+            memory = np.empty(size, np.uint8)
+            self.made += size
         # Through a memoryview, so that views of the array refer to it and not to `memory`.
         array = np.frombuffer(memory.data, np.uint8)
         reference = weakref.ref(array, self._take_back)
@@ -44,11 +48,13 @@ class Recycler:
         return array.view(dtype.base).reshape(count, *dtype.shape)
 
     def free(self, size: int) -> None:
-        """Let go of at least `size` spare bytes, if there are so many."""
-        for each, buffers in list(self._spare.items()):
-            count = min(max(-(-size // each), 0), len(buffers))
+        """Let go of at least `size` spare bytes, or of all if there are fewer."""
+        for buffer_size, buffers in list(self._spare.items()):
+            if size <= 0:
+                return
+            count = min(math.ceil(size / buffer_size), len(buffers))
             del buffers[:count]
-            size -= count * each
+            size -= count * buffer_size
 
     def reset(self) -> None:
         """Free the spare buffers, and do not take back those that are lent."""
@@ -57,5 +63,7 @@ class Recycler:
         self.made = 0
 
     def _take_back(self, reference: weakref.ref[np.ndarray]) -> None:
-        if lent := self._lent.pop(id(reference), None):
-            self._spare[len(lent[1])].append(lent[1])
+        lent = self._lent.pop(id(reference), None)
+        if lent:
+            _, memory = lent
+            self._spare[len(memory)].append(memory)

@@ -27,7 +27,8 @@ class Spill:
     """Partitions of blocks, in a volume of its own or a shared one. It has none until the first is put."""
 
     def __init__(self, budget: Budget, traffic: Traffic) -> None:
-        self._budget, self._traffic = budget, traffic
+        self._budget = budget
+        self._traffic = traffic
         self._class = backend_class(budget.options.store)
         self.on_disk: bool = self._class.on_disk
         self._own: Volume | None = None
@@ -36,8 +37,11 @@ class Spill:
         self._numbers: dict[int, int] = {}
         #: What each partition's blocks take in memory.
         self._sizes: dict[int, int] = {}
-        self._written, self._closed = 0, False
-        self._lock, self._pid = threading.Lock(), os.getpid()
+        #: The bytes of all blocks that it has ever put.
+        self._written = 0
+        self._closed = False
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
 
     @property
     def inherited(self) -> bool:
@@ -64,9 +68,9 @@ class Spill:
         """Return a block's arrays as bytes. Anything but the block as it was put is an error."""
         started = perf_counter()
         volume, number = self._find(partition)
-        place = (
-            f"the {self._class.__name__} in {self._folder(volume)}" if self.on_disk else "the memory backend"
-        )
+        place = "the memory backend"
+        if self.on_disk:
+            place = f"the {self._class.__name__} in {self._folder(volume)}"
         try:
             block = volume.backend.get(number, key) if volume else None
         except (KvgraphError, MemoryError):
@@ -80,7 +84,9 @@ class Spill:
         return arrays
 
     def drop(self, partition: int) -> None:
-        size, (volume, number) = self._sizes.pop(partition, None), self._find(partition)
+        """Free a partition's blocks, if it has any."""
+        size = self._sizes.pop(partition, None)
+        volume, number = self._find(partition)
         if size is not None and volume and not self.inherited:
             self._budget.keep(-size)
             with self._writing(partition):
@@ -90,19 +96,25 @@ class Spill:
     def close(self) -> None:
         """Close its own volume, and free its space in the shared one."""
         self._budget.keep(-sum(self._sizes.values()))
-        own, shared = self._own, self._shared
-        self._own, self._shared, self._sizes, self._closed = None, None, {}, True
+        own = self._own
+        shared = self._shared
+        self._closed = True
+        self._own = None
+        self._shared = None
+        self._sizes = {}
         if own:
             own.close()
         if shared and not self.inherited:
-            self._leave()
+            self._leave_shared()
             with suppress(OSError):  # the space is freed with the volume
                 shared.sweep()
 
     def _find(self, partition: int) -> tuple[Volume | None, int]:
-        """A partition's volume, and its number there."""
+        """Return a partition's volume, and its number there."""
         number = self._numbers.get(partition)
-        return (self._own, partition) if number is None else (self._shared, number)
+        if number is None:
+            return self._own, partition
+        return self._shared, number
 
     def _assign(self, partition: int, size: int) -> tuple[Volume, int]:
         """Like `_find`, but a partition that has no volume gets one for a block of `size` bytes."""
@@ -119,15 +131,20 @@ class Spill:
                 return self._own, partition
             if self._shared is None:
                 self._shared = site.shared()
-                self._leave = weakref.finalize(self, self._shared.dead.extend, self._numbers.values())
+                # When this spill is closed or collected, its partitions in the shared volume are dead.
+                self._leave_shared = weakref.finalize(self, self._shared.dead.extend, self._numbers.values())
             number = self._numbers[partition] = next(self._shared.numbers)
             return self._shared, number
 
     def _folder(self, volume: Volume | None) -> Path:
-        return volume.folder if volume else self._budget.options.scratch or Path("the scratch folder")
+        """Return the folder for an error to name."""
+        if volume:
+            return volume.folder
+        return self._budget.options.scratch or Path("the scratch folder")
 
     @contextmanager
     def _writing(self, partition: int) -> Iterator[None]:
+        """Word the error of a failed write, and give the volume that failed to no further spill."""
         try:
             yield
         except OSError as error:

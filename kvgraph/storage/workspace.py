@@ -37,14 +37,18 @@ class Reservation:
     """The right to `size` bytes of working memory, until it is released or collected."""
 
     def __init__(self, size: int, count: Callable[[int], None]) -> None:
-        self.size, self._count, self._counted = size, count, 0
+        self.size = size
+        #: Called with each change in the bytes that are in use.
+        self._count = count
+        self._in_use = 0
         self.hold(size)
 
     def hold(self, size: int) -> None:
         """Say how much is in use, for a holder whose buffers come and go."""
-        size, self._counted = size - self._counted, size
-        if size:
-            self._count(size)
+        change = size - self._in_use
+        self._in_use = size
+        if change:
+            self._count(change)
 
     def __enter__(self) -> Self:
         return self

@@ -30,52 +30,86 @@ def merged(streams: list[Iterator[Batch]]) -> Iterator[Batch]:
         return Piece(Repeats(batch.ids, batch.offsets[1:].astype(np.uint32)), batch.messages)
 
     def as_batch(pieces: list[Piece]) -> Batch:
-        ids, messages = pieces[0]
-        return group_pieces(pieces) if pieces[1:] else Batch(ids.ids, np.append(0, ids.ends), messages)
+        if len(pieces) > 1:
+            return group_pieces(pieces)
+        repeats, messages = pieces[0]
+        return Batch(repeats.ids, np.append(0, repeats.ends), messages)
 
     if len(streams) == 1:
         return streams[0]
     return map(as_batch, merge_windows([map(as_piece, stream) for stream in streams], 0))
 
 
+class _HeldVertex:
+    """The messages so far of a vertex that may go on in the next batch."""
+
+    def __init__(self, budget: Budget, name: Callable[[int], str]) -> None:
+        self._budget = budget
+        self._name = name
+        self._ids = np.empty(0, np.int64)
+        self._columns: list[Any] = []
+        #: The bytes of its messages. It is 0 until the first vertex is held.
+        self.size = 0
+        #: The bytes of those that are charged to the budget.
+        self._charged = 0
+
+    def start(self, batch: Batch) -> None:
+        """Hold a copy of a batch's last vertex."""
+        last = len(batch.ids) - 1
+        self._ids = batch.ids[last:].copy()
+        self._columns = [batch.part(last, last + 1).messages.copy()]
+        self.size = self._columns[0].nbytes
+
+    def goes_on_in(self, batch: Batch) -> bool:
+        return self.size > 0 and bool(batch.ids[0] == self._ids[0])
+
+    def extend(self, batch: Batch) -> None:
+        """Add the messages of a batch's first vertex."""
+        budget = self._budget
+        more = batch.part(0, 1).messages
+        self.size += more.nbytes
+        if self.size > max(budget.options.room, budget.workspace):
+            return  # it cannot fit, and is only counted, so that the error can name its size
+        # A view would keep the messages of the batch's other vertices in memory.
+        self._columns.append(more if len(batch.ids) == 1 else more.copy())
+        if budget.is_large(self.size):
+            self._charged += more.nbytes
+            budget.charge(more.nbytes)
+
+    def release(self) -> Iterator[Batch]:
+        """Yield the vertex as one batch, if one is held."""
+        if not self.size:
+            return
+        if self.size > self._budget.workspace:
+            self._budget.options.require(self.size, f"the messages of {self._name(int(self._ids[0]))}")
+        messages = _drained(self._columns)
+        yield Batch(self._ids, np.array([0, len(messages)]), messages)
+        self.uncharge()
+
+    def uncharge(self) -> None:
+        self._budget.charge(-self._charged)
+        self._charged = 0
+
+
 def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[int], str]) -> Iterator[Batch]:
-    """Hold each batch's last vertex back until it is known to be complete."""
-    vertex, size, reserved = np.empty(0, np.int64), 0, 0
-    held: list[Any] = []
-
-    def release() -> Iterator[Batch]:
-        nonlocal reserved
-        if size > budget.workspace:
-            budget.options.require(size, f"the messages of {name(int(vertex[0]))}")
-        messages = _drained(held)
-        yield Batch(vertex, np.array([0, len(messages)]), messages)
-        budget.charge(-reserved)
-        reserved = 0
-
+    """Yield batches in which each vertex has all its messages, by holding each batch's last vertex back."""
+    held = _HeldVertex(budget, name)
     try:
         for batch in fragments:
+            first = 0
             last = len(batch.ids) - 1
-            continues = int(size > 0 and batch.ids[0] == vertex[0])
-            if continues:
-                more = batch.part(0, 1).messages
-                size += more.nbytes
-                if size <= max(budget.options.room, budget.workspace):  # past that, only count for the error
-                    held.append(more if last == 0 else more.copy())
-                    if budget.is_large(size):
-                        reserved += more.nbytes
-                        budget.charge(more.nbytes)
+            if held.goes_on_in(batch):
+                held.extend(batch)
                 if last == 0:
                     continue
-            if size:
-                yield from release()
-            vertex, held = batch.ids[last:].copy(), [batch.part(last, last + 1).messages.copy()]
-            size = held[0].nbytes
-            if continues < last:
-                yield batch.part(continues, last)
-        if size:
-            yield from release()
+                first = 1
+            yield from held.release()
+            held.start(batch)
+            if first < last:
+                yield batch.part(first, last)
+        yield from held.release()
     finally:
-        budget.charge(-reserved)
+        held.uncharge()
 
 
 def _drained(columns: list[Any]) -> Any:
@@ -97,15 +131,19 @@ def combined(fragments: Iterator[Batch], combiner: Combiner, name: Callable[[int
     """Fold each vertex's messages in order, carrying an unfinished fold into the next batch."""
 
     def checked(batch: Batch, carries: np.ndarray) -> Batch:
+        """Return a folded batch, or raise if one of its totals does not fit the type."""
         combiner.check(carries[: len(batch.ids)], lambda row: f"the messages of {name(int(batch.ids[row]))}")
         return batch
 
+    # The last batch, folded. It waits here because its last vertex may go on in the next.
     pending: Batch | None = None
     carries = combiner.carries(0)
     for batch in fragments:
         carried = 0
         if pending and pending.ids[-1] == batch.ids[0]:
-            offsets, carried = batch.offsets + 1, carries[-1]
+            # Move that vertex's fold so far to the front of this batch, as its first message.
+            carried = carries[-1]
+            offsets = batch.offsets + 1
             offsets[0] = 0
             batch = Batch(batch.ids, offsets, concatenate([pending.messages[-1:], batch.messages]))
             pending = pending.part(0, len(pending.ids) - 1)

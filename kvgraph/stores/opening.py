@@ -50,20 +50,25 @@ def open_store(
     ...     [(vertex, messages.tolist()) for vertex, messages in store.read(0)]
     [(-2, [2]), (7, [4])]
     """
-    backend, given = options.pop("store", None) if backend is None else backend, Options().updated(**options)
+    if backend is None:
+        backend = options.pop("store", None)
+    given = Options().updated(**options)
     if path is None:
         if readonly or compression:
             raise InputError("readonly= and compression= are for a store with a path=")
         kind = ItemType.parse("float64" if message is None else message)
         return ScratchStore(Budget(given.updated(store=backend)), kind, _combiner(combiner, kind))
-    path, asked = Path(path).expanduser().absolute(), _asked(backend, message, combiner, compression)
-    if not (settings := folder.read_settings(path)) and readonly:
+    path = Path(path).expanduser().absolute()
+    asked = _asked(backend, message, combiner, compression)
+    settings = folder.read_settings(path)
+    if readonly and not settings:
         raise InputError(f"there is no store in {path}")
     with ExitStack() as writer:
         if not readonly:
             _checked(path, settings or _new(asked), asked, backend, combiner)  # before the folder changes
             writer.enter_context(folder.as_writer(path))
-            if not (settings := folder.read_settings(path)):
+            settings = folder.read_settings(path)  # another writer may have made the store meanwhile
+            if not settings:
                 folder.create(path, backend_class(backend or "file"), _new(asked), EMPTY)
                 settings = folder.read_settings(path)
         assert settings
@@ -76,7 +81,8 @@ def open_store(
 
 def inspect_store(path: Path, verify: bool, **options: Unpack[RunOptions]) -> dict[str, Any]:
     """Return a folder's settings and counts. Neither they nor its check need a combiner's function."""
-    backend, settings = options.pop("store", None), folder.read_settings(path) or {}
+    backend = options.pop("store", None)
+    settings = folder.read_settings(path) or {}
     unused = (lambda first, _: first) if settings.get("combiner") == FUNCTION else None
     with open_store(backend, path=path, readonly=True, combiner=unused, **options) as store:
         assert isinstance(store, DurableStore)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -25,9 +25,18 @@ from kvgraph.stores.runs import EVERY_ID, Ids, SortedRun, SpilledRun, buffered_r
 
 T = TypeVar("T")
 
-_COMPACT_BLOCK = 1 << 16  # a point read takes a whole block
+#: The most bytes in a block that `compact` writes. It is small because a point read takes a whole block.
+_COMPACT_BLOCK = 1 << 16
+#: A sort needs this multiple of the size of its messages.
 _SORT_COPIES = 3
-_OVERHEAD = 320  # bytes of Python objects around a buffered piece
+#: The bytes of Python objects around a buffered piece.
+_OVERHEAD = 320
+#: How many runs a merge should be able to take at once. The default block size follows from it.
+_RUNS_PER_MERGE = 48
+#: The largest default block size.
+_LARGEST_BLOCK = 2 * MIB
+#: The fewest bytes that a merge takes at a time from a buffered piece.
+_SMALLEST_SLICE = 4096
 #: In the backend, numbers above those of partitions hold the runs of a merge in passes, of a compaction, and
 #: of a partition that was cleared during a read.
 _temporary = itertools.count(MAX_PARTITIONS)
@@ -49,12 +58,13 @@ class Setting:
         return self.budget.size_of(Use.SORT) // _SORT_COPIES
 
     def fan_in(self) -> int:
-        """The bytes that a merge may hold over: a block of each run."""
+        """The bytes that a merge has for holding one block of each run."""
         return self.budget.size_of(Use.MERGE)
 
     def block_size(self) -> int:
-        """The bytes in a block of messages. They scale down, so that a merge can hold one of many runs."""
-        return min(self.budget.options.block_size or min(self.fan_in() // 48, 2 * MIB), self.fan_in() // 2)
+        """The bytes in a block of messages. Blocks shrink with the budget, and a merge always fits two."""
+        default = min(self.fan_in() // _RUNS_PER_MERGE, _LARGEST_BLOCK)
+        return min(self.budget.options.block_size or default, self.fan_in() // 2)
 
 
 class Partition:
@@ -64,15 +74,23 @@ class Partition:
     """
 
     def __init__(self, number: int, setting: Setting) -> None:
-        self.number, self._setting = number, setting
+        self.number = number
+        self._setting = setting
         self.lock = threading.RLock()
-        self.count = self.nbytes = self.buffered = 0
+        #: The messages that were added, less those that were cleared.
+        self.count = 0
+        #: The bytes of the messages and ids that were added, wherever they are now.
+        self.nbytes = 0
+        #: The bytes that the buffered pieces keep in memory.
+        self.buffered = 0
         #: An item for each read under way that began since the last clear or compaction.
+        #: It is a list because threads can append and pop without a lock.
         self.readers: list[None] = []
         #: Set when an add failed halfway, so that the partition is never read as if it were whole.
         self.broken = False
+        #: The partition of the backend that holds the runs. It changes when old runs must outlast a clear.
         self._backend_number = number
-        #: What clears and compactions have replaced: by its number in the backend, its reads and its buffers.
+        #: Old contents that reads may still need, by backend partition: their readers and buffered bytes.
         self._replaced: dict[int, tuple[list[None], int]] = {}
         #: For each key, how many of its pieces, from the first on, are sorted.
         self._sorted_pieces: dict[int, int] = {}
@@ -116,32 +134,58 @@ class Partition:
 
     def clear(self) -> None:
         with self.lock:
-            self._runs, self._pieces, self._sorted_pieces = {}, {}, {}
-            buffered, self.broken = self.buffered, False
-            self.count = self.nbytes = self.buffered = 0
-            self._replace(next(_temporary) if self.readers else self._backend_number, buffered)
+            self._runs = {}
+            self._pieces = {}
+            self._sorted_pieces = {}
+            buffered = self.buffered
+            self.buffered = 0
+            self.count = 0
+            self.nbytes = 0
+            self.broken = False
+            if self.readers:
+                self._replace(next(_temporary), buffered)
+            else:
+                self._replace(self._backend_number, buffered)
 
     def remove(self, ids: np.ndarray) -> None:
         """Take out the messages of some ascending ids. A spilled run only notes them, until it is merged."""
         with self.lock:
-            found = {
-                id(part): count
-                for part, run in self._sorted_runs(ids)
-                if (count := sum(len(piece.ids) for piece in run.blocks))
-            }
-            for pieces in self._pieces.values():
-                self._buffer(-_footprint(pieces))
-                kept = (piece_of(p, ~np.isin(p.id_array(), ids)) if id(p) in found else p for p in pieces)
-                pieces[:] = [piece for piece in kept if len(piece.ids)]
-                self._buffer(_footprint(pieces))
-            self._sorted_pieces = {key: len(pieces) for key, pieces in self._pieces.items()}
+            counts = self._counts_by_part(ids)
+            self._remove_buffered(ids, counts.keys())
+            dead_bytes = 0
             for runs in self._runs.values():
-                runs[:] = [run.without(ids) if id(run) in found else run for run in runs]
-            self.count -= sum(found.values())
-            if found and self._setting.combiner and not any(True for _ in self.scan()):
-                self.count = 0  # messages that were combined early went as one
-            if sum(run.dead.nbytes for runs in self._runs.values() for run in runs) > self._setting.window():
+                for position, run in enumerate(runs):
+                    if id(run) in counts:
+                        runs[position] = run.without(ids)
+                    dead_bytes += runs[position].dead.nbytes
+            self.count -= sum(counts.values())
+            # Messages that were combined early were counted as one above, so the count may be too high.
+            if counts and self._setting.combiner and next(self.scan(), None) is None:
+                self.count = 0
+            if dead_bytes > self._setting.window():
                 self.compact()
+
+    def _counts_by_part(self, ids: np.ndarray) -> dict[int, int]:
+        """Return how many messages for these ids each piece or run has, by its `id()`, if it has any."""
+        counts = {}
+        for part, run in self._sorted_runs(ids):
+            count = sum(len(piece.ids) for piece in run.blocks)
+            if count:
+                counts[id(part)] = count
+        return counts
+
+    def _remove_buffered(self, ids: np.ndarray, affected: Container[int]) -> None:
+        """Take the messages of some ids out of the sorted pieces whose `id()` is among the `affected`."""
+        for key, pieces in self._pieces.items():
+            kept = []
+            for piece in pieces:
+                if id(piece) in affected:
+                    piece = piece_of(piece, ~np.isin(piece.id_array(), ids))
+                if len(piece.ids):
+                    kept.append(piece)
+            self._buffer(_footprint(kept) - _footprint(pieces))
+            pieces[:] = kept
+            self._sorted_pieces[key] = len(kept)
 
     def compact(self) -> None:
         """Merge what has spilled into one run for each key."""
@@ -150,7 +194,8 @@ class Partition:
             if not self._runs:
                 return
             self.flush()
-            undo.callback(setting.spill.drop, number := next(_temporary))
+            number = next(_temporary)
+            undo.callback(setting.spill.drop, number)
             merged = {key: SpilledRun(setting.spill, number, setting.kind) for key in self._runs}
             for key, run in merged.items():
                 for pieces in self._windows([each.read() for each in self._runs[key]]):
@@ -160,9 +205,13 @@ class Partition:
             self._replace(number, 0)
 
     def _replace(self, number: int, buffered: int) -> None:
-        """Go on under this backend number. The old blocks and `buffered` bytes last as their reads do."""
+        """Start on partition `number` of the backend.
+
+        The old one, and `buffered` bytes of old pieces, are freed when their last reader ends.
+        """
         self._replaced[self._backend_number] = self.readers, buffered
-        self._backend_number, self.readers = number, []
+        self._backend_number = number
+        self.readers = []
         self.free_unread()
 
     def free_unread(self) -> None:
@@ -175,12 +224,8 @@ class Partition:
                         self._setting.spill.drop(number)
 
     def scan(self) -> Iterator[tuple[int, Piece]]:
-        """Every piece and block that there is now, with its key, by key and then as added."""
-        return (
-            (key, piece)
-            for key, part in self._parts()
-            for piece in ([part] if isinstance(part, Piece) else part.read().blocks)
-        )
+        """Return every piece and block that there is now, with its key, by key and then as added."""
+        return _pieces_in(self._parts())
 
     def fragments(self, ids: Ids) -> Iterator[Batch]:
         """Yield the messages that some ids have now, in order. A vertex may go on in the next batch."""
@@ -191,7 +236,7 @@ class Partition:
             return batch
 
         if ids is EVERY_ID and self.nbytes <= self._setting.window():
-            windows: Iterator[list[Piece]] = ([piece for _, piece in scan] for scan in [self.scan()])
+            windows = _as_one_window(self.scan())
         else:
             windows = self._windows([run for _, run in self._sorted_runs(ids)])
         return map(grouped, filter(None, windows))
@@ -205,49 +250,63 @@ class Partition:
             yield from merge_windows([run.blocks for run in runs], self._setting.window())
 
     def _parts(self) -> list[tuple[int, Any]]:
+        """Return the spilled runs and the buffered pieces, each with its key, by key and then as added."""
+        parts: list[tuple[int, Any]] = []
         with self.lock:
-            keys = sorted(self._runs.keys() | self._pieces.keys())
-            return [
-                (key, part) for key in keys for part in (*self._runs.get(key, ()), *self._pieces.get(key, ()))
-            ]
+            for key in sorted(self._runs.keys() | self._pieces.keys()):
+                parts += [(key, run) for run in self._runs.get(key, ())]
+                parts += [(key, piece) for piece in self._pieces.get(key, ())]
+        return parts
 
     def _sorted_runs(self, ids: Ids) -> list[tuple[Any, SortedRun]]:
-        """Return each part with its messages for some ids, once the pieces are sorted where they lie."""
-        window = self._setting.window()
+        """Return each run and piece with its messages for some ids. The pieces are sorted first."""
         if not isinstance(ids, range) and len(ids) == 1:  # a range is found more quickly
             ids = range(int(ids[0]), int(ids[0]) + 1)
+        window = self._setting.window()
         with self.lock:
-            for key, pieces in self._pieces.items():
-                start = self._sorted_pieces.get(key, 0)
-                size = sum(piece.nbytes for piece in pieces[start:])
-                # Small sorted pieces join the new ones, or adds between gets would leave thousands.
-                while start and (last := pieces[start - 1].nbytes) <= min(2 * size, window - size):
-                    start, size = start - 1, size + last
-                while start < len(pieces):
-                    span = slice(start, start + _leading(pieces[start:], window))
-                    merged = self._timed(sort_pieces, pieces[span])
-                    self._buffer(_footprint([merged]) - _footprint(pieces[span]))
-                    pieces[span] = [merged]
-                    start += 1
-                self._sorted_pieces[key] = start
+            for key in self._pieces:
+                self._sort_buffered(key, window)
             parts = [part for _, part in self._parts()]
-        size = max(window // (2 * len(parts) or 1), 4096)
-        return [(p, buffered_run(p, ids, size) if isinstance(p, Piece) else p.read(ids)) for p in parts]
+        # One slice of each part takes half of a window.
+        slice_size = max(window // max(2 * len(parts), 1), _SMALLEST_SLICE)
+        runs = []
+        for part in parts:
+            run = buffered_run(part, ids, slice_size) if isinstance(part, Piece) else part.read(ids)
+            runs.append((part, run))
+        return runs
+
+    def _sort_buffered(self, key: int, window: int) -> None:
+        """Replace a key's unsorted pieces with sorted ones of up to `window` bytes."""
+        pieces = self._pieces[key]
+        start = self._sorted_pieces.get(key, 0)
+        size = sum(piece.nbytes for piece in pieces[start:])
+        # Small sorted pieces join the new ones, or adds between gets would leave thousands.
+        while start > 0:
+            previous = pieces[start - 1].nbytes
+            if previous > 2 * size or previous + size > window:
+                break
+            start -= 1
+            size += previous
+        while start < len(pieces):
+            span = slice(start, start + _leading(pieces[start:], window))
+            merged = self._timed(sort_pieces, pieces[span])
+            self._buffer(_footprint([merged]) - _footprint(pieces[span]))
+            pieces[span] = [merged]
+            start += 1
+        self._sorted_pieces[key] = start
 
     def _merged_once(self, runs: list[SortedRun], cleanup: ExitStack) -> list[SortedRun]:
         """Merge neighbouring runs, as many at a time as have room for a block each, into temporary ones."""
-        setting, window = self._setting, self._setting.window()
-        earlier = cleanup.pop_all()
+        setting = self._setting
+        window = setting.window()
+        earlier = cleanup.pop_all()  # it drops the temporary runs of the pass before, once they are merged
         number = next(_temporary)
         cleanup.callback(setting.spill.drop, number)
         merged: list[SortedRun] = []
         with earlier:
             start = 0
             while start < len(runs):
-                held = itertools.accumulate(run.largest for run in itertools.islice(runs, start, None))
-                stop = start + max(
-                    2, sum(1 for _ in itertools.takewhile(lambda size: size <= setting.fan_in(), held))
-                )
+                stop = _end_of_merge(runs, start, setting.fan_in())
                 run = SpilledRun(setting.spill, number, setting.kind)
                 block_size = min(setting.block_size(), window // 16)
                 for pieces in merge_windows([each.blocks for each in runs[start:stop]], window):
@@ -257,18 +316,23 @@ class Partition:
         return merged
 
     def _sorted(self, pieces: Sequence[Piece]) -> Piece:
+        """Return pieces as one sorted piece. Each vertex's messages are combined if that is safe already."""
         combiner = self._setting.combiner
-        early = combiner and combiner.exact and self._setting.combines_early(self.number)
-        if not (combiner and early) or isinstance(pieces[0].ids, range):
+        if not combiner or not combiner.exact or not self._setting.combines_early(self.number):
+            return self._timed(sort_pieces, pieces)
+        if isinstance(pieces[0].ids, range):  # each vertex has only one message
             return self._timed(sort_pieces, pieces)
         batch = self._timed(group_pieces, pieces)
         folded, carries = combiner.fold(batch)
         if carries.any():  # later messages may bring the total back within its type
             return self._timed(sort_pieces, pieces)
-        narrow = all(getattr(piece.ids, "dtype", None) == pieces[0].ids.dtype for piece in pieces)
-        return Piece(batch.ids.astype(pieces[0].ids.dtype) if narrow else batch.ids, folded)
+        id_type = pieces[0].ids.dtype
+        if all(getattr(piece.ids, "dtype", None) == id_type for piece in pieces):
+            return Piece(batch.ids.astype(id_type), folded)
+        return Piece(batch.ids, folded)
 
     def _timed(self, sort: Callable[[Sequence[Piece]], T], pieces: Sequence[Piece]) -> T:
+        """Return `sort(pieces)`, with its working memory reserved and its time counted."""
         watch = Stopwatch()
         with self._setting.budget.reserve(Use.SORT):
             result = sort(pieces)
@@ -276,8 +340,12 @@ class Partition:
         return result
 
     def _account(self, piece: Piece, sign: int) -> None:
+        """Count a piece in, with the sign 1, or out, with -1."""
+        size = piece.nbytes
+        if isinstance(piece.ids, range):  # a read turns it into an array of int64
+            size += 8 * len(piece.ids)
         self.count += sign * len(piece.ids)
-        self.nbytes += sign * (piece.nbytes + (8 * len(piece.ids) if isinstance(piece.ids, range) else 0))
+        self.nbytes += sign * size
         self._buffer(sign * _footprint([piece]))
 
     def _buffer(self, size: int) -> None:
@@ -285,13 +353,36 @@ class Partition:
         self._setting.budget.buffer(size)
 
 
+def _pieces_in(parts: list[tuple[int, Any]]) -> Iterator[tuple[int, Piece]]:
+    """Yield the buffered pieces and the runs' blocks of `Partition._parts`, each with its key."""
+    for key, part in parts:
+        if isinstance(part, Piece):
+            yield key, part
+        else:
+            for block in part.read().blocks:
+                yield key, block
+
+
+def _as_one_window(scan: Iterator[tuple[int, Piece]]) -> Iterator[list[Piece]]:
+    """Yield one list of all pieces. Nothing is read until it is asked for."""
+    yield [piece for _, piece in scan]
+
+
+def _end_of_merge(runs: list[SortedRun], start: int, room: int) -> int:
+    """Return where a merge from `start` ends: after at least two runs, and while a block of each fits."""
+    stop = start
+    while stop < len(runs) and runs[stop].largest <= room:
+        room -= runs[stop].largest
+        stop += 1
+    return max(stop, start + 2)
+
+
 def _footprint(pieces: Sequence[Piece]) -> int:
-    """The bytes that pieces keep alive. A view keeps all of its base."""
+    """Return the bytes that pieces keep alive. A view keeps all of its base."""
     total = _OVERHEAD * len(pieces)
     for ids, messages in pieces:
-        for array in (
-            (ids, messages.offsets, messages.data) if isinstance(messages, Ragged) else (ids, messages)
-        ):
+        arrays = (ids, messages.offsets, messages.data) if isinstance(messages, Ragged) else (ids, messages)
+        for array in arrays:
             if not isinstance(array, range):
                 base = getattr(array, "base", None)
                 total += base.nbytes if isinstance(base, np.ndarray) else array.nbytes
@@ -299,7 +390,10 @@ def _footprint(pieces: Sequence[Piece]) -> int:
 
 
 def _leading(pieces: Sequence[Piece], size: int) -> int:
-    """How many pieces from the front make one run: at least one, and a range of ids only alone."""
+    """Return how many pieces from the front make one run of up to `size` bytes.
+
+    That is at least one. A piece whose ids are a range is sorted already, and makes a run by itself.
+    """
     total = 0
     for count, piece in enumerate(pieces):
         total += piece.nbytes

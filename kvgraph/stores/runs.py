@@ -19,8 +19,11 @@ from kvgraph.arrays.repeats import Repeats
 from kvgraph.cancellation import check_cancelled
 from kvgraph.storage.spill import Spill
 
+#: Each spilled run has a number, which keeps its keys apart from those of other runs.
 _numbers = itertools.count()
+#: Stands for an array that a block leaves out.
 _NONE = np.empty(0, np.uint8)
+#: All of int64. A read of everything passes this very object.
 EVERY_ID = range(-(1 << 63), 1 << 63)
 #: What a read is of: a range of ids, or an array of ascending ones.
 Ids = range | np.ndarray
@@ -44,8 +47,14 @@ class SpilledRun:
     __slots__ = ("_kind", "_number", "_partition", "_spill", "dead", "firsts", "sizes")
 
     def __init__(self, spill: Spill, partition: int, kind: ItemType) -> None:
-        self._spill, self._partition, self._kind, self._number = spill, partition, kind, next(_numbers)
-        self.firsts, self.sizes = array("q"), array("q")
+        self._spill = spill
+        self._partition = partition
+        self._kind = kind
+        self._number = next(_numbers)
+        #: Each block's first id.
+        self.firsts = array("q")
+        #: Each block's size in bytes.
+        self.sizes = array("q")
         #: The ascending ids whose messages have been cleared, and are left out of what is loaded.
         self.dead: np.ndarray = _NONE
 
@@ -59,9 +68,15 @@ class SpilledRun:
         """Write sorted messages that follow those written so far."""
         for ids, messages in piece.split(block_size):
             self.firsts.append(int(ids[0]))
-            stored = (ids.ids, ids.ends) if isinstance(ids, Repeats) else (ids, _NONE)
-            arrays = (*((_NONE, _NONE) if isinstance(ids, range) else stored), *self._kind.flatten(messages))
-            self.sizes.append(self._spill.put(self._partition, self._key(len(self.sizes)), arrays))
+            if isinstance(ids, range):
+                ids_and_ends = _NONE, _NONE
+            elif isinstance(ids, Repeats):
+                ids_and_ends = ids.ids, ids.ends
+            else:
+                ids_and_ends = ids, _NONE
+            arrays = (*ids_and_ends, *self._kind.flatten(messages))
+            size = self._spill.put(self._partition, self._key(len(self.sizes)), arrays)
+            self.sizes.append(size)
 
     def read(self, ids: Ids = EVERY_ID) -> SortedRun:
         """Return the messages of some ids. Only their blocks are loaded."""
@@ -71,26 +86,36 @@ class SpilledRun:
             blocks: Sequence[int] = range(first, bisect.bisect_left(self.firsts, ids.stop))
         else:
             firsts = np.asarray(self.firsts, np.int64)
+            # For each block, the part of `ids` that it may hold.
+            starts = ids.searchsorted(firsts)
             stops = np.append(ids.searchsorted(firsts[1:], "right"), len(ids))
-            blocks = np.flatnonzero(ids.searchsorted(firsts) < stops).tolist()
+            blocks = np.flatnonzero(starts < stops).tolist()
         largest = max(map(self.sizes.__getitem__, blocks), default=0)
         return SortedRun(_among(map(self._live, blocks), ids), largest)
 
     def _live(self, block: int) -> Piece:
+        """Load a block, without the messages of dead ids."""
         piece = self._stored(block)
-        return piece_of(piece, ~np.isin(piece.id_array(), self.dead)) if len(self.dead) else piece
+        if not len(self.dead):
+            return piece
+        return piece_of(piece, ~np.isin(piece.id_array(), self.dead))
 
     def _stored(self, block: int) -> Piece:
+        """Load a block. Its ids come as bytes, whose number shows their type."""
         ids, ends, *arrays = self._spill.get(self._partition, self._key(block), self.sizes[block])
         messages = self._kind.unflatten(arrays)
         if len(ids) == 0:
             return Piece(range(self.firsts[block], self.firsts[block] + len(messages)), messages)
-        if len(ends := ends.view(np.uint32)):
-            return Piece(Repeats(ids.view(ID_TYPES[len(ids) // len(ends)]), ends), messages)
-        return Piece(ids.view(ID_TYPES[len(ids) // len(messages)]), messages)
+        if len(ends) == 0:
+            id_type = ID_TYPES[len(ids) // len(messages)]
+            return Piece(ids.view(id_type), messages)
+        ends = ends.view(np.uint32)
+        id_type = ID_TYPES[len(ids) // len(ends)]
+        return Piece(Repeats(ids.view(id_type), ends), messages)
 
     def _key(self, block: int) -> bytes:
-        return struct.pack(">QQI", self.firsts[block] + (1 << 63), self._number, block)
+        unsigned_first = self.firsts[block] + (1 << 63)  # so that keys sort as their ids do
+        return struct.pack(">QQI", unsigned_first, self._number, block)
 
 
 #: The types that ids are kept in, by size. Any other is widened to int64.
@@ -100,7 +125,8 @@ ID_TYPES: dict[int, np.dtype[Any]] = {2: np.dtype(np.uint16), 4: np.dtype(np.uin
 def buffered_run(piece: Piece, ids: Ids, block_size: int) -> SortedRun:
     """Return the messages of some ids in a sorted piece that is in memory."""
     if isinstance(ids, range):
-        piece, ids = _selected(piece, ids), EVERY_ID
+        piece = _selected(piece, ids)
+        ids = EVERY_ID
     return SortedRun(_among(piece.split(block_size), ids), min(piece.nbytes, block_size))
 
 
@@ -114,11 +140,18 @@ def _selected(piece: Piece, ids: Ids) -> Piece:
     if ids is EVERY_ID or not len(piece.ids):
         return piece
     if isinstance(ids, range):
-        return piece.part(start := _position(piece, ids.start), max(_position(piece, ids.stop), start))
-    near = ids[ids.searchsorted(int(piece.ids[0])) : ids.searchsorted(_last_id(piece), "right")]
-    if len(near) == 1:
-        return _selected(piece, range(int(near[0]), int(near[0]) + 1)).copy()
-    return piece_of(piece, np.isin(piece.id_array(), near)) if len(near) else piece.part(0, 0)
+        start = _position(piece, ids.start)
+        stop = _position(piece, ids.stop)
+        return piece.part(start, max(stop, start))
+    low = ids.searchsorted(int(piece.ids[0]))
+    high = ids.searchsorted(_last_id(piece), "right")
+    candidates = ids[low:high]
+    if len(candidates) == 0:
+        return piece.part(0, 0)
+    if len(candidates) == 1:  # a range is found more quickly
+        vertex = int(candidates[0])
+        return _selected(piece, range(vertex, vertex + 1)).copy()
+    return piece_of(piece, np.isin(piece.id_array(), candidates))
 
 
 def piece_of(piece: Piece, mask: np.ndarray) -> Piece:
@@ -147,30 +180,40 @@ def merge_windows(runs: Sequence[Iterator[Piece]], window: int) -> Iterator[list
     with many messages spans several windows.
     """
     loaded: list[list[Piece]] = [[] for _ in runs]
-    ends, size = [(EVERY_ID.start - 1, rank) for rank in range(len(runs))], 0
+    # A heap of each unfinished run's last loaded id and its rank. At first those lie before every id.
+    ends = [(EVERY_ID.start - 1, rank) for rank in range(len(runs))]
+    size = 0
     while ends:
         bound, rank = heapq.heappop(ends)
-        if block := next(runs[rank], None):
-            if size + block.nbytes > window:
-                size = 0
-                check_cancelled()
-                if pieces := _take_through(loaded, bound, rank):
-                    yield pieces
-                del pieces
-            loaded[rank].append(block)
-            size += block.nbytes
-            heapq.heappush(ends, (_last_id(block), rank))
-    if pieces := [piece for pieces in loaded for piece in pieces]:
-        yield pieces
+        block = next(runs[rank], None)
+        if block is None:
+            continue
+        if size + block.nbytes > window:
+            size = 0
+            check_cancelled()
+            pieces = _take_through(loaded, bound, rank)
+            if pieces:
+                yield pieces
+            del pieces  # or the window would stay in memory while the next is loaded
+        loaded[rank].append(block)
+        size += block.nbytes
+        heapq.heappush(ends, (_last_id(block), rank))
+    rest = [piece for pieces in loaded for piece in pieces]
+    if rest:
+        yield rest
 
 
 def _take_through(loaded: list[list[Piece]], bound: int, bound_rank: int) -> list[Piece]:
-    """Remove and return the messages up to and with those of id `bound` in run `bound_rank`."""
+    """Remove and return the messages with ids below `bound`, and with that id in runs up to `bound_rank`."""
     taken: list[Piece] = []
     for rank, pieces in enumerate(loaded):
-        if pieces:
-            *whole, last = pieces  # a block is loaded only once the one before it is complete
-            cut = _position(last, bound + (rank <= bound_rank))
-            taken += [*whole, last.part(0, cut)] if cut else whole
-            loaded[rank] = [last.part(cut, None)] if cut < len(last.ids) else []
+        if not pieces:
+            continue
+        *whole, last = pieces  # a block is loaded only once the one before it is complete
+        first_left = bound + 1 if rank <= bound_rank else bound
+        cut = _position(last, first_left)
+        taken += whole
+        if cut > 0:
+            taken.append(last.part(0, cut))
+        loaded[rank] = [last.part(cut, None)] if cut < len(last.ids) else []
     return taken

@@ -22,6 +22,13 @@ from kvgraph.stores.store import MessageStore
 T = TypeVar("T")
 
 
+def _with_plain_ids(piece: Piece) -> Piece:
+    """Return a piece whose ids are an array or a range, as callers of `scan` expect."""
+    if isinstance(piece.ids, Repeats):
+        return Piece(piece.id_array(), piece.messages)
+    return piece
+
+
 class ScratchStore(MessageStore):
     """Buffers messages by partition, and at the budget's limit spills the fullest as sorted runs."""
 
@@ -36,6 +43,7 @@ class ScratchStore(MessageStore):
         self._spill = Spill(budget, budget.traffic)
         self._setting = Setting(kind, combiner, budget, self._spill, combines_early)
         self._partitions: dict[int, Partition] = {}
+        #: The partitions that have been added to since they were last cleared.
         self._filled: set[int] = set()
         budget.register(self)
 
@@ -44,21 +52,22 @@ class ScratchStore(MessageStore):
         if not len(piece.ids):
             return
         held_after = self._budget.kept + self._budget.buffered + piece.nbytes
-        for done, part in enumerate(piece.split(self._setting.window())):
+        for parts_done, part in enumerate(piece.split(self._setting.window())):
+            # A part of a piece is a view, which would keep the whole piece in memory.
             kept = part.copy() if copy or part is not piece else part
             target.append(key, kept)
             self._filled.add(target.number)
             try:
                 self._make_room(target, held_after)
             except BaseException:
-                target.broken |= not target.retract(key, kept) or done > 0
+                taken_back = target.retract(key, kept)
+                if parts_done > 0 or not taken_back:
+                    target.broken = True
                 raise
 
     def _scan(self, partition: int) -> Iterator[tuple[int, Piece]]:
-        return (
-            (key, Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, Repeats) else piece)
-            for key, piece in self._as_reader(partition, Partition.scan)
-        )
+        pieces = self._as_reader(partition, Partition.scan)
+        return ((key, _with_plain_ids(piece)) for key, piece in pieces)
 
     def partitions(self) -> list[int]:
         return [number for number in sorted(self._filled) if self._partitions[number].count]
@@ -67,7 +76,8 @@ class ScratchStore(MessageStore):
         return self._partitions[partition].count if partition in self._filled else 0
 
     def _compact(self, partition: int | None) -> None:
-        for number in self.partitions() if partition is None else [partition]:
+        numbers = self.partitions() if partition is None else [partition]
+        for number in numbers:
             self._intact(number).compact()
 
     def size(self, partition: int) -> int:
@@ -85,28 +95,39 @@ class ScratchStore(MessageStore):
 
     def _restored(self, partition: int, count: int | None) -> None:
         target = self._partition(partition)
-        target.count, target.broken = target.count if count is None else count, count is None
+        target.broken = count is None
+        if count is not None:
+            target.count = count
 
     def make_way(self) -> None:
         """Spill until the buffers are within a budget that has shrunk."""
-        for partition in self._idle() if self._budget.buffered > self._budget.message_limit else ():
-            if self._spill.on_disk and self._budget.buffered > self._budget.message_limit:
+        budget = self._budget
+        if not self._spill.on_disk or budget.buffered <= budget.message_limit:
+            return
+        for partition in self._idle():
+            if budget.buffered > budget.message_limit:
                 partition.flush()
 
     def close(self) -> None:
         self.closed = True
-        partitions, self._partitions, self._filled = self._partitions, {}, set()
+        partitions = self._partitions
+        self._partitions = {}
+        self._filled = set()
         self._budget.buffer(-sum(partition.held for partition in partitions.values()))
         self._spill.close()
 
     def _partition(self, number: int) -> Partition:
-        if found := self._partitions.get(number):
+        """Return a partition, which is made if it is new."""
+        found = self._partitions.get(number)
+        if found:
             return found
         self._check_open()
         return self._partitions.setdefault(number, Partition(number, self._setting))
 
     def _intact(self, number: int) -> Partition:
-        if (partition := self._partition(number)).broken:
+        """Return a partition, or raise if a failed write has left it incomplete."""
+        partition = self._partition(number)
+        if partition.broken:
             raise StorageError(f"partition {number} is incomplete, because a write to it failed: clear it")
         return partition
 
@@ -125,7 +146,8 @@ class ScratchStore(MessageStore):
 
         def counted(partition: Partition) -> Iterator[Any]:
             with partition.lock:
-                items, readers = read(partition), partition.readers
+                items = read(partition)
+                readers = partition.readers
                 readers.append(None)
             try:
                 yield None
@@ -136,8 +158,8 @@ class ScratchStore(MessageStore):
                 if not self.closed:
                     partition.free_unread()
 
-        # A generator would not begin until its first item is asked for.
-        next(reading := counted(self._intact(number)))
+        reading = counted(self._intact(number))
+        next(reading)  # up to its first `yield`, so that the read begins now
         return reading
 
     def _make_room(self, added_to: Partition, held_after: int) -> None:
@@ -169,7 +191,7 @@ class ScratchStore(MessageStore):
             budget.check_room(held_after)
 
     def _idle(self) -> list[Partition]:
-        """The partitions that a flush would free memory of, which one that is being read does not."""
+        """Return the partitions with buffers and no readers. A flush during a read frees nothing."""
         found = map(self._partitions.get, list(self._filled))
         return [
             partition for partition in found if partition and partition.buffered and not partition.readers

@@ -42,7 +42,9 @@ class MessageStore(ABC):
     """
 
     def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None) -> None:
-        self.kind, self.combiner, self._budget = kind, combiner, budget
+        self.kind = kind
+        self.combiner = combiner
+        self._budget = budget
         #: How an error names a vertex, given its partition and id.
         self.name_vertex: Callable[[int, int], str] = "vertex {1} in partition {0}".format
         self.closed = False
@@ -70,18 +72,24 @@ class MessageStore(ABC):
         partition = self._open_partition(partition)
         asked = checked_id_array(vertex_ids)
         wanted, places = np.unique(asked, return_inverse=True)
-        found, counts = [self.kind.zeros(0)], np.zeros(len(wanted) + 1, np.int64)
+        batch = self._gathered(partition, wanted)
+        if np.array_equal(asked, wanted):
+            return batch
+        # Copy each vertex's messages to every place at which it was asked for.
+        starts = batch.offsets[places]
+        counts = batch.offsets[places + 1] - starts
+        offsets = np.concatenate([[0], counts.cumsum()])
+        rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+        return Batch(asked, offsets, batch.messages[rows])
+
+    def _gathered(self, partition: int, wanted: np.ndarray) -> Batch:
+        """Return one batch with a group, which may be empty, for each of some ascending ids."""
+        found = []
+        counts = np.zeros(len(wanted) + 1, np.int64)  # the first stays 0, so that their sums are offsets
         for ids, offsets, messages in self._batches(partition, wanted, whole=False):
             counts[wanted.searchsorted(ids) + 1] += np.diff(offsets)
             found.append(messages)
-        messages = concatenate(found[1:] or found)
-        found.clear()
-        if np.array_equal(asked, wanted):
-            return Batch(asked, counts.cumsum(), messages)
-        starts, counts = counts.cumsum()[places], counts[places + 1]
-        offsets = np.concatenate([[0], counts.cumsum()])
-        rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
-        return Batch(asked, offsets, messages[rows])
+        return Batch(wanted, counts.cumsum(), concatenate(found or [self.kind.zeros(0)]))
 
     def read(
         self, partition: int, start: int | None = None, stop: int | None = None
@@ -176,8 +184,9 @@ class MessageStore(ABC):
 
     def save_into(self, archive: ArchiveWriter, partitions: Iterable[int] | None = None) -> dict[str, Any]:
         """Stream partitions into an archive, and return what its directory must keep."""
+        numbers = self.partitions() if partitions is None else checked_partitions(partitions)
         saved = {}
-        for number in self.partitions() if partitions is None else checked_partitions(partitions):
+        for number in numbers:
             blocks = [
                 [key, archive.put([piece.id_array(), *self.kind.flatten(piece.messages)])]
                 for key, piece in self.scan_with_keys(number)
@@ -201,9 +210,10 @@ class MessageStore(ABC):
             )
         wanted = saved["partitions"] if partitions is None else checked_partitions(partitions)
         chosen = {number: saved["partitions"].get(number, {"count": 0, "blocks": []}) for number in wanted}
-        for partition in chosen.values() if check_first else ():
-            for _, entry in partition["blocks"]:
-                archive.get(entry)
+        if check_first:
+            for partition in chosen.values():
+                for _, entry in partition["blocks"]:
+                    archive.get(entry)
         for number, partition in chosen.items():
             self.clear(number)
             try:
@@ -273,4 +283,5 @@ class MessageStore(ABC):
             raise InputError("the store is closed")
 
     def _early_combiner(self) -> str | None:
+        """Return the name of the combiner, if it is one that may have folded stored messages."""
         return self.combiner.spec if self.combiner and self.combiner.exact else None

@@ -17,9 +17,10 @@ def arrow_stream(kind: ItemType, read: Callable[[], Iterator[Batch]]) -> Any:
     """Return a reader of (id, message). For objects it takes a first pass over them to find their type."""
     batches = read()
     try:
-        found = (
-            [to_arrow(kind.zeros(0)).type] if not kind.packed else {_objects(b.messages).type for b in read()}
-        )
+        if kind.packed:
+            found = {_objects(batch.messages).type for batch in read()}
+        else:
+            found = {to_arrow(kind.zeros(0)).type}
         schemas = [pa.schema([("id", pa.int64()), ("message", each)]) for each in (pa.null(), *found)]
         schema = pa.unify_schemas(schemas, promote_options="permissive")
     except (pa.ArrowException, OverflowError, TypeError) as error:

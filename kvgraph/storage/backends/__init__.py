@@ -31,7 +31,8 @@ def backend_class(store: Any) -> type[Backend]:
             raise InputError(f"cannot find the backend {store}: {error}") from error
     if isinstance(store, type) and issubclass(store, Backend):
         return store
-    if not isinstance(store, str) or (name := store.lower()) not in _CLASSES:
+    name = store.lower() if isinstance(store, str) else None
+    if name not in _CLASSES:
         raise InputError(f"store must be one of {', '.join(_CLASSES)} or a Backend class, not {store!r}")
     if name == "rocksdb" and find_spec("rocksdict") is None:
         raise InputError(

@@ -31,8 +31,10 @@ _META = struct.Struct("=94xH32xQ8xQ")
 #: In any other page: its flags, and where its table of nodes ends.
 _PAGE = struct.Struct("=10xHH2x")
 _BRANCH = 1
-#: Before a key: its value's size and flags. After it, for a long value: the first of that value's own pages.
-_NODE, _LONG = struct.Struct("=IH2x"), 1
+#: Before a key: its value's size and flags.
+_NODE = struct.Struct("=IH2x")
+#: The flag of a value that has pages of its own. The number of the first follows the key.
+_LONG = 1
 _KNOWN_PAGES = lmdb.version() < (0, 10)
 _MAP_TOO_SMALL = (
     "the store has outgrown LMDB's map, which a limit on addresses (ulimit -v) keeps small. "

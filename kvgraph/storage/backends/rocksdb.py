@@ -28,13 +28,16 @@ from kvgraph.storage.backend import Backend, DurableBackend
 from kvgraph.storage.backends.durable_rocksdb import DurableRocksDb
 from kvgraph.storage.backends.rocksdb_library import os_errors, require_threads
 
+#: The least that is put in one column family before the next is begun.
 _FAMILY_SIZE = 64 * MIB
+#: How long a write waits before it tries again, while RocksDB's buffers are full.
 _STALL_SECONDS = 0.0005
 #: Where a block is: its family's number, and its key there.
 _POINTER = struct.Struct(">Q8s")
 
 
 def _options(compacted: bool = False) -> rocksdict.Options:
+    """Return options that keep RocksDB's memory small. Only the family of keys is `compacted`."""
     table = rocksdict.BlockBasedOptions()
     table.disable_cache()
     table.set_checksum_type(rocksdict.ChecksumType.xxh3())  # blob files would force a far slower CRC
@@ -42,9 +45,8 @@ def _options(compacted: bool = False) -> rocksdict.Options:
     options.set_block_based_table_factory(table)
     options.set_compression_type(rocksdict.DBCompressionType.none())
     options.set_disable_auto_compactions(not compacted)
-    options.set_write_buffer_size(
-        MIB // 2 if compacted else 3 * MIB
-    )  # one is filled while another is written
+    # RocksDB has two buffers of this size, and fills one while it writes the other.
+    options.set_write_buffer_size(MIB // 2 if compacted else 3 * MIB)
     options.set_writable_file_max_buffer_size(64 * KIB)
     options.set_manifest_preallocation_size(0)
     options.set_max_open_files(20)
@@ -93,11 +95,14 @@ class RocksDbBackend(Backend):
 
     def get(self, partition: int, key: bytes) -> bytes | None:
         with self._lock, os_errors():
-            if not (pointer := self._db.get(partition.to_bytes(8) + key)):
+            pointer = self._db.get(partition.to_bytes(8) + key)
+            if not pointer:
                 return None
             number, serial = _POINTER.unpack(pointer)
             family = self._families.get(number)
-            return family.db.get(serial) if family and partition in family.live else None
+            if family is None or partition not in family.live:
+                return None
+            return family.db.get(serial)
 
     def drop(self, partition: int) -> None:
         with self._lock, os_errors():
@@ -125,18 +130,22 @@ class RocksDbBackend(Backend):
 
     def _entries(self, partition: int) -> list[tuple[bytes, bytes]]:
         """Return a partition's keys with their pointers."""
-        bounds, entries = rocksdict.ReadOptions(), []
+        bounds = rocksdict.ReadOptions()
         bounds.set_iterate_upper_bound((partition + 1).to_bytes(8))  # or it would pass all deleted keys
         cursor = self._db.iter(bounds)
-        cursor.seek(prefix := partition.to_bytes(8))
-        while cursor.valid() and (key := cursor.key()).startswith(prefix):
-            entries.append((key, cursor.value()))
+        prefix = partition.to_bytes(8)
+        cursor.seek(prefix)
+        entries = []
+        while cursor.valid() and cursor.key().startswith(prefix):
+            entries.append((cursor.key(), cursor.value()))
             cursor.next()
         cursor.status()
         return entries
 
     def _append(self, partition: int, key: bytes, block: bytes) -> None:
-        family, serial = self._families[self._filling], next(self._serials).to_bytes(8)
+        """Put a block in the family that is being filled, and point its key at it."""
+        family = self._families[self._filling]
+        serial = next(self._serials).to_bytes(8)
         self._patiently(family.db.put, serial, block)
         self._patiently(self._db.put, key, _POINTER.pack(self._filling, serial))
         family.written += len(block)
@@ -157,17 +166,25 @@ class RocksDbBackend(Backend):
     def _start_family(self) -> None:
         """Begin to fill a new family, and move into it the few blocks of those that are otherwise dead."""
         # Making or dropping one takes time in proportion to how many there are, so they grow with the data.
-        self._family_size = max(_FAMILY_SIZE, sum(family.written for family in self._families.values()) // 4)
-        number, older = next(self._serials), list(self._families.items())
+        written = sum(family.written for family in self._families.values())
+        self._family_size = max(_FAMILY_SIZE, written // 4)
+        older = list(self._families.items())
+        number = next(self._serials)
         self._families[number] = _Family(self._db.create_column_family(str(number), _options()))
         self._filling = number
         for number, family in older:
             if family.live.total() <= family.written // 4:
-                for partition in family.live:
-                    for key, pointer in self._entries(partition):
-                        if (found := _POINTER.unpack(pointer))[0] == number:
-                            self._append(partition, key, cast(bytes, family.db[found[1]]))
+                self._move_live_blocks(number)
                 self._drop_family(number)
+
+    def _move_live_blocks(self, number: int) -> None:
+        """Copy the blocks that are still wanted from a family to the one that is being filled."""
+        family = self._families[number]
+        for partition in family.live:
+            for key, pointer in self._entries(partition):
+                home, serial = _POINTER.unpack(pointer)
+                if home == number:
+                    self._append(partition, key, cast(bytes, family.db[serial]))
 
     def _drop_family(self, number: int) -> None:
         del self._families[number]

@@ -88,10 +88,8 @@ class DurableContract(Fixtures):
                 assert reader.state() == b"later"
 
     def test_the_space_of_replaced_runs_is_freed_or_reused(self, new_store: Opener, folder: Path) -> None:
-        store, messages = (
-            new_store(path=folder, message_memory=None),
-            np.random.default_rng(0).random(200_000),
-        )
+        store = new_store(path=folder, message_memory=None)
+        messages = np.random.default_rng(0).random(200_000)
         for _ in range(25):
             store.clear(0)
             store.add(0, np.arange(len(messages)) // 4, messages)

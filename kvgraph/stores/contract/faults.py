@@ -34,7 +34,8 @@ class FaultContract(Fixtures):
 
         class Damaging(self.backend):  # type: ignore[name-defined]
             def put(self, partition: int, key: bytes, block: memoryview) -> None:
-                keys.extend([key] if partition == 0 else [])
+                if partition == 0:
+                    keys.append(key)
                 twins.setdefault(len(block), bytes(block))
                 super().put(partition, key, block)
 
@@ -43,7 +44,8 @@ class FaultContract(Fixtures):
                 return _DAMAGE[damage](bytes(block), twins[len(block)]) if key in damaged else block
 
         twins: dict[int, bytes] = {}
-        store, model = new_store(Damaging, message="int64", block_size=256), Model()
+        store = new_store(Damaging, message="int64", block_size=256)
+        model = Model()
         for partition in (1, 0, 0):  # partition 1 supplies the blocks to swap in
             store.add(partition, np.arange(60), np.arange(60) + partition)
             model.add(partition, np.arange(60), np.arange(60) + partition)
@@ -65,7 +67,8 @@ class FaultContract(Fixtures):
         class Filling(self.backend):  # type: ignore[name-defined]
             def put(self, partition: int, key: bytes, block: memoryview) -> None:
                 nonlocal room
-                if (room := room - 1) < 0:
+                room -= 1
+                if room < 0:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 super().put(partition, key, block)
 

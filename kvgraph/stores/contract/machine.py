@@ -53,7 +53,9 @@ class StoreMachine(RuleBasedStateMachine):
 
     def __init__(self, new_store: Opener, file: Path, folder: Path | None) -> None:
         super().__init__()
-        self.new_store, self.file, self.folder = new_store, file, folder
+        self.new_store = new_store
+        self.file = file
+        self.folder = folder
         self.store: Any = None
         self.reader: Any = None
         self.saved = self.committed = self.seen = Model()
@@ -75,7 +77,9 @@ class StoreMachine(RuleBasedStateMachine):
         self.options = {"message_memory": message_memory, "block_size": block_size, "path": self.folder}
         self.store = self.new_store(message=message, combiner=combiner, **self.options)
         self.reader = self.folder and self.new_store(readonly=True, path=self.folder)
-        self.model, self.message, self.keys = Model(_COMBINERS[combiner]), _MESSAGES[message], keys
+        self.model = Model(_COMBINERS[combiner])
+        self.message = _MESSAGES[message]
+        self.keys = keys
 
     @rule(
         partition=_partitions,
@@ -84,7 +88,8 @@ class StoreMachine(RuleBasedStateMachine):
     )
     def add(self, partition: int, adds: list[tuple[int, list[tuple[int, int]]]], commit: bool) -> None:
         for key, entries in adds:
-            ids, messages = [vertex for vertex, _ in entries], [self.message(n) for _, n in entries]
+            ids = [vertex for vertex, _ in entries]
+            messages = [self.message(n) for _, n in entries]
             self.store.add(partition, ids, messages, key * self.keys)
             self.model.add(partition, ids, messages, key * self.keys)
         if commit and self.folder:
@@ -114,7 +119,8 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(partition=_partitions, started=st.booleans())
     def begin_a_read(self, partition: int, started: bool) -> None:
         """One that has not started has to finish before the next add, which it might see."""
-        read, expected = self.store.read(partition), self.model.read(partition)
+        read = self.store.read(partition)
+        expected = self.model.read(partition)
         if started and expected:
             assert next(read)[0] == expected.pop(0)[0]
             return self.reads.append((read, expected))
@@ -154,7 +160,8 @@ class StoreMachine(RuleBasedStateMachine):
             if abandon:
                 raise KeyError
         self.model.added = (self.committed if abandon else self.model).copy().added
-        self.committed, self.store = self.model.copy(), self.new_store(**self.options)
+        self.committed = self.model.copy()
+        self.store = self.new_store(**self.options)
 
     @precondition(lambda self: self.folder)
     @rule()

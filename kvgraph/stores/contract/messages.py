@@ -45,7 +45,8 @@ def _fill(store: MessageStore, model: Model, make: Any) -> None:
     random = np.random.default_rng(0)
     for _ in range(24):
         partition, key, size = random.integers([0, -1, 0], [3, 2, 50]).tolist()
-        ids, messages = random.choice(_IDS, size), [make(n) for n in random.integers(0, 1000, size).tolist()]
+        ids = random.choice(_IDS, size)
+        messages = [make(n) for n in random.integers(0, 1000, size).tolist()]
         store.add(partition, ids, messages, key)
         model.add(partition, ids, messages, key)
 
@@ -64,7 +65,8 @@ class MessageContract(Fixtures):
     @pytest.mark.parametrize("kind", _KINDS)
     def test_every_kind_of_message(self, new_store: Opener, kind: str, message_memory: int) -> None:
         message, make = _KINDS[kind]
-        store, model = new_store(message=message, message_memory=message_memory, block_size=64), Model()
+        store = new_store(message=message, message_memory=message_memory, block_size=64)
+        model = Model()
         _fill(store, model, make)
         assert store.stats.spilled_bytes > 0
         assert store.partitions() == [0, 1, 2]
@@ -101,13 +103,15 @@ class MessageContract(Fixtures):
 
     @pytest.mark.parametrize("message", ["int64", object])
     def test_a_users_combiner_folds_in_order(self, new_store: Opener, message: Any) -> None:
-        store, model = new_store(message=message, combiner=_in_order, block_size=64), Model(_in_order)
+        store = new_store(message=message, combiner=_in_order, block_size=64)
+        model = Model(_in_order)
         _fill(store, model, int)
         assert [contents(store, partition) for partition in range(3)] == [model.read(p) for p in range(3)]
 
     @pytest.mark.parametrize("message_memory", [0, 20_000])
     def test_keys_order_concurrent_writers(self, new_store: Opener, message_memory: int) -> None:
-        store, model = new_store(message="int64", message_memory=message_memory, block_size=1024), Model()
+        store = new_store(message="int64", message_memory=message_memory, block_size=1024)
+        model = Model()
 
         def write(target: MessageStore | Model, key: int) -> None:
             random = np.random.default_rng(key)
@@ -167,7 +171,8 @@ class MessageContract(Fixtures):
     @pytest.mark.parametrize("kind", ["record", "list", "object"])
     def test_save_and_restore_across_backends(self, new_store: Opener, tmp_path: Path, kind: str) -> None:
         message, make = _KINDS[kind]
-        store, model = new_store(message=message, message_memory=4000, block_size=256), Model()
+        store = new_store(message=message, message_memory=4000, block_size=256)
+        model = Model()
         _fill(store, model, make)
         store.save(tmp_path / "all")
         other = new_store("memory", message=message)
