@@ -40,7 +40,9 @@ class Dataflow:
     """
 
     def __init__(self, graph: Graph, ctx: ExecutionContext) -> None:
-        self.graph, self.ctx, self._partitioning = graph, ctx, graph.contents.partitioning
+        self.graph = graph
+        self.ctx = ctx
+        self._partitioning = graph.contents.partitioning
 
     @property
     def partitions(self) -> int:
@@ -61,7 +63,9 @@ class Dataflow:
         kind = ItemType.parse(dtype)
 
         def items_of(partition: int) -> Column:
-            if len(items := call(partition)) != (size := self._partitioning.size(partition)):
+            items = call(partition)
+            size = self._partitioning.size(partition)
+            if len(items) != size:
                 raise InputError(f"map got {len(items)} items for a partition of {size} vertices")
             return kind.column(items).copy()
 
@@ -132,7 +136,10 @@ class Dataflow:
         """
 
         def send(key: np.ndarray, own: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-            return [(key, own) if key.min() >= 0 else (key[key >= 0], own[key >= 0])]
+            if key.min() >= 0:
+                return [(key, own)]
+            has_key = key >= 0
+            return [(key[has_key], own[has_key])]
 
         def fold(own: np.ndarray, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
             merged = np.full(len(own), initial, values.kind.dtype)
@@ -209,10 +216,13 @@ class Dataflow:
 
         def checked(partition: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
             last = 0
-            for sources, given in (batch for batch in call(partition) if len(batch[0])):
+            for sources, given in call(partition):
+                if not len(sources):
+                    continue
                 columns = {name: kind.column(given[name]) for name, kind in kinds.items()}
                 descends = sources[0] < last or (sources[1:] < sources[:-1]).any()
-                if descends or (last := sources[-1]) >= partitioning.size(partition):
+                last = sources[-1]
+                if descends or last >= partitioning.size(partition):
                     raise InputError("with_edges takes local sources in ascending order")
                 if any(len(column) != len(sources) for column in columns.values()):
                     raise InputError("with_edges takes a target, and each attribute, for every source")
@@ -233,11 +243,11 @@ class Dataflow:
         return self.ctx.budget.allocate(count, np.dtype(dtype), what)
 
     def require(self, size: int, what: str) -> None:
-        """Raise a `BudgetError` that names `what`, unless so many bytes can be in memory at once."""
+        """Raise a `BudgetError` that names `what`, unless `size` bytes can be in memory at once."""
         self.ctx.options.require(size, what)
 
     def require_scratch(self, size: int, what: str) -> None:
-        """Raise a `StorageError` that names `what`, if the budget and the disk cannot hold so many bytes."""
+        """Raise a `StorageError` that names `what`, if the budget and the disk cannot hold `size` bytes."""
         self.ctx.require_scratch(size // self.ctx.comm.size, what)
 
     def limit_threads(self, size: int) -> None:
@@ -260,7 +270,8 @@ class Dataflow:
 def _share(given: Input, partition: int) -> Any:
     """Return what a step's function gets of an input."""
     if isinstance(given, VertexColumn):
-        return read_only(items) if isinstance(items := given.get(partition), np.ndarray) else items
+        items = given.get(partition)
+        return read_only(items) if isinstance(items, np.ndarray) else items
     if isinstance(given, Graph):
         return ReadOnlyEdges(**vars(given.contents.edges.partitions[partition]))
     return given(partition)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,12 @@ _INDEX = ItemType.parse(np.int32)
 _USAGE = 'emits= takes a list of names with types, such as [("a", "vertex"), ("score", "float64")]'
 
 
+class BadRow(NamedTuple):
+    position: int
+    #: What is wrong, to follow the name of whoever emitted the row.
+    words: str
+
+
 @dataclass(frozen=True)
 class RowType:
     """What `emits=` declares: a record, and the names of its fields that hold vertices' indexes."""
@@ -46,8 +52,10 @@ class RowType:
             spec = spec.descr
         if not (isinstance(spec, list) and spec and all(map(_is_field, spec))):
             raise InputError(f"{_USAGE}, not {spec!r}")
-        fields, vertices = [], []
+        fields = []
+        vertices = []
         for name, *declared in spec:
+            # A vector is declared as (name, type, length) or as (name, (type, length)).
             is_pair = len(declared) == 1 and isinstance(declared[0], tuple) and declared[0]
             base, *shape = declared[0] if is_pair else declared
             if isinstance(base, str) and base == "vertex":
@@ -65,15 +73,19 @@ class RowType:
                 )
         return cls(ItemType.parse(dtype), tuple(vertices))
 
-    def first_fault(self, rows: np.ndarray, indexes: int) -> tuple[int, str] | None:
-        """Return the position of a row that names a vertex outside so many indexes, and what to say of it."""
+    def first_fault(self, rows: np.ndarray, indexes: int) -> BadRow | None:
+        """Return a row whose "vertex" field is neither -1 nor below `indexes`, if there is one."""
+        if not len(rows):
+            return None
         for name in self.vertices:
-            if len(rows) and not -1 <= (field := rows[name]).min() <= field.max() < indexes:
+            field = rows[name]
+            if field.min() < -1 or field.max() >= indexes:
                 place = tuple(np.argwhere((field < -1) | (field >= indexes))[0])
-                return place[0], (
+                words = (
                     f"emitted {field[place]} as {name!r}, which takes a vertex's index from 0 to "
                     f"{indexes - 1}, not an id"
                 )
+                return BadRow(place[0], words)
         return None
 
 
@@ -82,22 +94,25 @@ class Emitter:
 
     def __init__(self, ctx: ExecutionContext, declared: RowType, graph: Callable[[], Contents]) -> None:
         """`graph` gives the run's graph as it is now."""
-        self.declared, self._ctx, self._graph = declared, ctx, graph
+        self.declared = declared
+        self._ctx = ctx
+        self._graph = graph
         self.store = ScratchStore(ctx.budget, declared.kind)
         ctx.at_exit(self.store.close)
 
     def buffers(self, one_at_a_time: bool) -> SendBuffers:
-        """Return a thread's send buffers, with one for each partition."""
-        reservation, partitions = self._ctx.budget.reserve(Use.LOG), self._graph().partitioning.partitions
-        return SendBuffers(
-            self, self.declared.kind, partitions, reservation, at_most=one_at_a_time << MAX_BITS
-        )
+        """Return a thread's send buffers, one for each partition. They may fill `one_at_a_time`."""
+        reservation = self._ctx.budget.reserve(Use.LOG)
+        partitions = self._graph().partitioning.partitions
+        at_most = 1 << MAX_BITS if one_at_a_time else 0
+        return SendBuffers(self, self.declared.kind, partitions, reservation, at_most=at_most)
 
     def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
         graph = self._graph()
-        if fault := self.declared.first_fault(messages, graph.partitioning.num_vertices):
-            vertex = graph.id_at(graph.partitioning.start(partition) + int(vertex_ids[fault[0]]))
-            raise ProgramError(f"vertex {vertex!r} {fault[1]}")
+        fault = self.declared.first_fault(messages, graph.partitioning.num_vertices)
+        if fault:
+            vertex = graph.id_at(graph.partitioning.start(partition) + int(vertex_ids[fault.position]))
+            raise ProgramError(f"vertex {vertex!r} {fault.words}")
         self.store.add(partition, vertex_ids, messages, copy=copy)
 
     def finish(self) -> EmittedRows:
@@ -121,7 +136,9 @@ class EmittedRows:
         declared: RowType,
         rows_of: Callable[[int], Iterable[np.ndarray]],
     ) -> None:
-        self._ctx, self._graph, self._declared = ctx, graph, declared
+        self._ctx = ctx
+        self._graph = graph
+        self._declared = declared
         self._rows = self._column(declared.kind, rows_of)
 
     def __call__(self, partition: int) -> Iterator[np.ndarray]:
@@ -134,28 +151,44 @@ class EmittedRows:
         return Table(columns, sum(for_all(self._ctx, counts)))
 
     def _column(self, kind: Any, pieces_of: Callable[[int], Iterable[Any]]) -> VertexColumn:
-        column, ctx = VertexColumn(kind, {}), self._ctx
+        column = VertexColumn(kind, {})
+        ctx = self._ctx
         by_partition(ctx, self._graph.partitioning, lambda p: column.write(ctx.allocator, p, pieces_of(p)))
         return column
 
     def _field(self, name: str) -> VertexColumn:
-        dtype, graph = self._declared.kind.dtype[name], self._graph
+        """Return the table's column for a field. A vertex becomes its id, and a vector of them a list."""
+        dtype = self._declared.kind.dtype[name]
+        is_vector = bool(dtype.shape)
 
         def items(partition: int) -> Iterator[np.ndarray]:
             return (np.ascontiguousarray(rows[name]) for rows in self(partition))
 
+        def indexes(partition: int) -> Iterator[np.ndarray]:
+            for own in items(partition):
+                yield own[own >= 0] if is_vector else own
+
         if name not in self._declared.vertices:
             return self._column(ItemType(dtype), items)
-        indexes = self._column(_INDEX, lambda p: (own[own >= 0] if dtype.shape else own for own in items(p)))
-        ids = gather(self._ctx, graph.partitioning, graph.ids, indexes, arrow=True)
-        if not dtype.shape:
+        graph = self._graph
+        ids = gather(self._ctx, graph.partitioning, graph.ids, self._column(_INDEX, indexes), arrow=True)
+        if not is_vector:
             return ids
         if graph.has_text_ids or dtype.itemsize > BLOCK_BYTES // 2:  # then one list may outgrow a block
-            found = (sizes for p in ids.blocks for _, sizes in _list_bounds(ids, p, items(p)))
-            if (largest := int(max((sizes.max(initial=0) for sizes in found), default=0))) > BLOCK_BYTES:
-                self._ctx.options.require(largest * COPIES, f"making the longest list of ids in {name!r}")
-                self._ctx.expect_blocks(largest)
+            self._make_room_for_lists(name, ids, items)
         return self._column(pa.list_(ids.arrow_type), lambda p: _lists(ids, p, items(p)))
+
+    def _make_room_for_lists(
+        self, name: str, ids: VertexColumn, vectors_of: Callable[[int], Iterable[np.ndarray]]
+    ) -> None:
+        """Let fewer threads work if a list of ids is larger than a block, or raise if one cannot fit."""
+        largest = 0
+        for partition in ids.blocks:
+            for _, sizes in _list_bounds(ids, partition, vectors_of(partition)):
+                largest = max(largest, int(sizes.max(initial=0)))
+        if largest > BLOCK_BYTES:
+            self._ctx.options.require(largest * COPIES, f"making the longest list of ids in {name!r}")
+            self._ctx.expect_blocks(largest)
 
 
 def _is_field(field: Any) -> bool:
@@ -179,7 +212,8 @@ def _list_bounds(
 
     A list has an id for each item of its vector that is an index.
     """
-    starts, bounds = np.zeros(1, np.int64), ids.bounds(partition)
+    starts = np.zeros(1, np.int64)
+    bounds = ids.bounds(partition)
     bytes_before = np.cumsum([0, *(block.nbytes for block in ids.blocks[partition])])
     for indexes in vectors:
         starts = np.cumsum(np.append(starts[-1], np.count_nonzero(indexes >= 0, axis=1)))

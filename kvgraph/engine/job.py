@@ -86,7 +86,10 @@ class Job(Dataflow):
         #: How many workers share the job: 1 without a cluster.
         self.workers = self.ctx.comm.size
         self._steps: list[dict[str, Any]] = []
-        self._stages, self._watch, self._first_program = 0, Stopwatch(), ""
+        #: The stages that have run, and the name of the first one's program.
+        self._stages = 0
+        self._first_program = ""
+        self._watch = Stopwatch()
         self._cleanup = ExitStack()
 
     def run(
@@ -108,32 +111,44 @@ class Job(Dataflow):
         checkpoint does not compare them, and a resumed stage keeps those that it began with. With `awake`,
         only those indexes start awake, and the stage costs nothing where it does not go.
         """
-        options, checkpoints = self.ctx.options, None
+        options = self.ctx.options
         if not self._stages and budget_split(options) != budget_split(self.graph.options):
             log(budget_split(options))
         contents = graph.contents if isinstance(graph, Graph) else graph
-        extended = (
-            replace(contents, attributes={**contents.attributes, **attributes}) if attributes else contents
-        )
+        extended = contents
+        if attributes:
+            extended = replace(contents, attributes={**contents.attributes, **attributes})
         run = Run(self.ctx, extended, program, params or {}, initial, seed, awake)
-        if options.checkpoint:
-            identity = Identity(run, self._name, self._version, self.graph.contents, contents)
-            checkpoints = Checkpoints(options.checkpoint, self._stages, run, identity)
+        checkpoints = self._checkpoints_of(run, contents)  # before the tuning, which they must not compare
         run.params = program.bind(run.params | dict(tuning))
         run.broadcast_params |= tuning.keys()
-        if not (self.ctx.comm.adopt(run) or (checkpoints and checkpoints.resume())):
-            run.start()
-        done = count_supersteps(self._steps)
-        cap = None if options.max_supersteps is None else options.max_supersteps - done
+        _resume_or_start(run, checkpoints)
+        cap = options.max_supersteps
+        if cap is not None:
+            cap -= count_supersteps(self._steps)
         run_supersteps(run, cap, checkpoints)
         if checkpoints and not (last and run.finished):
             checkpoints.save()
         run.close()
+        return self._end_stage(run)
+
+    def _checkpoints_of(self, run: Run, graph: Contents) -> Checkpoints | None:
+        """Return the next stage's checkpoints, if the job has a folder for them."""
+        folder = self.ctx.options.checkpoint
+        if not folder:
+            return None
+        identity = Identity(run, self._name, self._version, self.graph.contents, graph)
+        return Checkpoints(folder, self._stages, run, identity)
+
+    def _end_stage(self, run: Run) -> VertexColumn:
+        """Take over what a run has made and measured, and return its values."""
         if run.emitter:
             self.emitted = run.emitter.finish()
         left, values = finished_graph(run)
         self.changed = Graph(left, self.graph.options) if run.logs else None
-        self._stages, self._first_program = self._stages + 1, self._first_program or program.name
+        self._stages += 1
+        self._first_program = self._first_program or run.program.name
+        done = count_supersteps(self._steps)
         for step in run.steps:
             add_row(self._steps, step | {"superstep": done + step["superstep"]})
         self.converged &= run.finished
@@ -159,8 +174,9 @@ class Job(Dataflow):
         def rows_of(partition: int) -> Iterator[np.ndarray]:
             for columns in call(partition):
                 rows = declared.kind.column(packed(columns))
-                if fault := declared.first_fault(rows, self.graph.num_vertices):
-                    raise InputError(f"the step {fault[1]}")
+                fault = declared.first_fault(rows, self.graph.num_vertices)
+                if fault:
+                    raise InputError(f"the step {fault.words}")
                 yield rows
 
         with self._step(function, inputs) as call:
@@ -183,11 +199,14 @@ class Job(Dataflow):
         if null_value is not None:
             values = self._with_nulls(values, null_value)
         graph = (of.graph if of else self.changed or self.graph).contents
-        columns, keep = {"value": values, **extras}, () if of else self.ctx.options.keep
-        emitted = self.emitted and self.emitted.table()
-        stats, options = self._final_stats(), self.ctx.options
+        columns = {"value": values, **extras}
+        options = self.ctx.options
+        keep = () if of else options.keep
+        emitted = self.emitted.table() if self.emitted else None
+        stats = self._final_stats()
         result = Result(graph, columns, stats, options, self.aggregated, self.changed, keep, null_value)
-        result.emitted, result.name = emitted, self._name or self._first_program
+        result.emitted = emitted
+        result.name = self._name or self._first_program
         result.label_columns = list(columns) if labels else []
         return result
 
@@ -238,6 +257,15 @@ class Job(Dataflow):
                 self.ctx.comm.barrier()
                 if self.ctx.comm.rank == 0:
                     remove_checkpoints(folder)
+
+
+def _resume_or_start(run: Run, checkpoints: Checkpoints | None) -> None:
+    """Give a run the state that other workers have left off with, or a checkpoint's, or its first."""
+    if run.ctx.comm.adopt(run):
+        return
+    if checkpoints and checkpoints.resume():
+        return
+    run.start()
 
 
 def _check_kept(graph: Graph, keep: tuple[str, ...], inherited: bool) -> None:

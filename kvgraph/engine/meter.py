@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,27 +46,36 @@ class Meter:
         """Add the supersteps just done, given their active vertices and messages. They share the time."""
         first = self._run.superstep - len(counts)
         times = self._watch.lap()
-        each = times.seconds / len(counts)
-        starts = [0]
-        while (start := starts[-1]) < len(counts):
-            length = row_length(first + start)
-            starts.append(min(start + length - (first + start) % length, len(counts)))
         measured = self.traffic() | {"compile_seconds": times.compile_seconds}
         nothing = {name: type(amount)() for name, amount in measured.items()}
-        for start, stop, (active, messages) in zip(
-            starts, starts[1:], np.add.reduceat(counts, starts[:-1]).tolist(), strict=False
-        ):
-            row = {
+        bounds = _row_bounds(first, len(counts))
+        sums = np.add.reduceat(counts, bounds[:-1]).tolist()
+        for (start, stop), (active, messages) in zip(pairwise(bounds), sums, strict=True):
+            row: dict[str, Any] = {
                 "superstep": first + start,
                 "supersteps": stop - start,
                 "active": active,
                 "messages": messages,
             }
-            seconds = dict.fromkeys(("compute_seconds", "seconds"), each * (stop - start))
-            add_row(self._run.steps, row | _NO_TIME | (nothing if start else measured) | seconds)
+            row |= _NO_TIME
+            row |= measured if start == 0 else nothing  # the first row gets all the traffic
+            row["seconds"] = row["compute_seconds"] = times.seconds / len(counts) * (stop - start)
+            add_row(self._run.steps, row)
         self._has_row = True
         self._restart()
 
     def _restart(self) -> None:
-        self._messages, self._graph = replace(self._run.ctx.budget.traffic), replace(BUFFER_POOL.traffic)
+        self._messages = replace(self._run.ctx.budget.traffic)
+        self._graph = replace(BUFFER_POOL.traffic)
         self._times = dict(_NO_TIME)
+
+
+def _row_bounds(first: int, count: int) -> list[int]:
+    """Return where the statistics' rows start and end among `count` supersteps from number `first` on."""
+    bounds = [0]
+    while bounds[-1] < count:
+        superstep = first + bounds[-1]
+        length = row_length(superstep)
+        left_in_row = length - superstep % length
+        bounds.append(min(bounds[-1] + left_in_row, count))
+    return bounds

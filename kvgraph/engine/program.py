@@ -58,9 +58,15 @@ class Program:
     @property
     def obstacle(self) -> str | None:
         """The type that needs the interpreter, in words: an object anywhere, or a list that is no message."""
-        kinds = {"its value": self.value} | ({"its message": self.message} if self.message.packed else {})
-        kinds |= {f"the aggregator {name!r}": ItemType.parse(a.value) for name, a in self.aggregators.items()}
-        return next((f"{role} has the type {kind}" for role, kind in kinds.items() if kind.varying), None)
+        kinds = {"its value": self.value}
+        if self.message.packed:
+            kinds["its message"] = self.message
+        for name, aggregator in self.aggregators.items():
+            kinds[f"the aggregator {name!r}"] = ItemType.parse(aggregator.value)
+        for role, kind in kinds.items():
+            if kind.varying:
+                return f"{role} has the type {kind}"
+        return None
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return all parameters in the function's order. An integer becomes a float where one is meant."""
@@ -71,7 +77,8 @@ class Program:
             )
         bound = {}
         for name, parameter in declared.items():
-            if (value := given.get(name, parameter.default)) is parameter.empty:
+            value = given.get(name, parameter.default)
+            if value is parameter.empty:
                 raise InputError(f"{self.name} needs the parameter {name!r}: give it in params= (--param)")
             value = value.item() if isinstance(value, np.int64 | np.float64 | np.bool_) else value
             wants_float = parameter.annotation in (float, "float") or isinstance(parameter.default, float)
@@ -80,6 +87,7 @@ class Program:
 
     @property
     def _fixed(self) -> int:
+        """How many arguments come before the parameters."""
         return 1 if self.per_partition else 2
 
 

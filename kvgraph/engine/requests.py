@@ -85,18 +85,21 @@ class LogReader:
     """Reads a log's entries in order, a given number at a time."""
 
     def __init__(self, columns: Iterable[Column]) -> None:
-        self._columns, self._rest = iter(columns), np.empty(0)
+        self._columns = iter(columns)
+        #: What is left of the last column that was begun.
+        self._rest: Column = np.empty(0)
 
     @classmethod
     def of(cls, store: MessageStore, partition: int) -> LogReader:
         return cls(piece.messages for piece in store.scan(partition))
 
     def pieces(self, count: int) -> Iterator[tuple[slice, Column]]:
-        """The next items, which need not fit in memory together, each piece with its place among them."""
+        """Yield the next `count` items in pieces that fit in memory, each with its place among them."""
         done = 0
         while done < count:
             rest = self._rest if len(self._rest) else next(self._columns)
-            piece, self._rest = rest[: count - done], rest[count - done :]
+            piece = rest[: count - done]
+            self._rest = rest[count - done :]
             yield slice(done, done + len(piece)), piece
             done += len(piece)
 
@@ -106,5 +109,5 @@ class LogReader:
 
 
 def ends_of(requests: np.ndarray) -> np.ndarray:
-    """A new array with a row of source and target for each request. Its order is that of the logged ids."""
+    """Return a row of source and target for each request. Read by rows, they match the logged ids."""
     return np.stack([requests["source"], requests["target"]], axis=1)

@@ -42,6 +42,7 @@ from kvgraph.runtime.context import ExecutionContext
 
 #: Errors that pass through a user's function without being its fault.
 ENGINE_ERRORS = (BudgetError, CompileError, ProgramError, StorageError, SumError)
+#: A program that mentions one of these gets in-edges.
 _IN_EDGE_NAMES = {
     "in_edges",
     "in_edge_attribute",
@@ -51,6 +52,7 @@ _IN_EDGE_NAMES = {
     "send_to_in_neighbors",
     "send_both_ways",
 }
+#: A program that mentions one of these may add vertices.
 _ADDING_NAMES = {"add_vertex", "send_to_id", "by_id"}
 
 
@@ -69,34 +71,29 @@ class Run:
     ) -> None:
         if not isinstance(program, Program):
             raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
-        self.ctx, self.program, self.seed = ctx, program, whole_number(seed, "seed", least=0) % (1 << 63)
+        self.ctx = ctx
+        self.program = program
+        self.seed = whole_number(seed, "seed", least=0) % (1 << 63)
         self.code = UserCode(program.function)
         self.code.refuse_unseeded_draws()
-        if program.compile and not program.per_partition and program.obstacle:
-            warn_caller(
-                f"{program.name} runs as plain Python, which is far slower, because {program.obstacle}. "
-                "Numbers, records and vectors compile; or say compile=False, which ends this warning",
-                KvgraphWarning,
-            )
+        _warn_if_interpreted(program)
         self.initial = InitialValues(ctx, graph, program.value, initial)
         #: The indexes of the vertices that start awake, ascending, unless all do.
         self.first_awake = None if awake is None else checked_indexes(awake, graph.partitioning, "awake")
         self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
         self.sleeps = not program.per_partition and "sleep_until" in self.code.names
-        combiner = None
-        if program.combiner is not None:
-            combiner = Combiner(program.combiner, program.message, program.compiled)
-        #: The graph that the run was given, and the logs of requests, if the program can change it.
-        self.input, self.logs = graph, None
+        #: The graph that the run was given.
+        self.input = graph
+        #: The logs of requests, if the program can change the graph.
+        self.logs: Logs | None = None
         if not program.per_partition and self.code.names & METHODS:
             self.logs = Logs(ctx, graph, program.message, program.value, self.code.names)
-            if combiner and "remove_vertex" in self.code.names:
-                combiner.exact = False  # messages combined early could not be counted when they are dropped
         self._attributes_settled = False
         #: What `Part.cached` has made.
         self.cache: dict[str, Any] = {}
 
-        self.graph, self.num_removed = graph, 0
+        self.graph = graph
+        self.num_removed = 0
         self.params = program.bind(params)
         self.aggregates = Aggregates(
             (name, Aggregate(name, declared, program.compiled))
@@ -104,23 +101,35 @@ class Run:
         )
         self.state = VertexState(ctx, program.value, graph.partitioning.bits)
         self.channels = Channels(
-            ctx, program.message, combiner, lambda partition: self.graph.partitioning.owner(partition)
+            ctx, program.message, self._combiner(), lambda partition: self.graph.partitioning.owner(partition)
         )
-        # By a weak proxy: without a cycle, scratch is freed at once.
+        this = weakref.proxy(self)  # without a cycle, scratch is freed at once
         for store in (self.channels.current, self.channels.incoming):
-            store.name_vertex = partial(Run._name_vertex, weakref.proxy(self))
-        this = weakref.proxy(self)
+            store.name_vertex = partial(Run._name_vertex, this)
         self.emitter = Emitter(ctx, program.emits, lambda: this.graph) if program.emits else None
-        count = graph.partitioning.num_vertices if self.first_awake is None else len(self.first_awake)
-        #: The number of the next superstep, and what the last one did.
-        self.superstep, self.counts = 0, SuperstepCounts(awake=count)
+        #: The number of the next superstep.
+        self.superstep = 0
+        #: What the last superstep did.
+        self.counts = SuperstepCounts(awake=graph.partitioning.num_vertices)
+        if self.first_awake is not None:
+            self.counts.awake = len(self.first_awake)
         #: The priority that the run has reached.
         self.priority = 0.0
         #: The parameters that the master has given new values.
         self.broadcast_params: set[str] = set()
         self.master_state: dict[str, Any] = {}
         self.halted = False
+        #: The rows of the statistics.
         self.steps: list[dict[str, Any]] = []
+
+    def _combiner(self) -> Combiner | None:
+        program = self.program
+        if program.combiner is None:
+            return None
+        combiner = Combiner(program.combiner, program.message, program.compiled)
+        if self.logs and "remove_vertex" in self.code.names:
+            combiner.exact = False  # messages combined early could not be counted when they are dropped
+        return combiner
 
     @property
     def finished(self) -> bool:
@@ -137,7 +146,7 @@ class Run:
         return Mail(self.ctx, self.graph, self.channels, self.counts, blaming_combiner)
 
     def own_graph(self) -> Contents:
-        """The graph, to be changed in place. It shares its blocks with the input, and nothing else."""
+        """Return the graph, to be changed in place. It shares its blocks with the input, and nothing else."""
         if self.graph is self.input:
             graph = self.input
             self.graph = replace(
@@ -149,7 +158,7 @@ class Run:
         return self.graph
 
     def _own_attribute(self, column: VertexColumn) -> VertexColumn:
-        """A copy of an attribute. If vertices can be added, it is one that can hold their nulls."""
+        """Return a copy of an attribute. If vertices can be added, it is one that can hold their nulls."""
         if not (self.code.names & _ADDING_NAMES and column.is_plain and not column.kind.varying):
             return column.only(*column.blocks)
         nullable = VertexColumn(column.arrow_type, {})
@@ -166,10 +175,14 @@ class Run:
 
     def rewind(self) -> None:
         """Forget whatever a damaged checkpoint has left."""
-        for store in [self.channels.current, *([self.emitter.store] if self.emitter else [])]:
+        stores = [self.channels.current]
+        if self.emitter:
+            stores.append(self.emitter.store)
+        for store in stores:
             for partition in store.partitions():
                 store.clear(partition)
-        self.graph, self.num_removed = self.input, 0
+        self.graph = self.input
+        self.num_removed = 0
         self.state = VertexState(self.ctx, self.program.value, self.input.partitioning.bits)
 
     def close(self) -> None:
@@ -184,9 +197,10 @@ class Run:
         mine = partitioning.owned_by(self.ctx.comm.rank)
         if self.first_awake is not None:
             ends = self.first_awake.searchsorted(np.arange(partitioning.partitions + 1) << partitioning.bits)
-            for p in mine:
-                local = self.first_awake[ends[p] : ends[p + 1]] - partitioning.start(p)
-                self.state.start_lazily(p, partitioning.size(p), self.initial, local)
+            for partition in mine:
+                awake = self.first_awake[ends[partition] : ends[partition + 1]]
+                local = awake - partitioning.start(partition)
+                self.state.start_lazily(partition, partitioning.size(partition), self.initial, local)
             return
         size = sum(map(partitioning.size, mine)) * self.program.value.dtype.itemsize
         self.ctx.require_scratch(size, f"keeping the values of {self.program.name}")
@@ -196,18 +210,23 @@ class Run:
 
     def wake_sleepers(self) -> None:
         """If nothing else is left to do, go on to the least priority that any vertex sleeps until."""
-        if self.sleeps and not (self.counts.awake or self.counts.messages):
-            comm, state = self.ctx.comm, self.state
-            if (least := min(comm.all_gather(min(state.earliest.values(), default=math.inf)))) < math.inf:
-                self.priority = least
-                state.wake_until(least)
-                self.counts.awake = sum(comm.all_gather(sum(state.awake.values())))
+        if not self.sleeps or self.counts.awake or self.counts.messages:
+            return
+        comm = self.ctx.comm
+        own_least = min(self.state.earliest.values(), default=math.inf)
+        least = min(comm.all_gather(own_least))
+        if least < math.inf:
+            self.priority = least
+            self.state.wake_until(least)
+            self.counts.awake = sum(comm.all_gather(sum(self.state.awake.values())))
 
     def _name_vertex(self, number: int, local: int) -> str:
-        return f"vertex {self.graph.id_at(self.graph.partitioning.start(partition_of(number)) + local)!r}"
+        """Return words for a local vertex in one of the store's partitions."""
+        index = self.graph.partitioning.start(partition_of(number)) + local
+        return f"vertex {self.graph.id_at(index)!r}"
 
     def adjacency(self, incoming: bool) -> Adjacency:
-        """The out-edges, or the in-edges, which are made before a superstep if the program names them."""
+        """Return the out-edges, or the in-edges, which the loop makes if the program names them."""
         edges = self.graph.edges.flipped if incoming and self.graph.directed else self.graph.edges
         if edges is None:
             raise InputError("a program that uses in-edges must name them in its own code or its helpers'")
@@ -239,5 +258,16 @@ class Run:
             ) from error
 
 
+def _warn_if_interpreted(program: Program) -> None:
+    """Warn if a vertex program that was meant to compile has a type that needs the interpreter."""
+    if program.compile and not program.per_partition and program.obstacle:
+        warn_caller(
+            f"{program.name} runs as plain Python, which is far slower, because {program.obstacle}. "
+            "Numbers, records and vectors compile; or say compile=False, which ends this warning",
+            KvgraphWarning,
+        )
+
+
 def _copy(edges: Adjacency) -> Adjacency:
-    return replace(edges, partitions=dict(edges.partitions), flipped=edges.flipped and _copy(edges.flipped))
+    flipped = _copy(edges.flipped) if edges.flipped else None
+    return replace(edges, partitions=dict(edges.partitions), flipped=flipped)

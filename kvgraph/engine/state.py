@@ -15,7 +15,9 @@ from kvgraph.options import MIB
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import Block
 
+#: The most bytes of a slice of values that have a fixed size.
 _SLICE_BYTES = MIB
+#: A slice of lists or objects, whose sizes are not known beforehand, has 2^7 vertices.
 _OBJECT_SLICE_BITS = 7
 
 #: Gives the first values of the local vertices `start` to `stop` of a partition.
@@ -52,7 +54,8 @@ class VertexState:
 
     def start_lazily(self, partition: int, size: int, initial: Initial, awake: np.ndarray) -> None:
         """`start`, with only some local vertices awake. A block is not made until it is read."""
-        kind, step = self.values.kind, 1 << self.slice_bits
+        kind = self.values.kind
+        step = 1 << self.slice_bits
 
         def lazy(dtype: np.dtype[Any], count: int, make: Callable[[], np.ndarray]) -> Block:
             return Block(((dtype.base, (count, *dtype.shape)),), load=lambda: [make()])
@@ -71,11 +74,12 @@ class VertexState:
             self.set_flags(partition, np.bincount(awake, minlength=size).astype(np.uint8))
 
     def get_slice(self, partition: int, number: int) -> Column:
-        """A slice to change in place and `set_slice` again."""
+        """Return a slice, to change in place and `set_slice` again."""
         return self.values.kind.unflatten(self.values.blocks[partition][number].get())
 
     def set_slice(self, partition: int, number: int, items: Column) -> None:
-        blocks, kind = self.values.blocks[partition], self.values.kind
+        blocks = self.values.blocks[partition]
+        kind = self.values.kind
         if kind.varying:
             blocks[number] = self._allocator.put(*kind.flatten(items))
         else:
@@ -86,7 +90,8 @@ class VertexState:
 
     def set_flags(self, partition: int, flags: np.ndarray) -> None:
         self._update(self.flags, partition, flags)
-        if count := int(np.count_nonzero(flags)):
+        count = int(np.count_nonzero(flags))
+        if count:
             self.awake[partition] = count
         else:
             self.awake.pop(partition, None)
@@ -96,22 +101,25 @@ class VertexState:
             self.set_flags(partition, (~self.get_removed(partition)).view(np.uint8))
 
     def get_alarms(self, partition: int) -> np.ndarray:
-        """The alarms, to change in place and `set_alarms` again."""
+        """Return the alarms, to change in place and `set_alarms` again."""
         if partition in self.alarms:
             return self.alarms[partition].get()[0]
         return np.full(self.flags[partition].nbytes, math.inf)
 
     def set_alarms(self, partition: int, alarms: np.ndarray) -> None:
-        if (earliest := float(alarms.min(initial=math.inf))) < math.inf:
+        earliest = float(alarms.min(initial=math.inf))
+        if earliest < math.inf:
             self._update(self.alarms, partition, alarms)
             self.earliest[partition] = earliest
-        elif self.alarms.pop(partition, None):
+        elif partition in self.alarms:
+            del self.alarms[partition]
             del self.earliest[partition]
 
     def wake_until(self, priority: float) -> None:
         """Wake the vertices whose alarms are at most a priority."""
         for partition in [partition for partition, earliest in self.earliest.items() if earliest <= priority]:
-            due = (alarms := self.get_alarms(partition)) <= priority
+            alarms = self.get_alarms(partition)
+            due = alarms <= priority
             alarms[due] = math.inf
             self.set_alarms(partition, alarms)
             self.set_flags(partition, self.get_flags(partition) | due)
@@ -121,7 +129,7 @@ class VertexState:
         blocks[partition] = self._allocator.update(old, array) if old else self._allocator.put(array)
 
     def get_removed(self, partition: int) -> np.ndarray:
-        """Which vertices are removed. Do not change it."""
+        """Return which vertices are removed. Do not change it."""
         if partition in self.removed:
             return self.removed[partition][0].get()[0]
         return np.zeros(self.flags[partition].nbytes, bool)
@@ -131,25 +139,28 @@ class VertexState:
             alarms = self.get_alarms(partition)
             alarms = np.pad(alarms, (0, len(removed) - len(alarms)))
             self.set_alarms(partition, np.where(removed, math.inf, alarms))
-        if count := int(np.count_nonzero(removed)):
+        count = int(np.count_nonzero(removed))
+        if count:
             self.removed[partition] = self._allocator.put(removed), count
         else:
             self.removed.pop(partition, None)
 
     def grow(self, partition: int, size: int) -> None:
         """Make a partition larger, or a new one. The new vertices count as removed."""
-        kind, step = self.values.kind, 1 << self.slice_bits
+        kind = self.values.kind
+        step = 1 << self.slice_bits
         blocks = self.values.blocks.setdefault(partition, [])
         if not blocks:
             self.set_flags(partition, np.zeros(0, np.uint8))
         flags = self.get_flags(partition)
         for start in range(len(flags) // step * step, size, step):
+            # The first of these slices may exist already, partly filled.
             old = kind.unflatten(blocks.pop().get()) if start < len(flags) else kind.zeros(0)
             items = concatenate([old, kind.zeros(min(step, size - start) - len(old))])
             blocks.append(self._allocator.put(*kind.flatten(items)))
-        more = 0, size - len(flags)
-        self.set_removed(partition, np.pad(self.get_removed(partition), more, constant_values=True))
-        self.set_flags(partition, np.pad(flags, more))
+        padding = 0, size - len(flags)
+        self.set_removed(partition, np.pad(self.get_removed(partition), padding, constant_values=True))
+        self.set_flags(partition, np.pad(flags, padding))
 
     def replace(self, partition: int, local: np.ndarray, items: Column, which: np.ndarray) -> None:
         """Give the vertex `local[i]`, ascending, the value `items[which[i]]`."""
@@ -161,6 +172,7 @@ class VertexState:
                 old[rows] = items[which[part]]
                 self.set_slice(partition, number, old)
                 continue
+            # Lists cannot be assigned in place, so each vertex picks from the old values and the new.
             picks = np.arange(len(old))
             picks[rows] = len(old) + np.arange(len(part))
             self.set_slice(partition, number, concatenate([old, items[which[part]]])[picks])

@@ -45,7 +45,7 @@ class Communicator:
         self.all_gather(None)
 
     def connect(self, store: MessageStore, owner: Callable[[int], int]) -> Sink:
-        """A way to add to `store` on whichever worker has the rank `owner(partition)`."""
+        """Return a way to add to `store` on whichever worker has the rank `owner(partition)`."""
         return store
 
     def disconnect(self, stores: Sequence[MessageStore]) -> None:

@@ -22,7 +22,7 @@ from kvgraph.stores.store import MessageStore
 
 #: A thread holds a block this many times over while it reads, converts, sorts and writes it.
 COPIES = 8
-#: So much fills a disk as soon as an estimate would tell.
+#: Scratch up to this size is not checked beforehand: writing it would find a full disk just as soon.
 _NO_LONG_JOB = 16 * MIB
 
 
@@ -39,13 +39,14 @@ class ExecutionContext:
         self.vertex_allocator = BlockAllocator(self.budget)
         self.threads = WorkerThreads(options.workers)
         self.read_ahead = ReadAhead(options)
-        self._cleanup, self._spilled_before = ExitStack(), BUFFER_POOL.traffic.spilled_bytes
+        self._cleanup = ExitStack()
+        self._spilled_before = BUFFER_POOL.traffic.spilled_bytes
         self._stores: list[MessageStore] = []
 
     def exchange(self, kind: Any, owner: Callable[[int], int], *combining: Any) -> tuple[Sink, MessageStore]:
-        """A new store, and the sink through which all workers add to it. Read after `comm.barrier`.
+        """Return the sink through which all workers add to a new store, and that store.
 
-        `combining` are the further arguments of `ScratchStore`.
+        Read it after `comm.barrier`. `combining` are the further arguments of `ScratchStore`.
         """
         store = ScratchStore(self.budget, ItemType.parse(kind), *combining)
         self._stores = [*(each for each in self._stores if not each.closed), store]

@@ -37,7 +37,8 @@ class RoundRobin:
     """A `Partitioner` for partitions that are not a graph's: they are dealt to the workers in turn."""
 
     def __init__(self, ctx: ExecutionContext, partitions: int, bits: int = 0) -> None:
-        self.bits, self.owners = bits, [partition % ctx.comm.size for partition in range(partitions)]
+        self.bits = bits
+        self.owners = [partition % ctx.comm.size for partition in range(partitions)]
 
 
 @dataclass
@@ -55,7 +56,8 @@ class ShuffleWriter:
     """One thread's way to send rows. A kernel may append to `buffers` itself."""
 
     def __init__(self, ctx: ExecutionContext, output: ShuffleOutput, key: int, outputs: int) -> None:
-        self._output, partitions = output, len(output.partitioner.owners)
+        self._output = output
+        partitions = len(output.partitioner.owners)
         reservation = ctx.budget.reserve(Use.SEND, outputs)
         self.buffers = SendBuffers(
             output.sink, output.kind, partitions, reservation, output.id_type, output.channel
@@ -64,9 +66,11 @@ class ShuffleWriter:
 
     def send(self, indexes: np.ndarray, rows: Any, which: np.ndarray | None = None) -> None:
         """Send `rows[i]`, or `rows[which[i]]`, to `indexes[i]`. It arrives under the local index."""
-        bits, owners = self._output.partitioner.bits, self._output.partitioner.owners
+        bits = self._output.partitioner.bits
+        owners = self._output.partitioner.owners
         chosen = () if which is None else (which,)
-        if len(indexes) != (count := len(rows if which is None else which)):
+        count = len(rows if which is None else which)
+        if len(indexes) != count:
             raise InputError(f"got {len(indexes)} indexes and {count} rows")
         if not count:
             return

@@ -15,7 +15,8 @@ from kvgraph.cancellation import CANCEL_FLAG, Cancelled, check_cancelled
 T = TypeVar("T")
 R = TypeVar("R")
 
-
+#: The values of a cancel flag, once a thread has failed or an `Interrupter` has set it.
+_FAILED = 1
 _INTERRUPTED = 2
 
 
@@ -45,6 +46,54 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
             yield pending.popleft().result()
 
 
+class _Claims:
+    """Hands a list of items out to threads, each of which starts with an equal range of them."""
+
+    def __init__(self, items: Sequence[int], threads: int, group: Callable[[int], object]) -> None:
+        self._items = items
+        self._group = group
+        self._lock = threading.Lock()
+        #: The positions that each thread has yet to claim.
+        self._left = [
+            range(len(items) * thread // threads, len(items) * (thread + 1) // threads)
+            for thread in range(threads)
+        ]
+
+    def first(self, thread: int) -> int | None:
+        """Claim the first item of a thread's next range, if any item is left."""
+        with self._lock:
+            if not self._left[thread]:
+                self._steal(thread)
+            return self._take(thread) if self._left[thread] else None
+
+    def starting_with(self, thread: int, first: int) -> Iterator[int]:
+        """Yield the item that `first` has claimed, and then claim each further one of its range."""
+        item: int | None = first
+        while item is not None:
+            check_cancelled()
+            yield item
+            item = self._after(thread, item)
+
+    def _after(self, thread: int, last: int) -> int | None:
+        with self._lock:
+            left = self._left[thread]
+            if left and self._group(self._items[left.start]) == self._group(last):
+                return self._take(thread)
+            return None
+
+    def _take(self, thread: int) -> int:
+        left = self._left[thread]
+        self._left[thread] = left[1:]
+        return self._items[left.start]
+
+    def _steal(self, thread: int) -> None:
+        """Give a thread the second half of the longest range left."""
+        victim = max(range(len(self._left)), key=lambda other: len(self._left[other]))
+        longest = self._left[victim]
+        self._left[victim] = longest[: len(longest) // 2]
+        self._left[thread] = longest[len(longest) // 2 :]
+
+
 class WorkerThreads:
     """Threads that share out a list of numbers in ranges of neighbours.
 
@@ -68,38 +117,18 @@ class WorkerThreads:
         A range never runs from one `group` of items into the next.
         """
         count = min(max(self.count, 1), len(items))
-        left = [[len(items) * thread // count, len(items) * (thread + 1) // count] for thread in range(count)]
-        lock, cancelled = threading.Lock(), ctypes.c_int64()
-
-        def claim(thread: int, after: int | None = None) -> int | None:
-            with lock:
-                if after is None and left[thread][0] == left[thread][1]:
-                    longest = max(left, key=lambda span: span[1] - span[0])
-                    middle = (longest[0] + longest[1]) // 2
-                    left[thread], longest[1] = [middle, longest[1]], middle
-                if left[thread][0] == left[thread][1]:
-                    return None
-                item = items[left[thread][0]]
-                if after is not None and group(item) != group(after):
-                    return None
-                left[thread][0] += 1
-                return item
-
-        def claimed(thread: int, item: int | None) -> Iterator[int]:
-            while item is not None:
-                check_cancelled()
-                yield item
-                item = claim(thread, after=item)
+        claims = _Claims(items, count, group)
+        cancelled = ctypes.c_int64()
 
         def drive(thread: int) -> None:
             token = CANCEL_FLAG.set(cancelled)
             try:
-                while (first := claim(thread)) is not None:
-                    work(thread, first, claimed(thread, first))
+                while (first := claims.first(thread)) is not None:
+                    work(thread, first, claims.starting_with(thread, first))
             except Cancelled:
                 pass
             except BaseException:
-                cancelled.value = 1
+                cancelled.value = _FAILED
                 raise
             finally:
                 CANCEL_FLAG.reset(token)
@@ -115,7 +144,7 @@ class WorkerThreads:
                     drive(thread)
             wait(futures)
         except BaseException:
-            cancelled.value = 1
+            cancelled.value = _FAILED
             wait(futures)
             raise
         for future in futures:
@@ -126,7 +155,12 @@ class WorkerThreads:
     def by_item(self, items: Sequence[int], work: Callable[[int], R]) -> dict[int, R]:
         """Call `work` on every item, and return the results by item, in the items' order."""
         results: dict[int, R] = {}
-        self.run(items, lambda _thread, _first, assigned: results.update((i, work(i)) for i in assigned))
+
+        def work_range(thread: int, first: int, assigned: Iterator[int]) -> None:
+            for item in assigned:
+                results[item] = work(item)
+
+        self.run(items, work_range)
         return {item: results[item] for item in items}
 
     def each(self, items: Sequence[int], work: Callable[[int], R]) -> list[R]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -13,14 +13,23 @@ from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
 from kvgraph.graph.contents import Contents, column_digest
 
-_PARAMETERS, _INITIAL = "set of parameters", "set of initial values"
-#: Format 1 names no job. These built-ins have other types now, so each is known by the messages and the
-#: aggregators that it had, and by having no differences but these.
-_CHANGED_SINCE_FORMAT_1: dict[Any, tuple[set[str], list[str], set[str]]] = {
-    "bfs": ({"int32"}, [], {_PARAMETERS, _INITIAL}),
-    "sssp": ({"('<f8', (1,))", "('<f8', (2,))"}, [], {_PARAMETERS, _INITIAL}),
-    "kcore": ({"int32"}, ["on trial"], {_PARAMETERS, _INITIAL}),
-    "core_subgraph": ({"int32"}, ["on trial"], {_PARAMETERS, _INITIAL}),
+# Checkpoints hold their digests under such names, and errors quote them.
+_PARAMETERS = "set of parameters"
+_INITIAL = "set of initial values"
+
+
+class _Format1Types(NamedTuple):
+    #: The types that its messages may have had, and the names of its aggregators.
+    messages: set[str]
+    aggregators: list[str]
+
+
+#: Format 1 names no job. These built-ins have other types now, so each is known by those that it had.
+_CHANGED_SINCE_FORMAT_1: dict[Any, _Format1Types] = {
+    "bfs": _Format1Types({"int32"}, []),
+    "sssp": _Format1Types({"('<f8', (1,))", "('<f8', (2,))"}, []),
+    "kcore": _Format1Types({"int32"}, ["on trial"]),
+    "core_subgraph": _Format1Types({"int32"}, ["on trial"]),
 }
 
 
@@ -35,76 +44,124 @@ class Identity:
         self, run: Run, name: str | None, version: int | None, job_graph: Contents, graph: Contents
     ) -> None:
         """`graph` is the stage's, without the attributes that the job has added for the run."""
-        program, ctx, combiner = run.program, run.ctx, run.channels.combiner
-        self.job = {"algorithm": name, "version": version, "graph": job_graph.fingerprint(ctx)}
-        self._aggregators, self._message = list(run.aggregates), str(program.message)
-        master = Fingerprinted(program.master) if program.master else None
-        combiners = [combiner, *(aggregate.combiner for aggregate in run.aggregates.values())]
+        self.job = {"algorithm": name, "version": version, "graph": job_graph.fingerprint(run.ctx)}
+        self._types = _Format1Types({str(run.program.message)}, list(run.aggregates))
+        #: The program's function and its master, or None for that. A version takes the place of both.
+        own: list[Fingerprinted | None] = []
+        if not version:
+            own = [run.code, Fingerprinted(run.program.master) if run.program.master else None]
         functions = {name: Fingerprinted(value) for name, value in run.params.items() if callable(value)}
-        own = [] if version else [run.code, master]
-        codes = [*own, *(each.code for each in combiners if each), *functions.values()]
-        mine = run.graph.partitioning.owned_by(ctx.comm.rank)
-        starts = ctx.comm.all_gather([(p, xxhash.xxh3_128_hexdigest(run.initial.digest(p))) for p in mine])
-        added = [(n, c) for n, c in run.graph.attributes.items() if c is not graph.attributes.get(n)]
-        attributes = [(name, p, column_digest(column, p)) for name, column in added for p in mine]
-        params = [
-            (name, functions[name].digest if name in functions else _parameter(name, value))
-            for name, value in run.params.items()
-        ]
-        declared = [
-            [str(program.value), str(program.message), combiner and combiner.digest],
-            [aggregate.digest for aggregate in run.aggregates.values()],
-            program.missing_ids,
-            *([str(program.emits.kind), program.emits.vertices] if program.emits else []),
-        ]
-        self._format_1 = xxhash.xxh3_128_hexdigest(
-            encode([*(code and code.digest for code in own), *declared])
-        )
+        declared = _declarations(run)
+        self._format_1 = _digest([*(code.digest if code else None for code in own), *declared])
         parts = {
-            "graph": graph.fingerprint(ctx),
-            "program": [*(code and code.stable for code in own), *declared],
-            _PARAMETERS: [params, run.seed],
-            _INITIAL: sorted(item for found in starts for item in found),
+            "graph": graph.fingerprint(run.ctx),
+            "program": [*(code.stable if code else None for code in own), *declared],
+            _PARAMETERS: [_parameters(run, functions), run.seed],
+            _INITIAL: _initial_values(run),
             "set of awake vertices": run.first_awake,
-            "set of globals": [code.opaque_digest() for code in codes if code and code.opaque],
-            "set of attributes": sorted(ctx.comm.concatenate(attributes)),
+            "set of globals": _globals([*own, *_combiners_code(run), *functions.values()]),
+            "set of attributes": _added_attributes(run, graph),
         }
-        self.digests = {name: xxhash.xxh3_128_hexdigest(encode(part)) for name, part in parts.items()}
+        self.digests = {name: _digest(part) for name, part in parts.items()}
 
     def differences(self, saved: dict[str, Any]) -> list[str]:
         """Return the parts in which a checkpoint's directory differs from this stage."""
-        job, theirs = saved.get("job", self.job), dict(saved["identity"])
+        their_job = saved.get("job", self.job)
+        their_digests = dict(saved["identity"])
         if "job" not in saved and self._is_format_1_of_program(saved):
-            del theirs["program"]
-        parts = [part for part, own in self.job.items() if job[part] != own]
-        parts += [part for part, digest in self.digests.items() if theirs.get(part, digest) != digest]
-        return list(dict.fromkeys(parts))
+            del their_digests["program"]
+        parts = [part for part, own in self.job.items() if their_job[part] != own]
+        for part, digest in self.digests.items():
+            # An older format may lack a part, and then it cannot differ.
+            if their_digests.get(part, digest) != digest and part not in parts:
+                parts.append(part)
+        return parts
 
     def is_outdated(self, saved: dict[str, Any], stage: int) -> bool:
         """Tell whether a checkpoint is of this versioned job on this graph, and yet cannot be resumed."""
-        job, differences = saved.get("job"), set(self.differences(saved))
-        if not self.job["version"] or (job and job | {"version": self.job["version"]} != self.job):
+        if not self.job["version"]:
+            return False
+        differences = set(self.differences(saved))
+        their_job = saved.get("job")
+        if not their_job:
+            return self._is_format_1_outdated(saved, stage, differences)
+        if (their_job["algorithm"], their_job["graph"]) != (self.job["algorithm"], self.job["graph"]):
             return False
         if stage:  # the first stage has matched, and the steps since have taken another course
-            return bool(differences - {_PARAMETERS} if job else differences)
-        if job:
-            return "version" in differences
-        if changed := _CHANGED_SINCE_FORMAT_1.get(self.job["algorithm"]):
-            messages, aggregators, parts = changed
-            is_alike = (
-                saved["messages"]["message"] in messages and list(saved["run"]["aggregators"]) == aggregators
-            )
-            return is_alike and differences <= {"program", *parts}
+            return bool(differences - {_PARAMETERS})
+        return "version" in differences
+
+    def _is_format_1_outdated(self, saved: dict[str, Any], stage: int, differences: set[str]) -> bool:
+        if stage:
+            return bool(differences)
+        old_types = _CHANGED_SINCE_FORMAT_1.get(self.job["algorithm"])
+        if old_types:
+            return _has_types(saved, old_types) and differences <= {"program", _PARAMETERS, _INITIAL}
         return self.job["version"] != 1 and differences <= {_PARAMETERS}  # format 1 had version 1
 
     def _is_format_1_of_program(self, saved: dict[str, Any]) -> bool:
         """Format 1 names no job and knows a built-in by its old bytecode, so only types can be compared."""
         if not self.job["version"]:
             return bool(saved["identity"]["program"] == self._format_1)
-        return bool(
-            saved["messages"]["message"] == self._message
-            and list(saved["run"]["aggregators"]) == self._aggregators
-        )
+        return _has_types(saved, self._types)
+
+
+def _has_types(saved: dict[str, Any], types: _Format1Types) -> bool:
+    aggregators = list(saved["run"]["aggregators"])
+    return saved["messages"]["message"] in types.messages and aggregators == types.aggregators
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(encode(value))
+
+
+def _declarations(run: Run) -> list[Any]:
+    """Return what the program declares beside its code."""
+    program = run.program
+    combiner = run.channels.combiner
+    declared: list[Any] = [
+        [str(program.value), str(program.message), combiner.digest if combiner else None],
+        [aggregate.digest for aggregate in run.aggregates.values()],
+        program.missing_ids,
+    ]
+    if program.emits:
+        declared += [str(program.emits.kind), program.emits.vertices]
+    return declared
+
+
+def _combiners_code(run: Run) -> list[Fingerprinted | None]:
+    """Return the code of the messages' combiner and of each aggregator's. A built-in one has None."""
+    combiners = [run.channels.combiner, *(aggregate.combiner for aggregate in run.aggregates.values())]
+    return [combiner.code for combiner in combiners if combiner]
+
+
+def _globals(codes: list[Fingerprinted | None]) -> list[Any]:
+    """Return digests of the objects that some functions read, beyond those that their fingerprints cover."""
+    return [code.opaque_digest() for code in codes if code and code.opaque]
+
+
+def _parameters(run: Run, functions: dict[str, Fingerprinted]) -> list[tuple[str, Any]]:
+    return [
+        (name, functions[name].digest if name in functions else _parameter(name, value))
+        for name, value in run.params.items()
+    ]
+
+
+def _initial_values(run: Run) -> list[tuple[int, str]]:
+    """Return a digest of each partition's first values, from all workers."""
+    mine = run.graph.partitioning.owned_by(run.ctx.comm.rank)
+    digests = [(partition, xxhash.xxh3_128_hexdigest(run.initial.digest(partition))) for partition in mine]
+    return sorted(run.ctx.comm.concatenate(digests))
+
+
+def _added_attributes(run: Run, graph: Contents) -> list[tuple[str, int, bytes]]:
+    """Return a digest of each partition of the attributes that the run has and `graph` lacks."""
+    mine = run.graph.partitioning.owned_by(run.ctx.comm.rank)
+    digests = []
+    for name, column in run.graph.attributes.items():
+        if column is not graph.attributes.get(name):
+            digests += [(name, partition, column_digest(column, partition)) for partition in mine]
+    return sorted(run.ctx.comm.concatenate(digests))
 
 
 def _parameter(name: str, value: Any) -> bytes:

@@ -33,7 +33,7 @@ class Snapshot:
             changes=save_changes(run, archive),
             partitions={p: self._save_partition(archive, p) for p in sorted(run.state.flags)},
             messages=run.channels.current.save_into(archive),
-            emitted=run.emitter and run.emitter.store.save_into(archive),
+            emitted=run.emitter.store.save_into(archive) if run.emitter else None,
         )
 
     def _progress(self) -> dict[str, Any]:
@@ -54,8 +54,10 @@ class Snapshot:
 
     def adopt(self, archives: list[Archive]) -> None:
         """Restore the state that all workers share, once each has restored its partitions."""
-        run, progress = self._run, archives[0].directory["run"]
-        run.superstep, run.halted = progress["superstep"], progress["halted"]
+        run = self._run
+        progress = archives[0].directory["run"]
+        run.superstep = progress["superstep"]
+        run.halted = progress["halted"]
         run.priority = progress.get("priority", 0.0)
         counts = dict(progress["tally"])
         plain = counts.pop("broadcast", 0)  # the one kind before format 3
@@ -79,21 +81,24 @@ class Snapshot:
 
     def restore(self, archives: list[Archive], check_first: bool = True) -> None:
         """Take this worker's partitions from whichever archives have them."""
-        run, state = self._run, self._run.state
+        run = self._run
         restore_changes(run, archives)
         mine = set(run.graph.partitioning.owned_by(run.ctx.comm.rank))
         for archive in archives:
             saved = archive.directory
             for partition in mine & saved["partitions"].keys():
-                entries = saved["partitions"][partition]
-                state.values.blocks[partition] = [
-                    run.ctx.allocator.put(*archive.get(e)) for e in entries["values"]
-                ]
-                state.set_flags(partition, archive.get(entries["awake"])[0])
-                if entries.get("alarms"):
-                    state.set_alarms(partition, archive.get(entries["alarms"])[0])
+                self._restore_partition(archive, partition)
             numbers = [number for number in saved["messages"]["partitions"] if partition_of(number) in mine]
             run.channels.current.restore_from(archive, saved["messages"], numbers, check_first)
             if run.emitter:
                 numbers = [partition for partition in saved["emitted"]["partitions"] if partition in mine]
                 run.emitter.store.restore_from(archive, saved["emitted"], numbers, check_first)
+
+    def _restore_partition(self, archive: Archive, partition: int) -> None:
+        state = self._run.state
+        entries = archive.directory["partitions"][partition]
+        put = self._run.ctx.allocator.put
+        state.values.blocks[partition] = [put(*archive.get(entry)) for entry in entries["values"]]
+        state.set_flags(partition, archive.get(entries["awake"])[0])
+        if entries.get("alarms"):
+            state.set_alarms(partition, archive.get(entries["alarms"])[0])

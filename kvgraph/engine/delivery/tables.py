@@ -153,7 +153,7 @@ def spread_by_sender(senders: np.ndarray, rows: np.ndarray, posted: np.ndarray, 
 @kernel
 def _copy_to_all_slots(buffers: int, runs: np.ndarray, senders: np.ndarray, posted: np.ndarray) -> None:
     """Send a copy for each slot in a block of `Routes.outgoing`, without the slots' numbers."""
-    position = 0
+    position = np.int64(0)
     for run in range(len(runs)):
         destination = np.int64(runs[run, 0])
         left = np.int64(runs[run, 1])
@@ -180,7 +180,7 @@ def _copy_to_some_slots(
     buffers: int, runs: np.ndarray, senders: np.ndarray, posted: np.ndarray, sent: np.ndarray
 ) -> None:
     """Send a numbered copy for each slot in a block of `Routes.outgoing` whose sender has sent."""
-    position = 0
+    position = np.int64(0)
     for run in range(len(runs)):
         destination = np.int64(runs[run, 0])
         left = np.int64(runs[run, 1])

@@ -26,7 +26,7 @@ def weighted_position(draw: float, count: int, weights: Any) -> int:
     """Return the first position at which the running sum of the weights passes `draw` times their total."""
     if len(weights) != count:
         raise ValueError("v.choice needs as many weights as items")
-    any_position(draw, count)
+    any_position(draw, count)  # it raises if there are no items
     total = 0.0
     for weight in weights:
         if not weight >= 0:
@@ -34,10 +34,12 @@ def weighted_position(draw: float, count: int, weights: Any) -> int:
         total += np.float64(weight)
     if not 0 < total < math.inf:
         raise ValueError("the weights of v.choice are all zero, or their sum is infinite")
-    running, chosen = 0.0, 0
+    running = 0.0
+    chosen = 0
     for position, weight in enumerate(weights):
         if weight > 0:  # so that rounding never picks an item without weight
-            running, chosen = running + np.float64(weight), position
+            running += np.float64(weight)
+            chosen = position
             if running > draw * total:
                 break
     return chosen

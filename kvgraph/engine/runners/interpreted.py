@@ -285,6 +285,7 @@ class InterpretedRunner(VertexRunner):
     ) -> tuple[Column, int]:
         kind = self.run.program.value
         stop = int(np.searchsorted(batch.ids, span.stop))
+        # Each local vertex's position in the batch.
         positions = dict(zip(batch.ids[cursor:stop].tolist(), range(cursor, stop), strict=True))
         items = [item.tobytes() for item in Ragged(values.offsets, values.data)] if kind.varying else values
         awake = np.flatnonzero(flags[span.start : span.stop]) + span.start
@@ -306,7 +307,9 @@ class InterpretedRunner(VertexRunner):
             if self.run.sleeps:
                 self.alarms[local] = math.inf if is_due else vertex._alarm
             self.counts.active += 1
-        return from_bytes(kind, items) if kind.varying else values, stop
+        if kind.varying:
+            values = from_bytes(kind, items)
+        return values, stop
 
     def call(self, local: int, value: Any, batch: Batch, position: int | None) -> Vertex:
         """Call the program for one vertex, whose messages are at `position` in `batch`, if it has any."""
@@ -348,7 +351,8 @@ class InterpretedRunner(VertexRunner):
             return widened(np.empty(0, dtype))
         first, array = self._loaded.get((incoming, name), (0, ()))
         if wanted.start < first or wanted.stop > first + len(array):
-            first, array = self._loaded[incoming, name] = self.edge_column(incoming, name, local)
+            first, array = self.edge_column(incoming, name, local)
+            self._loaded[incoming, name] = first, array
         return widened(array[wanted.start - first : wanted.stop - first])
 
     def broadcasts(self, kind: BroadcastKind) -> Outbox:

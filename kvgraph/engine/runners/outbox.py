@@ -17,7 +17,11 @@ from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
 from kvgraph.runtime.buffers import SendBuffers
 
+#: The bytes that an outbox collects before it flushes.
 _OUTBOX_BYTES = 1 << 18
+#: About what Python's lists take for each target.
+_TARGET_BYTES = 64
+#: One `requests.REQUEST`.
 _REQUEST = struct.Struct("=iiid")
 
 
@@ -41,7 +45,10 @@ class Outbox:
 
     def __init__(self, buffers: SendBuffers | None, kind: ItemType, bits: int) -> None:
         """Without send buffers, messages are checked and dropped."""
-        self._send_buffers, self._kind, self._bits = buffers, kind, bits
+        self._send_buffers = buffers
+        self._kind = kind
+        self._bits = bits
+        #: Target `i` gets the message `_items[_which[i]]`.
         self._targets: list[int] = []
         self._which: list[int] = []
         self._items: list[bytes] = []
@@ -54,7 +61,7 @@ class Outbox:
         self._items.append(data)
         self._which += [len(self._items) - 1] * len(targets)
         self._targets += targets
-        self._size += len(self._items[-1]) + 64 * len(targets)
+        self._size += len(data) + _TARGET_BYTES * len(targets)
         if self._size > _OUTBOX_BYTES:
             self.flush()
 
@@ -64,14 +71,18 @@ class Outbox:
             self._send_buffers.send(
                 np.array(self._targets, np.int32), self._bits, messages, np.array(self._which)
             )
-        self._targets, self._which, self._items, self._size = [], [], [], 0
+        self._targets = []
+        self._which = []
+        self._items = []
+        self._size = 0
 
 
 class LogOutbox:
     """Checks requests that Python makes one at a time. Without a writer, they are then dropped."""
 
     def __init__(self, run: Run, writer: LogWriter | None) -> None:
-        self._run, self._kinds = run, run.logs.kinds if run.logs else ()
+        self._run = run
+        self._kinds = run.logs.kinds if run.logs else ()
         self._outboxes = [
             Outbox(writer.buffers[n] if writer else None, kind, 0) for n, kind in enumerate(self._kinds)
         ]
@@ -96,11 +107,13 @@ class LogOutbox:
             outbox.flush()
 
     def _end(self, vertex: Any, entries: list[tuple[int, bytes]]) -> int:
+        """Return a vertex as a request holds it: its index, or BY_ID once its id is among the `entries`."""
         if type(vertex) is not tuple:
             if not 0 <= operator.index(vertex) < self._run.graph.partitioning.num_vertices:
                 raise IndexError(f"{vertex} is no vertex's index: name an id with v.by_id(id)")
             return operator.index(vertex)
-        (given,), ids = vertex, self._kinds[IDS]
+        (given,) = vertex
+        ids = self._kinds[IDS]
         if not isinstance(given, str if ids.varying else int | np.integer) or isinstance(given, bool):
             raise TypeError(
                 f"the graph's ids are {'text' if ids.varying else 'integers'}, not {type(given).__name__}"
