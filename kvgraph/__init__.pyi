@@ -70,9 +70,31 @@ from kvgraph.storage.backend import Backend as Backend, DurableBackend as Durabl
 from kvgraph.stores.opening import open_store as open_store
 from kvgraph.stores.store import MessageStore as MessageStore
 from kvgraph.toolkit import algorithm as algorithm
+from kvgraph.toolkit.blocks import (
+    BlockOfEdges as BlockOfEdges,
+    edge_block as edge_block,
+    edge_blocks as edge_blocks,
+    edges_in as edges_in,
+    has_earlier_edges as has_earlier_edges,
+    has_later_edges as has_later_edges,
+    vertices_in as vertices_in,
+)
 from kvgraph.toolkit.edges import select_edges as select_edges, undirected as undirected
 from kvgraph.toolkit.grouping import group_vertices as group_vertices
 from kvgraph.toolkit.linking import with_links as with_links
+from kvgraph.toolkit.prefetching import prefetch_item as prefetch_item
 from kvgraph.toolkit.sending import send as send, send_list as send_list
+from kvgraph.toolkit.tally import (
+    Tally as Tally,
+    allocate_tally as allocate_tally,
+    clear_tally as clear_tally,
+    new_index_tally as new_index_tally,
+    new_tally as new_tally,
+    tally_add as tally_add,
+    tally_enter as tally_enter,
+    tally_place as tally_place,
+    tally_size as tally_size,
+    tally_sum as tally_sum,
+)
 
 __version__: str

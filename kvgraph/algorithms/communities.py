@@ -12,13 +12,13 @@ its neighbours' moves, and asks for all their labels again only when that lead m
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.inputs import check_strengths, require_weights
-from kvgraph.algorithms.priorities import priority
+from kvgraph.algorithms.priorities import INDEX_BITS, priority
 
 #: `lead` is how many votes the favourite can lose against any other label and still be the right choice.
 _VOTER = [("label", "int32"), ("favorite", "int32"), ("lead", "int32")]
@@ -29,15 +29,35 @@ _WEIGHTED = np.dtype([("weight", "float64"), ("item", "int32")])
 _ROUNDING = 1e-10
 # A round: all TELL their labels, or the unsure ASK and get an ANSWER; some MOVE; their neighbours HEAR.
 _TELL, _ASK, _ANSWER, _MOVE, _HEAR = range(5)
+#: The phase after each, but for HEAR, after which it depends on how many vertices are unsure.
 _NEXT = {_TELL: _MOVE, _ASK: _ANSWER, _ANSWER: _MOVE, _MOVE: _HEAR}
 #: While the unsure vertices have less than this share of the edges, asking is cheaper than telling all.
 _FEW = 0.5
-#: Votes are counted in a hash table, but a vertex with more than this has them sorted instead.
+#: A vertex with more votes than this has them sorted in place, since a tally of them would be too large.
 _MAX_HASHED = 1 << 17
 #: A lead in whole votes stays within this, either way, to fit its type.
 _MOST_LEAD = 1 << 30
 #: In place of a round's number: break ties by the smallest label.
 _SMALLEST = -1
+
+
+class _Poll(NamedTuple):
+    """The votes at one vertex, as far as they have been counted."""
+
+    winner: int
+    winner_votes: float
+    #: The winner's `_tie_rank`.
+    winner_rank: int
+    #: The most votes of any other label.
+    second_votes: float
+
+
+class _TieRule(NamedTuple):
+    """What one vertex needs to break a tie in one round."""
+
+    own_label: Any
+    turn: int
+    salt: int
 
 
 @kg.algorithm
@@ -80,7 +100,8 @@ def communities(
                 per_partition=True,
             )(program.function)
         voters = job.run(graph, program, params, last=True)
-        return job.result(job.ids_at(job.map(np.int32, lambda found: found["label"], voters)), labels=True)
+        labels = job.map(np.int32, lambda found: found["label"], voters)
+        return job.result(job.ids_at(labels), labels=True)
 
 
 @kg.program(value=_VOTER, message="int32", per_partition=True)
@@ -94,14 +115,21 @@ def _cdlp(part: kg.Part, directed: bool, last: int) -> None:
 
 
 def _next_phase(master: kg.Master) -> None:
-    phase, turn = master.params["phase"], master.params["turn"]
+    phase = master.params["phase"]
     if phase == _MOVE and not master.aggregated("restless"):
         master.halt()
     elif phase == _HEAR:
-        unsure, edges = master.aggregated("unsure edges"), master.aggregated("edges")
-        master.broadcast(phase=_TELL if unsure >= edges * _FEW else _ASK if unsure else _MOVE, turn=turn + 1)
+        master.broadcast(phase=_first_phase(master), turn=master.params["turn"] + 1)
     else:
         master.broadcast(phase=_NEXT[phase])
+
+
+def _first_phase(master: kg.Master) -> int:
+    """Return the phase that opens a round: the cheapest that lets the unsure vertices count again."""
+    unsure_edges = master.aggregated("unsure edges")
+    if unsure_edges >= _FEW * master.aggregated("edges"):
+        return _TELL
+    return _ASK if unsure_edges else _MOVE
 
 
 @kg.program(
@@ -124,29 +152,47 @@ def _communities(part: kg.Part, directed: bool, phase: int = _TELL, turn: int = 
             part.send(askers, _packed(part, voters["label"][asked], weights))
     elif phase == _MOVE:
         _count_votes(part, turn)
-        restless = np.flatnonzero(voters["label"] != voters["favorite"])
-        part.aggregate("restless", len(restless))
-        movers = restless[
-            _takes(voters["favorite"][restless], turn) > _takes(voters["label"][restless], turn)
-        ]
-        voters["label"][movers] = voters["favorite"][movers]
+        movers = _move(part, turn)
         _send_both_ways(part, directed, movers, voters["label"][movers])
     else:
         for targets, messages in part.pieces():
-            _hear_moves(targets, *_unpacked(messages), voters)
-        unsure = np.flatnonzero(voters["lead"] < 0)
-        for edges in (part.edges, part.in_edges) if directed else (part.edges,):
-            part.aggregate("edges", edges.count)
-            if len(unsure):
-                part.aggregate("unsure edges", (edges.offsets[unsure + 1] - edges.offsets[unsure]).sum())
+            labels, weights = _unpacked(messages)
+            _hear_moves(targets, labels, weights, voters)
+        _count_unsure_edges(part, directed)
 
 
-def _takes(labels: np.ndarray, turn: int) -> np.ndarray:
-    """Return 1 for a taking label, else 0. Two rounds give opposite meanings to one bit of its priority."""
-    return (priority(labels.astype(np.int64), 0) >> (turn // 2 % 31) ^ turn) & 1
+def _move(part: kg.Part, turn: int) -> np.ndarray:
+    """Move the vertices whose label is giving to their favourite, if that is taking. Return those."""
+    labels = part.values["label"]
+    favorites = part.values["favorite"]
+    restless = np.flatnonzero(labels != favorites)
+    part.aggregate("restless", len(restless))
+    may_move = _is_taking(favorites[restless], turn) & ~_is_taking(labels[restless], turn)
+    movers = restless[may_move]
+    labels[movers] = favorites[movers]
+    return movers
+
+
+def _is_taking(labels: np.ndarray, turn: int) -> np.ndarray:
+    """Mark the taking labels. Each pair of rounds reads one bit of a label's priority, once each way."""
+    bit_number = turn // 2 % INDEX_BITS
+    bits = (priority(labels.astype(np.int64), 0) >> bit_number) & 1
+    return bits != turn % 2
+
+
+def _count_unsure_edges(part: kg.Part, directed: bool) -> None:
+    """Aggregate the edges of all vertices, and of those whose lead may be gone."""
+    unsure = np.flatnonzero(part.values["lead"] < 0)
+    directions = [part.edges, part.in_edges] if directed else [part.edges]
+    for edges in directions:
+        part.aggregate("edges", edges.count)
+        if len(unsure):
+            degrees = edges.offsets[unsure + 1] - edges.offsets[unsure]
+            part.aggregate("unsure edges", degrees.sum())
 
 
 def _voters(part: kg.Part) -> np.ndarray:
+    """Return the partition's values. At the start, each vertex is given its own index as a label."""
     if part.superstep == 0:
         part.values["label"] = part.values["favorite"] = part.indexes
     return part.values
@@ -157,13 +203,16 @@ def _packed(part: kg.Part, items: np.ndarray, weights: Any) -> np.ndarray:
     if part.values.dtype == _VOTER:
         return items.astype(np.int32)
     messages = np.empty(len(items), _WEIGHTED)
-    messages["item"], messages["weight"] = items, weights
+    messages["item"] = items
+    messages["weight"] = weights
     return messages
 
 
 def _unpacked(messages: np.ndarray) -> tuple[np.ndarray, Any]:
     """Return the messages' labels or indexes, and their weights or None."""
-    return (messages["item"], messages["weight"]) if messages.dtype.names else (messages, None)
+    if messages.dtype.names:
+        return messages["item"], messages["weight"]
+    return messages, None
 
 
 def _send_both_ways(part: kg.Part, directed: bool, senders: np.ndarray, items: np.ndarray) -> None:
@@ -181,70 +230,115 @@ def _count_votes(part: kg.Part, turn: int) -> None:
     for targets, offsets, messages in part.messages():
         counts = np.diff(offsets)
         for hub in np.flatnonzero(counts > _MAX_HASHED):
-            messages[offsets[hub] : offsets[hub + 1]].sort(order="item" if messages.dtype.names else None)
-        table = np.empty((4 * min(counts.max(), _MAX_HASHED), 2), part.values.dtype["lead"])
+            votes = messages[offsets[hub] : offsets[hub + 1]]
+            votes.sort(order="item" if votes.dtype.names else None)
+        tally = kg.new_tally(min(int(counts.max()), _MAX_HASHED))
         labels, weights = _unpacked(messages)
-        _elect(kg.Batch(targets, offsets, labels), weights, table, part.values, part.start, turn)
+        _elect(kg.Batch(targets, offsets, labels), weights, tally, part.values, part.start, turn)
 
 
 @kg.kernel
-def _elect(
-    batch: kg.Batch, weights: Any, table: np.ndarray, voters: np.ndarray, start: int, turn: int
-) -> None:
-    """Set each target's favourite and lead. `table` has room for (label + 1, votes) with open addressing."""
-    targets, offsets, labels = batch
+def _elect(batch: kg.Batch, weights: Any, tally: kg.Tally, voters: np.ndarray, start: int, turn: int) -> None:
+    """Set each target's favourite and lead. Votes that the tally has no room for must be sorted."""
+    targets, offsets, labels = kg.borrowed(batch)
+    counts = kg.borrowed(tally)
     for item in range(len(targets)):
-        voter, first, stop = voters[targets[item]], offsets[item], offsets[item + 1]
-        own, hashed, salt = (
-            voter.label,
-            4 * (stop - first) <= len(table),
-            priority(start + targets[item], turn),
-        )
-        bits = 1
-        while hashed and 1 << bits < 2 * (stop - first):
-            bits += 1
-        table[: 1 << bits] = 0
-        best, best_tie, most, second, own_votes, votes = -1, 0, 0, 0, 0, 0
-        for position in range(first, stop):
-            label, weight = labels[position], _weight_at(weights, position)
-            if hashed:
-                slot = np.uint64((label * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - bits))
-                while table[slot, 0] and table[slot, 0] != label + 1:
-                    slot = (slot + np.uint64(1)) & np.uint64((1 << bits) - 1)
-                votes = table[slot, 1] + weight
-                table[slot, 0], table[slot, 1] = label + 1, votes
-            else:
-                votes = votes + weight if position > first and label == labels[position - 1] else weight
-            own_votes += weight * (label == own)
-            if label == best:
-                most = votes
-            elif votes < most:
-                second = max(second, votes)
-            else:
-                # To settle, a vertex keeps its label in a tie, and else picks one at random.
-                tie = label if turn == _SMALLEST else -1 if label == own else priority(label, salt)
-                second = most
-                if votes > most or tie < best_tie:
-                    best, best_tie, most = label, tie, votes
-        if not most or (turn != _SMALLEST and most - own_votes < _ROUNDING * most and best != own):
-            best, second = own, most
-        voter.favorite = best
-        if weights is None:
-            voter.lead = min(most - (second if best == own else max(second, own_votes + 1)), _MOST_LEAD)
+        voter = voters[targets[item]]
+        rule = _TieRule(np.int64(voter.label), turn, priority(start + targets[item], turn))
+        votes = range(offsets[item], offsets[item + 1])
+        if len(votes) < len(counts.keys):
+            poll, own_votes = _count_in_tally(labels, weights, votes, rule, counts)
         else:
-            voter.lead = max(most - (second if best == own else max(second, own_votes + _ROUNDING * most)), 0)
+            poll, own_votes = _count_sorted(labels, weights, votes, rule)
+        if _keeps_label(poll, own_votes, rule):
+            poll = _Poll(rule.own_label, poll.winner_votes, poll.winner_rank, poll.winner_votes)
+        voter.favorite = poll.winner
+        voter.lead = _lead(poll, own_votes, rule.own_label, weights is not None)
+
+
+def _count_in_tally(
+    labels: np.ndarray, weights: Any, votes: range, rule: _TieRule, tally: kg.Tally
+) -> tuple[_Poll, float]:
+    """Return the poll of the votes at some positions, and the votes for the vertex's own label."""
+    kg.clear_tally(tally, len(votes))
+    for position in votes:
+        kg.tally_add(tally, labels[np.uint64(position)], _weight_at(weights, position))
+    poll = _Poll(-1, 0.0, 0, 0.0)
+    for place in range(kg.tally_size(tally)):
+        poll = _with_label(poll, tally.keys[place], tally.sums[place], rule)
+    return poll, kg.tally_sum(tally, rule.own_label)
+
+
+def _count_sorted(labels: np.ndarray, weights: Any, votes: range, rule: _TieRule) -> tuple[_Poll, float]:
+    """Return the same as `_count_in_tally`, for votes that are sorted by label."""
+    poll = _Poll(-1, 0.0, 0, 0.0)
+    own_votes = 0.0
+    total = 0.0
+    for position in votes:
+        label = labels[position]
+        total += _weight_at(weights, position)
+        if position + 1 == votes.stop or labels[position + 1] != label:
+            poll = _with_label(poll, np.int64(label), total, rule)
+            if label == rule.own_label:
+                own_votes = total
+            total = 0.0
+    return poll, own_votes
+
+
+def _with_label(poll: _Poll, label: Any, votes: float, rule: _TieRule) -> _Poll:
+    """Return the poll once all votes for one more label are in."""
+    if votes >= poll.winner_votes:
+        rank = _tie_rank(label, rule)
+        if votes > poll.winner_votes or rank < poll.winner_rank:
+            return _Poll(label, votes, rank, poll.winner_votes)
+    return _Poll(poll.winner, poll.winner_votes, poll.winner_rank, max(poll.second_votes, votes))
+
+
+def _tie_rank(label: int, rule: _TieRule) -> int:
+    """Return a label's rank, of which the lowest wins a tie.
+
+    To settle, a vertex keeps its label in a tie, and else picks one at random.
+    """
+    if rule.turn == _SMALLEST:
+        return label
+    if label == rule.own_label:
+        return -1
+    return priority(label, rule.salt)
+
+
+def _keeps_label(poll: _Poll, own_votes: float, rule: _TieRule) -> bool:
+    """Return whether the win is void: no vote weighs anything, or it is by rounding alone."""
+    if poll.winner_votes == 0:
+        return True
+    if rule.turn == _SMALLEST or poll.winner == rule.own_label:
+        return False
+    return poll.winner_votes - own_votes < _ROUNDING * poll.winner_votes
+
+
+def _lead(poll: _Poll, own_votes: float, own_label: int, weighted: bool) -> float:
+    """Return the votes that the winner can lose and still win. The vertex's own label wins a tie."""
+    rival_votes = poll.second_votes
+    if poll.winner != own_label:
+        margin = _ROUNDING * poll.winner_votes if weighted else 1.0
+        rival_votes = max(rival_votes, own_votes + margin)
+    lead = poll.winner_votes - rival_votes
+    return max(lead, 0.0) if weighted else min(lead, _MOST_LEAD)
 
 
 def _weight_at(weights: Any, position: int) -> Any:
     if weights is None:
         return 1
-    return weights[position]
+    return weights[np.uint64(position)]
 
 
 @kg.kernel
 def _hear_moves(targets: np.ndarray, labels: np.ndarray, weights: Any, voters: np.ndarray) -> None:
     """Update the leads. A neighbour that moves elsewhere may have left the favourite: two votes less."""
     for position in range(len(targets)):
-        voter, weight = voters[targets[position]], _weight_at(weights, position)
-        lead = voter.lead + (weight if labels[position] == voter.favorite else -2 * weight)
-        voter.lead = min(max(lead, -_MOST_LEAD), _MOST_LEAD) if weights is None else lead
+        voter = voters[targets[position]]
+        weight = _weight_at(weights, position)
+        change = weight if labels[position] == voter.favorite else -2 * weight
+        lead = voter.lead + change
+        if weights is None:
+            lead = min(max(lead, -_MOST_LEAD), _MOST_LEAD)
+        voter.lead = lead

@@ -13,10 +13,11 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.inputs import clusters_of, refuse_unused_strengths
-from kvgraph.algorithms.tally import EDGE_BYTES, Tally, add_up, new_tally
 
 #: Which stored edges count: all; those between two clusters; or each undirected edge from one end only.
 ALL, BETWEEN, ONCE = range(3)
+#: The most memory that an edge takes while it is summed: its share of a tally, and the copies around that.
+EDGE_BYTES = 72
 
 
 @kg.algorithm
@@ -40,39 +41,46 @@ def contract(graph: kg.Graph, labels: Any, **options: Unpack[kg.RunOptions]) -> 
         return job.result_graph(edges if graph.directed else kg.undirected(clusters, edges), {"size": sizes})
 
 
+def tally_for_edges(steps: kg.Dataflow, offsets: np.ndarray) -> kg.Tally:
+    """Return a tally with room for the longest of the lists of edges between some offsets."""
+    longest = int(np.diff(offsets).max())
+    what = f"a table of the {longest:,} edges of one vertex or cluster"
+    steps.require(longest * EDGE_BYTES, what)
+    return kg.allocate_tally(steps, longest, what)
+
+
 def summed_edges(
     steps: kg.Dataflow, graph: kg.Graph, clusters: kg.Dataflow, members: kg.VertexColumn, rule: int
 ) -> kg.Graph:
     """Return a directed graph of the clusters. The lists on the way hold targets and weights in turn."""
 
     def summed(offsets: np.ndarray, pairs: np.ndarray) -> kg.Ragged:
-        ends = _sum_lists(offsets, pairs, new_tally(steps, offsets // 2))
+        ends = _sum_lists(offsets, pairs, tally_for_edges(steps, offsets // 2))
         return kg.Ragged(ends, pairs)
 
     def send(own: np.ndarray, member: np.ndarray, batches: Iterable[kg.Neighborhoods]) -> Iterator[Any]:
         for near in batches:
             pairs = steps.allocate(2 * len(near.targets), np.float64, "a vertex's edges")
             homes = member[near.local]
-            yield homes, summed(_list_edges(near, own[near.local], homes, rule, pairs), pairs)
+            offsets = _list_edges(near, own[near.local], homes, rule, pairs)
+            yield homes, summed(offsets, pairs)
 
     def merge(received: Iterable[Any]) -> Iterator[Any]:
         # The last cluster of a batch may go on in the next, so it is held back and summed again.
-        sources, lists = np.empty(0, np.int64), kg.Ragged(np.zeros(1, np.int64), np.empty(0))
-        for local, more in received:
+        sources = np.empty(0, np.int64)
+        lists = kg.Ragged(np.zeros(1, np.int64), np.empty(0))
+        for more_sources, more_lists in received:
             yield _as_edges(sources[:-1], lists[:-1])
-            sources, lists = np.concatenate([sources[-1:], local]), kg.Ragged.concatenate([lists[-1:], more])
+            sources = np.concatenate([sources[-1:], more_sources])
+            lists = kg.Ragged.concatenate([lists[-1:], more_lists])
+            # The lists of one cluster lie side by side, and are summed as one.
             bounds = np.flatnonzero(np.diff(sources, prepend=-1, append=-1))
-            sources, lists = sources[bounds[:-1]], summed(lists.offsets[bounds], lists.data)
+            sources = sources[bounds[:-1]]
+            lists = summed(lists.offsets[bounds], lists.data)
         yield _as_edges(sources, lists)
 
-    sent = steps.shuffle(
-        "float64[]",
-        send,
-        steps.indexes,
-        members,
-        steps.neighborhoods(graph, members, extra=EDGE_BYTES),
-        to=clusters,
-    )
+    neighborhoods = steps.neighborhoods(graph, members, extra=EDGE_BYTES)
+    sent = steps.shuffle("float64[]", send, steps.indexes, members, neighborhoods, to=clusters)
     return clusters.with_edges(merge, sent, attributes={"weight": np.float64})
 
 
@@ -86,12 +94,15 @@ def _list_edges(
     near: kg.Neighborhoods, sources: np.ndarray, homes: np.ndarray, rule: int, pairs: np.ndarray
 ) -> np.ndarray:
     """Write the target's cluster and the weight of each edge that counts. Return the lists' offsets."""
-    ends, filled = np.zeros(len(near.offsets), np.int64), 0
+    ends = np.zeros(len(near.offsets), np.int64)
+    filled = 0
     for item in range(len(sources)):
         home = homes[item]
         for edge in range(np.uint64(near.offsets[item]), np.uint64(near.offsets[item + 1])):
             other = near.items[edge]
-            pairs[np.uint64(filled)], pairs[np.uint64(filled + 1)] = other, near.weights[edge]
+            # Every edge is written, and one that does not count is overwritten: that saves a branch.
+            pairs[np.uint64(filled)] = other
+            pairs[np.uint64(filled + 1)] = near.weights[edge]
             if rule == ONCE:
                 filled += 2 * ((home, sources[item]) <= (other, np.int64(near.targets[edge])))
             else:
@@ -101,14 +112,18 @@ def _list_edges(
 
 
 @kg.kernel
-def _sum_lists(offsets: np.ndarray, lists: np.ndarray, room: Tally) -> np.ndarray:
+def _sum_lists(offsets: np.ndarray, pairs: np.ndarray, tally: kg.Tally) -> np.ndarray:
     """Sum each list by target, in place and in order of first mention. Return the new offsets."""
-    ends, tally, pairs = np.zeros(len(offsets), np.int64), kg.borrowed(room), kg.borrowed(lists)
+    weights = kg.borrowed(tally)
+    ends = np.zeros(len(offsets), np.int64)
+    filled = 0
     for item in range(len(offsets) - 1):
-        given, filled = pairs[offsets[item] : offsets[item + 1]], ends[item]
-        count = add_up(tally, given[::2], given[1::2], filled // 2)
-        for key in range(count):
-            pairs[filled + 2 * key] = given[2 * tally.positions[key]]
-            pairs[filled + 2 * key + 1] = tally.sums[key]
-        ends[item + 1] = filled + 2 * count
+        kg.clear_tally(weights, (offsets[item + 1] - offsets[item]) // 2)
+        for position in range(offsets[item], offsets[item + 1], 2):
+            kg.tally_add(weights, int(pairs[np.uint64(position)]), pairs[np.uint64(position + 1)])
+        for place in range(kg.tally_size(weights)):
+            pairs[np.uint64(filled)] = weights.keys[place]
+            pairs[np.uint64(filled + 1)] = weights.sums[place]
+            filled += 2
+        ends[item + 1] = filled
     return ends

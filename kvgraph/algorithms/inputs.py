@@ -12,6 +12,9 @@ import numpy as np
 
 import kvgraph as kg
 
+#: The greatest weight that most algorithms take, as errors write it. No sum of such weights overflows.
+MAX_WEIGHT_TEXT = "1e280"
+MAX_WEIGHT = float(MAX_WEIGHT_TEXT)
 #: A column with one of these words in its name may say how strong a tie is. A length or a cost does not.
 _STRENGTH = re.compile(
     "(weight|wt|value|val|count|cnt|num|score|strength|intensity|affinity|similarity|correlation|"
@@ -31,7 +34,9 @@ def real_number(value: Any, name: str) -> float:
 
 
 def tolerance_of(given: Any) -> float:
-    if not (tolerance := real_number(given, "tolerance")) > 0:
+    """Return an argument that has to be a number above 0."""
+    tolerance = real_number(given, "tolerance")
+    if tolerance <= 0:
         raise kg.InputError(f"tolerance must be above 0, not {tolerance}")
     return tolerance
 
@@ -48,9 +53,14 @@ def id_list(given: Any, name: str) -> list[Any]:
 
 def is_among(ascending: np.ndarray, index: int) -> bool:
     """For programs: is an index one of some ascending ones?"""
-    return bool(
-        ascending[0] <= index <= ascending[-1] and ascending[np.searchsorted(ascending, index)] == index
-    )
+    if index < ascending[0] or index > ascending[-1]:
+        return False
+    return bool(ascending[np.searchsorted(ascending, index)] == index)
+
+
+def stored_edges(graph: kg.Graph) -> int:
+    """Return the number of edges, with an undirected one counted from both its ends."""
+    return graph.num_edges if graph.directed else 2 * graph.num_edges
 
 
 def require_weights(graph: kg.Graph, argument: str) -> None:
@@ -110,23 +120,24 @@ def _listed(columns: list[str | int]) -> str:
 
 def weight_range(job: kg.Job) -> tuple[float, float]:
     """Return the least and the greatest weight. Both are NaN if any weight is."""
-
     found = np.concatenate([np.empty(0), *job.collect(_extremes, job.graph)])
     return float(found.min(initial=math.inf)), float(found.max(initial=-math.inf))
 
 
 def _extremes(edges: kg.EdgePartition) -> np.ndarray:
-    return np.array(edges.summaries("weight", _block_extremes) if edges.count else []).ravel()
+    """Return the `_block_extremes` of all of a partition's blocks, in one array."""
+    if not edges.count:
+        return np.empty(0)
+    return np.array(edges.summaries("weight", _block_extremes)).ravel()
 
 
 def _block_extremes(weights: np.ndarray) -> tuple[float, float, float]:
     """Return the least weight, the greatest, and the greatest but for inf."""
-    least, greatest = float(weights.min()), float(weights.max())
-    return (
-        least,
-        greatest,
-        greatest if greatest < math.inf else weights.max(where=weights < math.inf, initial=least),
-    )
+    least = float(weights.min())
+    greatest = float(weights.max())
+    if greatest < math.inf:
+        return least, greatest, greatest
+    return least, greatest, weights.max(where=weights < math.inf, initial=least)
 
 
 def check_weights(job: kg.Job, allowed: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
@@ -136,26 +147,31 @@ def check_weights(job: kg.Job, allowed: Callable[[np.ndarray], np.ndarray], rule
     """
 
     def first_fault(indexes: np.ndarray, edges: kg.EdgePartition) -> tuple[int, int, float] | None:
-        for number in () if allowed(_extremes(edges)).all() else range(edges.blocks):
-            weights = edges.block("weight", number)
-            if not (good := allowed(weights)).all():
-                place = int(good.argmin())
-                local = np.searchsorted(edges.offsets, (number << edges.edge_bits) + place, "right") - 1
-                return int(indexes[local]), int(edges.block("target", number)[place]), float(weights[place])
+        if allowed(_extremes(edges)).all():
+            return None
+        for local, columns in edges.batches(["target", "weight"]):
+            good = allowed(columns["weight"])
+            if not good.all():
+                edge = int(good.argmin())
+                return int(indexes[local[edge]]), int(columns["target"][edge]), float(columns["weight"][edge])
         return None
 
-    if "weight" in job.graph.edge_attributes:
-        for source, target, weight in filter(None, job.collect(first_fault, job.indexes, job.graph)):
+    if "weight" not in job.graph.edge_attributes:
+        return
+    for fault in job.collect(first_fault, job.indexes, job.graph):
+        if fault is not None:
+            source, target, weight = fault
             raise kg.InputError(f"{edge_name(job, source, target)} has the weight {weight}: {rule}")
+
+
+def is_summable(weights: Any) -> Any:
+    """Return whether a weight, or each in an array, is from 0 to MAX_WEIGHT."""
+    return (weights >= 0) & (weights <= MAX_WEIGHT)
 
 
 def check_strengths(job: kg.Job) -> None:
     """Refuse weights that cannot stand for the strength of a tie."""
-    check_weights(
-        job,
-        lambda weights: (weights >= 0) & (weights <= 1e280),
-        "communities need weights from 0 to 1e280, or none",
-    )
+    check_weights(job, is_summable, f"communities need weights from 0 to {MAX_WEIGHT_TEXT}, or none")
 
 
 def clusters_of(job: kg.Job, labels: Any) -> tuple[kg.Dataflow, kg.VertexColumn]:

@@ -8,7 +8,14 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, id_list, refuse_unused_numbers, require_finished
+from kvgraph.algorithms.inputs import (
+    MAX_WEIGHT_TEXT,
+    check_weights,
+    id_list,
+    is_summable,
+    refuse_unused_numbers,
+    require_finished,
+)
 from kvgraph.algorithms.sssp import LAST_BUCKET, WAY, bucket_width
 
 #: The priority at which the search is over, and the path is followed back from its end.
@@ -37,8 +44,8 @@ def shortest_path(
         if weighted:
             refuse_unused_numbers(graph)
         if weighted and "weight" in graph.edge_attributes:
-            rule = "a shortest path needs weights from 0 to 1e280, or inf"
-            check_weights(job, lambda w: (w >= 0) & ((w <= 1e280) | (w == math.inf)), rule)
+            rule = f"a shortest path needs weights from 0 to {MAX_WEIGHT_TEXT}, or inf"
+            check_weights(job, lambda weights: is_summable(weights) | (weights == math.inf), rule)
             params |= {"step": bucket_width(job), "weighted": True}
         job.run(graph, _search, params, (math.inf, kg.NO_VERTEX), last=True, awake=[start])
         require_finished(job)

@@ -14,10 +14,16 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, id_list, real_number, require_weights, tolerance_of
+from kvgraph.algorithms.inputs import (
+    MAX_WEIGHT_TEXT,
+    check_weights,
+    id_list,
+    is_summable,
+    real_number,
+    require_weights,
+    tolerance_of,
+)
 
-#: No sum of weights up to this one overflows.
-_MAX_WEIGHT = 1e280
 #: No rank overflows when it is divided by a sum of weights from this one on.
 _MIN_TOTAL = 1e-300
 
@@ -48,19 +54,20 @@ def pagerank(
     >>> pagerank(graph, personalize="p").values.round(4).tolist()
     [0.5405, 0.0, 0.4595]
     """
-    damping, tolerance = real_number(damping, "damping"), tolerance_of(tolerance)
+    damping = real_number(damping, "damping")
+    tolerance = tolerance_of(tolerance)
     if not 0 <= damping < 1:
         raise kg.InputError(f"damping must be at least 0 and below 1, not {damping}")
     with kg.Job(graph, "pagerank", version=1, **options) as job:
         if iterations is None:
             last = _rounds_until_exact(graph.num_vertices, damping)
         else:
-            last, tolerance = kg.whole_number(iterations, "iterations", least=0), -1.0
+            last = kg.whole_number(iterations, "iterations", least=0)
+            tolerance = -1.0  # which no change is within
         totals = {}
         if weighted:
             require_weights(graph, "weighted= (--weighted)")
-            rule = f"PageRank needs weights from 0 to {_MAX_WEIGHT}"
-            check_weights(job, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), rule)
+            check_weights(job, is_summable, f"PageRank needs weights from 0 to {MAX_WEIGHT_TEXT}")
             totals["total_weight"] = job.map(np.float64, _total_weights, graph)
         params: dict[str, Any] = {
             "damping": damping,
@@ -107,7 +114,8 @@ def _pagerank(
         if total >= _MIN_TOTAL:
             v.send_to_neighbors(rank / total, weighted="multiply")
         elif total:
-            neighbors, weights = v.neighbors, v.weights
+            neighbors = v.neighbors
+            weights = v.weights
             for edge in range(len(neighbors)):
                 v.send(neighbors[edge], rank * (weights[edge] / total))
         else:
@@ -120,19 +128,18 @@ def _pagerank(
 
 def _total_weights(edges: kg.EdgePartition) -> np.ndarray:
     totals = np.zeros(len(edges.offsets) - 1)
-    for number, weights in enumerate(edges.column("weight") if edges.count else ()):
-        _add_up(edges.offsets, number << edges.edge_bits, weights, totals)
+    for block in kg.edge_blocks(edges, "weight"):
+        _add_weights(block, totals)
     return totals
 
 
 @kg.kernel
-def _add_up(offsets: np.ndarray, first: int, weights: np.ndarray, totals: np.ndarray) -> None:
-    """Add a block of weights, from position `first` on, to their vertices' totals."""
-    end = first + len(weights)
-    for vertex in range(np.searchsorted(offsets, first, "right") - 1, np.searchsorted(offsets, end)):
+def _add_weights(weights: kg.BlockOfEdges, totals: np.ndarray) -> None:
+    """Add a block of weights to their vertices' totals."""
+    for vertex in kg.vertices_in(weights):
         total = totals[vertex]
-        for edge in range(max(offsets[vertex], first) - first, min(offsets[vertex + 1], end) - first):
-            total += weights[np.uint64(edge)]
+        for edge in kg.edges_in(weights, vertex):
+            total += weights.items[np.uint64(edge)]
         totals[vertex] = total
 
 
@@ -151,12 +158,12 @@ def _restarts(job: kg.Job, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
         raise kg.InputError("personalize is ambiguous as a pandas Series: pass its .tolist() or .to_dict()")
     ids = id_list(personalize, "personalize")
     weights = np.ones(len(ids))
-    for place, (vertex, weight) in enumerate(personalize.items() if isinstance(personalize, Mapping) else ()):
-        weights[place] = real_number(weight, f"the weight of {vertex!r} in personalize")
-        if not 0 <= weights[place] <= _MAX_WEIGHT:
-            raise kg.InputError(
-                f"the weight of {vertex!r} in personalize must be from 0 to {_MAX_WEIGHT}, not {weight}"
-            )
+    if isinstance(personalize, Mapping):
+        for place, (vertex, weight) in enumerate(personalize.items()):
+            name = f"the weight of {vertex!r} in personalize"
+            weights[place] = real_number(weight, name)
+            if not is_summable(weights[place]):
+                raise kg.InputError(f"{name} must be from 0 to {MAX_WEIGHT_TEXT}, not {weight}")
     if not weights.any():
         raise kg.InputError("personalize needs a weight above 0")
     favored, firsts = np.unique(job.indexes_of(ids), return_index=True)

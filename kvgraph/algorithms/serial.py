@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.inputs import stored_edges
 
+# The four supersteps.
 _MEASURE, _SEND, _SOLVE, _LABEL = range(4)
-#: So many answers are worth sending at once.
+#: The number of answers that a solver yields at once.
 ANSWERS_AT_ONCE = 1 << 16
 
 #: `solve(part, words)` yields indexes, and an int32 for each.
@@ -27,7 +29,7 @@ def run_serially(job: kg.Job, graph: kg.Graph, program: kg.Program) -> kg.Vertex
     Whether it fits is decided within the stage, so that a checkpoint holds the decision.
     """
     senders = sum(job.collect(lambda edges: edges.senders, graph))
-    values = job.run(graph, program, {"senders": senders, "edges": graph.num_edges * (2 - graph.directed)})
+    values = job.run(graph, program, {"senders": senders, "edges": stored_edges(graph)})
     return values if job.converged and job.aggregated["fits"] else None
 
 
@@ -47,7 +49,10 @@ serial_program = kg.program(
 
 
 def serial_superstep(part: kg.Part, length: int, solve: Solve, table_bytes: int) -> None:
-    """Take a step with a graph of `length` words. A vertex that gets no answer keeps its value."""
+    """Take a step with a graph of `length` words. A vertex that gets no answer keeps its value.
+
+    `table_bytes` is the memory that `solve` needs beside the words.
+    """
     # Measure again before solving: a run may have been resumed under a smaller budget.
     solving = part.number == 0 and part.superstep in (_MEASURE, _SOLVE)
     if solving and 4 * length + table_bytes > part.room:
@@ -55,40 +60,52 @@ def serial_superstep(part: kg.Part, length: int, solve: Solve, table_bytes: int)
     elif part.superstep == _SEND:
         _send_edges(part)
     elif part.superstep == _SOLVE and part.number == 0:
-        words, filled = part.allocate(length + 1, np.int32), 0
-        for _, lists in part.pieces():
-            words[filled : filled + len(lists.used)] = lists.used
-            filled += len(lists.used)
-        if filled != length:
-            raise kg.KvgraphError(f"{filled:,} words of the graph have arrived, in place of {length:,}")
-        words[length] = -1
-        for indexes, answers in solve(part, words):
-            part.send(indexes, kg.Ragged(np.arange(len(answers) + 1), answers))
+        _solve(part, length, solve)
     elif part.superstep == _LABEL:
         for targets, lists in part.pieces():
             part.values[targets] = lists.used
         part.vote_to_halt()
 
 
+def _solve(part: kg.Part, length: int, solve: Solve) -> None:
+    """Join the words that have arrived, and send out the answers."""
+    words = part.allocate(length + 1, np.int32)
+    filled = 0
+    for _, lists in part.pieces():
+        words[filled : filled + len(lists.used)] = lists.used
+        filled += len(lists.used)
+    if filled != length:
+        raise kg.KvgraphError(f"{filled:,} words of the graph have arrived, in place of {length:,}")
+    words[length] = -1
+    for indexes, answers in solve(part, words):
+        lists_of_one = kg.Ragged(np.arange(len(answers) + 1), answers)
+        part.send(indexes, lists_of_one)
+
+
 def _send_edges(part: kg.Part) -> None:
-    edges, offsets = part.edges, part.edges.offsets
     with part.outbox() as outbox:
-        for number, targets in enumerate(edges.column("target")):
-            _send_words(outbox, part.start, offsets, number << edges.edge_bits, targets)
+        for block in kg.edge_blocks(part.edges):
+            _send_words(outbox, part.start, block)
 
 
 @kg.kernel
-def _send_words(
-    outbox: kg.KernelOutbox, start: int, offsets: np.ndarray, first: int, targets: np.ndarray
-) -> None:
-    """Send the words for a block of edges, which begins at position `first`."""
-    end, count = first + len(targets), 0
-    vertices = range(np.searchsorted(offsets, first, "right") - 1, np.searchsorted(offsets, end))
-    for vertex in vertices:
-        count += first <= offsets[vertex] < offsets[vertex + 1]
-    words, count = kg.send_list(outbox, 0, count + len(targets)), 0
-    for vertex in vertices:
-        if first <= offsets[vertex] < offsets[vertex + 1]:
-            words[count], count = ~(start + vertex), count + 1
-        for edge in range(max(offsets[vertex], first) - first, min(offsets[vertex + 1], end) - first):
-            words[np.uint64(count)], count = targets[np.uint64(edge)], count + 1
+def _send_words(outbox: kg.KernelOutbox, start: int, targets: kg.BlockOfEdges) -> None:
+    """Send the words for a block of targets to the first vertex."""
+    block = kg.borrowed(targets)
+    length = len(block.items)
+    for vertex in kg.vertices_in(block):
+        if _has_first_edge_in(block, vertex):
+            length += 1
+    words = kg.send_list(outbox, 0, length)
+    filled = 0
+    for vertex in kg.vertices_in(block):
+        if _has_first_edge_in(block, vertex):
+            words[filled] = ~(start + vertex)
+            filled += 1
+        for edge in kg.edges_in(block, vertex):
+            words[np.uint64(filled)] = block.items[np.uint64(edge)]
+            filled += 1
+
+
+def _has_first_edge_in(block: kg.BlockOfEdges, vertex: int) -> bool:
+    return len(kg.edges_in(block, vertex)) > 0 and not kg.has_earlier_edges(block, vertex)

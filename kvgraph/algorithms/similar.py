@@ -1,33 +1,47 @@
 """The most similar vertices, by the out-neighbours that they share.
 
 A vertex's *members* are those with an edge to it. It sends each of them the list of all, and a member counts
-how often it meets each other one. That takes the square of the members, so it is done in waves, each about as
-large as the graph. The few largest hubs send nothing. A vertex's *entry* in a list says which of those it
-has, and among vertices that share only hubs, a few *representatives* of each combination are as good as any.
+how often it meets each other one: that is the number of out-neighbours that the two share. The lists add up
+to the square of the members, so the members take *turns*, each with lists about as large as the graph.
+
+The few largest *hubs* send nothing. Instead, a vertex's *entry* in a list says which hubs it has. Among the
+vertices that share only hubs with it, a few *representatives* of each combination are as good as any.
 """
 
 from __future__ import annotations
 
 import heapq
+import itertools
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.priorities import INDEX_BITS
 
 MEASURES = "jaccard", "cosine", "overlap", "common"
-_JACCARD, _COSINE, _OVERLAP = range(3)
-#: An entry is an index, shifted by so much; then its degree; and last a bit for each hub.
-_SHIFT, _LOW, _MAX_HUBS = 32, (1 << 32) - 1, 8
+_JACCARD, _COSINE, _OVERLAP, _COMMON = range(4)
+#: An entry is an int64. Its high half is an index. Its low half is the degree, and then a bit for each hub.
+_HALF_BITS = 32
+_LOW_HALF = (1 << _HALF_BITS) - 1
+#: Each further hub doubles the combinations, and with them the representatives.
+_MAX_HUBS = 8
 #: All partitions together put forward no more representatives than this.
 _MAX_CANDIDATES = 1 << 20
-#: A wave has twice as many entries as the graph has edges, and at least so many.
-_LEAST_WAVE = 1 << 21
-#: What a vertex needs to count each entry that it gets, and to rank each pair; and what a stored pair takes.
-_COUNTING_BYTES, _RANKING_BYTES, _PAIR_BYTES = 56, 56, 16
+#: A turn has twice as many entries as the graph has edges, and at least this many.
+_LEAST_TURN = 1 << 21
+#: The memory that a vertex needs for each entry that it gets: the message, and its share of the tally.
+_COUNTING_BYTES = 56
+#: The memory that a vertex needs for each of its best pairs.
+_RANKING_BYTES = 56
+#: The size of a stored pair.
+_PAIR_BYTES = 16
+#: A vertex's entry, and its *load*: the number of entries that it will get.
 _SURVEY = np.dtype([("entry", "int64"), ("load", "int64")])
+#: An edge to a member, with the member's entry and turn. Checkpoints know the turn as "wave".
 _MEMBER = np.dtype([("target", "int32"), ("entry", "int64"), ("wave", "int32")])
 
 
@@ -49,75 +63,88 @@ def similar(
     if measure not in MEASURES:
         raise kg.InputError(f"measure must be one of {', '.join(MEASURES)}, not {measure!r}")
     with kg.Job(graph, "similar", version=1, **options) as job:
-        most = graph.num_vertices if top is None else min(kg.whole_number(top, "top", least=1), 1 << 31)
+        most = graph.num_vertices
+        if top is not None:
+            most = min(kg.whole_number(top, "top", least=1), 1 << INDEX_BITS)
         simple = job.simplify(graph, directed=graph.directed)
-        sizes = job.map(np.int32, _count, job.indexes, job.shuffle(bool, _arrivals, simple, ascending=False))
+        sizes = _count_members(job, simple)
         largest = max(job.collect(lambda own: int(own.max()), sizes), default=0)
         job.require_scratch(largest * min(largest - 1, most) * _PAIR_BYTES, "the similar pairs")
+
         hubs = _choose_hubs(job, simple, sizes, most)
-        survey = job.map(
-            _SURVEY,
-            lambda *shares: _survey(hubs, *shares),
-            job.indexes,
-            simple,
-            job.gather_targets(simple, sizes),
-        )
+        sizes_at_targets = job.gather_targets(simple, sizes)
+        survey = job.map(_SURVEY, partial(_survey, hubs), job.indexes, simple, sizes_at_targets)
         _make_room(job, survey, most)
-        lists = _lists_in_waves(job, simple, survey, hubs)
+        to_members = _edges_to_members(job, simple, survey, hubs)
+
         entries = job.map(np.int64, lambda rows: rows["entry"], survey)
         is_idle = job.map(bool, lambda rows: rows["load"] == 0, survey)
-        how = (len(hubs), MEASURES.index(measure), most)
-        params = {"representatives": _representatives(job, entries, len(hubs), most), "how": how}
-        return job.result(
-            job.run(lists, _compare, params, last=True, attributes={"entry": entries, "idle": is_idle})
-        )
+        params = {
+            "representatives": _representatives(job, entries, len(hubs), most),
+            "how": (len(hubs), MEASURES.index(measure), most),
+        }
+        attributes = {"entry": entries, "idle": is_idle}
+        return job.result(job.run(to_members, _compare, params, last=True, attributes=attributes))
 
 
 @kg.program(
     value="int64", message="int64[]", emits=[("source", "vertex"), ("target", "vertex"), ("score", "f8")]
 )
 def _compare(v: kg.Vertex, lists: Any, representatives: np.ndarray, how: tuple[int, int, int]) -> None:
+    """A vertex ranks the others when its lists come, and sends its own list to each member in its turn.
+
+    The priority is the turn. An idle vertex gets no list, so it ranks the representatives at the start.
+    """
     if len(lists) or (v.superstep == 0 and v.attribute("idle")):
-        for score, negated in _best(lists, v.attribute("entry"), representatives, how):
-            v.emit((v.index, -negated, score))
+        for score, negated_index in _most_similar(lists, v.attribute("entry"), representatives, how):
+            v.emit((v.index, -negated_index, score))
             v.value += 1
-    members, waves, following = v.neighbors, v.edge_attribute("wave"), math.inf
-    for place in range(len(members)):
-        if waves[place] > v.priority:
-            following = min(following, waves[place])
-        elif waves[place] == v.priority and not len(lists):
-            v.send(members[place], v.edge_attribute("entry"))
-    v.sleep_until(following)
+    members = v.neighbors
+    turns = v.edge_attribute("wave")
+    next_turn = math.inf
+    for edge in range(len(members)):
+        if turns[edge] > v.priority:
+            next_turn = min(next_turn, turns[edge])
+        elif turns[edge] == v.priority and not len(lists):
+            v.send(members[edge], v.edge_attribute("entry"))
+    v.sleep_until(next_turn)
 
 
 @kg.kernel
-def _best(lists: Any, own: int, representatives: np.ndarray, how: tuple[int, int, int]) -> Any:
+def _most_similar(lists: Any, own: int, representatives: np.ndarray, how: tuple[int, int, int]) -> Any:
     """Return the scores and negated indexes of the vertices most like the one with this entry, best first."""
-    hubs, measure, most = how
-    own_hubs = own & ((1 << hubs) - 1)
-    room = len(representatives) if own_hubs else 0
+    hub_count, measure, most = how
+    if not _hubs_of(own, hub_count):
+        representatives = representatives[:0]
+    meetings = _count_meetings(lists, representatives)
+    best = [(0.0, 0) for _ in range(0)]  # an empty heap, whose type Numba can see
+    for place in range(kg.tally_size(meetings)):
+        other = meetings.keys[place]
+        common = int(meetings.sums[place]) + _count_bits(_hubs_of(own & other, hub_count))
+        if common == 0 or other == own:
+            continue
+        score = _score(_degree_of(own, hub_count), _degree_of(other, hub_count), common, measure)
+        pair = (score, -_index_of(other))  # so that the smaller index wins a tie
+        if len(best) < most:
+            heapq.heappush(best, pair)
+        elif pair > best[0]:
+            heapq.heapreplace(best, pair)
+    worst_first = [heapq.heappop(best) for _ in range(len(best))]
+    return worst_first[::-1]
+
+
+def _count_meetings(lists: Any, representatives: np.ndarray) -> kg.Tally:
+    """Return a tally of how many lists have each entry. It has the representatives too, if need be with 0."""
+    capacity = len(representatives)
     for entries in lists:
-        room += len(entries)
-    table = np.zeros((1 << math.frexp(1.5 * room)[1], 2), np.int64)
+        capacity += len(entries)
+    meetings = kg.new_tally(capacity)
     for entries in lists:
         for entry in entries:
-            table[_slot(table, entry), 1] += 1
-    for entry in representatives[: len(representatives) if own_hubs else 0]:
-        _slot(table, entry)
-    best, a = [(0.0, 0)][:0], (own & _LOW) >> hubs
-    for slot in range(len(table)):
-        entry, common = table[slot, 0], table[slot, 1]
-        shared_hubs = entry & own_hubs
-        while shared_hubs:
-            common, shared_hubs = common + 1, shared_hubs & (shared_hubs - 1)
-        if common and entry != own:
-            b = (entry & _LOW) >> hubs
-            pair = _score(a, b, common, measure), -(entry >> _SHIFT)
-            if len(best) < most:
-                heapq.heappush(best, pair)
-            elif pair > best[0]:
-                heapq.heapreplace(best, pair)
-    return [heapq.heappop(best) for _ in range(len(best))][::-1]
+            kg.tally_add(kg.borrowed(meetings), entry, 1.0)
+    for entry in representatives:
+        kg.tally_add(kg.borrowed(meetings), entry, 0.0)
+    return meetings
 
 
 def _score(a: int, b: int, common: int, measure: int) -> float:
@@ -126,91 +153,130 @@ def _score(a: int, b: int, common: int, measure: int) -> float:
         return common / (a + b - common)
     if measure == _COSINE:
         return math.sqrt(common * common / (a * b))
-    return common / (min(a, b) if measure == _OVERLAP else 1)
+    if measure == _OVERLAP:
+        return common / min(a, b)
+    return float(common)
 
 
-def _slot(table: np.ndarray, entry: int) -> int:
-    """Return an entry's row in a hash table, where it is added if it is new. No entry is 0."""
-    slot = (entry >> _SHIFT) * 0x9E3779B1 >> 20 & (len(table) - 1)
-    while table[slot, 0] and table[slot, 0] != entry:
-        slot = (slot + 1) & (len(table) - 1)
-    table[slot, 0] = entry
-    return slot
+def _index_of(entry: Any) -> Any:
+    return entry >> _HALF_BITS
 
 
-def _arrivals(edges: kg.EdgePartition) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    return ((targets, np.ones(len(targets), bool)) for targets in edges.column("target"))
+def _degree_of(entry: Any, hub_count: int) -> Any:
+    return (entry & _LOW_HALF) >> hub_count
 
 
-def _count(own: np.ndarray, arrivals: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    return sum(
-        (np.bincount(local, minlength=len(own)) for local, _ in arrivals), np.zeros(len(own), np.int64)
-    )
+def _hubs_of(entry: Any, hub_count: int) -> Any:
+    return entry & ((1 << hub_count) - 1)
+
+
+def _count_bits(bits: int) -> int:
+    count = 0
+    while bits:
+        bits &= bits - 1  # clears the lowest
+        count += 1
+    return count
+
+
+def _count_members(job: kg.Job, simple: kg.Graph) -> kg.VertexColumn:
+    """Return the number of each vertex's members."""
+
+    def send(edges: kg.EdgePartition) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for targets in edges.column("target"):
+            yield targets, np.ones(len(targets), bool)
+
+    def count(own: np.ndarray, arrivals: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        counts = np.zeros(len(own), np.int64)
+        for local, _ in arrivals:
+            counts += np.bincount(local, minlength=len(own))
+        return counts
+
+    return job.map(np.int32, count, job.indexes, job.shuffle(bool, send, simple, ascending=False))
 
 
 def _choose_hubs(job: kg.Job, simple: kg.Graph, sizes: kg.VertexColumn, most: int) -> np.ndarray:
     """Return the indexes, ascending, of the vertices whose members outnumber the representatives."""
 
     def largest(own: np.ndarray, size: np.ndarray) -> list[tuple[int, int]]:
-        return [(-int(size[i]), int(own[i])) for i in np.argsort(-size, kind="stable")[:_MAX_HUBS]]
+        """Return negated sizes and indexes, which sort with the largest vertex first."""
+        order = np.argsort(-size, kind="stable")
+        return [(-int(size[local]), int(own[local])) for local in order[:_MAX_HUBS]]
 
-    degree = max(job.collect(lambda edges: int(np.diff(edges.offsets).max()), simple), default=0)
-    found = sorted(pair for own in job.collect(largest, job.indexes, sizes) for pair in own)
+    greatest_degree = max(job.collect(lambda edges: int(np.diff(edges.offsets).max()), simple), default=0)
+    spare_bits = _HALF_BITS - greatest_degree.bit_length()
+    candidates = sorted(itertools.chain.from_iterable(job.collect(largest, job.indexes, sizes)))
     hubs: list[int] = []
-    for negated_size, hub in found[: min(_MAX_HUBS, _SHIFT - degree.bit_length())]:
-        representatives = (most + 1) << len(hubs) + 2
+    for negated_size, index in candidates[: min(_MAX_HUBS, spare_bits)]:
+        combinations = 2 ** (len(hubs) + 1)
+        representatives = combinations * 2 * (most + 1)
         if representatives < min(-negated_size, _MAX_CANDIDATES // job.partitions):
-            hubs.append(hub)
+            hubs.append(index)
     return np.array(sorted(hubs), np.int64)
 
 
-def _survey(hubs: np.ndarray, own: np.ndarray, edges: kg.EdgePartition, sizes: Iterable[np.ndarray]) -> Any:
-    """Return each vertex's entry, and its *load*: the entries that it will get."""
-    entries, loads = own << _SHIFT | np.diff(edges.offsets) << len(hubs), np.zeros(len(own), np.int64)
-    for (sources, columns), theirs in zip(edges.batches(), sizes, strict=True):
+def _survey(
+    hubs: np.ndarray, own: np.ndarray, edges: kg.EdgePartition, sizes_at_targets: Iterable[np.ndarray]
+) -> Any:
+    """Return each vertex's entry and load."""
+    degrees = np.diff(edges.offsets)
+    entries = (own << _HALF_BITS) | (degrees << len(hubs))
+    loads = np.zeros(len(own), np.int64)
+    for (sources, columns), sizes in zip(edges.batches(), sizes_at_targets, strict=True):
         is_hub = np.isin(columns["target"], hubs)
-        np.add.at(entries, sources[is_hub], 1 << hubs.searchsorted(columns["target"][is_hub]))
-        np.add.at(loads, sources, np.where(is_hub, 0, theirs).astype(np.int64))
+        hub_numbers = hubs.searchsorted(columns["target"][is_hub])
+        np.add.at(entries, sources[is_hub], 1 << hub_numbers)
+        np.add.at(loads, sources, np.where(is_hub, 0, sizes).astype(np.int64))
     return np.rec.fromarrays([entries, loads], _SURVEY)
 
 
 def _make_room(job: kg.Job, survey: kg.VertexColumn, most: int) -> None:
+    """Check that the vertex with the greatest load fits in the budget, and run no more threads than fit."""
     load = max(job.collect(lambda rows: int(rows["load"].max()), survey), default=0)
     size = load * _COUNTING_BYTES + min(load, most) * _RANKING_BYTES
     job.require(size, "comparing the vertex that has the most others within two edges")
     job.limit_threads(size)
 
 
-def _lists_in_waves(job: kg.Job, simple: kg.Graph, survey: kg.VertexColumn, hubs: np.ndarray) -> kg.Graph:
-    """Return a graph of edges from each vertex but the hubs to its members, with their entries and waves."""
+def _edges_to_members(job: kg.Job, simple: kg.Graph, survey: kg.VertexColumn, hubs: np.ndarray) -> kg.Graph:
+    """Return a graph of edges from each vertex but the hubs to its members, with their entries and turns."""
     load = sum(job.collect(lambda rows: int(rows["load"].sum()), survey))
-    waves = load / max(2 * simple.num_edges, _LEAST_WAVE)
+    turns = load / max(2 * simple.num_edges, _LEAST_TURN)
 
     def send(own: np.ndarray, edges: kg.EdgePartition, rows: np.ndarray) -> Iterator[tuple[Any, Any]]:
-        members, before = np.empty(len(own), _MEMBER), rows["load"].cumsum() - rows["load"]
-        members["target"], members["entry"] = own, rows["entry"]
-        members["wave"] = before * (waves / max(rows["load"].sum(), 1))  # a like share of every partition
+        members = np.empty(len(own), _MEMBER)
+        members["target"] = own
+        members["entry"] = rows["entry"]
+        # Each turn gets a like share of every partition's load.
+        load_before = rows["load"].cumsum() - rows["load"]
+        members["wave"] = load_before * (turns / max(rows["load"].sum(), 1))
         for sources, columns in edges.batches():
             kept = ~np.isin(columns["target"], hubs)
             yield columns["target"][kept], members[sources[kept]]
 
-    return job.with_edges(
-        lambda batches: (
-            (local, {name: rows[name] for name in _MEMBER.fields or ()}) for local, rows in batches
-        ),
-        job.shuffle(_MEMBER, send, job.indexes, simple, survey),
-        attributes={"entry": np.int64, "wave": np.int32},
-    )
+    def as_edges(received: Iterable[Any]) -> Iterator[Any]:
+        for local, rows in received:
+            yield local, {"target": rows["target"], "entry": rows["entry"], "wave": rows["wave"]}
+
+    sent = job.shuffle(_MEMBER, send, job.indexes, simple, survey)
+    return job.with_edges(as_edges, sent, attributes={"entry": np.int64, "wave": np.int32})
 
 
-def _representatives(job: kg.Job, entries: kg.VertexColumn, hubs: int, most: int) -> np.ndarray:
-    """Return for each combination of hubs the entries with the least indexes, and with the least degrees."""
+def _representatives(job: kg.Job, entries: kg.VertexColumn, hub_count: int, most: int) -> np.ndarray:
+    """Return for each combination of hubs the entries with the least indexes, and with the least degrees.
+
+    It keeps `most` + 1 of either kind, since a vertex may find itself among them.
+    """
 
     def firsts(found: np.ndarray) -> np.ndarray:
-        found = found[found & ((1 << hubs) - 1) > 0]
-        groups, kept = found & ((1 << hubs) - 1), np.zeros(len(found), bool)
-        for order in np.lexsort((found, groups)), np.lexsort((found, found & _LOW, groups)):
-            kept[order[np.arange(len(order)) - groups[order].searchsorted(groups[order]) <= most]] = True
+        found = found[_hubs_of(found, hub_count) != 0]
+        combinations = _hubs_of(found, hub_count)
+        by_index = np.lexsort((found, combinations))
+        by_degree = np.lexsort((found, _degree_of(found, hub_count), combinations))
+        kept = np.zeros(len(found), bool)
+        for order in (by_index, by_degree):
+            ascending = combinations[order]
+            rank_in_combination = np.arange(len(order)) - ascending.searchsorted(ascending)
+            kept[order[rank_in_combination <= most]] = True
         return found[kept]
 
     return firsts(np.concatenate([np.empty(0, np.int64), *job.collect(firsts, entries)]))

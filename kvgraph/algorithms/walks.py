@@ -12,7 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, require_weights
+from kvgraph.algorithms.inputs import MAX_WEIGHT_TEXT, check_weights, is_summable, require_weights
 
 #: The most ids in all walks from one vertex.
 _MAX_PLACES = 1 << 24
@@ -60,7 +60,7 @@ def random_walks(
         params: dict[str, Any] = {"length": length, "walks": walks}
         if weighted and graph.num_edges:
             require_weights(graph, "weighted= (--weighted)")
-            check_weights(job, lambda w: (w >= 0) & (w <= 1e280), "a walk needs weights from 0 to 1e280")
+            check_weights(job, is_summable, f"a walk needs weights from 0 to {MAX_WEIGHT_TEXT}")
             graph = job.with_edges(_with_running_totals, graph, attributes={"weight": np.float64})
             params["weighted"] = True
         counts = job.run(graph, _walk, params, seed=seed, last=True)

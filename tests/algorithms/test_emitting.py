@@ -46,7 +46,7 @@ def test_similar_pairs_are_those_of_comparing_all_sets(small_partitions, sample,
         scored = [(-SCORES[measure](own, sets[v]), v) for v in sets if v != vertex and own & sets[v]]
         expected += [(vertex, other, -score) for score, other in sorted(scored)[:top]]
     options = {} if options.get("memory") else options
-    with mock.patch.object(similar, "_LEAST_WAVE", 1), small_partitions(4, 4):
+    with mock.patch.object(similar, "_LEAST_TURN", 1), small_partitions(4, 4):
         graph = kg.Graph.from_edge_tuples(sample.edges, sample.directed, vertices=sample.ids)
         result = kg.similar(graph, top, measure, **options)
     assert rows_of(result) == expected

@@ -18,9 +18,9 @@ def dense(small_partitions):
 
 
 @pytest.fixture
-def many_waves_and_windows(monkeypatch):
-    monkeypatch.setattr(forward, "_LEAST_WAVE", 1)
-    monkeypatch.setattr(forward, "_WAVE_PER_EDGE", 1)
+def many_turns_and_windows(monkeypatch):
+    monkeypatch.setattr(forward, "_LEAST_TURN", 1)
+    monkeypatch.setattr(forward, "_TURN_PER_EDGE", 1)
     monkeypatch.setattr(intersection, "_MAX_WINDOW", 20)
 
 
@@ -43,7 +43,7 @@ def test_an_empty_graph():
 
 
 @pytest.mark.parametrize("options", SETTINGS, ids=str)
-def test_under_all_settings(dense, many_waves_and_windows, options):
+def test_under_all_settings(dense, many_turns_and_windows, options):
     assert kg.triangles(dense[0], **options).to_dict() == dense[1]
 
 
@@ -57,7 +57,7 @@ def test_a_hub_on_a_ring_causes_linear_traffic_through_the_store(hub):
     assert 8 * result.stats.messages < result.stats.read_bytes <= sum(read) < 200 * 100_000
 
 
-def test_resuming_at_every_superstep(dense, many_waves_and_windows, tmp_path):
+def test_resuming_at_every_superstep(dense, many_turns_and_windows, tmp_path):
     graph, expected = dense
     total = kg.triangles(graph).stats.supersteps
     assert total > 5

@@ -13,7 +13,7 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.betweenness.hops import by_hops
 from kvgraph.algorithms.betweenness.weights import by_weights
-from kvgraph.algorithms.inputs import check_weights, id_list, require_weights
+from kvgraph.algorithms.inputs import MAX_WEIGHT, MAX_WEIGHT_TEXT, check_weights, id_list, require_weights
 from kvgraph.algorithms.sources import ranked, warn_if_long, with_out_edges
 from kvgraph.algorithms.sssp import bucket_width
 
@@ -52,9 +52,8 @@ def betweenness(
         scale = (1 if graph.directed else 0.5) if not normalized else 1 / max((count - 1) * (count - 2), 1)
         if weighted:
             require_weights(graph, "weighted= (--weighted)")
-            check_weights(
-                job, lambda w: (w > 0) & (w <= 1e280), "betweenness needs weights above 0, to 1e280"
-            )
+            rule = f"betweenness needs weights above 0, to {MAX_WEIGHT_TEXT}"
+            check_weights(job, lambda weights: (weights > 0) & (weights <= MAX_WEIGHT), rule)
             params["step"] = bucket_width(job)
         if sources is not None:
             marks = _marked(job, job.indexes_of(id_list(sources, "sources")))

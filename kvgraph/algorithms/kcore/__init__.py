@@ -26,7 +26,8 @@ def kcore(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Result:
     {'a': 2, 'b': 2, 'c': 2, 'd': 1}
     """
     with kg.Job(graph, "kcore", version=2, **options) as job:
-        peeled = run_serially(job, simple := job.simplify(graph), peeling)
+        simple = job.simplify(graph)
+        peeled = run_serially(job, simple, peeling)
         cores = job.map(np.int64, lambda own: own, peeled) if peeled else core_numbers(job, simple)
         job.aggregated = {}
         return job.result(cores)
@@ -44,7 +45,8 @@ def core_subgraph(graph: kg.Graph, k: int, **options: Unpack[kg.RunOptions]) -> 
     """
     k = kg.whole_number(k, "k", least=0)
     with kg.Job(graph, "core_subgraph", version=2, **options) as job:
-        simple, k = job.simplify(graph), min(k, graph.num_vertices)
+        k = min(k, graph.num_vertices)
+        simple = job.simplify(graph)
         peeled = run_serially(job, simple, peeling)
         standing = job.map(bool, lambda cores: cores >= k, peeled) if peeled else in_core(job, simple, k)
         del simple  # its scratch space is free for the subgraph

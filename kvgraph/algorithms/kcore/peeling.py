@@ -1,6 +1,6 @@
 """Core numbers of a graph that fits in one worker's budget, by peeling (Batagelj and Zaversnik, 2003).
 
-Each level scans the vertices that are left for those with the least degree, and follows their cascade, as in
+Each round scans the vertices that are left for those with the least degree, and follows their cascade, as in
 Kabir and Madduri's PKC (2017). A vertex is scanned no more often than it has edges, so the time is linear.
 """
 
@@ -15,7 +15,8 @@ from kvgraph.algorithms.serial import ANSWERS_AT_ONCE, serial_program, serial_su
 
 #: A vertex's first target, its degree, and its places among those left and in the queue.
 _VERTEX_BYTES = 8 + 4 + 4 + 4
-_AHEAD = 16  # edges whose degrees are prefetched
+#: The degree is prefetched for the edge that comes this many after the current one.
+_AHEAD = 16
 
 
 @serial_program
@@ -24,8 +25,12 @@ def peeling(part: kg.Part, senders: int, edges: int) -> None:
 
 
 def _cores(part: kg.Part, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    degrees, left, queue = (part.allocate(part.num_vertices + 1, np.int32) for _ in range(3))
-    _peel(words, part.allocate(part.num_vertices, np.int64), degrees, left, queue)
+    """Yield all indexes with their core numbers."""
+    starts = part.allocate(part.num_vertices, np.int64)
+    degrees = part.allocate(part.num_vertices + 1, np.int32)
+    left = part.allocate(part.num_vertices + 1, np.int32)
+    queue = part.allocate(part.num_vertices + 1, np.int32)
+    _peel(words, starts, degrees, left, queue)
     for start in range(0, part.num_vertices, ANSWERS_AT_ONCE):
         stop = min(start + ANSWERS_AT_ONCE, part.num_vertices)
         yield np.arange(start, stop), degrees[start:stop]
@@ -35,30 +40,66 @@ def _cores(part: kg.Part, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.nd
 def _peel(
     words: np.ndarray, starts: np.ndarray, degrees: np.ndarray, left: np.ndarray, queue: np.ndarray
 ) -> None:
-    """Leave the core numbers in `degrees`. None falls below the level, so peeled vertices keep theirs."""
-    count = position = level = 0
-    degrees[:], words_at, degrees_at = 0, np.int64(words.ctypes.data), np.int64(degrees.ctypes.data)
+    """Leave the core numbers in `degrees`. None falls below `k`, so peeled vertices keep theirs."""
+    count = _list_vertices(words, starts, degrees, left)
+    k = 0
+    while count:
+        count, k = _drop_peeled(left[:count], degrees, k)
+        queued = 0
+        for vertex in left[:count]:
+            queue[queued] = vertex
+            queued += degrees[vertex] == k  # any other vertex is overwritten: that saves a branch
+        done = 0
+        while done < queued:
+            kg.prefetch_item(words, starts[queue[min(done + 2, queued - 1)]])
+            queued = _remove(words, starts[queue[done]], degrees, k, queue, queued)
+            done += 1
+
+
+def _list_vertices(words: np.ndarray, starts: np.ndarray, degrees: np.ndarray, left: np.ndarray) -> int:
+    """List the vertices with edges in `left`, note their first targets and degrees, and return how many."""
+    degrees[:] = 0
+    count = 0
+    position = 0
     while position < len(words) - 1:
-        vertex, position = ~words[position], position + 1
-        starts[vertex], left[count], count = position, vertex, count + 1
+        vertex = ~words[position]
+        left[count] = vertex
+        count += 1
+        position += 1
+        starts[vertex] = position
         while words[np.uint64(position)] >= 0:
             position += 1
         degrees[vertex] = position - starts[vertex]
-    while count:
-        least, kept, queued, done = len(degrees), 0, 0, 0
-        for vertex in left[:count]:
-            if degrees[vertex] > level:
-                least, left[kept], kept = min(least, degrees[vertex]), vertex, kept + 1
-        level, count = least, kept
-        for vertex in left[:count]:
-            queue[queued], queued = vertex, queued + (degrees[vertex] == level)
-        while done < queued:
-            position, done = starts[queue[done]], done + 1
-            kg.prefetch(words_at + 4 * starts[queue[min(done + 1, queued - 1)]])
-            while words[np.uint64(position)] >= 0:
-                kg.prefetch(degrees_at + 4 * max(words[np.uint64(min(position + _AHEAD, len(words) - 1))], 0))
-                neighbor, position = np.uint64(words[np.uint64(position)]), position + 1
-                degree = degrees[neighbor]
-                degrees[neighbor] = degree - (degree > level)
-                if degree == level + 1:
-                    queue[np.uint64(queued)], queued = neighbor, queued + 1
+    return count
+
+
+def _drop_peeled(left: np.ndarray, degrees: np.ndarray, k: int) -> tuple[int, int]:
+    """Move the vertices of a degree above `k` to the front. Return their number, and their least degree."""
+    kept = 0
+    least = len(degrees)
+    for vertex in left:
+        if degrees[vertex] > k:
+            left[kept] = vertex
+            kept += 1
+            least = min(least, degrees[vertex])
+    return kept, least
+
+
+def _remove(
+    words: np.ndarray, position: int, degrees: np.ndarray, k: int, queue: np.ndarray, queued: int
+) -> int:
+    """Lower the degrees of the targets from `position` on, and queue those that reach `k`.
+
+    Return the queue's new length.
+    """
+    while words[np.uint64(position)] >= 0:
+        coming = words[np.uint64(min(position + _AHEAD, len(words) - 1))]
+        kg.prefetch_item(degrees, max(coming, 0))
+        neighbor = np.uint64(words[np.uint64(position)])
+        degree = degrees[neighbor]
+        degrees[neighbor] = degree - (degree > k)  # a branch here would be mispredicted all the time
+        if degree == k + 1:
+            queue[np.uint64(queued)] = neighbor
+            queued += 1
+        position += 1
+    return queued

@@ -1,6 +1,6 @@
 """Core numbers of a graph that does not fit in one worker's budget.
 
-Peeling a level at a time would take a superstep for every wave of every level: thousands, on a social graph.
+Peeling for each k in turn would take a superstep for every hop of each cascade: thousands, on a social graph.
 Here each vertex searches for its own core number, all at once.
 
 A vertex knows that its number is at least `low`, and puts `low + step` on trial. Its *support* is the
@@ -27,21 +27,29 @@ _STATE = np.dtype((np.int32, 4))
 _DOUBLE = {"passed": 2.0, "failed": 0.0}
 _BISECT = {"passed": 0.5, "failed": 0.5}
 _ONCE = {"passed": 0.0, "failed": 0.0}
+#: Where a stack keeps its size.
+_SIZE = 0
 
 
 def core_numbers(job: kg.Job, simple: kg.Graph) -> kg.VertexColumn:
     """Return the core numbers of a simple graph; or lower bounds, if the cap on supersteps is reached."""
     state = job.run(simple, _peel, _DOUBLE, _start(job, simple, 2))
     if job.converged:
-        simple, state = _between_peers(job, simple, state), job.map(_STATE, _halved, state)
+        simple = _between_peers(job, simple, state)
+        state = job.map(_STATE, _halved, state)
         state = job.run(simple, _peel, _BISECT, state, last=True)
     return job.map(np.int64, lambda rows: rows[:, LOW], state)
 
 
 def in_core(job: kg.Job, simple: kg.Graph, k: int) -> kg.VertexColumn:
     """Return whether each vertex of a simple graph is in the k-core, by a single trial."""
+
+    def is_standing(rows: np.ndarray) -> np.ndarray:
+        """A vertex has passed the trial, or was still on it when the cap on supersteps was reached."""
+        return (rows[:, LOW] + rows[:, STEP] >= k) & (rows[:, LEFT] >= k)
+
     state = job.run(simple, _peel, _ONCE, _start(job, simple, k), last=True)
-    return job.map(bool, lambda rows: np.minimum(rows[:, LOW] + rows[:, STEP], rows[:, LEFT]) >= k, state)
+    return job.map(bool, is_standing, state)
 
 
 def _start(job: kg.Job, simple: kg.Graph, trial: int) -> kg.VertexColumn:
@@ -75,9 +83,11 @@ def _between_peers(job: kg.Job, simple: kg.Graph, state: kg.VertexColumn) -> kg.
 
 
 def _next_trial(master: kg.Master) -> None:
-    done = master.params["opening"] and not master.aggregated("on trial")
-    master.broadcast(opening=not master.messages)
-    if not (master.messages or done):
+    """Open the next trial once no more vertices fall, unless the last had nobody on it."""
+    is_over = not master.messages
+    was_empty = master.params["opening"] and not master.aggregated("on trial")
+    master.broadcast(opening=is_over)
+    if is_over and not was_empty:
         master.wake_all()
 
 
@@ -89,18 +99,45 @@ def _next_trial(master: kg.Master) -> None:
     per_partition=True,
 )
 def _peel(part: kg.Part, passed: float, failed: float, opening: bool = True) -> None:
-    state, fallen, count = part.values, np.empty(part.size, np.int64), 0
+    """Open a trial or hear of falls, and let the vertices that fall tell their peers."""
+    fallen = _new_stack(part.size)
     if opening:
-        count, on_trial = _open_trial(state, part.superstep > 0, passed, failed, fallen)
-        part.aggregate("on trial", on_trial)
+        if part.superstep > 0:
+            _judge_trial(part.values, passed, failed)
+        part.aggregate("on trial", _open_trial(part.values, fallen))
     for vertices, lows in part.pieces():
-        count = _hear(state, vertices, lows, fallen, count)
+        _hear(part.values, vertices, lows, fallen)
     # A cascade is followed at once as far as it stays in the partition, so a chain of neighbouring ids takes
     # no superstep for each hop. The opening's mass of falls is quicker without that test.
     followed = 0 if opening else part.size
-    while count:
-        count = _tell_peers(part, np.sort(fallen[:count]), followed, fallen)
+    while fallen[_SIZE]:
+        _tell_peers(part, followed, fallen)
     part.vote_to_halt()
+
+
+def _new_stack(capacity: int) -> np.ndarray:
+    """Return an empty stack of local vertices. Its first item is their number, which a kernel can change."""
+    stack = np.empty(capacity + 1, np.int64)
+    stack[_SIZE] = 0
+    return stack
+
+
+def _push(stack: np.ndarray, vertex: int) -> None:
+    stack[_SIZE] += 1
+    stack[stack[_SIZE]] = vertex
+
+
+def _pop(stack: np.ndarray) -> int:
+    vertex = stack[stack[_SIZE]]
+    stack[_SIZE] -= 1
+    return vertex
+
+
+def _pop_all(stack: np.ndarray) -> np.ndarray:
+    """Empty a stack, and return its vertices in ascending order."""
+    vertices = np.sort(stack[1 : 1 + stack[_SIZE]])
+    stack[_SIZE] = 0
+    return vertices
 
 
 class _Cascade(NamedTuple):
@@ -109,86 +146,95 @@ class _Cascade(NamedTuple):
     start: int
     followed: int
     state: np.ndarray
-    offsets: np.ndarray
-    #: The fallen vertices that tell their peers now, ascending, and those that will tell in the next round.
-    front: np.ndarray
-    fallen: np.ndarray
-    stack: np.ndarray
+    #: Stacks of the fallen that are yet to tell their peers: in the block at hand, and in the next round.
+    now: np.ndarray
+    later: np.ndarray
 
 
-def _tell_peers(part: kg.Part, front: np.ndarray, followed: int, fallen: np.ndarray) -> int:
-    """Go through the blocks that hold the front's edges. Return how many more have fallen but not told."""
-    edges, stack = part.edges, np.empty(part.size + 1, np.int64)
-    offsets, position, number, count = edges.offsets, 0, -1, 0
-    front = front[offsets[front + 1] > offsets[front]]
-    cascade = _Cascade(part.start, followed, part.values, offsets, front, fallen, stack)
+def _tell_peers(part: kg.Part, followed: int, fallen: np.ndarray) -> None:
+    """Let the fallen tell their peers, block by block. Leave those in `fallen` that have yet to tell."""
+    edges = part.edges
+    offsets = edges.offsets
+    tellers = _pop_all(fallen)
+    tellers = tellers[offsets[tellers + 1] > offsets[tellers]]
+    now = _new_stack(part.size + 1)
+    cascade = _Cascade(part.start, followed, part.values, now, fallen)
+    number = -1
     with part.outbox() as outbox:
-        while position < len(front):
-            number = max(number + 1, int(offsets[front[position]]) >> edges.edge_bits)
-            first, targets = number << edges.edge_bits, edges.block("target", number)
-            position, count = _tell(outbox, cascade, first, targets, position, count)
-    return count
+        while len(tellers):
+            # The block in which the next teller's edges begin, or else go on.
+            number = max(number + 1, int(offsets[tellers[0]]) >> edges.edge_bits)
+            done = _tell_in_block(outbox, cascade, kg.edge_block(edges, number), tellers)
+            tellers = tellers[done:]
+
+
+@kg.kernel
+def _judge_trial(state: np.ndarray, passed: float, failed: float) -> None:
+    """Raise the `low` of each vertex that has not fallen, and give all their next step."""
+    for vertex in range(len(state)):
+        step = state[vertex, STEP]
+        if state[vertex, LEFT] >= state[vertex, LOW] + step:
+            state[vertex, LOW] += step
+            state[vertex, STEP] = int(step * passed)
+            state[vertex, SUPPORT] = state[vertex, LEFT]
+        else:
+            state[vertex, STEP] = int(step * failed)
+
+
+@kg.kernel
+def _open_trial(state: np.ndarray, fallen: np.ndarray) -> int:
+    """Restore each vertex's support, and list those that fall at once. Return how many are on trial."""
+    on_trial = 0
+    for vertex in range(len(state)):
+        state[vertex, LEFT] = state[vertex, SUPPORT]
+        if state[vertex, SUPPORT] < state[vertex, LOW] + state[vertex, STEP]:
+            _push(fallen, vertex)
+        if state[vertex, STEP] > 0:
+            on_trial += 1
+    return on_trial
 
 
 def _falls(state: np.ndarray, vertex: int, low: int) -> bool:
     """Count the fall of a neighbour with this `low`, and return whether that makes the vertex fall."""
-    peer = state[vertex, LOW] == low
-    state[vertex, LEFT] -= peer
-    return bool(peer & (state[vertex, LEFT] == low + state[vertex, STEP] - 1))
+    is_peer = state[vertex, LOW] == low
+    state[vertex, LEFT] -= is_peer  # a branch here would be mispredicted all the time
+    has_just_too_few = state[vertex, LEFT] == low + state[vertex, STEP] - 1
+    return bool(is_peer & has_just_too_few)
 
 
 @kg.kernel
-def _open_trial(
-    state: np.ndarray, judge: bool, passed: float, failed: float, fallen: np.ndarray
-) -> tuple[int, int]:
-    """Judge the last trial and begin the next. Return how many fall at once, and how many are on trial."""
-    count = on_trial = 0
-    for vertex in range(len(state)):
-        low, step, support, left = state[vertex]
-        if judge and left >= low + step:
-            low, step, support = low + step, int(step * passed), left
-        elif judge:
-            step = int(step * failed)
-        state[vertex, LOW], state[vertex, STEP] = low, step
-        state[vertex, SUPPORT] = state[vertex, LEFT] = support
-        fallen[count] = vertex
-        count += support < low + step
-        on_trial += step > 0
-    return count, on_trial
-
-
-@kg.kernel
-def _hear(state: np.ndarray, vertices: np.ndarray, lows: np.ndarray, fallen: np.ndarray, count: int) -> int:
+def _hear(state: np.ndarray, vertices: np.ndarray, lows: np.ndarray, fallen: np.ndarray) -> None:
+    """Count the falls that messages tell of, and list the vertices that fall in turn."""
     for position in range(len(vertices)):
         if _falls(state, vertices[position], lows[position]):
-            fallen[count] = vertices[position]
-            count += 1
-    return count
+            _push(fallen, vertices[position])
 
 
 @kg.kernel
-def _tell(
-    outbox: kg.KernelOutbox, cascade: _Cascade, first: int, targets: np.ndarray, position: int, count: int
-) -> tuple[int, int]:
-    """Send along the front's edges in one block, and along those of whoever falls with all edges in it."""
-    start, followed, state, offsets, front, fallen, stack = cascade
-    end = first + len(targets)
-    while position < len(front) and offsets[front[position]] < end:
-        stack[0], depth = front[position], 1
-        while depth:
-            depth -= 1
-            vertex = stack[depth]
-            low = state[vertex, LOW]
-            for edge in range(max(offsets[vertex], first) - first, min(offsets[vertex + 1], end) - first):
-                local = targets[np.uint64(edge)] - start
-                if np.uint64(local) >= np.uint64(followed):
-                    kg.send(outbox, start + local, low)
-                elif _falls(state, local, low):
-                    if first <= offsets[local] and offsets[local + 1] <= end:
-                        stack[depth], depth = local, depth + 1
-                    else:
-                        fallen[count], count = local, count + 1
-        if offsets[front[position] + 1] > end:
-            break
-        position += 1
-    return position, count
+def _tell_in_block(
+    outbox: kg.KernelOutbox, falls: _Cascade, targets: kg.BlockOfEdges, tellers: np.ndarray
+) -> int:
+    """Follow the cascades of some ascending tellers through a block. Return how many have no later edges."""
+    cascade, block = kg.borrowed((falls, targets))
+    for done in range(len(tellers)):
+        _push(cascade.now, tellers[done])
+        while cascade.now[_SIZE]:
+            _tell(outbox, cascade, block, _pop(cascade.now))
+        if kg.has_later_edges(block, tellers[done]):
+            return done
+    return len(tellers)
+
+
+def _tell(outbox: kg.KernelOutbox, cascade: _Cascade, block: kg.BlockOfEdges, vertex: int) -> None:
+    """Tell of a vertex's fall along its edges in a block."""
+    low = cascade.state[vertex, LOW]
+    for edge in kg.edges_in(block, vertex):
+        target = block.items[np.uint64(edge)]
+        local = target - cascade.start
+        if np.uint64(local) >= np.uint64(cascade.followed):  # as an unsigned number, a negative one is huge
+            kg.send(outbox, target, low)
+        elif _falls(cascade.state, local, low):
+            if kg.has_earlier_edges(block, local) or kg.has_later_edges(block, local):
+                _push(cascade.later, local)
+            else:
+                _push(cascade.now, local)

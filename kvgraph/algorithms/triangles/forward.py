@@ -4,8 +4,8 @@ This is the *forward* algorithm (Schank and Wagner, 2005). Vertices are ordered 
 only its later neighbours, in that order. No such list is longer than about the root of twice the edges,
 and a hub's is empty. A triangle u < v < w is found once: at v, as a w in v's list that follows v in u's.
 
-A list crosses to each partition that it names once, and not once for each vertex. The lists go in waves, so
-that those on their way stay within a few times the size of the graph. A wave takes two supersteps: one
+A list crosses to each partition that it names once, and not once for each vertex. The lists go in turns, so
+that those on their way stay within a few times the size of the graph. A turn takes two supersteps: one
 sends lists, and the next intersects them and sends the counts back.
 """
 
@@ -19,11 +19,13 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.triangles.intersection import intersect_lists
 
-#: A wave has about this many list items for each edge, but is not made smaller than `_LEAST_WAVE`.
-_WAVE_PER_EDGE = 4
-_LEAST_WAVE = 1 << 24
+#: A turn has about this many list items for each edge of the graph.
+_TURN_PER_EDGE = 4
+#: The least items of a turn.
+_LEAST_TURN = 1 << 24
 # An edge is sorted as one word: its local source, its target's rank, its target, and whether it is mutual.
-_SOURCE_SHIFT, _RANK_SHIFT = 48, 32
+_SOURCE_SHIFT = 48
+_RANK_SHIFT = 32
 #: Some edges' targets, and whether each is mutual.
 _Columns = tuple[np.ndarray, np.ndarray]
 
@@ -40,41 +42,43 @@ def linked_neighbors(job: kg.Job, directed: bool) -> tuple[kg.VertexColumn, kg.V
     inputs = job.indexes, graph, ranks, job.gather_targets(graph, ranks)
     graph = job.with_edges(_forward_edges, *inputs, attributes={"mutual": np.uint8})
     del inputs  # which frees the simple graph
-    return job.run(graph, _count, {"waves": _waves(job, graph)}, last=True), degrees
+    return job.run(graph, _count, {"waves": _turns(job, graph)}, last=True), degrees
 
 
 @kg.program(value="int64", message="uint32[]", per_partition=True)
 def _count(part: kg.Part, waves: int) -> None:
-    wave, intersecting = divmod(part.superstep, 2)
+    """`waves` is the number of turns. Checkpoints know it by that name."""
+    turn, intersecting = divmod(part.superstep, 2)
     if intersecting:
         for corners, counts in intersect_lists(part):
+            # A count travels as a list of two uint32s.
             part.send(corners, kg.Ragged(np.arange(len(counts) + 1) * 2, counts.view(np.uint32)))
     else:
         for corners, counts in part.pieces():
             np.add.at(part.values, corners, counts.used.copy().view(np.int64))
-        if wave < waves:
-            _send_lists(part, wave, waves)
-    if wave >= waves - 1:
+        if turn < waves:
+            _send_lists(part, turn, waves)
+    if turn >= waves - 1:
         part.vote_to_halt()
 
 
-def _send_lists(part: kg.Part, wave: int, waves: int) -> None:
+def _send_lists(part: kg.Part, turn: int, turns: int) -> None:
+    """Send the lists of the local vertices whose remainder by `turns` is `turn`."""
     last_sender = np.full((part.num_vertices >> part.bits) + 1, -1)
     with part.outbox() as outbox:
         for local, offsets, (targets, mutual) in part.edge_ranges("target", "mutual"):
-            senders = np.arange((wave - local.start) % waves, len(offsets) - 1, waves)
+            senders = np.arange((turn - local.start) % turns, len(offsets) - 1, turns)
             _send(outbox, part.start + local.start, senders, offsets, (targets, mutual), last_sender)
 
 
-def _waves(job: kg.Job, graph: kg.Graph) -> int:
-    """Return the number of waves, from an estimate of the list items to be sent."""
-    partitions = len(job.collect(len, job.indexes))
+def _turns(job: kg.Job, graph: kg.Graph) -> int:
+    """Return the number of turns, from an estimate of the list items to be sent."""
 
     def volume(edges: kg.EdgePartition) -> int:
         lengths = np.diff(edges.offsets)
-        return int((lengths * np.minimum(lengths, partitions)).sum()) // 2
+        return int((lengths * np.minimum(lengths, job.partitions)).sum()) // 2
 
-    return 1 + sum(job.collect(volume, graph)) // max(_WAVE_PER_EDGE * graph.num_edges, _LEAST_WAVE)
+    return 1 + sum(job.collect(volume, graph)) // max(_TURN_PER_EDGE * graph.num_edges, _LEAST_TURN)
 
 
 def _forward_edges(
@@ -103,12 +107,15 @@ def _pack(
     start: int, sources: np.ndarray, columns: _Columns, own: np.ndarray, theirs: np.ndarray, words: np.ndarray
 ) -> int:
     """Write a word for each edge that leads to a later vertex, and return their number."""
-    (targets, mutual), count = columns, 0
+    targets, mutual = columns
+    count = 0
     for edge in range(len(sources)):
         source = np.int64(sources[edge])
         place = np.int64(theirs[edge]) << _RANK_SHIFT | np.int64(targets[edge]) << 1
+        own_place = np.int64(own[np.uint64(source)]) << _RANK_SHIFT | (start + source) << 1
+        # Every edge is written, and one that leads to an earlier vertex is overwritten: that saves a branch.
         words[np.uint64(count)] = source << _SOURCE_SHIFT | place | mutual[edge]
-        count += int(place > (np.int64(own[np.uint64(source)]) << _RANK_SHIFT | (start + source) << 1))
+        count += int(place > own_place)
     return count
 
 

@@ -17,22 +17,33 @@ import kvgraph as kg
 
 #: What an item of a window takes in all the arrays below. It is twice that if no vertex is named twice.
 _ITEM_BYTES = 32
+#: The most items of a window.
 _MAX_WINDOW = 1 << 21
-# A cell has three fields: the edges between v and w, if it is marked; the visits; and the edges between u
-# and v, summed over the visits.
-_MARK, _VISITS = 60, 30
-_FIELD = (1 << _VISITS) - 1
-_AHEAD = 4  # lists that are prefetched
+# A cell is an int64 with three fields. The highest is the *mark*: the number of edges between v and w.
+_MARK_SHIFT = 60
+# The next is the visits to the cell. The lowest is the edges between u and v, summed over those visits.
+_VISITS_SHIFT = 30
+_FIELD_MASK = (1 << _VISITS_SHIFT) - 1
+#: A list is prefetched this many visits before its own.
+_AHEAD = 4
 
 
 class _ListWindow(NamedTuple):
-    """Some received lists, and the hash table of the codes of the vertices that they name."""
+    """Some received lists."""
 
-    ends: np.ndarray
+    offsets: np.ndarray
     items: np.ndarray
-    #: The code in each slot, and the index of each code.
-    table: np.ndarray
-    named: np.ndarray
+    #: The indexes that they name. A vertex's code is its place here.
+    named: kg.Tally
+
+
+class _Visits(NamedTuple):
+    """Where the local vertices stand in the lists of a window."""
+
+    #: Vertex `v` has the rows from `offsets[v]` to `offsets[v + 1]`.
+    offsets: np.ndarray
+    #: Each row is a position among the items, and the number of its list.
+    rows: np.ndarray
 
 
 class _Credits(NamedTuple):
@@ -46,19 +57,19 @@ class _Credits(NamedTuple):
 def intersect_lists(part: kg.Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Add to the values of the triangles' middle corners, and yield the other corners with their counts."""
     for lists in _windows(part, min(part.workspace // _ITEM_BYTES, _MAX_WINDOW)):
-        items, senders = lists.data, lists.data[lists.offsets[:-1]].astype(np.int64)
-        table = np.zeros(1 << (min(2 * len(items), part.num_vertices) - 1).bit_length(), np.int32)
-        window = _ListWindow(lists.offsets, items, table, np.empty(len(items) + 1, np.int32))
-        found = np.empty((len(items), 3), np.int32)
-        codes, count = _encode(window, part.start, part.edges.offsets, found)
-        bounds, visits = np.zeros(part.size + 2, np.int64), np.empty((count, 2), np.int32)
-        _by_vertex(found[:count], bounds, visits)
-        del found
-        cells, first, last = np.zeros(2 * codes, np.int64), np.zeros_like(senders), np.zeros(codes, np.int64)
-        for local, offsets, columns in part.edge_ranges("target", "mutual", wanted=np.diff(bounds[:-1])):
-            credits = _Credits(first, part.values[local], last)
-            _intersect((offsets, *columns), window, bounds[local.start :], visits, cells, credits)
-        for corners, counts in ((senders, first), (window.named, last)):
+        senders = lists.data[lists.offsets[:-1]].astype(np.int64)
+        named = kg.new_index_tally(len(lists.data), part.num_vertices)
+        window = _ListWindow(lists.offsets, lists.data, named)
+        visits = _prepare(part, window)
+        codes = kg.tally_size(named) + 1  # the last stands for all vertices that no list names
+        cells = np.zeros(2 * codes, np.int64)
+        by_list = np.zeros(len(senders), np.int64)
+        by_code = np.zeros(codes, np.int64)
+        for local, offsets, columns in part.edge_ranges("target", "mutual", wanted=np.diff(visits.offsets)):
+            own_visits = _Visits(visits.offsets[local.start :], visits.rows)
+            credits = _Credits(by_list, part.values[local], by_code)
+            _intersect((offsets, *columns), window, own_visits, cells, credits)
+        for corners, counts in ((senders, by_list), (named.keys, by_code)):
             some = np.flatnonzero(counts)
             yield corners[some], counts[some]
 
@@ -69,86 +80,114 @@ def _windows(part: kg.Part, size: int) -> Iterator[kg.Ragged]:
     count = 0
     for _, lists in part.pieces():
         held.append(lists)
-        if (count := count + len(lists.used)) >= size:
-            window, held, count = kg.Ragged.concatenate(held), [], 0
+        count += len(lists.used)
+        if count >= size:
+            window = kg.Ragged.concatenate(held)
+            held = []
+            count = 0
             yield window
     if held:
         yield kg.Ragged.concatenate(held)
 
 
-def _slot(table: np.ndarray, named: np.ndarray, index: np.int64) -> np.uint64:
-    """Return the slot for a vertex's code. In a table as large as the graph, no two vertices collide."""
-    mask = len(table) - 1
-    slot = np.uint64((index * 0x9E3779B1 + ((index & ~mask) * 0x2545F491 >> 29)) & mask)
-    while table[slot] and named[np.uint64(table[slot])] != index:
-        slot = (slot + np.uint64(1)) & np.uint64(mask)
-    return slot
+def _prepare(part: kg.Part, window: _ListWindow) -> _Visits:
+    """Put codes in place of a window's indexes, and return the visits of the local vertices with edges."""
+    found = np.empty((len(window.items), 3), np.int32)
+    count = _encode(window, part.start, part.edges.offsets, found)
+    offsets = np.zeros(part.size + 2, np.int64)
+    rows = np.empty((count, 2), np.int32)
+    _sort_by_vertex(found[:count], offsets, rows)
+    return _Visits(offsets[:-1], rows)
 
 
 @kg.kernel
-def _encode(window: _ListWindow, start: int, offsets: np.ndarray, found: np.ndarray) -> tuple[int, int]:
-    """Put codes from 1 on in place of the indexes, and list the items that are local vertices with edges."""
-    ends, items, table, named = window
-    codes, count = 1, 0
-    for number in range(len(ends) - 1):
-        for position in range(ends[number] + 1, ends[number + 1]):
-            item = np.int64(items[np.uint64(position)])
-            slot, local = _slot(table, named, item >> 1), np.uint64((item >> 1) - start)
-            if not table[slot]:
-                table[slot], named[codes] = codes, item >> 1
-                codes += 1
-            items[np.uint64(position)] = table[slot] << 1 | item & 1
+def _encode(lists: _ListWindow, start: int, offsets: np.ndarray, found: np.ndarray) -> int:
+    """Put codes in place of the indexes. Return the number of items that are local vertices with edges.
+
+    Each of those gets a row of `found`: the vertex, the item's position, and the number of its list.
+    """
+    window = kg.borrowed(lists)
+    count = 0
+    for number in range(len(window.offsets) - 1):
+        for position in range(window.offsets[number] + 1, window.offsets[number + 1]):
+            item = np.int64(window.items[np.uint64(position)])
+            index = item >> 1
+            code = kg.tally_enter(window.named, index)
+            window.items[np.uint64(position)] = (code << 1) | (item & 1)
+            local = np.uint64(index - start)  # as an unsigned number, a negative one is huge
             if local < np.uint64(len(offsets) - 1) and offsets[local] < offsets[local + np.uint64(1)]:
-                found[count, 0], found[count, 1], found[count, 2] = local, position, number
+                found[count, 0] = local
+                found[count, 1] = position
+                found[count, 2] = number
                 count += 1
-    return codes, count
+    return count
 
 
 @kg.kernel
-def _by_vertex(found: np.ndarray, bounds: np.ndarray, visits: np.ndarray) -> None:
-    """Sort by counting: vertex `v` gets the (position, list) pairs from `bounds[v]` to `bounds[v + 1]`."""
+def _sort_by_vertex(found: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> None:
+    """Sort by counting. `offsets[v + 1]` is vertex v's cursor, so it ends as the next vertex's offset."""
     for each in range(len(found)):
-        bounds[found[each, 0] + 2] += 1
-    for vertex in range(2, len(bounds)):
-        bounds[vertex] += bounds[vertex - 1]
+        offsets[found[each, 0] + 2] += 1
+    for vertex in range(2, len(offsets)):
+        offsets[vertex] += offsets[vertex - 1]
     for each in range(len(found)):
-        place = bounds[found[each, 0] + 1]
-        visits[place, 0], visits[place, 1] = found[each, 1], found[each, 2]
-        bounds[found[each, 0] + 1] += 1
+        vertex = found[each, 0]
+        row = offsets[vertex + 1]
+        rows[row, 0] = found[each, 1]
+        rows[row, 1] = found[each, 2]
+        offsets[vertex + 1] += 1
 
 
 @kg.kernel
 def _intersect(
-    own: tuple[np.ndarray, ...],
-    window: _ListWindow,
-    bounds: np.ndarray,
-    visits: np.ndarray,
-    cells: np.ndarray,
-    credits: _Credits,
+    own: tuple[np.ndarray, ...], lists: _ListWindow, visits: _Visits, cells: np.ndarray, credits: _Credits
 ) -> None:
-    """Credit each corner with the edges between the other two. Code 0 stands for all that no list names."""
-    (offsets, targets, mutual), (ends, items, table, named) = own, window
+    """Credit each corner with the edges between the other two.
+
+    A code has two cells, so that an item is the position of one: for a single edge from u, or a mutual one.
+    """
+    offsets, targets, mutual = own
+    window = kg.borrowed(lists)
     marked = np.empty(offsets[-1] - offsets[0], np.uint32)
     for v in range(len(credits.middle)):
-        if bounds[v] == bounds[v + 1]:
+        if visits.offsets[v] == visits.offsets[v + 1]:
             continue
         degree = offsets[v + 1] - offsets[v]
         for step in range(degree):
             edge = np.uint64(offsets[v] + step)
-            code = marked[step] = table[_slot(table, named, np.int64(targets[edge]))]
-            cells[np.uint64(2 * code)] = cells[np.uint64(2 * code + 1)] = (1 + mutual[edge]) << _MARK
-        for visit in range(bounds[v], bounds[v + 1]):
-            kg.prefetch(np.int64(items.ctypes.data) + 4 * visits[min(visit + _AHEAD, len(visits) - 1), 0])
-            position, number = visits[visit, 0], visits[visit, 1]
-            added, common = (1 << _VISITS) + 1 + np.int64(items[position] & 1), 0
-            for later in range(position + 1, ends[number + 1]):
-                item = items[np.uint64(later)]
-                common += cells[item] >> _MARK
-                cells[item] += added
-            credits.first[number] += common
+            code = kg.tally_place(window.named, targets[edge])
+            marked[step] = code
+            _set_cells(cells, code, (1 + mutual[edge]) << _MARK_SHIFT)
+        for row in range(visits.offsets[v], visits.offsets[v + 1]):
+            kg.prefetch_item(window.items, visits.rows[min(row + _AHEAD, len(visits.rows) - 1), 0])
+            position = visits.rows[row, 0]
+            number = visits.rows[row, 1]
+            credits.first[number] += _visit_rest(window.items, position, window.offsets[number + 1], cells)
         for step in range(degree):
             code = marked[step]
-            single, double = cells[np.uint64(2 * code)], cells[np.uint64(2 * code + 1)]
-            credits.middle[v] += (single >> _VISITS & _FIELD) + 2 * (double >> _VISITS & _FIELD)
-            credits.last[code] += (single & _FIELD) + (double & _FIELD)
-            cells[np.uint64(2 * code)] = cells[np.uint64(2 * code + 1)] = 0
+            single = cells[np.uint64(2 * code)]
+            double = cells[np.uint64(2 * code + 1)]
+            credits.middle[v] += _visits_of(single) + 2 * _visits_of(double)
+            credits.last[code] += (single & _FIELD_MASK) + (double & _FIELD_MASK)
+            _set_cells(cells, code, 0)
+
+
+def _visit_rest(items: np.ndarray, position: int, stop: int, cells: np.ndarray) -> int:
+    """Visit the cells of the items that follow v's in a list. Return the sum of their marks."""
+    edges_to_v = 1 + np.int64(items[position] & 1)
+    one_visit = (1 << _VISITS_SHIFT) + edges_to_v
+    marks = 0
+    for later in range(position + 1, stop):
+        item = items[np.uint64(later)]
+        marks += cells[item] >> _MARK_SHIFT
+        cells[item] += one_visit
+    return marks
+
+
+def _set_cells(cells: np.ndarray, code: int, value: int) -> None:
+    cells[np.uint64(2 * code)] = value
+    cells[np.uint64(2 * code + 1)] = value
+
+
+def _visits_of(cell: int) -> int:
+    return (cell >> _VISITS_SHIFT) & _FIELD_MASK
