@@ -1,10 +1,12 @@
-"""An input that says it has too many vertices is refused before its edges, which here are unreadable."""
+"""Inputs past a limit. One that declares too many vertices is refused before its edges are read."""
 
 import numpy as np
 import pytest
 
 import kvgraph as kg
 from kvgraph.io.generate import rmat, uniform
+from kvgraph.io.settings import ReadContext
+from tests.io.helpers import load
 
 MANY = 3_000_000_000
 
@@ -40,3 +42,11 @@ def test_a_generator_asked_for_too_many(generator, largest):
     assert generator(largest).directed
     with pytest.raises(kg.InputError, match="limit is 2,147,483,647"):
         generator(largest + 1)
+
+
+def test_a_sif_file_has_a_limit_on_its_distinct_edges_and_none_on_repeats(file, monkeypatch):
+    monkeypatch.setattr(ReadContext, "longest_document", 1 << 20)
+    lines = [f"{number:01000} pp hub\n" for number in range(1100)]
+    assert len(load(file("".join(lines[:1000] * 3), "g.sif")).edges) == 1000
+    with pytest.raises(kg.InputError, match=r"each distinct edge, is larger than 1 MiB.*--memory"):
+        load(file("".join(lines), "g.sif"))

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from kvgraph.errors import StorageError
 from kvgraph.io.formats.base import Format
 from kvgraph.io.names import end_of, is_fact
-from kvgraph.io.records import RECORD_SETTINGS, Wanted, read_fixed_records
+from kvgraph.io.records import RECORD_SETTINGS, read_fixed_records
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.text.files import InputFiles
-from kvgraph.storage.scratch import Scratch
+from kvgraph.io.text.files import InputFiles, TextFile, too_large
 
 _INTERACTION = "interaction"
 #: Each target gets a copy of its source, and a line may grow to this multiple of its length.
 _MOST_GROWTH = 256
+#: The lines in which a tab is sought.
+_SAMPLE_LINES = 1000
+#: What a remembered edge counts as at least. In a set, even the shortest takes some 100 bytes.
+_LEAST_EDGE_BYTES = 8
 
 
 def read_sif(files: InputFiles, ctx: ReadContext) -> Batches:
@@ -27,12 +27,12 @@ def read_sif(files: InputFiles, ctx: ReadContext) -> Batches:
     As in Cytoscape, an edge that a file repeats with the same interaction counts once.
     """
     for text in files.texts:
-        lines = text.peek(1000)
+        lines = text.peek(_SAMPLE_LINES)
         separator = ctx.settings.separator or ("\t" if any("\t" in line for line in lines) else " ")
         if _is_header(_fields(lines[0], separator)):
             text.skip(1)
-        with _first_mentions(ctx) as is_new:
-            yield from read_fixed_records(text, ctx, partial(_parse, separator), _INTERACTION, wanted=is_new)
+        seen = _SeenEdges(text, ctx.longest_document)
+        yield from read_fixed_records(text, ctx, partial(_parse, separator), _INTERACTION, wanted=seen.add)
 
 
 def _is_header(fields: list[str]) -> bool:
@@ -42,23 +42,25 @@ def _is_header(fields: list[str]) -> bool:
     return end_of(fields[0]) == "source" and is_fact(fields[1]) and end_of(fields[2]) == "target"
 
 
-@contextmanager
-def _first_mentions(ctx: ReadContext) -> Iterator[Wanted]:
-    """Give a test of whether an edge is new. It keeps the edges on disk, as they may not fit in memory."""
+class _SeenEdges:
+    """The distinct edges of one file. Their text may take `limit` bytes, as a file that is read whole may."""
 
-    def is_new(record: Mapping[str, Any]) -> bool:
-        edge = "\n".join(record.values())
-        return seen.execute("INSERT OR IGNORE INTO edges VALUES (?)", [edge]).rowcount == 1
+    def __init__(self, text: TextFile, limit: int) -> None:
+        self._name = text.name
+        self._limit = limit
+        self._edges: set[bytes] = set()
+        self._bytes = 0
 
-    with closing(Scratch(ctx.options.scratch)) as scratch:
-        try:
-            with closing(sqlite3.connect(scratch.path / "edges", check_same_thread=False)) as seen:
-                seen.execute("PRAGMA journal_mode = OFF")
-                seen.execute("PRAGMA synchronous = OFF")
-                seen.execute("CREATE TABLE edges (edge TEXT PRIMARY KEY) WITHOUT ROWID")
-                yield is_new
-        except sqlite3.Error as error:
-            raise StorageError(f"cannot write to {scratch.path}: {error}") from None
+    def add(self, record: Mapping[str, Any]) -> bool:
+        """Remember an edge, and return whether it is new."""
+        edge = "\n".join(record.values()).encode()
+        if edge in self._edges:
+            return False
+        self._bytes += max(len(edge), _LEAST_EDGE_BYTES)
+        if self._bytes > self._limit:
+            raise too_large(f"{self._name}, with a line for each distinct edge,", self._limit)
+        self._edges.add(edge)
+        return True
 
 
 def _fields(line: str, separator: str) -> list[str]:
