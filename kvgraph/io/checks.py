@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvgraph.arrays.cells import NULL_WORDS
 from kvgraph.arrays.strings import first, matches, quoted
@@ -20,8 +20,11 @@ SHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL
 #: How an id or a weight that is missing gets written.
 MISSING = "|".join([NULL_WORDS, "nan", "NaN", *map(re.escape, SHEET_ERRORS)])
 is_null_word = re.compile(f"|{MISSING}").fullmatch
+#: The words that open a row of totals.
 FOOTERS = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|mean):?"
+#: A number behind a comment's mark.
 _COMMENTED = "[#%] ?[0-9]+"
+#: The words that may stand among numbers and be no ids.
 _ODD = f"{MISSING}|{FOOTERS}|{_COMMENTED}"
 is_number_or_odd = re.compile(f"{NUMBER}|{_ODD}").fullmatch
 
@@ -38,6 +41,8 @@ class IdCheck:
     has_names: bool = False
     #: Whether some id is written as 007 is, and so is text.
     has_codes: bool = False
+    #: (line, kind, error) for ids that are wrong unless later ones explain them. The kinds are "word",
+    #: "float" and "dropped".
     suspects: list[tuple[int, str, InputError]] = field(default_factory=list)
 
     def see(self, ids: Any, line: int, fail: Fail, column: str | int | None = None) -> None:
@@ -63,8 +68,7 @@ class IdCheck:
         if self._is_first("dropped", 0):
             cause = (
                 f"cannot tell whether {quoted(word)} is missing or a name, since only the first ids are "
-                "numbers. "
-                'With ids="text" (--ids text) it is a name.'
+                'numbers. With ids="text" (--ids text) it is a name.'
             )
             self.suspects.append((0, "dropped", fail(row, cause)))
 
@@ -78,7 +82,9 @@ class IdCheck:
         self.suspects += other.suspects
 
     def finish(self) -> None:
-        found = {kind: error for _, kind, error in sorted(self.suspects, key=lambda s: s[0])[::-1]}
+        found: dict[str, InputError] = {}  # the earliest of each kind
+        for _, kind, error in sorted(self.suspects, key=lambda suspect: suspect[0]):
+            found.setdefault(kind, error)
         if self.has_names or ("word" in found and (self.has_codes or not self.has_numbers)):
             verdicts = ["dropped"]
         else:
@@ -95,7 +101,8 @@ def leave_out(column: str | int | None, word: str) -> str:
 
 def _no_vertex(word: str, column: str | int | None) -> str:
     if re.fullmatch(MISSING, word):
-        cause, advice = f"an id is missing: it is {quoted(word)}, among numbers.", DROP_ADVICE
+        cause = f"an id is missing: it is {quoted(word)}, among numbers."
+        advice = DROP_ADVICE
     elif re.fullmatch(FOOTERS, word):
         cause = f"{quoted(word)} is no id, since the others are numbers."
         advice = leave_out(column, word)
@@ -103,6 +110,16 @@ def _no_vertex(word: str, column: str | int | None) -> str:
         cause = f"{quoted(word)} looks like a row that was commented out, since the other ids are numbers."
         advice = "comments=True (--comments) passes over such lines."
     return f"{cause} {'Remove the row.' if column is None else advice}"
+
+
+class RowCounts(NamedTuple):
+    """What became of the rows of one batch."""
+
+    edges: int
+    #: Those that did not meet `where`.
+    unwanted: int
+    #: Those that lacked an id or a weight.
+    dropped: int
 
 
 @dataclass
@@ -114,8 +131,7 @@ class Findings:
     #: The comment marks that ids start with, and for each mark the first comment that could be a row.
     marked_ids: set[str] = field(default_factory=set)
     marked_rows: dict[str, tuple[int, InputError]] = field(default_factory=dict)
-    #: For each batch: its edges, its rows that did not meet `where`, and those that lacked an id or a weight.
-    counts: list[tuple[int, int, int]] = field(default_factory=list)
+    counts: list[RowCounts] = field(default_factory=list)
 
     def id_check(self, space: int = 0) -> IdCheck:
         return self.ids.setdefault(space, IdCheck())
@@ -137,11 +153,14 @@ class Findings:
 
     def finish(self) -> dict[str, int]:
         """Raise the doubts that stand, and return what to add to the graph's details."""
-        for mark in sorted(self.marked_ids & self.marked_rows.keys()):
-            raise self.marked_rows[mark][1]
+        if doubtful_marks := self.marked_ids & self.marked_rows.keys():
+            _, error = self.marked_rows[min(doubtful_marks)]
+            raise error
         for _, check in sorted(self.ids.items()):
             check.finish()
-        edges, unwanted, dropped = map(sum, zip((0, 0, 0), *self.counts, strict=True))
+        edges = sum(counts.edges for counts in self.counts)
+        unwanted = sum(counts.unwanted for counts in self.counts)
+        dropped = sum(counts.dropped for counts in self.counts)
         if dropped:
             rows = "1 row" if dropped == 1 else f"{dropped:,} rows"
             warn_caller(f"skipped {rows} without an id or a weight", KvgraphWarning)

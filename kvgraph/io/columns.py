@@ -14,9 +14,16 @@ from kvgraph.io import names as naming
 from kvgraph.io.heading import Heading
 from kvgraph.io.settings import ColumnKey, ReadSettings
 
-#: The words of Splink's columns. A record is known by its data set and its id there, each with "l" or "r".
-_DATASET, _RECORD, _PROBABILITY = ("source", "dataset"), ("unique", "id"), ("match", "probability")
+# The words of Splink's columns. A record is known by its data set and its id there, each with "l" or "r".
+_DATASET = ("source", "dataset")
+_RECORD = ("unique", "id")
+_PROBABILITY = ("match", "probability")
+#: The words of a column that numbers the rows.
 _ROW_NUMBERS = {("id",), ("index",), ("row",), ("no",), ("edge",), ("edge", "id")}
+#: Where a file without a header has its weights.
+_THIRD_COLUMN = 2
+#: The most columns that are suggested as weights.
+_MOST_SUGGESTED = 30
 #: What an id column does not hold: dates, times and fractions.
 _is_no_id = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}.*)?|[0-9]+:[0-9]{2}.*|-?[0-9]*\.[0-9]*[1-9]").fullmatch
 
@@ -46,24 +53,26 @@ class ColumnRoles:
 
     def details(self, heading: Heading) -> dict[str, Any]:
         """Return the column that each part of an edge came from, and what the ids are made of."""
-        ends = {"source": self.source, "target": self.target}
-        columns = {
-            end: list(map(heading.key, at)) if at[1:] else heading.key(at[0]) for end, at in ends.items()
-        }
-        made_of = {ID_PARTS: list(self.parts), KINDS: list(self.kinds)}
-        columns |= {name: heading.key(i) for name, i in self.attributes.items()}
-        return {"columns": columns} | {key: names for key, names in made_of.items() if names}
+        columns: dict[str, Any] = {}
+        for end, positions in (("source", self.source), ("target", self.target)):
+            keys = [heading.key(position) for position in positions]
+            columns[end] = keys if len(keys) > 1 else keys[0]
+        for name, position in self.attributes.items():
+            columns[name] = heading.key(position)
+        details: dict[str, Any] = {"columns": columns}
+        if self.parts:
+            details[ID_PARTS] = list(self.parts)
+        if self.kinds:
+            details[KINDS] = list(self.kinds)
+        return details
 
 
 def edge_columns(heading: Heading, settings: ReadSettings) -> ColumnRoles:
     """Choose an edge list's columns."""
-    source, target = (tuple(map(heading.find, keys or ())) for keys in (settings.source, settings.target))
+    source = tuple(map(heading.find, settings.source or ()))
+    target = tuple(map(heading.find, settings.target or ()))
     kept = list(map(heading.find, settings.edge_attributes))
-    weight = None if isinstance(settings.weight, bool | None) else heading.find(settings.weight)
-    guess_weight = weight is None and settings.weight is not False
-    if guess_weight:
-        known = [heading.find("weight")] if heading.lookup("weight") else heading.worded(_PROBABILITY)
-        weight = next((i for i in known if i not in source + target), None)
+    weight = _named_weight(heading, settings, source + target)
     if not (source and target):
         free = [i for i in range(len(heading.names)) if i not in (*source, *target, weight, *kept)]
         if heading.named:
@@ -74,10 +83,36 @@ def edge_columns(heading: Heading, settings: ReadSettings) -> ColumnRoles:
         source, target = _with_datasets(heading, source, target, guessed=not settings.source)
     if source == target:
         raise InputError(f"{heading.place}: the source and the target are both column {source[0]}")
-    if guess_weight and weight is None and not heading.named and heading.names[2:3] == [""]:
-        weight = None if 2 in (*source, *target, *kept) or heading.holds_words(2) else 2
+    if weight is None and settings.weight is not False:
+        weight = _unnamed_weight(heading, taken=(*source, *target, *kept))
     if settings.weight is True and weight is None:
         raise heading.error("there is no column 'weight'.")
+    attributes = _attributes(heading, weight, kept)
+    parts, kinds = _id_parts(heading, source, target, settings.bipartite)
+    return ColumnRoles(source, target, attributes, parts, kinds)
+
+
+def _named_weight(heading: Heading, settings: ReadSettings, ids: Columns) -> int | None:
+    """Return the weight's column, if the caller named it or it has a well-known name."""
+    if settings.weight is False:
+        return None
+    if not isinstance(settings.weight, bool | None):
+        return heading.find(settings.weight)
+    known = [heading.find("weight")] if heading.lookup("weight") else heading.worded(_PROBABILITY)
+    return next((column for column in known if column not in ids), None)
+
+
+def _unnamed_weight(heading: Heading, taken: Columns) -> int | None:
+    """Return the third column of a file without a header, unless it is `taken` or holds words."""
+    if heading.named or len(heading.names) <= _THIRD_COLUMN or heading.names[_THIRD_COLUMN]:
+        return None
+    if _THIRD_COLUMN in taken or heading.holds_words(_THIRD_COLUMN):
+        return None
+    return _THIRD_COLUMN
+
+
+def _attributes(heading: Heading, weight: int | None, kept: list[int]) -> dict[str, int]:
+    """Return the column of each edge attribute, by the name that it gets in the graph."""
     attributes = {} if weight is None else {"weight": weight}
     for position in kept:
         name = naming.bare(heading.names[position]) or f"column{position}"
@@ -86,7 +121,7 @@ def edge_columns(heading: Heading, settings: ReadSettings) -> ColumnRoles:
         if name in ("source", "target", "weight"):
             raise InputError(f"{heading.place}: an edge attribute cannot be named {name!r}")
         attributes[name] = position
-    return ColumnRoles(source, target, attributes, *_id_parts(heading, source, target, settings.bipartite))
+    return attributes
 
 
 def _by_name(heading: Heading, free: list[int], source: Columns, target: Columns) -> tuple[Columns, Columns]:
@@ -101,27 +136,55 @@ def _by_name(heading: Heading, free: list[int], source: Columns, target: Columns
     if len(free) < needed:
         raise heading.error("an edge needs a source column and a target column.")
     pairs = naming.find_pairs(names, [*free, *source, *target])
-    pairs = [p for p in pairs if source in ((), (p.source,)) and target in ((), (p.target,))]
-    if likely := [pair for pair in pairs if not pair.is_of_facts]:
-        pair = _best_pair(heading, likely, sorted([*free, *source, *target])[:2], needed == 2)
-        return (pair.source,), (pair.target,)
-    ids, others = free[:needed], free[needed:]
-    paired = next((pair for pair in pairs if pair.columns == {*ids, *source, *target}), None)
-    odd = any(naming.is_fact(names[i]) for i in ids) or naming.words(names[ids[0]]) in _ROW_NUMBERS
-    if not all(naming.is_fact(names[i]) for i in others) or (others and odd and not paired):
+    if source:
+        pairs = [pair for pair in pairs if (pair.source,) == source]
+    if target:
+        pairs = [pair for pair in pairs if (pair.target,) == target]
+    likely = [pair for pair in pairs if not pair.is_of_facts]
+    if not likely:
+        return _leading_ids(heading, free, source, target, pairs)
+    leading = sorted([*free, *source, *target])[:2]
+    pair = _best_pair(heading, likely, leading)
+    if needed == 2 and _leading_may_be_ids(names, pair, leading):
         raise _unclear(heading)
-    if paired:
-        return (paired.source,), (paired.target,)
+    return (pair.source,), (pair.target,)
+
+
+def _leading_ids(
+    heading: Heading, free: list[int], source: Columns, target: Columns, pairs: list[naming.Pair]
+) -> tuple[Columns, Columns]:
+    """Fill in the source and the target from the first `free` columns, if all the others hold facts."""
+    names = heading.names
+    needed = 2 - len(source + target)
+    ids = free[:needed]
+    others = free[needed:]
+    if not all(naming.is_fact(names[i]) for i in others):
+        raise _unclear(heading)
+    for pair in pairs:
+        if pair.columns == {*ids, *source, *target}:
+            return (pair.source,), (pair.target,)
+    if others and not _may_name_ids([names[i] for i in ids]):
+        raise _unclear(heading)
     if needed == 2 and (naming.end_of(names[ids[0]]) == "target" or naming.end_of(names[ids[1]]) == "source"):
         ids.reverse()
-    return source or (ids.pop(0),), target or (ids[0],)
+    return _filled(source, target, ids)
 
 
-def _best_pair(heading: Heading, pairs: list[naming.Pair], leading: list[int], unaided: bool) -> naming.Pair:
-    """Return the pair in the `leading` two columns, or else the one pair of ids, or the one pair."""
+def _may_name_ids(names: list[str]) -> bool:
+    return not any(map(naming.is_fact, names)) and naming.words(names[0]) not in _ROW_NUMBERS
+
+
+def _filled(source: Columns, target: Columns, columns: list[int]) -> tuple[Columns, Columns]:
+    """Return the source and the target, with the next of `columns` for each that is empty."""
+    unused = iter(columns)
+    return source or (next(unused),), target or (next(unused),)
+
+
+def _best_pair(heading: Heading, pairs: list[naming.Pair], leading: list[int]) -> naming.Pair:
+    """Return the pair of the most telling kind. Two of that kind, or a repeated name, is an error."""
     names = heading.names
     pairs = [pair for pair in pairs if pair.stem != _DATASET] or pairs
-    choices = (
+    choices = (  # the most telling first
         [pair for pair in pairs if pair.stem == _RECORD],
         [pair for pair in pairs if pair.columns == set(leading)],
         [pair for pair in pairs if pair.is_of_ids],
@@ -131,33 +194,42 @@ def _best_pair(heading: Heading, pairs: list[naming.Pair], leading: list[int], u
     pair, *rivals = next(filter(None, choices))
     if rivals or any(len(heading.lookup(names[i].lower())) > 1 for i in pair.columns):
         raise _unclear(heading)
-    # The leading columns may be the ids themselves: user,item,tag1,tag2, or drug,target,source.
-    unknown = [i for i in leading if i not in pair.columns and not naming.is_fact(names[i])]
-    unknown = [i for i in unknown if naming.words(names[i]) not in _ROW_NUMBERS]
-    outranked = pair.is_marked and not pair.is_of_ids and len(unknown) == 2
-    if unaided and (outranked or (unknown and pair.target in leading and pair.ends == ("source", "target"))):
-        raise _unclear(heading)
     return pair
+
+
+def _leading_may_be_ids(names: Sequence[str], pair: naming.Pair, leading: list[int]) -> bool:
+    """Whether the two `leading` columns may hold the ids, though the names of `pair` go together."""
+    unexplained = [i for i in leading if i not in pair.columns and _may_name_ids([names[i]])]
+    if len(unexplained) == 2 and pair.is_marked and not pair.is_of_ids:  # user,item,tag1,tag2
+        return True
+    # drug,target,source
+    return bool(unexplained) and pair.target in leading and pair.ends == ("source", "target")
 
 
 def _by_position(
     heading: Heading, free: list[int], source: Columns, target: Columns, settings: ReadSettings
 ) -> tuple[Columns, Columns]:
     """Fill in the source and the target of a file without a header, unless its rows are no `u v weight`."""
-    unnamed, needed = [i for i in free if not heading.names[i]], (not source) + (not target)
+    unnamed = [i for i in free if not heading.names[i]]
+    needed = [source, target].count(())
     if len(unnamed) < needed:
         raise heading.error("an edge needs a source column and a target column.")
     if any(naming.end_of(heading.names[i]) for i in free):
         raise _unclear(heading)
-    if needed == 2 and len(unnamed) > 2:
-        one, other, third = unnamed[:3]
-        no_ids = any(map(_is_no_id, heading.values(one)[:1] + heading.values(other)[:1]))
-        related = heading.holds_words(other) and heading.holds_numbers(one) and heading.holds_numbers(third)
-        if settings.weight is None and (
-            (no_ids and not settings.ids) or related or heading.holds_words(third)
-        ):
-            raise _unclear(heading)
-    return source or (unnamed.pop(0),), target or (unnamed[0],)
+    if needed == 2 and len(unnamed) > 2 and settings.weight is None:
+        _check_ids_then_weight(heading, unnamed, settings)
+    return _filled(source, target, unnamed)
+
+
+def _check_ids_then_weight(heading: Heading, columns: list[int], settings: ReadSettings) -> None:
+    """Refuse to guess if the first three `columns` do not look like two ids and a weight."""
+    first, second, third = columns[:3]
+    top_cells = heading.values(first)[:1] + heading.values(second)[:1]
+    if not settings.ids and any(map(_is_no_id, top_cells)):
+        raise _unclear(heading)
+    is_triple = heading.holds_numbers(first) and heading.holds_words(second) and heading.holds_numbers(third)
+    if is_triple or heading.holds_words(third):
+        raise _unclear(heading)
 
 
 def _unclear(heading: Heading) -> InputError:
@@ -189,17 +261,26 @@ def _id_parts(
     if len(source) > 1:
         if bipartite:
             raise InputError(f"{heading.place}: a bipartite graph has one column for each end")
-        parts: list[str] = []
-        for number, (one, other) in enumerate(zip(source, target, strict=True), 1):
-            name = names[one] if one == other else naming.shared_name(names[one], names[other])
-            parts.append(f"part{number}" if name in ("", "id", "value", *parts) else name)
-        return tuple(parts), ()
+        return _part_names(names, source, target), ()
     ends = [names[i] for i in source + target]
     spaces = [naming.id_space(name) for name in ends]
-    if not bipartite and (bipartite is False or spaces[0] == spaces[1]):
+    if bipartite is None:
+        bipartite = spaces[0] != spaces[1]
+    if not bipartite:
         return (), ()
     kinds = tuple(space or name for space, name in zip(spaces, ends, strict=True))
-    return KIND_AND_KEY, kinds if all(kinds) and kinds[0] != kinds[1] else ("source", "target")
+    if not all(kinds) or kinds[0] == kinds[1]:
+        kinds = ("source", "target")
+    return KIND_AND_KEY, kinds
+
+
+def _part_names(names: Sequence[str], source: Columns, target: Columns) -> tuple[str, ...]:
+    """Return a distinct name for each part of an id: what its two columns' names share, or its number."""
+    parts: list[str] = []
+    for number, (one, other) in enumerate(zip(source, target, strict=True), 1):
+        name = names[one] if one == other else naming.shared_name(names[one], names[other])
+        parts.append(f"part{number}" if name in ("", "id", "value", *parts) else name)
+    return tuple(parts)
 
 
 def two_kinds_question(heading: Heading, roles: ColumnRoles, settings: ReadSettings) -> str | None:
@@ -223,4 +304,5 @@ def unused_numbers(heading: Heading, roles: ColumnRoles, settings: ReadSettings)
         return []
     others = (i for i in range(len(heading.names)) if i not in roles.source + roles.target)
     others = (i for i in others if not (heading.named and naming.is_row_label(heading.names[i])))
-    return [heading.key(i) for i in others if heading.holds_numbers(i) or heading.spells_numbers(i)][:30]
+    numeric = [i for i in others if heading.holds_numbers(i) or heading.spells_numbers(i)]
+    return [heading.key(i) for i in numeric[:_MOST_SUGGESTED]]

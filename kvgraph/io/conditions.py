@@ -19,7 +19,7 @@ _WRITTEN = re.compile(r"(?s)(.+?)(==|!=|<=|>=|=|<|>)(.*)")
 
 
 class Condition(NamedTuple):
-    """A row meets it if its cell compares so with any of the values, or for != with all of them."""
+    """A row meets it if `cell operator value` holds for any of the values. For != it must hold for all."""
 
     column: str | int
     operator: str

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from kvgraph.errors import InputError
-from kvgraph.io.tables import Table, stream_table
+from kvgraph.io.tables import InputTable, stream_table
 
 #: The first release of deltalake that is known to read such tables rightly.
 _LEAST_VERSION = (1, 7)
@@ -15,7 +15,7 @@ _LEAST_VERSION = (1, 7)
 _IN_ORDER = {"datafusion.execution.target_partitions": "1"}
 
 
-def scan_delta(deltalake: Any, delta: Any, name: str) -> Table | None:
+def scan_delta(deltalake: Any, delta: Any, name: str) -> InputTable | None:
     """Return a table with deletion vectors or column mapping, read by deltalake's engine, or else None."""
     features = delta.protocol().reader_features or []
     mapping = delta.metadata().configuration.get("delta.columnMapping.mode", "none")

@@ -16,7 +16,7 @@ from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.graph.edge_types import MAX_TEXT_BYTES, long_text
 from kvgraph.graph.id_parts import KIND_AND_KEY, joined_ids, part_type
 from kvgraph.graph.weights import check_exact
-from kvgraph.io.checks import is_number_or_odd
+from kvgraph.io.checks import RowCounts, is_number_or_odd
 from kvgraph.io.columns import ColumnRoles, edge_columns, two_kinds_question, unused_numbers
 from kvgraph.io.filters import RowFilter
 from kvgraph.io.heading import Heading
@@ -27,7 +27,7 @@ from kvgraph.io.settings import ReadContext
 MATRIX_KINDS = ("row", "column")
 
 
-class Rows(Protocol):
+class InputRows(Protocol):
     """Some rows of an input. Columns go by their position in it."""
 
     count: int
@@ -45,7 +45,7 @@ class Rows(Protocol):
         """Return which cells are empty, null or NaN. With `words`, text such as NA counts too."""
 
     def ids(self, columns: Sequence[int], ctx: ReadContext, space: int = 0, keys: Any = None) -> list[Any]:
-        """Return columns of ids from one id space. `keys` has what errors call each, if they are edges'."""
+        """Return columns of ids from one id space. For edges, `keys` has the columns' names for errors."""
 
     def weights(self, column: int) -> np.ndarray: ...
 
@@ -63,9 +63,11 @@ class EdgeReader:
         notation: Notation | None = None,
         roles: ColumnRoles | None = None,
     ) -> None:
-        self._heading, self._ctx, settings = heading, ctx, ctx.settings
-        self.filter = RowFilter(settings.where, heading, notation or Notation())
-        self.roles = roles = roles or edge_columns(heading, settings)
+        self._heading = heading
+        self._ctx = ctx
+        self.filter = RowFilter(ctx.settings.where, heading, notation or Notation())
+        roles = roles or edge_columns(heading, ctx.settings)
+        self.roles = roles
         #: The columns that are read.
         self.columns = list(
             dict.fromkeys([*roles.required, *roles.attributes.values(), *self.filter.columns])
@@ -76,11 +78,14 @@ class EdgeReader:
             if roles.kinds
             else list(zip(roles.source, roles.target, strict=True))
         )
+        #: For each id space: whether its ids are numbers, so that a word such as NA means a missing one.
         self._numbered = [self._has_numbers_for_ids(columns) for columns in self._spaces]
 
     def describe(self) -> None:
         """Note in the source which columns are read, and what that leaves open."""
-        heading, source, settings = self._heading, self._ctx.source, self._ctx.settings
+        heading = self._heading
+        source = self._ctx.source
+        settings = self._ctx.settings
         source.details.update(self.roles.details(heading))
         source.if_shared = two_kinds_question(heading, self.roles, settings)
         if unused := unused_numbers(heading, self.roles, settings):
@@ -91,21 +96,26 @@ class EdgeReader:
             return self._ctx.settings.ids == "integer"
         return all(is_number_or_odd(cell) for i in columns for cell in self._heading.values(i))
 
-    def batch(self, rows: Rows) -> EdgeBatch:
+    def batch(self, rows: InputRows) -> EdgeBatch:
         """Return the edges of the rows that the settings want. Any thread may call this."""
-        settings, read = self._ctx.settings, rows.count
+        settings = self._ctx.settings
+        read = rows.count
         if settings.where:
             rows.keep(self.filter.mask(rows.column, rows.count, rows.fail))
         wanted = rows.count
         if settings.drop_missing:
             rows.keep(~self._missing(rows))
         if settings.where or settings.drop_missing:
-            self._ctx.findings.counts.append((rows.count, read - wanted, wanted - rows.count))
+            counts = RowCounts(edges=rows.count, unwanted=read - wanted, dropped=wanted - rows.count)
+            self._ctx.findings.counts.append(counts)
         return replace(self._edges(rows), skipped=read - rows.count)
 
-    def _edges(self, rows: Rows) -> EdgeBatch:
-        roles, key = self.roles, self._heading.key
-        ids = [rows.ids(at, self._ctx, n, list(map(key, at))) for n, at in enumerate(self._spaces)]
+    def _edges(self, rows: InputRows) -> EdgeBatch:
+        roles = self.roles
+        ids = []  # for each id space, an array for each of its columns
+        for space, columns in enumerate(self._spaces):
+            keys = [self._heading.key(column) for column in columns]
+            ids.append(rows.ids(columns, self._ctx, space, keys))
         if roles.kinds:
             batch = bipartite_edges(roles.kinds, ids[0][0], ids[1][0], rows.fail)
         elif roles.parts:
@@ -124,21 +134,24 @@ class EdgeReader:
                 batch.attributes[name] = _attribute(rows, column, name)
         return batch
 
-    def _missing(self, rows: Rows) -> np.ndarray:
+    def _missing(self, rows: InputRows) -> np.ndarray:
         weight = self.roles.attributes.get("weight")
         missing = np.zeros(rows.count, bool) if weight is None else rows.missing(weight, True)
         for space, (columns, numbered) in enumerate(zip(self._spaces, self._numbered, strict=True)):
+            words = numbered and not self._heading.types
             for column in columns:
-                words = numbered and not self._heading.types
-                missing |= (own := rows.missing(column, words))
-                if (
-                    words
-                    and not self._ctx.settings.ids
-                    and (row := first(own & ~rows.missing(column, False))) is not None
-                ):
-                    word = rows.column(column)[row].as_py()
-                    self._ctx.findings.id_check(space).note_dropped(rows.fail, row, word)
+                lacks_id = rows.missing(column, words)
+                missing |= lacks_id
+                if words and not self._ctx.settings.ids:
+                    self._note_dropped_word(rows, column, lacks_id, space)
         return missing
+
+    def _note_dropped_word(self, rows: InputRows, column: int, lacks_id: np.ndarray, space: int) -> None:
+        """Note the first word, such as NA, that is taken for a missing id. It may prove to be a real one."""
+        row = first(lacks_id & ~rows.missing(column, words=False))
+        if row is not None:
+            word = rows.column(column)[row].as_py()
+            self._ctx.findings.id_check(space).note_dropped(rows.fail, row, word)
 
 
 def bipartite_edges(kinds: Sequence[str], sources: Any, targets: Any, fail: Fail) -> EdgeBatch:
@@ -160,7 +173,7 @@ def _joined(parts: Sequence[Any], fail: Fail) -> Any:
     return ids
 
 
-def _attribute(rows: Rows, column: int, name: str) -> Any:
+def _attribute(rows: InputRows, column: int, name: str) -> Any:
     values = rows.attribute(column)
     array = values.cells if isinstance(values, Untyped) else values
     if not isinstance(array, np.ndarray) and is_text(array.type) and array.nbytes > MAX_TEXT_BYTES:

@@ -58,7 +58,7 @@ def write_source(source: Source, path: PathLike) -> None:
 def write_table(path: PathLike, schema: Any, batches: Iterable[Any], rows: int = 0) -> None:
     """Stream Arrow record batches to a file, which appears whole or not at all. "-" is standard output.
 
-    If the number of `rows` is given, a format that cannot hold so many refuses at once.
+    If the number of `rows` is given, a format that cannot hold them refuses at once.
     """
     check_output(path, rows=rows)
     writer = output_format(path).write_table

@@ -24,7 +24,9 @@ from kvgraph.io.conditions import COMPARISONS, Condition
 from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, is_number
 
+#: The types as which a cell of text is tried, when it is compared with a date or a time.
 _TIMES = (pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("us", "UTC"), pa.timestamp("ns", "UTC"))
+#: A column that numbers the rows, to tell which of them an expression keeps.
 _ROW = "kvgraph row"
 
 
@@ -32,7 +34,8 @@ class RowFilter:
     """Conditions on the columns of one heading."""
 
     def __init__(self, conditions: Sequence[Any], heading: Heading, notation: Notation) -> None:
-        self._heading, self._notation = heading, notation
+        self._heading = heading
+        self._notation = notation
         self._conditions = [(heading.find(c.column), c) for c in conditions if isinstance(c, Condition)]
         expressions = [c for c in conditions if not isinstance(c, Condition)]
         self._expression = functools.reduce(operator.and_, expressions) if expressions else None
@@ -66,22 +69,21 @@ class RowFilter:
         """Return an expression on a typed table's own columns that every wanted row meets, or None."""
         import pyarrow.compute as pc
 
-        names, terms = self._heading.names, []
+        names = self._heading.names
+        terms = []
         if self._expression is not None and all(names[i] in schema.names for i in self._types):
             terms.append(self._expression)
         for position, (_, comparison, values) in self._conditions:
-            if schema.names.count(names[position]) != 1 or comparison == "!=" or not values:
+            if schema.names.count(names[position]) != 1:
                 continue
             kind = schema.field(names[position]).type
-            kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-            if pa.types.is_string_view(kind) or (
-                is_text(kind) and not (comparison == "==" and all(map(_is_word, values)))
-            ):
-                continue
-            if any(_never_equal(value, kind) for value in values):
+            if pa.types.is_dictionary(kind):
+                kind = kind.value_type
+            if not _arrow_can_test(comparison, values, kind):
                 continue
             with self._explained():
-                compare, field = getattr(pc, COMPARISONS[comparison]), pc.field(names[position])
+                compare = getattr(pc, COMPARISONS[comparison])
+                field = pc.field(names[position])
                 tests = [compare(field, comparable_scalar(value, kind)) for value in values]
             terms.append(functools.reduce(operator.or_, tests))
         return functools.reduce(operator.and_, terms) if terms else None
@@ -98,7 +100,9 @@ class RowFilter:
         """Return the rows that meet a condition. Cells that it cannot order are an error in `wanted` rows."""
         comparison = "==" if condition.operator == "!=" else condition.operator
         met = np.zeros(len(column), bool)
-        for value in condition.values if column.null_count < len(column) else ():
+        if column.null_count == len(column):
+            return met
+        for value in condition.values:
             if comparison == "==" and _never_equal(value, column.type):
                 continue
             if not is_text(column.type):
@@ -119,8 +123,9 @@ class RowFilter:
         """Compare cells as what the value is: a number, a time or text. Also return which could be."""
         met, compared = np.zeros((2, len(text)), bool)
         if _is_boolean(value):
-            text, value = compute("utf8_lower", text), str(value).lower()
-        if comparison != "==" and _is_integer(value):  # 03 is no code here
+            text = compute("utf8_lower", text)
+            value = str(value).lower()
+        if comparison != "==" and _is_integer(value):  # as a bound, 03 is the number 3
             value = int(value)
         for kind, typed in _typed_forms(value) or [(cells.TEXT, from_strings([str(value)])[0])]:
             if not compared.all():
@@ -132,7 +137,8 @@ class RowFilter:
 
     def _read_by_expression(self) -> dict[int, Any]:
         """Find the columns by leaving each out in turn, since an expression does not list them."""
-        heading, written = self._heading, str(self._expression)
+        heading = self._heading
+        written = str(self._expression)
         named = [i for i, name in enumerate(heading.names) if name and repr(name)[1:-1] in repr(written)]
         types = {i: heading.types[i] if heading.types else self._sampled_type(i) for i in named}
         empty = {i: decoded(pa.nulls(0, kind)) for i, kind in types.items()}
@@ -174,9 +180,19 @@ class RowFilter:
         return to_numpy(table.filter(self._expression)[_ROW].combine_chunks())
 
 
+def _arrow_can_test(comparison: str, values: Sequence[Any], kind: Any) -> bool:
+    """Whether Arrow's own comparison on a column of this type keeps every row that `RowFilter` would."""
+    if comparison == "!=" or not values or pa.types.is_string_view(kind):
+        return False
+    if is_text(kind):  # its cells may spell numbers or times
+        return comparison == "==" and all(map(_is_word, values))
+    return not any(_never_equal(value, kind) for value in values)
+
+
 def _typed_forms(value: Any) -> list[tuple[Any, Any]]:
     """Return the types in which to compare cells of text with a value, each with the value. Text has none."""
-    text, plain = from_strings([str(value)]), Notation()
+    text = from_strings([str(value)])
+    plain = Notation()
     possible = cells.possible_types(text, plain)
     if cells.TEXT in possible or not possible or str(value).lower() == "nan":
         return []
@@ -207,17 +223,24 @@ def _never_equal(value: Any, kind: Any) -> bool:
     return pa.types.is_integer(kind) and isinstance(value, str) and not is_number(value)
 
 
+def _moment(value: Any, zone: str | None) -> Any:
+    """Return a date or a time as a timestamp in a column's zone."""
+    forms = _typed_forms(value)
+    if not forms or not pa.types.is_timestamp(forms[0][0]):
+        raise pa.ArrowInvalid(f"{quoted(value)} is no date such as 2024-01-31")
+    _, moment = forms[0]
+    has_zone = pa.timestamp("ns", "UTC") in cells.possible_types(from_strings([str(value)]), Notation())
+    if zone and not has_zone:  # a time without a zone is in the column's
+        return compute("assume_timezone", moment, timezone=zone)
+    return moment.cast(pa.timestamp(moment.type.unit, zone))
+
+
 def comparable_scalar(value: Any, kind: Any) -> Any:
     """Return a value as a scalar that compares with a typed column as its owner expects."""
-    types, text = pa.types, from_strings([str(value)])
+    types = pa.types
+    text = from_strings([str(value)])
     if types.is_timestamp(kind) or types.is_date(kind):
-        if not (forms := _typed_forms(value)) or not types.is_timestamp(forms[0][0]):
-            raise pa.ArrowInvalid(f"{quoted(value)} is no date such as 2024-01-31")
-        moment, zone = forms[0][1], getattr(kind, "tz", None)
-        zoned = pa.timestamp("ns", "UTC") in cells.possible_types(text, Notation())
-        if zone and not zoned:  # a time without a zone is in the column's
-            return compute("assume_timezone", moment, timezone=zone)
-        return moment.cast(pa.timestamp(moment.type.unit, zone))
+        return _moment(value, getattr(kind, "tz", None))
     if types.is_integer(kind) or types.is_decimal(kind):
         with suppress(pa.ArrowInvalid):
             return text.cast(kind)[0]

@@ -14,21 +14,25 @@ from kvgraph.errors import InputError
 DELTA = "Delta Lake"
 #: What gives each away. Their folders also hold the files of rows that have been deleted.
 _LOGS = {DELTA: "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
+#: How Hive writes a null in a folder's name.
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def table_kind(folder: Any) -> str | None:
     """Return the name of the format, if this is the path of a table that keeps a log."""
-    if not isinstance(folder, str | os.PathLike) or not os.path.isdir(path := Path(folder).expanduser()):
+    if not isinstance(folder, str | os.PathLike):
+        return None
+    path = Path(folder).expanduser()
+    if not os.path.isdir(path):
         return None
     return next((kind for kind, log in _LOGS.items() if any(path.glob(log))), None)
 
 
 def refuse_logged_tables(parts: Sequence[str]) -> None:
     """Refuse files that a folder or a pattern has led to, if they lie in a table that keeps a log."""
-    for folder in sorted(
-        {above for own in {Path(p).absolute().parent for p in parts} for above in (own, *own.parents)}
-    ):
+    parents = {Path(part).absolute().parent for part in parts}
+    ancestors = {folder for parent in parents for folder in parent.parents}
+    for folder in sorted(parents | ancestors):
         if kind := table_kind(folder):
             advice = (
                 "Name that folder alone" if kind == DELTA else "Load it with its own library, and read that"
@@ -46,12 +50,24 @@ def folder_columns(part: str, given: Sequence[str]) -> dict[str, str | None]:
     """
     file = Path(os.path.abspath(part))
     for path in map(os.path.expanduser, given):
-        fixed = (
-            path
-            if os.path.exists(path) or not re.search(r"[*?[]", path)
-            else os.path.dirname(re.split(r"[*?[]", path)[0])
-        )
-        if (root := Path(os.path.abspath(fixed))) in file.parents:
-            named = (name.partition("=") for name in file.parent.relative_to(root).parts)
-            return {unquote(key): None if x == _NULL else unquote(x) for key, is_, x in named if key and is_}
+        root = _fixed_start(path)
+        if root in file.parents:
+            return _columns_of(file.parent.relative_to(root).parts)
     return {}
+
+
+def _fixed_start(path: str) -> Path:
+    """Return a path as an absolute one, or of a pattern the folder above its first wildcard."""
+    wildcard = re.search(r"[*?[]", path)
+    if wildcard and not os.path.exists(path):
+        path = os.path.dirname(path[: wildcard.start()])
+    return Path(os.path.abspath(path))
+
+
+def _columns_of(folders: Sequence[str]) -> dict[str, str | None]:
+    columns = {}
+    for folder in folders:
+        name, equals, value = folder.partition("=")
+        if name and equals:
+            columns[unquote(name)] = None if value == _NULL else unquote(value)
+    return columns

@@ -1,4 +1,4 @@
-"""Tables from other libraries, opened as a `Table`: Arrow streams and datasets, Polars and Delta Lake."""
+"""Other libraries' tables, opened as an `InputTable`: Arrow streams and datasets, Polars and Delta Lake."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ from kvgraph.io.filters import RowFilter
 from kvgraph.io.folders import DELTA, table_kind
 from kvgraph.io.paging import open_paged, paged_batches
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import Table, explained, numbered, slice_rows, stream_table, top_cells
+from kvgraph.io.tables import InputTable, explained, numbered, slice_rows, stream_table, top_cells
 
 #: The bytes that a column is taken to have in a row, where nothing tells before it is read.
 _COLUMN_BYTES = 64
+#: The settings with which Arrow's scanner holds the least.
 _LEAN = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False, "memory_pool": ARROW_MEMORY}
 
 
@@ -45,7 +46,7 @@ def is_table(data: Any) -> bool:
 
 
 @contextmanager
-def open_object(data: Any, name: str, ctx: ReadContext) -> Iterator[Table]:
+def open_object(data: Any, name: str, ctx: ReadContext) -> Iterator[InputTable]:
     if table_kind(data) == DELTA:
         name = os.path.expanduser(data)
         deltalake = optional_module("deltalake", f"{name} is a Delta Lake table, which")
@@ -64,14 +65,15 @@ def open_object(data: Any, name: str, ctx: ReadContext) -> Iterator[Table]:
             yield stream_table(name, reader.schema, reader)
 
 
-def _dataset(dataset: Any, name: str, ctx: ReadContext) -> Table:
+def _dataset(dataset: Any, name: str, ctx: ReadContext) -> InputTable:
     """Arrow's scanner reads ahead without bound, so Parquet is paged here, and other parts go one by one."""
     from pyarrow.dataset import ParquetFileFragment
 
     schema = dataset.schema
 
     def batches(positions: list[int], wanted: RowFilter | None) -> Iterator[Any]:
-        fields, pushed = [schema.field(i) for i in positions], wanted.pushdown(schema) if wanted else None
+        fields = [schema.field(i) for i in positions]
+        pushed = wanted.pushdown(schema) if wanted else None
         rows = slice_rows(_COLUMN_BYTES * len(fields), ctx)
         scan = {"columns": [field.name for field in fields], "filter": pushed, "batch_size": rows, **_LEAN}
         try:
@@ -91,7 +93,7 @@ def _dataset(dataset: Any, name: str, ctx: ReadContext) -> Table:
         return top_cells(batches([position], None))
 
     after = " of those that were read" if ctx.settings.where else ""
-    return Table(
+    return InputTable(
         name,
         schema,
         lambda *asked: numbered(batches(*asked)),
@@ -106,7 +108,8 @@ def _paged(fragment: Any, fields: list[Any], ctx: ReadContext) -> Iterator[Any]:
 
     keys = get_partition_keys(fragment.partition_expression)
     with fragment.open() as raw:
-        own = (file := open_paged(raw)).schema_arrow.names
+        file = open_paged(raw)
+        own = file.schema_arrow.names
         stored = [field.name for field in fields if field.name in own] or own[:1]
 
         def column(batch: Any, field: Any) -> Any:
@@ -120,7 +123,7 @@ def _paged(fragment: Any, fields: list[Any], ctx: ReadContext) -> Iterator[Any]:
             )
 
 
-def _lazy_frame(frame: Any, name: str, ctx: ReadContext) -> Table:
+def _lazy_frame(frame: Any, name: str, ctx: ReadContext) -> InputTable:
     if not hasattr(frame, "collect_batches"):
         raise InputError(
             "this version of Polars cannot stream a LazyFrame. Upgrade it with pip install -U polars, or "
@@ -147,4 +150,4 @@ def _lazy_frame(frame: Any, name: str, ctx: ReadContext) -> Table:
     def batches(positions: list[int], _: RowFilter | None) -> Iterable[tuple[int, Any]]:
         return whole.batches(positions, None) if sampled else numbered(run(positions))
 
-    return Table(name, schema, batches, first_cells)
+    return InputTable(name, schema, batches, first_cells)

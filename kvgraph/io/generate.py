@@ -28,6 +28,12 @@ MAX_SCALE = MAX_VERTICES.bit_length()
 # sums, as limits on 16 random bits.
 _A, _AB, _ABC = (np.uint64(round(total * 65536)) for total in (0.57, 0.76, 0.95))
 _ONE = np.uint64(1)
+#: Beyond this, the count of random words that the edges use would pass int64.
+_MAX_EDGES = 1 << 58
+#: What an edge takes in a batch: two ids and a weight.
+_EDGE_BYTES = 24
+#: The most edges in a batch.
+_BATCH_EDGES = 1 << 18
 
 
 def rmat(
@@ -44,7 +50,8 @@ def rmat(
     Ids are below `2**scale`, shuffled so that they say nothing of the degree. Loops and parallel edges
     are kept, and an id that no edge has is no vertex. Weights are uniform in (0, 1].
     """
-    scale, edge_factor = whole_number(scale, "scale", 1), whole_number(edge_factor, "edge_factor", 1)
+    scale = whole_number(scale, "scale", 1)
+    edge_factor = whole_number(edge_factor, "edge_factor", 1)
     if scale > MAX_SCALE:
         raise InputError(
             f"scale is the logarithm of the number of ids and at most {MAX_SCALE}, not {scale}: "
@@ -70,7 +77,8 @@ def uniform(
     >>> next(iter(uniform(3, 2).batches)).sources.tolist()
     [0, 0, 1, 1, 2, 2]
     """
-    vertices, degree = whole_number(vertices, "vertices", 1), whole_number(degree, "degree", 1)
+    vertices = whole_number(vertices, "vertices", 1)
+    degree = whole_number(degree, "degree", 1)
     if vertices > MAX_VERTICES:
         raise InputError(f"cannot generate {vertices:,} vertices: the limit is {MAX_VERTICES:,}")
     details = {"format": "uniform", "vertices": vertices, "degree": degree, "seed": seed}
@@ -87,13 +95,13 @@ def _generated(
     details: dict[str, Any],
     run_options: RunOptions,
 ) -> Source:
-    if edges >= 1 << 58:
+    if edges >= _MAX_EDGES:
         raise InputError(f"cannot generate {edges:,} edges")
     details["seed"] = whole_number(details["seed"], "seed", 0)
     # One key for the edges, one for the weights, and three to shuffle the ids.
     keys = np.random.SeedSequence(details["seed"]).generate_state(5, np.uint64)
     ctx = ReadContext(ReadSettings(), Options().updated(**run_options))
-    step = min(ctx.batch_bytes // 24, 1 << 18)
+    step = min(ctx.batch_bytes // _EDGE_BYTES, _BATCH_EDGES)
 
     def batch(start: int) -> EdgeBatch:
         sources, targets = np.empty((2, min(step, edges - start)), np.int64)
@@ -120,17 +128,20 @@ def _shuffled(vertex: Any, scale: int, keys: np.ndarray) -> Any:
 
 @kernel
 def _rmat_edges(scale: int, keys: np.ndarray, start: int, sources: np.ndarray, targets: np.ndarray) -> None:
-    words = (scale + 3) // 4  # a random word decides four levels; those to spare are masked off
+    words = (scale + 3) // 4  # a random word decides four bits of each id; those to spare are masked off
     for i in range(len(sources)):
         source = target = np.uint64(0)
         for word in range(words):
             bits = splitmix64(keys[0], (start + i) * words + word)
-            for level in range(4):
-                draw = (bits >> np.uint64(16 * level)) & np.uint64(0xFFFF)
+            for quarter in range(4):
+                draw = (bits >> np.uint64(16 * quarter)) & np.uint64(0xFFFF)
+                # The source's bit is set in quadrants C and D, and the target's in B and D. No branch is
+                # used, since random draws would defeat its prediction.
                 lower = np.uint64(draw >= _AB)
                 source = (source << _ONE) | lower
                 target = (target << _ONE) | (np.uint64(draw >= _A) ^ lower ^ np.uint64(draw >= _ABC))
-        sources[i], targets[i] = _shuffled(source, scale, keys), _shuffled(target, scale, keys)
+        sources[i] = _shuffled(source, scale, keys)
+        targets[i] = _shuffled(target, scale, keys)
 
 
 @kernel

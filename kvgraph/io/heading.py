@@ -17,6 +17,9 @@ from kvgraph.io.checks import MISSING, is_null_word
 from kvgraph.io.ids import NUMBER, is_number
 from kvgraph.io.settings import ColumnKey
 
+#: The most columns that an error lists.
+_LISTED_COLUMNS = 30
+
 
 @dataclass
 class Heading:
@@ -80,9 +83,10 @@ class Heading:
 
     def find(self, wanted: ColumnKey) -> int:
         """Return the position of a column that is given by its name or as a number."""
-        if found := self.lookup(wanted) if isinstance(wanted, str) else []:
-            if len(found) > 1:
-                raise self.error(f"several columns are named {wanted!r}; give a position instead.")
+        found = self.lookup(wanted) if isinstance(wanted, str) else []
+        if len(found) > 1:
+            raise self.error(f"several columns are named {wanted!r}; give a position instead.")
+        if found:
             return found[0]
         if re.fullmatch("[0-9]{1,18}", str(wanted)) and int(wanted) < len(self.names):
             return int(wanted)
@@ -91,9 +95,13 @@ class Heading:
     def error(self, cause: str) -> InputError:
         """Return an error that lists the columns."""
         if any(self.names):
-            listed = ", ".join(f"{i}: {quoted(name)}" for i, name in enumerate(self.names[:30]))
+            listed = ", ".join(f"{i}: {quoted(name)}" for i, name in enumerate(self.names[:_LISTED_COLUMNS]))
             return InputError(f"{self.place}: {cause} The columns are {listed}.")
-        first = f" The first row is {', '.join(map(quoted, self.sample[0][:30]))}." if self.sample else ""
+        first = (
+            f" The first row is {', '.join(map(quoted, self.sample[0][:_LISTED_COLUMNS]))}."
+            if self.sample
+            else ""
+        )
         return InputError(
             f"{self.place}: {cause} The columns have no names, and are numbered 0 to "
             f"{len(self.names) - 1}.{first}"

@@ -20,11 +20,15 @@ from kvgraph.arrays.cells import INTEGER, MAX_EXACT, Notation, parsed
 from kvgraph.arrays.strings import as_text, byte_lengths, compute, first, from_strings, matches, quoted
 from kvgraph.errors import InputError
 
+#: The longest id, as UTF-8.
 MAX_ID_BYTES = 1 << 16
+#: A number with either decimal mark.
 NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 FLOAT_ADVICE = 'Say how to read them with ids="integer" or ids="text" (--ids).'
 DROP_ADVICE = "drop_missing=True (--drop-missing) skips such rows."
 is_number = re.compile(NUMBER).fullmatch
+#: A number whose exponent has at most three digits, so that `Decimal` is quick with it.
+_SMALL_NUMBER = re.compile(NUMBER.replace("[+-]?[0-9]+)?", "[+-]?[0-9]{1,3})?"))
 
 #: Makes the error for a row of the batch at hand, naming its place in the input.
 Fail = Callable[[int, str], InputError]
@@ -54,14 +58,12 @@ def to_integers(ids: Any, fail: Fail) -> np.ndarray:
     return values
 
 
-_SMALL_NUMBER = re.compile(NUMBER.replace("[+-]?[0-9]+)?", "[+-]?[0-9]{1,3})?"))
-
-
 def written_ids(names: Sequence[str]) -> Any:
     """Return ids from a text file as an Arrow array: of int64, if every one is a plain decimal."""
     text = from_strings(names)
     with suppress(pa.ArrowInvalid):  # past 64 bits
-        if not (integers := parsed(text, INTEGER, Notation())).null_count:
+        integers = parsed(text, INTEGER, Notation())
+        if not integers.null_count:
             return integers
     return text
 
@@ -74,32 +76,45 @@ def is_missing(column: Any) -> np.ndarray:
 def id_array(column: Any, name: str, wanted: str | None, fail: Fail, advice: str = "") -> Any:
     """Return an Arrow column as ids. Integers keep their type. `advice` is for one that is missing."""
     kind = column.type
-    if (column.null_count or pa.types.is_floating(kind)) and (row := first(is_missing(column))) is not None:
+    may_lack_ids = column.null_count or pa.types.is_floating(kind)
+    if may_lack_ids and (row := first(is_missing(column))) is not None:
         raise fail(row, f"an id is missing: {name!r} is null{advice}")
+    if wanted != "text":
+        if pa.types.is_integer(kind):
+            return to_numpy(column, copy=False)
+        if pa.types.is_decimal(kind) and kind.scale == 0:
+            return to_integers(as_text(column), fail)
+        if pa.types.is_floating(kind) and len(column):
+            return _float_ids(to_numpy(column, copy=False), name, wanted, fail)
     if getattr(kind, "extension_name", None) == "arrow.uuid":
         column = from_strings([str(uuid.UUID(bytes=value)) for value in column.storage.to_pylist()])
-    elif pa.types.is_decimal(kind) and kind.scale == 0 and wanted != "text":
-        return to_integers(as_text(column), fail)
-    elif pa.types.is_integer(kind) and wanted != "text":
-        return to_numpy(column, copy=False)
-    elif pa.types.is_floating(kind) and wanted != "text" and len(column):
-        values = to_numpy(column, copy=False)
-        if wanted is None:
-            raise fail(0, f"the ids in {name!r} are floats. {FLOAT_ADVICE}")
-        exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
-        if (row := first((values != np.floor(values)) | (np.abs(values) > exact))) is not None:
-            raise fail(row, f"the id {values[row]} is not an exact integer")
-        return values.astype(np.int64)
     elif not is_text(kind):
         if not len(column):
             return np.empty(0, np.int64)
-        if wanted != "text" or pa.types.is_nested(kind):
-            raise fail(
-                0, f'ids are integers or text, and {name!r} is {kind}; ids="text" converts simple types'
-            )
-        column = as_text(column)
-    check_lengths(column, fail)
-    return to_integers(column, fail) if wanted == "integer" else column
+        column = _converted_to_text(column, name, wanted, fail)
+    return _text_ids(column, wanted, fail)
+
+
+def _float_ids(values: np.ndarray, name: str, wanted: str | None, fail: Fail) -> np.ndarray:
+    """Return floats as int64, if integers are wanted and each float is one exactly."""
+    if wanted is None:
+        raise fail(0, f"the ids in {name!r} are floats. {FLOAT_ADVICE}")
+    largest_exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    if (row := first((values != np.floor(values)) | (np.abs(values) > largest_exact))) is not None:
+        raise fail(row, f"the id {values[row]} is not an exact integer")
+    return values.astype(np.int64)
+
+
+def _converted_to_text(column: Any, name: str, wanted: str | None, fail: Fail) -> Any:
+    kind = column.type
+    if wanted != "text" or pa.types.is_nested(kind):
+        raise fail(0, f'ids are integers or text, and {name!r} is {kind}; ids="text" converts simple types')
+    return as_text(column)
+
+
+def _text_ids(text: Any, wanted: str | None, fail: Fail) -> Any:
+    check_lengths(text, fail)
+    return to_integers(text, fail) if wanted == "integer" else text
 
 
 def python_ids(values: Sequence[Any], wanted: str | None, fail: Fail, *, mixed: bool = False) -> Any:
@@ -122,9 +137,7 @@ def python_ids(values: Sequence[Any], wanted: str | None, fail: Fail, *, mixed: 
             )
     if type(None) in kinds:
         raise fail([value is None for value in values].index(True), "an id is missing")
-    text = from_strings(list(map(str, values)))
-    check_lengths(text, fail)
-    return to_integers(text, fail) if wanted == "integer" else text
+    return _text_ids(from_strings(list(map(str, values))), wanted, fail)
 
 
 def _kind(kind: type) -> type:

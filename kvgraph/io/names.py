@@ -47,19 +47,25 @@ _FACTS = _words(
 )
 #: These are, as whole names.
 _SHORT_FACTS = _words("w wt t ts n p key km number rel")
+#: The words that are recognised when "node" or "id" is glued to them.
 _VOCABULARY = _FACTS.union(_NOUNS, *_WORD_PAIRS)
+#: The well-known names of a vertex table's ids, the best first.
 _VERTEX_IDS = ("id", "vertex", "node")
 #: A column whose name ends in one of these may be a table's ids.
 _ID_ENDINGS = _words("id ids key uid uuid guid identifier")
 #: So may one whose whole name is one of these.
 _ID_NAMES = _NOUNS | _words("index idx code label address account customer member")
 
+#: A word within a name: a run of capitals, a word in lower or title case, a number, or other letters.
 _WORD = re.compile(r"IDs|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W\d_a-zA-Z]+")
+#: A word with an ending that nothing sets apart, as in sourcenodeid.
 _GLUED = re.compile(r"(.+?)(node|vertex)?(id)?s?")
+#: Neo4j's `name:type`. The groups are the name, the kind of id and the id space.
 _NEO4J = re.compile(
     r"(.*):(?:((?:START_|END_)?ID)(?:\((.*)\))?|int|long|float|double|string|boolean|date(?:time)?)"
 )
 is_row_label = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__").fullmatch
+#: For each word of a source: the words that its target may have in that place.
 _PARTNERS: dict[str, list[str]] = {}
 for _one, _other in sorted(_WORD_PAIRS | _MARK_PAIRS | _LETTER_PAIRS):
     _PARTNERS.setdefault(_one, []).append(_other)
@@ -72,7 +78,9 @@ def bare(name: str) -> str:
     ('weight', 'ID', 'START_ID', ':TYPE')
     """
     typed = _NEO4J.fullmatch(name)
-    return typed[2] or typed[1] if typed else name
+    if not typed:
+        return name
+    return typed[2] or typed[1]
 
 
 def id_space(name: str) -> str | None:
@@ -83,7 +91,8 @@ def id_space(name: str) -> str | None:
 
 @functools.lru_cache(1 << 12)
 def words(name: str) -> tuple[str, ...]:
-    """
+    """Return a name's words in lower case.
+
     >>> words("FromNodeId"), words(" SOURCEID"), words("word2"), words("nodea")
     (('from', 'node', 'id'), ('source', 'id'), ('word', '2'), ('node', 'a'))
     """
@@ -91,11 +100,15 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def _unglued(word: str) -> Sequence[str]:
-    if word in _VOCABULARY or not (glued := _GLUED.fullmatch(word)):
+    """Return the words that are glued together in one, such as "sourceid" or "nodea"."""
+    glued = _GLUED.fullmatch(word)
+    if word in _VOCABULARY or not glued:
         return [word]
     if glued[1] in _VOCABULARY:
         return list(filter(None, glued.groups()))
-    return [word[:-1], word[-1]] if word[:-1] in _NOUNS - {"v"} and word[-1] in "ab" else [word]
+    if word[:-1] in _NOUNS - {"v"} and word[-1] in "ab":
+        return [word[:-1], word[-1]]
+    return [word]
 
 
 def is_fact(name: str) -> bool:
@@ -107,7 +120,9 @@ def is_fact(name: str) -> bool:
 def end_of(name: str) -> str | None:
     """Return "source" or "target" if a name is a well-known one for that end."""
     meaning = " ".join(_meaning(name))
-    return "source" if meaning in SOURCES else "target" if meaning in TARGETS else None
+    if meaning in SOURCES:
+        return "source"
+    return "target" if meaning in TARGETS else None
 
 
 def _meaning(name: str) -> tuple[str, ...]:
@@ -148,18 +163,19 @@ def find_pairs(names: Sequence[str], among: Sequence[int]) -> list[Pair]:
     if any(not pair.is_of_facts for pair in exact):
         return exact
     known = [pair.columns for pair in exact]
-    return exact + [
-        p for p in _pairs_by({i: _meaning(names[i]) for i in among}, len(names)) if p.columns not in known
-    ]
+    loose = _pairs_by({i: _meaning(names[i]) for i in among}, len(names))
+    return exact + [pair for pair in loose if pair.columns not in known]
 
 
 def _pairs_by(worded: dict[int, tuple[str, ...]], width: int) -> Iterator[Pair]:
+    """Yield the pairs among columns with these words, in a table of `width` columns."""
     columns: dict[tuple[str, ...], list[int]] = {}
     for column, own in worded.items():
         columns.setdefault(own, []).append(column)
     for source, own in worded.items():
         for at, word in enumerate(own):
-            before, after = own[:at], own[at + 1 :]
+            before = own[:at]
+            after = own[at + 1 :]
             # V1, V2 and V3 alone are an edge and its weight, and so are a, b and c without a matrix's labels.
             third, count = ("3", len(worded)) if word.isdigit() else ("c", width)
             in_a_series = count > 3 and (*before, third, *after) in columns
@@ -183,17 +199,21 @@ def shared_name(source: str, target: str) -> str:
 
 def names_edges(cells: Sequence[str], below: Sequence[Sequence[str]] = ()) -> bool | None:
     """Whether a row names an edge list's columns, given the rows below. None if it might, and might not."""
-    weighted = len(cells) > 2 and ("weight",) in map(words, cells)
-    if len(set(map(end_of, cells)) - {None}) + weighted >= 2:
+    well_known = set(map(end_of, cells)) - {None}
+    if len(cells) > 2 and ("weight",) in map(words, cells):
+        well_known.add("weight")
+    if len(well_known) >= 2:
         return True
     if any(re.fullmatch(r"[-+.,0-9]+", cell) for cell in cells):
         return False
     verdicts = [_heads(pair, cells, below) for pair in find_pairs(cells, range(len(cells)))]
-    return True if True in verdicts else None if None in verdicts else False
+    if True in verdicts:
+        return True
+    return None if None in verdicts else False
 
 
 def _heads(pair: Pair, cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None:
-    """Judge a pair that could also be two ids, such as node1 and node2, or parent and child."""
+    """Whether a pair such as node1 and node2 names its columns, and is not two ids. None if in doubt."""
     own = {cells[i] for i in pair.columns}
     ids = {row[i] for row in below if row != cells for i in pair.columns if i < len(row)}
     if own & ids:
@@ -201,7 +221,9 @@ def _heads(pair: Pair, cells: Sequence[str], below: Sequence[Sequence[str]]) -> 
     if not pair.is_marked:
         return True
     if not below:
-        return bool(pair.stem) and (pair.is_of_ids or _NOUNS.issuperset(pair.stem) or None)
+        if not pair.stem:
+            return False
+        return True if pair.is_of_ids or _NOUNS.issuperset(pair.stem) else None
     if not set(map(_shape, own)).isdisjoint(map(_shape, ids)):
         return False
     numbered = pair.ends[0].isdigit() and any(re.search(r"[^\W\d][0-9]+$", cell) for cell in ids)
@@ -209,15 +231,18 @@ def _heads(pair: Pair, cells: Sequence[str], below: Sequence[Sequence[str]]) -> 
 
 
 def _shape(cell: str) -> str:
-    """
+    """Return a cell with 9 for each number, and a or A for each lone letter.
+
     >>> _shape("nodeA"), _shape("node12"), _shape("q")
     ('nodeA', 'node9', 'a')
     """
 
     def general(word: re.Match[str]) -> str:
-        return (
-            "9" if word[0].isdigit() else word[0] if len(word[0]) > 1 else "A" if word[0].isupper() else "a"
-        )
+        if word[0].isdigit():
+            return "9"
+        if len(word[0]) > 1:
+            return word[0]
+        return "A" if word[0].isupper() else "a"
 
     return _WORD.sub(general, cell)
 
@@ -230,7 +255,8 @@ def vertex_id_column(names: Sequence[str]) -> int | None:
 
 
 def is_like_an_id(name: str) -> bool:
-    """
+    """Whether a column of this name may hold a table's ids.
+
     >>> is_like_an_id("userId"), is_like_an_id("account"), is_like_an_id("n_tx"), is_like_an_id("paid")
     (True, True, False, False)
     """

@@ -7,6 +7,7 @@ import numbers
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ from kvgraph.io.checks import is_null_word
 from kvgraph.io.columns import ColumnRoles
 from kvgraph.io.ids import DROP_ADVICE, python_ids
 from kvgraph.io.settings import Batches, ReadContext
-from kvgraph.io.tables import SAMPLE_ROWS, Table, explained, numbered, python_column, table_edges
+from kvgraph.io.tables import SAMPLE_ROWS, InputTable, explained, numbered, python_column, table_edges
 
+#: What an edge takes as Python objects, while it is in a batch.
 _BYTES_PER_EDGE = 256
 _ENDS = ("source", "target")
 
@@ -53,45 +55,73 @@ def read_network(
     ids = python_ids(labels or list(nodes), settings.ids, lambda _row, cause: InputError(f"{name}: {cause}"))
     if settings.ids and len(np.unique(ids) if isinstance(ids, np.ndarray) else ids.unique()) < len(nodes):
         raise InputError(f"{name} has nodes that differ, but not as {settings.ids} ids")
-    index = {node: position for position, node in enumerate(nodes)}
-    ends = to_arrow(ids) if isinstance(ids, np.ndarray) else ids
-
     # The edges are a table, with a column for each key, typed by its first value.
-    firsts: dict[Any, Any] = {}
+    first_values: dict[Any, Any] = {}
     for _, _, data in edges:
-        firsts.update((key, value) for key, value in data.items() if firsts.get(key) is None)
-    roles, keys = _roles(firsts, ctx, name, any(True for _ in edges))
-    types = [ends.type, ends.type, *(_sampled_type(firsts.get(key)) for key in keys[2:])]
-    step = ctx.batch_bytes // _BYTES_PER_EDGE
-
-    def column(some: list[Any], position: int) -> Any:
-        if position < len(_ENDS):
-            return take(ends, np.array([index[edge[position]] for edge in some]))
-        if position == roles.attributes.get("weight"):
-            return _weights(some, keys[position], None if settings.drop_missing else 1.0, name)
-        return python_column(
-            [data.get(keys[position]) for _, _, data in some], f"{name}: {keys[position]!r}", ctx
-        )
-
-    def first_cells(position: int) -> Any:
-        values = (data.get(keys[position]) for _, _, data in edges)
-        present = (str(value) for value in values if value is not None)
-        return from_strings(list(itertools.islice(present, SAMPLE_ROWS)))
-
-    def batches(positions: list[int], _: object) -> Iterator[tuple[int, Any]]:
-        labels = list(map(str, positions))
-        return numbered(
-            pa.record_batch([column(some, i) for i in positions], labels) for some in in_lists(edges, step)
-        )
-
+        for key, value in data.items():
+            if first_values.get(key) is None:
+                first_values[key] = value
+    roles, keys = _roles(first_values, ctx, name, has_edges=any(True for _ in edges))
+    id_column = to_arrow(ids) if isinstance(ids, np.ndarray) else ids
+    attribute_types = [_sampled_type(first_values.get(key)) for key in keys[len(_ENDS) :]]
     with explained(name, "a table"):  # a key may be no valid text
-        schema = pa.schema(zip(map(str, keys), types, strict=True))
-    table = Table(name, schema, batches, first_cells, place=lambda row: f"edge {row + 1}")
+        schema = pa.schema(
+            zip(map(str, keys), [id_column.type, id_column.type, *attribute_types], strict=True)
+        )
+    columns = _EdgeColumns(
+        name=name,
+        edges=edges,
+        keys=keys,
+        weight_position=roles.attributes.get("weight"),
+        index={node: position for position, node in enumerate(nodes)},
+        ids=id_column,
+        ctx=ctx,
+    )
+    table = InputTable(
+        name, schema, columns.batches, columns.first_cells, place=lambda row: f"edge {row + 1}"
+    )
     yield from table_edges(table, ctx, roles)
+    step = ctx.batch_bytes // _BYTES_PER_EDGE
     attributes = _node_attributes(nodes.values())
     for start in range(0, len(nodes), step):
         span = slice(start, start + step)
         yield VertexBatch(ids[span], {name: values[span] for name, values in attributes.items()})
+
+
+@dataclass
+class _EdgeColumns:
+    """Makes the columns of an `InputTable` from edges that are (source, target, attributes)."""
+
+    name: str
+    edges: Collection[tuple[Any, Any, Attributes]]
+    #: The key of each column. The first two are the edges' ends.
+    keys: list[Any]
+    weight_position: int | None
+    #: Each node's position in `ids`.
+    index: dict[Any, int]
+    ids: Any
+    ctx: ReadContext
+
+    def batches(self, positions: list[int], _: object) -> Iterator[tuple[int, Any]]:
+        groups = in_lists(self.edges, self.ctx.batch_bytes // _BYTES_PER_EDGE)
+        return numbered(self._batch(edges, positions) for edges in groups)
+
+    def first_cells(self, position: int) -> Any:
+        values = (data.get(self.keys[position]) for _, _, data in self.edges)
+        present = (str(value) for value in values if value is not None)
+        return from_strings(list(itertools.islice(present, SAMPLE_ROWS)))
+
+    def _batch(self, edges: list[Any], positions: list[int]) -> Any:
+        columns = [self._column(edges, position) for position in positions]
+        return pa.record_batch(columns, list(map(str, positions)))
+
+    def _column(self, edges: list[Any], position: int) -> Any:
+        if position < len(_ENDS):
+            return take(self.ids, np.array([self.index[edge[position]] for edge in edges]))
+        key = self.keys[position]
+        if position == self.weight_position:
+            return _weights(edges, key, None if self.ctx.settings.drop_missing else 1.0, self.name)
+        return python_column([data.get(key) for _, _, data in edges], f"{self.name}: {key!r}", self.ctx)
 
 
 def _sampled_type(value: Any) -> Any:
@@ -108,10 +138,12 @@ def _roles(
     weight = settings.weight
     if weight is None or weight is True:
         usual = [key for key in ("weight", *present) if key in present and str(key).lower() == "weight"]
-        weight = usual[0] if usual else weight and "weight"
-    wanted = ({"weight": weight} if weight else {}) | {
-        str(k): k for k in settings.edge_attributes if k != "weight"
-    }
+        if usual:
+            weight = usual[0]
+        elif weight:
+            weight = "weight"
+    wanted = {"weight": weight} if weight else {}
+    wanted |= {str(key): key for key in settings.edge_attributes if key != "weight"}
     for key in wanted.values():
         if key not in present and has_edges:
             raise InputError(f"no edge of {name} has the attribute {key!r}")
@@ -169,6 +201,7 @@ def to_networkx(graph: Graph) -> Any:
     import networkx
 
     def present(row: dict[str, Any]) -> dict[str, Any]:
+        # Only NaN differs from itself. A weight that was left out would count as 1.
         return {name: x for name, x in row.items() if x is not None and (x == x or name == "weight")}
 
     def filled(network: Any) -> Any:

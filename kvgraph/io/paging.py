@@ -9,6 +9,7 @@ from kvgraph.io.settings import ReadContext
 from kvgraph.io.tables import numbered, slice_rows
 from kvgraph.options import KIB
 
+#: The rows of a row group that are read to learn how long its rows are.
 _PROBE_ROWS = 256
 
 
@@ -23,10 +24,12 @@ def paged_batches(
     file: Any, names: list[str], groups: Container[int], ctx: ReadContext
 ) -> Iterator[tuple[int, Any]]:
     """Yield some columns of some row groups, each batch after the number of its first row in the file."""
-    distinct, stop = list(dict.fromkeys(names)), 0
+    distinct = list(dict.fromkeys(names))
+    stop = 0
     for group in range(file.num_row_groups):
         about = file.metadata.row_group(group)
-        start, stop = stop, stop + about.num_rows
+        start = stop
+        stop += about.num_rows
         if about.num_rows and group in groups:
             # Dictionary encoding hides how long the rows are, so look at a few.
             probe = next(file.iter_batches(_PROBE_ROWS, [group], distinct, use_threads=False))

@@ -18,6 +18,7 @@ PathLike = str | os.PathLike[str]
 #: Standard input or output, in place of a path.
 STANDARD = "-"
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+#: The names of files that stand beside the data, such as _SUCCESS and README.
 _NOT_A_PART = re.compile(r"[._]|(readme|license)\b", re.IGNORECASE)
 
 
@@ -83,6 +84,7 @@ def _folder_parts(folder: Path) -> list[str]:
         raise InputError(f"{folder}: the folder holds no files to read")
     parts.sort(key=natural_order)
     kinds = {extension(part)[0].rstrip(".0123456789"): part for part in parts}
+    # An LDBC graph has one file of each kind, and is read through its edge file.
     if ".e" in kinds and len(parts) == len(kinds) and set(kinds) <= {".e", ".v", ".properties"}:
         return [kinds[".e"]]
     if len(kinds) > 1:

@@ -103,9 +103,11 @@ def read(
     _, settings = _input_of(locals())
     options = Options().updated(**run_options)
     lone = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
-    if isinstance(lone, str | os.PathLike) and is_saved_graph(path := os.path.expanduser(lone)):
-        settings.allow_only("", "a saved graph, which is opened as it was built")
-        return open_graph(path, options)
+    if isinstance(lone, str | os.PathLike):
+        path = os.path.expanduser(lone)
+        if is_saved_graph(path):
+            settings.allow_only("", "a saved graph, which is opened as it was built")
+            return open_graph(path, options)
     opened = open_source(data, settings, options)
     with closing(opened.batches):  # type: ignore[type-var]
         return build_graph(opened, options)
@@ -120,7 +122,8 @@ def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
                 "a list given to read holds paths; for a list of edges use Graph.from_edge_tuples"
             )
         parts = find_parts(data)
-        if parts.count(STANDARD) + (isinstance(settings.vertices, str) and settings.vertices == STANDARD) > 1:
+        vertex_paths = [settings.vertices] if isinstance(settings.vertices, str) else []
+        if [*parts, *vertex_paths].count(STANDARD) > 1:
             raise InputError("standard input can be read only once")
         ctx.given = [os.fspath(path) for path in (data if isinstance(data, list | tuple) else [data])]
         edges = read_files(parts, ctx)
@@ -174,7 +177,8 @@ def _read_object(data: Any, ctx: ReadContext) -> Batches:
 
 def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     """Yield the batches of some files, without those of `vertices=`."""
-    log(f"reading {parts[0]}" + f" and {counted(len(parts) - 1, 'more part')}" * (len(parts) > 1))
+    others = f" and {counted(len(parts) - 1, 'more part')}" if len(parts) > 1 else ""
+    log(f"reading {parts[0]}{others}")
     refuse_saved_graphs(
         parts,
         "Give its own path as the only input. To read it with other files, first write its edges in their "
@@ -183,24 +187,27 @@ def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     settings = ctx.settings
     format = named_format(settings.format) if settings.format is not None else format_by_path(parts[0])
     whole = ctx.input_range is None  # a range of an input's parts may all be empty
-    with closing(
-        open_texts(parts, partial(open_text, ctx, EDGE_SHEETS), settings.skip_lines or 0, needed=whole)
-    ) as opened:
+    opener = partial(open_text, ctx, EDGE_SHEETS)
+    with closing(open_texts(parts, opener, settings.skip_lines or 0, needed=whole)) as opened:
         texts: Iterator[TextFile] = opened
         if format is None:
-            if (head := next(texts, None)) is None:
+            head = next(texts, None)
+            if head is None:
                 return
             format = format_by_content(head)
             texts = itertools.chain([head], _alike(texts, format))
-        in_a_workbook = extension(parts[0])[0] == ".xlsx"
-        _begin(ctx, format.name, f"format {format.settings}{' sheet' * in_a_workbook}")
+        suffix, codec = extension(parts[0])
+        allowed = f"format {format.settings}"
+        if suffix == ".xlsx":
+            allowed += " sheet"
+        _begin(ctx, format.name, allowed)
         if len(parts) > 1:
             ctx.source.details["parts"] = len(parts)
             if format.one_file:
                 raise InputError(
                     f"the {format.name} format has a graph in one file, and {len(parts)} are given"
                 )
-        if codec := extension(parts[0])[1]:
+        if codec:
             ctx.source.details["compression"] = codec
         if not (settings.where or settings.drop_missing):
             ctx.source.least_edges = least_edges(parts, format.count_rows)

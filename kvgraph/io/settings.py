@@ -28,7 +28,10 @@ ColumnKey = str | int
 
 #: "space" stands for any run of spaces and tabs.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+#: The most that a batch takes, however large the budget.
 _MAX_BATCH_BYTES = 24 * MIB
+#: What a numbered vertex may take in a batch, once it has become an id of several parts.
+_BYTES_PER_VERTEX = 64
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,15 @@ class ReadSettings:
     ids: str | None = None
 
     def __post_init__(self) -> None:
+        self._check()
+        self._normalize()
+
+    def _check(self) -> None:
         flags = ("directed", "bipartite", "drop_missing", "header", "vertex_header", "quotes", "comments")
         choices = {"ids": ("integer", "text"), "decimal": (".", ","), **dict.fromkeys(flags, (True, False))}
         for name, allowed in choices.items():
-            if (value := getattr(self, name)) is not None and value not in allowed:
+            value = getattr(self, name)
+            if value is not None and value not in allowed:
                 raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}")
         if not isinstance(self.sheet, str | None):
             raise InputError(f"sheet must be a sheet's name, not {self.sheet!r}")
@@ -75,17 +83,20 @@ class ReadSettings:
                 io.TextIOWrapper(io.BytesIO(), self.encoding)
             except LookupError:
                 raise InputError(f"unknown encoding {self.encoding!r}; try cp1252 or utf-16") from None
+
+    def _normalize(self) -> None:
+        """Give one form to each setting that a caller can write in several."""
         forms = {
-            name: _columns(name, getattr(self, name)) or None for name in ("source", "target", "vertex_id")
-        }
-        for name, value in {
-            **forms,
+            "source": _columns("source", self.source) or None,
+            "target": _columns("target", self.target) or None,
+            "vertex_id": _columns("vertex_id", self.vertex_id) or None,
             "edge_attributes": _columns("edge_attributes", self.edge_attributes),
             "where": parse_conditions(self.where),
             "drop_missing": self.drop_missing or None,
             "separator": None if self.separator is None else _separator(self.separator),
-        }.items():
-            object.__setattr__(self, name, value)
+        }
+        for name, value in forms.items():
+            object.__setattr__(self, name, value)  # the class is frozen
 
     def allow_only(self, allowed: str, what: str) -> None:
         """Refuse any setting but those in `allowed`, a list of names between spaces."""
@@ -97,8 +108,10 @@ class ReadSettings:
 
 
 def _columns(name: str, given: Any) -> tuple[ColumnKey, ...]:
+    if given is None:
+        return ()
     several = isinstance(given, Iterable) and not isinstance(given, str)
-    keys = () if given is None else tuple(given) if several else (given,)
+    keys = tuple(given) if several else (given,)
     if not all(isinstance(key, str | int | np.integer) for key in keys):
         raise InputError(f"{name} takes a column's name or position, or a list of them, not {quoted(given)}")
     return keys
@@ -172,7 +185,7 @@ class ReadContext:
 
     def numbered_vertices(self, start: int, count: int) -> Iterator[VertexBatch]:
         """Yield the vertices `start`, `start + 1` and so on, for formats that declare how many there are."""
-        step = self.batch_bytes // 64
+        step = self.batch_bytes // _BYTES_PER_VERTEX
         for low in range(start, start + count, step):
             yield VertexBatch(np.arange(low, min(low + step, start + count), dtype=np.int64))
 

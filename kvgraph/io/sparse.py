@@ -13,6 +13,9 @@ from kvgraph.graph.edge_types import refuse_null_booleans
 from kvgraph.graph.graph import Graph
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices
 
+#: What an entry takes while it becomes an edge.
+_BYTES_PER_ENTRY = 64
+
 
 def read_scipy(matrix: Any, ctx: ReadContext) -> Batches:
     """Yield an edge for each stored entry, or for each pair of a symmetric matrix read as undirected."""
@@ -27,21 +30,26 @@ def read_scipy(matrix: Any, ctx: ReadContext) -> Batches:
     if matrix.format not in ("csr", "csc", "coo"):
         matrix = matrix.tocoo()
     halve = not ctx.source.directed and not (matrix != matrix.T).nnz
-    step = ctx.batch_bytes // 64
+    step = ctx.batch_bytes // _BYTES_PER_ENTRY
     for start in range(0, matrix.nnz, step):
         span = slice(start, min(start + step, matrix.nnz))
-        if matrix.format == "coo":
-            rows, columns = matrix.row[span], matrix.col[span]
-        else:
-            entries = np.arange(span.start, span.stop, dtype=matrix.indptr.dtype)
-            rows, columns = np.searchsorted(matrix.indptr, entries, "right") - 1, matrix.indices[span]
-            if matrix.format == "csc":
-                rows, columns = columns, rows
+        rows, columns = _coordinates(matrix, span)
         kept = rows <= columns if halve else np.ones(len(rows), bool)
-        kept &= matrix.data[span] != 0 if only_nonzero else True
+        if only_nonzero:
+            kept &= matrix.data[span] != 0
         attributes = {"weight": matrix.data[span][kept]} if weighted else {}
         yield EdgeBatch(rows[kept].astype(np.int64), columns[kept].astype(np.int64), attributes)
     yield from ctx.numbered_vertices(0, matrix.shape[0])
+
+
+def _coordinates(matrix: Any, span: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and the columns of some stored entries of a COO, CSR or CSC matrix."""
+    if matrix.format == "coo":
+        return matrix.row[span], matrix.col[span]
+    entries = np.arange(span.start, span.stop, dtype=matrix.indptr.dtype)
+    major = np.searchsorted(matrix.indptr, entries, "right") - 1
+    minor = matrix.indices[span]
+    return (major, minor) if matrix.format == "csr" else (minor, major)
 
 
 def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:
@@ -59,7 +67,9 @@ def to_scipy(graph: Graph, weight: str | None = "weight") -> Any:
         refuse_null_booleans(weight, dtype)
         if dtype.kind in "SmM":
             raise InputError(f"a matrix holds numbers, and the edge attribute {weight!r} does not")
-    rows, columns, entries = [np.empty(0, np.int32)], [np.empty(0, np.int32)], [np.empty(0)]
+    rows = [np.empty(0, np.int32)]
+    columns = [np.empty(0, np.int32)]
+    entries = [np.empty(0)]
     for batch in graph.edges(both_ways=True, indexes=True):
         rows.append(to_numpy(batch["source"]))
         columns.append(to_numpy(batch["target"]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+#: SplitMix64's odd constants: one for each end of an entry, and one for its weight.
 _MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
 
 
@@ -15,11 +16,9 @@ class Symmetry:
 
     def see(self, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None) -> None:
         hashes = np.zeros(len(rows), np.uint64)
-        parts = [
-            np.minimum(rows, columns),
-            np.maximum(rows, columns),
-            *([] if weights is None else [weights]),
-        ]
+        parts = [np.minimum(rows, columns), np.maximum(rows, columns)]
+        if weights is not None:
+            parts.append(weights)
         for part, multiplier in zip(parts, _MULTIPLIERS, strict=False):
             hashes = (hashes + part.view(np.uint64) + np.uint64(1)) * multiplier
             hashes ^= hashes >> np.uint64(31)

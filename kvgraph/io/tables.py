@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,11 +37,14 @@ DIRECTED_KEY = b"kvgraph.directed"
 WEIGHT_TYPE_KEY = b"kvgraph.weight_type"
 #: The rows that show whether a column of text holds numbers.
 SAMPLE_ROWS = 256
+#: The rows for which a column that is not stored is made at a time.
 _MADE_ROWS = 1 << 16
+#: What a row takes at least once it is an edge: two ids and a weight.
+_LEAST_ROW_BYTES = 24
 
 
 @dataclass
-class Table:
+class InputTable:
     """An open table."""
 
     name: str
@@ -61,7 +64,7 @@ class Table:
         return Heading(self.name, self.schema.names, types=self.schema.types, first_cells=self.first_cells)
 
 
-OpenTable = Callable[[str, ReadContext], AbstractContextManager[Table]]
+OpenTable = Callable[[str, ReadContext], AbstractContextManager[InputTable]]
 
 
 def numbered(batches: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
@@ -71,7 +74,7 @@ def numbered(batches: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]
         start += len(batch)
 
 
-def stream_table(name: str, schema: Any, stream: Iterable[Any]) -> Table:
+def stream_table(name: str, schema: Any, stream: Iterable[Any]) -> InputTable:
     """Return the table of record batches that can be read only once."""
     rest = filter(len, stream)
     ahead: list[Any] = []
@@ -89,7 +92,7 @@ def stream_table(name: str, schema: Any, stream: Iterable[Any]) -> Table:
     def batches(positions: list[int], _: object) -> Iterator[tuple[int, Any]]:
         return numbered(batch.select(positions) for batch in all_batches())
 
-    return Table(name, schema, batches, first_cells)
+    return InputTable(name, schema, batches, first_cells)
 
 
 def top_cells(batches: Iterable[Any]) -> Any:
@@ -120,62 +123,113 @@ def is_plain_file(path: str) -> bool:
     return plain
 
 
-def completed(table: Table, folders: dict[str, str | None] | None = None) -> Table:
+class _Column(NamedTuple):
+    """A column of a completed table. It is either stored or made."""
+
+    field: Any
+    #: Its position in the stored table.
+    stored_at: int | None = None
+    #: `make(start, count)` returns its values for `count` rows, from the row `start` on.
+    make: Any = None
+
+
+def completed(table: InputTable, folders: dict[str, str | None] | None = None) -> InputTable:
     """Return a table with a pandas index first, as in the frame's CSV, and its folders' columns last."""
-    schema, index = table.schema, []
-    with suppress(ValueError, TypeError, KeyError):
-        index = list(schema.pandas_metadata["index_columns"])
-    leading = [schema.names.index(name) for name in index if name in schema.names and not is_row_label(name)]
-    # An index that counts evenly is stored as its range alone.
-    ranges = [each for each in index if isinstance(each, dict) and each.get("name") is not None]
-    ranges = [each for each in ranges if str(each["name"]) not in schema.names]
+    schema = table.schema
+    leading, ranges = _pandas_index(schema)
     constants = {
         name: _constant(value) for name, value in (folders or {}).items() if name not in schema.names
     }
     if not (leading or ranges or constants):
         return table
 
-    def counted(stored: dict[str, Any], start: int, count: int) -> Any:
-        return to_arrow(stored["start"] + np.arange(start, start + count) * stored["step"])
+    columns = []
+    for index in ranges:
+        columns.append(_Column(pa.field(str(index["name"]), pa.int64()), make=partial(_range_values, index)))
+    for position in dict.fromkeys([*leading, *range(len(schema))]):
+        columns.append(_Column(schema.field(position), stored_at=position))
+    for name, value in constants.items():
+        columns.append(_Column(pa.field(name, value.type), make=partial(_repeated, value)))
 
-    # Each column's field, with its position in the table or a function of the first row and the rows.
-    columns: list[tuple[Any, Any]] = [
-        (pa.field(str(x["name"]), pa.int64()), partial(counted, x)) for x in ranges
-    ]
-    columns += [(schema.field(i), i) for i in dict.fromkeys([*leading, *range(len(schema))])]
-    columns += [
-        (pa.field(n, x.type), lambda _, count, x=x: pa.repeat(x[0], count)) for n, x in constants.items()
-    ]
-
-    def batches(positions: list[int], wanted: RowFilter | None) -> Iterator[tuple[int, Any]]:
-        origins = [columns[position][1] for position in positions]
-        stored = [origin for origin in origins if isinstance(origin, int)] or [0]
+    def batches(positions: list[int], wanted: RowFilter | None) -> Iterable[tuple[int, Any]]:
         if wanted and wanted.excludes(constants):
-            return
-        counts, total = bool(ranges) and 0 in positions, 0
-        for start, batch in table.batches(stored, None if counts else wanted):
-            for at in range(0, len(batch), _MADE_ROWS):
-                part = batch.slice(at, _MADE_ROWS)
-                arrays = [part[stored.index(x)] if x in stored else x(start + at, len(part)) for x in origins]
-                yield start + at, pa.record_batch(arrays, list(map(str, positions)))
-            total += len(batch)
-        if counts and total != len(range(*(ranges[0][key] for key in ("start", "stop", "step")))):
-            raise InputError(
-                f"{table.name} no longer has the rows of its pandas index {ranges[0]['name']!r}, which is "
-                "stored as a range. Make the index a column first, with reset_index()."
-            )
+            return []
+        chosen = [columns[position] for position in positions]
+        names = list(map(str, positions))
+        if ranges and 0 in positions:  # the range is checked against all the rows, so none is passed over
+            return _matching_range(_completed_batches(table, chosen, names, None), ranges[0], table.name)
+        return _completed_batches(table, chosen, names, wanted)
 
     def first_cells(position: int) -> Any:
-        origin = columns[position][1]
-        return table.first_cells(origin) if isinstance(origin, int) else origin(0, 1)
+        column = columns[position]
+        if column.stored_at is None:
+            return column.make(0, 1)
+        return table.first_cells(column.stored_at)
 
-    whole = pa.schema([field for field, _ in columns], schema.metadata)
+    whole = pa.schema([column.field for column in columns], schema.metadata)
     return replace(table, schema=whole, batches=batches, first_cells=first_cells)
+
+
+def _pandas_index(schema: Any) -> tuple[list[int], list[dict[str, Any]]]:
+    """Return the positions of an index's named columns, and the named indexes that are stored as ranges."""
+    index = []
+    with suppress(ValueError, TypeError, KeyError):
+        index = list(schema.pandas_metadata["index_columns"])
+    positions = []
+    ranges = []
+    for entry in index:
+        if isinstance(entry, dict):
+            if entry.get("name") is not None and str(entry["name"]) not in schema.names:
+                ranges.append(entry)
+        elif entry in schema.names and not is_row_label(entry):
+            positions.append(schema.names.index(entry))
+    return positions, ranges
+
+
+def _range_values(index: dict[str, Any], start: int, count: int) -> Any:
+    return to_arrow(index["start"] + np.arange(start, start + count) * index["step"])
+
+
+def _repeated(value: Any, start: int, count: int) -> Any:
+    return pa.repeat(value[0], count)
+
+
+def _completed_batches(
+    table: InputTable, columns: list[_Column], names: list[str], wanted: RowFilter | None
+) -> Iterator[tuple[int, Any]]:
+    """Yield record batches of stored and made columns, each after the number of its first row."""
+    stored = [column.stored_at for column in columns if column.stored_at is not None]
+    for start, batch in table.batches(stored or [0], wanted):  # one column is needed to count the rows
+        for offset in range(0, len(batch), _MADE_ROWS):
+            part = batch.slice(offset, _MADE_ROWS)
+            arrays = []
+            for column in columns:
+                if column.stored_at is None:
+                    arrays.append(column.make(start + offset, len(part)))
+                else:
+                    arrays.append(part[stored.index(column.stored_at)])
+            yield start + offset, pa.record_batch(arrays, names)
+
+
+def _matching_range(
+    batches: Iterable[tuple[int, Any]], index: dict[str, Any], name: str
+) -> Iterator[tuple[int, Any]]:
+    """Yield the batches, and then check that they had a row for each value of a range index."""
+    rows = 0
+    for start, batch in batches:
+        rows += len(batch)
+        yield start, batch
+    if rows != len(range(index["start"], index["stop"], index["step"])):
+        raise InputError(
+            f"{name} no longer has the rows of its pandas index {index['name']!r}, which is "
+            "stored as a range. Make the index a column first, with reset_index()."
+        )
 
 
 def _constant(value: str | None) -> Any:
     """Return a folder's value as one row: an integer if it is a plain decimal, and otherwise text."""
-    text, notation = from_strings([value]), cells.Notation()
+    text = from_strings([value])
+    notation = cells.Notation()
     integer = cells.best_type(cells.possible_types(text, notation)) == cells.INTEGER
     return cells.parsed(text, cells.INTEGER, notation) if integer else text
 
@@ -202,24 +256,28 @@ def python_column(values: list[Any], what: str, ctx: ReadContext) -> Any:
 
 
 def slice_rows(width: int, ctx: ReadContext) -> int:
-    return max(ctx.batch_bytes // 2 // max(width, 24), 1)
+    """Return how many rows of `width` bytes fill half a batch. The other half is for their copies."""
+    return max(ctx.batch_bytes // 2 // max(width, _LEAST_ROW_BYTES), 1)
 
 
 class TableRows:
-    """A slice of a table, as `Rows`."""
+    """A slice of a table, as `InputRows`."""
 
     def __init__(self, names: Sequence[str], columns: dict[int, Any], fail: Fail) -> None:
         self._names, self._columns, self._fail = names, columns, fail
         self.count = len(next(iter(columns.values())))
+        #: Each row's number in the slice as it was before `keep`.
         self._rows: Any = range(self.count)
 
     def fail(self, row: int, cause: str) -> InputError:
         return self._fail(int(self._rows[row]), cause)
 
     def keep(self, kept: np.ndarray) -> None:
-        if len(rows := np.flatnonzero(kept)) < self.count:
+        rows = np.flatnonzero(kept)
+        if len(rows) < self.count:
             self._columns = {position: take(column, rows) for position, column in self._columns.items()}
-            self._rows, self.count = rows if isinstance(self._rows, range) else self._rows[rows], len(rows)
+            self._rows = rows if isinstance(self._rows, range) else self._rows[rows]
+            self.count = len(rows)
 
     def column(self, column: int) -> Any:
         return self._columns[column]
@@ -273,7 +331,7 @@ class TableRows:
 
 
 def table_rows(
-    table: Table, positions: list[int], ctx: ReadContext, wanted: RowFilter | None = None
+    table: InputTable, positions: list[int], ctx: ReadContext, wanted: RowFilter | None = None
 ) -> Iterator[TableRows]:
     """Yield the columns a slice at a time, at least once so that an empty table keeps its types."""
 
@@ -285,11 +343,13 @@ def table_rows(
             names, dict(zip(positions, map(decoded, columns), strict=True)), partial(fail, start)
         )
 
-    names, empty = table.schema.names, True
+    names = table.schema.names
+    empty = True
     for first_row, batch in table.batches(positions, wanted):
         step = slice_rows(sum(map(_mean_bytes, batch.columns)), ctx)
         for start in range(0, len(batch), step):
-            window, empty = batch.slice(start, step), False
+            empty = False
+            window = batch.slice(start, step)
             for rows in _even_parts(window, ctx):
                 columns = window[rows].columns
                 for column in columns:
@@ -321,8 +381,10 @@ def read_tables(open_table: OpenTable, files: InputFiles, ctx: ReadContext) -> B
             yield from table_edges(completed(table, folder_columns(path, ctx.given)), ctx)
 
 
-def table_edges(table: Table, ctx: ReadContext, roles: ColumnRoles | None = None) -> Batches:
-    reader, details = EdgeReader(table.heading, ctx, roles=roles), ctx.source.details
+def table_edges(table: InputTable, ctx: ReadContext, roles: ColumnRoles | None = None) -> Batches:
+    """Yield a table's edges, and note in the source what its metadata says."""
+    reader = EdgeReader(table.heading, ctx, roles=roles)
+    details = ctx.source.details
     earlier = details.get("columns")
     reader.describe()
     if earlier not in (None, details["columns"]):
@@ -333,6 +395,5 @@ def table_edges(table: Table, ctx: ReadContext, roles: ColumnRoles | None = None
     noted = metadata.get(WEIGHT_TYPE_KEY, b"").decode("latin-1")
     if noted in NARROW_TYPES and details["columns"].get("weight") == "weight":
         details[WEIGHT_TYPE] = noted
-    yield from map(
-        reader.batch, table_rows(table, reader.columns, ctx, reader.filter if ctx.settings.where else None)
-    )
+    wanted = reader.filter if ctx.settings.where else None
+    yield from map(reader.batch, table_rows(table, reader.columns, ctx, wanted))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,16 +30,17 @@ def vertex_columns(
     heading: Heading, settings: ReadSettings, details: Mapping[str, Any], index: Collection[str] = ()
 ) -> VertexRoles:
     """Choose a vertex table's columns, for a graph with these details. `index` names a pandas index's."""
-    names, parts, kinds = heading.names, details.get(ID_PARTS, ()), details.get(KINDS, ())
+    names = heading.names
+    parts = details.get(ID_PARTS, ())
     labels = [i for i, name in enumerate(names) if any(names) and naming.is_row_label(name)]
-    of_a_kind = {i: kind for kind in kinds for i in range(len(names)) if _is_kind(names[i], kind)}
+    kind_of = _kind_columns(names, details.get(KINDS, ()))
     known = naming.vertex_id_column(names)
     if settings.vertex_id is not None:
         ids = tuple(map(heading.find, settings.vertex_id))
     elif parts and all(map(heading.lookup, parts)):
         ids = tuple(map(heading.find, parts))
-    elif len(of_a_kind) == 1:
-        ids = tuple(of_a_kind)
+    elif len(kind_of) == 1:
+        ids = tuple(kind_of)
     elif known is not None:
         ids = (known,)
     else:
@@ -47,13 +48,28 @@ def vertex_columns(
     if len(ids) not in (1, len(parts)):
         made_of = f"are made of {', '.join(parts)}" if parts else "have one part"
         raise heading.error(f"{len(ids)} columns are named as the ids, but the graph's ids {made_of}.")
+    attributes = _attributes(heading, ids, labels, parts)
+    return VertexRoles(ids, attributes, kind_of.get(ids[0]) if len(ids) == 1 else None)
+
+
+def _kind_columns(names: Sequence[str], kinds: Sequence[str]) -> dict[int, str]:
+    """Return the columns that are named after a bipartite graph's kinds, each with its kind."""
+    return {column: kind for kind in kinds for column, name in enumerate(names) if _is_kind(name, kind)}
+
+
+def _attributes(
+    heading: Heading, ids: tuple[int, ...], labels: list[int], parts: Sequence[str]
+) -> dict[str, int]:
+    """Return the columns that hold neither ids nor row labels, by the names that they get."""
     attributes: dict[str, int] = {}
-    for i, name in enumerate(map(naming.bare, names)):
-        if i not in (*ids, *labels) and not (name == "id" and len(ids) > 1):
-            if name in (*attributes, "id", *parts):
-                raise heading.error(f"the column {quoted(name)} needs a name of its own.")
-            attributes[name or f"column{i}"] = i
-    return VertexRoles(ids, attributes, of_a_kind.get(ids[0]) if len(ids) == 1 else None)
+    for column, name in enumerate(map(naming.bare, heading.names)):
+        repeats_parts = name == "id" and len(ids) > 1
+        if column in ids or column in labels or repeats_parts:
+            continue
+        if name in (*attributes, "id", *parts):
+            raise heading.error(f"the column {quoted(name)} needs a name of its own.")
+        attributes[name or f"column{column}"] = column
+    return attributes
 
 
 def _first_column(heading: Heading, labels: list[int], index: Collection[str]) -> int:

@@ -20,7 +20,7 @@ from kvgraph.graph.build.sequences import in_lists, native
 from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.id_parts import ID_PARTS, KINDS, id_pattern, split_ids
 from kvgraph.io import tables
-from kvgraph.io.edges import Rows, vertices_of
+from kvgraph.io.edges import InputRows, vertices_of
 from kvgraph.io.folders import folder_columns
 from kvgraph.io.formats.registry import format_by_path
 from kvgraph.io.frames import is_table, open_object
@@ -45,7 +45,12 @@ from kvgraph.log import log
 
 #: The types that an attribute from text may have, beside text itself.
 _NUMBERS = frozenset([cells.INTEGER, cells.FLOAT, cells.TEXT, pa.null()])
+#: By attribute: the types that can hold all its cells.
 Types = dict[str, frozenset[Any]]
+#: The lines on which the separator is guessed.
+_SEPARATOR_LINES = 100
+#: What an id takes as a Python object, while it is in a batch.
+_BYTES_PER_ID = 128
 
 
 def read_vertices(data: Any, ctx: ReadContext) -> Batches:
@@ -74,7 +79,7 @@ def read_vertices(data: Any, ctx: ReadContext) -> Batches:
         yield from _read_ids(data, ctx)
 
 
-def _batch(rows: Rows, roles: VertexRoles, attributes: dict[str, Any], ctx: ReadContext) -> VertexBatch:
+def _batch(rows: InputRows, roles: VertexRoles, attributes: dict[str, Any], ctx: ReadContext) -> VertexBatch:
     details = ctx.source.details
     if roles.kind:
         parts = [roles.kind, *rows.ids(roles.ids, ctx, details[KINDS].index(roles.kind))]
@@ -91,21 +96,27 @@ def _batch(rows: Rows, roles: VertexRoles, attributes: dict[str, Any], ctx: Read
 
 def _whole_ids(ids: Any, fail: Fail, ctx: ReadContext) -> VertexBatch:
     """Return vertices by their whole ids, with the types of any parts that those have."""
-    if not (names := ctx.source.details.get(ID_PARTS)) or not len(ids):
+    names = ctx.source.details.get(ID_PARTS)
+    if not names or not len(ids):
         return VertexBatch(ids)
-    _check_parts(ids := as_text(ids), fail, ctx.source.details)
+    ids = as_text(ids)
+    _check_parts(ids, fail, ctx.source.details)
     parts = split_ids(ids, len(names))
-    integers = (
-        cells.INTEGER in cells.possible_types(part, cells.Notation()) and cells.has_value(part).all()
-        for part in parts
-    )
-    types = [np.dtype(np.int64) if integer else cells.TEXT for integer in integers]
-    return VertexBatch(ids, id_parts={name: {kind} for name, kind in zip(names, types, strict=True)})
+    types = {name: {_part_type(part)} for name, part in zip(names, parts, strict=True)}
+    return VertexBatch(ids, id_parts=types)
+
+
+def _part_type(part: Any) -> Any:
+    """Return int64 if every cell of a part's text is a plain decimal, and otherwise text."""
+    if cells.INTEGER in cells.possible_types(part, cells.Notation()) and cells.has_value(part).all():
+        return np.dtype(np.int64)
+    return cells.TEXT
 
 
 def _check_parts(ids: Any, fail: Fail, details: dict[str, Any]) -> None:
     """Refuse an id that is not made as the graph's are, since it would match nothing."""
-    names, kinds = details[ID_PARTS], details.get(KINDS, ())
+    names = details[ID_PARTS]
+    kinds = details.get(KINDS, ())
     if (row := first(~matches(ids, id_pattern(len(names), kinds)))) is not None:
         one_kind = f", or one named {kinds[0]} or {kinds[1]}" if kinds else ""
         raise fail(
@@ -115,7 +126,7 @@ def _check_parts(ids: Any, fail: Fail, details: dict[str, Any]) -> None:
         )
 
 
-def _read_table(table: tables.Table, ctx: ReadContext) -> Batches:
+def _read_table(table: tables.InputTable, ctx: ReadContext) -> Batches:
     roles = vertex_columns(table.heading, ctx.settings, ctx.source.details, _index_names(table.schema))
     for rows in tables.table_rows(table, [*roles.ids, *roles.attributes.values()], ctx):
         yield _batch(rows, roles, {name: rows.column(i) for name, i in roles.attributes.items()}, ctx)
@@ -133,18 +144,19 @@ def _read_ids(data: Any, ctx: ReadContext) -> Batches:
     def fail(_row: int, cause: str) -> InputError:
         return InputError(f"vertices: {cause}")
 
-    step, wanted = ctx.batch_bytes // 128, ctx.settings.ids
+    step = ctx.batch_bytes // _BYTES_PER_ID
+    wanted = ctx.settings.ids
     if isinstance(data, np.ndarray) and data.ndim == 1 and (data.dtype.kind in "iu" or np.ma.is_masked(data)):
-        arrays = (native(data[start : start + step]) for start in range(0, len(data), step))
-        found = (
-            id_array(to_arrow(x) if isinstance(x, np.ndarray) else x, "vertices", wanted, fail)
-            for x in arrays
-        )
+        for start in range(0, len(data), step):
+            column = native(data[start : start + step])
+            if isinstance(column, np.ndarray):
+                column = to_arrow(column)
+            yield _whole_ids(id_array(column, "vertices", wanted, fail), fail, ctx)
     elif isinstance(data, Iterable):
-        found = (python_ids(some, wanted, fail) for some in in_lists(data, step))
+        for values in in_lists(data, step):
+            yield _whole_ids(python_ids(values, wanted, fail), fail, ctx)
     else:
         raise InputError(f"vertices must be a path, a table or a sequence of ids, not {type(data).__name__}")
-    yield from (_whole_ids(ids, fail, ctx) for ids in found)
 
 
 def _read_text(parts: list[str], given: str, ctx: ReadContext) -> Batches:
@@ -162,7 +174,8 @@ def _read_text(parts: list[str], given: str, ctx: ReadContext) -> Batches:
 def _each_chunk(text: TextFile, given: str, ctx: ReadContext, types: Types | None) -> Iterable[Any]:
     """Return the types that each chunk allows, or once `types` is known, its vertices."""
     layout = _read_layout(text, ctx)
-    if not (width := len(layout.names)):
+    width = len(layout.names)
+    if not width:
         return ()
     folders = {name: x for name, x in folder_columns(text.path, [given]).items() if name not in layout.names}
     heading = Heading(
@@ -176,33 +189,49 @@ def _each_chunk(text: TextFile, given: str, ctx: ReadContext, types: Types | Non
     def convert(rows: TextRows) -> Any:
         if types is None:
             return {name: rows.attribute(column).types for name, column in roles.attributes.items()}
-        kinds = {name: cells.best_type(types.get(name, frozenset())) for name in roles.attributes}
-        return _batch(
-            rows, roles, {n: _column(rows, i, kinds[n], notation) for n, i in roles.attributes.items()}, ctx
-        )
+        attributes = {}
+        for name, column in roles.attributes.items():
+            kind = cells.best_type(types.get(name, frozenset()))
+            attributes[name] = _column(rows, column, kind, notation)
+        return _batch(rows, roles, attributes, ctx)
 
     least = max((column for column in roles.ids if column < width), default=0) + 1
-    spec = RowSpec(
-        [*roles.ids, *roles.attributes.values()], least, width, dict(enumerate(folders.values(), width))
-    )
+    constants = dict(enumerate(folders.values(), width))
+    spec = RowSpec([*roles.ids, *roles.attributes.values()], least, width, constants)
     # With one column, only the header tells that "#python" is a row.
     comments = "" if layout.dialect.rows_win and width == 1 else layout.dialect.comments
     return map_rows(text, replace(layout.dialect, comments=comments, notation=notation), spec, ctx, convert)
 
 
+def _separator(text: TextFile, ctx: ReadContext) -> str:
+    """Return the separator of a vertex file, which need not be that of the edges."""
+    settings = ctx.settings
+    lines = uncommented(text.peek(_SEPARATOR_LINES), settings.comments)
+    if text.separator:
+        return text.separator
+    given = settings.separator
+    if given and given != " " and any(given in line for line in lines):
+        return given
+    guess = guess_separator(lines, settings.quotes is not False, names_vertices)
+    if guess == " " and not _spaces_end_ids(lines, ctx):
+        guess = None
+    # With one column, any mark will do.
+    return guess or ("," if extension(text.path)[0] == ".csv" else "\t")
+
+
+def _spaces_end_ids(lines: list[str], ctx: ReadContext) -> bool:
+    """Whether no id holds a space. Where the edges' ids may hold one, "New York" is one id."""
+    if ctx.source.details.get("separator") == "space":
+        return True
+    first_words = [line.split()[0] for line in lines[1:] if line.strip()]
+    return bool(first_words) and all(map(is_number, first_words))
+
+
 def _read_layout(text: TextFile, ctx: ReadContext) -> TextLayout:
-    settings, edges = ctx.settings, ctx.source.details
+    settings = ctx.settings
+    edges = ctx.source.details
     comments = read_comments(text, settings.comments)
-    lines = uncommented(text.peek(100), settings.comments)
-    separator = guess_separator(lines, settings.quotes is not False, names_vertices)
-    # Where the edges' ids may hold spaces, "New York" is one id. With one column, any mark will do.
-    words = [line.split()[0] for line in lines[1:] if line.strip()]
-    spaced = edges.get("separator") == "space" or (words and all(map(is_number, words)))
-    if separator is None or (separator == " " and not spaced):
-        separator = "," if extension(text.path)[0] == ".csv" else "\t"
-    if settings.separator not in (None, " ") and any(str(settings.separator) in line for line in lines):
-        separator = str(settings.separator)
-    separator = text.separator or separator
+    separator = _separator(text, ctx)
 
     def known(row: Sequence[str], _: object) -> bool:
         named = (*(settings.vertex_id or ()), *edges.get(ID_PARTS, ()), *edges.get(KINDS, ()))

@@ -13,6 +13,7 @@ from contextlib import closing
 from typing import Any
 
 from kvgraph.errors import InputError, KvgraphError
+from kvgraph.io.checks import RowCounts
 from kvgraph.io.frames import optional_module
 from kvgraph.io.ids import DROP_ADVICE
 from kvgraph.io.parts import extension
@@ -20,7 +21,8 @@ from kvgraph.io.settings import ReadContext
 from kvgraph.io.text.files import TextFile, too_large
 
 #: Among several sheets, one of these names says which has the edges, and which the vertices.
-EDGE_SHEETS, VERTEX_SHEETS = ("edges", "links"), ("vertices", "nodes")
+EDGE_SHEETS = ("edges", "links")
+VERTEX_SHEETS = ("vertices", "nodes")
 #: A spreadsheet keeps 15 digits of a number.
 LEAST_ROUNDED = 10**15
 #: A workbook's XML may be this many times as long as a graph's, since its rows are streamed.
@@ -35,10 +37,12 @@ _CALCULATE_ON_LOAD = re.compile(rb"fullCalcOnLoad=.(1|true)")
 
 def open_text(ctx: ReadContext, sheets: Sequence[str], path: str) -> TextFile:
     """Open a text file, or a workbook's sheet as one. `sheets` has the usual names of that sheet."""
-    if extension(path)[0] != ".xlsx" and not (ctx.settings.format == "xlsx" and sheets == EDGE_SHEETS):
+    of_edges = sheets == EDGE_SHEETS
+    if extension(path)[0] != ".xlsx" and not (ctx.settings.format == "xlsx" and of_edges):
         return TextFile(path, ctx.settings.encoding)
     openpyxl = optional_module("openpyxl", f"{path} is a workbook, which")
-    limit, wanted = ctx.longest_document * _LIGHTER, ctx.settings.sheet if sheets == EDGE_SHEETS else None
+    limit = ctx.longest_document * _LIGHTER
+    wanted = ctx.settings.sheet if of_edges else None
     try:
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             archive = zipfile.ZipFile(file)
@@ -54,8 +58,7 @@ def open_text(ctx: ReadContext, sheets: Sequence[str], path: str) -> TextFile:
                         _refuse_uncalculated(chosen, sheet, path, stale)
                 else:
                     sheet = _choose(book, path, wanted, sheets)
-                droppable = sheets == EDGE_SHEETS
-                data = _as_csv(_without_errors(sheet, path, ctx, droppable), path, limit)
+                data = _as_csv(_without_errors(sheet, path, ctx, droppable=of_edges), path, limit)
     except (KvgraphError, MemoryError):
         raise
     except Exception as error:
@@ -90,17 +93,19 @@ def _without_errors(sheet: Any, path: str, ctx: ReadContext, droppable: bool) ->
             if not (droppable and ctx.settings.drop_missing):
                 advice = DROP_ADVICE if droppable else "Remove the row."
                 raise InputError(f"{path}, line {number}: an id is missing: it is {errors[0]}. {advice}")
-            ctx.findings.counts.append((0, 0, 1))
+            ctx.findings.counts.append(RowCounts(edges=0, unwanted=0, dropped=1))
         yield values
 
 
 def _choose(book: Any, path: str, wanted: str | None, usual: Sequence[str]) -> Any:
-    filled = [
-        sheet for sheet in book.worksheets if any(any(x is not None for x in row) for row in _rows(sheet))
-    ]
-    named = [sheet for sheet in filled if sheet.title.lower() in ([wanted.lower()] if wanted else usual)]
-    tables = (sheet for sheet in filled if any(len(row) - row.count(None) > 1 for row in _rows(sheet)))
-    if len(found := named if named or wanted else list(tables) or filled or book.worksheets[:1]) == 1:
+    """Return the sheet that is `wanted`, or else the one with a `usual` name, or else the only table."""
+    filled = [sheet for sheet in book.worksheets if _has_row_of(sheet, cells=1)]
+    names = [wanted.lower()] if wanted else usual
+    found = [sheet for sheet in filled if sheet.title.lower() in names]
+    if not found and not wanted:
+        tables = [sheet for sheet in filled if _has_row_of(sheet, cells=2)]
+        found = tables or filled or book.worksheets[:1]
+    if len(found) == 1:
         return found[0]
     advice = "Name one with sheet= (--sheet)" if usual == EDGE_SHEETS else f"Call one of them {usual[0]!r}"
     raise InputError(f"{path} has the sheets {', '.join(repr(sheet.title) for sheet in filled)}. {advice}.")
@@ -112,8 +117,9 @@ def _cells(sheet: Any) -> Iterable[Sequence[Any]]:
     return rows
 
 
-def _rows(sheet: Any) -> Iterable[Sequence[Any]]:
-    return ([cell.value for cell in row] for row in _cells(sheet))
+def _has_row_of(sheet: Any, cells: int) -> bool:
+    """Whether some row has at least this number of cells that are not empty."""
+    return any(sum(cell.value is not None for cell in row) >= cells for row in _cells(sheet))
 
 
 def _as_csv(rows: Iterable[Sequence[Any]], path: str, limit: int) -> io.BytesIO:

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,9 +24,16 @@ from kvgraph.runtime.threads import ordered_map
 from kvgraph.storage.atomic import atomic_file
 from kvgraph.terminal import printable
 
-# A writer has no budget of its own, so all it holds is a few batches of so many rows and bytes.
-_TEXT_BATCH = (1 << 15, MIB)
-_BINARY_BATCH = (1 << 18, 8 * MIB)
+
+class _BatchSize(NamedTuple):
+    rows: int
+    bytes: int
+
+
+# A writer has no budget of its own, so it holds only a few batches, and they are small.
+_TEXT_BATCH = _BatchSize(rows=1 << 15, bytes=MIB)
+_BINARY_BATCH = _BatchSize(rows=1 << 18, bytes=8 * MIB)
+#: The threads that render text. Each holds a batch.
 _MAX_THREADS = 4
 
 
@@ -74,12 +81,15 @@ def write_fragments(path: PathLike, fragments: Iterable[str]) -> None:
     """Write small pieces of text, joined up to a size that is worth a write."""
 
     def joined() -> Iterator[str]:
-        held, size = [], 0
+        held = []
+        size = 0
         for fragment in fragments:
             held.append(fragment)
-            if (size := size + len(fragment)) >= _TEXT_BATCH[1] // 2:
+            size += len(fragment)
+            if size >= _TEXT_BATCH.bytes // 2:
                 yield "".join(held)
-                held, size = [], 0
+                held = []
+                size = 0
         if held:
             yield "".join(held)
 
@@ -102,10 +112,13 @@ def _rebatched(batches: Iterable[Any], rows: int, size: int) -> Iterator[Any]:
         while len(batch):
             count = min(len(batch), rows - held_rows, (size - held_bytes) // row_bytes + 1)
             held.append(batch[:count])
-            batch, held_rows, held_bytes = batch[count:], held_rows + count, held_bytes + count * row_bytes
+            batch = batch[count:]
+            held_rows += count
+            held_bytes += count * row_bytes
             if held_rows == rows or held_bytes >= size:
                 yield _joined(held)
-                held, held_rows, held_bytes = [], 0, 0
+                held = []
+                held_rows = held_bytes = 0
     if held:
         yield _joined(held)
 
@@ -127,7 +140,8 @@ def _lines(columns: list[Any], separator: str) -> Any:
 
 def _cells(column: Any, separator: str, alone: bool) -> Any:
     """Return a column as text, in quotes only where a reader would otherwise misread it."""
-    kind = (column := decoded(column)).type
+    column = decoded(column)
+    kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         text = as_text(column)
     else:

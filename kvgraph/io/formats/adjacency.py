@@ -26,6 +26,7 @@ from kvgraph.io.text.layout import read_comments
 from kvgraph.io.text.rows import SPREAD_BYTES, spread, with_line_feeds
 from kvgraph.runtime.threads import ordered_map
 
+#: A comment that takes a whole line. `%20a` is an id.
 _OPENING = rb"(?m)^[ \t]*(#|%(?![0-9A-F]{2})).*"
 #: By the setting `comments`. Unasked, a `#word` that follows an id is in doubt.
 _COMMENTS = {
@@ -33,8 +34,10 @@ _COMMENTS = {
     True: re.compile(rb"(?m)^[ \t]*[#%].*|[ \t]#.*"),
     False: re.compile(rb"(?m)(^[ \t]*[#%]|[ \t]#)(?=\s).*"),
 }
+#: A line's vertex with a colon after it, as in `1:2` or `a: b`, and what replaces the two.
 _COLON = re.compile(rb"(?m)^[ \t]*(?:([0-9]+):(?=[0-9]+(?:[\s,]|$))|([^\s,]+?)[ \t]*:(?=\s))")
 _NO_COLON = rb"\1\2 "
+#: An arrow, a `neighbour:weight` or a bracket after the vertex.
 _OTHER_SYNTAX = re.compile(r"\S[ \t,]+(->|[0-9]+:[0-9.]+[\s,]|[\[({])")
 _FIRST = re.compile(rb"[^ \r\n]+")
 
@@ -52,23 +55,29 @@ def read_adjacency(files: InputFiles, ctx: ReadContext) -> Batches:
 
 
 def _chunks(text: TextFile, separators: bytes, ctx: ReadContext) -> Iterator[TextChunk]:
+    """Yield chunks of whole lines. The rest of a line that is cut gets its vertex put before it again."""
     unfinished = False
 
     def cut(data: bytearray, end: int) -> int:
         nonlocal unfinished
-        unfinished = not (whole := end_of_lines(data, end))
+        whole = end_of_lines(data, end)
+        unfinished = not whole
         return whole or max(data.rfind(mark, 0, end) for mark in separators) + 1
 
-    head, blanks = b"", bytes.maketrans(separators, b" " * len(separators))
+    head = b""
     for chunk in text.chunks(ctx.batch_bytes // SPREAD_BYTES, MAX_LINE_BYTES, cut):
         data = bytearray(head) + chunk.data
-        vertex = _FIRST.search(_COLON.sub(_NO_COLON, data, 1).translate(blanks)) if unfinished else None
-        head = bytes(vertex[0]) + b" " if vertex else b""
-        if unfinished and _COMMENTS[ctx.settings.comments].search(
-            data
-        ):  # the rest of the line is a comment too
-            head = b"# "
+        head = _head_of_rest(data, separators, ctx.settings.comments) if unfinished else b""
         yield chunk._replace(data=data)
+
+
+def _head_of_rest(start: bytearray, separators: bytes, comments: bool | None) -> bytes:
+    """Return what to put before the rest of a line, given its `start`: its vertex, or a comment's mark."""
+    if _COMMENTS[comments].search(start):
+        return b"# "
+    blanks = bytes.maketrans(separators, b" " * len(separators))
+    vertex = _FIRST.search(_COLON.sub(_NO_COLON, start, 1).translate(blanks))
+    return bytes(vertex[0]) + b" " if vertex else b""
 
 
 def _parse(text: TextFile, separators: bytes, ctx: ReadContext, chunk: TextChunk) -> Batches:
@@ -87,7 +96,8 @@ def _parse(text: TextFile, separators: bytes, ctx: ReadContext, chunk: TextChunk
     rows = spread(text, chunk.line, data, separators)
     (ids,) = rows.ids([0], ctx)
     is_head = np.diff(rows.lines, prepend=-1) > 0
-    heads, neighbours = np.flatnonzero(is_head), np.flatnonzero(~is_head)
+    heads = np.flatnonzero(is_head)
+    neighbours = np.flatnonzero(~is_head)
     degrees = np.diff(heads, append=rows.count) - 1
 
     # A long vertex id is copied once per neighbour, so such a chunk takes several batches.

@@ -14,13 +14,13 @@ import pyarrow as pa
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.parts import STANDARD
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import Table, explained, is_plain_file, read_tables, stream_table
+from kvgraph.io.tables import InputTable, explained, is_plain_file, read_tables, stream_table
 from kvgraph.io.text.files import open_binary
 from kvgraph.io.writers import write_binary
 
 
 @contextmanager
-def open_ipc(path: str, ctx: ReadContext) -> Iterator[Table]:
+def open_ipc(path: str, ctx: ReadContext) -> Iterator[InputTable]:
     """Open a table. A plain file is mapped, and pages are dropped once read, so a batch may be any size."""
     name = "standard input" if path == STANDARD else path
     with explained(name, "Arrow IPC"), ExitStack() as stack:

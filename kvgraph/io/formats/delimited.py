@@ -32,20 +32,24 @@ from kvgraph.io.text.layout import TextLayout, number_notation, read_comments, r
 from kvgraph.io.text.rows import ANY_WIDTH, RowSpec, TextRows, map_rows, separator_name
 from kvgraph.io.writers import write_rows
 
+#: SNAP's comment, such as "# Nodes: 5 Edges: 7".
 _SNAP_COUNTS = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,18})\s*$")
+#: The words in Gephi's column "Type".
 _DIRECTIONS = {"directed": True, "undirected": False}
 
 
 def read_delimited(files: InputFiles, ctx: ReadContext) -> Iterator[EdgeBatch]:
     """Read part files as one edge list. The first that has any rows sets the layout."""
     edges: _EdgeList | None = None
-    declared, found, name = None, 0, ""
+    declarations: list[tuple[str, int]] = []
+    found = 0
+    begun = ctx.input_range.first_layout if ctx.input_range else None
     for text in files.texts:
         comments = read_comments(text, ctx.settings.comments)
-        for match in filter(None, (_SNAP_COUNTS.match(comment) for _, comment in comments)):
-            declared, name = (declared or 0) + int(match[1]), name or text.name
-            ctx.source.details["format"] = "snap"
-        begun = ctx.input_range and ctx.input_range.first_layout
+        for _, comment in comments:
+            if counts := _SNAP_COUNTS.match(comment):
+                declarations.append((text.name, int(counts[1])))
+                ctx.source.details["format"] = "snap"
         if edges is None and begun and begun[0] != text.name:
             edges = _EdgeList.following(text, begun, ctx)
         if edges is None:
@@ -61,10 +65,17 @@ def read_delimited(files: InputFiles, ctx: ReadContext) -> Iterator[EdgeBatch]:
                 yield batch
     if edges is not None:
         edges.finish()
-    if ctx.input_range:
+    _check_declared(declarations, found, ctx)
+
+
+def _check_declared(declarations: list[tuple[str, int]], found: int, ctx: ReadContext) -> None:
+    """Compare the edges that SNAP's comments declare, each given as (file, count), with those `found`."""
+    declared = sum(count for _, count in declarations) if declarations else None
+    if ctx.input_range:  # only the totals of all ranges have to agree
         ctx.input_range.declared = declared
-    else:
-        check_count(name, "edges", declared, found, binding=False)
+    elif declarations:
+        first_file, _ = declarations[0]
+        check_count(first_file, "edges", declared, found, binding=False)
 
 
 def _is_known(settings: ReadSettings, cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None:
@@ -91,7 +102,11 @@ class _EdgeList:
     """What the parts of one edge list have in common."""
 
     def __init__(self, text: TextFile, layout: TextLayout, ctx: ReadContext) -> None:
-        self._ctx, self._layout, self._first, self._name = ctx, layout, text, text.name
+        self._ctx = ctx
+        self._layout = layout
+        self._first = text
+        self._name = text.name
+        #: The columns that folders such as year=2024 give.
         self._folders = [name for name in folder_columns(text.path, ctx.given) if name not in layout.names]
         if len(layout.names) + len(self._folders) < 2:
             raise text.error(
@@ -101,13 +116,16 @@ class _EdgeList:
                 "skip_lines= (--skip-lines).",
             )
         doubts.refuse_matrix(text, layout, ctx.settings)
-        heading, settings = self._heading(text, layout), ctx.settings
+        heading = self._heading(text, layout)
+        settings = ctx.settings
         tested = RowFilter(settings.where, heading, Notation(settings.decimal or ".")).columns
         self._roles = edge_columns(heading, settings)
         self._notation = number_notation(
             text, layout, [*self._roles.attributes.values(), *tested], settings.decimal
         )
+        #: Whether the first row may yet be a header. It is an edge once one of its ids recurs.
         self._in_doubt = layout.header is None
+        #: The word in Gephi's column "Type", on which all rows must agree.
         self._direction: str | None = None
         self._sample = heading.sample
         named = bool(layout.header) or any(layout.names)
@@ -118,14 +136,17 @@ class _EdgeList:
 
     def _heading(self, text: TextFile, layout: TextLayout) -> Heading:
         """Return a part's columns, followed by those of its folders."""
-        width, values = len(layout.names), [value or "" for value in self._constants(text, layout).values()]
-        sample = (
-            [[*(row + [""] * width)[:width], *values] for row in layout.sample] if values else layout.sample
-        )
+        width = len(layout.names)
+        values = [value or "" for value in self._constants(text, layout).values()]
+        sample = layout.sample
+        if values:
+            padded = ((row + [""] * width)[:width] for row in sample)
+            sample = [row + values for row in padded]
         place = f"{text.name}, line {layout.line}"
         return Heading(place, [*layout.names, *self._folders], any(layout.names), sample)
 
     def _constants(self, text: TextFile, layout: TextLayout) -> dict[int, str | None]:
+        """Return the value that a part's folders give to each of their columns."""
         found = folder_columns(text.path, self._ctx.given)
         if lacking := [name for name in self._folders if name not in found]:
             raise text.error(
@@ -138,16 +159,16 @@ class _EdgeList:
         """Return the edge list that another process began with the file `first`, to go on in `text`."""
         name, layout = first
         edges = cls(text, layout, ctx)
-        edges._name, edges._in_doubt = name, False
+        edges._name = name
+        edges._in_doubt = False
         edges._gephi_column(layout)
         return edges
 
     def next_layout(self, text: TextFile, comments: list[tuple[int, str]]) -> TextLayout:
         """Return the layout of a further part, which may repeat the header or go without."""
-        settings, known = self._ctx.settings, self._layout
-        settings = replace(
-            settings, separator=known.dialect.separator, header=None if known.header else False
-        )
+        known = self._layout
+        header = None if known.header else False
+        settings = replace(self._ctx.settings, separator=known.dialect.separator, header=header)
         layout = read_layout(
             text, settings, comments, lambda cells, below: cells == known.names or names_edges(cells, below)
         )
@@ -162,13 +183,17 @@ class _EdgeList:
         return replace(layout, dialect=known.dialect, names=known.names, header=False)
 
     def read(self, text: TextFile, layout: TextLayout) -> Iterator[EdgeBatch]:
-        ctx, names = self._ctx, layout.names
-        reader, kind = self._reader(text, layout), self._gephi_column(layout)
+        """Yield the edges of one part."""
+        ctx = self._ctx
+        names = layout.names
+        reader = self._reader(text, layout)
+        type_column = self._gephi_column(layout)
         self._refuse_late_header(text, layout)
         counts = doubts.CountsRow(text, layout, ctx.settings)
         dialect = replace(layout.dialect, notation=self._notation)
         footer = doubts.TotalsRow(layout, reader.roles, ctx.settings)
-        spec = self._spec(reader, layout, *footer.columns, *([] if kind is None else [kind]))
+        further = footer.columns if type_column is None else [*footer.columns, type_column]
+        spec = self._spec(reader, layout, *further)
         spec = replace(spec, constants=self._constants(text, layout))
         ends = reader.roles.source[-1], reader.roles.target[-1]
 
@@ -182,8 +207,8 @@ class _EdgeList:
                 self._in_doubt = False
             batch = reader.batch(rows)
             footer.see(rows)
-            if kind is not None:
-                self._check_direction(rows, kind)
+            if type_column is not None:
+                self._check_direction(rows, type_column)
             return batch
 
         for batch in map_rows(text, dialect, spec, ctx, convert, doubts.tab_mender(layout)):
@@ -196,8 +221,10 @@ class _EdgeList:
 
     def _reader(self, text: TextFile, layout: TextLayout) -> EdgeReader:
         """Return the reader of a part, whose columns may be in another order than the first part's."""
-        heading, known = self._heading(text, layout), self._layout.names
-        moved, folded = list(range(len(heading.names))), [name.lower() for name in layout.names]
+        heading = self._heading(text, layout)
+        known = self._layout.names
+        folded = [name.lower() for name in layout.names]
+        moved = list(range(len(heading.names)))  # where this part has each column of the first
         if layout.names != known:
             moved[: len(known)] = [folded.index(name.lower()) for name in known]
         # Every part goes by the first one's sample.
@@ -208,7 +235,8 @@ class _EdgeList:
         return EdgeReader(heading, self._ctx, self._notation, self._roles.moved(moved))
 
     def _spec(self, reader: EdgeReader, layout: TextLayout, *further: int) -> RowSpec:
-        names, settings = layout.names, self._ctx.settings
+        names = layout.names
+        settings = self._ctx.settings
         # Without a header, what follows the ids can be free text.
         ragged = settings.weight is False and not any(names) and max(reader.columns) < len(names) - 1
         spec = edge_spec(reader, len(names), *further)
@@ -228,11 +256,12 @@ class _EdgeList:
             )
 
     def _first_ids_recur(self, sources: Any, targets: Any) -> bool:
-        source, target = (self._sample[0][end[-1]] for end in (self._roles.source, self._roles.target))
-        alone = equals(sources, source) != equals(targets, target)
-        return bool(
-            alone.any() or (source != target and (equals(sources, target) | equals(targets, source)).any())
-        )
+        """Whether an id of the first row is in a row that is no copy of it."""
+        source = self._sample[0][self._roles.source[-1]]
+        target = self._sample[0][self._roles.target[-1]]
+        if (equals(sources, source) != equals(targets, target)).any():
+            return True
+        return source != target and bool((equals(sources, target) | equals(targets, source)).any())
 
     def _refuse_late_header(self, text: TextFile, layout: TextLayout) -> None:
         if self._ctx.settings.header is None and not self._layout.header:
@@ -270,12 +299,14 @@ class _EdgeList:
 
 def write_delimited(path: PathLike, schema: Any, batches: Iterable[Any]) -> None:
     """Write CSV or TSV. Edges in a .txt file get no header, as SNAP's do, if they then read back the same."""
-    suffix, header = extension(path)[0], schema.names
+    suffix, _ = extension(path)
+    header = schema.names
     plain = pa.types.is_integer(schema.types[0]) and header[2:] in ([], ["weight"])
     if suffix == ".txt" and plain and DIRECTED_KEY in (schema.metadata or {}):
         batches = filter(len, batches)
         if start := list(itertools.islice(batches, 1)):
-            header, batches = None, itertools.chain(start, batches)
+            header = None
+            batches = itertools.chain(start, batches)
     write_rows(path, header, batches, "\t" if suffix in (".tsv", ".txt") else ",")
 
 

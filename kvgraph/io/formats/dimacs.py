@@ -24,7 +24,9 @@ def read_dimacs(files: InputFiles, ctx: ReadContext) -> Batches:
     if not problem:
         raise text.error(text.line, "expected 'p sp VERTICES ARCS' or 'p edge VERTICES EDGES'")
     text.skip(1)
-    arcs, vertices, declared = problem[1] == "sp", int(problem[2]), int(problem[3])
+    arcs = problem[1] == "sp"
+    vertices = int(problem[2])
+    declared = int(problem[3])
     check_declared_vertices(text.name, vertices)
     tag, width = ("a", 4) if arcs else ("e", 3)
     ctx.suggest_direction(arcs)
@@ -36,7 +38,7 @@ def read_dimacs(files: InputFiles, ctx: ReadContext) -> Batches:
         attributes = {"weight": rows.weights(3, advised=False)} if weighted else {}
         return EdgeBatch(rows.numbered(1, vertices), rows.numbered(2, vertices), attributes)
 
-    spec = RowSpec(range(3 + weighted), width, width)
+    spec = RowSpec(range(4 if weighted else 3), width, width)
     batches = map_rows(text, Dialect(quotes=False, comments="c"), spec, ctx, convert)
     # Published colouring instances often count each edge twice.
     yield from counted(batches, text.name, "edges", declared, binding=arcs)

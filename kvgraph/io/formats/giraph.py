@@ -31,6 +31,8 @@ from kvgraph.io.text.files import (
 from kvgraph.io.writers import json_text, write_fragments
 
 _FIRST_LINE = re.compile(r'\s*\[\s*[-\d"].*,\s*\[\s*(\[|\]\s*\])')
+#: An integer of fewer bits converts to a float without overflow.
+_FLOAT_BITS = 1000
 
 
 def read_giraph(files: InputFiles, ctx: ReadContext) -> Batches:
@@ -49,9 +51,16 @@ class _GiraphReader:
         self._warned = False
 
     def parse(self, text: TextFile, numbered: Iterable[tuple[int, str]]) -> Batches:
-        lines, ids, values, degrees, edges = [], [], [], [], []
+        # An item for each vertex.
+        lines = []
+        ids = []
+        values = []
+        degrees = []
+        # The [target, weight] of each edge.
+        edges = []
         for number, line in numbered:
-            if (content := line.strip()) and not content.startswith("#"):
+            content = line.strip()
+            if content and not content.startswith("#"):
                 vertex, value, pairs = _parse_line(content, text, number)
                 lines.append(number)
                 ids.append(vertex)
@@ -94,7 +103,7 @@ class _GiraphReader:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) is float or (type(value) is int and value.bit_length() < 1000)
+    return type(value) is float or (type(value) is int and value.bit_length() < _FLOAT_BITS)
 
 
 def _parse_line(line: str, text: TextFile, number: int) -> list[Any]:
@@ -123,7 +132,8 @@ def _fragments(graph: Graph) -> Iterator[str]:
         comma = ""
         while edge is not None and edge[0] == vertex:
             yield comma + json_text(edge[1:])
-            comma, edge = ",", next(edges, None)
+            comma = ","
+            edge = next(edges, None)
         yield "]]\n"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from kvgraph.arrays.strings import as_text, compute, first, scalar
 from kvgraph.graph.build.source import EdgeBatch
@@ -11,14 +12,16 @@ from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.delimited import edge_spec
 from kvgraph.io.heading import Heading
 from kvgraph.io.settings import Batches, ReadContext, check_declared_vertices, counted
-from kvgraph.io.text.files import InputFiles
+from kvgraph.io.text.files import InputFiles, TextFile
 from kvgraph.io.text.layout import read_comments
 from kvgraph.io.text.rows import TextRows, map_rows
 from kvgraph.io.text.tokens import Dialect
 
 _BANNER = re.compile(r"\s*%\s*(sym|asym|bip)(\s+\w+)?\s*$")
+#: The edges, and the vertices on the left and on the right.
 _COUNTS = re.compile(r"\s*%\s*(\d{1,18})\s+(\d{1,18})(?:\s+(\d{1,18}))?\s*$")
 _COLUMNS = ["source", "target", "weight", "timestamp"]
+_WEIGHT_COLUMN = _COLUMNS.index("weight")
 
 
 def read_konect(files: InputFiles, ctx: ReadContext) -> Batches:
@@ -27,25 +30,25 @@ def read_konect(files: InputFiles, ctx: ReadContext) -> Batches:
     banner = _BANNER.match(text.peek(1)[0])
     if not banner:
         raise text.error(text.line, "a KONECT file starts with '% sym', '% asym' or '% bip'")
-    bipartite = banner[1] == "bip"
+    structure = banner[1]
+    bipartite = structure == "bip"
     prefixed = bipartite and ctx.settings.bipartite is None
     if prefixed and ctx.settings.ids == "integer":
         raise text.error(text.line, "the ids of a bipartite file become L1, R1 and so on, which are text")
-    ctx.suggest_direction(banner[1] == "asym")
-    ctx.source.details["structure"] = banner[1]
-    declared = None
-    if counts := next(filter(None, (_COUNTS.match(line) for _, line in read_comments(text, True))), None):
-        declared, left, right = (int(count or 0) for count in counts.groups())
-        check_declared_vertices(text.name, left + right if bipartite else max(left, right))
-    names = _COLUMNS[: max(len("".join(text.peek(1)).split()), 2)]
+    ctx.suggest_direction(structure == "asym")
+    ctx.source.details["structure"] = structure
+    declared = _read_counts(text, bipartite)
+    fields = len("".join(text.peek(1)).split())
+    names = _COLUMNS[: max(fields, 2)]
     reader = EdgeReader(Heading(text.name, names), ctx)
     reader.describe()
-    dynamic = (banner[2] or "").strip() == "dynamic" and len(names) > 2
-    most = len(_COLUMNS) if len(names) > 2 or ctx.settings.weight is False else 2
-    spec = edge_spec(reader, most, *([2] if dynamic else []))
+    has_weights = "weight" in names
+    dynamic = has_weights and (banner[2] or "").strip() == "dynamic"
+    most = len(_COLUMNS) if has_weights or ctx.settings.weight is False else 2
+    spec = edge_spec(reader, most, _WEIGHT_COLUMN) if dynamic else edge_spec(reader, most)
 
     def convert(rows: TextRows) -> EdgeBatch:
-        if dynamic and (row := first(rows.values(2) == -1)) is not None:
+        if dynamic and (row := first(rows.values(_WEIGHT_COLUMN) == -1)) is not None:
             raise rows.fail(
                 row,
                 "this is a log in KONECT's dynamic format, and the row removes an edge. Only graphs are "
@@ -53,14 +56,26 @@ def read_konect(files: InputFiles, ctx: ReadContext) -> Batches:
             )
         batch = reader.batch(rows)
         if prefixed:
-            batch.sources, batch.targets = (
-                compute("binary_join_element_wise", scalar(side), as_text(ids), scalar(""))
-                for side, ids in (("L", batch.sources), ("R", batch.targets))
-            )
+            batch.sources = _with_prefix("L", batch.sources)
+            batch.targets = _with_prefix("R", batch.targets)
         return batch
 
     batches = map_rows(text, Dialect(quotes=False, comments_win=True), spec, ctx, convert)
     return counted(batches, text.name, "edges", declared, binding=False)
+
+
+def _read_counts(text: TextFile, bipartite: bool) -> int | None:
+    """Consume the opening comments, and return the number of edges if one of them declares it."""
+    for _, comment in read_comments(text, True):
+        if counts := _COUNTS.match(comment):
+            edges, left, right = (int(count or 0) for count in counts.groups())
+            check_declared_vertices(text.name, left + right if bipartite else max(left, right))
+            return edges
+    return None
+
+
+def _with_prefix(prefix: str, ids: Any) -> Any:
+    return compute("binary_join_element_wise", scalar(prefix), as_text(ids), scalar(""))
 
 
 FORMAT = Format(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from kvgraph.arrays.strings import quoted
 from kvgraph.errors import InputError
-from kvgraph.graph.build.source import VertexBatch
+from kvgraph.graph.build.source import EdgeBatch, VertexBatch
 from kvgraph.io.columns import edge_columns
 from kvgraph.io.edges import EdgeReader
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
@@ -43,30 +44,61 @@ def read_ldbc(files: InputFiles, ctx: ReadContext) -> Batches:
     direction = properties.get("directed", "true").lower()
     if direction not in ("true", "false"):
         raise InputError(f"{described}: directed must be true or false, not {quoted(direction)}")
-    if (declared := properties.get("meta.vertices", "")).isdecimal():
-        check_declared_vertices(f"the graph of {described}", int(declared))
+    graph_name = f"the graph of {described}"
+    declared_vertices = _declared(properties, "meta.vertices")
+    if declared_vertices is not None:
+        check_declared_vertices(graph_name, declared_vertices)
     ctx.suggest_direction(direction == "true")
-    for what, suffix, read in (("edges", ".e", _read_edges), ("vertices", ".v", _read_vertices)):
-        named = properties.get("edge-file" if what == "edges" else "vertex-file")
-        file = path if extension(path)[0] == suffix else _sibling(path, suffix)
-        if file is None and named:
-            file = _sibling(str(Path(path).parent / Path(named).name), suffix)
-        if what == "vertices" and (ctx.settings.vertices is not None or not (file or described)):
-            return
-        if file is None:
-            raise InputError(f"{path}: the {suffix} file with the graph's {what} is not beside it")
-        found = 0
-        with TextFile(file, ctx.settings.encoding) as text:
-            filled = text.start(0)
-            if not filled and not described and not _sibling(path, ".v"):
-                raise InputError(f"{file} is empty")
-            for batch in read(text, properties, ctx) if filled else ():
-                found += (
-                    len(batch.ids) if isinstance(batch, VertexBatch) else len(batch.sources) + batch.skipped
-                )
-                yield batch
-        if (declared := properties.get(f"meta.{what}", "")).isdecimal():
-            check_count(f"the graph of {described}", what, int(declared), found, binding=False)
+
+    edge_file = _data_file(path, ".e", properties.get("edge-file"))
+    if edge_file is None:
+        raise InputError(f"{path}: the .e file with the graph's edges is not beside it")
+    may_be_empty = bool(described or _sibling(path, ".v"))
+    found = 0
+    with TextFile(edge_file, ctx.settings.encoding) as text:
+        if _start(text, may_be_empty):
+            for edges in _read_edges(text, properties, ctx):
+                found += len(edges.sources) + edges.skipped
+                yield edges
+    check_count(graph_name, "edges", _declared(properties, "meta.edges"), found, binding=False)
+
+    if ctx.settings.vertices is not None:
+        return
+    vertex_file = _data_file(path, ".v", properties.get("vertex-file"))
+    if vertex_file is None:
+        if described:
+            raise InputError(f"{path}: the .v file with the graph's vertices is not beside it")
+        return
+    found = 0
+    with TextFile(vertex_file, ctx.settings.encoding) as text:
+        if _start(text, may_be_empty):
+            for vertices in _read_vertices(text, ctx):
+                found += len(vertices.ids)
+                yield vertices
+    check_count(graph_name, "vertices", declared_vertices, found, binding=False)
+
+
+def _declared(properties: dict[str, str], key: str) -> int | None:
+    count = properties.get(key, "")
+    return int(count) if count.isdecimal() else None
+
+
+def _data_file(path: str, suffix: str, named: str | None) -> str | None:
+    """Return the graph's file with this suffix: `path`, its sibling, or the one `named` in the properties."""
+    if extension(path)[0] == suffix:
+        return path
+    file = _sibling(path, suffix)
+    if file is None and named:
+        return _sibling(str(Path(path).parent / Path(named).name), suffix)
+    return file
+
+
+def _start(text: TextFile, may_be_empty: bool) -> bool:
+    """Start to read a file, and return whether it has any lines."""
+    has_lines = text.start(0)
+    if not (has_lines or may_be_empty):
+        raise InputError(f"{text.path} is empty")
+    return has_lines
 
 
 def _read_properties(path: str, ctx: ReadContext) -> dict[str, str]:
@@ -82,25 +114,22 @@ def _read_properties(path: str, ctx: ReadContext) -> dict[str, str]:
     return properties
 
 
-def _read_edges(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Batches:
+def _read_edges(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Iterator[EdgeBatch]:
     named = properties.get("edge-properties.names", "").replace(",", " ").split()
     first = text.peek(1)[0].split()
     names = ["source", "target", *(named or [""] * (len(first) - 2))]
     settings = ctx.settings
     heading = Heading(text.name, names, sample=[first])
     # A lone property is the weight whatever its name, and so is the first of several without names.
-    if (
-        len(named) < 2 < len(names)
-        and settings.weight is None
-        and 2 not in map(heading.find, settings.edge_attributes)
-    ):
+    has_weight = len(names) > 2 and len(named) < 2
+    if has_weight and settings.weight is None and 2 not in map(heading.find, settings.edge_attributes):
         settings = replace(settings, weight=2)
     reader = EdgeReader(heading, ctx, roles=edge_columns(heading, settings))
     reader.describe()
     return map_rows(text, _DIALECT, edge_spec(reader, len(names)), ctx, reader.batch)
 
 
-def _read_vertices(text: TextFile, properties: dict[str, str], ctx: ReadContext) -> Batches:
+def _read_vertices(text: TextFile, ctx: ReadContext) -> Iterator[VertexBatch]:
     return map_rows(text, _DIALECT, RowSpec([0], 1, 1), ctx, lambda rows: VertexBatch(rows.ids([0], ctx)[0]))
 
 

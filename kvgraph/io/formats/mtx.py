@@ -17,6 +17,7 @@ from kvgraph.io.text.tokens import Dialect
 
 _BANNER = re.compile(r"\s*%+\s*MatrixMarket\b", re.IGNORECASE)
 _SIZE = re.compile(r"\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*$")
+#: The numbers on an entry's line, by the type of its value.
 _WIDTHS = {"pattern": 2, "integer": 3, "unsigned-integer": 3, "real": 3, "double": 3, "complex": 4}
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
 
@@ -27,10 +28,7 @@ def read_mtx(files: InputFiles, ctx: ReadContext) -> Batches:
     field, symmetry = _read_banner(text, ctx)
     vertices, columns, declared = _read_size(text)
     bipartite = ctx.settings.bipartite
-    if (vertices != columns and not bipartite) or (bipartite and symmetry != "general"):
-        advice = "If rows and columns are two kinds of vertex, pass bipartite=True (--bipartite)."
-        cause = f"a graph's matrix is square, and this one is {vertices} by {columns}. {advice}"
-        raise text.error(text.line - 1, f"a {symmetry} matrix is not bipartite" if bipartite else cause)
+    _check_shape(text, vertices, columns, symmetry, bipartite)
     check_declared_vertices(text.name, vertices + columns if bipartite else vertices)
     ctx.suggest_direction(symmetry in ("general", "skew-symmetric"))
     ctx.source.details.update(field=field, symmetry=symmetry)
@@ -43,7 +41,7 @@ def read_mtx(files: InputFiles, ctx: ReadContext) -> Batches:
         batch = bipartite_edges(MATRIX_KINDS, *ends, rows.fail) if bipartite else EdgeBatch(*ends)
         return replace(batch, attributes=attributes)
 
-    spec = RowSpec(range(2 + weighted), _WIDTHS[field], _WIDTHS[field])
+    spec = RowSpec(range(3 if weighted else 2), _WIDTHS[field], _WIDTHS[field])
     batches = map_rows(text, Dialect(quotes=False, comments_win=True), spec, ctx, convert)
     for batch in counted(batches, text.name, "entries", declared, binding=True):
         yield batch
@@ -51,31 +49,47 @@ def read_mtx(files: InputFiles, ctx: ReadContext) -> Batches:
             mirrored = batch.sources != batch.targets
             attributes = {name: sign * values[mirrored] for name, values in batch.attributes.items()}
             yield EdgeBatch(batch.targets[mirrored], batch.sources[mirrored], attributes)
-    if not bipartite:
+    if bipartite:
+        yield from _bipartite_vertices(vertices, columns, ctx)
+    else:
         yield from ctx.numbered_vertices(1, vertices)
-        return
+
+
+def _check_shape(text: TextFile, rows: int, columns: int, symmetry: str, bipartite: bool | None) -> None:
+    size_line = text.line - 1
+    if bipartite and symmetry != "general":
+        raise text.error(size_line, f"a {symmetry} matrix is not bipartite")
+    if not bipartite and rows != columns:
+        raise text.error(
+            size_line,
+            f"a graph's matrix is square, and this one is {rows} by {columns}. "
+            "If rows and columns are two kinds of vertex, pass bipartite=True (--bipartite).",
+        )
+
+
+def _bipartite_vertices(rows: int, columns: int, ctx: ReadContext) -> Batches:
     ctx.source.details.update({ID_PARTS: list(KIND_AND_KEY), KINDS: list(MATRIX_KINDS)})
-    for kind, count in zip(MATRIX_KINDS, (vertices, columns), strict=True):
+    for kind, count in zip(MATRIX_KINDS, (rows, columns), strict=True):
         yield from (vertices_of([kind, some.ids], KIND_AND_KEY) for some in ctx.numbered_vertices(1, count))
 
 
 def _read_size(text: TextFile) -> tuple[int, ...]:
     """Consume the comments and the size line, which some programs write as the last of the comments."""
-    noted = [_SIZE.match(comment.lstrip("% \t")) for _, comment in read_comments(text, True)[-1:]]
-    sizes = [
-        tuple(map(int, size.groups())) if size else ()
-        for size in (*noted, _SIZE.match("".join(text.peek(1))))
-    ]
-    if (
-        sizes[0]
-        and noted
-        and (not sizes[1] or (sizes[0] != sizes[1] and max(sizes[1][:2]) <= max(sizes[0][:2])))
-    ):
-        return sizes[0]
-    if not sizes[-1]:
+    comments = read_comments(text, True)
+    noted = _size_in(comments[-1][1].lstrip("% \t")) if comments else None
+    size = _size_in("".join(text.peek(1)))
+    # A line that repeats the comment is the size line. One that fits within it is the first entry.
+    if noted and (size is None or (size != noted and max(size[:2]) <= max(noted[:2]))):
+        return noted
+    if size is None:
         raise text.error(text.line, "expected the numbers of rows, columns and entries")
     text.skip(1)
-    return sizes[-1]
+    return size
+
+
+def _size_in(line: str) -> tuple[int, ...] | None:
+    match = _SIZE.match(line)
+    return tuple(map(int, match.groups())) if match else None
 
 
 def _read_banner(text: TextFile, ctx: ReadContext) -> tuple[str, str]:

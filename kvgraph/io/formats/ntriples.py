@@ -18,12 +18,14 @@ from kvgraph.io.text.files import InputFiles
 _IRI = r'<[^\x00-\x20<>"]*+>'
 _BLANK = r'_:[^\s<>"#.]++(?:\.++[^\s<>"#.]++)*+'
 _LITERAL = rf'"((?:[^"\\]++|\\.)*+)"[ \t]*+(?:(@[a-zA-Z][-a-zA-Z0-9]*+)|\^\^[ \t]*+({_IRI}))?'
+#: A triple or a blank line, with any comment. `_parse` names the groups.
 _TRIPLE = re.compile(
     rf"[ \t]*+(?:({_IRI}|{_BLANK})[ \t]*+({_IRI})[ \t]*+(?:({_IRI}|{_BLANK})|{_LITERAL})[ \t]*+\.)?"
     r"\s*+(?:#.*+\s*)?"
 )
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.?)")
 _ESCAPED = dict(zip("tbnrf\"'\\", "\t\b\n\r\f\"'\\", strict=True))
+#: The type that a literal has if none is written.
 _STRING = "http://www.w3.org/2001/XMLSchema#string"
 _PREDICATE = "predicate"
 

@@ -11,6 +11,7 @@ from kvgraph.io.records import RECORD_SETTINGS, read_fixed_records
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import InputFiles
 
+#: The groups are the ids, the separator after them and the dict.
 _EDGE = re.compile(r"([^{]*)([ \t,;|])(\{(?:'.*)?\})\s*(?:#.*)?")
 #: NumPy's scalars print with their type around them.
 _NUMPY_SCALAR = re.compile(r"(?<=: )np\.\w+\(([^()]*)\)")
@@ -22,8 +23,11 @@ def read_nx_edgelist(files: InputFiles, ctx: ReadContext) -> Batches:
 
 
 def _parse(line: str) -> list[dict[str, Any]]:
-    edge = _EDGE.fullmatch(line := line.strip())
-    if not line or (line.startswith("#") and not (edge and line[1] != " ")):
+    line = line.strip()
+    if not line:
+        return []
+    edge = _EDGE.fullmatch(line)
+    if line.startswith("#") and (not edge or line[1] == " "):  # `#tag other {}` is an edge
         return []
     ids = edge[1].split(None if edge[2] == " " else edge[2]) if edge else line.split()
     if len(ids) != 2 or "{" in ids[1]:

@@ -15,12 +15,12 @@ from kvgraph.io.filters import RowFilter
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.paging import open_paged, paged_batches
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import SAMPLE_ROWS, Table, explained, is_plain_file, read_tables, top_cells
+from kvgraph.io.tables import SAMPLE_ROWS, InputTable, explained, is_plain_file, read_tables, top_cells
 from kvgraph.io.writers import write_binary
 
 
 @contextmanager
-def open_parquet(path: str, ctx: ReadContext) -> Iterator[Table]:
+def open_parquet(path: str, ctx: ReadContext) -> Iterator[InputTable]:
     if not is_plain_file(path):
         raise InputError(f"{path}: Parquet is read from a plain file, not from a pipe or an archive")
 
@@ -34,7 +34,7 @@ def open_parquet(path: str, ctx: ReadContext) -> Iterator[Table]:
 
     with explained(path, "Parquet"), pa.OSFile(path) as raw:
         file = open_paged(raw)
-        yield Table(path, file.schema_arrow, batches, first_cells)
+        yield InputTable(path, file.schema_arrow, batches, first_cells)
     pa.default_memory_pool().release_unused()
 
 

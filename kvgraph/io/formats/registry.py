@@ -58,7 +58,7 @@ FORMATS = [
     parquet.FORMAT,
     arrow.FORMAT,
 ]
-# Some of these would pass for an edge list, and a wrong one.
+# Files that are refused by their extensions. Some would pass for an edge list, and a wrong one.
 _ARCHIVES = (".zip", ".tar", ".tgz", ".xz", ".7z", ".rar")
 _FOREIGN = (
     ".dot",
@@ -88,6 +88,7 @@ _FOREIGN_STARTS = {
 }
 #: What a file with one of these extensions is expected to be, if its first lines are like no format's.
 _JSON = (".json", ".jsonl", ".ndjson")
+#: The bytes in which a signature or a foreign start is sought.
 _START_BYTES = 1024
 
 
@@ -101,7 +102,8 @@ def named_format(name: str) -> Format:
 
 def format_by_path(path: str) -> Format | None:
     """Return the format that a file's name, or the signature of a binary file, gives away."""
-    suffix, start = extension(path)[0], b""
+    suffix, _ = extension(path)
+    start = b""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             start = file.read(_START_BYTES)

@@ -24,7 +24,13 @@ from kvgraph.io.writers import as_strings
 from kvgraph.storage.atomic import atomic_file
 from kvgraph.storage.scratch import Scratch
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = (1 << 20) - 1, 1 << 14, (1 << 15) - 1
+#: The rows that a sheet holds below its header.
+_MOST_ROWS = (1 << 20) - 1
+#: The columns of a sheet.
+_MOST_COLUMNS = 1 << 14
+#: The characters of a cell.
+_MOST_CHARACTERS = (1 << 15) - 1
+#: The columns that are written as text whatever their type.
 _ID_COLUMNS = ("id", "source", "target", "predecessor")
 
 
@@ -56,7 +62,8 @@ def write_xlsx(path: PathLike, schema: Any, batches: Iterable[Any]) -> None:
     with atomic_file(target) as file, closing(Scratch()) as scratch:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch.path, "use_zip64": True})
         with book:
-            sheet, as_text = book.add_worksheet(), book.add_format({"num_format": "@"})
+            sheet = book.add_worksheet()
+            as_text = book.add_format({"num_format": "@"})
             for number, row in enumerate(itertools.chain([schema.names], rows)):
                 if number > _MOST_ROWS:
                     check_xlsx(path, number)
@@ -80,9 +87,8 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> Non
 
 def _cells(column: Any, name: str) -> Iterator[Any]:
     kind = column.type
-    if name in _ID_COLUMNS or not (
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
-    ):
+    is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
+    if name in _ID_COLUMNS or not is_numeric:
         return python_items(as_strings(column))
     limit = math.inf if pa.types.is_floating(kind) else LEAST_ROUNDED
     return (x if x is None or abs(x) < limit else str(x) for x in python_items(column))

@@ -17,12 +17,14 @@ from kvgraph.errors import InputError
 from kvgraph.io.parts import STANDARD, extension
 from kvgraph.options import KIB, MIB
 
+#: The longest line, or row with quoted line breaks, in most formats.
 MAX_LINE_BYTES = MIB
-LF, CR = 10, 13
+LF, CR = b"\n\r"
 #: About what the Python objects for a byte of text take.
 PYTHON_BYTES_PER_BYTE = 32
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)")
+#: The bytes that are buffered to look at a file's first lines.
 _PEEK_BYTES = 256 * KIB
 
 
@@ -84,7 +86,8 @@ class TextFile:
     def __init__(
         self, path: str, encoding: str | None, stream: Any = None, separator: str | None = None
     ) -> None:
-        self.path, self.separator = path, separator
+        self.path = path
+        self.separator = separator
         self.name = "standard input" if path == STANDARD else path
         self.line = 1
         self._encoding = encoding
@@ -110,12 +113,16 @@ class TextFile:
         """Move to the first line that is not blank, and tell whether there is one."""
         self._fill(_PEEK_BYTES)
         self._buffer = self._buffer.removeprefix(codecs.BOM_UTF8)
-        while skip_lines and (lines := len(self.peek(skip_lines))):
-            self.skip(lines)
-            skip_lines -= lines
+        while skip_lines:
+            count = len(self.peek(skip_lines))
+            if not count:
+                break
+            self.skip(count)
+            skip_lines -= count
         # Nothing is refused as text yet, since XML may declare an encoding of its own.
-        while self._fill(_PEEK_BYTES) and (line := _LINE.match(self._buffer, 0, _PEEK_BYTES)):
-            if line[0].decode(errors="replace").strip():
+        while self._fill(_PEEK_BYTES):
+            line = _LINE.match(self._buffer, 0, _PEEK_BYTES)
+            if not line or line[0].decode(errors="replace").strip():
                 break
             self.skip(1)
         return bool(self._buffer)
@@ -162,7 +169,8 @@ class TextFile:
             data = self._buffer
             reach = min(wanted, len(data))
             enlarged = wanted > size
-            if not (end := cut(data, reach)):
+            end = cut(data, reach)
+            if not end:
                 if reach > longest + 1:
                     raise self._too_long(longest)
                 if not self._ended or reach < len(data):
@@ -171,6 +179,7 @@ class TextFile:
                 end = reach  # the parser will say what is wrong with it
             lines = count_lines(data, end)
             if lines > max(most_lines, 2) and not enlarged:
+                # The lines are short. Aim at seven eighths of the limit, from here on.
                 wanted = size = max(end * most_lines // lines * 7 // 8, 2)
                 continue
             self._buffer = data[end:]
@@ -186,7 +195,8 @@ class TextFile:
         self._fill(limit + 1)
         if len(self._buffer) > limit:
             raise too_large(self.name, limit)
-        data, self._buffer = self._buffer, bytearray()
+        data = self._buffer
+        self._buffer = bytearray()
         if self._break_added:  # in UTF-16 it would be half a character
             del data[-1:]
         return data
@@ -243,12 +253,13 @@ class TextFile:
 def python_lines(
     text: TextFile, batch_bytes: int, longest: int = MAX_LINE_BYTES
 ) -> Iterator[list[tuple[int, str]]]:
-    """Consume the rest as numbered lines, so few at a time that their Python objects fit in a batch."""
+    """Consume the rest as lists of numbered lines. The Python objects for one list fit in a batch."""
     for chunk in text.chunks(batch_bytes // PYTHON_BYTES_PER_BYTE * 2, MAX_LINE_BYTES, end_of_lines, longest):
         text.check(chunk)
         lines = list(enumerate(chunk.data.splitlines(), chunk.line))
-        for number in (number for number, line in lines if len(line) > longest):
-            raise text.error(number, long_line(longest))
+        for number, line in lines:
+            if len(line) > longest:
+                raise text.error(number, long_line(longest))
         yield [(number, line.decode()) for number, line in lines]
 
 

@@ -18,10 +18,16 @@ from kvgraph.io.settings import SEPARATORS, ReadSettings
 from kvgraph.io.text.files import TextFile, long_line
 from kvgraph.io.text.tokens import Dialect
 
+#: The lines from which a file's layout is worked out.
 _SAMPLE_LINES = 1000
+#: The lines on which each separator is tried.
 _SEPARATOR_LINES = 100
+#: The rows at the top among which the header is sought.
 _MAX_TITLE_ROWS = 20
+#: The opening comments that are kept, counted back from the last.
 _MAX_COMMENTS = 100
+#: The characters that the sample keeps of a cell that is too long for the csv module.
+_LONG_CELL_START = 100
 
 _SHEET_ERROR = "|".join(map(re.escape, SHEET_ERRORS))
 #: By the setting `comments`: whether a line is a comment or blank. `%20a` is an id, and `%20 20 5` counts.
@@ -30,7 +36,9 @@ _IS_COMMENT = {
     True: re.compile(r"[ \t]*[#%\r\n]").match,
     False: re.compile(r"[ \t]*([#%]?[\r\n]|[#%] )").match,
 }
+#: MovieLens's separator. The csv module takes only one character, so `_UNIT_SEPARATOR` stands in for it.
 _DOUBLE_COLON = "::"
+_UNIT_SEPARATOR = "\x1f"
 _is_integer = re.compile(r"[+-]?[0-9]+").fullmatch
 _could_group_thousands = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
 
@@ -60,7 +68,7 @@ class TextLayout:
 
 
 def read_comments(text: TextFile, setting: bool | None = None) -> list[tuple[int, str]]:
-    """Consume the comments and blank lines that open a file. Return the last ones, each after its line."""
+    """Consume the comments and blank lines that open a file. Return the last comments as (line, text)."""
     lines = enumerate(text.take_while(_IS_COMMENT[setting]), text.line)
     return list(deque((numbered for numbered in lines if numbered[1].strip()), _MAX_COMMENTS))
 
@@ -73,7 +81,7 @@ def uncommented(lines: Sequence[str], setting: bool | None = None) -> list[str]:
 def split(lines: Sequence[str], separator: str, quotes: bool) -> list[Row]:
     """Split a sample into rows as the tokenizer will, but forgiving what it will refuse."""
     if separator == _DOUBLE_COLON:
-        return split([line.replace(separator, "\x1f") for line in lines], "\x1f", False)
+        return split([line.replace(separator, _UNIT_SEPARATOR) for line in lines], _UNIT_SEPARATOR, False)
 
     def prepared() -> Iterator[str]:
         for line in lines:
@@ -81,7 +89,8 @@ def split(lines: Sequence[str], separator: str, quotes: bool) -> list[Row]:
 
     quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(prepared(), delimiter=separator, skipinitialspace=True, quoting=quoting)  # type: ignore[arg-type]
-    rows, start = [], 0
+    rows = []
+    start = 0
     try:
         for cells in reader:
             cells = [cell.strip(" \t") for cell in cells]
@@ -92,51 +101,121 @@ def split(lines: Sequence[str], separator: str, quotes: bool) -> list[Row]:
             start = reader.line_num
     except csv.Error:  # a cell past the csv module's own limit, which is no name and no number
         cells = lines[start].split(None if separator == " " else separator)
-        rows.append(Row(start, start + 1, [cell.strip()[:100] for cell in cells]))
+        rows.append(Row(start, start + 1, [cell.strip()[:_LONG_CELL_START] for cell in cells]))
     return rows
 
 
-def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edges) -> str | None:
-    """Return the separator that splits most rows, or None if there seems to be a single column.
+class _Score(NamedTuple):
+    """How well a separator splits a sample. Scores compare field by field, so the first matters most."""
 
-    Ids may hold the other marks. So a split that gives integer ids wins; then any mark wins over
-    spaces, and one that gives well-known names over the rest.
-    """
+    #: It splits most rows, or gives well-known names.
+    likely: bool
+    #: The rows that open with two integers, or 0 if those are under half of the rows.
+    integer_rows: int
+    #: It is not the space, which ids hold more often than any other separator.
+    is_mark: bool
+    #: One of the first rows has well-known names.
+    named: bool
+    #: It does not merely follow a comma or a semicolon, as the space in "a, b" does.
+    stands_alone: bool
+    #: The rows that it splits into several cells.
+    split_rows: int
+
+
+def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edges) -> str | None:
+    """Return the separator with the best `_Score`, or None if there seems to be a single column."""
     lines = lines[:_SEPARATOR_LINES]
-    if (filled := list(filter(None, lines))) and all(re.match("[0-9]+::[^:]", line) for line in filled[-2:]):
+    if _has_double_colons(lines):
         return _DOUBLE_COLON
-    splits = {separator: split(lines, separator, quotes) for separator in SEPARATORS.values()}
-    scores = {}
-    for separator, rows in splits.items():
-        if wide := [row.cells for row in rows if len(row.cells) > 1]:
-            integers = sum(all(map(_is_integer, cells[:2])) for cells in wide)
-            integers = integers if 2 * integers >= len(rows) else 0
-            named = separator != " " and any(known(row, wide[1:]) for row in wide[:_MAX_TITLE_ROWS])
-            likely = named or 2 * len(wide) + (integers > 0) > len(rows)
-            padding = all(cells[0].endswith((",", ";")) for cells in wide)
-            scores[separator] = (likely, integers, separator != " ", named, not padding, len(wide))
-    best = max(scores, key=scores.__getitem__, default=None)
-    spaced, tabbed = ([row.cells for row in splits[separator]] for separator in " \t")
-    if best == "," and all(_ends_in_decimal_comma(cells) for cells in spaced[len(spaced) > 1 :]):
+    splits = {separator: _cells_of(split(lines, separator, quotes)) for separator in SEPARATORS.values()}
+    scores = {separator: _score(separator, rows, known) for separator, rows in splits.items()}
+    candidates = [separator for separator, score in scores.items() if score.split_rows]
+    if not candidates:
+        return None
+    best = max(candidates, key=scores.__getitem__)
+
+    spaced = splits[" "]
+    tabbed = splits["\t"]
+    if best == "," and _has_decimal_commas(spaced):
         return " "
-    if best and spaced and known(spaced[0], ()) and len(splits[best][0].cells) == 1:
-        best = " " if len(set(map(len, spaced))) == 1 else best  # the other mark is within quotes
-    titles = list(itertools.takewhile(lambda cells: len(cells) == 1, tabbed))
-    if best == "\t" and all(_all_numbers(tabbed[len(titles) :], end) for end in (0, 1)):
-        prose = not any(is_number(cells[0]) or known(cells, ()) for cells in spaced[: len(titles)])
-        tabbed = tabbed[len(titles) * prose :]
-    ragged = len(set(map(len, tabbed))) > 1 and all(is_number(cell) for cells in spaced[1:] for cell in cells)
-    if best in (" ", "\t") and (ragged or any(len(cells) == 1 or "" in cells for cells in tabbed)):
-        # Tabs may line columns up or take turns with spaces, but two in a row may also be an empty cell.
-        if len(set(map(len, spaced))) == 1 and len(set(map(len, tabbed))) > 1:
-            return " "
-        if any("" in cells for cells in tabbed):
-            return "\t"
+    if _only_spaces_split_header(splits[best], spaced, known):
+        best = " "
+    if best == "\t":
+        tabbed = _below_prose(tabbed, spaced, known)
+    if best in (" ", "\t"):
+        return _tab_or_space(tabbed, spaced) or best
     return best
 
 
-def _ends_in_decimal_comma(cells: Sequence[str]) -> bool:
-    return len(cells) == 3 and "," not in cells[0] + cells[1] and bool(is_number(cells[2]))
+def _cells_of(rows: Sequence[Row]) -> list[list[str]]:
+    return [row.cells for row in rows]
+
+
+def _have_one_width(rows: list[list[str]]) -> bool:
+    return len(set(map(len, rows))) == 1
+
+
+def _has_double_colons(lines: Sequence[str]) -> bool:
+    """Whether the last two lines are like `1::2`."""
+    last_lines = [line for line in lines if line][-2:]
+    return bool(last_lines) and all(re.match("[0-9]+::[^:]", line) for line in last_lines)
+
+
+def _score(separator: str, rows: list[list[str]], known: Known) -> _Score:
+    split_rows = [cells for cells in rows if len(cells) > 1]
+    integer_rows = sum(all(map(_is_integer, cells[:2])) for cells in split_rows)
+    if 2 * integer_rows < len(rows):
+        integer_rows = 0
+    is_mark = separator != " "
+    named = is_mark and any(known(cells, split_rows[1:]) for cells in split_rows[:_MAX_TITLE_ROWS])
+    # Half of the rows is enough if they hold integers.
+    splits_most = integer_rows > 0 or 2 * len(split_rows) > len(rows)
+    return _Score(
+        likely=named or splits_most,
+        integer_rows=integer_rows,
+        is_mark=is_mark,
+        named=named,
+        stands_alone=not all(cells[0].endswith((",", ";")) for cells in split_rows),
+        split_rows=len(split_rows),
+    )
+
+
+def _has_decimal_commas(spaced: list[list[str]]) -> bool:
+    """Whether the rows are like `a b 0,5`. The first of several may be a header."""
+    data = spaced[1:] or spaced
+    return all(len(cells) == 3 and "," not in cells[0] + cells[1] and is_number(cells[2]) for cells in data)
+
+
+def _only_spaces_split_header(rows: list[list[str]], spaced: list[list[str]], known: Known) -> bool:
+    """Whether spaces give a well-known header and even rows, where `rows` has the header in one cell.
+
+    The mark that split `rows` is then within quotes.
+    """
+    return _have_one_width(spaced) and bool(known(spaced[0], ())) and len(rows[0]) == 1
+
+
+def _below_prose(tabbed: list[list[str]], spaced: list[list[str]], known: Known) -> list[list[str]]:
+    """Return the tab-separated rows without the lines of prose that stand above rows of numbers."""
+    titles = list(itertools.takewhile(lambda cells: len(cells) == 1, tabbed))
+    below = tabbed[len(titles) :]
+    if not (_all_numbers(below, 0) and _all_numbers(below, 1)):
+        return tabbed
+    is_prose = not any(is_number(cells[0]) or known(cells, ()) for cells in spaced[: len(titles)])
+    return below if is_prose else tabbed
+
+
+def _tab_or_space(tabbed: list[list[str]], spaced: list[list[str]]) -> str | None:
+    """Return the separator of a file whose tabs give irregular rows, or None to leave it to the scores.
+
+    Tabs may line columns up or take turns with spaces, but two in a row may also be an empty cell.
+    """
+    has_empty_cell = any("" in cells for cells in tabbed)
+    has_unsplit_row = any(len(cells) == 1 for cells in tabbed)
+    if _have_one_width(spaced) and len(set(map(len, tabbed))) > 1:
+        only_numbers = all(is_number(cell) for cells in spaced[1:] for cell in cells)
+        if only_numbers or has_empty_cell or has_unsplit_row:
+            return " "
+    return "\t" if has_empty_cell else None
 
 
 def read_layout(
@@ -144,49 +223,77 @@ def read_layout(
 ) -> TextLayout:
     """Work out the layout of a file, and consume its title and its header.
 
-    If the last of the `comments` names the columns, it is taken from them.
+    If the last of the `comments` names the columns, it is removed from that list.
     """
-    separator, lines = settings.separator or text.separator, text.peek(_SAMPLE_LINES)
-    if lines and not lines[0].endswith(("\r", "\n")):
-        raise text.error(text.line, long_line())
-    lines = uncommented(lines, settings.comments)
-    if lines and (hint := re.fullmatch(r'"?sep=([,;|\t])"?\s*', lines[0])):  # Excel's
-        separator, lines[0] = separator or hint[1], ""
-    separator = separator or guess_separator(lines, settings.quotes is not False, known) or " "
-    quotes = settings.quotes is not False and separator != _DOUBLE_COLON
-    dialect = Dialect(separator, quotes, comments_win=settings.comments)
-    if not (rows := split(lines, separator, quotes)):
+    lines, dialect = _sample_and_dialect(text, settings, known)
+    separator = dialect.separator
+    rows = split(lines, separator, dialect.quotes)
+    if not rows:
         text.skip(len(lines))
         return TextLayout(dialect, [], False, text.line)
 
     margin, rows = _without_margin(rows)
-    labelled = _names_above_labels(rows, lines) if settings.header is not False and not margin else None
-    top = 0 if labelled else _title_rows(rows, separator, settings.header, known)
-    first, below = rows[top], [row.cells[bool(labelled) :] for row in rows[top + 1 :]]
-    header = True if labelled else settings.header
-    if header is None:
-        header = _is_header(first.cells, below, separator, known)
-    names = labelled or (first.cells if header else [""] * len(first.cells))
-    if (
-        not header
-        and comments
-        and (noted := _names_in(comments[-1][1], dialect, [first.cells, *below], known))
-    ):
-        names, header = noted, False
-        comments.pop()
+    names = None
+    if settings.header is not False and not margin:
+        names = _names_above_labels(rows, lines)
+    header: bool | None
+    if names:
+        first = rows[0]
+        header = True
+        sample = [row.cells[1:] for row in rows[1:]]
+        dialect = replace(dialect, margin=1, labelled=True)
+    else:
+        titles = _title_rows(_cells_of(rows), separator, settings.header, known)
+        first = rows[titles]
+        below = _cells_of(rows[titles + 1 :])
+        header = settings.header
+        if header is None:
+            header = _is_header(first.cells, below, separator, known)
+        names = first.cells if header else [""] * len(first.cells)
+        sample = below if header else [first.cells, *below]
+        dialect = replace(dialect, margin=margin)
+
     line = text.line + first.start
-    text.skip(first.stop if header else first.start)
-    rows_win = bool(header) and separator != " "
-    dialect = replace(dialect, rows_win=rows_win, margin=margin + bool(labelled), labelled=bool(labelled))
-    return TextLayout(dialect, names, header, line, below if header else [first.cells, *below])
+    if header:
+        text.skip(first.stop)
+        return TextLayout(replace(dialect, rows_win=separator != " "), names, header, line, sample)
+    text.skip(first.start)
+    if comments:
+        _, last_comment = comments[-1]
+        if noted_names := _names_in(last_comment, dialect, sample, known):
+            comments.pop()
+            return TextLayout(dialect, noted_names, False, line, sample)
+    return TextLayout(dialect, names, header, line, sample)
+
+
+def _sample_and_dialect(text: TextFile, settings: ReadSettings, known: Known) -> tuple[list[str], Dialect]:
+    """Return the first lines, with the comments blanked, and how they split into fields."""
+    lines = text.peek(_SAMPLE_LINES)
+    if lines and not lines[0].endswith(("\r", "\n")):
+        raise text.error(text.line, long_line())
+    lines = uncommented(lines, settings.comments)
+    separator = settings.separator or text.separator
+    if lines and (excel_hint := re.fullmatch(r'"?sep=([,;|\t])"?\s*', lines[0])):
+        separator = separator or excel_hint[1]
+        lines[0] = ""
+    quotes = settings.quotes is not False
+    separator = separator or guess_separator(lines, quotes, known) or " "
+    if separator == _DOUBLE_COLON:
+        quotes = False
+    return lines, Dialect(separator, quotes, comments_win=settings.comments)
 
 
 def _without_margin(rows: list[Row]) -> tuple[int, list[Row]]:
     """Return how many columns are empty at the start of all rows but titles, and the rows without them."""
     if any(row.cells[0] and row.cells[1:] for row in rows):
         return 0, rows
-    margin = min((_leading_blanks(row.cells) for row in rows if sum(map(bool, row.cells)) > 1), default=0)
-    return margin, [row._replace(cells=row.cells[min(margin, _leading_blanks(row.cells)) :]) for row in rows]
+    wide_rows = [row for row in rows if sum(map(bool, row.cells)) > 1]
+    margin = min((_leading_blanks(row.cells) for row in wide_rows), default=0)
+    trimmed = []
+    for row in rows:
+        blanks = min(margin, _leading_blanks(row.cells))  # a title may start within the margin
+        trimmed.append(row._replace(cells=row.cells[blanks:]))
+    return margin, trimmed
 
 
 def _leading_blanks(cells: Sequence[str]) -> int:
@@ -194,36 +301,54 @@ def _leading_blanks(cells: Sequence[str]) -> int:
 
 
 def _names_above_labels(rows: list[Row], lines: Sequence[str]) -> list[str] | None:
-    """Return the columns' names if each row below the first opens with a label that is no column.
-
-    R's header has no cell for its labels, which are in quotes. pandas numbers unnamed columns.
-    """
-    header, below = rows[0].cells, rows[1:]
-    labels = [row.cells[0] for row in below]
-    if not below or len(set(labels)) < len(labels) or not all(map(_is_integer, labels)):
+    """Return the columns' names if each row below the first opens with a label that is no column."""
+    header = rows[0].cells
+    labels = [row.cells[0] for row in rows[1:]]
+    if not labels or len(set(labels)) < len(labels) or not all(map(_is_integer, labels)):
         return None
-    if header[2:] and header == ["", *map(str, range(len(header) - 1))]:
-        return [""] * (len(header) - 1)
-    quoted = all(lines[row.start].startswith('"') for row in rows) and not any(map(is_number, header))
+    columns = len(header) - 1
+    if columns >= 2 and header == ["", *map(str, range(columns))]:  # pandas numbers unnamed columns
+        return [""] * columns
+    return header if _is_table_of_r(rows, lines, labels) else None
+
+
+def _is_table_of_r(rows: list[Row], lines: Sequence[str], labels: list[str]) -> bool:
+    """Whether the rows are as R writes them: labels in quotes, for which the header has no cell."""
+    header, *below = rows
+    if not all(lines[row.start].startswith('"') for row in rows) or any(map(is_number, header.cells)):
+        return False
+    if len(header.cells) < 2 or max(len(row.cells) for row in below) != len(header.cells) + 1:
+        return False
+    if labels == [str(number + 1) for number in range(len(labels))]:
+        return True
     # Where every field is in quotes, the longer rows may as well end in a weight that has no name.
-    weighted = all(is_number(row.cells[-1]) and lines[row.stop - 1].rstrip().endswith('"') for row in below)
-    counted = labels == [str(number + 1) for number in range(len(labels))]
-    longer = max(len(row.cells) for row in below) == len(header) + 1 > 2
-    return header if quoted and longer and (counted or not weighted) else None
+    return not all(is_number(row.cells[-1]) and lines[row.stop - 1].rstrip().endswith('"') for row in below)
 
 
 def _names_in(comment: str, dialect: Dialect, rows: list[list[str]], known: Known) -> list[str] | None:
     """Return the columns' names, if a comment just above the rows has them."""
     bare = comment.lstrip().lstrip("#%")
     for separator in dict.fromkeys([dialect.separator, "\t", " "]):
-        for cells in (row.cells for row in split([bare], separator, dialect.quotes)):
-            # Prose leaves a space after its mark, and may have a pair of words anywhere: "# A to B".
-            tight = separator != " " and bare[0] != " " and _above_numbers(cells, rows)[:2] == [0, 1]
-            plain = {"source", "target"} <= set(map(end_of, cells)) and not cells[0].endswith(":")
-            worded = separator != " " or plain or known(cells[:2], rows) or not names_edges(cells, rows)
-            if len(cells) == len(rows[0]) and ((worded and known(cells, rows)) or tight):
+        for cells in _cells_of(split([bare], separator, dialect.quotes)):
+            if len(cells) != len(rows[0]):
+                continue
+            if separator == " ":
+                if known(cells, rows) and not _may_be_prose(cells, rows, known):
+                    return cells
+                continue
+            # Prose leaves a space after the comment's mark.
+            words_above_ids = bare[0] != " " and _above_numbers(cells, rows)[:2] == [0, 1]
+            if words_above_ids or known(cells, rows):
                 return cells
     return None
+
+
+def _may_be_prose(words: list[str], rows: list[list[str]], known: Known) -> bool:
+    """Whether a comment's words may name edges only by chance, as the pair in "# edges from A to B" does."""
+    says_source_and_target = {"source", "target"} <= set(map(end_of, words)) and not words[0].endswith(":")
+    if says_source_and_target or known(words[:2], rows):
+        return False
+    return bool(names_edges(words, rows))
 
 
 def _all_numbers(rows: Sequence[Sequence[str]], column: int) -> bool:
@@ -237,48 +362,78 @@ def _above_numbers(first: Sequence[str], below: Sequence[Sequence[str]]) -> list
 
 
 def _is_header(first: list[str], below: list[list[str]], separator: str, known: Known) -> bool | None:
-    """Judge a first row. None if it could be either."""
+    """Whether the first row is a header. None if it could be a header or an edge."""
     if all(first[:2]) and all(map(is_null_word, first[:2])):
         return False
-    above_numbers, named = _above_numbers(first, below), known(first, below)
-    if named or above_numbers[:2] == [i for i, cell in enumerate(first) if cell][:2]:
+    named = known(first, below)
+    above_numbers = _above_numbers(first, below)
+    filled = [column for column, cell in enumerate(first) if cell]
+    if named or above_numbers[:2] == filled[:2]:
         return True
     if any(map(is_number, first)):
         return False
-    # A data frame's rows have numbers for labels, and a matrix's have the names of its columns.
-    if not first[0] and (
-        _all_numbers(below, 0) or any(cells[:1] and cells[0] in first[1:] for cells in below)
-    ):
+    if _is_above_labels(first, below):
         return True
-    if any(cells != first and not set(cells[:2]).isdisjoint(first[:2]) for cells in below):
+    if _ids_recur(first, below):
         return False
-    return True if above_numbers else False if separator == " " and named is not None else None
+    if above_numbers:
+        return True
+    if separator == " " and named is not None:  # such files seldom have a header
+        return False
+    return None
 
 
-def _title_rows(rows: list[Row], separator: str, header: bool | None, known: Known) -> int:
+def _is_above_labels(first: list[str], below: list[list[str]]) -> bool:
+    """Whether an empty first cell heads a data frame's row numbers, or a matrix's names."""
+    if first[0]:
+        return False
+    return _all_numbers(below, 0) or any(cells and cells[0] in first[1:] for cells in below)
+
+
+def _ids_recur(first: list[str], below: list[list[str]]) -> bool:
+    """Whether one of the first row's two leading cells is an id in a different row."""
+    ids = set(first[:2])
+    return any(cells != first and not ids.isdisjoint(cells[:2]) for cells in below)
+
+
+def _title_rows(rows: list[list[str]], separator: str, header: bool | None, known: Known) -> int:
     """Return how many rows stand above the header, or above rows of numbers, and cannot be data."""
-    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-    for top, row in enumerate(rows[:_MAX_TITLE_ROWS]):
-        cells, below = row.cells, [row.cells for row in rows[top + 1 :]]
-        above = [row.cells for row in rows[:top]]
+    # The usual width. Of equally common ones, the lowest row's wins.
+    width, _ = Counter(map(len, reversed(rows))).most_common(1)[0]
+    for top, cells in enumerate(rows[:_MAX_TITLE_ROWS]):
+        above = rows[:top]
+        below = rows[top + 1 :]
         if is_number(cells[0]):
-            numbers = header is None and len(cells) == width > 1 and _all_numbers([cells, *below], 1)
-            words = all(len(title) != width and not any(map(is_number, title[:2])) for title in above)
-            words &= not (
-                above and len(above[-1]) == width - 1 and known(above[-1], below)
-            )  # a header too short
-            return top if numbers and words else 0
+            if header is None and _are_titles_of_numbers(above, rows[top:], width, known):
+                return top
+            return 0
         fits = len(cells) == width or (separator != " " and len(cells) > width)
         if header is False or not fits:
             continue
-        named = (header and not top) or _is_header(cells, below, separator, known)
-        # Rows of words above rows of numbers may be edges too, unless they are few or a known header follows.
-        outnumbered = _all_numbers(below, 0) and (len(below) > 2 * top or known(cells, below))
-        if named and (outnumbered or all(_is_title(title, len(cells)) for title in above)):
-            return top
         if header and all(len(title) == 1 for title in above):
             return top
+        if _is_header(cells, below, separator, known) and _are_titles_of_header(above, cells, below, known):
+            return top
     return 0
+
+
+def _are_titles_of_numbers(above: list[list[str]], data: list[list[str]], width: int, known: Known) -> bool:
+    """Whether the rows `above` are titles, given that the first row of `data` opens with a number."""
+    if width < 2 or len(data[0]) != width or not _all_numbers(data, 1):
+        return False
+    if above and len(above[-1]) == width - 1 and known(above[-1], data[1:]):  # a header that lacks a name
+        return False
+    return all(len(title) != width and not any(map(is_number, title[:2])) for title in above)
+
+
+def _are_titles_of_header(
+    above: list[list[str]], header: list[str], below: list[list[str]], known: Known
+) -> bool:
+    """Whether the rows `above` what looks like a header are titles, and not edges."""
+    # Rows of words above rows of numbers may be edges too, unless they are few or a known header follows.
+    if _all_numbers(below, 0) and (len(below) > 2 * len(above) or known(header, below)):
+        return True
+    return all(_is_title(title, len(header)) for title in above)
 
 
 def _is_title(cells: list[str], width: int) -> bool:
@@ -288,14 +443,16 @@ def _is_title(cells: list[str], width: int) -> bool:
 def number_notation(
     text: TextFile, layout: TextLayout, columns: Sequence[int], decimal: str | None
 ) -> Notation:
-    """Return how some columns write numbers. Only beside a mark that was given may the other group thousands.
+    """Return how the numbers in `columns` are written.
 
-    1,234 alone settles nothing, except between semicolons. There it is 1.234 that settles nothing.
+    Thousands are grouped only if the caller named the `decimal` mark. A cell such as 1,234 does not show
+    that the comma is the decimal mark. Between semicolons the comma is the usual one, and 1.234 is in doubt.
     """
     if decimal is not None:
         return Notation(decimal, grouped=True)
-    cells = [cells[i] for cells in layout.sample for i in columns if i < len(cells) and is_number(cells[i])]
-    commas, points = ([cell for cell in cells if mark in cell] for mark in ",.")
+    cells = [row[column] for row in layout.sample for column in columns if column < len(row)]
+    commas = [cell for cell in cells if "," in cell and is_number(cell)]
+    points = [cell for cell in cells if "." in cell and is_number(cell)]
     if not all(map(_could_group_thousands, commas)):
         return Notation(",")
     if layout.dialect.separator != ";":
@@ -304,7 +461,6 @@ def number_notation(
         raise text.error(
             layout.line,
             f"cannot tell whether the point in {points[0]} is a decimal mark or groups thousands. Name the "
-            "decimal "
-            'mark with decimal="." or decimal="," (--decimal).',
+            'decimal mark with decimal="." or decimal="," (--decimal).',
         )
     return Notation("." if points else ",")

@@ -28,7 +28,12 @@ from kvgraph.runtime.threads import ordered_map
 
 T = TypeVar("T")
 
+#: As `RowSpec.most`: a row may have any number of fields.
 ANY_WIDTH = sys.maxsize
+#: What a kept field takes once it is tokenized: its value, its span and its share of the result.
+_FIELD_BYTES = 20
+#: What a row's line number takes.
+_LINE_BYTES = 4
 #: What a byte of text takes in `spread` and after: a field of two bytes takes some sixty.
 SPREAD_BYTES = 32
 _QUOTE_ADVICE = "If quotes are part of the ids, pass quotes=False (--no-quotes)."
@@ -52,50 +57,64 @@ class RowSpec:
 
 
 class TextRows:
-    """The rows of one chunk, as `Rows`. Columns go by their position in the file."""
+    """The rows of one chunk, as `InputRows`. Columns go by their position in the file."""
 
     def __init__(self, text: TextFile, chunk: TextChunk, dialect: Dialect, spec: RowSpec) -> None:
-        self._text, self.chunk, self._notation = text, chunk, dialect.notation
+        self._text = text
+        self.chunk = chunk
+        self._notation = dialect.notation
         data = chunk.data if dialect.mark == dialect.separator else _with_one_mark(chunk.data, dialect)
-        self._data, margin = np.frombuffer(data, np.uint8), dialect.margin
-        columns = sorted({*range(-margin, 0), *spec.columns})
-        self._slots = {column: slot for slot, column in enumerate(columns)}
-        slots = np.full(margin + columns[-1] + 1, -1, np.int64)
-        slots[np.array(columns) + margin] = range(len(columns))
+        self._data = np.frombuffer(data, np.uint8)
+        margin = dialect.margin
+        margin_columns = range(-margin, 0)
+        columns = sorted({*margin_columns, *spec.columns})
+        #: Where each column is in `_values` and `_spans`.
+        self._places = {column: place for place, column in enumerate(columns)}
         #: The columns that are known to hold only plain decimals.
         self._plain: frozenset[int] = frozenset()
         self._values = np.empty((len(columns), chunk.lines), np.int64)
         self._spans = np.empty((len(columns), chunk.lines, 2), np.int32)
         #: Each row's line, counted from the chunk's first.
         self.lines: np.ndarray = np.empty(chunk.lines, np.int32)
-        limits = spec.least + margin, min(spec.most + margin, ANY_WIDTH)
+
+        # The tokenizer counts the margin among a row's fields.
+        places = np.full(margin + columns[-1] + 1, -1, np.int64)
+        places[np.array(columns) + margin] = range(len(columns))
+        least = spec.least + margin
+        most = min(spec.most + margin, ANY_WIDTH)
         self.count, fault, line, fields = tokens.tokenize(
-            self._data, *dialect.tables, slots, *limits, self._values, self._spans, self.lines
+            self._data, *dialect.tables, places, least, most, self._values, self._spans, self.lines
         )
         #: Whether each line is a row: none is blank, a comment or within quotes.
         self.has_every_line = self.count == line
         if fault:
             raise text.error(chunk.line + line, _describe(fault, fields - margin, chunk, line, dialect, spec))
-        for column in () if dialect.labelled else range(-margin, 0):
-            if (row := first(self.filled(column))) is not None:
-                raise self.fail(row, "this row has a field in a column that is empty in the first rows")
-        for column in spec.constants.keys() & self._slots.keys():
+        if not dialect.labelled:
+            for column in margin_columns:
+                if (row := first(self.filled(column))) is not None:
+                    raise self.fail(row, "this row has a field in a column that is empty in the first rows")
+        for column in spec.constants.keys() & self._places.keys():
             self._fill(column, spec.constants[column] or "")
 
     def _fill(self, column: int, value: str) -> None:
-        encoded, slot = value.encode(errors="backslashreplace"), self._slots[column]
+        """Give a column the same value in every row. Its text is added to the end of the data."""
+        encoded = value.encode(errors="backslashreplace")
+        place = self._places[column]
         plain = re.fullmatch("0|-?[1-9][0-9]{0,18}", value) and abs(int(value)) < 2**63
-        self._values[slot] = int(value) if plain else NOT_PLAIN
-        self._spans[slot] = len(self._data), len(self._data) + len(encoded)
+        self._values[place] = int(value) if plain else NOT_PLAIN
+        self._spans[place] = len(self._data), len(self._data) + len(encoded)
         self._data = np.concatenate([self._data, np.frombuffer(encoded + b"\n", np.uint8)])
 
     def fail(self, row: int, cause: str) -> InputError:
         return self._text.error(self.chunk.line + int(self.lines[row]), cause)
 
     def keep(self, kept: np.ndarray) -> None:
-        if len(rows := np.flatnonzero(kept)) < self.count:
-            self._values, self._spans = self._values.take(rows, axis=1), self._spans.take(rows, axis=1)
-            self.lines, self.count = self.lines[rows], len(rows)
+        rows = np.flatnonzero(kept)
+        if len(rows) < self.count:
+            self._values = self._values.take(rows, axis=1)
+            self._spans = self._spans.take(rows, axis=1)
+            self.lines = self.lines[rows]
+            self.count = len(rows)
 
     def subset(self, kept: np.ndarray) -> TextRows:
         """Return some of the rows."""
@@ -105,20 +124,24 @@ class TextRows:
 
     def stacked(self, columns: Sequence[int]) -> TextRows:
         """Return the fields of some columns as column 0, row after row."""
-        stack, slots = copy.copy(self), [self._slots[column] for column in columns]
-        stack._values = self._values[slots, : self.count].T.reshape(1, -1)
-        stack._spans = np.ascontiguousarray(self._spans[slots, : self.count].swapaxes(0, 1)).reshape(1, -1, 2)
-        stack.lines, stack._slots = self.lines[: self.count].repeat(len(slots)), {0: 0}
-        stack.count, stack._plain = len(stack.lines), frozenset()
+        places = [self._places[column] for column in columns]
+        stack = copy.copy(self)
+        stack._values = self._values[places, : self.count].T.reshape(1, -1)
+        spans = self._spans[places, : self.count]
+        stack._spans = np.ascontiguousarray(spans.swapaxes(0, 1)).reshape(1, -1, 2)
+        stack._places = {0: 0}
+        stack._plain = frozenset()
+        stack.lines = self.lines[: self.count].repeat(len(places))
+        stack.count = len(stack.lines)
         return stack
 
     def spans(self, column: int) -> np.ndarray:
         """Return where each field starts and stops in the chunk."""
-        return self._spans[self._slots[column], : self.count]
+        return self._spans[self._places[column], : self.count]
 
     def values(self, column: int) -> np.ndarray:
         """Return each field's value, or NOT_PLAIN."""
-        return self._values[self._slots[column], : self.count]
+        return self._values[self._places[column], : self.count]
 
     def filled(self, column: int) -> np.ndarray:
         """Return which fields are not empty."""
@@ -146,7 +169,8 @@ class TextRows:
         return ~self.filled(column)
 
     def attribute(self, column: int) -> cells.Untyped:
-        values, filled = self.values(column), self.filled(column)
+        values = self.values(column)
+        filled = self.filled(column)
         if ((values != NOT_PLAIN) == filled).all():
             return cells.Untyped(
                 to_arrow(values.copy(), filled), cells.integer_types(values[filled]), self._notation
@@ -160,14 +184,17 @@ class TextRows:
         if not self.count or column in self._plain or values.min() > NOT_PLAIN:
             self._plain |= {column}
             return values
-        odd, lowest = values == NOT_PLAIN, str(NOT_PLAIN)
+        # The lowest int64 is a plain decimal whose value is NOT_PLAIN itself.
+        odd = values == NOT_PLAIN
+        lowest = str(NOT_PLAIN)
         if self.cell(int(odd.argmax()), column) == lowest:
             return values if equals(self.text(column), lowest)[odd].all() else None
         return None
 
     def ids(self, columns: Sequence[int], ctx: ReadContext, space: int = 0, keys: Any = None) -> list[Any]:
         """Return columns of ids: all int64, or all Arrow strings."""
-        wanted, check = ctx.settings.ids, ctx.findings.id_check(space)
+        wanted = ctx.settings.ids
+        check = ctx.findings.id_check(space)
         integers = [self.integers(column) for column in columns]
         if self.count and any(values is not None for values in integers):
             check.has_numbers = True
@@ -175,14 +202,19 @@ class TextRows:
             return integers
         texts = []
         for number, (column, values) in enumerate(zip(columns, integers, strict=True)):
-            if (row := first(~self.filled(column))) is not None:
-                advice = f". {DROP_ADVICE}" if keys else ""
-                raise self.fail(row, f"an id is missing: field {column + 1} is empty{advice}")
-            texts.append(self.text(column))
-            check_lengths(texts[-1], self.fail)
+            texts.append(self._id_text(column, droppable=bool(keys)))
             if wanted is None and values is None:
                 check.see(texts[-1], self.chunk.line, self.fail, keys[number] if keys else None)
         return [to_integers(text, self.fail) for text in texts] if wanted == "integer" else texts
+
+    def _id_text(self, column: int, droppable: bool) -> Any:
+        """Return a column of ids as Arrow strings. Refuse an id that is empty or too long."""
+        if (row := first(~self.filled(column))) is not None:
+            advice = f". {DROP_ADVICE}" if droppable else ""
+            raise self.fail(row, f"an id is missing: field {column + 1} is empty{advice}")
+        text = self.text(column)
+        check_lengths(text, self.fail)
+        return text
 
     def numbered(self, column: int, count: int) -> np.ndarray:
         """Return a column of vertex numbers from 1 to `count`."""
@@ -195,7 +227,7 @@ class TextRows:
         return values
 
     def weights(self, column: int, advised: bool = True) -> np.ndarray:
-        """Return a column as correctly rounded float64. Only a format with columns is `advised`."""
+        """Return a column as correctly rounded float64. If `advised`, errors name settings that help."""
         if (integers := self.integers(column)) is not None:
             check_exact(integers, self.fail)
             return integers.astype(np.float64)
@@ -236,7 +268,8 @@ def _with_one_mark(data: bytearray, dialect: Dialect) -> bytearray:
 
 def _first_not_a_float(text: Any) -> int:
     """Return the first row that is no float, by bisection, since Arrow does not say which it refused."""
-    low, high = 0, len(text)
+    low = 0
+    high = len(text)
     while high - low > 1:
         middle = (low + high) // 2
         try:
@@ -294,11 +327,13 @@ def map_rows(
 
     def cut(data: bytearray, end: int) -> int:
         end = end_of_lines(data, end)
-        return _end_of_rows(data, end, dialect) if dialect.quotes and data.find(b'"', 0, end) >= 0 else end
+        has_quotes = dialect.quotes and data.find(b'"', 0, end) >= 0
+        return _end_of_rows(data, end, dialect) if has_quotes else end
 
     # Half of a batch's bytes are the text and its copy; half are a value, a span and a result per field.
-    constants = sum(len(value or "") for value in spec.constants.values())
-    most_lines = ctx.batch_bytes // 2 // (20 * len(spec.columns) + 4 + constants) + 1
+    constant_bytes = sum(len(value or "") for value in spec.constants.values())
+    row_bytes = _FIELD_BYTES * len(spec.columns) + _LINE_BYTES + constant_bytes
+    most_lines = ctx.batch_bytes // 2 // row_bytes + 1
     return ordered_map(parse, text.chunks(ctx.batch_bytes // 4, most_lines, cut), ctx.options.workers)
 
 

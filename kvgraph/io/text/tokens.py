@@ -23,7 +23,7 @@ NOT_PLAIN = np.iinfo(np.int64).min
 #: What `tokenize` found wrong.
 FINE, TOO_FEW, TOO_MANY, UNCLOSED, AFTER_QUOTE, TOO_LONG = range(6)
 
-# What a byte does within a line. GAP is a blank that also ends a field.
+# What a byte does within a line. _GAP is a blank that also ends a field, and so does each role after it.
 _ORDINARY, _OPENS_QUOTE, _BLANK, _GAP, _SEPARATOR, _BREAK = range(6)
 # What a byte does at the start of a line.
 _DATA, _COMMENT, _COMMENT_UNLESS_ESCAPE, _COMMENT_UNLESS_ROW, _COMMENT_UNLESS_ID, _COMMENT_UNLESS_ERROR = (
@@ -32,7 +32,10 @@ _DATA, _COMMENT, _COMMENT_UNLESS_ESCAPE, _COMMENT_UNLESS_ROW, _COMMENT_UNLESS_ID
 _QUOTE, _MINUS, _ZERO, _SPACE = b'"-0 '
 #: What stands for a separator of two bytes. Text that holds it is refused before.
 SPARE = "\0"
+#: Offsets are unsigned, and Numba makes a float of an unsigned plus a signed integer.
 _ONE = np.uint64(1)
+#: The digits of the largest int64. A number with fewer cannot overflow.
+_MAX_DIGITS = 19
 #: A row of bytes for each word, which ends in at least one zero.
 _SHEET_ERRORS = np.array(SHEET_ERRORS, "S8").view(np.uint8).reshape(-1, 8)
 
@@ -80,7 +83,7 @@ class Dialect:
 
 @inlined
 def _is_hex(byte: int) -> bool:
-    return 48 <= byte <= 57 or 65 <= byte <= 70
+    return 48 <= byte <= 57 or 65 <= byte <= 70  # 0 to 9, or A to F
 
 
 @inlined
@@ -117,7 +120,7 @@ def _plain_value(data: np.ndarray, start: Any, stop: Any) -> Any:
     """Return the value of a decimal within int64 that has no plus sign and no leading zero."""
     negative = data[start] == _MINUS
     at = start + np.uint64(negative)
-    if at >= stop or stop - at > 19 or (data[at] == _ZERO and stop - start > 1):
+    if at >= stop or stop - at > _MAX_DIGITS or (data[at] == _ZERO and stop - start > 1):
         return NOT_PLAIN
     value = np.uint64(0)
     while at < stop:
@@ -140,7 +143,8 @@ def _closing_quote(data: np.ndarray, at: Any) -> tuple[Any, int]:
             if data[at + _ONE] != _QUOTE:
                 break
             at += _ONE
-        breaks += data[at] == CR or (data[at] == LF and data[at - _ONE] != CR)
+        if data[at] == CR or (data[at] == LF and data[at - _ONE] != CR):
+            breaks += 1
         at += _ONE
     return at, breaks
 
@@ -150,7 +154,7 @@ def tokenize(
     data: np.ndarray,
     roles: np.ndarray,
     openers: np.ndarray,
-    slots: np.ndarray,
+    places: np.ndarray,
     least: int,
     most: int,
     values: np.ndarray,
@@ -159,27 +163,42 @@ def tokenize(
 ) -> tuple[Any, int, int, Any]:
     """Split lines into fields. `data` must end in a line break, which is what stops every scan.
 
-    Column c goes to `values[slots[c]]` and `spans[slots[c]]` unless its slot is negative. A row has
-    from `least` to `most` fields, not counting empty ones at its end; a row with none is skipped.
-    Returns the rows, the fault, the faulty row's line, and its fields or, for a quote, its start.
+    Column c goes to `values[places[c]]` and `spans[places[c]]`, unless its place is negative. A row has
+    from `least` to `most` fields, not counting empty ones at its end; a row with none is skipped. With an
+    empty `lines`, nothing is kept or counted and only the quotes and the lines' lengths are checked.
+
+    Returns (rows, fault, line, detail). `line` is the faulty row's, or the number of lines if all is FINE.
+    `detail` is that row's number of fields, or its offset if the fault is in a quote.
     """
-    at, end = np.uint64(0), np.uint64(len(data))  # unsigned, to spare the checks for negative indexes
-    row, line = np.uint64(0), 0
+    # Every byte of every text file passes through this loop, so it is kept in one piece.
+    at = np.uint64(0)  # unsigned, to spare the checks for negative indexes
+    end = np.uint64(len(data))
+    row = np.uint64(0)
+    line = 0
     while at < end:
-        row_start, row_line = at, line
-        column = fields = 0
+        row_start = at
+        row_line = line
+        column = 0
+        fields = 0  # up to the last that is not empty
         while True:
             while _BLANK <= roles[data[at]] <= _GAP:
                 at += _ONE
             if column == 0 and openers[data[at]] != _DATA:
                 at = _skip_comment(data, at, roles, openers[data[at]])
-            start, value = at, 0
+            # The short cut: read the field as a run of digits.
+            start = at
+            value = 0
             while np.uint8(data[at] - _ZERO) <= 9:
                 value = value * 10 + (data[at] & 15)
                 at += _ONE
             stop = at
             length = np.int64(stop - start)
-            if roles[data[at]] < _GAP or not 0 < length < 19 or (data[start] == _ZERO and length > 1):
+            # It fails if the field goes on, is empty, may overflow or has a leading zero.
+            if (
+                roles[data[at]] < _GAP
+                or not 0 < length < _MAX_DIGITS
+                or (data[start] == _ZERO and length > 1)
+            ):
                 if roles[data[start]] == _OPENS_QUOTE:
                     start += _ONE
                     stop, breaks = _closing_quote(data, start)
@@ -198,10 +217,10 @@ def tokenize(
                     while stop > start and roles[data[stop - _ONE]] == _BLANK:
                         stop -= _ONE
                 value = _plain_value(data, start, stop)
-            if column < len(slots) and slots[np.uint64(column)] >= 0:
-                slot = np.uint64(slots[np.uint64(column)])
-                values[slot, row] = value
-                spans[slot, row, 0], spans[slot, row, 1] = start, stop
+            if column < len(places) and places[np.uint64(column)] >= 0:
+                place = np.uint64(places[np.uint64(column)])
+                values[place, row] = value
+                spans[place, row, 0], spans[place, row, 1] = start, stop
             column += 1
             if stop > start:
                 fields = column
@@ -217,10 +236,10 @@ def tokenize(
         if fields and len(lines):
             if not least <= fields <= most:
                 return np.int64(row), TOO_FEW if fields < least else TOO_MANY, row_line, fields
-            while column < len(slots):
-                if slots[column] >= 0:
-                    values[slots[column], row] = NOT_PLAIN
-                    spans[slots[column], row, 0] = spans[slots[column], row, 1] = 0
+            while column < len(places):  # the columns that a short row lacks are empty
+                if places[column] >= 0:
+                    values[places[column], row] = NOT_PLAIN
+                    spans[places[column], row, 0] = spans[places[column], row, 1] = 0
                 column += 1
             lines[row] = row_line
             row += _ONE
@@ -238,7 +257,7 @@ def gather(data: np.ndarray, spans: np.ndarray, offsets: np.ndarray, out: np.nda
             while at < stop:
                 out[size] = data[at]
                 size += _ONE
-                at += _ONE + np.uint64(data[at] == _QUOTE)
+                at += _ONE + np.uint64(data[at] == _QUOTE)  # a quote's twin is passed over
         else:
             for step in range(stop - at):
                 out[size + np.uint64(step)] = data[at + np.uint64(step)]
