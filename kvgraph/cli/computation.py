@@ -13,7 +13,7 @@ import typer
 
 import kvgraph as kg
 from kvgraph.cli import files, summary
-from kvgraph.cli.flags import Input, Output, Supersteps, given
+from kvgraph.cli.flags import InputFlags, Output, Supersteps, given
 from kvgraph.cli.process import STOPPED_AT_CAP
 from kvgraph.clock import Stopwatch
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
@@ -25,7 +25,7 @@ class Computation:
     """The shared options of a command that computes: a value for each vertex, rows, a graph or a number."""
 
     output: Output
-    input: Input
+    input: InputFlags
     supersteps: Supersteps
 
     def perform(

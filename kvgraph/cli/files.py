@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import kvgraph as kg
-from kvgraph.cli.flags import Input, given
+from kvgraph.cli.flags import InputFlags, given
 from kvgraph.errors import InputError
 
 _STANDARD = "-"
@@ -19,7 +19,7 @@ _MERGES = ("sum", "min", "max", "first", "last")
 
 
 @contextmanager
-def load(input: Input, merge: str | None = "first") -> Iterator[kg.Graph]:
+def load(input: InputFlags, merge: str | None = "first") -> Iterator[kg.Graph]:
     """Read the graph as the options describe it, on a cluster if they name one.
 
     `merge` picks the weight of a repeated pair that leaves the command's answer as it is. With None there
@@ -44,7 +44,7 @@ def load(input: Input, merge: str | None = "first") -> Iterator[kg.Graph]:
             yield ordered
 
 
-def _cluster(input: Input) -> AbstractContextManager[Any]:
+def _cluster(input: InputFlags) -> AbstractContextManager[Any]:
     if not input.clustered:
         return nullcontext()
     if input.scheduler is not None and input.workers is not None:
@@ -58,7 +58,7 @@ def _cluster(input: Input) -> AbstractContextManager[Any]:
     return running_cluster(str(input.scheduler))
 
 
-def check_outputs(input: Input, *outputs: str | None, also_read: Iterable[str] = ()) -> None:
+def check_outputs(input: InputFlags, *outputs: str | None, also_read: Iterable[str] = ()) -> None:
     """Refuse outputs, `--stats` among them, that would replace an input or each other."""
     paths = [path for path in (*outputs, input.stats) if path is not None]
     places = [path if path == _STANDARD else Path(path).expanduser().resolve() for path in paths]

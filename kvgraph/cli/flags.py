@@ -122,7 +122,7 @@ class Logging:
 
 
 @dataclass
-class Input:
+class InputFlags:
     """Everything that it takes to load a graph."""
 
     reading: Reading

@@ -8,7 +8,7 @@ from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli import files, summary
-from kvgraph.cli.flags import Input, Resources, argument, flag, given
+from kvgraph.cli.flags import InputFlags, Resources, argument, flag, given
 from kvgraph.clock import Stopwatch
 from kvgraph.errors import InputError
 
@@ -19,7 +19,7 @@ class GraphModel(StrEnum):
 
 
 def info(
-    input: Input,
+    input: InputFlags,
     verify: bool = flag(False, "--verify", help="Check every block of a store's folder or a saved graph."),
 ) -> None:
     """Say how a file is read and what graph it holds, or describe a store's folder.
@@ -43,7 +43,7 @@ def info(
         summary.show_facts({name.replace("_", " "): x for name, x in shown.items()})
 
 
-def _graph_facts(input: Input) -> dict[str, Any]:
+def _graph_facts(input: InputFlags) -> dict[str, Any]:
     with files.load(input) as graph:
         counts = graph.describe()
         return {
@@ -58,7 +58,7 @@ def _graph_facts(input: Input) -> dict[str, Any]:
 
 
 def build(
-    input: Input,
+    input: InputFlags,
     output: str = flag(
         ...,
         "-o",
