@@ -53,24 +53,38 @@ class _Pajek:
     def __init__(self, most: int) -> None:
         self.vertices: list[dict[str, Any]] | None = None
         self.edges: list[DocumentEdge] = []
-        self._most, self._section = most, ""
+        #: The limit on vertices and edges together.
+        self._most = most
+        self._section = ""
+        #: The attribute that every edge of the current section gets, if the section names a relation.
         self._relation: dict[str, str] = {}
-        #: The vertices of the first kind, in a network of two, and the rows of the matrix so far.
-        self._first_kind = self._rows = 0
+        #: In a network with two kinds of vertex: how many are of the first.
+        self._first_kind = 0
+        #: The rows of the current matrix so far.
+        self._rows = 0
 
     def add(self, fields: list[str]) -> None:
-        if fields and fields[0].startswith("*"):
+        if not fields:
+            return
+        if fields[0].startswith("*"):
             self._begin(fields[0].lower(), fields[1:])
-        elif fields and self._section == "*vertices":
-            place = zip("xyz", map(float, _leading_numbers(fields[2:])), strict=False)
-            (self.vertices or [])[self._vertex(fields[0]) - 1].update(
-                zip(["label"], fields[1:2], strict=False), **dict(place)
-            )
-        elif fields and self._section in _SECTIONS:
-            directed = _SECTIONS[self._section] and not (self._section == "*matrix" and self._first_kind)
+        elif self._section == "*vertices":
+            self._describe_vertex(fields)
+        elif self._section in _SECTIONS:
+            between_kinds = self._section == "*matrix" and self._first_kind
+            directed = _SECTIONS[self._section] and not between_kinds
             for source, target, data in self._edges(fields):
                 self.edges.append(DocumentEdge(source, target, data | self._relation, directed))
                 self._check_size(len(self.vertices or ()) + len(self.edges))
+
+    def _describe_vertex(self, fields: list[str]) -> None:
+        """Take a line of `number label x y z`, which may stop anywhere."""
+        assert self.vertices is not None
+        attributes = self.vertices[self._vertex(fields[0]) - 1]
+        if len(fields) > 1:
+            attributes["label"] = fields[1]
+        for axis, coordinate in zip("xyz", _leading_numbers(fields[2:]), strict=False):
+            attributes[axis] = float(coordinate)
 
     def _check_size(self, count: int) -> None:
         if count > self._most:
@@ -79,22 +93,28 @@ class _Pajek:
             )
 
     def _begin(self, section: str, rest: list[str]) -> None:
+        """Start a section. `rest` has the other fields of its heading."""
+        expected = ["*network"] if self.vertices is None else _SECTIONS
         if section in ("*partition", "*vector") or (self._section == "*partition" and section == "*vertices"):
             section = "*partition"  # a project's further columns
         elif section == "*vertices" and self.vertices is None:
-            if not rest or not all(map(str.isdecimal, rest[:2])) or int(rest[:2][-1]) > int(rest[0]):
-                raise ValueError("expected the number of vertices")
-            self._check_size(int(rest[0]))
-            self.vertices = [{} for _ in range(int(rest[0]))]
-            self._first_kind = int(rest[1]) if rest[1:] else 0
-        elif section not in ("*network", *_SECTIONS) or (section == "*network") != (self.vertices is None):
+            self._declare_vertices(rest[:2])
+        elif section not in expected:
             raise ValueError("expected one network, with '*Vertices' before '*Arcs' or '*Edges'")
-        self._section, self._rows = section, 0
-        self._relation = (
-            {"relation": rest[-1].lstrip(":")}
-            if section in _SECTIONS and rest[:1] and rest[0][:1] == ":"
-            else {}
-        )
+        self._section = section
+        self._rows = 0
+        self._relation = {}
+        if section in _SECTIONS and rest and rest[0].startswith(":"):  # *Arcs :1 "likes"
+            self._relation = {"relation": rest[-1].lstrip(":")}
+
+    def _declare_vertices(self, counts: list[str]) -> None:
+        """Take the number of vertices, and after it that of the first kind if there are two kinds."""
+        if not counts or not all(map(str.isdecimal, counts)) or int(counts[-1]) > int(counts[0]):
+            raise ValueError("expected the number of vertices")
+        total = int(counts[0])
+        self._check_size(total)
+        self.vertices = [{} for _ in range(total)]
+        self._first_kind = int(counts[1]) if len(counts) > 1 else 0
 
     def _edges(self, fields: list[str]) -> Iterator[tuple[int, int, dict[str, Any]]]:
         if self._section == "*matrix":
@@ -102,7 +122,8 @@ class _Pajek:
             if len(fields) != len(self.vertices or ()) - self._first_kind:
                 raise ValueError("this row of the matrix does not have a number for each vertex")
             for target, weight in enumerate(map(float, fields), self._first_kind + 1):
-                yield from [(self._vertex(str(self._rows)), target, {"weight": weight})] if weight else ()
+                if weight:
+                    yield self._vertex(str(self._rows)), target, {"weight": weight}
         elif self._section.endswith("list"):
             yield from ((self._vertex(fields[0]), self._vertex(field), {}) for field in fields[1:])
         elif len(fields) < 2:
