@@ -17,9 +17,9 @@ class PowerIteration:
     """The options of `hits` and `eigenvector`."""
 
     tolerance: float = flag(
-        1e-8, metavar="NUMBER", help="Stop when the scores are about so near their limit."
+        1e-8, metavar="NUMBER", help="Stop when the scores are about this near their limit."
     )
-    iterations: int | None = flag(None, min=1, metavar="N", help="Run exactly so many instead.")
+    iterations: int | None = flag(None, min=1, metavar="N", help="Run exactly N iterations instead.")
     weighted: bool = flag(False, "--weighted", help="Count each edge by its weight.")
 
     def perform(self, task: Computation, algorithm: Callable[..., kg.Result]) -> None:
@@ -31,7 +31,7 @@ def pagerank(
     task: Computation,
     damping: float = flag(0.85, metavar="SHARE", help="The chance of following an edge."),
     tolerance: float = flag(1e-6, metavar="SHARE", help="Stop when no rank changes by more than this."),
-    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many instead."),
+    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly N iterations instead."),
     weighted: bool = flag(False, "--weighted", help="Follow edges in proportion to their weights."),
     starts: list[str] | None = flag(
         None, "--personalize", "--from", metavar="ID", help="Restart at this vertex alone. Repeatable."
@@ -51,7 +51,7 @@ def pagerank(
 
 def betweenness(
     task: Computation,
-    samples: int | None = flag(None, metavar="N", help="Estimate it from so many sources."),
+    samples: int | None = flag(None, metavar="N", help="Estimate it from N sources."),
     sources: list[str] | None = flag(
         None, "--source", "--from", metavar="ID", help="Count only the paths from this vertex. Repeatable."
     ),

@@ -14,8 +14,10 @@ from kvgraph.cli.flags import flag
 from kvgraph.cli.summary import cluster_facts
 from kvgraph.errors import InputError
 
-#: Label propagation has failed if one label holds this share of the vertices and the modularity is this low.
-_SWALLOWED, _POOR = 0.5, 0.2
+#: Label propagation has failed if one label holds more than _SWALLOWED of the vertices, and the modularity
+#: is below _POOR.
+_SWALLOWED = 0.5
+_POOR = 0.2
 
 
 class Objective(StrEnum):
@@ -74,16 +76,19 @@ def components(
 
     Example: kvgraph components matches.csv --threshold 0.9 -o clusters.csv
     """
-    threshold = thresholds[0] if thresholds and len(thresholds) == 1 else thresholds or None
+    threshold: float | list[float] | None = None
+    if thresholds:
+        threshold = thresholds if len(thresholds) > 1 else thresholds[0]
 
     def facts(graph: kg.Graph, result: kg.Result) -> dict[str, Any]:
         if not isinstance(threshold, list):
             return cluster_facts(task.input.resources, result, "components")
-        return {
-            f"{name} at {column.removeprefix('value_')}": fact
-            for column in list(result.columns)[2 : 2 + len(set(threshold))]
-            for name, fact in cluster_facts(task.input.resources, result, "components", column).items()
-        }
+        found = {}
+        # After id and value, the result has a column for each threshold.
+        for column in list(result.columns)[2 : 2 + len(set(threshold))]:
+            for name, fact in cluster_facts(task.input.resources, result, "components", column).items():
+                found[f"{name} at {column.removeprefix('value_')}"] = fact
+        return found
 
     compute = partial(kg.components, threshold=threshold, unique_by=unique_by, previous=previous)
     task.perform(compute, facts, largest=False, merge="max", also_read=[previous] if previous else [])
@@ -106,7 +111,7 @@ def scc(task: Computation) -> None:
 
 def communities(
     task: Computation,
-    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly so many, by LDBC's rule."),
+    iterations: int | None = flag(None, min=0, metavar="N", help="Run exactly N iterations, by LDBC's rule."),
     weighted: bool = flag(False, "--weighted", help="Count each edge's vote by its weight."),
 ) -> None:
     """Find communities by label propagation.
@@ -116,7 +121,8 @@ def communities(
 
     def facts(graph: kg.Graph, result: kg.Result) -> dict[str, Any]:
         found = cluster_facts(task.input.resources, result, "communities")
-        found["modularity"] = score = kg.modularity(graph, result, weighted=weighted)
+        score = kg.modularity(graph, result, weighted=weighted)
+        found["modularity"] = score
         if score < _POOR and found["sizes"]["max"] > _SWALLOWED * len(result):
             found["advice"] = "one label has swallowed most of the graph: try kvgraph leiden"
         return found

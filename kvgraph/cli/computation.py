@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -41,25 +42,22 @@ class Computation:
         each_vertex: bool = True,
         write_emitted: Callable[[kg.Table, str], None] | None = None,
     ) -> None:
-        """Call `compute(graph, **options)`. The summary has the `facts`, and the rows that are `largest`.
+        """Call `compute(graph, **options)` for a `Result`, and write it or print a summary.
 
+        The summary has the `facts`, and the rows with the `largest` values, or else the smallest.
         `merge` is as for `files.load`. The default suits an algorithm that ignores weights.
-        `each_vertex` says that the result has a row for each, which the output must have room for.
+        `each_vertex` says that the result has a row for each vertex, which the output must have room for.
         With `write_emitted`, the output and the summary have the emitted rows in place of the values.
         """
         from kvgraph.io.export import check_output
-        from kvgraph.plotting import check_plot
 
-        path, plot, stats = self.output.output, self.output.plot, self.input.stats
+        path = self.output.output
+        plot = self.output.plot
+        stats = self.input.stats
+        # A cluster's workers can each write their part of the values into a folder.
         is_folder = self.input.clustered and str(path).endswith("/") and not write_emitted
         file = None if is_folder else path
-        for table in file, emitted:
-            if table is not None:
-                check_output(table)
-        if graph_output is not None:
-            files.check_graph_output(graph_output)
-        if plot is not None:
-            check_plot(plot)
+        _check_each([file, emitted], graph_output, plot)
         files.check_outputs(self.input, path, graph_output, emitted, plot, also_read=also_read)
 
         def checked_compute(graph: kg.Graph, **options: Any) -> kg.Result:
@@ -68,11 +66,13 @@ class Computation:
             return compute(graph, **options)
 
         with self._computed(checked_compute, merge) as (graph, result), result:
-            watch, rows = Stopwatch(), result.emitted
-            if path is not None and write_emitted:
-                write_emitted(rows, path)
-            elif path is not None:
-                result.write(path)
+            watch = Stopwatch()
+            rows = result.emitted
+            if path is not None:
+                if write_emitted:
+                    write_emitted(rows, path)
+                else:
+                    result.write(path)
             if emitted is not None:
                 rows.write(emitted)
             if graph_output is not None:
@@ -97,8 +97,9 @@ class Computation:
         by: str = "weight",
         also_read: Iterable[str] = (),
     ) -> None:
-        """`perform`, for a graph. The summary has its size as `name`, and the edges that are largest `by`."""
-        path, stats = self.output.output, self.input.stats
+        """Compute a graph. The summary has its size under `name`, and its top edges by the attribute `by`."""
+        path = self.output.output
+        stats = self.input.stats
         self._refuse_plot("a graph")
         if path is not None:
             files.check_graph_output(path)
@@ -116,25 +117,25 @@ class Computation:
     def measure(
         self, name: str, compute: Callable[..., float], merge: str = "first", also_read: Iterable[str] = ()
     ) -> None:
-        """`perform`, for a number, which is printed in full."""
+        """Compute a number, and print it in full."""
         self._refuse_plot("one number")
         if self.output.output is not None:
             raise InputError(f"the {name} is one number, which is printed: for a file, use --stats")
         files.check_outputs(self.input, also_read=also_read)
         with self._computed(compute, merge) as (graph, number):
-            files.write_stats(
-                self.input.stats, {name: number if number == number else None, "load": graph.load_stats}
-            )
+            for_json = None if math.isnan(number) else number
+            files.write_stats(self.input.stats, {name: for_json, "load": graph.load_stats})
             if self.input.stats != "-":
                 summary.show_answer(graph, name, repr(number))
 
     def trace(self, compute: Callable[..., list[Any] | None]) -> None:
-        """`perform`, for the ids along a path. All are printed, and there are no rows if there is no path."""
+        """Compute the ids along a path, and print or write them all. Without a path there are no rows."""
         import pyarrow as pa
 
         from kvgraph.io.export import check_output, write_table
 
-        path, stats = self.output.output, self.input.stats
+        path = self.output.output
+        stats = self.input.stats
         self._refuse_plot("a path")
         if path is not None:
             check_output(path)
@@ -151,7 +152,7 @@ class Computation:
                     summary.show_table(table)
 
     def warn_if_reoriented(self, graph: kg.Graph) -> None:
-        """For a command that follows the edges' directions."""
+        """Warn that --order-pairs changes the directions, for a command that follows them."""
         if self.input.order_pairs and graph.directed:
             warn_caller(
                 "--order-pairs points every edge at its larger id, so paths lead only to larger ids: "
@@ -174,6 +175,20 @@ class Computation:
         with files.load(self.input, merge) as graph:
             yield graph, compute(graph, **options, keep_checkpoints=True)
         _claim(checked.checkpoint, and_clear=True)
+
+
+def _check_each(tables: list[str | None], graph: str | None, plot: str | None) -> None:
+    """Refuse any of these outputs that could not be written. Those that are None were not asked for."""
+    from kvgraph.io.export import check_output
+    from kvgraph.plotting import check_plot
+
+    for table in tables:
+        if table is not None:
+            check_output(table)
+    if graph is not None:
+        files.check_graph_output(graph)
+    if plot is not None:
+        check_plot(plot)
 
 
 def typed_ids(graph: kg.Graph, typed: list[str]) -> list[int | str]:

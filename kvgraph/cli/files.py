@@ -15,6 +15,7 @@ from kvgraph.cli.flags import InputFlags, given
 from kvgraph.errors import InputError
 
 _STANDARD = "-"
+#: What --merge can keep of the weights of repeated edges.
 _MERGES = ("sum", "min", "max", "first", "last")
 
 
@@ -67,13 +68,18 @@ def check_outputs(input: InputFlags, *outputs: str | None, also_read: Iterable[s
     if input.stats is not None:
         check_folder(input.stats)
     inputs = [path for path in (input.graph, input.reading.vertices, *also_read) if path is not None]
-    folders = [Path(path).expanduser().resolve() for path in inputs if path != _STANDARD]
     for path, place in zip(paths, places, strict=True):
         if isinstance(place, Path):
-            if place.is_file() and any(os.path.samestat(place.stat(), file) for file in _files(inputs)):
-                raise InputError(f"cannot write {path}: it is an input of this command")
-            if any(folder in place.parents for folder in folders):
-                raise InputError(f"cannot write {path}: in that folder it would become a part of the input")
+            _refuse_input(path, place, inputs)
+
+
+def _refuse_input(path: str, resolved: Path, inputs: list[str]) -> None:
+    """Refuse an output that is one of the inputs' files, or lies in one of their folders."""
+    if resolved.is_file() and any(os.path.samestat(resolved.stat(), file) for file in _files(inputs)):
+        raise InputError(f"cannot write {path}: it is an input of this command")
+    folders = [Path(name).expanduser().resolve() for name in inputs if name != _STANDARD]
+    if any(folder in resolved.parents for folder in folders):
+        raise InputError(f"cannot write {path}: in that folder it would become a part of the input")
 
 
 def check_folder(path: str) -> None:
@@ -141,6 +147,7 @@ def _files(inputs: list[str]) -> Iterator[os.stat_result]:
 
     for path in inputs:
         with suppress(InputError):  # reading will say so, unless a cluster's workers have it
-            for file in (file for part in find_parts(path) for file in (part, *companions(part))):
-                with suppress(OSError):
-                    yield os.fstat(0) if file == _STANDARD else os.stat(file)
+            for part in find_parts(path):
+                for file in (part, *companions(part)):
+                    with suppress(OSError):
+                        yield os.fstat(0) if file == _STANDARD else os.stat(file)

@@ -92,7 +92,7 @@ class Resources:
 class Supersteps:
     """The run options for the computation alone."""
 
-    max_supersteps: int | None = _superstep(metavar="N", help="Stop after so many, with exit status 3.")
+    max_supersteps: int | None = _superstep(metavar="N", help="Stop after N supersteps, with exit status 3.")
     checkpoint: str | None = _superstep(metavar="DIR", help="Keep checkpoints here, and resume from them.")
     checkpoint_every: int | None = _superstep(metavar="N", help="Supersteps between them. The default is 10.")
     keep: list[str] | None = _output(
@@ -134,7 +134,7 @@ class InputFlags:
         metavar="RULE", help="What --order-pairs keeps of repeats' weights: sum, min, max, first or last."
     )
     scheduler: str | None = _cluster(metavar="ADDRESS", help="Run on this scheduler's workers.")
-    workers: int | None = _cluster(metavar="N", help="Start so many worker processes on this machine.")
+    workers: int | None = _cluster(metavar="N", help="Start N worker processes on this machine.")
     stats: str | None = _output(None, metavar="FILE", help="Write times, sizes and counts as JSON.")
 
     @property
@@ -158,6 +158,8 @@ def add_commands(app: typer.Typer, *functions: Callable[..., None]) -> None:
 
 
 def _flat(function: Callable[..., None]) -> Callable[..., None]:
+    """Return a function that takes the fields of each dataclass parameter as options, as Typer needs."""
+
     def command(**values: Any) -> None:
         with reporting(_call(Logging, values).verbose):
             _call(function, values)
@@ -169,6 +171,7 @@ def _flat(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _leaves(target: Any) -> Iterator[inspect.Parameter]:
+    """Yield the parameters of a function or a dataclass, with each dataclass replaced by its own fields."""
     for parameter in inspect.signature(target, eval_str=True).parameters.values():
         if is_dataclass(parameter.annotation):
             yield from _leaves(parameter.annotation)
@@ -177,7 +180,11 @@ def _leaves(target: Any) -> Iterator[inspect.Parameter]:
 
 
 def _call(target: Any, values: dict[str, Any]) -> Any:
-    parameters = inspect.signature(target, eval_str=True).parameters.values()
-    return target(
-        *(_call(p.annotation, values) if is_dataclass(p.annotation) else values[p.name] for p in parameters)
-    )
+    """Call a function or a dataclass with the values of its `_leaves`."""
+    arguments = []
+    for parameter in inspect.signature(target, eval_str=True).parameters.values():
+        if is_dataclass(parameter.annotation):
+            arguments.append(_call(parameter.annotation, values))
+        else:
+            arguments.append(values[parameter.name])
+    return target(*arguments)

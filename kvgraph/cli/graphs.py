@@ -30,13 +30,15 @@ def info(
     from kvgraph.stores.opening import inspect_store
 
     files.check_outputs(input)
-    if is_store(path := Path(input.graph).expanduser()):
+    path = Path(input.graph).expanduser()
+    if is_store(path):
         facts = inspect_store(path, verify, **given(input.resources))
     else:
         if verify:
             files.verify_graph(path)
         facts = _graph_facts(input)
-    facts |= {"verified": True} if verify else {}
+    if verify:
+        facts["verified"] = True
     files.write_stats(input.stats, facts)
     if input.stats != "-":
         shown = {name: x for name, x in facts.items() if x not in ([], {}, None) and name != "load"}
@@ -102,8 +104,10 @@ def generate(
     from kvgraph.io.export import write_source
     from kvgraph.io.generate import rmat, uniform
 
-    make, size, other = (rmat, scale, vertices) if model is GraphModel.RMAT else (uniform, vertices, scale)
-    if size is None or other is not None:
+    is_rmat = model is GraphModel.RMAT
+    make = rmat if is_rmat else uniform
+    size = scale if is_rmat else vertices
+    if size is None or (scale is not None and vertices is not None):
         raise InputError("give a size as in `generate rmat --scale 20` or `generate uniform --vertices 1000`")
     options = given(resources)
     source = make(size, degree, seed=seed, weights=weights, directed=directed, **options)

@@ -123,5 +123,6 @@ def _reach(_: kg.Graph, result: kg.Result) -> dict[str, Any]:
     reached = farthest = 0
     for values in present_values(result):
         finite = values[values < math.inf]
-        reached, farthest = reached + len(finite), max(farthest, finite.max(initial=0).item())
+        reached += len(finite)
+        farthest = max(farthest, finite.max(initial=0).item())
     return {"reached": reached, "farthest": farthest}

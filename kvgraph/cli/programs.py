@@ -39,7 +39,10 @@ def run(
 
     Example: kvgraph run walks.py:walk edges.csv --param length=10 -o walks.parquet
     """
-    file, name = (program, "") if program.endswith(".py") else program.rpartition(":")[::2]
+    file = program
+    name = ""
+    if not program.endswith(".py"):
+        file, _, name = program.rpartition(":")
     if not file:
         raise InputError(f"name the program first, as FILE.py:PROGRAM, and then the graph; not {program}")
     found = _find_program(file, name)
@@ -109,13 +112,19 @@ def _import(file: str) -> types.ModuleType:
     try:
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        cause = (
-            [str(error) + "\n"] if isinstance(error, KvgraphError) else traceback.format_exception_only(error)
-        )
-        lines = [*cause[-1:], *cause[:-1], *traceback.format_list(frames[-1:])]
-        raise ProgramError(f"cannot load {file}: {''.join(lines).rstrip()}") from error
+        raise ProgramError(f"cannot load {file}: {_explain(error, path)}") from error
     return module
+
+
+def _explain(error: Exception, path: Path) -> str:
+    """Return an error's message, followed by where in the file at `path` it arose."""
+    if isinstance(error, KvgraphError):
+        lines = [f"{error}\n"]
+    else:
+        *syntax_place, message = traceback.format_exception_only(error)
+        lines = [message, *syntax_place]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    return "".join(lines + traceback.format_list(frames[-1:])).rstrip()
 
 
 def _parameter(program: kg.Program, text: str) -> tuple[str, Any]:

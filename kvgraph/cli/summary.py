@@ -16,8 +16,10 @@ def show_result(
     graph: kg.Graph, result: kg.Result, facts: Mapping[str, Any], top: int, largest: bool
 ) -> None:
     """Print the graph's size, the run's figures, the algorithm's own facts and the top rows."""
-    facts = facts if result.emitted is None else {"emitted rows": len(result.emitted), **facts}
-    _show_run(graph, result.stats, {"changed to": sizes(result.graph)} if result.graph else {}, facts)
+    if result.emitted is not None:
+        facts = {"emitted rows": len(result.emitted), **facts}
+    changes = {"changed to": sizes(result.graph)} if result.graph else {}
+    _show_run(graph, result.stats, changes, facts)
     if top and len(result):
         show_table(result.top(top, largest))
 
@@ -27,9 +29,11 @@ def show_emitted(graph: kg.Graph, result: kg.Result, rows: kg.Table, top: int) -
     import pyarrow as pa
 
     _show_run(graph, result.stats, {}, {"rows": len(rows)})
-    first = (batches := rows.batches()).schema.empty_table()
+    batches = rows.batches()
+    first = batches.schema.empty_table()
     for batch in batches:
-        if len(first := pa.concat_tables([first, pa.Table.from_batches([batch])])[:top]) == top:
+        first = pa.concat_tables([first, pa.Table.from_batches([batch])])[:top]
+        if len(first) == top:
             break
     if len(first):
         show_table(first)
@@ -41,15 +45,18 @@ def show_answer(graph: kg.Graph, name: str, answer: str) -> None:
 
 
 def show_graph(graph: kg.Graph, made: kg.Graph, name: str, top: int, by: str) -> None:
-    """Print the run's figures, the size of the graph that it made, and the edges that are largest `by`."""
+    """Print the run's figures, the size of the graph that it made, and its top edges by the column `by`."""
     import pyarrow as pa
 
     _show_run(graph, made.load_stats, {}, {name: sizes(made)})
     if top and made.num_edges:
-        best = (edges := made.edges()).schema.empty_table()
+        edges = made.edges()
+        best = edges.schema.empty_table()
         for batch in edges:
             best = pa.concat_tables([best, pa.Table.from_batches([batch])])
-            best = (best.sort_by([(by, "descending")]) if by in made.edge_attributes else best)[:top]
+            if by in made.edge_attributes:
+                best = best.sort_by([(by, "descending")])
+            best = best[:top]
         show_table(best)
 
 
@@ -111,20 +118,19 @@ def sizes(graph: kg.Graph) -> str:
 
 def how_read(graph: kg.Graph) -> dict[str, str]:
     """Return which columns became the ids and the weight, and how many rows were dropped."""
-    facts, columns = {}, graph.details.get("columns")
-    if columns:
-        keys = {role: columns.get(role, "none") for role in ("source", "target", "weight")}
-        named = {
-            role: "+".join(map(_column, key if isinstance(key, list) else [key]))
-            for role, key in keys.items()
-        }
-        facts["columns"] = ", ".join(f"{role} = {name}" for role, name in named.items())
+    facts = {}
+    if columns := graph.details.get("columns"):
+        roles = ("source", "target", "weight")
+        facts["columns"] = ", ".join(f"{role} = {_column(columns.get(role, 'none'))}" for role in roles)
     if dropped := graph.details.get("dropped_rows"):
         facts["dropped"] = f"{dropped:,} without an id or a weight"
     return facts
 
 
-def _column(key: str | int) -> str:
+def _column(key: str | int | list[str | int]) -> str:
+    """Return the words for a column's name or position, or for the several columns of an id."""
+    if isinstance(key, list):
+        return "+".join(map(_column, key))
     return f"column {key}" if isinstance(key, int) else key
 
 

@@ -15,7 +15,9 @@ def check_ids(graph: kg.Graph, path: str | None) -> None:
     """Refuse ids that would not come back as one word each."""
     from kvgraph.arrays.strings import first, matches, quoted
 
-    for rows in graph.vertices() if _is_text(path) and graph.contents.has_text_ids else ():
+    if not _is_text(path) or not graph.contents.has_text_ids:
+        return
+    for rows in graph.vertices():
         if (row := first(matches(rows[0], _NO_WORD))) is not None:
             raise InputError(
                 f"spaces divide a walk's ids in text, and the id {quoted(rows[0][row].as_py())} is not one "

@@ -27,7 +27,8 @@ def check_plot(path: PathLike | None) -> None:
         raise InputError('a plot needs matplotlib: pip install "kvgraph[plot]"')
     if path is None:
         return
-    if (suffix := Path(path).suffix.lower()) not in _EXTENSIONS:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _EXTENSIONS:
         raise InputError(
             f"cannot write a plot to {path}: the extension must be one of {', '.join(_EXTENSIONS)}"
         )

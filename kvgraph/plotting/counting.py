@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from kvgraph.arrays.arrow import is_text, to_numpy
 from kvgraph.graph.build.loading import load
@@ -18,10 +20,16 @@ def label_graph(result: Result, column: str, options: Options) -> Graph:
 
     So the loader does the counting, within the budget and on this machine. Nulls are left out.
     """
-    present = (
-        rows[column].drop_null() if rows[column].null_count else rows[column] for rows in result.batches()
-    )
-    labels = (each if is_text(each.type) else to_numpy(each) for each in present if len(each))
-    loops = Source(EdgeBatch(each, each) for each in labels)
+    loops = Source(EdgeBatch(labels, labels) for labels in _labels(result, column))
     with ExecutionContext(replace(options, cluster=None, checkpoint=None, keep=())) as ctx:
         return Graph(load(ctx, loops), ctx.options)
+
+
+def _labels(result: Result, column: str) -> Iterator[Any]:
+    """Yield a column's labels as arrays of ids, without the nulls."""
+    for rows in result.batches():
+        labels = rows[column]
+        if labels.null_count:
+            labels = labels.drop_null()
+        if len(labels):
+            yield labels if is_text(labels.type) else to_numpy(labels)

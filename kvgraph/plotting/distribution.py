@@ -20,9 +20,12 @@ from kvgraph.options import Options
 from kvgraph.plotting.bins import Bins, linear_bins, logarithmic_bins
 from kvgraph.plotting.counting import label_graph
 
+#: The largest numbers that are shown with their ids.
 _TOP = 10
-#: Bins grow if the largest number is so many times the least positive one, and so many times the mean.
-_WIDE, _SKEWED = 50, 8
+#: Bins are logarithmic if the largest number is more than _WIDE times the least positive one, and also
+#: more than _SKEWED times the mean.
+_WIDE = 50
+_SKEWED = 8
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
@@ -48,14 +51,15 @@ def distribution_of(
     if column is None and not _has_arrow_types(result):
         return Distribution("value", others=Counter({"of mixed types": len(result)}))
     schema = result.batches().schema
-    if (column := schema.names[1] if column is None else column) not in schema.names:
+    if column is None:
+        column = schema.names[1]
+    if column not in schema.names:
         raise InputError(f"the result has no column {column!r}; it has {schema.names}")
     kind = schema.field(column).type
     labels = column in result.label_columns if labels is None else labels
     if not (labels or is_text(kind)):
-        return _measure(
-            result, column, Distribution(column, "items" if isinstance(kind, _LISTS) else "vertices")
-        )
+        unit = "items" if isinstance(kind, _LISTS) else "vertices"
+        return _measure(result, column, Distribution(column, unit))
     if not (pa.types.is_integer(kind) or is_text(kind)):
         raise InputError(f"labels are integers or text, and {column!r} holds {kind}")
     found = Distribution("size", "clusters", "label") if labels else Distribution("count", "texts", "text")
@@ -72,25 +76,57 @@ def _has_arrow_types(result: Result) -> bool:
         return False
 
 
-def _measure(result: Result, column: str, found: Distribution) -> Distribution:
-    low, least, high, count, total, whole = math.inf, math.inf, -math.inf, 0, 0.0, True
-    for ids, rows, numbers in _finite(result, column, found.others):
-        low, high = min(low, numbers.min().item()), max(high, numbers.max().item())
-        least = min(least, numbers.min(where=numbers > 0, initial=numbers.max()).item() or least)
+@dataclass
+class _Extent:
+    """What the choice of bins needs to know of the numbers."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    least_positive: float = math.inf
+    count: int = 0
+    total: float = 0.0
+    #: Whether all are integers, or floats that hold integers exactly.
+    whole: bool = True
+
+    def add(self, numbers: np.ndarray) -> None:
+        largest = numbers.max()
+        self.low = min(self.low, numbers.min().item())
+        self.high = max(self.high, largest.item())
+        if largest > 0:
+            least = numbers.min(where=numbers > 0, initial=largest)
+            self.least_positive = min(self.least_positive, least.item())
+        self.count += len(numbers)
         with np.errstate(over="ignore", invalid="ignore"):
-            count, total = count + len(numbers), total + numbers.sum(dtype=np.float64).item()
-        if whole and numbers.dtype.kind == "f":
-            whole = max(-low, high) < 2**53 and bool((numbers == np.floor(numbers)).all())
-        better = np.flatnonzero(numbers > (found.top[-1][1] if len(found.top) == _TOP else -math.inf))
-        best = better[::-1][np.argsort(numbers[better[::-1]], kind="stable")[: -_TOP - 1 : -1]]
-        new = [(ids[rows[at]].as_py(), numbers[at].item()) for at in best]
+            self.total += numbers.sum(dtype=np.float64).item()
+        if self.whole and numbers.dtype.kind == "f":
+            self.whole = max(-self.low, self.high) < 2**53 and bool((numbers == np.floor(numbers)).all())
+
+    def bins(self) -> Bins:
+        mean = self.total / self.count
+        if self.low >= 0 and self.high > max(self.least_positive * _WIDE, mean * _SKEWED):
+            return logarithmic_bins(self.least_positive, self.high, self.whole, zero=self.low == 0)
+        return linear_bins(self.low, self.high, self.whole)
+
+
+def _largest(numbers: np.ndarray, above: float) -> np.ndarray:
+    """Return the positions of up to _TOP numbers `above` a bound, largest first. Earlier ones win ties."""
+    # A stable sort of the reversed candidates ends with the earliest of the largest.
+    candidates = np.flatnonzero(numbers > above)[::-1]
+    ascending = candidates[np.argsort(numbers[candidates], kind="stable")]
+    return ascending[::-1][:_TOP]
+
+
+def _measure(result: Result, column: str, found: Distribution) -> Distribution:
+    """Fill in `found` and return it. The first pass chooses the bins, and the second counts."""
+    extent = _Extent()
+    for ids, rows, numbers in _finite(result, column, found.others):
+        extent.add(numbers)
+        to_beat = found.top[-1][1] if len(found.top) == _TOP else -math.inf
+        new = [(ids[rows[at]].as_py(), numbers[at].item()) for at in _largest(numbers, to_beat)]
         found.top = heapq.nlargest(_TOP, found.top + new, key=lambda pair: pair[1])
-    if not count:
+    if not extent.count:
         return found
-    if low >= 0 and high > max(least * _WIDE, total / count * _SKEWED):
-        found.bins = logarithmic_bins(least, high, whole, zero=low == 0)
-    else:
-        found.bins = linear_bins(low, high, whole)
+    found.bins = extent.bins()
     counts = np.zeros(len(found.bins.edges) + 1, np.int64)
     for _, _, numbers in _finite(result, column, Counter()):
         places = np.array(found.bins.edges, numbers.dtype).searchsorted(numbers, "right")
@@ -104,19 +140,24 @@ def _finite(
 ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
     """Yield a batch's ids, the row of each finite number in it, and those numbers. Count the `others`."""
     for batch in result.batches():
-        items, rows = batch[column], np.arange(len(batch))
+        items = batch[column]
+        rows = np.arange(len(batch))
         while isinstance(items.type, _LISTS):
             others["null"] += items.null_count
-            items, rows = items.flatten(), rows.repeat(to_numpy(items.value_lengths(), fill=0))
+            rows = rows.repeat(to_numpy(items.value_lengths(), fill=0))
+            items = items.flatten()
         if items.null_count:
             others["null"] += items.null_count
-            items, rows = items.drop_null(), rows[to_numpy(items.is_valid())]
+            rows = rows[to_numpy(items.is_valid())]
+            items = items.drop_null()
         if pa.types.is_floating(items.type):
             numbers = to_numpy(items, copy=False).astype(np.float64, copy=False)
-            if not (finite := np.isfinite(numbers)).all():
+            finite = np.isfinite(numbers)
+            if not finite.all():
                 for name, test in ("-inf", np.isneginf), ("inf", np.isposinf), ("NaN", np.isnan):
                     others[name] += int(np.count_nonzero(test(numbers)))
-                numbers, rows = numbers[finite], rows[finite]
+                numbers = numbers[finite]
+                rows = rows[finite]
         elif pa.types.is_integer(items.type) or pa.types.is_boolean(items.type):
             numbers = to_numpy(items, copy=False)
             numbers = numbers.view(np.uint8) if numbers.dtype == bool else numbers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,30 +23,28 @@ from kvgraph.terminal import printable
 _SPILLS = {"spilled_bytes": "messages", "graph_spilled_bytes": "edges, ids and values"}
 #: Keeps Matplotlib from typesetting a user's text as mathematics.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-#: An axis is logarithmic if its largest count is so many times its least, which would not show otherwise.
+#: An axis is logarithmic if its largest count over its least is above this. The least would not show.
 _STEEP = 200
-_LONGEST_ID, _MOST_RANGES = 32, 150
+#: The characters of an id or a name that are shown.
+_LONGEST_ID = 32
+#: The most ranges of supersteps that are drawn.
+_MOST_RANGES = 150
 
 
 class Plot(Figure):
     """A figure that a notebook shows, whether or not pyplot has been set up."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(image := io.BytesIO(), format="png")
+        image = io.BytesIO()
+        self.savefig(image, format="png")
         return image.getvalue()
 
 
 def draw(result: Result, distribution: Distribution) -> Plot:
     """Return the supersteps on the left, and the distribution on the right."""
-    figure, stats = Plot(figsize=(12, 7), dpi=110, layout="constrained"), result.stats
-    time = _duration(stats["seconds"])
-    if stats["compile_seconds"]:
-        time += f" and {_duration(stats['compile_seconds'])} of compiling"
-    figure.suptitle(
-        f"{_legible(result.name)}: {len(result):,} vertices, {counted(stats['supersteps'], 'superstep')}, "
-        f"{time}{'' if result.converged else ', NOT converged'}".removeprefix(": "),
-        **_PLAIN,
-    )
+    stats = result.stats
+    figure = Plot(figsize=(12, 7), dpi=110, layout="constrained")
+    figure.suptitle(_headline(result), **_PLAIN)
     halves: Any = figure.subfigures(1, 2, wspace=0.04)
     heights = (3, 3, 3 if any(stats[key] for key in _SPILLS) else 1)
     _supersteps(stats, *halves[0].subplots(3, sharex=True, height_ratios=heights))
@@ -57,60 +56,103 @@ def draw(result: Result, distribution: Distribution) -> Plot:
     return figure
 
 
+def _headline(result: Result) -> str:
+    stats = result.stats
+    supersteps = counted(stats["supersteps"], "superstep")
+    text = f"{len(result):,} vertices, {supersteps}, {_duration(stats['seconds'])}"
+    if stats["compile_seconds"]:
+        text += f" and {_duration(stats['compile_seconds'])} of compiling"
+    if not result.converged:
+        text += ", NOT converged"
+    name = _legible(result.name)
+    return f"{name}: {text}" if name else text
+
+
+class _Ranges:
+    """A run's supersteps, in ranges. Each is a row of the statistics, or several short rows."""
+
+    def __init__(self, stats: Mapping[str, Any]) -> None:
+        self._rows = stats["steps"]
+        #: About how many supersteps a range has.
+        self.width = max(math.ceil(stats["supersteps"] / _MOST_RANGES), 1)
+        starts = np.array([row["superstep"] for row in self._rows], int)
+        _, self._first_rows = np.unique(starts // self.width, return_index=True)
+        #: Where each range starts on the axis, and where the last one ends.
+        self.edges = np.append(starts[self._first_rows], stats["supersteps"]) - 0.5
+
+    def totals(self, key: str) -> np.ndarray:
+        return np.add.reduceat([row.get(key, 0) for row in self._rows], self._first_rows)
+
+    def means(self, key: str) -> np.ndarray:
+        return self.totals(key) / np.diff(self.edges)
+
+
 def _supersteps(stats: Mapping[str, Any], time: Axes, active: Axes, spill: Axes) -> None:
-    """Draw a mean for each range of supersteps: a row of statistics, or several short ones."""
-    steps, width = stats["steps"], -(-stats["supersteps"] // _MOST_RANGES) or 1
-    starts = np.array([step["superstep"] for step in steps], int)
-    _, firsts = np.unique(starts // width, return_index=True)
-    edges = np.append(starts[firsts], stats["supersteps"]) - 0.5
-
-    def totals(key: str) -> np.ndarray:
-        return np.add.reduceat([step.get(key, 0) for step in steps], firsts)
-
-    outside = stats["seconds"] - sum(step["seconds"] for step in steps)
+    """Draw the three panels that share an axis of supersteps."""
+    time_title = "Time by phase"
+    outside = stats["seconds"] - sum(step["seconds"] for step in stats["steps"])
+    if outside > 0:
+        time_title += f", and {_duration(outside)} outside supersteps"
+    spill_title = "Spill"
     loading = stats["load"].get("spilled_bytes", 0)
-    _title(time, "Time by phase" + f", and {_duration(outside)} outside supersteps" * (outside > 0), pad=18)
+    if loading > 0:
+        spill_title += f", and {format_size(loading)} while loading"
+    _title(time, time_title, pad=18)
     _title(active, "Active vertices")
-    _title(spill, "Spill" + f", and {format_size(loading)} while loading" * (loading > 0), pad=18)
-    if not steps:
+    _title(spill, spill_title, pad=18)
+    if not stats["steps"]:
         for axes in time, active, spill:
             _say(axes, "no supersteps")
         return
-    lengths, margin = np.diff(edges), stats["supersteps"] / 100
-    spill.set_xlabel("superstep" + f", with means over about {width:,}" * (width > 1))
-    spill.set_xlim(edges[0] - margin, edges[-1] + margin)
+
+    ranges = _Ranges(stats)
+    margin = stats["supersteps"] / 100
+    spill.set_xlabel(
+        f"superstep, with means over about {ranges.width:,}" if ranges.width > 1 else "superstep"
+    )
+    spill.set_xlim(ranges.edges[0] - margin, ranges.edges[-1] + margin)
     spill.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     spill.xaxis.set_major_formatter(lambda x, _: number(x))
+    _phases(time, ranges)
+    active_vertices = ranges.means("active")
+    _area(active, active_vertices, ranges.edges, 0, "C0")
+    _count_axis(active, active_vertices)
+    _spills(spill, ranges, stats)
 
+
+def _phases(axes: Axes, ranges: _Ranges) -> None:
     for color, phase in enumerate(PHASES):
-        if (seconds := totals(f"{phase}_seconds")).any():
-            means, label = np.where(seconds, seconds / lengths, np.nan), f"{phase} {_duration(seconds.sum())}"
-            time.stairs(means, edges, baseline=None, color=f"C{color}", linewidth=1.3, label=label)
-    _logarithmic(time)
-    low, high = np.log10(time.get_ylim())
+        key = f"{phase}_seconds"
+        seconds = ranges.totals(key)
+        if seconds.any():
+            means = np.where(seconds, ranges.means(key), np.nan)  # a logarithmic axis has no zero
+            label = f"{phase} {_duration(seconds.sum())}"
+            axes.stairs(means, ranges.edges, baseline=None, color=f"C{color}", linewidth=1.3, label=label)
+    _logarithmic(axes)
+    low, high = np.log10(axes.get_ylim())
     if high - low < 2:  # too little for two ticks
-        time.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high))
-    time.yaxis.set_major_formatter(lambda y, _: _duration(y))
-    _legend(time)
+        axes.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high))
+    axes.yaxis.set_major_formatter(lambda y, _: _duration(y))
+    _legend(axes)
 
-    _area(active, means := totals("active") / lengths, edges, 0, "C0")
-    _count_axis(active, means)
 
-    below = np.zeros(len(firsts))
+def _spills(axes: Axes, ranges: _Ranges, stats: Mapping[str, Any]) -> None:
+    """Stack the kinds of spill, in the colours that follow those of the phases."""
+    below = np.zeros(len(ranges.edges) - 1)
     for color, (key, name) in enumerate(_SPILLS.items(), len(PHASES)):
         if stats[key]:
-            above, label = below + totals(key) / lengths, f"{name} {format_size(stats[key])}"
-            _area(spill, above, edges, below, f"C{color}", label)
+            above = below + ranges.means(key)
+            _area(axes, above, ranges.edges, below, f"C{color}", f"{name} {format_size(stats[key])}")
             below = above
     if below.any():
-        spill.yaxis.set_major_formatter(lambda y, _: format_size(y))
-        _legend(spill)
+        axes.yaxis.set_major_formatter(lambda y, _: format_size(y))
+        _legend(axes)
     else:
-        _say(spill, "none", keep_x=True)
+        _say(axes, "none", keep_x=True)
 
 
 def _area(axes: Axes, heights: np.ndarray, edges: np.ndarray, base: Any, color: str, label: str = "") -> None:
-    """The outline shows a peak that is too narrow to fill."""
+    """Draw a filled area. Its outline shows a peak that is too narrow to fill."""
     style: dict[str, Any] = {"facecolor": (color, 0.3), "edgecolor": color, "linewidth": 1}
     axes.stairs(heights, edges, baseline=base, fill=True, label=label, **style)
 
@@ -121,13 +163,15 @@ def _histogram(axes: Axes, found: Distribution) -> None:
         _title(axes, f"No {_legible(found.quantity)} to draw")
         _say(axes, others or "no rows")
         return
-    counts, margin = np.array(found.counts), max(8 - len(found.counts), 1) / 2
+    counts = np.array(found.counts)
+    margin = max(8 - len(counts), 1) / 2  # so that a few bars do not fill the panel
     axes.bar(np.arange(len(counts)) + 0.5, counts, width=0.9)
     axes.set_xticks(list(found.bins.ticks), list(found.bins.ticks.values()))
     axes.set(xlim=(-margin, len(counts) + margin), ylabel=found.unit)
     _count_axis(axes, counts)
-    axes.set_xlabel(_legible(found.quantity) + ", logarithmic" * found.bins.logarithmic, **_PLAIN)
-    _title(axes, f"{counts.sum():,} {found.unit} by {_legible(found.quantity)}", pad=18)
+    quantity = _legible(found.quantity)
+    axes.set_xlabel(f"{quantity}, logarithmic" if found.bins.logarithmic else quantity, **_PLAIN)
+    _title(axes, f"{counts.sum():,} {found.unit} by {quantity}", pad=18)
     if others:
         axes.text(0, 1.015, f"not drawn: {others}", transform=axes.transAxes, fontsize=9, **_PLAIN)
 
@@ -166,7 +210,7 @@ def _title(axes: Axes, text: str, pad: int = 6) -> None:
 
 
 def _legend(axes: Axes) -> None:
-    """Put it under the title, where it hides nothing."""
+    """Put the legend under the title, where it hides nothing."""
     spacing = {"borderaxespad": 0, "handlelength": 1, "handletextpad": 0.4, "columnspacing": 0.8}
     legend = axes.legend(
         loc="lower left", bbox_to_anchor=(0, 1), ncols=len(PHASES), frameon=False, fontsize=8, **spacing
@@ -176,23 +220,33 @@ def _legend(axes: Axes) -> None:
 
 def _say(axes: Axes, text: str, keep_x: bool = False) -> None:
     axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color="gray", **_PLAIN)
-    axes.set(yticks=[], **({} if keep_x else {"xticks": []}))
+    axes.set_yticks([])
+    if not keep_x:
+        axes.set_xticks([])
 
 
 def _duration(seconds: float) -> str:
-    scale, unit = (1e6, "µs") if seconds < 9.995e-4 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
-    return f"{number(seconds * scale, digits=3)} {unit}"
+    """Return a time to three digits. One that rounds to 1,000 of a unit takes the next unit."""
+    if seconds < 9.995e-4:
+        return f"{number(seconds * 1e6, digits=3)} µs"
+    if seconds < 0.9995:
+        return f"{number(seconds * 1e3, digits=3)} ms"
+    return f"{number(seconds, digits=3)} s"
 
 
 def _legible(value: Any) -> str:
     """Return a user's text with what the fonts cannot show spelled out, and without a long one's middle."""
     families = (font_manager.FontProperties(family=[name]) for name in rcParams["font.family"])
     fonts = [font_manager.get_font(font_manager.findfont(family)) for family in families]
-    text, half = str(value), _LONGEST_ID // 2
-    text = "".join(
-        letter if any(font.get_char_index(ord(letter)) for font in fonts) else ascii(letter)[1:-1]
-        for letter in printable(
-            text if len(text) <= 2 * _LONGEST_ID else text[:_LONGEST_ID] + text[-_LONGEST_ID:]
-        )
-    )
-    return text if len(text) <= _LONGEST_ID else f"{text[: half - 1]}…{text[-half:]}"
+    text = str(value)
+    if len(text) > 2 * _LONGEST_ID:  # spare the work on a middle that will not be shown
+        text = text[:_LONGEST_ID] + text[-_LONGEST_ID:]
+    letters = []
+    for letter in printable(text):
+        can_be_shown = any(font.get_char_index(ord(letter)) for font in fonts)
+        letters.append(letter if can_be_shown else ascii(letter)[1:-1])
+    text = "".join(letters)
+    if len(text) <= _LONGEST_ID:
+        return text
+    half = _LONGEST_ID // 2
+    return f"{text[: half - 1]}…{text[-half:]}"
