@@ -16,7 +16,7 @@ ARROW_MEMORY = pa.system_memory_pool()
 
 
 def to_arrow(column: Column, valid: np.ndarray | None = None) -> Any:
-    """Numbers, records, vectors or lists as an Arrow array, with nulls where `valid` is false."""
+    """Return numbers, records, vectors or lists as an Arrow array, with nulls where `valid` is false."""
     if isinstance(column, Ragged):
         offsets = to_arrow(column.offsets - column.offsets[0])
         return pa.LargeListArray.from_arrays(offsets, to_arrow(column.used))
@@ -29,8 +29,10 @@ def to_arrow(column: Column, valid: np.ndarray | None = None) -> Any:
     if column.dtype.kind not in "biuf":
         return pa.array(column, mask=None if valid is None else ~valid)
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    bits = column.dtype.kind == "b"
-    data = pa.py_buffer(np.packbits(column, bitorder="little") if bits else np.ascontiguousarray(column))
+    if column.dtype.kind == "b":
+        data = pa.py_buffer(np.packbits(column, bitorder="little"))
+    else:
+        data = pa.py_buffer(np.ascontiguousarray(column))
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [bitmap, data])
 
 
@@ -52,8 +54,17 @@ def to_numpy(array: Any, fill: Any = None, *, copy: bool = True) -> np.ndarray:
         return np.array(array.to_pylist(), object)
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return np.array(array.to_numpy(zero_copy_only=False))
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    dtype, (bitmap, data) = np.dtype(f"{letter}{kind.bit_width // 8}"), array.buffers()
+    return _numbers(array, fill, copy)
+
+
+def _numbers(array: Any, fill: Any, copy: bool) -> np.ndarray:
+    """Return Arrow's integers or floats as `to_numpy` does, straight from their buffers."""
+    if pa.types.is_floating(array.type):
+        letter = "f"
+    else:
+        letter = "i" if pa.types.is_signed_integer(array.type) else "u"
+    dtype = np.dtype(f"{letter}{array.type.bit_width // 8}")
+    bitmap, data = array.buffers()
     values = np.frombuffer(data or b"", dtype, len(array), array.offset * dtype.itemsize)
     if copy or array.null_count:
         values = values.copy()
@@ -91,19 +102,19 @@ def nulled_vector_items(array: Any) -> Any:
 
 
 def text_to_ragged(array: Any) -> Ragged:
-    """A large_string array as a new list of UTF-8 bytes."""
+    """Return a large_string array as a new list of UTF-8 bytes."""
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
     return Ragged(bounds, np.frombuffer(data or b"", np.uint8)).copy()
 
 
 def ragged_to_text(text: Ragged) -> Any:
-    """The reverse, without a copy."""
+    """Return lists of UTF-8 bytes as a large_string array, without a copy."""
     return pa.LargeStringArray.from_buffers(len(text), pa.py_buffer(text.offsets), pa.py_buffer(text.data))
 
 
 def serialize(batch: Any) -> np.ndarray:
-    """A record batch or table as bytes."""
+    """Return a record batch or a table as bytes."""
     stream = pa.BufferOutputStream(ARROW_MEMORY)
     with pa.ipc.new_stream(stream, batch.schema) as writer:
         writer.write(batch)
@@ -111,7 +122,7 @@ def serialize(batch: Any) -> np.ndarray:
 
 
 def deserialize(data: np.ndarray) -> Any:
-    """The table in those bytes, without a copy."""
+    """Return the table that `serialize` wrote, without a copy."""
     return pa.ipc.open_stream(pa.py_buffer(data), memory_pool=ARROW_MEMORY).read_all()
 
 

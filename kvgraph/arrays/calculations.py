@@ -14,7 +14,7 @@ from kvgraph.compiler.vector_algebra import WRONG_SHAPES, product_type, vector_n
 
 #: No sum or product of two integers below this is too large for int64.
 _SMALL = 2**31
-#: A shift or a power by this many overflows if any larger one does, and is quick to compute exactly.
+#: A shift or a power by this number overflows if any larger one does, and is quick to compute exactly.
 _ENOUGH_BITS = 64
 
 

@@ -15,7 +15,9 @@ from kvgraph.arrays.strings import compute, matches, only, replaced
 NULL_WORDS = r"NA|N/A|n/a|#N/A|<NA>|NULL|null|\\N|None"
 #: Up to here a float64 holds every integer.
 MAX_EXACT = 1 << 53
-INTEGER, FLOAT, TEXT = pa.int64(), pa.float64(), pa.string()
+INTEGER = pa.int64()
+FLOAT = pa.float64()
+TEXT = pa.string()
 
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
@@ -50,7 +52,8 @@ class Notation(NamedTuple):
     def plain(self, text: Any) -> Any:
         """Return cells with their numbers as Python writes them. What was no number does not become one."""
         if self.grouped:
-            other, decimal = re.escape(self.other_mark), re.escape(self.decimal)
+            other = re.escape(self.other_mark)
+            decimal = re.escape(self.decimal)
             groups = rf"^[+-]?[1-9][0-9]{{0,2}}({other}[0-9]{{3}})+({decimal}[0-9]*)?$"
             if (bare := replaced(text, self.other_mark, "")) is not text:
                 text = compute("if_else", compute("match_substring_regex", text, pattern=groups), bare, text)

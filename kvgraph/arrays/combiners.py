@@ -28,6 +28,8 @@ _ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {
     "or": operator.or_,
 }
 CHOICES = '"sum", "min", "max", "or" or a function of two messages'
+#: The comparison by which a new message beats an old one.
+_BETTER = {"min": "<", "max": ">"}
 _NO_CARRIES = np.zeros((0, 0), np.int64)
 
 
@@ -42,28 +44,21 @@ class Combiner:
     """
 
     def __init__(self, spec: Any, kind: ItemType, compiled: bool = True) -> None:
-        self.spec, self.kind = spec, kind
+        self.spec = spec
+        self.kind = kind
         self.code = UserCode(spec) if callable(spec) else None
         if self.code:
             self.code.refuse_unseeded_draws()
-        if not self.code and spec not in _ON_OBJECTS:
-            raise InputError(f"a combiner is {CHOICES}, not {spec!r}")
+        else:
+            _check_named(spec, kind)
         base = kind.dtype.base
-        fields = [base[name] for name in base.names] if base.names else [base]
-        if not self.code and not kind.packed and (kind.varying or any(f.kind not in "biuf" for f in fields)):
-            raise InputError(f"cannot take the {spec} of messages of type {kind}: give a function instead")
-        if spec == "sum" and any(field.kind == "b" for field in fields):
-            raise InputError('a sum does not fit in bool: use an integer type, or "or" for "any"')
-        if spec == "or" and any(field.kind == "f" for field in fields):
-            raise InputError(f'"or" is bitwise, and {kind} has floats: declare an integer type or bool')
         #: Whether kernels can apply it.
         self.compiled = not kind.varying and (compiled or not self.code)
-        whole = all(field.kind != "f" for field in fields)
-        summed = spec == "sum" and not kind.packed and any(field.kind in "iu" for field in fields)
-        self._sums = summed * len(fields) * math.prod(kind.dtype.shape)
+        #: The carries that one fold needs: one for each number in a message, or none.
+        self._sums = _count_sums(spec, kind)
         self.carry_bytes = 8 * self._sums
         #: Whether any order of folding gives the same bits, so that messages may be combined early.
-        self.exact = self.compiled and not self.code and (whole or (spec != "sum" and not base.names))
+        self.exact = self.compiled and not self.code and _is_exact(spec, base)
         #: What keys its compiled code, and what a checkpoint compares.
         self.fingerprint = f"{self.code.fingerprint if self.code else spec} of {kind}"
         self.digest = f"{self.code.digest if self.code else spec} of {kind}"
@@ -123,7 +118,8 @@ class Combiner:
 
     def kernel(self, make: Callable[..., Any], *constants: Any) -> Any:
         """Return the kernel that `make(self, *constants)` writes around this combiner."""
-        if (key := (make, *constants)) not in self._kernels:
+        key = (make, *constants)
+        if key not in self._kernels:
             self._kernels[key] = specialized(make, self, *constants)
         return self._kernels[key]
 
@@ -142,6 +138,42 @@ class Combiner:
         return folded, carries
 
 
+def _fields(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
+    """Return the types of a record's fields, or else the type alone."""
+    return [dtype[name] for name in dtype.names] if dtype.names else [dtype]
+
+
+def _check_named(name: Any, kind: ItemType) -> None:
+    """Raise unless this names a combiner that can merge messages of this type."""
+    if name not in _ON_OBJECTS:
+        raise InputError(f"a combiner is {CHOICES}, not {name!r}")
+    if kind.packed:
+        return
+    letters = {field.kind for field in _fields(kind.dtype.base)}
+    if kind.varying or not letters <= set("biuf"):
+        raise InputError(f"cannot take the {name} of messages of type {kind}: give a function instead")
+    if name == "sum" and "b" in letters:
+        raise InputError('a sum does not fit in bool: use an integer type, or "or" for "any"')
+    if name == "or" and "f" in letters:
+        raise InputError(f'"or" is bitwise, and {kind} has floats: declare an integer type or bool')
+
+
+def _count_sums(spec: Any, kind: ItemType) -> int:
+    """Return how many numbers a message has, if they are summed and any is an integer; otherwise 0."""
+    fields = _fields(kind.dtype.base)
+    if spec != "sum" or kind.packed or not any(field.kind in "iu" for field in fields):
+        return 0
+    return len(fields) * math.prod(kind.dtype.shape)
+
+
+def _is_exact(name: str, dtype: np.dtype[Any]) -> bool:
+    """Does a named combiner give the same bits in any order?"""
+    if all(field.kind != "f" for field in _fields(dtype)):
+        return True
+    # A sum of floats rounds, and records with a NaN have no order.
+    return name != "sum" and not dtype.names
+
+
 def _fold_groups(combiner: Combiner) -> Any:
     merge_into = combiner.merge_into
 
@@ -156,7 +188,8 @@ def _fold_groups(combiner: Combiner) -> Any:
 
 
 def _merge_at(combiner: Combiner) -> Any:
-    merge_into, like = combiner.merge_into, item_like(combiner.kind.dtype)
+    merge_into = combiner.merge_into
+    like = item_like(combiner.kind.dtype)
     carries_like = item_like(np.dtype((np.int64, combiner.carries(1).shape[1:])))
 
     def merge_at(job: int, message: int) -> int:
@@ -176,9 +209,12 @@ def _merge_at(combiner: Combiner) -> Any:
 
 
 def _identity(name: str, dtype: np.dtype[Any]) -> Any:
+    """Return the number that a named combiner can merge into any other without changing it."""
     if dtype.kind == "f":
         return {"sum": -0.0, "min": math.inf, "max": -math.inf}[name]
-    if name in ("sum", "or") or dtype.kind == "b":
+    if name in ("sum", "or"):
+        return False  # the zero of every type
+    if dtype.kind == "b":
         return name == "min"
     return np.iinfo(dtype).max if name == "min" else np.iinfo(dtype).min
 
@@ -186,7 +222,9 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
 @functools.cache
 def _users_merge(pair: Callable[[Any, Any], Any], dtype: np.dtype[Any]) -> Callable[..., None]:
     """Return `merge_into` for a user's function. It gets a copy of the message, which it may change."""
-    like, base, shape = item_like(dtype), dtype.base, (1, *dtype.shape)
+    like = item_like(dtype)
+    base = dtype.base
+    shape = (1, *dtype.shape)
 
     def merge_number(array: np.ndarray, position: int, message: Any, carries: np.ndarray) -> None:
         assign(array, position, pair(array[position], message))
@@ -202,7 +240,8 @@ def _users_merge(pair: Callable[[Any, Any], Any], dtype: np.dtype[Any]) -> Calla
 
 def _sum(cell: str, old: str, new: str, dtype: np.dtype[Any], column: str) -> list[str]:
     """Return the lines that add `new` to a cell that holds `old`."""
-    add, carry = f"{cell} = {old} + {new}", f"carries[position, {column}]"
+    add = f"{cell} = {old} + {new}"
+    carry = f"carries[position, {column}]"
     if dtype.kind == "f":
         return [add]
     if dtype.kind == "u":
@@ -218,42 +257,53 @@ def _sum(cell: str, old: str, new: str, dtype: np.dtype[Any], column: str) -> li
 
 @functools.cache
 def _named_merge(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
-    better = "<" if name == "min" else ">"
+    """Return `merge_into` for a named combiner. Its source is written for the messages' type."""
     if dtype.base.names and dtype.shape:
         raise InputError(f"cannot take the {name} of a vector of records: give a function instead")
-    if dtype.names and name == "sum":
-        lines = []
-        for number, field in enumerate(dtype.names):
-            cell = f"array[position][{field!r}]"
-            lines += [f"old{number}, new{number} = {cell}, message[{field!r}]"]
-            lines += _sum(cell, f"old{number}", f"new{number}", dtype[field], str(number))
-    elif dtype.names and name == "or":
-        lines = [f"array[position][{field!r}] |= message[{field!r}]" for field in dtype.names]
-    elif dtype.names:
-        new, old = (
-            "".join(f"{item}[{f!r}], " for f in dtype.names) for item in ("message", "array[position]")
-        )
-        lines = [f"if ({new}) {better} ({old}): array[position] = message"]
+    if dtype.names:
+        lines = _record_lines(name, dtype)
     elif is_simd(name, dtype):
         lines = [f"merge_vector({name!r}, {dtype.shape[0]}, array[position], message)"]
     else:
-        indexes = "".join(f"[i{axis}]" for axis in range(len(dtype.shape)))
-        cell = f"array[position]{indexes}"
-        body = [f"old, new = {cell}, message{indexes}"]
-        if name == "sum":
-            strides = (f"i{axis} * {math.prod(dtype.shape[axis + 1 :])}" for axis in range(len(dtype.shape)))
-            body += _sum(cell, "old", "new", dtype.base, " + ".join(strides) or "0")
-        elif name == "or":
-            body.append(f"{cell} = old | new")
-        elif dtype.base.kind == "f":
-            # Of two zeros, the sign of a sum prefers 0.0, and that of a negated sum of negations -0.0.
-            zero = "old + new" if name == "max" else "-(-old - new)"
-            body.append(f"best = new if (new {better} old) | (new != new) else old")
-            body.append(f"{cell} = {zero} if (old == 0) & (new == 0) else best")
-        else:
-            body.append(f"{cell} = new if new {better} old else old")
-        loops = [f"{'    ' * axis}for i{axis} in range({extent}):" for axis, extent in enumerate(dtype.shape)]
-        lines = loops + ["    " * len(loops) + line for line in body]
-    return inlined(
-        generated(f"merge_{name}", "array, position, message, carries", lines, merge_vector=merge_vector)
-    )
+        lines = _number_lines(name, dtype)
+    arguments = "array, position, message, carries"
+    return inlined(generated(f"merge_{name}", arguments, lines, merge_vector=merge_vector))
+
+
+def _record_lines(name: str, dtype: np.dtype[Any]) -> list[str]:
+    """Return the lines that merge two records."""
+    fields = dtype.names or ()
+    if name == "or":
+        return [f"array[position][{field!r}] |= message[{field!r}]" for field in fields]
+    if name == "sum":
+        lines = []
+        for number, field in enumerate(fields):
+            cell = f"array[position][{field!r}]"
+            lines += [f"old{number}, new{number} = {cell}, message[{field!r}]"]
+            lines += _sum(cell, f"old{number}", f"new{number}", dtype[field], str(number))
+        return lines
+    new = "".join(f"message[{field!r}], " for field in fields)
+    old = "".join(f"array[position][{field!r}], " for field in fields)
+    return [f"if ({new}) {_BETTER[name]} ({old}): array[position] = message"]
+
+
+def _number_lines(name: str, dtype: np.dtype[Any]) -> list[str]:
+    """Return the lines that merge two numbers, inside a loop for each axis if they are of a vector."""
+    axes = range(len(dtype.shape))
+    indexes = "".join(f"[i{axis}]" for axis in axes)
+    cell = f"array[position]{indexes}"
+    body = [f"old, new = {cell}, message{indexes}"]
+    if name == "sum":
+        strides = (f"i{axis} * {math.prod(dtype.shape[axis + 1 :])}" for axis in axes)
+        body += _sum(cell, "old", "new", dtype.base, " + ".join(strides) or "0")
+    elif name == "or":
+        body.append(f"{cell} = old | new")
+    elif dtype.base.kind == "f":
+        # Of two zeros, the sign of a sum prefers 0.0, and that of a negated sum of negations -0.0.
+        zero = "old + new" if name == "max" else "-(-old - new)"
+        body.append(f"best = new if (new {_BETTER[name]} old) | (new != new) else old")
+        body.append(f"{cell} = {zero} if (old == 0) & (new == 0) else best")
+    else:
+        body.append(f"{cell} = new if new {_BETTER[name]} old else old")
+    loops = [f"{'    ' * axis}for i{axis} in range({dtype.shape[axis]}):" for axis in axes]
+    return loops + ["    " * len(loops) + line for line in body]

@@ -23,16 +23,18 @@ Items = Any
 BLOCK_BYTES = 1 << 22
 #: A number takes up to 32 times its size as a Python object, so this little is converted at once.
 PYTHON_BYTES = BLOCK_BYTES // 32
+#: What an item of varying length takes beside its data.
 _OFFSET_BYTES = 4
 
 
 def row_bytes(items: Items) -> np.ndarray:
-    """The bytes of each item. Together they are no more than `items.nbytes`."""
+    """Return the bytes of each item. Together they are no more than `items.nbytes`."""
     if isinstance(items, Ragged):
         return np.diff(items.offsets) * items.data.itemsize + _OFFSET_BYTES
     if isinstance(items, np.ndarray) or not len(items):
         return np.full(len(items), items[:1].nbytes)
-    kind, types = items.type, pa.types
+    kind = items.type
+    types = pa.types
     if is_text(kind) or types.is_binary(kind) or types.is_large_binary(kind):
         large = types.is_large_string(kind) or types.is_large_binary(kind)
         return np.diff(_offsets(items, large)) + _OFFSET_BYTES
@@ -58,23 +60,24 @@ def _offsets(array: Any, large: bool) -> np.ndarray:
 
 
 def _sums(values: Any, offsets: np.ndarray) -> np.ndarray:
-    """The bytes of `values` between each two offsets."""
+    """Return the bytes of `values` between each two offsets."""
     if pa.types.is_primitive(values.type):
         return np.diff(offsets) * values.type.bit_width // 8
     return np.diff(np.concatenate([[0], np.cumsum(row_bytes(values))])[offsets])
 
 
 def block_limit(columns: int) -> int:
-    """The bytes in a block of one of so many columns. Reading their rows takes a block of each."""
+    """Return the most bytes in one column's block, given the number of columns that are read side by side."""
     return min(max(4 * BLOCK_BYTES // max(columns, 1), BLOCK_BYTES // 128), BLOCK_BYTES)
 
 
 def cuts(sizes: np.ndarray, limit: int = BLOCK_BYTES) -> Iterator[slice]:
-    """Consecutive runs of rows whose sizes add up to at most `limit`, or single rows that are larger."""
+    """Yield runs of rows whose sizes add up to at most `limit`, or single rows that are larger."""
     if len(sizes) and sizes.sum() <= limit:
         yield slice(0, len(sizes))
         return
-    ends, start = np.cumsum(sizes), 0
+    ends = np.cumsum(sizes)
+    start = 0
     while start < len(ends):
         stop = max(int(ends.searchsorted(ends[start] - sizes[start] + limit, "right")), start + 1)
         yield slice(start, stop)
@@ -84,7 +87,10 @@ def cuts(sizes: np.ndarray, limit: int = BLOCK_BYTES) -> Iterator[slice]:
 def edge_spans(
     sources: np.ndarray, vertex_spans: Sequence[slice], spans: Iterable[slice]
 ) -> Iterator[tuple[slice, slice]]:
-    """Spans of edges, cut further so that each has its ascending `sources` in one vertex span, and that."""
+    """Yield spans of edges, each with the span of vertices that has all its sources.
+
+    `spans` are cut further where that needs it. `sources` ascend.
+    """
     firsts = sources.searchsorted(np.array([span.start for span in vertex_spans], sources.dtype)).tolist()
     bounds = sorted({*firsts, *(span.start for span in spans), len(sources)})
     for start, stop in itertools.pairwise(bounds):
@@ -92,7 +98,7 @@ def edge_spans(
 
 
 def take(items: Items, rows: np.ndarray) -> Items:
-    """The items at some rows."""
+    """Return the items at some rows."""
     if not isinstance(items, pa.Array):
         return items[rows]
     import pyarrow.compute as pc
@@ -101,46 +107,53 @@ def take(items: Items, rows: np.ndarray) -> Items:
 
 
 def joined(pieces: Sequence[Items]) -> Items:
-    """Some pieces as one. A lone piece is not copied."""
+    """Return some pieces as one. A lone piece is not copied."""
     if len(pieces) > 1 and isinstance(pieces[0], pa.Array):
         return pa.concat_arrays(pieces, ARROW_MEMORY)
     return concatenate(pieces)
 
 
 def copied(items: Items) -> Items:
-    """A copy of a slice, which does not keep the rest of its array in memory."""
+    """Return a copy of a slice, which does not keep the rest of its array in memory."""
     return pa.concat_arrays([items], ARROW_MEMORY) if isinstance(items, pa.Array) else items.copy()
 
 
 def in_blocks(pieces: Iterable[Items], limit: int = BLOCK_BYTES) -> Iterator[Items]:
-    """The pieces' items again, as `cuts` would cut them if they were one array."""
+    """Yield the pieces' items again, as `cuts` would cut them if they were one array."""
     held: list[Items] = []
     size = 0
-    for piece in pieces:
-        for part in (
-            piece.chunks or [piece.combine_chunks()] if isinstance(piece, pa.ChunkedArray) else [piece]
-        ):
-            held.append(part)
-            size += part.nbytes
-            if size > limit:
-                items = joined(held)
-                *full, last = list(cuts(row_bytes(items), limit)) or [slice(0)]
-                yield from (copied(items[rows]) for rows in full)
-                held = [copied(items[last])]
-                size = held[0].nbytes
-                del items
+    for part in _unchunked(pieces):
+        held.append(part)
+        size += part.nbytes
+        if size > limit:
+            items = joined(held)
+            *full, last = list(cuts(row_bytes(items), limit)) or [slice(0)]
+            yield from (copied(items[rows]) for rows in full)
+            held = [copied(items[last])]
+            size = held[0].nbytes
+            del items  # it would stay in memory while the next pieces are read
     if held:
         yield joined(held)
 
 
+def _unchunked(pieces: Iterable[Items]) -> Iterator[Items]:
+    """Yield the pieces, with each of Arrow's chunked arrays as its chunks, or as one empty array."""
+    for piece in pieces:
+        if isinstance(piece, pa.ChunkedArray):
+            yield from piece.chunks or [piece.combine_chunks()]
+        else:
+            yield piece
+
+
 def python_items(array: Any) -> Iterator[Any]:
-    """An Arrow array's items as Python objects, of which few exist at a time."""
+    """Yield an Arrow array's items as Python objects, of which few exist at a time."""
     return itertools.chain.from_iterable(python_lists(array))
 
 
 def python_lists(array: Any) -> Iterator[list[Any]]:
-    """An Arrow array's items as short lists of Python objects."""
-    small = array.nbytes <= PYTHON_BYTES
-    return (
-        array[rows].to_pylist() for rows in ([slice(None)] if small else cuts(row_bytes(array), PYTHON_BYTES))
-    )
+    """Yield an Arrow array's items as short lists of Python objects."""
+    if array.nbytes <= PYTHON_BYTES:
+        yield array.to_pylist()
+        return
+    for rows in cuts(row_bytes(array), PYTHON_BYTES):
+        yield array[rows].to_pylist()

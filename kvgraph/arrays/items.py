@@ -17,6 +17,8 @@ from kvgraph.errors import InputError
 Column = Any
 #: For each kind of NumPy type, the kinds that may be cast to it.
 _SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "m": "mi", "M": "Mi"}
+#: For each kind of type, the kinds that NumPy may give a list when it has not kept its numbers exact.
+_DOUBTFUL_GUESSES = {"i": "fO", "u": "fO", "f": "O"}
 _MASKED = frozenset({np.ma.MaskedArray, np.ma.mvoid, type(np.ma.masked)})
 _NO_SEQUENCES = (str, bytes, bytearray, Mapping, Set)
 
@@ -60,7 +62,9 @@ class ItemType:
         return cls(repack_fields(dtype, recurse=True).newbyteorder("="), varying)
 
     def __str__(self) -> str:
-        return "object" if self.packed else f"{self.dtype}[]" if self.varying else str(self.dtype)
+        if self.packed:
+            return "object"
+        return f"{self.dtype}[]" if self.varying else str(self.dtype)
 
     def column(self, items: Any, exact: bool = False) -> Column:
         """Convert a user's sequence, refusing whatever would change a value. `converted` explains `exact`."""
@@ -115,12 +119,7 @@ def converted(items: Any, dtype: np.dtype[Any], exact: bool = False) -> np.ndarr
         _refuse_missing(items, exact)
         if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
             return _records(items, dtype, exact)
-        if isinstance(items, np.ndarray):
-            given = items.view(np.ndarray) if type(items).__module__.startswith("kvgraph.") else items
-        else:
-            given = np.array(items, target) if target.names else np.asarray(items)
-            if given.dtype.kind in {"i": "fO", "u": "fO", "f": "O"}.get(target.kind, ""):
-                given = _one_by_one(items, given, target)
+        given = _as_array(items, target)
         if given.shape == (0,):
             return np.empty(0, dtype)
         if given.ndim == 0 or given.shape[1:] != dtype.shape:
@@ -128,23 +127,35 @@ def converted(items: Any, dtype: np.dtype[Any], exact: bool = False) -> np.ndarr
         if exact and target.kind in "mM" and given.dtype.kind == "i":
             raise ValueError('plain numbers have no unit. Give them one, as in .astype("datetime64[ms]")')
         array = np.ascontiguousarray(given) if given.dtype == target else _cast(given, target)
-        if exact and target.kind in "fc" and given is not items:
+        if exact and target.kind in "fc":
             _refuse_rounded_integers(items, array)
-        if exact and target.kind in "fc" and given.dtype != target:
-            _refuse_changed(given, _lost_in_floats(given, array))
+            if given.dtype != target:
+                _refuse_changed(given, _lost_in_floats(given, array))
     except (TypeError, ValueError, OverflowError) as error:
         name = f"({target}, {', '.join(map(str, dtype.shape))})" if dtype.shape else dtype
         raise InputError(f"cannot take these items as {name}: {error}") from error
     return array
 
 
+def _as_array(items: Any, target: np.dtype[Any]) -> np.ndarray:
+    """Return items as an array that has their values unchanged, and is yet to be cast to `target`."""
+    if isinstance(items, np.ndarray):
+        is_ours = type(items).__module__.startswith("kvgraph.")  # such an array has its own arithmetic
+        return items.view(np.ndarray) if is_ours else items
+    if target.names:
+        return np.array(items, target)
+    guess = np.asarray(items)
+    if guess.dtype.kind in _DOUBTFUL_GUESSES.get(target.kind, ""):
+        return _one_by_one(items, guess, target)
+    return guess
+
+
 def _cast(given: np.ndarray, target: np.dtype[Any]) -> np.ndarray:
     """Return an array as another type. Raise ValueError if an integer, a time or a text would change."""
     if target.kind in "mM" and given.dtype.kind in "OSU":
         given = given.astype(target.kind + "8")  # NumPy picks a unit that keeps every digit
-    if given.dtype.names != target.names or given.dtype.kind not in _SOURCES.get(
-        target.kind, given.dtype.kind
-    ):
+    can_cast = target.kind not in _SOURCES or given.dtype.kind in _SOURCES[target.kind]
+    if given.dtype.names != target.names or not can_cast:
         raise ValueError(f"their type is {given.dtype}")
     with np.errstate(invalid="ignore", over="ignore"):
         array = np.ascontiguousarray(given, target)
@@ -244,7 +255,8 @@ def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndar
 def _records(items: Any, dtype: np.dtype[Any], exact: bool) -> np.ndarray:
     """Convert tuples, or records of another type, checking field by field."""
     _require_sequence(items)
-    names, records = dtype.names or (), np.empty(len(items), dtype)
+    names = dtype.names or ()
+    records = np.empty(len(items), dtype)
     if isinstance(items, np.ndarray) and items.dtype.names:
         if items.dtype.names != names:
             raise ValueError(f"their type is {items.dtype}")
@@ -305,7 +317,8 @@ class Piece(NamedTuple):
                 yield self.part(start, stop)
                 start = stop
         else:
-            step = -(-count // -(-self.nbytes // size))
+            parts = -(-self.nbytes // size)
+            step = -(-count // parts)
             for start in range(0, count, step):
                 yield self.part(start, start + step)
 

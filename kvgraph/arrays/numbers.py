@@ -64,11 +64,7 @@ class Numbers(np.ndarray[Any, Any]):
         return bool(self.view(np.ndarray)) if self.flags.writeable else len(self) > 0
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        is_closed = ufunc in CLOSED and all(isinstance(each, np.ndarray) for each in inputs)
-        has_unsigned = any(getattr(each, "dtype", None) == np.uint64 for each in inputs)
-        inputs = tuple(map(_weak, _plain(inputs)))
-        if method == "__call__" and not is_closed:
-            inputs = tuple(_wide(each, has_unsigned) for each in inputs)
+        inputs = _operands(ufunc, method, inputs)
         targets = options.pop("out", ())
         if ufunc is np.matmul and not targets and not options and all(map(is_real_array, inputs)):
             return _result(product(*inputs))
@@ -112,10 +108,14 @@ class Numbers(np.ndarray[Any, Any]):
         if self.dtype.kind not in "biuf" or _has_options(args, kwargs):
             return _result(plain.mean(*args, **kwargs))
         kind = self.dtype.type if self.dtype.kind == "f" else np.float64
-        if (axis := _axis(args, kwargs)) is not None and self.ndim > 1:
+        axis = _axis(args, kwargs)
+        if axis is not None and self.ndim > 1:
             with np.errstate(invalid="ignore"):
                 return plain.astype(kind).view(Numbers).sum(axis) / self.shape[axis]
-        return float(kind(plain.astype(kind).view(Numbers).sum(axis) / self.size)) if self.size else math.nan
+        if not self.size:
+            return math.nan
+        total = plain.astype(kind).view(Numbers).sum(axis)
+        return float(kind(total / self.size))
 
 
 class Record(Fields):  # type: ignore[misc]
@@ -129,6 +129,16 @@ class Record(Fields):  # type: ignore[misc]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         np.void.__setitem__(self, key, converted([value], np.void.__getattribute__(self, "dtype")[key])[0])
+
+
+def _operands(ufunc: Any, method: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return a ufunc's inputs as plain arrays and numbers, with integers widened where they may wrap."""
+    is_closed = ufunc in CLOSED and all(isinstance(each, np.ndarray) for each in inputs)
+    has_unsigned = any(getattr(each, "dtype", None) == np.uint64 for each in inputs)
+    plain = tuple(map(_weak, _plain(inputs)))
+    if method != "__call__" or is_closed:
+        return plain
+    return tuple(_wide(each, has_unsigned) for each in plain)
 
 
 def _is_product(function: Any, args: tuple[Any, ...]) -> bool:

@@ -10,8 +10,10 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from kvgraph.errors import InputError
 
+#: The codes of msgpack's extension types. They are part of the stored form.
 _TUPLE, _SET, _FROZENSET, _BIG_INT, _COMPLEX, _SCALAR, _ARRAY, _BYTEARRAY = range(8)
 _COLLECTIONS: dict[type, int] = {tuple: _TUPLE, set: _SET, frozenset: _FROZENSET}
+#: The types that msgpack gives back as they were.
 _NATIVE = frozenset({type(None), bool, int, float, str, bytes})
 
 
@@ -47,9 +49,14 @@ def _plain(value: Any) -> Any:
         return msgpack.ExtType(_COMPLEX, encode([value.real, value.imag]))
     if kind is bytearray:
         return msgpack.ExtType(_BYTEARRAY, bytes(value))
-    is_array = isinstance(value, np.ndarray) and (
-        kind is np.ndarray or kind.__module__.startswith("kvgraph.")
-    )
+    return _numpy_extension(value)
+
+
+def _numpy_extension(value: Any) -> Any:
+    """Return a NumPy scalar or array as an extension type, and refuse anything else."""
+    kind = type(value)
+    is_own_array = isinstance(value, np.ndarray) and kind.__module__.startswith("kvgraph.")
+    is_array = kind is np.ndarray or is_own_array
     if (is_array or isinstance(value, np.generic)) and not value.dtype.hasobject:
         array = np.asarray(value)
         fields = [dtype_to_descr(array.dtype), list(array.shape), array.tobytes()]
@@ -75,4 +82,4 @@ def _extension(code: int, data: bytes) -> Any:
     if code in (_SCALAR, _ARRAY):
         array = np.frombuffer(bytearray(fields[2]), descr_to_dtype(fields[0])).reshape(fields[1])
         return array if code == _ARRAY else array[()]
-    return (tuple, set, frozenset)[code](fields)
+    return {_TUPLE: tuple, _SET: set, _FROZENSET: frozenset}[code](fields)

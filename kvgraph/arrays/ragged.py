@@ -21,7 +21,8 @@ class Ragged:
     __slots__ = ("data", "offsets")
 
     def __init__(self, offsets: np.ndarray, data: np.ndarray) -> None:
-        self.offsets, self.data = offsets, data
+        self.offsets = offsets
+        self.data = data
 
     @classmethod
     def from_lengths(cls, lengths: Any, data: np.ndarray) -> Self:
@@ -47,22 +48,24 @@ class Ragged:
         return type(self)(self.offsets - self.offsets[0], self.used.copy())
 
     def followed_by(self, tails: Ragged) -> Ragged:
-        """Each item with the same item of `tails` appended."""
-        in_turns = Ragged.concatenate([self, tails])[np.arange(2 * len(self)).reshape(2, -1).T.reshape(-1)]
+        """Return each item with the same item of `tails` appended."""
+        each_then_its_tail = np.arange(2 * len(self)).reshape(2, -1).T.reshape(-1)
+        in_turns = Ragged.concatenate([self, tails])[each_then_its_tail]
         return Ragged(in_turns.offsets[::2].copy(), in_turns.data)
 
     def without_last(self, counts: Any) -> tuple[Ragged, Ragged]:
-        """The reverse: the items less so many elements each, and those tails."""
+        """Return the items without their last `counts` elements, and those tails. It undoes `followed_by`."""
         offsets = np.repeat(self.offsets, 2)[1:]
         offsets[1::2] -= counts
-        in_turns, evens = Ragged(offsets, self.data), np.arange(0, 2 * len(self), 2)
+        in_turns = Ragged(offsets, self.data)
+        evens = np.arange(0, 2 * len(self), 2)
         return in_turns[evens], in_turns[evens + 1]
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __getitem__(self, where: Any) -> Any:
-        """One item, a slice, or the items at an array of positions."""
+        """Return one item, a slice, or the items at an array of positions."""
         if isinstance(where, slice):
             start, stop, step = where.indices(len(self))
             if step == 1:
@@ -111,6 +114,7 @@ def _gather(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out: np.n
     for item in range(len(starts)):
         if item + _AHEAD < len(starts):
             prefetch(np.int64(data.ctypes.data) + starts[item + _AHEAD] * data.itemsize)
-        to, start = offsets[item], starts[item]
+        to = offsets[item]
+        start = starts[item]
         for position in range(offsets[item + 1] - to):
             out[np.uint64(to + position)] = data[np.uint64(start + position)]

@@ -15,7 +15,8 @@ class Repeats:
     __slots__ = ("ends", "ids")
 
     def __init__(self, ids: np.ndarray, ends: np.ndarray) -> None:
-        self.ids, self.ends = ids, ends
+        self.ids = ids
+        self.ends = ends
 
     @property
     def dtype(self) -> np.dtype[Any]:

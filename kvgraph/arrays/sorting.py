@@ -17,25 +17,26 @@ from kvgraph.compiler.kernels import UNSIZED, address, array_at, inlined, kernel
 
 _SMALL = 1024  # fewer messages than this are not worth a kernel
 _CACHE = 1 << 22  # bytes past which the scattered writes are prefetched
-_AHEAD = 24
+_AHEAD = 24  # how far ahead they are prefetched, in messages
 _MANY = 4  # messages for each id, from which a run keeps counts rather than an id for each message
 # The columns of the table of pieces. ENDS is 0 unless the ids are Repeats.
 _IDS, _LENGTH, _ENDS, _MESSAGES = range(4)
 
 
 def sort_pieces(pieces: Sequence[Piece]) -> Piece:
-    """One piece with all the messages, ids ascending. It may share memory with a lone input."""
+    """Return one piece with all the messages, ids ascending. It may share memory with a lone input."""
     if len(pieces) == 1 and isinstance(pieces[0].ids, range):
         return pieces[0]
     pieces = _joined_if_small(pieces)
-    if not (batch := _counting_sort(pieces)):
+    batch = _counting_sort(pieces)
+    if not batch:
         return _word_sort(pieces)
     ids = Repeats(batch.ids.astype(pieces[0].ids.dtype), batch.offsets[1:].astype(np.uint32))
     return Piece(ids if len(ids.ids) * _MANY <= len(ids) else ids.expanded(), batch.messages)
 
 
 def group_pieces(pieces: Sequence[Piece]) -> Batch:
-    """A new batch with all the messages."""
+    """Return a new batch with all the messages."""
     pieces = _joined_if_small(pieces)
     if batch := _counting_sort(pieces):
         return batch
@@ -51,7 +52,7 @@ def _word_sort(pieces: Sequence[Piece]) -> Piece:
 
 
 def stable_order(ids: np.ndarray) -> np.ndarray:
-    """What `np.argsort(ids, kind="stable")` returns."""
+    """Return `np.argsort(ids, kind="stable")`, by sorting words of an id's bits and its position."""
     if len(ids) < _SMALL:
         return np.argsort(ids, kind="stable")
     keys = np.subtract(ids, ids.min(), dtype=np.int64).view(np.uint64)
@@ -103,7 +104,7 @@ def _take(column: Column, order: np.ndarray) -> Column:
 
 
 def _joined_if_small(pieces: Sequence[Piece]) -> list[Piece]:
-    """The pieces with ids of one type and no ranges; joined, if they are tiny."""
+    """Return the pieces with ids of one type and no ranges; joined, if they are tiny."""
     pieces = [
         Piece(piece.id_array(), piece.messages) if isinstance(piece.ids, range) else piece for piece in pieces
     ]
@@ -115,8 +116,12 @@ def _joined_if_small(pieces: Sequence[Piece]) -> list[Piece]:
 
 
 def _counting_sort(pieces: Sequence[Piece]) -> Batch | None:
-    """None, unless counting pays. The kernels take all pieces at once: each call may wait for the GIL."""
-    count, (like_ids, like) = sum([len(piece.messages) for piece in pieces]), pieces[0]
+    """Return the messages by id, or None if counting does not pay.
+
+    The kernels take all pieces at once, by their addresses, since each call may wait for the GIL.
+    """
+    count = sum([len(piece.messages) for piece in pieces])
+    like_ids, like = pieces[0]
     if count < _SMALL or isinstance(like, Ragged):
         return None
     table = np.array(
@@ -129,9 +134,11 @@ def _counting_sort(pieces: Sequence[Piece]) -> Batch | None:
     )
     id_type = np.empty(0, like_ids.dtype)
     low, high = _bounds(table, id_type)
-    if high - low >= max(min(count * 16, 1 << 16), count // 2):
+    widest_range = max(min(count * 16, 1 << 16), count // 2)  # counting takes a pass over the range too
+    if high - low >= widest_range:
         return None
-    cursors, messages = np.zeros(high - low + 1, np.uint32), np.empty((count, *like.shape[1:]), like.dtype)
+    cursors = np.zeros(high - low + 1, np.uint32)
+    messages = np.empty((count, *like.shape[1:]), like.dtype)
     ids, offsets = np.empty((2, min(len(cursors), count) + 2), np.int64)
     vertices = _count_and_scatter(table, id_type, low, cursors, ids, offsets, raw_rows(messages))
     return Batch(ids[:vertices], offsets[: vertices + 1], messages)
@@ -160,17 +167,20 @@ def _count_and_scatter(
     """Fill a batch's arrays, and return its number of vertices."""
     for piece in range(len(table)):
         ids = array_at(table[piece, _IDS], table[piece, _LENGTH], like.dtype.type)
-        ends, start = array_at(table[piece, _ENDS], len(ids), np.uint32), 0
+        ends = array_at(table[piece, _ENDS], len(ids), np.uint32)
+        start = 0
         for position in range(len(ids)):
             end = ends[position] if table[piece, _ENDS] else start + 1
             cursors[np.uint64(ids[position] - low)] += end - start
             start = end
     count = total = offsets[0] = 0
     for bucket in range(len(cursors)):  # every id is written, and only those with messages are kept
-        size, cursors[bucket] = cursors[bucket], total
+        size = cursors[bucket]
+        cursors[bucket] = total
         total += size
-        vertices[np.uint64(count)], offsets[np.uint64(count + 1)] = low + bucket, total
-        count += size > 0
+        vertices[np.uint64(count)] = low + bucket
+        offsets[np.uint64(count + 1)] = total
+        count += size > 0  # without a branch, which could not be predicted
     for piece in range(len(table)):
         ids = array_at(table[piece, _IDS], table[piece, _LENGTH], like.dtype.type)
         rows = array_at(table[piece, _MESSAGES], UNSIZED, out[0])
@@ -190,7 +200,8 @@ def _scatter(ids: np.ndarray, rows: np.ndarray, low: int, cursors: np.ndarray, o
             prefetch(np.int64(out.ctypes.data) + later * out.itemsize)
         place = np.uint64(ids[position] - low)
         cursor = cursors[place]
-        cursors[place], out[cursor] = cursor + 1, rows[position]
+        cursors[place] = cursor + 1
+        out[cursor] = rows[position]
 
 
 @inlined
@@ -199,8 +210,10 @@ def _scatter_groups(
 ) -> None:
     start = 0
     for group in range(len(ids)):
-        place, size = np.uint64(ids[group] - low), ends[group] - start
+        place = np.uint64(ids[group] - low)
+        size = ends[group] - start
         cursor = np.int64(cursors[place])
         for step in range(size):
             out[np.uint64(cursor + step)] = rows[np.uint64(start + step)]
-        cursors[place], start = cursor + size, start + size
+        cursors[place] = cursor + size
+        start = start + size

@@ -88,4 +88,5 @@ def quoted(value: object) -> str:
     """Return a value as it can stand in a message: short, with control characters escaped."""
     if isinstance(value, str):
         return repr(value if len(value) <= 60 else value[:57] + "...")
-    return text if len(text := repr(value)) <= 60 else text[:57] + "..."
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -21,7 +21,7 @@ _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 @contextmanager
 def local_cluster(workers: int, threads: int | None = None) -> Iterator[Any]:
-    """Yield a Dask client with so many worker processes. Everything listens on 127.0.0.1 only."""
+    """Yield a Dask client with `workers` processes. Everything listens on 127.0.0.1 only."""
     workers = whole_number(workers, "workers", least=1)
     settings = {
         "n_workers": workers,

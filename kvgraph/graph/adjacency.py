@@ -116,7 +116,8 @@ class Adjacency:
         """Return the routing tables, which are made on first use."""
         self._use(ctx)
         if self.routes is None:
-            self.routes, self._weights = build_routes(ctx, self.partitioning, self.partitions), {}
+            self.routes = build_routes(ctx, self.partitioning, self.partitions)
+            self._weights = {}
         return self.routes
 
     def routed_weights(self, ctx: ExecutionContext) -> dict[int, list[Block]]:
@@ -163,7 +164,8 @@ def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:
 
     A graph that is itself on the memory backend keeps its routing tables.
     """
-    if (edges := reference()) is None:
+    edges = reference()
+    if edges is None:
         return
     with edges._lock:
         edges._users.discard(ctx)
@@ -173,5 +175,7 @@ def _release(reference: weakref.ref[Adjacency], ctx: ExecutionContext) -> None:
             edges._weights = {}
         if edges.flipped and any(own.index.pinned for own in edges.flipped.partitions.values()):
             edges.flipped = None
-        if any(r.reached.pinned > edges.partitions[p].index.pinned for p, r in (edges.routes or {}).items()):
-            edges.routes = None
+        for partition, routes in (edges.routes or {}).items():
+            if routes.reached.pinned and not edges.partitions[partition].index.pinned:
+                edges.routes = None
+                break

@@ -60,7 +60,8 @@ def place_rows(
 
 def _as_vectors(ctx: ExecutionContext, partitioning: Partitioning, column: VertexColumn) -> VertexColumn:
     """Return a column of lists of numbers of one length as vectors, and any other as it is."""
-    types, kind = pa.types, column.kind
+    types = pa.types
+    kind = column.kind
     if not (types.is_list(kind) or types.is_large_list(kind)):
         return column
     if not (types.is_integer(kind.value_type) or types.is_floating(kind.value_type)):
@@ -115,12 +116,17 @@ def _place(
     columns_of: Callable[[int], Iterable[tuple[str, np.ndarray, Any]]],
     clash: Callable[[int, int], None],
 ) -> dict[str, VertexColumn]:
-    """`columns_of(task)` yields a column's name, indexes, and their items. Negative indexes are skipped."""
-    columns, sizes = {name: VertexColumn(kind, {}) for name, kind in kinds.items()}, dict.fromkeys(tasks, 0)
+    """Return columns of these kinds, with the items that `columns_of` yields at their indexes.
+
+    `columns_of(task)` yields a column's name, indexes, and their items. Negative indexes are skipped.
+    """
+    columns = {name: VertexColumn(kind, {}) for name, kind in kinds.items()}
+    sizes = dict.fromkeys(tasks, 0)
 
     def items_of(task: int) -> Iterator[tuple[str, Any, Any]]:
         for name, indexes, items in columns_of(task):
-            if len(kept := np.flatnonzero(indexes >= 0)):
+            kept = np.flatnonzero(indexes >= 0)
+            if len(kept):
                 sizes[task] += items.nbytes
                 yield name, items, [(indexes[kept].astype(np.int32), kept)]
 
@@ -138,11 +144,15 @@ def _place(
 
 
 class RowCodec:
-    """Fixed-width types, and records and vectors of them, make fixed rows. Text makes a list of bytes.
-    Any other Arrow type goes through Python objects. Items of an `ItemType` are messages as they are."""
+    """Turns a column's items into messages, and back.
+
+    Arrow's types of fixed width, and records and vectors of them, make rows of fixed width. Text makes a list
+    of bytes. Any other Arrow type goes through Python objects. Items of an `ItemType` are messages already.
+    """
 
     def __init__(self, item_type: Any) -> None:
-        self.item_type, self._plain = item_type, isinstance(item_type, ItemType)
+        self.item_type = item_type
+        self._plain = isinstance(item_type, ItemType)
         self._width = 0 if self._plain else _width(item_type)
         if self._plain:
             self.kind = item_type
@@ -160,13 +170,12 @@ class RowCodec:
         if self.kind.packed:
             return Packed.of(python_items(array))
         valid = to_numpy(array.is_valid())
-        text = (
-            text_to_ragged(array.cast(pa.large_binary(), memory_pool=ARROW_MEMORY))
-            if len(array)
-            else self.kind.zeros(0)
-        )
+        text = self.kind.zeros(0)
+        if len(array):
+            text = text_to_ragged(array.cast(pa.large_binary(), memory_pool=ARROW_MEMORY))
         if array.null_count:  # Arrow allows bytes under a null
             text = text.without_last(np.diff(text.offsets) * ~valid)[0]
+        # A closing byte tells an empty text from a null.
         return text.followed_by(Ragged.from_lengths(valid, np.ones(valid.sum(), np.uint8)))
 
     def decode(self, rows: Column) -> Any:
@@ -187,19 +196,23 @@ class RowCodec:
         )
 
     def arrange(self, pieces: Iterable[Piece], size: int) -> tuple[Column, int | None]:
-        """Put rows at the positions that their ids name, with nulls elsewhere. Also return a position that
-        was given two different rows, if there is one."""
+        """Return `size` rows, each at the position that its id names, with nulls elsewhere.
+
+        Also return a position that was given two different rows, or None.
+        """
         pieces = list(pieces)
         positions = np.concatenate([np.empty(0, np.uint16), *(piece.ids for piece in pieces)])
         rows = concatenate([*(piece.messages for piece in pieces), self.kind.zeros(1)])
-        chosen = np.full(size, len(positions))
+        null_row = len(positions)
+        chosen = np.full(size, null_row)
         chosen[positions] = np.arange(len(positions))
-        raw = Ragged(rows.offsets, rows.data) if self.kind.varying else rows
-        repeats = np.flatnonzero(chosen[positions] != np.arange(len(positions))).tolist()
-        clashes = (
-            positions[row] for row in repeats if not np.array_equal(raw[row], raw[chosen[positions[row]]])
-        )
-        return rows[chosen] if self.kind.varying else rows.take(chosen, axis=0), next(map(int, clashes), None)
+        arranged = rows[chosen] if self.kind.varying else rows.take(chosen, axis=0)
+        raw = Ragged(rows.offsets, rows.data) if self.kind.varying else rows  # objects compare as bytes
+        passed_over = np.flatnonzero(chosen[positions] != np.arange(len(positions)))
+        for row in passed_over.tolist():
+            if not np.array_equal(raw[row], raw[chosen[positions[row]]]):
+                return arranged, int(positions[row])
+        return arranged, None
 
 
 class ShuffledColumns:
@@ -216,7 +229,8 @@ class ShuffledColumns:
         tasks: Sequence[int],
         items_of: Callable[[int], Iterable[tuple[str, Any, Iterable[tuple[np.ndarray, np.ndarray]]]]],
     ) -> None:
-        self._budget, self._codecs = ctx.budget, {name: RowCodec(kind) for name, kind in kinds.items()}
+        self._budget = ctx.budget
+        self._codecs = {name: RowCodec(kind) for name, kind in kinds.items()}
         self._rows = {name: Shuffled(ctx, partitioner, codec.kind) for name, codec in self._codecs.items()}
 
         def send(task: int, *writers: ShuffleWriter) -> None:
@@ -235,7 +249,8 @@ class ShuffledColumns:
 
         `clash` is told of a position with two different items.
         """
-        codec, store = self._codecs[name], self._rows[name].store
+        codec = self._codecs[name]
+        store = self._rows[name].store
         step = size if codec.kind.varying else max(BLOCK_BYTES // codec.kind.dtype.itemsize, 1)
         with self._budget.reserve(Use.ARRANGE) as room:
             for pieces, start, stop in _windows(store, partition, size, room.size, step):
@@ -258,7 +273,8 @@ def _windows(
 
     Rows that fit in `room` bytes need no sorting.
     """
-    if size <= step and (pieces := _all_within(store, partition, room)) is not None:
+    pieces = _all_within(store, partition, room) if size <= step else None
+    if pieces is not None:
         yield pieces, 0, size
         return
     done = 0
@@ -273,28 +289,31 @@ def _windows(
 
 
 def _all_within(store: MessageStore, partition: int, room: int) -> list[Piece] | None:
-    """A partition's pieces, unless they take more than `room` bytes."""
+    """Return a partition's pieces, or None if they take more than `room` bytes."""
     pieces = []
     for piece in store.scan(partition):
-        if (room := room - piece.nbytes) < 0:
+        room -= piece.nbytes
+        if room < 0:
             return None
         pieces.append(piece)
     return pieces
 
 
 def _width(kind: Any) -> int:
-    """The bytes in a row, the first of which says that it is no null; 0 if they vary."""
+    """Return the bytes in an Arrow type's row, or 0 if they vary. The first byte is 0 only in a null."""
     if pa.types.is_struct(kind):
         widths = [_width(field.type) for field in kind]
         return 1 + sum(widths) if all(widths) else 0
     if pa.types.is_fixed_size_list(kind):
-        return _width(kind.value_type) and 1 + kind.list_size * _width(kind.value_type)
+        item_width = _width(kind.value_type)
+        return 1 + kind.list_size * item_width if item_width else 0
     flat = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind)
     return 1 + -(-kind.bit_width // 8) if flat and not pa.types.is_null(kind) else 0
 
 
 def _fixed_rows(array: Any) -> np.ndarray:
-    kind, count = array.type, len(array)
+    kind = array.type
+    count = len(array)
     rows = np.ones((count, _width(kind)), np.uint8)
     if pa.types.is_struct(kind):
         rows[:, 1:] = np.hstack([rows[:, :0], *map(_fixed_rows, array.flatten())])
@@ -311,7 +330,8 @@ def _fixed_rows(array: Any) -> np.ndarray:
 
 
 def _from_fixed_rows(rows: np.ndarray, kind: Any) -> Any:
-    bitmap, data = _bitmap(rows[:, 0]), np.ascontiguousarray(rows[:, 1:])
+    bitmap = _bitmap(rows[:, 0])
+    data = np.ascontiguousarray(rows[:, 1:])
     if pa.types.is_struct(kind):
         parts = np.split(data, np.cumsum([_width(field.type) for field in kind]), axis=1)
         children = [_from_fixed_rows(part, field.type) for part, field in zip(parts, kind, strict=False)]

@@ -52,7 +52,7 @@ def for_all(ctx: ExecutionContext, found: dict[int, T]) -> list[T]:
 def make_column(
     ctx: ExecutionContext, partitioning: Partitioning, kind: Any, items_of: Callable[[int], Column]
 ) -> VertexColumn:
-    """A vertex column of a NumPy dtype, from each partition's items."""
+    """Return a vertex column of a NumPy dtype, from each partition's items."""
     column = VertexColumn(ItemType.parse(kind), {})
     by_partition(ctx, partitioning, lambda p: column.put(ctx.allocator, p, column.kind.column(items_of(p))))
     return column
@@ -65,7 +65,7 @@ def write_edges(
     attributes: Iterable[str],
     batches: Iterable[tuple[np.ndarray, EdgeColumns]],
 ) -> EdgePartition:
-    """An edge partition, from batches of ascending local sources with their columns."""
+    """Return an edge partition, from batches of ascending local sources with their columns."""
     writer = EdgeWriter(ctx.allocator, partitioning, partition, attributes)
     for sources, columns in batches:
         writer.add(sources, columns)
@@ -79,10 +79,12 @@ def filter_edges(
     partitioning = edges.partitioning
 
     def keep(partition: int) -> EdgePartition:
-        own, masks = edges.partitions[partition], iter(masks_of(partition))
-        for whole, mask in enumerate(masks):
-            if not mask.all():
-                every = itertools.chain([np.ones(1 << own.edge_bits, bool)] * whole, [mask], masks)
+        own = edges.partitions[partition]
+        masks = iter(masks_of(partition))
+        for number, mask in enumerate(masks):
+            if not mask.all():  # the first block to lose an edge: start over, and write them all
+                earlier = [np.ones(1 << own.edge_bits, bool)] * number
+                every = itertools.chain(earlier, [mask], masks)
                 kept = (masked(*block, marks) for block, marks in zip(own.batches(), every, strict=True))
                 return write_edges(ctx, partitioning, partition, edges.attributes, kept)
         return own
@@ -93,7 +95,8 @@ def filter_edges(
 
 def with_edges(ctx: ExecutionContext, graph: Contents, edges: Adjacency, directed: bool) -> Contents:
     """Return the graph with other edges, counted as a user does: an undirected one once."""
-    count, start = edges.count, edges.partitioning.start
+    count = edges.count
+    start = edges.partitioning.start
     if not directed:  # each is stored twice, unless it is a loop
         loops = by_partition(ctx, edges.partitioning, lambda p: edges.partitions[p].loops(start(p)))
         count = (count + sum(for_all(ctx, loops))) // 2
@@ -102,7 +105,8 @@ def with_edges(ctx: ExecutionContext, graph: Contents, edges: Adjacency, directe
 
 def spans(offsets: np.ndarray, edge_bits: int) -> Iterator[tuple[int, int]]:
     """Cut the local vertices into ranges with about a block of edges each, or with one hub's."""
-    first, size = 0, len(offsets) - 1
+    first = 0
+    size = len(offsets) - 1
     while first < size:
         end = ((int(offsets[first]) >> edge_bits) + 1) << edge_bits
         stop = max(int(offsets.searchsorted(end, "right")) - 1, first + 1)

@@ -19,6 +19,8 @@ TARGET, WEIGHT = "target", "weight"
 EdgeColumns = dict[str, np.ndarray]
 #: Some edges: their sources, and their columns.
 EdgeBlock = tuple[np.ndarray, EdgeColumns]
+#: The most edges that `expand` yields at a time.
+_EXPANDED_AT_ONCE = 1 << 16
 
 
 @dataclass
@@ -59,7 +61,8 @@ class EdgePartition:
     def summaries(self, name: str, summarize: Callable[[np.ndarray], T]) -> list[T]:
         """Return `summarize(block)` for each block of a column. Each is kept, so it should be small."""
         for block in self.columns[name]:
-            if summarize not in (notes := block.notes or {}):
+            notes = block.notes or {}
+            if summarize not in notes:
                 block.notes = notes | {summarize: summarize(block.get()[0])}
         return [(block.notes or {})[summarize] for block in self.columns[name]]
 
@@ -77,7 +80,8 @@ class EdgePartition:
 
     def batches(self, names: Iterable[str] | None = None) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         """Yield all edges, a block at a time: their int32 local sources, and the named columns."""
-        offsets, names = self.offsets, list(self.columns if names is None else names)
+        offsets = self.offsets
+        names = list(self.columns if names is None else names)
         for number in range(self.blocks):
             start = number << self.edge_bits
             sources = np.zeros(min(1 << self.edge_bits, self.count - start), np.int32)
@@ -91,11 +95,13 @@ class EdgePartition:
 
         Only the blocks that hold them are read.
         """
-        offsets, vertices = self.offsets, np.ascontiguousarray(vertices, np.int64)
-        room = min(int((offsets[vertices + 1] - offsets[vertices]).sum()), 1 << 16)
-        cursor = np.zeros(2, np.int64)
+        offsets = self.offsets
+        vertices = np.ascontiguousarray(vertices, np.int64)
+        room = min(int((offsets[vertices + 1] - offsets[vertices]).sum()), _EXPANDED_AT_ONCE)
+        cursor = np.zeros(2, np.int64)  # a position in `vertices`, and how many of its edges are done
         while room:
-            which, positions = np.empty(room, np.int64), np.empty(room, np.int64)
+            which = np.empty(room, np.int64)
+            positions = np.empty(room, np.int64)
             count, number = _expand(offsets, vertices, self.edge_bits, cursor, which, positions)
             if count:
                 yield (
@@ -122,7 +128,8 @@ class EdgeWriter:
     def __init__(
         self, allocator: BlockAllocator, partitioning: Partitioning, partition: int, attributes: Iterable[str]
     ) -> None:
-        self._allocator, self._edge_bits = allocator, partitioning.edge_bits
+        self._allocator = allocator
+        self._edge_bits = partitioning.edge_bits
         #: Whoever calls `append` also adds to the local vertices' degrees.
         self.degrees = np.zeros(partitioning.size(partition), np.int64)
         self._blocks: dict[str, list[Block]] = {name: [] for name in (TARGET, *attributes)}
@@ -138,7 +145,10 @@ class EdgeWriter:
             self.append(columns)
 
     def append(self, columns: EdgeColumns) -> None:
-        size, start, total = 1 << self._edge_bits, 0, len(columns[TARGET])
+        """Add edges without counting them in `degrees`, and store each block that they fill."""
+        size = 1 << self._edge_bits
+        start = 0
+        total = len(columns[TARGET])
         while start < total:
             stop = min(start + size - self._count % size, total)
             part = {name: columns[name][start:stop] for name in self._blocks}
@@ -166,7 +176,8 @@ class EdgeWriter:
 
 def masked(sources: np.ndarray, columns: EdgeColumns, mask: np.ndarray) -> EdgeBlock:
     """Return the edges that a mask marks."""
-    if len(kept := np.flatnonzero(mask)) == len(sources):
+    kept = np.flatnonzero(mask)
+    if len(kept) == len(sources):
         return sources, columns
     return sources.take(kept), {name: column.take(kept, axis=0) for name, column in columns.items()}
 
@@ -194,12 +205,15 @@ def _expand(
     out: np.ndarray,
 ) -> tuple[int, int]:
     """List edges of one block, from `cursor` (vertex, edges done) on. Return how many, and the block."""
-    item, done = cursor[0], cursor[1]
-    count, block = 0, -1
+    item = cursor[0]
+    done = cursor[1]
+    count = 0
+    block = -1
     while item < len(vertices):
         start, stop = offsets[vertices[item]] + done, offsets[vertices[item] + 1]
         if start == stop:
-            item, done = item + 1, 0
+            item = item + 1
+            done = 0
             continue
         if count == len(out) or (count and start >> edge_bits != block):
             break
@@ -207,7 +221,10 @@ def _expand(
         start, stop = start - (block << edge_bits), stop - (block << edge_bits)
         length = min(min(stop, 1 << edge_bits) - start, len(out) - count)
         for step in range(length):
-            which[np.uint64(count + step)], out[np.uint64(count + step)] = item, start + step
-        count, done = count + length, done + length
-    cursor[0], cursor[1] = item, done
+            which[np.uint64(count + step)] = item
+            out[np.uint64(count + step)] = start + step
+        count = count + length
+        done = done + length
+    cursor[0] = item
+    cursor[1] = done
     return count, block

@@ -198,7 +198,8 @@ class Graph:
 def build_graph(source: Source, options: Options) -> Graph:
     """Load a source."""
     log(budget_split(options))
-    watch, spilled = Stopwatch(), BUFFER_POOL.traffic.spilled_bytes
+    watch = Stopwatch()
+    spilled = BUFFER_POOL.traffic.spilled_bytes
     with ExecutionContext(options) as ctx:
         contents = load(ctx, source)
     spilled = BUFFER_POOL.traffic.spilled_bytes - spilled + ctx.budget.traffic.spilled_bytes
@@ -219,7 +220,8 @@ def _loaded(contents: Contents, options: Options, times: Times, spilled: int) ->
     graph = Graph(contents, options, stats)
     if contents.details:
         log("read as " + ", ".join(f"{name}={value!r}" for name, value in contents.details.items()))
-    ids, partitions = "text" if contents.has_text_ids else "integer", contents.partitioning.partitions
+    ids = "text" if contents.has_text_ids else "integer"
+    partitions = contents.partitioning.partitions
     size = repr(graph).removeprefix("<Graph: ").removesuffix(">")
     log(f"loaded in {times}: {size}, {ids} ids, {counted(partitions, 'partition')}")
     return graph

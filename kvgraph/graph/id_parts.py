@@ -36,7 +36,8 @@ def joined_ids(parts: Sequence[Any]) -> Any:
     texts = []
     for number, part in enumerate(parts, 1):
         text = from_strings([part]) if isinstance(part, str) else as_text(part)
-        text = _escaped(text) if number < len(parts) else text
+        if number < len(parts):
+            text = _escaped(text)
         texts.append(text[0] if isinstance(part, str) else text)
     return compute("binary_join_element_wise", *texts, scalar(":"))
 
@@ -48,7 +49,7 @@ def _escaped(text: Any) -> Any:
 
 
 def id_pattern(count: int, kinds: Sequence[str]) -> str:
-    """Return a regular expression for the ids that have so many parts, or that are of these kinds."""
+    """Return a regular expression for ids of `count` parts, which start with one of `kinds` if any."""
     listed = "|".join(map(re.escape, _escaped(from_strings(kinds)).to_pylist()))
     return f"(?s)({listed or '[^:]*'}):([^:]*:){{{count - 2}}}.*"
 
@@ -57,7 +58,7 @@ def split_ids(ids: Any, count: int) -> list[Any]:
     """Return the parts of some ids, as text."""
     flat = compute("split_pattern", ids, pattern=":", max_splits=count - 1).flatten()
     parts = [compute("take", flat, to_arrow(np.arange(number, len(flat), count))) for number in range(count)]
-    for escape, mark in (pair[::-1] for pair in reversed(_ESCAPES)):
+    for mark, escape in reversed(_ESCAPES):
         parts[:-1] = [replaced(part, escape, mark) for part in parts[:-1]]
     return parts
 

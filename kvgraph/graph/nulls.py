@@ -105,9 +105,11 @@ def _data_and_mask(array: Any, outer: np.ndarray | bool = False) -> tuple[np.nda
     """Return the items and where they are null. `outer` marks those inside a null record or vector."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    kind, null = array.type, to_numpy(array.is_null()) | outer
+    kind = array.type
+    null = to_numpy(array.is_null()) | outer
     if pa.types.is_struct(kind) and kind.num_fields:
-        data, masks = {}, {}
+        data = {}
+        masks = {}
         for field, part in zip(kind, array.flatten(), strict=True):
             data[field.name], masks[field.name] = _data_and_mask(part, null)
         return packed(data), packed(masks)

@@ -98,7 +98,8 @@ class Partitioning:
 
 def checked_indexes(given: Any, partitioning: Partitioning, name: str) -> np.ndarray:
     """Return a caller's indexes, ascending and without repeats."""
-    indexes, count = np.unique(given), partitioning.num_vertices
+    indexes = np.unique(given)
+    count = partitioning.num_vertices
     if len(indexes) and (indexes.dtype.kind not in "iu" or indexes[0] < 0 or indexes[-1] >= count):
         raise InputError(f"{name} takes vertices' indexes, from 0 to {count - 1}")
     return indexes.astype(np.int64)

@@ -22,8 +22,10 @@ from kvgraph.graph.gather import gather_targets
 from kvgraph.graph.partitioning import Partitioning
 from kvgraph.runtime.context import ExecutionContext
 
-#: Up to one vertex in so many, and so many in all, a subgraph reads only their own edges.
-_FEW, _FEW_AT_MOST = 16, 1 << 20
+#: A subgraph reads only its own vertices' edges if the graph is at least this factor larger.
+_FEW_RATIO = 16
+#: The most vertices for which it does that, since every worker then holds a list of them.
+_FEW_AT_MOST = 1 << 20
 
 
 def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Contents:
@@ -38,12 +40,25 @@ def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Conte
         marks = keep.get(partition)
         return np.where(marks, starts[partition] - 1 + marks.cumsum(dtype=np.int32), -1).astype(np.int32)
 
-    if starts[-1] > min(old.num_vertices // _FEW, _FEW_AT_MOST):
-        return relabel(ctx, graph, make_column(ctx, old, np.int32, new_indexes), int(starts[-1]))
-    indexes, mine = VertexColumn(ItemType.parse(np.int32), {}), [p for p in sorted(keep.blocks) if counts[p]]
+    count = int(starts[-1])
+    if count > min(old.num_vertices // _FEW_RATIO, _FEW_AT_MOST):
+        return relabel(ctx, graph, make_column(ctx, old, np.int32, new_indexes), count)
+    mine = [partition for partition in sorted(keep.blocks) if counts[partition]]
+    indexes = VertexColumn(ItemType.parse(np.int32), {})
     ctx.threads.each(mine, lambda partition: indexes.put(ctx.allocator, partition, new_indexes(partition)))
     local = {partition: np.flatnonzero(keep.get(partition)) for partition in mine}
-    marked = np.concatenate([np.empty(0, int), *for_all(ctx, {p: local[p] + old.start(p) for p in mine})])
+    return relabel(ctx, graph, indexes, count, _edges_among(ctx, graph, local))
+
+
+def _edges_among(
+    ctx: ExecutionContext, graph: Contents, local: dict[int, np.ndarray]
+) -> Callable[[int], Iterator[EdgeBlock]]:
+    """Return a function that yields a partition's edges between a few vertices, with their new targets.
+
+    `local` has this worker's share of those vertices, by partition. Only their own edges are read.
+    """
+    own_indexes = {partition: rows + graph.partitioning.start(partition) for partition, rows in local.items()}
+    marked = np.concatenate([np.empty(0, int), *for_all(ctx, own_indexes)])
 
     def among_marked(partition: int) -> Iterator[EdgeBlock]:
         own = graph.edges.partitions[partition]
@@ -52,7 +67,7 @@ def induced(ctx: ExecutionContext, graph: Contents, keep: VertexColumn) -> Conte
             stays = marked.take(targets, mode="clip") == edges[TARGET]
             yield masked(local[partition][which].astype(np.int32), edges | {TARGET: targets}, stays)
 
-    return relabel(ctx, graph, indexes, len(marked), among_marked)
+    return among_marked
 
 
 def rank_keys(
@@ -65,7 +80,8 @@ def rank_keys(
 
     `keys_of(partition)` yields ascending local indexes with their keys. `num_edges` is for the partitioning.
     """
-    encoder, keyed = BitmapEncoder(ctx), VertexColumn(ItemType.parse(bool), {})
+    encoder = BitmapEncoder(ctx)
+    keyed = VertexColumn(ItemType.parse(bool), {})
     batches: dict[int, list[Coded]] = {partition: [] for partition in partitioning.owned_by(ctx.comm.rank)}
     for partition in batches:
         marks = np.zeros(partitioning.size(partition), bool)
@@ -99,7 +115,9 @@ def relabel(
     partitioning already. A vertex's edges keep their order. If `edges_of(partition)` gives those that remain,
     with their new targets, `indexes` may lack the partitions of which nothing does.
     """
-    old, attributes, columns = graph.partitioning, graph.edges.attributes, graph.attributes
+    old = graph.partitioning
+    attributes = graph.edges.attributes
+    columns = graph.attributes
     # A ranking ends a run that has changed the edges, and so has left no routing tables.
     remaining = edges_of or _remaining_edges(ctx, graph, indexes, sparse=isinstance(onto, Ranking))
 
@@ -109,7 +127,8 @@ def relabel(
         return ((new[sources], edges) for sources, edges in blocks)
 
     if isinstance(onto, Ranking):
-        kept, partitioning = {}, onto.partitioning
+        kept = {}
+        partitioning = onto.partitioning
     else:  # the partitioning depends on how many edges remain
         kept = ctx.threads.by_item(
             sorted(indexes.blocks), lambda p: write_edges(ctx, old, p, attributes, remaining(p))

@@ -63,7 +63,9 @@ class Result(Table):
         #: The rows that the program has emitted, if it declares any.
         self.emitted: Table | None = None
         #: For `plot`: the run's options, its algorithm's or program's name, and the columns that are labels.
-        self.options, self.name, self.label_columns = options, "", list[str]()
+        self.options = options
+        self.name = ""
+        self.label_columns: list[str] = []
         #: For `made_by`: the arguments, as JSON values, that say what the columns mean.
         self.arguments: dict[str, Any] = {}
 
@@ -140,7 +142,8 @@ class Result(Table):
         Nulls and NaNs come last either way.
         """
         reader = self.batches()
-        best, kind = pa.Table.from_batches([], reader.schema), reader.schema.field(1).type
+        best = pa.Table.from_batches([], reader.schema)
+        kind = reader.schema.field(1).type
         for batch in reader:
             best = pa.concat_tables([best, pa.Table.from_batches([batch])])
             if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
@@ -174,7 +177,8 @@ class Result(Table):
 
     def is_of(self, graph: Contents) -> bool:
         """Whether this worker has the same vertices in the result and in a graph."""
-        ours, theirs = self.columns["id"], graph.ids
+        ours = self.columns["id"]
+        theirs = graph.ids
         return ours is theirs or (
             ours.blocks.keys() == theirs.blocks.keys()
             and all(column_digest(ours, p) == column_digest(theirs, p) for p in ours.blocks)

@@ -24,6 +24,7 @@ from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block
 
+#: The bit of an in-edge word that is set on the first edge of a slot, and the mask of its local target.
 NEXT_SLOT = MAX_BITS
 LOCAL_MASK = (1 << MAX_BITS) - 1
 #: The working memory that `list_senders` takes for each slot of one partition.
@@ -75,27 +76,32 @@ def build_routes(
         ]
 
     def finish(partition: int) -> Routes:
-        blocks, earlier = outgoing.pop(partition), slots_before[range_of[partition]]
-        for number, block in enumerate(blocks if earlier.any() else ()):
-            runs, senders = block.get()
-            runs = runs.copy()
-            runs[:, 2] += earlier[runs[:, 0]]
-            blocks[number] = ctx.allocator.put(runs, senders)
-        incoming, reached = [], np.zeros(partitioning.size(partition), np.uint8)
+        blocks = outgoing.pop(partition)
+        earlier = slots_before[range_of[partition]]
+        if earlier.any():
+            for number, block in enumerate(blocks):
+                runs, senders = block.get()
+                runs = runs.copy()
+                runs[:, 2] += earlier[runs[:, 0]]  # each run's first slot, by its destination
+                blocks[number] = ctx.allocator.put(runs, senders)
+        incoming = []
+        reached = np.zeros(partitioning.size(partition), np.uint8)
         for words in _joined(in_edges.scan(partition), 2 << partitioning.edge_bits):
             mark_targets(words, reached)
             incoming.append(ctx.allocator.put(words))
         return Routes(blocks, incoming, ctx.allocator.put(reached), int(total[partition]))
 
     in_edges = shuffle(ctx, partitioning, np.uint16, send, id_type=None)
-    slots_before, total = {}, np.zeros(partitioning.partitions, np.int64)
+    slots_before = {}
+    total = np.zeros(partitioning.partitions, np.int64)
     for first, slots in sorted(ctx.comm.concatenate(list(slots_in.items()))):
-        slots_before[first], total = total, total + slots
+        slots_before[first] = total
+        total = total + slots
     return in_edges.each(finish)
 
 
 def list_senders(ctx: ExecutionContext, partitioning: Partitioning, routes: dict[int, Routes]) -> None:
-    """Let each partition know its slots' senders, unless it does."""
+    """Fill in `Routes.senders` for each partition, unless that has been done."""
     if all(ctx.comm.all_gather(all(route.senders for route in routes.values()))):
         return
 
@@ -165,7 +171,9 @@ def _joined(pieces: Iterator[Piece], length: int) -> Iterator[np.ndarray]:
     for _, words in pieces:
         while count + len(words) >= length:
             yield np.concatenate([*waiting, words[: length - count]])
-            waiting, words, count = [], words[length - count :], 0
+            words = words[length - count :]
+            waiting = []
+            count = 0
         waiting.append(words)
         count += len(words)
     if count:
@@ -185,8 +193,9 @@ def _open_slots(
     """Send a word for each edge, and list (destination, sender) for each edge that opens a slot."""
     count = 0
     for edge in range(len(targets)):
-        source, destination = sources[edge], np.uint64(targets[edge] >> bits)
-        opens = int(last_sender[destination] != source)
+        source = sources[edge]
+        destination = np.uint64(targets[edge] >> bits)
+        opens = int(last_sender[destination] != source)  # used without a branch: it cannot be predicted
         last_sender[destination] = source
         lengths[destination] += opens
         openers[np.uint64(count)] = (targets[edge] >> bits << bits) | source

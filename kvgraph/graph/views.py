@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,15 @@ from kvgraph.graph.sparse_gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
 
 
+class _EdgesWithEnds(NamedTuple):
+    """Some edges: their sources' indexes, their own columns, and vertex columns at each end, in Arrow."""
+
+    sources: np.ndarray
+    edges: EdgeColumns
+    at_sources: dict[str, Any]
+    at_targets: dict[str, Any]
+
+
 def edge_batches(
     graph: Contents,
     new_context: Callable[[], ExecutionContext],
@@ -28,8 +37,10 @@ def edge_batches(
     indexes: bool,
     vertex_attributes: bool = False,
 ) -> Any:
-    """An Arrow reader of source, target, edge attributes and, if asked for, both ends' attributes."""
-    columns = ({} if indexes else {"id": graph.ids}) | (graph.attributes if vertex_attributes else {})
+    """Return an Arrow reader of source, target, edge attributes and, if asked for, both ends' attributes."""
+    columns = {} if indexes else {"id": graph.ids}
+    if vertex_attributes:
+        columns |= graph.attributes
     id_type = pa.int32() if indexes else graph.ids.arrow_type
     fields = [("source", id_type), (TARGET, id_type)]
     clocks = graph.details.get(CLOCKS, {})
@@ -44,9 +55,10 @@ def edge_batches(
     def batches() -> Iterator[Any]:
         with new_context() as ctx:
             for sources, edges, *ends in _with_ends(ctx, graph, columns, both_ways):
-                arrays = (
-                    [to_arrow(sources), to_arrow(edges[TARGET])] if indexes else [end["id"] for end in ends]
-                )
+                if indexes:
+                    arrays = [to_arrow(sources), to_arrow(edges[TARGET])]
+                else:
+                    arrays = [end["id"] for end in ends]
                 arrays += [stored_to_arrow(edges[name], clocks.get(name)) for name in graph.edges.attributes]
                 arrays += [end[name] for end in ends for name in extras]
                 with ctx.budget.paused():
@@ -55,70 +67,103 @@ def edge_batches(
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
+def _shown_blocks(
+    graph: Contents, partition: int, both_ways: bool, names: list[str] | None = None
+) -> Iterator[EdgeBlock]:
+    """Yield a partition's edges: an undirected one only from its smaller end, unless `both_ways`."""
+    start = graph.partitioning.start(partition)
+    for sources, edges in graph.edges.partitions[partition].batches(names):
+        if not (graph.directed or both_ways):
+            sources, edges = masked(sources, edges, sources + start <= edges[TARGET])
+        if len(sources):
+            yield sources, edges
+
+
 def _with_ends(
     ctx: ExecutionContext, graph: Contents, columns: dict[str, VertexColumn], both_ways: bool
-) -> Iterator[tuple[np.ndarray, EdgeColumns, dict[str, Any], dict[str, Any]]]:
-    """Batches of edges: their sources' indexes, their columns, and `columns` at each of their ends."""
-    partitioning, mine = graph.partitioning, sorted(graph.edges.partitions)
-
-    def blocks(partition: int, names: list[str] | None = None) -> Iterator[EdgeBlock]:
-        for sources, edges in graph.edges.partitions[partition].batches(names):
-            if not (graph.directed or both_ways):
-                sources, edges = masked(
-                    sources, edges, sources + partitioning.start(partition) <= edges[TARGET]
-                )
-            if len(sources):
-                yield sources, edges
+) -> Iterator[_EdgesWithEnds]:
+    """Yield all edges in batches, with `columns` at each of their ends."""
+    mine = sorted(graph.edges.partitions)
 
     def requests(partition: int) -> Iterator[np.ndarray]:
-        return (edges[TARGET] for _, edges in blocks(partition, [TARGET]))
-
-    @lru_cache(1)
-    def vertex_arrays(partition: int, start: int, stop: int) -> tuple[dict[str, Any], np.ndarray]:
-        arrays = {name: column.arrow(partition, slice(start, stop)) for name, column in columns.items()}
-        return arrays, sum(map(row_bytes, arrays.values()), np.zeros(stop - start, np.int64))
+        return (edges[TARGET] for _, edges in _shown_blocks(graph, partition, both_ways, [TARGET]))
 
     # Objects have the Arrow type of their whole column, which a few of them would not tell.
     objects = any(column.holds_objects for column in columns.values())
-    found = SparseGather(ctx, partitioning, columns, mine, requests, arrow=objects) if columns else None
+    found = SparseGather(ctx, graph.partitioning, columns, mine, requests, arrow=objects) if columns else None
     for partition in mine:
-        near_spans = spans(columns.values(), partition, partitioning.size(partition))
         answers = found.columns(partition) if found else itertools.repeat({})
-        for far, (sources, edges) in zip(answers, blocks(partition), strict=False):
-            for span, vertices in edge_spans(sources, near_spans, spans(far.values(), 0, len(sources))):
-                near, sizes = vertex_arrays(partition, vertices.start, vertices.stop)
-                local = sources[span] - vertices.start
-                for cut in cuts(sizes[local]):  # each edge repeats its source's items, however long they are
-                    rows = slice(span.start + cut.start, span.start + cut.stop)
-                    yield (
-                        sources[rows] + partitioning.start(partition),
-                        {name: column[rows] for name, column in edges.items()},
-                        {name: take(array, local[cut]) for name, array in near.items()},
-                        {name: column.arrow(0, rows) for name, column in far.items()},
-                    )
+        blocks = zip(answers, _shown_blocks(graph, partition, both_ways), strict=False)
+        yield from _with_sources(graph, partition, columns, blocks)
+
+
+def _with_sources(
+    graph: Contents,
+    partition: int,
+    columns: dict[str, VertexColumn],
+    blocks: Iterable[tuple[dict[str, VertexColumn], EdgeBlock]],
+) -> Iterator[_EdgesWithEnds]:
+    """Yield a partition's edges in batches. `blocks` pairs the targets' `columns` with each edge block."""
+    near_spans = spans(columns.values(), partition, graph.partitioning.size(partition))
+
+    @lru_cache(1)
+    def vertex_arrays(start: int, stop: int) -> tuple[dict[str, Any], np.ndarray]:
+        """Return the columns for some local vertices, and the bytes of each vertex in all of them."""
+        arrays = {name: column.arrow(partition, slice(start, stop)) for name, column in columns.items()}
+        return arrays, sum(map(row_bytes, arrays.values()), np.zeros(stop - start, np.int64))
+
+    for far, (sources, edges) in blocks:
+        far_spans = spans(far.values(), 0, len(sources))
+        for span, vertices in edge_spans(sources, near_spans, far_spans):
+            near, sizes = vertex_arrays(vertices.start, vertices.stop)
+            local = sources[span] - vertices.start
+            for cut in cuts(sizes[local]):  # each edge repeats its source's items, however long they are
+                rows = slice(span.start + cut.start, span.start + cut.stop)
+                yield _EdgesWithEnds(
+                    sources[rows] + graph.partitioning.start(partition),
+                    {name: column[rows] for name, column in edges.items()},
+                    {name: take(array, local[cut]) for name, array in near.items()},
+                    {name: column.arrow(0, rows) for name, column in far.items()},
+                )
+
+
+class _DegreeSurvey(NamedTuple):
+    """What `describe` counts in one partition."""
+
+    loops: int
+    isolated: int
+    #: How many vertices have each degree.
+    out_degrees: Counter[int]
+    in_degrees: Counter[int]
 
 
 def describe(graph: Contents, ctx: ExecutionContext) -> dict[str, Any]:
-    """The counts that `kvgraph info` shows."""
-    partitioning, routes = graph.partitioning, graph.edges.routing(ctx)
+    """Return the counts that `kvgraph info` shows."""
+    partitioning = graph.partitioning
+    routes = graph.edges.routing(ctx)
 
-    def survey(partition: int) -> tuple[Any, ...]:
+    def survey(partition: int) -> _DegreeSurvey:
         edges = graph.edges.partitions[partition]
-        loops, outgoing = edges.loops(partitioning.start(partition)), np.diff(edges.offsets)
+        outgoing = np.diff(edges.offsets)
         incoming = routes[partition].in_degrees(len(outgoing))
-        return loops, int((outgoing + incoming == 0).sum()), _histogram(outgoing), _histogram(incoming)
+        loops = edges.loops(partitioning.start(partition))
+        isolated = int((outgoing + incoming == 0).sum())
+        return _DegreeSurvey(loops, isolated, _histogram(outgoing), _histogram(incoming))
 
     surveys = ctx.comm.concatenate(ctx.threads.each(sorted(routes), survey))
-    spreads = [_spread(sum((one[side] for one in surveys), Counter())) for side in (2, 3)]
-    return {
+    counts: dict[str, Any] = {
         "directed": graph.directed,
         "vertices": partitioning.num_vertices,
         "edges": graph.num_edges,
-        "loops": sum(one[0] for one in surveys),
-        "isolated": sum(one[1] for one in surveys),
+        "loops": sum(one.loops for one in surveys),
+        "isolated": sum(one.isolated for one in surveys),
         "partitions": partitioning.partitions,
-        **({"out_degree": spreads[0], "in_degree": spreads[1]} if graph.directed else {"degree": spreads[0]}),
     }
+    out_spread = _spread(sum((one.out_degrees for one in surveys), Counter()))
+    if not graph.directed:
+        return counts | {"degree": out_spread}
+    in_spread = _spread(sum((one.in_degrees for one in surveys), Counter()))
+    return counts | {"out_degree": out_spread, "in_degree": in_spread}
 
 
 def has_parallel_edges(graph: Contents, ctx: ExecutionContext) -> bool:

@@ -66,7 +66,8 @@ def weight_type(graph: Contents) -> np.dtype[Any]:
 
 def with_weight_type(graph: Contents, found: Iterable[str]) -> Contents:
     """Return the graph with the widest of these types noted, if all are narrow, and otherwise with none."""
-    details, names = {key: x for key, x in graph.details.items() if key != WEIGHT_TYPE}, set(found)
+    details = {key: x for key, x in graph.details.items() if key != WEIGHT_TYPE}
+    names = set(found)
     if names and names <= set(NARROW_TYPES):
         details[WEIGHT_TYPE] = max(names, key=NARROW_TYPES.index)
     return replace(graph, details=details)
@@ -74,7 +75,8 @@ def with_weight_type(graph: Contents, found: Iterable[str]) -> Contents:
 
 def exact_weight_type(ctx: ExecutionContext, graph: Contents) -> np.dtype[Any]:
     """Return `weight_type` if it still holds every weight, which after a sum it may not; else float64."""
-    noted, partitions = weight_type(graph), graph.edges.partitions
+    noted = weight_type(graph)
+    partitions = graph.edges.partitions
     if noted == np.float64 or "weight" not in graph.edges.attributes:
         return np.dtype(np.float64)
 

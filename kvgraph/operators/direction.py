@@ -40,11 +40,16 @@ def degrees(graph: Graph, direction: str = "both", **options: Unpack[RunOptions]
     if direction not in ("in", "out", "both"):
         raise InputError(f'direction must be "in", "out" or "both", not {direction!r}')
     with Job(graph, **options) as job:
-        edges, direction = graph.contents.edges, direction if graph.directed else "out"
+        edges = graph.contents.edges
+        if not graph.directed:
+            direction = "out"
         routes = {} if direction == "out" else edges.routing(job.ctx)
 
         def count(partition: int) -> np.ndarray:
-            counts = np.diff(edges.partitions[partition].offsets) * (direction != "in")
-            return counts + routes[partition].in_degrees(len(counts)) if routes else counts
+            outgoing = np.diff(edges.partitions[partition].offsets)
+            if direction == "out":
+                return outgoing
+            incoming = routes[partition].in_degrees(len(outgoing))
+            return incoming if direction == "in" else outgoing + incoming
 
         return job.result(make_column(job.ctx, edges.partitioning, np.int64, count))

@@ -58,12 +58,19 @@ def join(
         if isinstance(data, Result):
             columns = _of_result(ctx, contents, data, name or "value")
         else:
-            columns = matched(ctx, contents, _read(ctx, contents, data, on))
-            if not columns or (name and len(columns) > 1):
-                wanted = f"one column to name {name!r}" if name else "a column"
-                raise InputError(f"the table must have {wanted} beside its ids, and it has {list(columns)}")
-            columns = {name: columns.popitem()[1]} if name else columns
+            columns = _named(matched(ctx, contents, _read(ctx, contents, data, on)), name)
         return derived(graph, ctx, replace(contents, attributes=contents.attributes | columns))
+
+
+def _named(columns: dict[str, VertexColumn], name: str | None) -> dict[str, VertexColumn]:
+    """Return a table's columns under their own names, or its only one under `name`."""
+    if not columns or (name and len(columns) > 1):
+        wanted = f"one column to name {name!r}" if name else "a column"
+        raise InputError(f"the table must have {wanted} beside its ids, and it has {list(columns)}")
+    if name is None:
+        return columns
+    (column,) = columns.values()
+    return {name: column}
 
 
 def _of_result(ctx: ExecutionContext, graph: Contents, result: Result, name: str) -> dict[str, VertexColumn]:

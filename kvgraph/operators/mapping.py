@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any, Unpack
@@ -15,7 +15,7 @@ from kvgraph.arrays.items import ItemType, concatenate, converted
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import row_type
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import by_partition, context_for, derived, for_all
+from kvgraph.graph.deriving import by_partition, context_for, derived
 from kvgraph.graph.edge_types import CLOCKS, clock_of, storage_type, to_stored, with_clocks
 from kvgraph.graph.edges import TARGET
 from kvgraph.graph.graph import Graph
@@ -70,14 +70,9 @@ def map_edges(graph: Graph, attributes: Mapping[str, Any], **options: Unpack[Run
 
 
 def mapped_edges(ctx: ExecutionContext, graph: Contents, attributes: Mapping[str, Any]) -> Contents:
-    """The graph, with the changes to its edges' attributes that `map_edges` describes."""
+    """Return the graph, with the changes to its edges' attributes that `map_edges` describes."""
     old = graph.edges.attributes
-    aliases = {
-        name: how
-        for name, how in attributes.items()
-        if isinstance(how, str) and how in old
-        if name != WEIGHT or old[how] == np.float64
-    }
+    aliases = {name: how for name, how in attributes.items() if _is_alias(name, how, old)}
     functions = {n: _function(how) for n, how in attributes.items() if how is not None and n not in aliases}
     rows = EdgeRows(ctx, graph, functions.values(), stored=True)
     dtypes, blocks, weight_types = _compute(ctx, rows, functions)
@@ -88,17 +83,31 @@ def mapped_edges(ctx: ExecutionContext, graph: Contents, attributes: Mapping[str
     dtypes = _updated(old, attributes, dtypes | {name: old[other] for name, other in aliases.items()})
     # Aliases widen an edge too, and so may a function whose result for no edges has no shape.
     edges = replace(rows.edges, attributes=dtypes, partitions=partitions, flipped=None).with_room_for(ctx, [])
-    noted = graph.details.get(CLOCKS, {})
-    clocks = {name: noted.get(aliases.get(name)) for name in attributes}
-    for name, empty in zip(functions, rows.empty, strict=True):
-        if isinstance(empty, pa.Array):
-            clocks[name] = clock_of(empty.type)
+    samples = dict(zip(functions, rows.empty, strict=True))
+    clocks = dict.fromkeys(attributes) | _new_clocks(graph, aliases, samples)
     graph = replace(graph, edges=edges, details=with_clocks(graph.details, clocks))
     if WEIGHT not in attributes or aliases.get(WEIGHT) == WEIGHT:
         return graph
     # Weights that were only picked from the old ones, by `np.where` say, keep their precision.
     picked = callable(attributes[WEIGHT]) and weight_types == {"float64"}
     return with_weight_type(graph, {exact_weight_type(ctx, graph).name} if picked else weight_types)
+
+
+def _is_alias(name: str, how: Any, old: Mapping[str, np.dtype[Any]]) -> bool:
+    """Can a new attribute share the blocks of the old one that `how` names? A weight must be float64."""
+    if not isinstance(how, str) or how not in old:
+        return False
+    return name != WEIGHT or old[how] == np.float64
+
+
+def _new_clocks(graph: Contents, aliases: dict[str, str], samples: dict[str, Any]) -> dict[str, str | None]:
+    """Return the clocks of aliases, and of functions, of which `samples` has the results for no edges."""
+    noted = graph.details.get(CLOCKS, {})
+    clocks = {name: noted.get(other) for name, other in aliases.items()}
+    for name, sample in samples.items():
+        if isinstance(sample, pa.Array):
+            clocks[name] = clock_of(sample.type)
+    return clocks
 
 
 def _check_names(changes: Any, present: Mapping[str, Any], reserved: set[str], what: str) -> None:
@@ -112,7 +121,7 @@ def _check_names(changes: Any, present: Mapping[str, Any], reserved: set[str], w
 
 
 def _updated(old: Mapping[str, Any], changes: Mapping[str, Any], made: Mapping[str, Any]) -> dict[str, Any]:
-    """Replaced columns keep their places, and new ones follow in the order they were given."""
+    """Return the columns after the changes. Replaced ones keep their places, and new ones follow."""
     names = [name for name in dict.fromkeys([*old, *changes]) if name in made or name not in changes]
     return {name: made[name] if name in made else old[name] for name in names}
 
@@ -128,49 +137,60 @@ def _function(how: Any) -> Callable[[Rows], Any]:
 def _compute(
     ctx: ExecutionContext, rows: EdgeRows, functions: dict[str, Callable[[Rows], Any]]
 ) -> tuple[dict[str, np.dtype[Any]], dict[int, dict[str, list[Block]]], set[str]]:
-    """The new columns' types, their blocks by partition, and the weights' types before they were widened."""
+    """Return the new columns' types, their blocks by partition, and the types that new weights came in."""
     weight_types: set[str] = set()
-    seen: dict[int, set[tuple[str, np.dtype[Any]]]] = {}
+    #: Each column's name with each type that it has had.
+    seen: set[tuple[str, np.dtype[Any]]] = set()
+
+    def compute_block(spans: Iterator[Rows]) -> dict[str, list[np.ndarray]]:
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in functions}
+        for edges in spans:
+            for name, function in functions.items():
+                column = _numbers(name, evaluate(function, edges))
+                if name == WEIGHT:
+                    weight_types.add(column.dtype.name)
+                parts[name].append(_stored(name, column))
+        return parts
 
     def compute(partition: int) -> dict[str, list[Block]]:
         blocks: dict[str, list[Block]] = {name: [] for name in functions}
-        seen[partition] = set()
-        for block in rows.blocks(partition) if functions else ():
-            parts: dict[str, list[np.ndarray]] = {name: [] for name in functions}
-            for edges in block:
-                for name, function in functions.items():
-                    column = _numbers(name, evaluate(function, edges))
-                    weight_types.update([column.dtype.name] if name == WEIGHT else [])
-                    parts[name].append(_stored(name, column))
-            for name, columns in parts.items():
-                seen[partition] |= {(name, row_type(column)) for column in columns}
-                if len({row_type(column) for column in columns}) == 1:  # otherwise it is refused below
-                    blocks[name].append(ctx.allocator.put(concatenate(columns)))
+        if not functions:
+            return blocks
+        for spans in rows.blocks(partition):
+            for name, parts in compute_block(spans).items():
+                types = {(name, row_type(part)) for part in parts}
+                seen.update(types)
+                if len(types) == 1:  # otherwise `_one_type` refuses it
+                    blocks[name].append(ctx.allocator.put(concatenate(parts)))
         return blocks
 
-    blocks, dtypes = by_partition(ctx, rows.edges.partitioning, compute), {}
-    everyones = set().union(*for_all(ctx, seen))
-    for name, empty in zip(functions, rows.empty, strict=True):
-        found = [dtype for each, dtype in everyones if each == name] or [
-            row_type(_stored(name, _numbers(name, empty)))
-        ]
-        if len(found) > 1:
-            raise InputError(
-                f"the function for {name!r} must always return one type, not {sorted(map(str, found))}"
-            )
-        dtypes[name] = found[0]
+    blocks = by_partition(ctx, rows.edges.partitioning, compute)
+    everyones = set().union(*ctx.comm.all_gather(seen))
+    samples = zip(functions, rows.empty, strict=True)
+    dtypes = {name: _one_type(name, everyones, sample) for name, sample in samples}
     return dtypes, blocks, weight_types.union(*ctx.comm.all_gather(weight_types))
 
 
+def _one_type(name: str, seen: set[tuple[str, np.dtype[Any]]], sample: Any) -> np.dtype[Any]:
+    """Return the type that a column has had, or in a graph without edges that of the function's `sample`."""
+    found = [dtype for each, dtype in seen if each == name]
+    if len(found) > 1:
+        types = sorted(map(str, found))
+        raise InputError(f"the function for {name!r} must always return one type, not {types}")
+    return found[0] if found else row_type(_stored(name, _numbers(name, sample)))
+
+
 def _numbers(name: str, found: Any) -> np.ndarray:
-    if isinstance(found, pa.Array) and pa.types.is_temporal(found.type):
-        found = to_stored(found, storage_type(found.type, name))
-    elif isinstance(found, pa.Array):
-        found = np.empty(0, object) if found.null_count or has_null_booleans(found) else to_numpy(found)
+    """Return what a function gave as a NumPy array that an edge attribute can hold."""
+    refusal = f"a new edge attribute holds numbers, without gaps, or times, and {name!r} would not"
+    if isinstance(found, pa.Array):
+        if pa.types.is_temporal(found.type):
+            return to_stored(found, storage_type(found.type, name))
+        if found.null_count or has_null_booleans(found):
+            raise InputError(refusal)
+        found = to_numpy(found)
     if found.dtype.hasobject:
-        raise InputError(
-            f"a new edge attribute holds numbers, without gaps, or times, and {name!r} would not"
-        )
+        raise InputError(refusal)
     return np.asarray(found)
 
 

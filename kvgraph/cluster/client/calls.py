@@ -24,7 +24,7 @@ from kvgraph.graph.result import Result
 from kvgraph.options import Options, RunOptions
 from kvgraph.progress import notice
 
-#: A call is given up when so many attempts in a row lose a worker without getting further.
+#: How many attempts in a row may lose a worker without getting further, before the call is given up.
 MAX_LOSSES = 3
 
 
@@ -59,7 +59,9 @@ class Call:
         return value
 
     def _until_finished(self, placer: Placer) -> Attempt:
-        suspended, losses, furthest = None, 0, (-1, 0)
+        suspended = None
+        losses = 0
+        furthest = (-1, 0)  # the stage and the superstep
         while True:
             placer.survey()
             attempt = Attempt(placer)
@@ -73,7 +75,8 @@ class Call:
                 suspended = attempt
             except WorkerLost as lost:
                 losses = 1 if attempt.position > furthest else losses + 1
-                suspended, furthest = None, max(furthest, attempt.position)
+                suspended = None
+                furthest = max(furthest, attempt.position)
                 self._survive(lost, losses)
 
     def _placed(self, placer: Placer) -> tuple[list[Placement], list[Argument]]:
@@ -103,7 +106,8 @@ class Call:
         """Compute one of the call's values again, without checkpoints: the folder is a later call's now."""
         _placements, arguments = self._placed(placer)
         for argument in arguments:
-            argument.options = argument.options and argument.options | {"checkpoint": None}
+            if argument.options:
+                argument.options = argument.options | {"checkpoint": None}
         given = {name: value for name, value in self._given.items() if name != "checkpoint"}
         return Attempt(placer).run(self._packed, arguments, given).placements[number]
 
@@ -126,9 +130,12 @@ class Call:
         if not facts:
             return ClusterTable.of(lineage)
         result = ClusterResult.of(lineage)
-        result.graph, result.emitted = (
-            facts[name] and self._handle(placer, attempt, facts[name]) for name in ("graph", "emitted")
-        )
+        result.graph = None
+        result.emitted = None
+        if facts["graph"]:
+            result.graph = self._handle(placer, attempt, facts["graph"])
+        if facts["emitted"]:
+            result.emitted = self._handle(placer, attempt, facts["emitted"])
         result.stats.update(placer.totals(attempt.placements[number]))
         return result
 
@@ -142,7 +149,8 @@ def _lineage_of(workers: Workers, value: Graph | Result) -> Lineage:
             raise InputError("a graph or a result can be used only with the Dask client that made it")
         return value.lineage
     shard: Shard = value.contents if isinstance(value, Graph) else value
-    if (key := id(shard)) not in workers.uploaded:
+    key = id(shard)
+    if key not in workers.uploaded:
         workers.uploaded[key] = Lineage(workers, partial(_upload, weakref.ref(shard)))
         weakref.finalize(shard, lambda: workers.uploaded.pop(key).release()).atexit = False
     lineage: Lineage = workers.uploaded[key]
@@ -150,7 +158,8 @@ def _lineage_of(workers: Workers, value: Graph | Result) -> Lineage:
 
 
 def _upload(reference: weakref.ref[Shard], placer: Placer) -> Placement:
-    if (shard := reference()) is None:
+    shard = reference()
+    if shard is None:
         raise ClusterError(
             "a lost worker's data cannot be made again: the local graph that it came from is closed"
         )

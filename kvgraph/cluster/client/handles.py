@@ -45,7 +45,8 @@ class _Handle:
 
     def view(self) -> Any:
         """Return a shard with all partitions, whose blocks are fetched when they are read."""
-        workers, placement = self.lineage.workers, self.lineage.placement
+        workers = self.lineage.workers
+        placement = self.lineage.placement
         assert placement is not None
         if self._view is None or self._view[0] is not placement:
             # The fetcher holds the placement, so the workers keep any block that can still be read.
@@ -63,7 +64,8 @@ class _Handle:
     def release(self) -> None:
         """Free the workers' shards. Values derived from this one keep its lineage, so they can be rebuilt."""
         self.lineage.release()
-        self._view, self.lineage = None, replace(self.lineage, make=_never)
+        self._view = None
+        self.lineage = replace(self.lineage, make=_never)
 
     def close(self) -> None:
         """Free the memory and the scratch space on the workers now."""
@@ -163,7 +165,8 @@ class ClusterResult(ClusterTable, Result):
 @clustered
 def _write_parts(result: Result, folder: str, extension: str) -> list[str]:
     """Write a file for each range of partitions, and return all workers' paths, which sort as ids do."""
-    comm, target = COMMUNICATOR.get(), Path(folder)
+    comm = COMMUNICATOR.get()
+    target = Path(folder)
     try:
         target.mkdir(parents=True, exist_ok=True)
         occupied = any(target.iterdir())

@@ -38,7 +38,8 @@ class Lease:
         self._client = client
         self._lock = threading.RLock()
         self._tasks: dict[str | None, Any] = {}
-        self._users, self._expiry = 0, 0.0
+        self._users = 0
+        self._expiry = 0.0
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -24,6 +24,7 @@ from kvgraph.machine import LEAST_MEMORY, OVERHEAD
 from kvgraph.options import Options, format_size
 from kvgraph.progress import notice
 
+#: How long a worker may hold a poll before it answers with no news.
 _POLL_SECONDS = 0.25
 
 
@@ -55,17 +56,20 @@ class Lineage:
     released: bool = False
 
     def release(self) -> None:
-        self.released, self.placement = True, None
+        self.released = True
+        self.placement = None
 
 
 class Placer:
     """Places shards on a cluster's workers, under the `options` that were chosen for one call."""
 
     def __init__(self, workers: Workers, options: dict[str, Any]) -> None:
-        self.workers, self.options = workers, options
+        self.workers = workers
+        self.options = options
         self.members: list[Member] = []
         self._seen: set[str] = set()
-        self.replay, self._watch = LogReplay(Options(progress=options.get("progress"))), Stopwatch()
+        self.replay = LogReplay(Options(progress=options.get("progress")))
+        self._watch = Stopwatch()
         #: What each worker has used for the call so far, by address.
         self.usage: dict[str, Counter[str]] = {}
 
@@ -108,7 +112,8 @@ class Placer:
 
     def has_newcomer(self) -> bool:
         """Whether a usable worker has joined since the last time that this was asked."""
-        if not (new := self.workers.addresses() - self._seen):
+        new = self.workers.addresses() - self._seen
+        if not new:
             return False
         self._seen |= new
         try:
@@ -127,7 +132,8 @@ class Placer:
         """Return a placement of each on the members. Those with a graph's partition count get its owners."""
         placements = [self._available(lineage) for lineage in lineages]
         plans: dict[int, tuple[int, ...]] = {}
-        for number in sorted(range(len(lineages)), key=lambda n: "graph" not in placements[n].header):
+        graphs_first = sorted(range(len(lineages)), key=lambda n: "graph" not in placements[n].header)
+        for number in graphs_first:
             placement = placements[number]
             current = placement.owners if placement.members == self.members else None
             owners = plans.setdefault(len(placement.owners), self.plan(placement.weights, current))
@@ -148,11 +154,13 @@ class Placer:
         key = self.workers.new_key()
         try:
             for rank, member in enumerate(self.members):
-                server, sent = BlockServer(member, key), 0
+                server = BlockServer(member, key)
+                sent = 0
                 partitions = shards.export(shard, (p for p in weights if owners[p] == rank), server.offer)
                 self.workers.ask(member, "open_upload", key, self.members, self.options, partitions)
                 while sent < len(server.blocks):
-                    self.workers.ask(member, "upload", key, batch := server.batch(sent, 4 * BATCH_BYTES))
+                    batch = server.batch(sent, 4 * BATCH_BYTES)
+                    self.workers.ask(member, "upload", key, batch)
                     sent += len(batch)
             return self.run(migration.assemble_upload, key, shards.header_of(shard), owners).placements[0]
         finally:
@@ -160,11 +168,14 @@ class Placer:
 
     def _available(self, lineage: Lineage) -> Placement:
         placement = lineage.placement
-        if placement and (lost := [member for member in placement.holders if member not in self.members]):
+        if placement is None:
+            return lineage.make(self)
+        lost = [member for member in placement.holders if member not in self.members]
+        if lost:
             what = "graph" if "graph" in placement.header else "result"
             notice(f"making a {what} again, since the worker at {lost[0].address} is gone with a part of it")
-            placement = None
-        return placement or lineage.make(self)
+            return lineage.make(self)
+        return placement
 
 
 class Attempt:
@@ -174,7 +185,9 @@ class Attempt:
     """
 
     def __init__(self, placer: Placer) -> None:
-        self.workers, self.members, self._placer = placer.workers, placer.members, placer
+        self.workers = placer.workers
+        self.members = placer.members
+        self._placer = placer
         self.key = self.workers.new_key()
         self.outcomes: list[Outcome] = []
         self.placements: list[Placement] = []
@@ -190,7 +203,8 @@ class Attempt:
         wants_stop: Callable[[], bool] = lambda: False,
     ) -> Attempt:
         """Run a packed (function, args, kwargs). Once `wants_stop()`, a run in it suspends at a barrier."""
-        workers, members = self.workers, self.members
+        workers = self.workers
+        members = self.members
         request = CallRequest(
             self.key, members, call, list(arguments), options or {}, resumes.key if resumes else None
         )
@@ -237,7 +251,8 @@ class Attempt:
             for rank, outcome in enumerate(self.outcomes)
             for partition, weight in outcome.shards[number][1].items()
         )
-        owners, weights = tuple(row[1] for row in held), tuple(row[2] for row in held)
+        owners = tuple(row[1] for row in held)
+        weights = tuple(row[2] for row in held)
         header, _ = self.outcomes[0].shards[number]
         placement = Placement(self.members, (*self.key, number), header, owners, weights)
         self.workers.free_with(placement, self.members, placement.key)

@@ -26,7 +26,8 @@ class Workers:
 
     def __init__(self, client: Any) -> None:
         self.client = client
-        self._turn, self._lease = threading.RLock(), Lease(client)
+        self._turn = threading.RLock()
+        self._lease = Lease(client)
         #: The folders that calls have named with `scratch=`.
         self.scratch_folders: set[str] = set()
         #: The lineage of each local graph or result that has been uploaded, by the `id` of its data.
@@ -138,7 +139,8 @@ class Workers:
         return member
 
     async def _ask(self, member: Member, operation: str, *args: Any) -> Any:
-        message, address = request(member, operation, *args), member.address
+        message = request(member, operation, *args)
+        address = member.address
         if self.client.direct_to_workers:
             asking = getattr(self.client.rpc(address), message.pop("op"))(**message)
         else:

@@ -27,7 +27,8 @@ class BlockServer:
     """Blocks that other machines may fetch. They last as long as it does."""
 
     def __init__(self, member: Member, key: Key) -> None:
-        self.member, self.key = member, key
+        self.member = member
+        self.key = key
         self.blocks: list[Block] = []
 
     def offer(self, block: Block) -> BlockRef:
@@ -36,7 +37,8 @@ class BlockServer:
 
     def batch(self, first: int, limit: int = BATCH_BYTES) -> list[Arrays]:
         """Return the arrays of a block, and of as many blocks after it as fit in `limit` bytes."""
-        stop, size = first + 1, self.blocks[first].nbytes
+        stop = first + 1
+        size = self.blocks[first].nbytes
         while stop < len(self.blocks) and (size := size + self.blocks[stop].nbytes + 256) <= limit:
             stop += 1
         return [block.get() for block in self.blocks[first:stop]]
@@ -61,7 +63,8 @@ class Fetcher:
     def __init__(self, ask: Callable[..., list[Arrays]]) -> None:
         """`ask(member, operation, *args)` makes a request of a worker's agent."""
         self.fetched_bytes = 0
-        self._ask, self._lock = ask, threading.Lock()
+        self._ask = ask
+        self._lock = threading.Lock()
         self._batches: deque[tuple[BlockRef, list[Arrays]]] = deque(maxlen=_BATCHES_KEPT)
 
     def read(self, ref: BlockRef) -> Arrays:

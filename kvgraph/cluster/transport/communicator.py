@@ -53,7 +53,9 @@ class DaskCommunicator(Communicator):
     """Made and closed on the worker's event loop, and used from the call's threads."""
 
     def __init__(self, addresses: Sequence[str], rank: int) -> None:
-        self.addresses, self.rank, self.size = addresses, rank, len(addresses)
+        self.addresses = addresses
+        self.rank = rank
+        self.size = len(addresses)
         #: Set on any worker, it makes `stop_agreed` true on all of them after the same all-gather.
         self.stop_asked = self.stop_agreed = False
         self._changed = threading.Condition()
@@ -66,7 +68,9 @@ class DaskCommunicator(Communicator):
         self.packet_bytes = max(_IN_TRANSIT // (WINDOW + 1) // max(len(others), 1), 64 * KIB)
         self._stores: weakref.WeakValueDictionary[int, MessageStore] = weakref.WeakValueDictionary()
         self._traffic: dict[int, Traffic] = {}
-        self._connected, self._gathering, self._returned = 0, False, False
+        self._connected = 0
+        self._gathering = False
+        self._returned = False
         self._receivers = ThreadPoolExecutor(max(len(others), 1), "kvgraph-receiver")
         self._adding = threading.Lock()  # an add may sort, and the budget has room for one more sort
         self._tasks: list[asyncio.Task[None]] = []
@@ -82,8 +86,10 @@ class DaskCommunicator(Communicator):
 
     def connect(self, store: MessageStore, owner: Callable[[int], int]) -> Sink:
         with self._changed:
-            number, self._connected = self._connected, self._connected + 1
-            self._stores[number], self._traffic[id(store.stats)] = store, store.stats
+            number = self._connected
+            self._connected = self._connected + 1
+            self._stores[number] = store
+            self._traffic[id(store.stats)] = store.stats
             self._changed.notify_all()
         return _RemoteSink(self, number, store, owner)
 
@@ -165,7 +171,9 @@ class DaskCommunicator(Communicator):
     def _post(self, other: int, gathered: Gathered | None) -> None:
         link = self._links[other]
         self._wait(lambda: link.unanswered < WINDOW)
-        adds, self._send_buffers[other], self._buffered[other] = self._send_buffers[other], [], 0
+        adds = self._send_buffers[other]
+        self._send_buffers[other] = []
+        self._buffered[other] = 0
         if adds or gathered:
             link.post((adds, gathered))
 
@@ -199,10 +207,15 @@ class _RemoteSink:
     def __init__(
         self, comm: DaskCommunicator, number: int, store: MessageStore, owner: Callable[[int], int]
     ) -> None:
-        self._comm, self._number, self._store, self._owner = comm, number, store, owner
+        self._comm = comm
+        self._number = number
+        self._store = store
+        self._owner = owner
 
     def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
-        comm, kind, owner = self._comm, self._store.kind, self._owner(partition)
+        comm = self._comm
+        kind = self._store.kind
+        owner = self._owner(partition)
         if owner == comm.rank:
             self._store.add(partition, vertex_ids, messages, key, copy=copy)
             return

@@ -47,7 +47,9 @@ class LogForwarder:
             del self._lines[number]
 
     def report(self, position: tuple[int, int], outcome: Outcome | None) -> Report:
-        notices, logged, warned = _drained(self._notices), _drained(self._logged), _drained(self.warnings)
+        notices = _drained(self._notices)
+        logged = _drained(self._logged)
+        warned = _drained(self.warnings)
         return Report(notices, logged, warned, self._lines.copy(), position, outcome)
 
 

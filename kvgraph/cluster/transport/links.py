@@ -30,7 +30,8 @@ class Link:
 
     def __init__(self, changed: threading.Condition) -> None:
         self.unanswered = self.sent_bytes = 0
-        self._changed, self._loop = changed, asyncio.get_running_loop()
+        self._changed = changed
+        self._loop = asyncio.get_running_loop()
         self._packets: asyncio.Queue[Any] = asyncio.Queue()
 
     def post(self, packet: Any) -> None:

@@ -49,7 +49,8 @@ class _CallPickler(cloudpickle.Pickler):
 
 def _is_uninstalled(module: types.ModuleType) -> bool:
     """Is this Python source outside every installed package, and not yet marked to go by value?"""
-    name, file = module.__name__, Path(getattr(module, "__file__", None) or "")
+    name = module.__name__
+    file = Path(getattr(module, "__file__", None) or "")
     return (
         file.suffix == ".py"
         and sys.modules.get(name) is module
@@ -95,10 +96,12 @@ def pack_error(error: BaseException, address: str) -> bytes:
     text = "".join(traceback.format_exception(error))
     if not isinstance(error, KvgraphError):
         error.add_note(f"On the worker at {address}:\n{text}")
-    for pair in ((error, error.__cause__), (error, None)) if isinstance(error, Exception) else ():
-        with suppress(Exception):  # not every exception survives pickling
-            unpack(data := pack(pair))
-            return data
+    if isinstance(error, Exception):
+        for cause in (error.__cause__, None):
+            with suppress(Exception):  # not every exception survives pickling
+                data = pack((error, cause))
+                unpack(data)
+                return data
     return pack((ClusterError(f"the worker at {address} failed:\n{text}"), None))
 
 

@@ -61,7 +61,8 @@ class Agent:
 
     def __init__(self, worker: Any) -> None:
         self.worker = worker
-        token, host = secrets.token_hex(8), socket.gethostname()
+        token = secrets.token_hex(8)
+        host = socket.gethostname()
         self.member = Member(worker.address, token, host, _scratch(worker), _memory_limit(worker))
         #: Tasks, shards and block servers.
         self.held: dict[Key, Any] = {}

@@ -39,6 +39,14 @@ class InputFile(NamedTuple):
     readers: list[int]
 
 
+class _ReadRange(NamedTuple):
+    """Consecutive parts that one worker reads, and what it has learned from them."""
+
+    first_part: int
+    source: Source
+    input_range: InputRange
+
+
 def load_files(
     paths: list[str], settings: ReadSettings, given: dict[str, Any], earlier: set[Stamp]
 ) -> tuple[Shard, set[Stamp]] | None:
@@ -54,7 +62,8 @@ def load_files(
     if not all(listed) or vertices == []:
         return None
     names = {stamp[0] for stamp in stamps | earlier}
-    if earlier and (changed := names - {stamp[0] for stamp in stamps & earlier}):
+    changed = names - {stamp[0] for stamp in stamps & earlier}
+    if earlier and changed:
         raise InputError(f"{min(changed)} has gone, changed or appeared since the graph was loaded")
     parts = list(itertools.chain(*listed))
     if len(parts) == 1 and any(task.all_gather(parts[0].path in paths and is_saved_graph(parts[0].path))):
@@ -113,38 +122,56 @@ def _read(
     task: Task, parts: list[InputFile], vertices: list[InputFile] | None, whole: ReadContext
 ) -> Batches:
     """Yield this worker's batches. The first part settles the format and the columns for all."""
-    settings, source = whole.settings, whole.source
-    paths, readers = [part.path for part in parts], assign(parts, task.size)
+    settings = whole.settings
+    paths = [part.path for part in parts]
+    readers = assign(parts, task.size)
     first = next((number for number, part in enumerate(parts) if part.size), 0)
     probed: Any = _probe(paths[first:], whole) if task.rank == readers[first] else None
     layout, details = task.all_gather(probed)[readers[first]]
-    if len(parts) > 1 and not settings.format and (by_path := format_by_path(paths[0])):
-        settings = replace(settings, format=by_path.name)
-    mine: dict[int, tuple[Source, InputRange]] = {}
+    if len(parts) > 1 and not settings.format:
+        by_path = format_by_path(paths[0])
+        if by_path:
+            settings = replace(settings, format=by_path.name)
+    mine: list[_ReadRange] = []
     for rank, assigned in itertools.groupby(range(len(parts)), readers.__getitem__):
         if rank == task.rank:
-            numbers, input_range = list(assigned), InputRange(layout)
-            ctx = replace(
-                whole, settings=settings, source=Source((), details=dict(details)), input_range=input_range
-            )
-            for batch in read_files([paths[number] for number in numbers], ctx):
-                if isinstance(batch, EdgeBatch):
-                    batch.part = numbers[0]
-                    input_range.edges += len(batch.sources) + batch.skipped
-                yield batch
-            mine[numbers[0]] = ctx.source, input_range
-    read = sorted(item for found in task.all_gather(mine) for item in found.items())
-    sources = {paths[number]: found for number, (found, input_range) in read if input_range.edges}
-    source.directed, source.details = _agreed(sources or {paths[0]: read[0][1][0]})
-    source.if_shared = next(iter(sources.values()), source).if_shared
-    if len(parts) > 1:
-        source.details["parts"] = len(parts)
-    ranges = [each for _, (_, each) in read]
-    if declared := [each.declared for each in ranges if each.declared is not None]:
-        check_count(paths[first], "edges", sum(declared), sum(each.edges for each in ranges), binding=False)
+            numbers = list(assigned)
+            read = _ReadRange(numbers[0], Source((), details=dict(details)), InputRange(layout))
+            ctx = replace(whole, settings=settings, source=read.source, input_range=read.input_range)
+            yield from _counted(read_files([paths[number] for number in numbers], ctx), read)
+            mine.append(read)
+    ranges = sorted(task.concatenate(mine), key=lambda read: read.first_part)
+    _settle_source(whole.source, paths, ranges)
+    _check_edge_count(paths[first], [read.input_range for read in ranges])
     if vertices:
         yield from _read_vertices(task, vertices, whole)
-    source.details.update(Findings.merged(task.all_gather(whole.findings)).finish())
+    whole.source.details.update(Findings.merged(task.all_gather(whole.findings)).finish())
+
+
+def _counted(batches: Batches, read: _ReadRange) -> Batches:
+    """Yield a range's batches, marked with their place in the input, and count its edges."""
+    for batch in batches:
+        if isinstance(batch, EdgeBatch):
+            batch.part = read.first_part
+            read.input_range.edges += len(batch.sources) + batch.skipped
+        yield batch
+
+
+def _settle_source(source: Source, paths: list[str], ranges: list[_ReadRange]) -> None:
+    """Give the whole input's source the direction and the details of the ranges that have edges."""
+    with_edges = {paths[read.first_part]: read.source for read in ranges if read.input_range.edges}
+    source.directed, source.details = _agreed(with_edges or {paths[0]: ranges[0].source})
+    if with_edges:
+        source.if_shared = next(iter(with_edges.values())).if_shared
+    if len(paths) > 1:
+        source.details["parts"] = len(paths)
+
+
+def _check_edge_count(path: str, ranges: list[InputRange]) -> None:
+    """Compare the edges that all ranges have with the count that their headers declare, if any do."""
+    declared = [each.declared for each in ranges if each.declared is not None]
+    if declared:
+        check_count(path, "edges", sum(declared), sum(each.edges for each in ranges), binding=False)
 
 
 def _probe(paths: list[str], whole: ReadContext) -> tuple[Any, dict[str, Any]]:

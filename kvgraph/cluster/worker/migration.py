@@ -41,7 +41,9 @@ def exchange(shard: Shard | None, owners: Sequence[int], options: Options) -> Sh
 
     A partition that its owner has already is not fetched, even if others have it too.
     """
-    task, staying, leaving = Task.current(), {}, {}
+    task = Task.current()
+    staying = {}
+    leaving = {}
     server = BlockServer(task.member, (*task.call.key, "call", "offer"))
     task.keep(server.key, server)
     held = task.all_gather(set() if shard is None else set(shards.weights_of(shard)))
@@ -102,7 +104,8 @@ class MigratingTask(Task):
         return True
 
     def regroup(self, run: Run) -> None:
-        stage, options = self.position[0], run.ctx.options
+        stage = self.position[0]
+        options = run.ctx.options
         self.position = stage, run.superstep
         if run.finished or stage < self._resumed_stage or not self.is_due(run):
             return

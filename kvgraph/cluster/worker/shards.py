@@ -96,7 +96,9 @@ def reconcile(edges: Adjacency, comm: Communicator) -> None:
     for name in names:
         if name not in everywhere:
             setattr(edges, name, None)
-        elif isinstance(derived := getattr(edges, name), Adjacency) and derived is not edges:
+            continue
+        derived = getattr(edges, name)
+        if isinstance(derived, Adjacency) and derived is not edges:
             reconcile(derived, comm)
 
 

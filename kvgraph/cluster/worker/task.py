@@ -67,11 +67,17 @@ class Task(DaskCommunicator):
     ) -> None:
         """`held` is all that this worker holds for clients, and `defaults` are its own options."""
         super().__init__([each.address for each in call.members], call.members.index(member))
-        self.call, self.member, self.held, self.defaults = call, member, held, defaults
-        self.forwarder, self.ended = LogForwarder(), asyncio.Event()
+        self.call = call
+        self.member = member
+        self.held = held
+        self.defaults = defaults
+        self.forwarder = LogForwarder()
+        self.ended = asyncio.Event()
         self.outcome: Outcome | None = None
-        self._worker, self._loop = worker, asyncio.get_running_loop()
-        self._fetcher, self._freed = Fetcher(self._ask), False
+        self._worker = worker
+        self._loop = asyncio.get_running_loop()
+        self._fetcher = Fetcher(self._ask)
+        self._freed = False
         self._interrupter = Interrupter()
         self._thread = threading.Thread(target=self._run, name="kvgraph-call", daemon=True)
 
@@ -138,7 +144,8 @@ class Task(DaskCommunicator):
         COMMUNICATOR.set(self)
         INTERRUPTER.set(self._interrupter)
         FORWARDER.set(self.forwarder)
-        outcome, spilled = Outcome(), BUFFER_POOL.traffic.spilled_bytes
+        outcome = Outcome()
+        spilled = BUFFER_POOL.traffic.spilled_bytes
         watch = Stopwatch()
         try:
             with reusing_memory():
@@ -177,7 +184,8 @@ class Task(DaskCommunicator):
         """Hold a graph or a result that the call returned, and return what the client's handle needs."""
         if not isinstance(value, Graph | Shard):
             return None
-        shard, number = value.contents if isinstance(value, Graph) else value, len(outcome.shards)
+        shard = value.contents if isinstance(value, Graph) else value
+        number = len(outcome.shards)
         self.keep((*self.call.key, number), shard)
         outcome.shards.append((shards.header_of(shard), shards.weights_of(shard)))
         if isinstance(value, Graph):

@@ -18,13 +18,16 @@ from kvgraph.engine.requests import IDS, MESSAGES, REMOVE_VERTEX, REQUESTS, SEND
 from kvgraph.engine.run import Run
 from kvgraph.graph.edges import WEIGHT
 
-#: Found in the logs, beside the kinds of request: an id, and a weight other than 1.
-_AN_ID, _A_WEIGHT = -1, -2
+#: What `_survey` adds to the kinds of request if a log names a vertex by id.
+_AN_ID = -1
+#: What it adds if a log has a weight other than 1.
+_A_WEIGHT = -2
 
 
 def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
     """Change the graph and `run.counts`, once the stores are swapped. Return the superstep's statistics."""
-    ctx, dropped_edges = run.ctx, 0
+    ctx = run.ctx
+    dropped_edges = 0
     held = sum(map(logs.stores[MESSAGES].count, logs.stores[MESSAGES].partitions()))
     surveys = ctx.threads.each(logs.stores[REQUESTS].partitions(), lambda partition: _survey(logs, partition))
     everyones = ctx.comm.all_gather((sorted(set().union(*surveys)), held))
@@ -45,8 +48,10 @@ def apply_requests(run: Run, logs: Logs) -> dict[str, int]:
         changes.close()
     undeliverable = sorted(run.state.removed.keys() & run.channels.waiting(DIRECT))
     dropped = sum(ctx.threads.each(undeliverable, lambda partition: _drop_messages(run, logs, partition)))
-    mine = dropped, sum(run.state.awake.values()), sum(count for _, count in run.state.removed.values())
-    dropped, run.counts.awake, run.num_removed = map(sum, zip(*ctx.comm.all_gather(mine), strict=True))
+    awake = sum(run.state.awake.values())
+    removed = sum(count for _, count in run.state.removed.values())
+    totals = np.sum(ctx.comm.all_gather((dropped, awake, removed)), axis=0)
+    dropped, run.counts.awake, run.num_removed = totals.tolist()
     run.counts.direct -= dropped
     return {"messages": sent, "dropped_messages": dropped, "dropped_edges": dropped_edges}
 
@@ -56,7 +61,8 @@ def _survey(logs: Logs, partition: int) -> set[int]:
     found = {_AN_ID} if logs.stores[IDS].count(partition) else set()
     for requests in logs.requests(partition):
         found.update(np.flatnonzero(np.bincount(requests["kind"])).tolist())
-        found.update([_A_WEIGHT] if (requests["weight"] != 1).any() else [])
+        if (requests["weight"] != 1).any():
+            found.add(_A_WEIGHT)
     return found
 
 
@@ -73,8 +79,10 @@ def _prepare_edges(run: Run, found: set[int]) -> None:
 
 def _drop_messages(run: Run, logs: Logs, partition: int) -> int:
     """Take out the messages to a partition's removed vertices, and return how many there were."""
-    store, number = run.channels.current, number_of(partition, DIRECT)
-    removed, spare = run.state.get_removed(partition), logs.stores[MESSAGES]
+    store = run.channels.current
+    number = number_of(partition, DIRECT)
+    removed = run.state.get_removed(partition)
+    spare = logs.stores[MESSAGES]
     dropped = sum(int(np.count_nonzero(removed[piece.id_array()])) for piece in store.scan(number))
     if dropped:
         for key, piece in store.scan_with_keys(number):

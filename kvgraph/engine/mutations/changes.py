@@ -20,8 +20,10 @@ from kvgraph.runtime.shuffle import Shuffled, ShuffleOutput, ShuffleWriter, shuf
 UNWANTED, WANTED, MESSAGED = range(3)
 #: An edit is to a vertex's out-edges or to its in-edges. Each side has its own shuffle.
 OUT, IN = range(2)
-#: Beside the requests about an edge, an edit may drop all of a vertex's edges, or undo ADD_EDGE.
-CLEAR, CANCEL = log.SET_WEIGHT + 1, log.SET_WEIGHT + 2
+#: An edit's kind is that of a request about an edge, or one of two more. This drops all of a vertex's edges.
+CLEAR = log.SET_WEIGHT + 1
+#: This undoes an ADD_EDGE.
+CANCEL = log.SET_WEIGHT + 2
 EDIT = ItemType.parse([("kind", "i4"), ("other", "i4"), ("weight", "f8")])
 
 
@@ -31,7 +33,11 @@ class Changes:
     def __init__(self, run: Run) -> None:
         kinds = np.int32, run.program.value, EDIT, EDIT
         self.outputs = [Shuffled(run.ctx, run.graph.partitioning, kind) for kind in kinds]
-        self.marks, self.values, *self.edits = (output.store for output in self.outputs)
+        marks, values, *self.edit_outputs = self.outputs
+        self.marks = marks.store
+        self.values = values.store
+        #: By side: OUT and IN.
+        self.edits = [output.store for output in self.edit_outputs]
 
     def close(self) -> None:
         for output in self.outputs:
@@ -39,9 +45,11 @@ class Changes:
 
 
 def send_edits(out: ShuffleWriter, vertices: np.ndarray, others: Any, kinds: Any, weights: Any = 1.0) -> None:
-    """Edit the edges between some vertices and others, as the former hold them."""
+    """Send each of `vertices` an edit of its edges to one of `others`."""
     edits = np.empty(len(vertices), EDIT.dtype)
-    edits["kind"], edits["other"], edits["weight"] = kinds, others, weights
+    edits["kind"] = kinds
+    edits["other"] = others
+    edits["weight"] = weights
     out.send(vertices.astype(np.int32), edits)
 
 
@@ -63,17 +71,19 @@ def dispatch(run: Run, logs: Logs, changes: Changes) -> None:
             _edit_edges(run, edits, requests, ends)
         logs.clear(partition)
 
-    channels, partitioning = run.channels, run.graph.partitioning
+    channels = run.channels
+    partitioning = run.graph.partitioning
     direct = ShuffleOutput(channels.to_current, channels.kind, partitioning, channel=(CHANNELS, DIRECT))
     shuffle_into(run.ctx, [direct, *changes.outputs], replay, logs.stores[REQUESTS].partitions())
 
 
 def _with_indexes(logs: Logs, partition: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Requests, with their ends as indexes, and which of those were named by id."""
+    """Yield requests, their ends as indexes, and which of those ends were named by id."""
     indexes = LogReader.of(logs.indexes, partition)
     for requests in logs.requests(partition):
         ends = ends_of(requests)
-        if (by_id := ends == BY_ID).any():
+        by_id = ends == BY_ID
+        if by_id.any():
             ends[by_id] = indexes.take(int(by_id.sum()))
         yield requests, ends, by_id
 

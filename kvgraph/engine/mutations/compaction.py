@@ -16,7 +16,7 @@ from kvgraph.graph.relabel import rank_keys, relabel
 
 
 def finished_graph(run: Run) -> tuple[Contents, VertexColumn]:
-    """The graph as the run leaves it, and its vertices' values."""
+    """Return the graph as the run leaves it, and its vertices' values."""
     graph = run.graph
     if not run.num_removed and graph.partitioning.num_vertices == run.input.partitioning.num_vertices:
         return graph, run.state.values

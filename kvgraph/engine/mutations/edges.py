@@ -24,7 +24,8 @@ _EDIT_BYTES = 64
 
 def add_weights(run: Run) -> None:
     """Give a graph without weights a weight of 1 on every edge."""
-    edges, allocator = run.own_graph().edges, run.ctx.allocator
+    edges = run.own_graph().edges
+    allocator = run.ctx.allocator
     for side in filter(None, (edges, edges.flipped)):
         side.attributes = side.attributes | {WEIGHT: np.dtype(np.float64)}
         for partition, own in side.partitions.items():
@@ -45,17 +46,18 @@ def change_edges(run: Run, changes: Changes) -> int:
         totals.update(count)
     graph.num_edges += totals["edges"]
     for side in filter(None, (graph.edges, graph.edges.flipped)):
-        side.count, side.routes = side.count + totals["stored"], None
+        side.count = side.count + totals["stored"]
+        side.routes = None
     return totals["dropped"]
 
 
 def _pairs(vertices: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """A number for each edge that sorts by its local vertex, and then by its other end."""
+    """Return a number for each edge that sorts by its local vertex, and then by its other end."""
     return vertices.astype(np.int64) << 32 | others
 
 
 def _find(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which keys are among some sorted ones, and the last place of each that is."""
+    """Return which keys are among some sorted ones, and the last place of each that is."""
     places = np.searchsorted(ordered, keys, "right") - 1
     found = ordered[places] == keys if len(ordered) else np.zeros(len(keys), bool)
     return found, places[found]
@@ -65,20 +67,35 @@ class _Edits:
     """All edits to some vertices, by kind."""
 
     def __init__(self, batch: Batch, size: int, by_other: bool) -> None:
-        vertices, edits = np.repeat(batch.ids, np.diff(batch.offsets)), batch.messages
-        kinds, pairs = edits["kind"], _pairs(vertices, edits["other"])
-        self.edited, self.cleared = np.zeros((2, size), bool)
-        self.edited[vertices[kinds != ADD_EDGE]] = self.cleared[vertices[kinds == CLEAR]] = True
+        """`size` is the partition's. With `by_other`, a vertex's new edges are sorted by their other ends."""
+        vertices = np.repeat(batch.ids, np.diff(batch.offsets))
+        edits = batch.messages
+        kinds = edits["kind"]
+        pairs = _pairs(vertices, edits["other"])
+        #: By local vertex: whether any of its old edges may change, and whether all of them go.
+        self.edited = np.zeros(size, bool)
+        self.edited[vertices[kinds != ADD_EDGE]] = True
+        self.cleared = np.zeros(size, bool)
+        self.cleared[vertices[kinds == CLEAR]] = True
+        #: The edges to remove, as ascending pairs.
         self.removed = np.sort(pairs[kinds == REMOVE_EDGE])
+
         reweighed = np.flatnonzero(kinds == SET_WEIGHT)
         reweighed = reweighed[np.argsort(pairs[reweighed], kind="stable")]
-        self.reweighed, self.weights = pairs[reweighed], edits["weight"][reweighed]
+        #: The edges that get new weights, as ascending pairs, and those weights. The last for a pair wins.
+        self.reweighed = pairs[reweighed]
+        self.weights = edits["weight"][reweighed]
+
         added = np.flatnonzero(kinds == ADD_EDGE)
-        cancelled = _find(np.sort(pairs[kinds == CANCEL]), pairs[added])[0]
-        self.dropped, added = pairs[added[cancelled]], added[~cancelled]
-        added = added[np.argsort(pairs[added], kind="stable")] if by_other else added
-        #: The edges to add, in their final order, and the keys that they are in order of.
-        self.added, self.added_weights = pairs[added], edits["weight"][added]
+        cancelled, _ = _find(np.sort(pairs[kinds == CANCEL]), pairs[added])
+        #: The new edges that have a removed vertex at an end.
+        self.dropped = pairs[added[cancelled]]
+        added = added[~cancelled]
+        if by_other:
+            added = added[np.argsort(pairs[added], kind="stable")]
+        #: The edges to add, in their final order; their weights; and the keys that they are in order of.
+        self.added = pairs[added]
+        self.added_weights = edits["weight"][added]
         self.added_keys = self.added if by_other else vertices[added]
 
 
@@ -86,21 +103,26 @@ class _Rewrite:
     """One side of one partition. New out-edges follow a vertex's old ones; in-edges stay sorted by source."""
 
     def __init__(self, run: Run, partition: int, side: int) -> None:
-        self._run, self._partition, self._side = run, partition, side
+        self._run = run
+        self._partition = partition
+        self._side = side
         self._adjacency = adjacency = run.adjacency(incoming=side == IN)
         self._old = adjacency.partitions[partition]
         self._writer = EdgeWriter(run.ctx.allocator, adjacency.partitioning, partition, adjacency.attributes)
         self._blocks = self._old.batches()
+        #: What is unread of the last block.
         self._rest: EdgeBlock = np.empty(0, np.int32), {}
         self._counts: Counter[str] = Counter()
 
     def apply(self, changes: Changes) -> Counter[str]:
         """Return the changes in the counts of edges."""
-        store, size = changes.edits[self._side], len(self._writer.degrees)
+        store = changes.edits[self._side]
+        size = len(self._writer.degrees)
         # A new edge has every attribute, and is copied as it is merged in.
         edit_bytes = max(_EDIT_BYTES, 3 * edge_bytes(self._adjacency.attributes.values()))
         for batch in store.read_batches(self._partition):
-            cuts = np.unique(batch.offsets[:-1] * edit_bytes // _AT_ONCE, return_index=True)[1].tolist()
+            part_of_vertex = batch.offsets[:-1] * edit_bytes // _AT_ONCE
+            cuts = np.unique(part_of_vertex, return_index=True)[1].tolist()
             for start, stop in zip(cuts, [*cuts[1:], len(batch.ids)], strict=True):
                 part = batch.part(start, stop)
                 self._run.ctx.options.require(len(part.messages) * edit_bytes, "the changes to one vertex")
@@ -113,8 +135,11 @@ class _Rewrite:
         return self._counts if self._side == OUT else Counter()
 
     def _old_edges(self, end: int) -> Iterator[EdgeBlock]:
-        """The old edges that are still unread, of the local vertices before `end`."""
-        while block := self._rest if len(self._rest[0]) else next(self._blocks, None):
+        """Yield the old edges that are still unread, of the local vertices before `end`."""
+        while True:
+            block = self._rest if len(self._rest[0]) else next(self._blocks, None)
+            if block is None:
+                return
             vertices, columns = block
             cut = int(np.searchsorted(vertices, end))
             self._rest = vertices[cut:], {name: column[cut:] for name, column in columns.items()}
@@ -123,6 +148,7 @@ class _Rewrite:
             yield vertices[:cut], {name: column[:cut] for name, column in columns.items()}
 
     def _merge(self, edits: _Edits, end: int) -> None:
+        """Write the edges of the local vertices before `end`, with the edits applied."""
         done = 0
         for vertices, columns in self._old_edges(end):
             vertices, columns = self._without_removed(edits, vertices, columns)
@@ -132,7 +158,8 @@ class _Rewrite:
             if stop > done:
                 places = np.searchsorted(keys, edits.added_keys[done:stop], "right")
                 new_vertices, new = self._added(edits, slice(done, stop))
-                vertices, done = np.insert(vertices, places, new_vertices), stop
+                vertices = np.insert(vertices, places, new_vertices)
+                done = stop
                 columns = {name: np.insert(column, places, new[name], 0) for name, column in columns.items()}
             self._writer.add(vertices, columns)
         self._writer.add(*self._added(edits, slice(done, None)))

@@ -28,12 +28,15 @@ def save_changes(run: Run, archive: ArchiveWriter) -> dict[str, Any] | None:
 
 def restore_changes(run: Run, archives: list[Archive]) -> None:
     """Give a run that has not changed its graph the one in these archives."""
-    if not (first := archives[0].directory.get("changes")):
+    first = archives[0].directory.get("changes")
+    if not first:
         return
-    comm, allocator = run.ctx.comm, run.ctx.allocator
+    comm = run.ctx.comm
+    allocator = run.ctx.allocator
     run.graph = graph = import_header(first["header"], comm.size)
     graph.edges.partitioning = run.input.partitioning.grown(graph.partitioning.num_vertices, comm.size)
-    run.num_removed, mine = first["num_removed"], set(graph.partitioning.owned_by(comm.rank))
+    run.num_removed = first["num_removed"]
+    mine = set(graph.partitioning.owned_by(comm.rank))
 
     def take_from(archive: Archive, saved: dict[str, Any]) -> None:
         for partition in mine & saved["partitions"].keys():
@@ -50,7 +53,7 @@ def restore_changes(run: Run, archives: list[Archive]) -> None:
 
 
 def _blocks(graph: Contents, partition: int, store: Store = lambda block: block) -> dict[str, Any]:
-    """A partition, if the graph has it, without its routing tables, which are made again when needed."""
+    """Return a partition as plain data, if the graph has it. Its routing tables are left out."""
     if partition not in graph.ids.blocks:
         return {}
     return export_partition(replace(graph, edges=replace(graph.edges, routes=None)), partition, store)

@@ -36,19 +36,22 @@ from kvgraph.runtime.shuffle import ShuffleWriter, shuffle_into
 
 def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], Iterable[Column]]) -> None:
     """Grow the graph to a larger partitioning. `new_ids(partition)` yields the ids that a partition gains."""
-    ctx, graph = run.ctx, run.own_graph()
-    old, mine = graph.partitioning, partitioning.owned_by(ctx.comm.rank)
+    ctx = run.ctx
+    graph = run.own_graph()
+    old = graph.partitioning
+    mine = partitioning.owned_by(ctx.comm.rank)
     if graph.ids.is_plain and graph.ids.kind.dtype.itemsize < 8:
-        narrow, graph.ids = graph.ids, VertexColumn(ItemType.parse(common_dtype({graph.ids.kind.dtype})), {})
-        for partition in narrow.blocks:
-            graph.ids.put(ctx.allocator, partition, narrow.get(partition).astype(graph.ids.kind.dtype))
+        graph.ids = _widened(run, graph.ids)
     sides = [side for side in (graph.edges, graph.edges.flipped) if side]
     for side in sides:
-        side.partitioning, side.routes = partitioning, None
+        side.partitioning = partitioning
+        side.routes = None
 
     def grow(partition: int) -> None:
-        size, had = partitioning.size(partition), max(old.size(partition), 0)
-        ids, earlier = new_ids(partition), graph.ids.chunks(partition) if had else ()
+        size = partitioning.size(partition)
+        had = max(old.size(partition), 0)
+        ids = new_ids(partition)
+        earlier = graph.ids.chunks(partition) if had else ()
         if graph.has_text_ids:
             ids = (ragged_to_text(text.copy()).cast(graph.ids.kind) for text in ids)
         graph.ids.write(ctx.allocator, partition, itertools.chain(earlier, ids))
@@ -66,6 +69,14 @@ def add_indexes(run: Run, partitioning: Partitioning, new_ids: Callable[[int], I
     ctx.threads.each([p for p in mine if partitioning.size(p) > old.size(p)], grow)
 
 
+def _widened(run: Run, narrow: VertexColumn) -> VertexColumn:
+    """Return integer ids in 64 bits, so that any new one fits beside them."""
+    wide = VertexColumn(ItemType.parse(common_dtype({narrow.kind.dtype})), {})
+    for partition in narrow.blocks:
+        wide.put(run.ctx.allocator, partition, narrow.get(partition).astype(wide.kind.dtype))
+    return wide
+
+
 def change_vertices(run: Run, changes: Changes) -> None:
     """Apply the marks, and send the edits that follow from them."""
 
@@ -77,18 +88,22 @@ def change_vertices(run: Run, changes: Changes) -> None:
 
     edited = {partition for side in changes.edits for partition in side.partitions()}
     affected = sorted({*changes.marks.partitions(), *(edited & run.state.removed.keys())})
-    shuffle_into(run.ctx, changes.outputs[-len(changes.edits) :], change, affected)
+    shuffle_into(run.ctx, changes.edit_outputs, change, affected)
 
 
 def _apply_marks(run: Run, changes: Changes, partition: int, edits: Sequence[ShuffleWriter]) -> None:
-    state, partitioning = run.state, run.graph.partitioning
+    """Remove and then add a partition's marked vertices."""
+    state = run.state
+    partitioning = run.graph.partitioning
     marked = np.zeros((3, partitioning.size(partition)), bool)
     for piece in changes.marks.scan(partition):
         marked[piece.messages, piece.id_array()] = True
     changes.marks.clear(partition)
     before = state.get_removed(partition)
-    leaving, absent = marked[UNWANTED] & ~before, marked[UNWANTED] | before
-    if run.program.missing_ids == "error" and (lost := absent & marked[MESSAGED] & ~marked[WANTED]).any():
+    leaving = marked[UNWANTED] & ~before
+    absent = marked[UNWANTED] | before
+    lost = absent & marked[MESSAGED] & ~marked[WANTED]
+    if run.program.missing_ids == "error" and lost.any():
         raise ProgramError(
             f"{run.program.name} sent a message in superstep {run.superstep} to the id "
             f"{run.graph.id_at(partitioning.start(partition) + int(lost.argmax()))!r}, which no vertex has"
@@ -121,12 +136,14 @@ def _remove_edges(run: Run, partition: int, leaving: np.ndarray, edits: Sequence
 
 def _cancel_edges(run: Run, changes: Changes, partition: int, edits: Sequence[ShuffleWriter]) -> None:
     """Cancel a new edge at both its ends if either is a removed vertex."""
-    removed, start = run.state.get_removed(partition), run.graph.partitioning.start(partition)
+    removed = run.state.get_removed(partition)
+    start = run.graph.partitioning.start(partition)
     for side, far_side in _sides(run):
         for piece in changes.edits[side].scan(partition):
             local = piece.id_array().astype(np.int64)
             dangling = (piece.messages["kind"] == ADD_EDGE) & removed[local]
-            near, far = local[dangling] + start, piece.messages["other"][dangling]
+            near = local[dangling] + start
+            far = piece.messages["other"][dangling]
             send_edits(edits[side], near, far, CANCEL)
             send_edits(edits[far_side], far, near, CANCEL)
 
@@ -143,15 +160,19 @@ def _give_values(run: Run, changes: Changes, partition: int, added: np.ndarray) 
 
 
 def _keep_attributes(run: Run, partition: int, keep: np.ndarray) -> None:
-    """Give a partition an item of each attribute for each in `keep`: the old one, or a null or zero."""
+    """Rewrite a partition's attributes: vertices that `keep` marks keep theirs, and the rest get blanks."""
     for column in run.own_graph().attributes.values():
         column.write(run.ctx.allocator, partition, _kept(column, partition, keep))
 
 
 def _kept(column: VertexColumn, partition: int, keep: np.ndarray) -> Iterator[Any]:
-    blank, done = column.kind.zeros(1) if column.is_plain else pa.nulls(1, column.kind), 0
-    for rows, chunk in column.placed_chunks(partition) if keep.any() else ():
-        yield take(joined([blank, chunk]), np.where(keep[rows], np.arange(len(chunk)) + 1, 0))
-        done = rows.stop
+    """Yield a partition's items where `keep` is set, and blanks elsewhere. It may be longer than they are."""
+    blank = column.kind.zeros(1) if column.is_plain else pa.nulls(1, column.kind)
+    done = 0
+    if keep.any():
+        for rows, chunk in column.placed_chunks(partition):
+            after_blank = np.arange(len(chunk)) + 1
+            yield take(joined([blank, chunk]), np.where(keep[rows], after_blank, 0))
+            done = rows.stop
     for rows in cuts(np.full(len(keep) - done, row_bytes(blank)[0])):
         yield take(blank, np.zeros(rows.stop - rows.start, np.int64))

@@ -19,10 +19,11 @@ from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.partitioning import MAX_VERTICES, Partitioning
 from kvgraph.runtime.context import ExecutionContext
 
-#: A bitmap is worth its memory up to so many bits for each id that has been read. At first any will do that
-#: has room for the second number, since a few rows do not tell how many are to come.
-_BITS_PER_ID, _BITS_AT_FIRST = 256, 1 << 27
-#: A batch is stored in blocks of so many rows, whose ids any hash table has room for.
+#: A bitmap is worth its memory up to this number of bits for each id that has been read.
+_BITS_PER_ID = 256
+#: While reading, a bitmap of this size is always allowed: the first rows do not tell how many are to come.
+_BITS_AT_FIRST = 1 << 27
+#: The most rows in a stored block of a batch. Any hash table has room for their ids.
 _ROWS = 1 << 16
 
 
@@ -31,7 +32,12 @@ class BitmapEncoder(Encoder):
 
     def __init__(self, ctx: ExecutionContext) -> None:
         super().__init__(ctx)
-        self._ctx, self._seen, self._span = ctx, 0, 0
+        self._ctx = ctx
+        #: How many ids have been read, with repeats.
+        self._seen = 0
+        #: The greatest id, plus one.
+        self._span = 0
+        #: The bitmap, or None once it has been given up.
         self._words: np.ndarray | None = np.zeros(0, np.uint64)
         #: The vertices without attributes, which a hash table would have to be told of.
         self._bare: list[Coded] = []
@@ -44,13 +50,12 @@ class BitmapEncoder(Encoder):
         It is partitioned for `num_edges`, or by default for the edges that were added.
         """
         comm = self._ctx.comm
-        usable, seen, span = zip(
-            *comm.all_gather((self._words is not None, self._seen, self._span)), strict=True
-        )
-        keys = Keys(
-            set().union(*comm.all_gather(self._coded.id_types))
-        )  # even no ids may say that they are text
-        if not all(usable) or keys.dtype is None or not 0 < max(span) <= _BITS_PER_ID * sum(seen):
+        mine = self._words is not None, self._seen, self._span
+        usable, seen, span = zip(*comm.all_gather(mine), strict=True)
+        # The types count too, since an empty batch may have said that the ids are text.
+        keys = Keys(set().union(*comm.all_gather(self._coded.id_types)))
+        is_dense = 0 < max(span) <= _BITS_PER_ID * sum(seen)
+        if not all(usable) or keys.dtype is None or not is_dense:
             self._hash_all()
         coded = self.finish()
         num_edges = sum(comm.all_gather(coded.num_edges)) if num_edges is None else num_edges
@@ -71,10 +76,8 @@ class BitmapEncoder(Encoder):
             self._hash_all()
             return super()._add_integers(ends, batch)
         if self._span > 64 * len(self._words):
-            old, self._words = (
-                self._words,
-                np.zeros(min(2 * self._span, self._most_bits) // 64 + 1, np.uint64),
-            )
+            old = self._words
+            self._words = np.zeros(min(2 * self._span, self._most_bits) // 64 + 1, np.uint64)
             self._words[: len(old)] = old
         for start in range(0, len(ends[0]), _ROWS):
             codes = [end[start : start + _ROWS].astype(np.int32) for end in ends]
@@ -92,17 +95,17 @@ class BitmapEncoder(Encoder):
         """Give up the bitmap, and replace the stored ids with codes."""
         if self._words is None:
             return
-        dtype, self._dtype, self._words = self._dtype, np.dtype(np.int64), None
+        dtype = self._dtype
+        self._dtype = np.dtype(np.int64)
+        self._words = None
         for ends, batches in (2, self._coded.edges), (1, self._coded.vertices + self._bare):
             for batch in batches:
                 arrays = batch.block.get()
                 while self._free_codes < ends * len(arrays[0]):
                     self._make_room()
                 codes = [self._codes(ids.astype(np.int64)) for ids in arrays[:ends]]
-                batch.chunk, batch.block = (
-                    len(self._coded.chunks),
-                    self._allocator.put(*codes, *arrays[ends:]),
-                )
+                batch.chunk = len(self._coded.chunks)
+                batch.block = self._allocator.put(*codes, *arrays[ends:])
         self._close_chunk()
         self._dtype = dtype
 
@@ -125,7 +128,8 @@ def _ranking(ctx: ExecutionContext, table: np.ndarray, keys: Keys, num_edges: in
     column = VertexColumn(keys.id_type, {})
 
     def list_ids(partition: int) -> None:
-        _select(table, partitioning.start(partition), ids := np.empty(partitioning.size(partition), np.int32))
+        ids = np.empty(partitioning.size(partition), np.int32)
+        _select(table, partitioning.start(partition), ids)
         column.put(ctx.vertex_allocator, partition, ids.astype(keys.id_type.dtype))
 
     ctx.threads.each(partitioning.owned_by(ctx.comm.rank), list_ids)
@@ -151,10 +155,8 @@ def _count_bits(word: Any) -> Any:
 @kernel
 def _rank(table: np.ndarray, ids: np.ndarray, indexes: np.ndarray) -> None:
     for position in range(len(ids)):
-        row, below = (
-            np.uint64(ids[position] >> 6),
-            (np.uint64(1) << np.uint64(ids[position] & 63)) - np.uint64(1),
-        )
+        row = np.uint64(ids[position] >> 6)
+        below = (np.uint64(1) << np.uint64(ids[position] & 63)) - np.uint64(1)
         indexes[position] = table[row, 1] + _count_bits(table[row, 0] & below)
 
 
@@ -162,10 +164,13 @@ def _rank(table: np.ndarray, ids: np.ndarray, indexes: np.ndarray) -> None:
 def _select(table: np.ndarray, first: int, ids: np.ndarray) -> None:
     """List the ids from the one with the index `first` on."""
     row = np.searchsorted(table[:, 1], np.uint64(first), "right") - 1
-    word, place = table[row, 0], int(np.int64(table[row, 1])) - first
+    word = table[row, 0]
+    place = int(np.int64(table[row, 1])) - first
     while place < len(ids):
         while not word:
             row += 1
             word = table[row, 0]
-        ids[max(place, 0)] = 64 * row + np.int64(_count_bits(~word & (word - np.uint64(1))))
-        word, place = word & (word - np.uint64(1)), place + 1
+        lowest_bit = np.int64(_count_bits(~word & (word - np.uint64(1))))
+        ids[max(place, 0)] = 64 * row + lowest_bit  # an id before the first wanted one is overwritten
+        word = word & (word - np.uint64(1))
+        place = place + 1

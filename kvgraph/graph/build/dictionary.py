@@ -29,10 +29,16 @@ INTEGER = ItemType(np.dtype(np.int64))
 SORT_BYTES = 64
 #: How many samples stand for a workspace's worth of ids.
 SAMPLES_PER_WORKSPACE = 128
-#: The longest ids that are sampled at that rate, and the most by which it is lowered for others.
-_SHORT_ID, _MOST_WEIGHT = 128, 8
-_AHEAD = 24  # lookups that are prefetched
-_GROUPED, _REGIONS = 1 << 18, 128
+#: The bytes of the longest ids that are sampled at that rate.
+_SHORT_ID = 128
+#: The most by which the rate is divided for longer ids.
+_MOST_WEIGHT = 8
+#: How many lookups ahead the hash table is prefetched.
+_AHEAD = 24
+#: How many lookups are grouped by region of the hash table at a time.
+_GROUPED = 1 << 18
+#: The number of those regions.
+_REGIONS = 128
 
 
 @dataclass
@@ -74,7 +80,8 @@ class Encoder:
     """Takes batches in order, and stores them as codes."""
 
     def __init__(self, ctx: ExecutionContext) -> None:
-        self._allocator, self._room = ctx.allocator, ctx.budget.reserve(Use.ENCODE)
+        self._allocator = ctx.allocator
+        self._room = ctx.budget.reserve(Use.ENCODE)
         self._coded = CodedInput()
         self._dtype: np.dtype[Any] | None = None
         #: An open-addressing hash table from int64 ids to codes. Its rows are (id, code + 1), or zeros.
@@ -115,7 +122,8 @@ class Encoder:
                 raise InputError(f"an edge attribute cannot be named {taken.pop()!r}")
             if coded.edge_attributes is None:
                 coded.edge_attributes = {name: Survey(name) for name in batch.attributes}
-            if (surveys := coded.edge_attributes).keys() != batch.attributes.keys():
+            surveys = coded.edge_attributes
+            if surveys.keys() != batch.attributes.keys():
                 found = list(batch.attributes)
                 raise InputError(f"some edges have the attributes {list(surveys)}, and others {found}")
             coded.num_edges += len(batch.sources)
@@ -128,7 +136,8 @@ class Encoder:
         return batch
 
     def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
-        start, total = 0, len(ends[0])
+        start = 0
+        total = len(ends[0])
         while start < total:
             room = self._free_codes // len(ends)
             if room < min(total - start, max(len(self._table) // 32, 1)):
@@ -140,16 +149,20 @@ class Encoder:
 
     @property
     def _free_codes(self) -> int:
+        """How many more ids the table takes. It is kept at most five eighths full."""
         return len(self._table) * 5 // 8 - self._count
 
     def _codes(self, ids: np.ndarray) -> np.ndarray:
-        self._count = _encode(ids, self._table, self._count, codes := np.empty(len(ids), np.int32))
+        codes = np.empty(len(ids), np.int32)
+        self._count = _encode(ids, self._table, self._count, codes)
         return codes
 
     def _make_room(self) -> None:
+        """Double the table if the workspace allows that, and otherwise start a new chunk."""
         if self._table.nbytes * 3 > self._room.size * 2:  # the table and its successor
             return self._close_chunk()
-        old, self._table = self._table, np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
+        old = self._table
+        self._table = np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
         _rehash(old, self._table)
 
     def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
@@ -170,11 +183,13 @@ class Encoder:
             for ends, batch in self._waiting:
                 self._store([to_numpy(next(codes).indices) for _ in ends], batch, 0, len(ends[0]))
             ids = text_to_ragged(encoded.chunk(0).dictionary)
-            self._waiting, self._waiting_bytes = [], 0
+            self._waiting = []
+            self._waiting_bytes = 0
         elif self._count:
             by_code = np.empty(self._count + 1, np.int64)
             _collect(self._table, by_code)
-            ids, self._count = by_code[1:], 0
+            ids = by_code[1:]
+            self._count = 0
             self._table[:] = 0
         else:
             return
@@ -197,7 +212,7 @@ class Encoder:
 
 
 def unified(schemas: list[Any]) -> Any:
-    """One schema for vertex attributes, or None if none is given."""
+    """Return one schema for vertex attributes, or None if none is given."""
     given = [schema for schema in schemas if schema is not None]
     try:
         return pa.unify_schemas(given, promote_options="permissive") if given else None
@@ -213,14 +228,14 @@ def common_dtype(dtypes: set[Any]) -> np.dtype[Any] | None:
 
 
 def as_integers(ids: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
-    """Ids as writable int64 bits."""
+    """Return ids as writable int64 bits."""
     if dtype == np.uint64 and ids.dtype.kind == "i" and len(ids) and ids.min() < 0:
         raise InputError(f"some ids are uint64, so the id {ids.min()} cannot be among them")
     return np.require(ids, dtype, ["C", "W"]).view(np.int64)
 
 
 def as_text(ids: Any) -> Any:
-    """Ids as a large_string array. An integer takes its plain decimal form."""
+    """Return ids as a large_string array. An integer takes its plain decimal form."""
     import pyarrow.compute as pc
 
     if isinstance(ids, Ragged):
@@ -232,7 +247,9 @@ def as_text(ids: Any) -> Any:
 
 def _sample(ids: Column, workspace: int) -> Column:
     """Return a random sample of ids, weighted by the memory that sorting each one takes."""
-    costs = np.arange(1, len(ids) + 1) * SORT_BYTES + (ids.offsets[1:] * 3 if isinstance(ids, Ragged) else 0)
+    costs = np.arange(1, len(ids) + 1) * SORT_BYTES  # of all ids up to each
+    if isinstance(ids, Ragged):
+        costs += ids.offsets[1:] * 3
     random = np.random.default_rng(int(costs[-1]))
     picks = random.integers(0, costs[-1], -(-costs[-1] * SAMPLES_PER_WORKSPACE // workspace))
     return ids[np.searchsorted(costs, picks)]
@@ -251,10 +268,11 @@ def _rehash(old: np.ndarray, table: np.ndarray) -> None:
     mask = np.uint64(len(table) - 1)
     for entry in range(len(old)):
         if old[entry, 1]:
-            slot = _hash(old[entry, 0]) & mask
-            while table[slot, 1]:
-                slot = (slot + np.uint64(1)) & mask
-            table[slot, 0], table[slot, 1] = old[entry, 0], old[entry, 1]
+            bucket = _hash(old[entry, 0]) & mask
+            while table[bucket, 1]:
+                bucket = (bucket + np.uint64(1)) & mask
+            table[bucket, 0] = old[entry, 0]
+            table[bucket, 1] = old[entry, 1]
 
 
 @kernel
@@ -263,38 +281,43 @@ def _encode(ids: np.ndarray, table: np.ndarray, count: int, codes: np.ndarray) -
 
     Lookups are first grouped by region of the table, since a random one also misses the page tables' cache.
     """
-    mask, shift = np.uint64(len(table) - 1), np.uint64(0)
+    mask = np.uint64(len(table) - 1)
+    shift = np.uint64(0)
     while mask >> shift >= _REGIONS:
         shift += np.uint64(1)
-    lookups = np.empty((min(len(ids), _GROUPED), 2), np.int64)  # the id; the slot and the position
+    lookups = np.empty((min(len(ids), _GROUPED), 2), np.int64)  # the id; the bucket and the position
     for first in range(0, len(ids), _GROUPED):
-        size, starts = min(_GROUPED, len(ids) - first), np.empty(_REGIONS + 1, np.int64)
+        size = min(_GROUPED, len(ids) - first)
+        starts = np.empty(_REGIONS + 1, np.int64)
         starts[:] = 0
         for position in range(first, first + size):
-            codes[np.uint64(position)] = slot = _hash(ids[np.uint64(position)]) & mask
-            starts[(slot >> shift) + np.uint64(1)] += 1
+            codes[np.uint64(position)] = bucket = _hash(ids[np.uint64(position)]) & mask
+            starts[(bucket >> shift) + np.uint64(1)] += 1
         for region in range(_REGIONS):
             starts[region + 1] += starts[region]
         for position in range(first, first + size):
-            slot = np.uint64(codes[np.uint64(position)])
-            place = np.uint64(starts[slot >> shift])
-            starts[slot >> shift] += 1
-            lookups[place, 0], lookups[place, 1] = ids[np.uint64(position)], np.int64(slot) << 32 | position
+            bucket = np.uint64(codes[np.uint64(position)])
+            place = np.uint64(starts[bucket >> shift])
+            starts[bucket >> shift] += 1
+            lookups[place, 0] = ids[np.uint64(position)]
+            lookups[place, 1] = np.int64(bucket) << 32 | position
         for turn in range(size):
             if turn + _AHEAD < size:
                 prefetch(np.int64(table.ctypes.data) + (lookups[np.uint64(turn + _AHEAD), 1] >> 32) * 16)
-            vertex, slot = lookups[turn, 0], np.uint64(lookups[turn, 1] >> 32)
-            while table[slot, 0] != vertex and table[slot, 1]:
-                slot = (slot + np.uint64(1)) & mask
-            if not table[slot, 1]:
+            vertex = lookups[turn, 0]
+            bucket = np.uint64(lookups[turn, 1] >> 32)
+            while table[bucket, 0] != vertex and table[bucket, 1]:
+                bucket = (bucket + np.uint64(1)) & mask
+            if not table[bucket, 1]:
                 count += 1
-                table[slot, 0], table[slot, 1] = vertex, count
-            codes[np.uint32(lookups[turn, 1])] = table[slot, 1] - 1
+                table[bucket, 0] = vertex
+                table[bucket, 1] = count
+            codes[np.uint32(lookups[turn, 1])] = table[bucket, 1] - 1
     return count
 
 
 @kernel
 def _collect(table: np.ndarray, ids: np.ndarray) -> None:
     """Put each id at its code + 1."""
-    for slot in range(len(table)):
-        ids[table[slot, 1]] = table[slot, 0]
+    for bucket in range(len(table)):
+        ids[table[bucket, 1]] = table[bucket, 0]

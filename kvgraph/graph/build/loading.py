@@ -33,6 +33,8 @@ from kvgraph.storage.workspace import Use
 
 #: At one time an edge is on disk twice: as two codes, and as a shuffled target with its local source.
 _LOADING_BYTES = 8 + 6
+#: Its weight is there twice too.
+_WEIGHT_BYTES = 8 + 8
 
 
 def load(ctx: ExecutionContext, source: Source) -> Contents:
@@ -62,16 +64,20 @@ def load(ctx: ExecutionContext, source: Source) -> Contents:
 def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, EdgeColumns]:
     """Follow each edge with its reverse, unless it is a loop."""
     ends = np.empty((3, 2 * len(sources)), np.int32)
-    froms, tos, origins = ends[:, : _both_ways(sources, columns[TARGET], ends)]
+    count = _both_ways(sources, columns[TARGET], ends)
+    froms, tos, origins = ends[:, :count]
     return froms, {name: tos if name == TARGET else column[origins] for name, column in columns.items()}
 
 
 def _read(ctx: ExecutionContext, source: Source) -> tuple[BitmapEncoder, set[str]]:
     """Return an encoder that has the input, with float64 weights, and the types that the weights came in."""
-    encoder, count, weight_types = BitmapEncoder(ctx), 0, set()
+    encoder = BitmapEncoder(ctx)
+    count = 0
+    weight_types = set()
     with progress(ctx.options, "Reading") as update, ctx.budget.reserve(Use.PARSE):
         for batch in source.batches:
-            if isinstance(batch, EdgeBatch) and (weights := batch.attributes.get("weight")) is not None:
+            if isinstance(batch, EdgeBatch) and "weight" in batch.attributes:
+                weights = batch.attributes["weight"]
                 if len(weights):
                     weight_types.add(weights.dtype.name)
                 check_exact(weights)
@@ -79,10 +85,13 @@ def _read(ctx: ExecutionContext, source: Source) -> tuple[BitmapEncoder, set[str
                 batch = replace(batch, attributes=batch.attributes | widened)
             encoder.add(batch)
             if not count and isinstance(batch, EdgeBatch) and source.least_edges:
-                width = _LOADING_BYTES + 16 * ("weight" in batch.attributes)
+                width = _LOADING_BYTES
+                if "weight" in batch.attributes:
+                    width += _WEIGHT_BYTES
                 what = f"loading {source.least_edges:,} edges or more"
                 ctx.require_scratch(source.least_edges * width // ctx.comm.size, what)
-            count += len(batch.sources) if isinstance(batch, EdgeBatch) else 0
+            if isinstance(batch, EdgeBatch):
+                count += len(batch.sources)
             update(count, f"{count:,} edges")
     return encoder, weight_types
 
@@ -119,7 +128,8 @@ def _vertex_columns(ctx: ExecutionContext, coded: CodedInput, ranking: Ranking) 
     schema = unified(ctx.comm.all_gather(coded.vertex_schema))
     if schema is None:
         return {}
-    batches, coded.vertices = dict(enumerate(coded.vertices)), []
+    batches = dict(enumerate(coded.vertices))
+    coded.vertices = []
 
     def rows_of(task: int) -> Iterator[tuple[np.ndarray, Any]]:
         batch = batches.pop(task)
@@ -135,7 +145,8 @@ def _edges(
     # Padded text can be far larger than its batch was.
     step = max(BLOCK_BYTES // edge_bytes(attributes.values()), 1)
     # Whichever workers read the parts, part and then batch is the input's order.
-    batches, coded.edges = {batch.part << 32 | n: batch for n, batch in enumerate(coded.edges)}, []
+    batches = {batch.part << 32 | n: batch for n, batch in enumerate(coded.edges)}
+    coded.edges = []
 
     def edges_of(task: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         batch = batches.pop(task)
@@ -159,7 +170,13 @@ def _edges(
 def _both_ways(sources: np.ndarray, targets: np.ndarray, ends: np.ndarray) -> int:
     count = 0
     for edge in range(len(sources)):
-        ends[0, count], ends[1, count], ends[2, count] = sources[edge], targets[edge], edge
-        ends[0, count + 1], ends[1, count + 1], ends[2, count + 1] = targets[edge], sources[edge], edge
-        count += 1 + (sources[edge] != targets[edge])
+        source = sources[edge]
+        target = targets[edge]
+        ends[0, count] = source
+        ends[1, count] = target
+        ends[2, count] = edge
+        ends[0, count + 1] = target
+        ends[1, count + 1] = source
+        ends[2, count + 1] = edge
+        count += 1 + (source != target)  # the next edge overwrites a loop's reverse
     return count

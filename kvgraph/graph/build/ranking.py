@@ -17,6 +17,7 @@ from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.sorting import search_text, stable_order
+from kvgraph.arrays.strings import compute
 from kvgraph.compiler.kernels import kernel
 from kvgraph.graph.build.dictionary import (
     INTEGER,
@@ -36,10 +37,13 @@ from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.workspace import Use
 
+#: A bucket is meant to fill half a workspace.
 _SAMPLES_PER_BUCKET = SAMPLES_PER_WORKSPACE // 2
 #: Tagging ids copies them this many times.
 _TAGGING_COPIES = 4
+#: Two int64s: a key with its tag, or a tag with its rank.
 PAIR = ItemType(np.dtype((np.int64, (2,))))
+#: The top bit. Flipping it makes uint64s sort as int64s do.
 _SIGN = np.int64(-(1 << 63))
 
 
@@ -48,17 +52,18 @@ class Keys:
 
     def __init__(self, id_types: set[Any]) -> None:
         self.dtype = common_dtype(id_types)
-        self.kind, self.tagged_kind = (INTEGER, PAIR) if self.dtype else (TEXT, TEXT)
+        self.kind = INTEGER if self.dtype else TEXT
+        self.tagged_kind = PAIR if self.dtype else TEXT
         if self.dtype is None:
             texts = {kind for kind in id_types if isinstance(kind, pa.DataType) and is_text(kind)}
             self.id_type = texts.pop() if len(texts) == 1 else pa.large_string()
+        elif self.dtype == np.uint64 or not id_types:
+            self.id_type = ItemType(self.dtype)
         else:
-            self.id_type = ItemType(
-                self.dtype if self.dtype == np.uint64 else np.result_type(*(id_types or ["int64"]))
-            )
+            self.id_type = ItemType(np.result_type(*id_types))
 
     def of(self, ids: Column, dtype: np.dtype[Any] | None) -> Column:
-        """The keys of a chunk's ids."""
+        """Return the keys of a chunk's ids."""
         if dtype is None:
             return ids
         if self.dtype is None:
@@ -73,28 +78,22 @@ class Keys:
         return (keys ^ _SIGN if self.dtype == np.uint64 else keys).astype(self.id_type.dtype)
 
     def sorted(self, keys: Column) -> tuple[Column, np.ndarray]:
-        """The keys in order, and where each came from."""
+        """Return the keys in order, and where each came from."""
         if self.dtype:
             order = stable_order(keys)
         else:
-            import pyarrow.compute as pc
-
-            order = to_numpy(pc.array_sort_indices(ragged_to_text(keys), memory_pool=ARROW_MEMORY)).view(
-                np.int64
-            )
+            order = to_numpy(compute("array_sort_indices", ragged_to_text(keys))).view(np.int64)
         return keys[order], order
 
     def firsts(self, keys: Column) -> np.ndarray:
-        """Which of some sorted keys differ from the one before."""
+        """Return which of some sorted keys differ from the one before."""
         if self.dtype:
             return np.concatenate([[True], keys[1:] != keys[:-1]])
-        import pyarrow.compute as pc
-
         text = ragged_to_text(keys)
-        return np.concatenate([[True], to_numpy(pc.not_equal(text[1:], text[:-1], memory_pool=ARROW_MEMORY))])
+        return np.concatenate([[True], to_numpy(compute("not_equal", text[1:], text[:-1]))])
 
     def buckets(self, keys: Column, splitters: Column) -> np.ndarray:
-        """How many splitters are at or below each key."""
+        """Return how many splitters are at or below each key."""
         if self.dtype is None:
             return search_text(splitters, keys)
         found = np.empty(len(keys), np.int32)
@@ -102,7 +101,7 @@ class Keys:
         return found
 
     def tagged(self, keys: Column, tags: np.ndarray) -> Column:
-        """Messages of `tagged_kind`: each key, followed by an int64."""
+        """Return messages of `tagged_kind`: each key, followed by an int64."""
         if self.dtype:
             return np.stack([keys, tags], axis=1)
         return keys.followed_by(Ragged(np.arange(len(tags) + 1) * 8, tags.view(np.uint8)))
@@ -117,8 +116,9 @@ class Keys:
 @kernel
 def _search_integers(keys: np.ndarray, splitters: np.ndarray, found: np.ndarray) -> None:
     for position in range(len(keys)):
-        low, left = 0, len(splitters) + 1
-        while left > 1:
+        low = 0
+        left = len(splitters) + 1
+        while left > 1:  # a binary search without a branch, which could not be predicted
             low += (left >> 1) * (splitters[np.uint64(low + (left >> 1) - 1)] <= keys[position])
             left -= left >> 1
         found[position] = low
@@ -137,7 +137,8 @@ class Ranking:
 
     def translate(self, chunk: int, codes: np.ndarray) -> np.ndarray:
         """Return the indexes of some of a chunk's codes."""
-        _translate(self.indexes[chunk].get()[0], codes, indexes := np.empty_like(codes))
+        indexes = np.empty_like(codes)
+        _translate(self.indexes[chunk].get()[0], codes, indexes)
         return indexes
 
 
@@ -154,7 +155,8 @@ def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Rankin
     splitters = _splitters(ctx, keys, coded.chunks)
     # Buckets and chunks are dealt out to the workers in turn.
     unsent = {number * comm.size + comm.rank: chunk for number, chunk in enumerate(coded.chunks)}
-    chunks, all_chunks = list(unsent), max(comm.all_gather(len(unsent))) * comm.size
+    chunks = list(unsent)
+    all_chunks = max(comm.all_gather(len(unsent))) * comm.size
     distinct: dict[int, tuple[int, Block]] = {}
     coded.chunks = []
 
@@ -164,7 +166,8 @@ def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Rankin
         ids = (INTEGER if chunk.dtype else TEXT).unflatten(chunk.ids.get())
         with ctx.budget.reserve(Use.ARRANGE, _TAGGING_COPIES) as room:
             for codes, part in Piece(range(len(ids)), ids).split(room.size):
-                found, tags = keys.of(part, chunk.dtype), np.arange(codes.start, codes.stop) + (number << 32)
+                found = keys.of(part, chunk.dtype)
+                tags = np.arange(codes.start, codes.stop) + (number << 32)
                 out.send(keys.buckets(found, splitters), keys.tagged(found, tags))
 
     def rank(bucket: int, out: ShuffleWriter) -> None:
@@ -173,7 +176,8 @@ def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Rankin
             found, tags = keys.untagged(concatenate([piece.messages for piece in buckets.scan(bucket)]))
             buckets.store.clear(bucket)
             found, order = keys.sorted(found)
-            firsts, tags = keys.firsts(found), tags[order]
+            firsts = keys.firsts(found)
+            tags = tags[order]
             ranks = np.cumsum(firsts) + ((bucket << 32) - 1)
             out.send((tags >> 32).astype(np.int32), np.stack([tags, ranks], axis=1))
             found = found[np.flatnonzero(firsts)]
@@ -200,8 +204,10 @@ def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Rankin
 
 
 def _splitters(ctx: ExecutionContext, keys: Keys, chunks: list[Chunk]) -> Any:
+    """Return the keys at which one bucket ends and the next begins, from all workers' samples."""
     samples = [(keys.of(chunk.sample, chunk.dtype), chunk.sample_weight) for chunk in chunks]
-    if not (everyones := ctx.comm.concatenate(samples)):
+    everyones = ctx.comm.concatenate(samples)
+    if not everyones:
         return keys.kind.zeros(0)
     weights = np.repeat([weight for _, weight in everyones], [len(sample) for sample, _ in everyones])
     ordered, order = keys.sorted(concatenate([sample for sample, _ in everyones]))
@@ -213,10 +219,12 @@ def _id_column(
     ctx: ExecutionContext, keys: Keys, partitioning: Partitioning, ranked: dict[int, Any], starts: np.ndarray
 ) -> VertexColumn:
     """Move the sorted ids from their buckets to their partitions."""
-    column, size = VertexColumn(keys.id_type, {}), sum(block.nbytes for block in ranked.values())
+    column = VertexColumn(keys.id_type, {})
+    size = sum(block.nbytes for block in ranked.values())
 
     def send(bucket: int, out: ShuffleWriter) -> None:
-        ids, first = keys.kind.unflatten(ranked.pop(bucket).get()), int(starts[bucket])
+        ids = keys.kind.unflatten(ranked.pop(bucket).get())
+        first = int(starts[bucket])
         for partition in range(first >> partitioning.bits, ((first + len(ids) - 1) >> partitioning.bits) + 1):
             start = max(partitioning.start(partition), first)
             stop = min(partitioning.start(partition + 1), first + len(ids))

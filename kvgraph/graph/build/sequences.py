@@ -16,8 +16,11 @@ from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
 from kvgraph.graph.nulls import has_null_booleans
 from kvgraph.graph.weights import NARROW_TYPES, float_weights
 
-_BATCH, _BATCH_BYTES = 1 << 17, 1 << 22
-#: Of a stream's items, one in so many is measured.
+#: The most rows in a batch.
+_BATCH = 1 << 17
+#: About the most bytes in a batch.
+_BATCH_BYTES = 1 << 22
+#: A stream is read in groups of this length, and only the first item of each is measured.
 _SAMPLED = 64
 
 
@@ -30,7 +33,9 @@ class Batcher:
     def edges(
         self, sources: Any, targets: Any, weights: Any, attributes: dict[str, Any]
     ) -> Iterator[EdgeBatch]:
-        given = {"sources": sources, "targets": targets, **({} if weights is None else {"weight": weights})}
+        given = {"sources": sources, "targets": targets}
+        if weights is not None:
+            given["weight"] = weights
         if taken := given.keys() & attributes.keys():
             raise InputError(f"an edge attribute cannot be named {taken.pop()!r} here")
         columns = {name: _sliceable(column) for name, column in (given | attributes).items()}
@@ -38,27 +43,25 @@ class Batcher:
             raise InputError(
                 "the lengths differ: " + ", ".join(f"{len(c)} {name}" for name, c in columns.items())
             )
-        for rows in _slices(list(columns.values())) if len(columns["sources"]) else [slice(0, 0)]:
+        if not len(columns["sources"]):  # an empty batch still tells the attributes and their types
+            yield self._batch({name: column[0:0] for name, column in columns.items()}, 0)
+        for rows in _slices(list(columns.values())):
             yield self._batch({name: column[rows] for name, column in columns.items()}, rows.start)
 
     def tuples(self, edges: Iterable[Any]) -> Iterator[EdgeBatch]:
         start = width = 0
         for rows in in_lists(edges, _BATCH // 4):
             for position, row in enumerate(rows, start):
-                length = (
-                    len(row)
-                    if isinstance(row, Sized) and not isinstance(row, str | bytes | Mapping | Set)
-                    else 0
-                )
+                is_sequence = isinstance(row, Sized) and not isinstance(row, str | bytes | Mapping | Set)
+                length = len(row) if is_sequence else 0
                 width = width or length
                 if length != width or length not in (2, 3):
                     raise InputError(
                         f"edge {position} is {row!r}: all must be (source, target), "
                         "or all (source, target, weight)"
                     )
-            yield self._batch(
-                dict(zip(("sources", "targets", "weight"), zip(*rows, strict=True), strict=False)), start
-            )
+            columns = zip(*rows, strict=True)
+            yield self._batch(dict(zip(("sources", "targets", "weight"), columns, strict=False)), start)
             start += len(rows)
 
     def vertices(self, vertices: Any) -> Iterator[VertexBatch]:
@@ -87,34 +90,39 @@ class Batcher:
 
 
 def in_lists(items: Iterable[Any], count: int) -> Iterator[list[Any]]:
-    """Ids or edges in lists of about `count`, or of fewer where their text is long."""
-    items, size = iter(items), 0
+    """Yield ids or edges in lists of about `count`, or of fewer where their text is long."""
+    items = iter(items)
+    size = 0
     held: list[Any] = []
     while some := list(itertools.islice(items, min(_SAMPLED, count))):
         held += some
         size += _bytes_of(some[0]) * len(some)
         if len(held) >= count or size >= _BATCH_BYTES:
             yield held
-            held, size = [], 0
+            held = []
+            size = 0
     if held:
         yield held
 
 
 def _slices(columns: list[Any]) -> Iterator[slice]:
     """Cut columns of one length into batches, by the bytes of a sample of their rows."""
-    start, length = 0, len(columns[0])
+    start = 0
+    length = len(columns[0])
     while start < length:
-        stop, size = start, 0
+        stop = start
+        size = 0
         while stop < min(start + _BATCH, length) and size < _BATCH_BYTES:
             width = max(sum(_bytes_of(column[stop]) for column in columns), 1)
             step = min(max(_BATCH_BYTES // 16 // width, 1), _BATCH // 32)
-            stop, size = stop + step, size + step * width
+            stop = stop + step
+            size = size + step * width
         yield slice(start, stop)
         start = stop
 
 
 def _bytes_of(item: Any) -> int:
-    """Roughly what an id, a number, a vector or an edge takes in an array."""
+    """Return roughly the bytes that an id, a number, a vector or an edge takes in an array."""
     item = item.as_py() if isinstance(item, pa.Scalar) else item
     if isinstance(item, np.ndarray | np.generic):
         return item.nbytes
