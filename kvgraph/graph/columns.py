@@ -61,7 +61,8 @@ class VertexColumn:
 
     def _length(self, block: Block) -> int:
         if self.is_plain:
-            return block.layout[0][1][0] - self.kind.varying
+            _, shape = block.layout[0]
+            return shape[0] - 1 if self.kind.varying else shape[0]  # offsets are one more than their items
         return block.layout[1][1][0] if len(block.layout) > 1 else len(self._items(block))
 
     @property
@@ -81,11 +82,11 @@ class VertexColumn:
         return sum(block.nbytes for block in self.blocks[partition])
 
     def bounds(self, partition: int) -> list[int]:
-        """The row at which each of a partition's blocks starts, and then the number of rows."""
+        """Return the row at which each of a partition's blocks starts, and then the number of rows."""
         return list(itertools.accumulate(map(self._length, self.blocks[partition]), initial=0))
 
     def chunks(self, partition: int, rows: slice | None = None) -> Iterator[Any]:
-        """A partition's items, or some `rows` of them, as they are stored. Do not change them."""
+        """Yield a partition's items, or some `rows` of them, as they are stored. Do not change them."""
         if rows is None:
             yield from map(self._items, self.blocks[partition])
             return
@@ -105,7 +106,7 @@ class VertexColumn:
             yield slice(start, stop), chunk
 
     def get(self, partition: int, fill: Any = None, rows: slice | None = None) -> Column:
-        """A partition's items for NumPy, with `fill` for nulls. Do not change them."""
+        """Return a partition's items for NumPy, with `fill` for nulls. Do not change them."""
         return concatenate([self.as_numpy(chunk, fill) for chunk in self.chunks(partition, rows)])
 
     def as_numpy(self, chunk: Any, fill: Any = None) -> Column:
@@ -132,11 +133,11 @@ class VertexColumn:
         return self.arrow(partition, slice(local, local + 1))[0].as_py()
 
     def only(self, *partitions: int) -> VertexColumn:
-        """The same column, with these partitions alone."""
+        """Return the same column, with these partitions alone."""
         return replace(self, blocks={partition: self.blocks[partition] for partition in partitions})
 
     def arrow(self, partition: int, rows: slice | None = None) -> Any:
-        """A partition's items as one Arrow array."""
+        """Return a partition's items as one Arrow array."""
         return joined([self.as_arrow(chunk) for chunk in self.chunks(partition, rows)])
 
     def arrow_chunks(self, partition: int) -> Iterator[Any]:
@@ -164,7 +165,7 @@ class VertexColumn:
         return schema.field(0).type
 
     def to_numpy(self) -> np.ndarray:
-        """The whole column as a new array: of objects, if the items vary in length."""
+        """Return the whole column as a new array: of objects, if the items vary in length."""
         parts = [self.get(partition) for partition in sorted(self.blocks)]
         if self.is_plain and self.kind.varying:
             return self.as_objects(parts)
@@ -172,7 +173,7 @@ class VertexColumn:
         return np.concatenate(parts or [empty])
 
     def as_objects(self, parts: list[Column]) -> np.ndarray:
-        """Lists or packed objects as a new array of Python objects."""
+        """Return lists or packed objects as a new array of Python objects."""
         items = (item if self.kind.packed else item.copy() for part in parts for item in part)
         return np.fromiter(items, object, sum(map(len, parts)))
 
@@ -217,8 +218,10 @@ def records(columns: dict[str, VertexColumn], partition: int) -> np.ndarray:
 
 
 def spans(columns: Iterable[VertexColumn], partition: int, size: int, extra: int = 0) -> list[slice]:
-    """Cut a partition's `size` rows so that each span takes about a block, in all the columns together and
-    with `extra` bytes a row."""
+    """Cut a partition's `size` rows into spans of about a block's bytes.
+
+    A row counts with its items in all the columns, and `extra` bytes more.
+    """
     columns = list(columns)
     total = size * extra + sum(column.nbytes(partition) for column in columns)
     if total <= BLOCK_BYTES:
@@ -228,11 +231,12 @@ def spans(columns: Iterable[VertexColumn], partition: int, size: int, extra: int
     rows = np.unique([0, size, *itertools.chain(*bounds)])
     before = rows * float(extra)
     for column, starts in zip(columns, bounds, strict=True):
-        before += np.interp(
-            rows, starts, np.cumsum([0, *(block.nbytes for block in column.blocks[partition])])
-        )
-    ends = np.interp(np.linspace(0, total, -(-total // BLOCK_BYTES) + 1), before, rows)
-    return list(itertools.starmap(slice, itertools.pairwise(np.unique(ends.round().astype(int)).tolist())))
+        block_bytes = [block.nbytes for block in column.blocks[partition]]
+        before += np.interp(rows, starts, np.cumsum([0, *block_bytes]))
+    count = -(-total // BLOCK_BYTES)
+    ends = np.interp(np.linspace(0, total, count + 1), before, rows)
+    cuts = np.unique(ends.round().astype(int)).tolist()
+    return [slice(start, stop) for start, stop in itertools.pairwise(cuts)]
 
 
 def span_bytes(columns: Iterable[VertexColumn]) -> int:

@@ -50,13 +50,13 @@ class Contents:
         return self.edges.reverse(ctx) if self.directed else self.edges
 
     def id_at(self, index: int) -> int | str:
-        """The id of one of this worker's vertices."""
+        """Return the id of one of this worker's vertices."""
         partition, local = divmod(index, 1 << self.partitioning.bits)
         found: int | str = self.ids.item(partition, local)
         return found
 
     def fingerprint(self, ctx: ExecutionContext) -> str:
-        """A digest of the ids, edges and attributes, however and wherever they are stored."""
+        """Return a digest of the ids, edges and attributes, however and wherever they are stored."""
         # An interrupted call may have left it on some workers only.
         if not all(ctx.comm.all_gather(bool(self._fingerprint))):
             mine = ctx.threads.by_item(sorted(self.ids.blocks), self._digest)

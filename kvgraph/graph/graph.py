@@ -145,7 +145,7 @@ class Graph:
         return list(self.contents.attributes)
 
     def index_of(self, vertex: int | str) -> int:
-        """The index of the vertex with this id."""
+        """Return the index of the vertex with this id."""
         with self.context() as ctx:
             return int(indexes_of(ctx, self.contents, [vertex])[0])
 
@@ -161,7 +161,7 @@ class Graph:
         return table_reader({"id": self.contents.ids, **self.contents.attributes})
 
     def describe(self) -> dict[str, Any]:
-        """Counts of vertices, edges and loops, and the spread of the degrees. It reads all edges."""
+        """Return counts of vertices, edges and loops, and the spread of the degrees. It reads all edges."""
         with self.context() as ctx:
             return describe(self.contents, ctx)
 
@@ -171,7 +171,7 @@ class Graph:
             save_contents(self.contents, ctx, path)
 
     def context(self, **options: Unpack[RunOptions]) -> ExecutionContext:
-        """A context for work on this graph, under its options as far as these do not replace them."""
+        """Return a context for work on this graph, under its own options and then these."""
         merged = self.options.updated(**options)
         ctx = ExecutionContext(merged, self.contents.pinned_bytes if merged.store == "memory" else 0)
         ctx.expect_blocks(self.contents.block_bytes)

@@ -20,6 +20,14 @@ MAX_BITS = 15
 #: Edges are stored in blocks of 2^17, and a vertex column in one for each partition, unless that makes
 #: them larger than BLOCK_BYTES.
 EDGE_BITS = 17
+#: About how many partitions a graph of middling size is cut into, to share among threads.
+_WANTED_PARTITIONS = 16
+#: The bits of a small graph's partitions. Shorter ones would not repay the cost of handling each.
+_USUAL_LEAST_BITS = 12
+#: A dense graph's partitions are halved until they have no more edges than this, on average.
+_MOST_EDGES = 1 << 22
+#: The bits at which that halving stops.
+_LEAST_BITS = 6
 
 
 def check_vertex_count(count: int) -> None:
@@ -30,7 +38,7 @@ def check_vertex_count(count: int) -> None:
 
 
 def edge_bytes(dtypes: Iterable[Any]) -> int:
-    """The size of an edge with attributes of these types, and its target."""
+    """Return the size of an edge with attributes of these types, and its target."""
     return 4 + sum(dtype.itemsize for dtype in dtypes)
 
 
@@ -48,8 +56,9 @@ class Partitioning:
     def choose(cls, num_vertices: int, num_edges: int, workers: int) -> Partitioning:
         """Return partitions as large as they may be, but enough of them to keep threads busy."""
         check_vertex_count(num_vertices)
-        bits = min(max((num_vertices // 16).bit_length(), 12), MAX_BITS)
-        while bits > 6 and num_edges << bits > num_vertices << 22:
+        bits = (num_vertices // _WANTED_PARTITIONS).bit_length()
+        bits = min(max(bits, _USUAL_LEAST_BITS), MAX_BITS)
+        while bits > _LEAST_BITS and num_edges * (1 << bits) > num_vertices * _MOST_EDGES:
             bits -= 1
         return cls.spread(num_vertices, bits, EDGE_BITS, workers)
 
@@ -75,7 +84,7 @@ class Partitioning:
         return len(self.owners)
 
     def start(self, partition: int) -> int:
-        """The index of a partition's first vertex."""
+        """Return the index of a partition's first vertex."""
         return partition << self.bits
 
     def size(self, partition: int) -> int:

@@ -96,7 +96,7 @@ class Result(Table):
         return self.to_numpy("value")
 
     def to_numpy(self, column: str = "value") -> np.ndarray:
-        """A new array of one column.
+        """Return a new array of one column.
 
         Integers, booleans, records and vectors with a null among them are a masked array. A null is NaN
         among floats, None among text, and -1 among the hop counts of `kg.bfs`.
@@ -112,7 +112,7 @@ class Result(Table):
         return array
 
     def to_dict(self, column: str = "value") -> dict[Any, Any]:
-        """Python values by id. A null is None."""
+        """Return Python values by id. A null is None."""
         found = self.columns.get(column)
         if found is None or found.is_plain:
             values = self.to_numpy(column).tolist()
@@ -137,7 +137,7 @@ class Result(Table):
         return pa.RecordBatchReader.from_batches(schema, flat)
 
     def top(self, count: int = 10, largest: bool = True) -> Any:
-        """An Arrow table of the rows with the largest or smallest values, or the first if unordered.
+        """Return an Arrow table of the rows with the largest or smallest values, or the first if unordered.
 
         Nulls and NaNs come last either way.
         """
@@ -147,14 +147,7 @@ class Result(Table):
         for batch in reader:
             best = pa.concat_tables([best, pa.Table.from_batches([batch])])
             if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-                column = pa.concat_arrays(best.column(1).chunks)
-                values = to_numpy(column, fill=0)
-                keys = (-values if values.dtype.kind == "f" else ~values) if largest else values
-                order = (
-                    np.lexsort((keys, to_numpy(column.is_null())))
-                    if column.null_count
-                    else _least(keys, count)
-                )
+                order = _best_first(pa.concat_arrays(best.column(1).chunks), count, largest)
                 best = best.take(to_arrow(order[:count]))
             elif len(best) >= count:
                 break
@@ -185,7 +178,7 @@ class Result(Table):
         )
 
     def column_for(self, graph: Contents) -> VertexColumn:
-        """The values, to be used with a graph that has the same vertices."""
+        """Return the values, to be used with a graph that has the same vertices."""
         if not self.is_of(graph):
             raise InputError("that result is of a graph with other vertices: use kg.join to match them by id")
         return self.columns["value"]
@@ -238,8 +231,18 @@ def _kept(graph: Contents, keep: Sequence[str], own: dict[str, VertexColumn]) ->
     return kept
 
 
+def _best_first(column: Any, count: int, largest: bool) -> np.ndarray:
+    """Return the positions of the `count` largest or smallest numbers, and perhaps more. Nulls are last."""
+    keys = to_numpy(column, fill=0)
+    if largest:  # unlike negating, inverting the bits cannot overflow
+        keys = -keys if keys.dtype.kind == "f" else ~keys
+    if column.null_count:
+        return np.lexsort((keys, to_numpy(column.is_null())))
+    return _least(keys, count)
+
+
 def _least(keys: np.ndarray, count: int) -> np.ndarray:
-    """The positions of the smallest keys, in order, earlier ones first in a tie."""
+    """Return the positions of the smallest keys, in order, earlier ones first in a tie."""
     if count >= len(keys):
         return np.argsort(keys, kind="stable")
     candidates = np.flatnonzero(~(keys > np.partition(keys, count)[count]))

@@ -59,11 +59,14 @@ def simplify(
 
 
 def _by_sorting(ctx: ExecutionContext, graph: Contents, directed: bool, merge: EdgeMerge) -> Contents:
-    partitioning, old = graph.partitioning.for_edges_with(merge.attributes.values()), graph.edges.attributes
+    """Shuffle each edge under its pair of ends, and fold the edges that the store then groups."""
+    partitioning = graph.partitioning.for_edges_with(merge.attributes.values())
+    old = graph.edges.attributes
 
     def send(partition: int, out: ShuffleWriter) -> None:
         for local, columns in graph.edges.partitions[partition].batches():
-            sources, targets = local + partitioning.start(partition), columns[TARGET]
+            sources = local + partitioning.start(partition)
+            targets = columns[TARGET]
             if merge.order and graph.directed and directed:
                 sources, columns[TARGET] = np.minimum(sources, targets), np.maximum(sources, targets)
             elif graph.directed and not directed:
@@ -77,11 +80,9 @@ def _by_sorting(ctx: ExecutionContext, graph: Contents, directed: bool, merge: E
 
     def merged(partition: int) -> Iterator[EdgeBlock]:
         for batch in repeats.batches(partition, whole=True):
-            sources, targets = batch.ids >> TARGET_BITS, batch.ids & ((1 << TARGET_BITS) - 1)
-            yield (
-                sources - partitioning.start(partition),
-                merge.fold(batch) | {TARGET: targets.astype(np.int32)},
-            )
+            local = (batch.ids >> TARGET_BITS) - partitioning.start(partition)
+            targets = batch.ids & ((1 << TARGET_BITS) - 1)
+            yield local, merge.fold(batch) | {TARGET: targets.astype(np.int32)}
 
     repeats = shuffle(ctx, partitioning, list(old.items()) or np.uint8, send)
     partitions = repeats.each(lambda p: write_edges(ctx, partitioning, p, merge.attributes, merged(p)))
@@ -89,6 +90,7 @@ def _by_sorting(ctx: ExecutionContext, graph: Contents, directed: bool, merge: E
 
 
 def _by_hashing(ctx: ExecutionContext, graph: Contents, directed: bool, mutual: bool) -> Contents:
+    """Pass each vertex's out-edges, and its in-edges too if direction is dropped, through a hash table."""
     partitioning = graph.partitioning
     attributes: dict[str, np.dtype[Any]] = {MUTUAL: np.dtype(np.uint8)} if mutual else {}
     sides = [dict(graph.edges.partitions)]
@@ -101,7 +103,8 @@ def _by_hashing(ctx: ExecutionContext, graph: Contents, directed: bool, mutual: 
         offsets = np.zeros((2, partitioning.size(partition) + 1), np.int64)
         offsets[: len(own)] = [edges.offsets for edges in own]
         for first, stop in spans(offsets.sum(axis=0), partitioning.edge_bits):
-            index, bounds = partitioning.start(partition) + first, offsets[:, first : stop + 1]
+            index = partitioning.start(partition) + first
+            bounds = offsets[:, first : stop + 1]
             writer.append(_neighbors(ctx, graph, own, index, bounds, writer.degrees[first:stop]))
         return writer.finish()
 
@@ -119,18 +122,24 @@ def _neighbors(
     degrees: np.ndarray,
 ) -> EdgeColumns:
     """Return the distinct neighbours of the vertices from `index` on, whose edges are within `bounds`."""
-    count, what = int((bounds[:, -1] - bounds[:, 0]).sum()), "a block of edges"
-    slots, word = 1 << _table_bits(count), np.dtype(np.int32)
+    count = int((bounds[:, -1] - bounds[:, 0]).sum())
+    what = "a block of edges"
+    buckets = 1 << _table_bits(count)
+    word = np.dtype(np.int32)
     if count > 1 << graph.partitioning.edge_bits:
         what = f"the {count:,} edges of vertex {graph.id_at(index)!r}, with a table of them,"
-        ctx.options.require((slots + 2 * count) * word.itemsize + count, what)
+        ctx.options.require((buckets + 2 * count) * word.itemsize + count, what)
     lists = [np.empty(0, word)] * 2
     for side, edges in enumerate(sides):
-        if (start := int(bounds[side, 0])) < (stop := int(bounds[side, -1])):
+        start = int(bounds[side, 0])
+        stop = int(bounds[side, -1])
+        if start < stop:
             base, targets = edges.covering(TARGET, start, stop, ctx.budget, what)
             lists[side] = targets[start - base : stop - base]
-    table, out = (ctx.budget.allocate(length, word, what) for length in (slots, count))
-    table[:], both = -1, np.zeros(count, np.uint8)
+    table = ctx.budget.allocate(buckets, word, what)
+    table[:] = -1
+    out = ctx.budget.allocate(count, word, what)
+    both = np.zeros(count, np.uint8)
     count = _distinct(index, bounds - bounds[:, :1], *lists, table, out, both, degrees)
     return {TARGET: out[:count], MUTUAL: both[:count]}
 
@@ -145,6 +154,7 @@ def _bare(edges: Adjacency) -> Adjacency:
 
 @kernel
 def _table_bits(count: int) -> int:
+    """Return the bits of a hash table for `count` neighbours: 16 buckets each while it is small, then 2."""
     bits = 4
     while 1 << bits < (count * 16 if bits < _ROOMY_BITS else count * 2):
         bits += 1
@@ -175,13 +185,14 @@ def _distinct(
         for side, targets in enumerate((outgoing, incoming)):
             for edge in range(bounds[side, vertex], bounds[side, vertex + 1]):
                 neighbor = targets[np.uint64(edge)]
-                slot = np.uint64(neighbor) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
-                while table[slot] >= first and out[np.uint64(table[slot])] != neighbor:
-                    slot = (slot + np.uint64(1)) & np.uint64((1 << bits) - 1)
-                if table[slot] >= first:
-                    both[np.uint64(table[slot])] |= table[slot] < last_outgoing
+                bucket = np.uint64(neighbor) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
+                while table[bucket] >= first and out[np.uint64(table[bucket])] != neighbor:
+                    bucket = (bucket + np.uint64(1)) & np.uint64((1 << bits) - 1)
+                if table[bucket] >= first:
+                    both[np.uint64(table[bucket])] |= table[bucket] < last_outgoing
                 elif neighbor != index + vertex:
-                    table[slot], out[np.uint64(count)] = count, neighbor
+                    table[bucket] = count
+                    out[np.uint64(count)] = neighbor
                     count += 1
             last_outgoing = count
         degrees[vertex] = count - first

@@ -10,13 +10,17 @@ from kvgraph.machine import peak_resident_bytes
 #: A row has the seconds of each. Its `seconds` are the sum of all but compiling.
 PHASES = ("deliver", "compute", "barrier", "checkpoint", "compile")
 _SUMMED = ("messages", "spilled_bytes", "read_bytes", "graph_spilled_bytes", "graph_read_bytes")
-#: The first 2^11 supersteps have a row each. After them, each doubling of the count adds 2^7 rows.
-_SINGLE_BITS, _ROW_BITS = 11, 7
+#: The first 2^11 supersteps have a row each.
+_SINGLE_BITS = 11
+#: After them, each doubling of the count adds 2^7 rows.
+_ROW_BITS = 7
 
 
 def row_length(superstep: int) -> int:
     """Return how many supersteps share a row with this one. It is a power of two, and divides the first."""
-    return 1 << (superstep.bit_length() - 1 - _ROW_BITS) if superstep >> _SINGLE_BITS else 1
+    if superstep < 1 << _SINGLE_BITS:
+        return 1
+    return 1 << (superstep.bit_length() - 1 - _ROW_BITS)
 
 
 def add_row(steps: list[dict[str, Any]], row: dict[str, Any]) -> None:
@@ -42,10 +46,9 @@ class Stats(dict[str, Any]):
 
     @classmethod
     def of(cls, steps: list[dict[str, Any]], converged: bool, times: Times, load: dict[str, Any]) -> Stats:
-        """The totals over the rows of the supersteps."""
-        names = dict.fromkeys(
-            (*_SUMMED, *(name for step in steps for name in step if name.startswith("dropped")))
-        )
+        """Return the totals over the rows of the supersteps."""
+        dropped = [name for step in steps for name in step if name.startswith("dropped")]
+        names = dict.fromkeys([*_SUMMED, *dropped])
         return cls(
             supersteps=count_supersteps(steps),
             converged=converged,

@@ -45,7 +45,7 @@ class Table:
         return self.batches().read_all()
 
     def to_pandas(self) -> Any:
-        """A DataFrame. Integers and booleans with nulls get pandas' nullable types, and stay exact."""
+        """Return a DataFrame. Integers and booleans with nulls get pandas' nullable types, and stay exact."""
         return to_frame(self.to_arrow())
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:

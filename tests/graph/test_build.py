@@ -180,7 +180,7 @@ def test_too_many_vertices_are_refused(monkeypatch):
 
 
 def test_the_memory_backend_names_the_others_past_the_budget():
-    with pytest.raises(kg.BudgetError, match=r'needs at least .* 1MB.*"file", "lmdb" or "rocksdb"'):
+    with pytest.raises(kg.BudgetError, match=r'needs about .* 1MB.*"file", "lmdb" or "rocksdb"'):
         kg.Graph.from_edges(np.arange(300_000), np.arange(300_000), store="memory", memory="1MB")
 
 

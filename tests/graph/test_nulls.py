@@ -218,8 +218,8 @@ def test_a_partition_program_reads_only_the_other_attributes(payments):
     @kg.program(value="int64", per_partition=True)
     def last_target(part, names):
         for sources, edges in part.edges.batches(names):
-            assert list(edges) == ["target"]
-            part.set_values(sources, edges["target"])
+            (targets,) = edges.values()
+            part.set_values(sources, targets)
         part.vote_to_halt()
 
     assert kg.run(payments, last_target, params={"names": None}).values.tolist() == [1, 2, 0]

@@ -87,6 +87,25 @@ def test_a_missing_id_is_named(ctx, graph, ids, missing):
     assert repr(missing) in str(caught.value)
 
 
+def test_text_ids_are_told_apart_by_all_their_bytes(small_partitions):
+    ids = sorted(["", "a", "a\0", "ab", "\\ud800", "é", "\uffff", "😀"])
+    with small_partitions(bits=1):
+        graph = kg.Graph.from_edges(ids, ids)
+    assert [graph.index_of(vertex) for vertex in ids] == list(range(len(ids)))
+    for missing in ("\0", "a\0\0", "aa", "\ud800", "😀😀"):
+        with pytest.raises(kg.InputError, match="no vertex with the id"):
+            graph.index_of(missing)
+    joined = kg.join(graph, {vertex: len(vertex) for vertex in ["aa", *reversed(ids)]}, "length")
+    assert joined.vertices().read_all()["length"].to_pylist() == list(map(len, ids))
+
+
+def test_a_graph_without_vertices_has_no_id(graph, ids):
+    empty = kg.subgraph(graph, vertices=set())
+    with pytest.raises(kg.InputError, match="no vertex with the id"):
+        empty.index_of(ids[0])
+    assert kg.join(empty, {ids[0]: 1}, "x").vertices().read_all()["x"].to_pylist() == []
+
+
 def test_relabel_moves_edges_and_columns(ctx, graph, ids):
     old = random.Random(3).sample(range(COUNT), 15)
     new = [old.index(index) if index in old else -1 for index in range(COUNT)]
