@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.disk import files_under
+
 SPILLING = "--scratch scratch --message-memory 0"
 ENDLESS = """\
 import kvgraph as kg
@@ -70,12 +72,12 @@ def test_a_broken_pipe_is_quiet(start_kvgraph):
 @pytest.mark.parametrize("store", ["file", "lmdb", "rocksdb"])
 def test_scratch_is_gone_after_success_and_after_an_exception(store, kvgraph):
     assert kvgraph(f"pagerank edges.csv {SPILLING} --store {store}").facts["spilled"] != "0B"
-    assert os.listdir("scratch") == []
+    assert os.listdir("scratch") == [] and files_under(Path("scratch")) == []
     assert (
         "AssertionError"
         in kvgraph(f"run endless.py edges.csv {SPILLING} --param fail=true --store", store).err
     )
-    assert os.listdir("scratch") == []
+    assert os.listdir("scratch") == [] and files_under(Path("scratch")) == []
 
 
 @pytest.mark.parametrize(("number", "store"), [(signal.SIGINT, "lmdb"), (signal.SIGTERM, "rocksdb")])

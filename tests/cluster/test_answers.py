@@ -5,6 +5,7 @@ import functools
 import pytest
 
 import kvgraph as kg
+from benchmarks.disk import files_under
 from tests.cluster import programs
 from tests.cluster.rig import assert_same, random_edges
 
@@ -42,7 +43,11 @@ def test_the_answer_is_that_of_one_machine(rig, graph, expected, workers, name):
 
 @pytest.mark.parametrize("store", ["file", "memory", "lmdb", "rocksdb"])
 def test_pagerank_through_every_backend(rig, graph, expected, store):
-    before = set(rig.folder.rglob("kvgraph-*"))
+    def scratch():
+        unlinked = {status.st_ino for status in files_under(rig.folder) if status.st_nlink == 0}
+        return unlinked | set(rig.folder.rglob("kvgraph-*"))
+
+    before = scratch()
     for workers in (1, 2, 3):
         options = {"store": store, "message_memory": 0, "threads": 2, "cluster": rig.use(workers)}
         result = CALLS["pagerank"](graph, **options)
@@ -51,7 +56,7 @@ def test_pagerank_through_every_backend(rig, graph, expected, store):
         assert (
             sum(worker["spilled_bytes"] for worker in result.stats["workers"]) >= result.stats.spilled_bytes
         )
-    assert set(rig.folder.rglob("kvgraph-*")) <= before
+    assert scratch() <= before
 
 
 def forced_waves(folding):

@@ -1,6 +1,7 @@
 """What the store refuses, because it would otherwise change or lose data without a word."""
 
 import errno
+import sys
 
 import numpy as np
 import pytest
@@ -45,16 +46,18 @@ def test_a_closed_store_does_not_replace_its_saved_file(tmp_path):
     assert (tmp_path / "saved").read_bytes() == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the unlinked files through /proc")
 def test_a_fork_does_not_spill_into_its_parents_files(run_python, tmp_path):
     script = """
         import os, sys
         from pathlib import Path
         import numpy as np
         import kvgraph as kg
+        from benchmarks.disk import unlinked_files
 
         ids = np.arange(600_000)
         graph = kg.Graph.from_edges(ids, ids // 2, memory="12MB", scratch=sys.argv[1])
-        files = lambda: {path: path.read_bytes() for path in Path(sys.argv[1]).rglob("blocks")}
+        files = lambda: {path: path.read_bytes() for path in unlinked_files(Path(sys.argv[1]), os.getpid())}
         before = files()
         if not (child := os.fork()):
             os._exit(kg.Graph.from_edges([1], [2], memory=100).num_edges)
