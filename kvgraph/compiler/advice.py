@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from typing import Any
 
+# Pieces of advice that several causes share.
 _COUNT = "count in a plain dict, with votes[m] = votes.get(m, 0) + 1"
 _LOOP = "write it as a loop"
 _TEXT = "join strings and str(an_integer) with +, or give print the numbers themselves"
@@ -41,9 +43,13 @@ _INSTEAD = {
     "dict set list": _TABLE,
     "type": "keep the fields in a tuple, a namedtuple or a record, and write methods as functions",
 }
+#: The same, with an entry for each name.
 _ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
+#: The advice for a name that has none of its own.
 _OTHERWISE = "write it with loops, numbers and arrays"
+#: The advice for a function that exists, but not for the types given.
 _CONVERT = "convert with float(x), np.array(x) or list(x), or write it as a loop"
+#: How a user writes the operators that Numba's reports name.
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "and_": "&", "or_": "|", "xor": "^",
@@ -147,22 +153,37 @@ def reason(report: str, users: Collection[str]) -> str | None:
         return ours[1]
     for pattern, wording in _CAUSES.items():
         if match := re.search(pattern, report):
-            found = match.groupdict()
-            return wording.format_map(
-                found
-                | {"type": described(found.get("type")), "types": _listed(found.get("types", ""))}
-                | {"instead": _instead(found.get("name", ""), found.get("owner", ""))}
-            )
+            return _filled_in(wording, match.groupdict())
+    return _failed_call(report, users)
+
+
+def _filled_in(wording: str, found: dict[str, Any]) -> str:
+    """Return a cause's wording with what its pattern found, and with types in plain words."""
+    plain = {
+        "type": described(found.get("type")),
+        "types": _listed(found.get("types", "")),
+        "instead": _instead(found.get("name", ""), found.get("owner", "")),
+    }
+    return wording.format_map(found | plain)
+
+
+def _failed_call(report: str, users: Collection[str]) -> str | None:
+    """Return words for the call that the innermost of the user's functions could not make, or None.
+
+    A report lists the calls that failed, each inside the one before it.
+    """
     calls = re.findall(r">>> (\S+?)\((.*)\)", report)
-    last = max((position for position, (name, _) in enumerate(calls) if name in users), default=len(calls))
-    for name, kinds in calls[last + 1 : last + 2]:
-        name = re.sub(r"^(array|np|ol)_", "", name)
-        what = _OPERATORS.get(name.removeprefix("i"), _OPERATORS.get(name, name))
-        return f"compiled code has no {what} for {_listed(kinds)}: {_instead(name, otherwise=_CONVERT)}"
-    return None
+    users_calls = [position for position, (name, _) in enumerate(calls) if name in users]
+    if not users_calls or users_calls[-1] == len(calls) - 1:
+        return None
+    name, kinds = calls[users_calls[-1] + 1]
+    name = re.sub(r"^(array|np|ol)_", "", name)  # how Numba names its implementations
+    what = _OPERATORS.get(name.removeprefix("i"), _OPERATORS.get(name, name))  # `iadd` is `+` too
+    return f"compiled code has no {what} for {_listed(kinds)}: {_instead(name, otherwise=_CONVERT)}"
 
 
 def _instead(*names: str, otherwise: str = _OTHERWISE) -> str:
+    """Return the advice for the first of these names that has any."""
     return next((_ADVICE[name] for name in names if name in _ADVICE), otherwise)
 
 

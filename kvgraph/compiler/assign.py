@@ -18,7 +18,9 @@ from kvgraph.compiler.codegen import HELPER
 from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.rules import generated, refusal, rule
 
+#: The size of the room that `stack_room` gives.
 STACK_BYTES = 8192
+#: A statement for generated code.
 _WRONG_LENGTH = "raise ValueError('a vector has the wrong length')"
 _NUMBERS = types.Number | types.Boolean
 
@@ -60,8 +62,10 @@ def writer(arguments: str, target: str, kind: Any, given: Any) -> Any:
 
 
 def _has_same_layout(kind: Any, given: Any) -> bool:
-    arrays = [each for each in (kind, given) if isinstance(each, types.Array) and each.layout == "C"]
-    return len(arrays) == 2 and kind.mutable and (kind.dtype, kind.ndim) == (given.dtype, given.ndim)
+    """Can the bytes of an array of the type `given` be copied as they are into one of `kind`?"""
+    if not all(isinstance(each, types.Array) and each.layout == "C" for each in (kind, given)):
+        return False
+    return bool(kind.mutable and kind.dtype == given.dtype and kind.ndim == given.ndim)
 
 
 @intrinsic
@@ -87,7 +91,8 @@ def _extent(typing: Any, value: Any) -> Any:
             ends = start, builder.add(start, cgutils.intp_t(value.size))
         else:
             array = context.make_array(value)(context, builder, args[0])
-            shape, strides = (cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides))
+            shape = cgutils.unpack_tuple(builder, array.shape)
+            strides = cgutils.unpack_tuple(builder, array.strides)
             bounds = offset_bounds_from_strides(context, builder, value, array, shape, strides)
             ends = compute_memory_extents(context, builder, *bounds, array.data)
         return context.make_tuple(builder, signature.return_type, ends)
@@ -98,7 +103,8 @@ def _extent(typing: Any, value: Any) -> Any:
 @inlined
 def unaliased(array: np.ndarray, target: Any) -> np.ndarray:
     """Return an array, or a copy of it if it may share memory with `target`, an array or a record."""
-    (start, stop), (target_start, target_stop) = _extent(array), _extent(target)
+    start, stop = _extent(array)
+    target_start, target_stop = _extent(target)
     return array.copy() if (start < target_stop) & (target_start < stop) else array[:]
 
 
@@ -122,35 +128,51 @@ def _row(sequence: Any) -> Any:
 
 
 def _statements(target: str, kind: Any, source: str, given: Any, whole: str, reads: list[str]) -> list[str]:
-    """Return the lines that write `source` to `target`, a part of `whole`. Earlier lines go to `reads`."""
+    """Return the lines that write `source`, of the type `given`, to `target`, of the type `kind`.
+
+    `target` is a part of `whole`. The lines that must run before any write are appended to `reads`.
+    """
     given = types.unliteral(given)
-    given = given.type if isinstance(given, types.Optional) else given
-    name = f"part{len(reads)}"
+    if isinstance(given, types.Optional):
+        given = given.type
     if isinstance(kind, types.Record) and isinstance(given, types.Record | types.BaseTuple):
         if given == kind and target == whole:
             return [f"{target} = {source}"]
-        names = list(kind.dtype.names)
-        if isinstance(given, types.Record) and list(given.dtype.names) == names:
-            parts = [(f"{source}[{field!r}]", given.typeof(field)) for field in names]
-        elif isinstance(given, types.BaseTuple) and len(given) == len(names):
-            parts = [(f"{source}[{position}]", part) for position, part in enumerate(given)]
-        else:
-            raise refusal(f"a record of {', '.join(names)} takes a tuple of {len(names)} items")
-        return [
-            line
-            for field, part in zip(names, parts, strict=True)
-            for line in _statements(f"{target}[{field!r}]", kind.typeof(field), *part, whole, reads)
-        ]
+        lines = []
+        for field, (part, part_given) in _field_sources(kind, source, given).items():
+            lines += _statements(f"{target}[{field!r}]", kind.typeof(field), part, part_given, whole, reads)
+        return lines
     if isinstance(kind, types.Array) and isinstance(given, types.BaseTuple):
-        items = [(f"{target}[{i}]", _row(kind), f"{source}[{i}]", part) for i, part in enumerate(given)]
-        lines = [line for item in items for line in _statements(*item, whole, reads)]
-        return [f"if len({source}) != len({target}): {_WRONG_LENGTH}", *lines]
-    if isinstance(given, types.Array) and isinstance(kind, types.Array):
-        source = f"unaliased({source}, {whole})"
-    elif isinstance(given, types.List) and isinstance(given.dtype, types.Array):
-        source = f"[row.copy() for row in {source}]"
-    reads.append(f"{name} = {source}")
+        lines = [_length_check(target, source)]
+        for i, part_given in enumerate(given):
+            lines += _statements(f"{target}[{i}]", _row(kind), f"{source}[{i}]", part_given, whole, reads)
+        return lines
+    name = f"part{len(reads)}"
+    reads.append(f"{name} = {_detached(source, given, kind, whole)}")
     return _copy(target, kind, name, given)
+
+
+def _field_sources(record: Any, source: str, given: Any) -> dict[str, tuple[str, Any]]:
+    """Return, for each field of a record, the expression for its part of `source` and that part's type."""
+    fields = list(record.dtype.names)
+    if isinstance(given, types.Record) and list(given.dtype.names) == fields:
+        return {field: (f"{source}[{field!r}]", given.typeof(field)) for field in fields}
+    if isinstance(given, types.BaseTuple) and len(given) == len(fields):
+        return {field: (f"{source}[{position}]", given[position]) for position, field in enumerate(fields)}
+    raise refusal(f"a record of {', '.join(fields)} takes a tuple of {len(fields)} items")
+
+
+def _detached(source: str, given: Any, kind: Any, whole: str) -> str:
+    """Return an expression for the value of `source` that shares no memory with `whole`."""
+    if isinstance(given, types.Array) and isinstance(kind, types.Array):
+        return f"unaliased({source}, {whole})"
+    if isinstance(given, types.List) and isinstance(given.dtype, types.Array):
+        return f"[row.copy() for row in {source}]"
+    return source
+
+
+def _length_check(target: str, source: str) -> str:
+    return f"if len({source}) != len({target}): {_WRONG_LENGTH}"
 
 
 def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
@@ -162,11 +184,7 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
         else:
             body = _copy(f"{target}[{i}]", _row(kind), f"{source}[{i}]", _row(given))
         loop = f"for {i} in range(len({source})):"
-        return [
-            f"if len({source}) != len({target}): {_WRONG_LENGTH}",
-            loop,
-            *(f"    {line}" for line in body),
-        ]
+        return [_length_check(target, source), loop, *(f"    {line}" for line in body)]
     loses_imaginary = isinstance(given, types.Complex) and not isinstance(kind, types.Complex)
     if isinstance(kind, _NUMBERS) and isinstance(given, _NUMBERS) and not loses_imaginary:
         return number_statements(target, kind, source, given)
@@ -178,15 +196,18 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
 
 def number_statements(target: str, kind: Any, source: str, given: Any) -> list[str]:
     """Return the lines that set `target` to a number as `kind`, and raise if an integer would change."""
-    cast = "bool_" if isinstance(kind, types.Boolean) else kind
-    lines = [f"{target} = np.{cast}({source})"]
+    if given == kind:
+        return [f"{target} = {source}"]
+    lines = []
     refuse = f"raise ValueError('a number does not fit in {kind}')"
     if isinstance(kind, types.Integer) and isinstance(given, types.Float):
         # Casting a float that is out of range is undefined, so that is checked first.
-        lines.insert(0, f"if not {float(kind.minval)} <= {source} < {kind.maxval + 1.0}: {refuse}")
+        lines.append(f"if not {float(kind.minval)} <= {source} < {kind.maxval + 1.0}: {refuse}")
         if kind.bitwidth == 64:  # it may be an integer that has passed through a float
             reason = f"a float past 2**53 may have lost digits: to store it as {kind}, convert it with int(x)"
-            lines.insert(1, f"if abs({source}) >= 2.0**53: raise ValueError({reason!r})")
-    if isinstance(kind, types.Integer | types.Boolean) and given != kind:
+            lines.append(f"if abs({source}) >= 2.0**53: raise ValueError({reason!r})")
+    cast = "bool_" if isinstance(kind, types.Boolean) else kind
+    lines.append(f"{target} = np.{cast}({source})")
+    if isinstance(kind, types.Integer | types.Boolean):
         lines.append(f"if {target} != {source}: {refuse}")
-    return lines if given != kind else [f"{target} = {source}"]
+    return lines

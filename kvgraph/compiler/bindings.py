@@ -30,7 +30,8 @@ def check_bindings(function: Any) -> None:
         for statement in block.body:
             place = statement.loc
             for name in reads.get(id(statement), ()):
-                callee, result = (block.scope.redefine("$check", place) for _ in range(2))
+                callee = block.scope.redefine("$check", place)
+                result = block.scope.redefine("$check", place)
                 body.append(ir.Assign(ir.Global("check", _checker(name), place), callee, place))
                 body.append(ir.Assign(ir.Expr.call(callee, [flags[name]], (), place), result, place))
             if not isinstance(statement, Unbind):
@@ -47,25 +48,15 @@ def _set(flag: Any, value: bool, place: Any) -> Any:
 
 
 def _checker(name: str) -> Any:
-    reason = f"the variable {re.split('[.#]', name)[0]!r} is read before it has a value"
+    """Return a compiled function that raises unless a variable's flag is set."""
+    as_written = re.split("[.#]", name)[0]
+    reason = f"the variable {as_written!r} is read before it has a value"
     return native(generated("check", "bound", [f"if not bound: raise UnboundLocalError({reason!r})"]))
 
 
 def _doubtful_reads(blocks: dict[int, Any]) -> dict[int, list[str]]:
     """Return the variables that a statement may read before they are bound, by the statement's `id`."""
-    graph = compute_cfg_from_blocks(blocks)
-    assigned = {
-        label: {each.target.name for each in block.find_insts(ir.Assign) if not each.target.is_temp}
-        for label, block in blocks.items()
-    }
-    unbound: dict[int, set[str]] = {label: set() for label in blocks}
-    unbound[min(blocks)], pending = set().union(*assigned.values()), [min(blocks)]
-    while pending:
-        label = pending.pop()
-        for successor, _ in graph.successors(label):
-            if new := unbound[label] - assigned[label] - unbound[successor]:
-                unbound[successor] |= new
-                pending.append(successor)
+    unbound = _unbound_on_entry(blocks)
     reads = {}
     for label, block in blocks.items():
         for statement in block.body:
@@ -76,12 +67,33 @@ def _doubtful_reads(blocks: dict[int, Any]) -> dict[int, list[str]]:
     return reads
 
 
+def _unbound_on_entry(blocks: dict[int, Any]) -> dict[int, set[str]]:
+    """Return, for each block's label, the variables that some path to the block leaves unbound."""
+    graph = compute_cfg_from_blocks(blocks)
+    assigned = {
+        label: {each.target.name for each in block.find_insts(ir.Assign) if not each.target.is_temp}
+        for label, block in blocks.items()
+    }
+    entry = min(blocks)
+    unbound: dict[int, set[str]] = {label: set() for label in blocks}
+    unbound[entry] = set().union(*assigned.values())
+    pending = [entry]
+    while pending:
+        label = pending.pop()
+        for successor, _ in graph.successors(label):
+            if new := unbound[label] - assigned[label] - unbound[successor]:
+                unbound[successor] |= new
+                pending.append(successor)
+    return unbound
+
+
 def read_by(statement: Any) -> set[str]:
     """Return the names of the variables that a statement reads."""
     if not isinstance(statement, ir.Assign):
         return {variable.name for variable in statement.list_vars()}
     value = statement.value
-    variables = (
-        [value] if isinstance(value, ir.Var) else value.list_vars() if isinstance(value, ir.Inst) else []
-    )
-    return {variable.name for variable in variables}
+    if isinstance(value, ir.Var):
+        return {value.name}
+    if isinstance(value, ir.Inst):
+        return {variable.name for variable in value.list_vars()}
+    return set()

@@ -32,14 +32,20 @@ from kvgraph.compiler.timing import counted_as_compiling
 #: It gets a record whenever a kernel is not in the cache.
 _log = logging.getLogger("kvgraph.compiler")
 _PACKAGE = Path(__file__).parents[1]
+#: How long unused code is kept.
 _KEPT_SECONDS = 30 * 24 * 3600
+#: The length of the checksum with which each file starts.
+_CHECKSUM_BYTES = 16
 
 
 class CodeCache(NullCache):
     """The cache of one kernel. `variant` names whatever code and types a generated kernel closes over."""
 
     def __init__(self, kernel: Any, variant: str) -> None:
-        self._function, self._compiler, self._variant = kernel.py_func, kernel._compiler, variant
+        self._function = kernel.py_func
+        self._compiler = kernel._compiler
+        self._variant = variant
+        #: The file for the signature that was asked for last. It is "" if the code suits only this process.
         self._name = ""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -52,21 +58,17 @@ class CodeCache(NullCache):
         digest = xxhash.xxh3_128_hexdigest(key.encode())
         is_portable = THIS_PROCESS not in key and "Dispatcher(" not in key
         self._name = f"{function.__name__[:40]}.{digest}.nbc" if is_portable else ""
-        for folder in _folders() if self._name else ():
-            with suppress(OSError):
-                content = (folder / self._name).read_bytes()
-                if content[:16] == _checksum(self._name, content[16:]):
-                    code = compiler.CompileResult._rebuild(context, *pickle.loads(content[16:]))
-                    # A script's named tuple is unpickled as another class, which no call would match.
-                    return code._replace(signature=code.signature.replace(args=tuple(signature)))
+        code = _loaded(self._name, context) if is_portable else None
+        if code is not None:
+            # A script's named tuple is unpickled as another class, which no call would match.
+            return code._replace(signature=code.signature.replace(args=tuple(signature)))
         _log.info("compiling %s", function.__name__)
         residue.compiled_kernels += 1
         with counted_as_compiling():
-            self._compiler.py_func = (
-                renamed(function, digest, function.__globals__, function.__closure__)
-                if self._variant
-                else linked(function, digest)
-            )
+            if self._variant:
+                self._compiler.py_func = renamed(function, digest, function.__globals__, function.__closure__)
+            else:
+                self._compiler.py_func = linked(function, digest)
         return None
 
     @counted_as_compiling()
@@ -80,6 +82,17 @@ class CodeCache(NullCache):
                     break
 
 
+def _loaded(name: str, context: Any) -> Any:
+    """Return the code in the first intact file of this name, or None."""
+    for folder in _folders():
+        with suppress(OSError):
+            stored = (folder / name).read_bytes()
+            content = stored[_CHECKSUM_BYTES:]
+            if stored[:_CHECKSUM_BYTES] == _checksum(name, content):
+                return compiler.CompileResult._rebuild(context, *pickle.loads(content))
+    return None
+
+
 def _checksum(name: str, content: bytes) -> bytes:
     return xxhash.xxh3_128_digest(name.encode() + content)
 
@@ -88,8 +101,11 @@ def _folders() -> list[Path]:
     """Return the folders to look for code in. It is saved in the first that can be written to."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "kvgraph")]
-    users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [_PACKAGE / "__pycache__", *([Path(users, "kvgraph")] if os.path.isabs(users) else [])]
+    folders = [_PACKAGE / "__pycache__"]
+    users_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if os.path.isabs(users_cache):  # the ~ stays if the user has no home
+        folders.append(Path(users_cache, "kvgraph"))
+    return folders
 
 
 def writable_folder() -> Path | None:

@@ -48,9 +48,10 @@ class _KernelLibrary(_HelperLibrary):
 
     def add_ir_module(self, module: Any) -> None:
         # The wrapper only converts arguments. Optimized, it would get a second copy of the kernel.
-        for function in module.functions if module.name == "wrapper" else ():
-            if not function.is_declaration:
-                function.attributes.update(["noinline", "optnone"])
+        if module.name == "wrapper":
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.attributes.update(["noinline", "optnone"])
         super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
@@ -65,17 +66,19 @@ class Lowering(typed_passes.NativeLowering):
     _name = "kvgraph_lowering"
 
     def run_pass(self, state: Any) -> bool:
-        context, is_helper = state.targetctx, state.flags.no_cpython_wrapper
+        context = state.targetctx
+        is_helper = state.flags.no_cpython_wrapper
         kind = _HelperLibrary if is_helper else _KernelLibrary
         library = kind(context.codegen(), state.func_id.func_qualname)
         library.enable_object_caching()
-        state.library, state.flags.no_compile = library, is_helper
+        state.library = library
+        state.flags.no_compile = is_helper
         state.flags.no_cfunc_wrapper |= is_helper
         super().run_pass(state)
         if is_helper:
             # Numba finds a callee by its entry point, though nothing will call this one.
-            described, environment = state.cr.fndesc, state.cr.env
-            entry = _dynfunc.make_function(described.lookup_module(), library.name, "", 0, environment, ())
+            described = state.cr.fndesc
+            entry = _dynfunc.make_function(described.lookup_module(), library.name, "", 0, state.cr.env, ())
             context.insert_user_function(entry, described, [library])
             state.cr = state.cr._replace(cfunc=entry)
         return True
@@ -96,8 +99,9 @@ class Pipeline(compiler.CompilerBase):
         with _hastened():
             compiled = super().compile_extra(function)
         # A helper that prints finds Python's objects through a variable, which is now in the kernel's code.
-        for each in () if self.state.flags.no_compile else compiled._find_referenced_environments():
-            compiled.codegen.set_env(each.env_name, each)
+        if not self.state.flags.no_compile:
+            for environment in compiled._find_referenced_environments():
+                compiled.codegen.set_env(environment.env_name, environment)
         # Numba keeps each function's intermediate code and types for inspection, which adds up to megabytes.
         compiled.fndesc.typemap = compiled.fndesc.calltypes = None
         return compiled._replace(type_annotation=None, metadata={})
@@ -119,7 +123,8 @@ def _hastened() -> Iterator[None]:
     The collector would walk the compiler's objects over and over. And Numba's own error for `a[:] = b`
     formats the shapes, which takes longer to compile than a whole program.
     """
-    was_collecting, refuse = gc.isenabled(), arrayobj.raise_with_shape_context
+    was_collecting = gc.isenabled()
+    refuse = arrayobj.raise_with_shape_context
     try:
         gc.disable()
         arrayobj.raise_with_shape_context = _refuse_shapes

@@ -10,7 +10,9 @@ from numba.np.numpy_support import as_dtype
 
 from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_narrow, refusal, rule, wide
 
+#: The functions whose result keeps the order of their argument.
 _ORDERED = list, dict, enumerate, zip, iter, map, filter
+#: Why code whose result depends on the order of a set is refused.
 SET_ORDER = "a set has another order in compiled code than in Python: use sorted(the_set)"
 #: Numba keeps the place in a dict on the stack, which a generator loses at each yield.
 DICT_IN_GENERATOR = "map, filter and a function that yields cannot loop over a dict: give them list(the_dict)"
@@ -25,15 +27,16 @@ def method_name(method: Any) -> str:
 
 def shows_set_order(callee: Any, arguments: list[Any]) -> bool:
     """Can the result of a call depend on the order of a set?"""
-    key, sets = getattr(callee, "typing_key", None), [e for e in arguments if isinstance(e, types.Set)]
+    sets = [each for each in arguments if isinstance(each, types.Set)]
     if isinstance(callee, types.BoundFunction):
         name = method_name(callee)
-        return (
-            isinstance(callee.this, types.Set) if name == "pop" else name in ("extend", "join") and bool(sets)
-        )
-    if key is sum:
+        if name == "pop":
+            return isinstance(callee.this, types.Set)
+        return bool(sets) and name in ("extend", "join")
+    function = getattr(callee, "typing_key", None)
+    if function is sum:  # floats are rounded at each step
         return any(not isinstance(each.dtype, INTEGERS) for each in sets)
-    return bool(sets) and key in _ORDERED
+    return bool(sets) and function in _ORDERED
 
 
 @rule(list, set, sorted)
@@ -49,9 +52,11 @@ def _widened(function: Any, *arguments: Any, **keywords: Any) -> Any:
 
 @rule(operator.contains)
 def _has_key(operation: Any, items: Any, number: Any) -> Any:
+    """Numba converts the number to the keys' type first, so it would find 1.5 in {1}."""
     if not (isinstance(items, types.Set | types.DictType) and isinstance(number, REALS)):
         return None
-    kind, number = items.iterator_type.yield_type, types.unliteral(number)
+    kind = items.iterator_type.yield_type
+    number = types.unliteral(number)
     if not isinstance(kind, REALS) or kind == number:
         return None
     lines = ["key = kind(number)", "return equal(key, number) and key in items"]
@@ -75,6 +80,7 @@ def _refuse_fractions(operation: Any, left: Any, right: Any) -> None:
 
 
 def _cuts(given: Any, kind: Any) -> bool:
+    """Would converting from the type `given` to `kind` cut off a fraction?"""
     if isinstance(given, types.BaseTuple) and isinstance(kind, types.BaseTuple):
         return any(map(_cuts, given, kind))
     return isinstance(given, types.Float) and isinstance(kind, INTEGERS)

@@ -22,9 +22,13 @@ def unseeded_draws(function: types.FunctionType) -> Iterator[tuple[str, int]]:
 
 
 def _scan(code: types.CodeType, scope: dict[str, Any], known: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    """Follow names, and the attributes of modules. `known` has the local variables that hold either."""
-    top: Any = None
-    module = None
+    """Yield the unseeded draws in some code and in its inner functions.
+
+    It follows names and the attributes of modules. `scope` has the globals, and `known` the local and free
+    variables whose values have been found in that way.
+    """
+    top: Any = None  # what the instruction leaves on the stack, if that is known
+    module = None  # the one that was imported last
     for operation, name, _, line in steps(code):
         last = top
         top = None
@@ -39,14 +43,21 @@ def _scan(code: types.CodeType, scope: dict[str, Any], known: dict[str, Any]) ->
         elif operation == "IMPORT_FROM":
             top = getattr(module, name, None)
         elif operation == "LOAD_ATTR" and isinstance(last, types.ModuleType):
-            top = getattr(last, name, None) if name == "random" else vars(last).get(name)
-        elif operation == "CALL" and name == 0 and _is_seedable(last):
+            top = _attribute(last, name)
+        elif operation == "CALL" and name == 0 and _is_seedable(last):  # a call without arguments
             yield last.__name__, line
         if _is_shared(top):
             yield top.__name__, line
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _scan(constant, scope, dict(known))
+
+
+def _attribute(module: types.ModuleType, name: str) -> Any:
+    """Return a module's attribute, or None. Of those that load at first use, only `np.random` is loaded."""
+    if name == "random":
+        return getattr(module, name, None)
+    return vars(module).get(name)
 
 
 def _is_seedable(value: Any) -> bool:

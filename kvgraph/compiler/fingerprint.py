@@ -21,8 +21,11 @@ from numba.extending import is_jitted
 #: In the key of compiled code, this keeps it out of the cache on disk.
 THIS_PROCESS = "this_process_only"
 
+#: The packages whose functions are known by their names, and not by their code.
 _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
+#: The packages whose classes are not searched for members.
 _NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
+#: The types whose `repr` says all about a value.
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum, range, slice)
 
 
@@ -42,7 +45,8 @@ class Fingerprinted:
         self.opaque: list[Any] = []
         self._digest = xxhash.xxh3_128()
         self._seen: set[int] = set()
-        self._with_exports, self._has_exports = with_exports, False
+        self._with_exports = with_exports
+        self._has_exports = False
         self._add(function, set())
         #: The same in every process. Checkpoints hold it, so what goes into it must never change.
         self.digest = self._digest.hexdigest()
@@ -56,19 +60,20 @@ class Fingerprinted:
         return xxhash.xxh3_128_hexdigest("".join(map(_state_digest, self.opaque)).encode())
 
     def _add(self, value: Any, names: set[str]) -> None:
-        """Feed the digest with what a value means to code that mentions `names`."""
+        """Feed the digest with what a value means to code that mentions `names`.
+
+        This is a table of cases, and the first that fits is taken. Their order is a part of the digest.
+        """
         update = self._digest.update
         update(type(value).__name__.encode())
         if isinstance(value, _PLAIN):
-            update(repr(value).encode() + b"\0")
-            self.names.update([value] if isinstance(value, str) else [])
+            self._add_plain(value)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            update(repr((value.dtype, value.shape)).encode())
-            update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-            self.opaque += [value] if np.ma.isMaskedArray(value) else []
+            self._add_array(value)
         elif isinstance(value, types.CodeType):
             update(value.co_code + value.co_exceptiontable)
-            self._add((value.co_names, value.co_varnames[: value.co_argcount], value.co_consts), names)
+            parameters = value.co_varnames[: value.co_argcount]
+            self._add((value.co_names, parameters, value.co_consts), names)
         elif isinstance(value, tuple):
             update(repr((len(value), getattr(value, "_fields", ()))).encode())
             for item in value:
@@ -76,43 +81,84 @@ class Fingerprinted:
         elif isinstance(value, set | frozenset):
             self._add(tuple(sorted(value, key=repr)), names)
         elif is_jitted(value):
-            self._add(value.py_func, names)
-            self.opaque += [] if is_ours(value.py_func) or is_kernel(value) else [value]
+            self._add_jitted(value, names)
         elif id(value) in self._seen and not isinstance(value, types.ModuleType):
             update(str(getattr(value, "__qualname__", "")).encode())
         elif isinstance(value, list | dict):
             self._seen.add(id(value))
-            self._add(tuple(value.items() if isinstance(value, dict) else value), names)
+            contents = value.items() if isinstance(value, dict) else value
+            self._add(tuple(contents), names)
         elif _is_settings(value):
-            self._seen.add(id(value))
-            fields = getattr(value, "__dataclass_fields__", None) or vars(value)
-            self._add(tuple((name, getattr(value, name, None)) for name in fields), names)
-            self._add(_members(value, names), names)
+            self._add_settings(value, names)
         elif isinstance(value, functools.partial):
             self._add((value.func, value.args, value.keywords), names)
         elif value is sys.modules["kvgraph"]:
-            # It binds a name at its first use, which may be the compilation. So only `digest` counts the
-            # bound classes, as checkpoints always have. The cache's key looks into every name.
-            for name in sorted(names & vars(value).keys()) if self._with_exports else ():
-                if isinstance(vars(value)[name], type):
-                    self._has_exports = True
-                    self._add((name, vars(value)[name]), names - {name})
+            self._add_bound_classes(value, names)
         elif is_users(value) and isinstance(value, types.ModuleType):
-            used = {name: item for name, item in sorted(vars(value).items()) if name in names}
-            for name, item in used.items():
-                self._add((name, item), names - {name})
+            self._add_module(value, names)
         elif isinstance(value, staticmethod | classmethod | types.MethodType):
-            self._add((value.__func__, getattr(value, "__self__", None)), names | _names_of(value.__func__))
+            owner = getattr(value, "__self__", None)
+            self._add((value.__func__, owner), names | _names_of(value.__func__))
         elif is_users(value):
             self._add_function(value)
         elif isinstance(value, type) and issubclass(value, enum.Enum):
             self._add(tuple(value), names)
         else:
-            update(repr((getattr(value, "__name__", ""), getattr(value, "_fields", ""))).encode())
-            if members := _members(value, names):
-                self._seen.add(id(value))
-                self._add(members, names)
-            self.opaque += [value] if _is_opaque(value, members) else []
+            self._add_object(value, names)
+
+    def _add_plain(self, value: Any) -> None:
+        self._digest.update(repr(value).encode() + b"\0")
+        if isinstance(value, str):
+            self.names.add(value)
+
+    def _add_array(self, array: np.ndarray) -> None:
+        self._digest.update(repr((array.dtype, array.shape)).encode())
+        self._digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        if np.ma.isMaskedArray(array):  # the mask is not among those bytes
+            self.opaque.append(array)
+
+    def _add_jitted(self, compiled: Any, names: set[str]) -> None:
+        """Add a function that Numba compiles. A user's may have signatures and options besides its code."""
+        self._add(compiled.py_func, names)
+        if not is_ours(compiled.py_func) and not is_kernel(compiled):
+            self.opaque.append(compiled)
+
+    def _add_settings(self, settings: Any, names: set[str]) -> None:
+        """Add every field of a namespace or a dataclass, and the members that `names` reach."""
+        self._seen.add(id(settings))
+        fields = getattr(settings, "__dataclass_fields__", None) or vars(settings)
+        self._add(tuple((name, getattr(settings, name, None)) for name in fields), names)
+        self._add(_members(settings, names), names)
+
+    def _add_bound_classes(self, package: types.ModuleType, names: set[str]) -> None:
+        """Add the classes among `names` that the package `kvgraph` has bound so far.
+
+        It binds a name at its first use, which may be the compilation. So `digest` counts these classes,
+        because checkpoints hold it, and `stable` does not. The cache's key looks into every name.
+        """
+        if not self._with_exports:
+            return
+        for name in sorted(names & vars(package).keys()):
+            export = vars(package)[name]
+            if isinstance(export, type):
+                self._has_exports = True
+                self._add((name, export), names - {name})
+
+    def _add_module(self, module: types.ModuleType, names: set[str]) -> None:
+        """Add what a user's module has under `names`. Each name is followed once, so that a cycle ends."""
+        for name, item in sorted(vars(module).items()):
+            if name in names:
+                self._add((name, item), names - {name})
+
+    def _add_object(self, value: Any, names: set[str]) -> None:
+        """Add any other object or class, by its name and the members that `names` reach."""
+        self._digest.update(repr((getattr(value, "__name__", ""), getattr(value, "_fields", ""))).encode())
+        members = _members(value, names)
+        if members:
+            self._seen.add(id(value))
+            self._add(members, names)
+        if _is_opaque(value, members):
+            self.opaque.append(value)
 
     def _add_function(self, function: types.FunctionType) -> None:
         """Feed the digest with a function's code, and with the defaults, globals and cells that it reads."""
@@ -132,8 +178,10 @@ def is_users(value: Any) -> bool:
         return value.__name__ != "kvgraph" and value.__name__.partition(".")[0] not in _LIBRARIES
     if not isinstance(value, types.FunctionType):
         return False
-    is_fixed = "is_inlined" in vars(value) and is_ours(value) and not value.__closure__
-    return not is_fixed and (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+    if "is_inlined" in vars(value) and is_ours(value) and not value.__closure__:
+        return False
+    package = (value.__module__ or "").partition(".")[0]
+    return package not in _LIBRARIES
 
 
 def is_kernel(value: Any) -> bool:
@@ -142,6 +190,7 @@ def is_kernel(value: Any) -> bool:
 
 
 def is_ours(value: Any) -> bool:
+    """Was this defined in one of kvgraph's modules?"""
     return str(getattr(value, "__module__", "")).startswith("kvgraph.")
 
 
@@ -153,18 +202,20 @@ def _is_opaque(value: Any, members: tuple[tuple[str, Any], ...]) -> bool:
         return not isinstance(value.__self__, types.ModuleType | None)
     if isinstance(value, types.FunctionType | types.ModuleType | type | np.ufunc | type(np.sum)):
         return False
+    if not members:
+        return True
+    if any(isinstance(item, property | types.MemberDescriptorType) for _, item in members):
+        return True
+    # A class that defines one of these may keep its state outside its `__dict__`.
     hooks = "__reduce_ex__", "__reduce__", "__getstate__", "__getattr__"
-    return (
-        not members
-        or any(isinstance(item, property | types.MemberDescriptorType) for _, item in members)
-        or any(getattr(type(value), hook, None) is not getattr(object, hook, None) for hook in hooks)
-    )
+    return any(getattr(type(value), hook, None) is not getattr(object, hook, None) for hook in hooks)
 
 
 class _StatePickler(pickle.Pickler):
     """Writes equal objects as equal bytes, for a digest. Nothing ever unpickles them."""
 
     def persistent_id(self, value: Any) -> Any:
+        """Return what is written in place of a value, or None to pickle the value itself."""
         module = type(value).__module__
         if isinstance(value, set | frozenset):
             return sorted(map(repr, value))
@@ -174,17 +225,27 @@ class _StatePickler(pickle.Pickler):
             return _rows_digest(value.batches())
         if module.startswith("kvgraph.") and hasattr(value, "vertices"):
             return _rows_digest(value.vertices()), _rows_digest(value.edges())
-        if callable(value) and not isinstance(value, type) and is_users(inner := inspect.unwrap(value)):
-            code = Fingerprinted(inner)
-            return code.digest, _declared(value) if inner is not value else None
+        if callable(value) and not isinstance(value, type):
+            return _callable_state(value)
         return None
+
+
+def _callable_state(value: Any) -> tuple[str, str | None] | None:
+    """Return the digest of a user's function, and what its wrapper declares. Other callables give None."""
+    function = inspect.unwrap(value)
+    if not is_users(function):
+        return None
+    digest = Fingerprinted(function).digest
+    declared = None if function is value else _declared(value)
+    return digest, declared
 
 
 def _declared(compiled: Any) -> str:
     """Return the signatures and options that a helper was given, if Numba compiles it."""
     fixed = getattr(compiled, "_frozen", False) or not getattr(compiled, "_can_compile", True)
     signatures = getattr(compiled, "nopython_signatures", None) or getattr(compiled, "types", None)
-    return repr((signatures if fixed else None, sorted(getattr(compiled, "targetoptions", {}).items())))
+    options = sorted(getattr(compiled, "targetoptions", {}).items())
+    return repr((signatures if fixed else None, options))
 
 
 def _rows_digest(batches: Any) -> str:
@@ -209,9 +270,9 @@ def _members(value: Any, names: set[str]) -> tuple[tuple[str, Any], ...]:
     owners = [each for each in kind.__mro__[::-1] if each.__module__.partition(".")[0] not in _NOT_SEARCHED]
     if not owners:
         return ()
-    members = {
-        name: item for owner in (*owners, value) for name, item in getattr(owner, "__dict__", {}).items()
-    }
+    members: dict[str, Any] = {}
+    for owner in (*owners, value):  # base classes first, so that a subclass overrides them
+        members.update(getattr(owner, "__dict__", {}).items())
     used: set[str] = set()
     reached = (names | {"__call__", "__init__"}) & members.keys()
     while reached - used:
@@ -228,19 +289,23 @@ def cell_contents(cell: types.CellType) -> Any:
 
 
 def _names_of(member: Any) -> set[str]:
+    """Return the names that a method mentions. Other members mention none."""
     function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
     return mentioned_names(function.__code__) if isinstance(function, types.FunctionType) else set()
 
 
 def _is_settings(value: Any) -> bool:
     """Is this a namespace, or an instance of a user's dataclass?"""
-    if dataclasses.is_dataclass(kind := type(value)):
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
         return not kind.__module__.startswith("kvgraph.")
     return isinstance(value, types.SimpleNamespace | argparse.Namespace)
 
 
 def mentioned_names(code: types.CodeType) -> set[str]:
-    nested = (
-        mentioned_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)
-    )
-    return set(code.co_names).union(*nested)
+    """Return the globals and attributes that some code names, also in its inner functions."""
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            names |= mentioned_names(constant)
+    return names

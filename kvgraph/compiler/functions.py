@@ -17,10 +17,11 @@ from kvgraph.compiler.overflow import checked_abs, checked_add, checked_multiply
 from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_unsigned, refusal, rule
 from kvgraph.compiler.scalars import EXACT
 
+#: The functions of `math` that raise for some finite arguments.
 _PARTIAL = (
     "sqrt exp exp2 expm1 log log2 log10 log1p pow sin cos tan asin acos sinh cosh acosh atanh gamma lgamma"
 )
-#: What rounds a float as each function does. Casting cuts towards zero.
+#: The NumPy function that rounds a float as each of these does. A cast alone cuts towards zero.
 _ROUNDINGS = {int: "", math.trunc: "", math.floor: "np.floor", math.ceil: "np.ceil", round: "np.rint"}
 
 
@@ -30,14 +31,13 @@ def _partial(function: Any, *arguments: Any) -> Any:
     if not all(isinstance(each, REALS) for each in arguments):
         return None
     names = [f"x{position}" for position in range(len(arguments))]
-    nan, finite = (
-        " and ".join(test.format(x) for x in names) for test in ("{0} == {0}", "abs({}) < math.inf")
-    )
+    none_is_nan = " and ".join(f"{name} == {name}" for name in names)
+    all_are_finite = " and ".join(f"abs({name}) < math.inf" for name in names)
     lines = [
         *(f"{name} = np.float64({name})" for name in names),
         f"result = apply({', '.join(names)})",
-        f"if result != result and {nan}: raise ValueError('math domain error')",
-        f"if abs(result) == math.inf and {finite}:",
+        f"if result != result and {none_is_nan}: raise ValueError('math domain error')",
+        f"if abs(result) == math.inf and {all_are_finite}:",
         "    if x0 <= 1 and x0 >= -1: raise ValueError('math domain error')",
         "    raise OverflowError('math range error')",
         "return result",
@@ -60,7 +60,8 @@ def _to_integer(function: Any, *arguments: Any, **keywords: Any) -> Any:
 @rule(*(np.dtype(f"{sign}int{bits}").type for sign in ("", "u") for bits in (8, 16, 32, 64)))
 def _to_numpy_integer(function: Any, *arguments: Any) -> Any:
     """Between the two 64-bit types a number keeps its bits, so that a hash can pass either way."""
-    kind, given = getattr(types, function.__name__), arguments[0] if arguments else None
+    kind = getattr(types, function.__name__)
+    given = arguments[0] if arguments else None
     if isinstance(given, types.Float):
         return _checked_cast(kind, "np.trunc(x)")
     is_pythons = isinstance(given, types.Integer) and given.bitwidth == 64
@@ -68,6 +69,7 @@ def _to_numpy_integer(function: Any, *arguments: Any) -> Any:
 
 
 def _checked_cast(kind: Any, whole: str) -> Any:
+    """Return a function of `x` that casts the expression `whole` to `kind`, or raises if it does not fit."""
     lines = [
         f"whole = {whole}",
         "if whole != whole: raise ValueError('cannot convert float NaN to integer')",
@@ -101,13 +103,17 @@ def _round_float(x: float, digits: int) -> float:
 
 
 def _round_integer(x: int, digits: int) -> int:
+    """Round to a multiple of a power of ten. A tie goes to the even multiple."""
     if x > 0 and np.int64(x) < 0:
         raise OverflowError("a number does not fit in int64")
     if digits < -18:
         raise ValueError("compiled code rounds an integer to at most 18 digits")
     unit = 10 ** -np.int64(digits) if digits < 0 else 1
-    quotient, rest = np.int64(x) // unit, np.int64(x) % unit
-    return checked_multiply(quotient + (2 * rest + (quotient & 1) > unit), unit)
+    quotient = np.int64(x) // unit
+    rest = np.int64(x) % unit
+    if 2 * rest + (quotient & 1) > unit:  # an odd quotient's last bit tips a tie upwards
+        quotient += 1
+    return checked_multiply(quotient, unit)
 
 
 @rule(float)
@@ -117,10 +123,9 @@ def _to_float(function: Any, *arguments: Any) -> Any:
 
 @rule(str, repr)
 def _to_text(function: Any, *arguments: Any) -> None:
-    """Numba gives the name of the type, for all but these."""
-    if arguments and not isinstance(
-        types.unliteral(arguments[0]), INTEGERS | types.UnicodeType | types.UnicodeCharSeq
-    ):
+    """Numba writes out only integers and strings. For anything else it gives the name of the type."""
+    written = INTEGERS | types.UnicodeType | types.UnicodeCharSeq
+    if arguments and not isinstance(types.unliteral(arguments[0]), written):
         raise refusal(
             f"compiled code cannot turn {described(arguments[0])} into text: "
             "give it to print as it is, or use str(int(x))"
@@ -161,10 +166,9 @@ def _divmod(function: Any, left: Any, right: Any) -> Any:
     if not (isinstance(left, REALS) and isinstance(right, REALS)):
         return None
     kinds = types.unliteral(left), types.unliteral(right)
-    scope = {
-        each.__name__: implementation(each, *kinds) or each for each in (operator.floordiv, operator.mod)
-    }
-    return generated("divide", "a, b", ["return floordiv(a, b), mod(a, b)"], **scope)
+    floordiv = implementation(operator.floordiv, *kinds) or operator.floordiv
+    mod = implementation(operator.mod, *kinds) or operator.mod
+    return generated("divide", "a, b", ["return floordiv(a, b), mod(a, b)"], floordiv=floordiv, mod=mod)
 
 
 @rule(min, max)
@@ -179,13 +183,22 @@ def _extreme(function: Any, *arguments: Any, **keywords: Any) -> Any:
         return generated("extreme", "items", [f"if not len(items): {refuse}", "return f(items)"], f=function)
     if keywords or not all(isinstance(each, INTEGERS) for each in arguments):
         return None
-    if len(set(map(is_unsigned, arguments))) < 2:
-        return None
-    names = [f"x{position}" for position in range(len(arguments))]
-    lines = [f"return f({', '.join(f'np.uint64(0) if {x} < 0 else np.uint64({x})' for x in names)})"]
+    unsigned = [is_unsigned(each) for each in arguments]
+    if any(unsigned) and not all(unsigned):
+        return _unsigned_extreme(function, len(arguments))
+    return None
+
+
+def _unsigned_extreme(function: Any, count: int) -> Any:
+    """Return `min` or `max` for `count` integers, of which some are uint64. So is the result."""
+    names = [f"x{position}" for position in range(count)]
+    lines = []
     if function is min:
+        any_is_negative = " or ".join(f"{name} < 0" for name in names)
         refuse = "raise OverflowError('the least of these numbers is negative, and another is a uint64')"
-        lines.insert(0, f"if {' or '.join(f'{x} < 0' for x in names)}: {refuse}")
+        lines.append(f"if {any_is_negative}: {refuse}")
+    clamped = [f"np.uint64(0) if {name} < 0 else np.uint64({name})" for name in names]
+    lines.append(f"return f({', '.join(clamped)})")
     return generated("extreme", ", ".join(names), lines, f=function)
 
 
@@ -197,14 +210,17 @@ def _sum(function: Any, items: Any, *start: Any, **keywords: Any) -> Any:
     item = items.iterator_type.yield_type
     if not all(isinstance(each, REALS) for each in (item, *starts)):
         return None
-    arguments, first = ("items, start", "start") if starts else ("items", "0")
+    arguments = "items, start" if starts else "items"
+    first = "start" if starts else "0"
     kinds = item, *starts
     if not all(isinstance(each, INTEGERS) for each in kinds):
         return _float_sum(arguments, first, item, starts)
     if any(map(is_unsigned, kinds)):
-        zero, add = "np.uint64(0)", implementation(operator.add, types.uint64, types.int64)
+        zero = "np.uint64(0)"
+        add = implementation(operator.add, types.uint64, types.int64)
     else:
-        zero, add = "0", checked_add
+        zero = "0"
+        add = checked_add
     lines = [f"total = add({zero}, {first})", "for item in items: total = add(total, item)", "return total"]
     return generated("total", arguments, lines, add=add)
 

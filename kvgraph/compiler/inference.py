@@ -20,7 +20,9 @@ from kvgraph.compiler.scalars import IN_PLACE
 
 #: The key in a compilation's metadata of its operations, by the name of the variable that gets the result.
 OPERATIONS = "kvgraph_operations"
+#: How the names of the variables that `mark_reads` adds begin.
 _READ = "$read"
+#: The operations that write into their first operand.
 _STORES = setattr, operator.setitem, *IN_PLACE
 
 
@@ -40,7 +42,8 @@ def mark_reads(function: Any) -> None:
         body = []
         for statement in block.body:
             if isinstance(statement, ir.Assign) and statement.target.name not in callees:
-                value, place = statement.value, statement.loc
+                value = statement.value
+                place = statement.loc
                 kind = value.op if isinstance(value, ir.Expr) else type(value)
                 if kind in (ir.Arg, "getattr", "getitem", "static_getitem", "pair_first", "call"):
                     read = block.scope.redefine(_READ, place)
@@ -52,7 +55,8 @@ def mark_reads(function: Any) -> None:
 
 def infer(state: Any) -> None:
     """Fill in a compilation's types, in place of Numba's own pass."""
-    context, warnings = _Context(state.typingctx), WarningsFixer(NumbaWarning)
+    context = _Context(state.typingctx)
+    warnings = WarningsFixer(NumbaWarning)
     inferer = _Inferer(context, state.func_ir, warnings)
     with context.callstack.register(state.targetctx.target, inferer, state.func_id, state.args), warnings:
         for position, (name, kind) in enumerate(zip(state.func_ir.arg_names, state.args, strict=True)):
@@ -64,7 +68,10 @@ def infer(state: Any) -> None:
         for block in state.func_ir.blocks.values():
             _refuse_set_order(state.typemap, block)
             _keep_order(state.typemap, block)
-            block.body = [new for old in block.body for new in _replaced(state, context, block.scope, old)]
+            body = []
+            for statement in block.body:
+                body += _replaced(state, context, block.scope, statement)
+            block.body = body
     state.func_ir._definitions = build_definitions(state.func_ir.blocks)
 
 
@@ -136,9 +143,9 @@ class _Context:
 
     def resolve_static_setitem(self, target: Any, index: Any, value: Any) -> Any:
         """Return None where a rule may apply, so that inference tries `resolve_setitem`."""
-        if isinstance(target, types.Record) or (
-            isinstance(target, types.Array) and not isinstance(index, str)
-        ):
+        if isinstance(target, types.Record):
+            return None
+        if isinstance(target, types.Array) and not isinstance(index, str):
             return None
         return self._context.resolve_static_setitem(target, index, value)
 
@@ -178,13 +185,15 @@ def _function_of(callee: Any) -> Any:
 
 
 def _operation(statement: Any, typemap: Any) -> Operation | None:
+    """Return what a statement applies to which variables, or None if no rule could replace it."""
     if isinstance(statement, ir.SetAttr):
         return Operation(setattr, [statement.target, statement.value], {})
     if isinstance(statement, ir.SetItem | ir.StaticSetItem):
         index = statement.index if isinstance(statement, ir.SetItem) else statement.index_var
         return Operation(operator.setitem, [statement.target, index, statement.value], {})
-    if not (isinstance(statement, ir.Assign) and isinstance(value := statement.value, ir.Expr)):
+    if not (isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr)):
         return None
+    value = statement.value
     if value.op in ("binop", "inplace_binop"):
         return Operation(value.fn, [value.lhs, value.rhs], {})
     if value.op == "unary":
@@ -198,17 +207,22 @@ def _operation(statement: Any, typemap: Any) -> Operation | None:
 
 def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list[Any]:
     """Return a statement, or those that call a rule's function in its place."""
-    typemap, place, statements = state.typemap, statement.loc, []
-    if (operation := _operation(statement, typemap)) is None:
+    typemap = state.typemap
+    operation = _operation(statement, typemap)
+    if operation is None:
         return [statement]
+    place = statement.loc
+    statements = []
 
     def define(value: Any, kind: Any) -> Any:
+        """Add a statement that gives a value of the type `kind` to a new variable, and return that."""
         variable = scope.redefine("$rule", place)
         typemap[variable.name] = kind
         statements.append(ir.Assign(value, variable, place))
         return variable
 
     def call(function: Any, arguments: list[Any], kinds: Any) -> Any:
+        """Add the statements of a call, and return the variable that gets its result."""
         callee = context.resolve_value_type(function)
         expression = ir.Expr.call(define(ir.Global("rule", function, place), callee), arguments, (), place)
         state.calltypes[expression] = callee.get_call_type(state.typingctx, tuple(kinds), {})
@@ -216,21 +230,21 @@ def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list
 
     if isinstance(statement, ir.Assign):
         state.metadata[OPERATIONS][statement.target.name] = operation
-        if starred := statement.value._kws.get("vararg"):
+        if starred := statement.value._kws.get("vararg"):  # a rule needs each item of `*args` by itself
             for position, kind in enumerate(typemap[starred.name]):
                 item = ir.Expr.static_getitem(starred, position, None, place)
                 state.calltypes[item] = None
                 operation.arguments.append(define(item, kind))
-    found = context.ruled(
-        operation.function,
-        [typemap[each.name] for each in operation.arguments],
-        {name: typemap[each.name] for name, each in operation.keywords.items()},
-        **({"name": statement.attr} if isinstance(statement, ir.SetAttr) else {}),
-    )
+    argument_kinds = [typemap[each.name] for each in operation.arguments]
+    keyword_kinds = {name: typemap[each.name] for name, each in operation.keywords.items()}
+    fixed = {"name": statement.attr} if isinstance(statement, ir.SetAttr) else {}
+    found = context.ruled(operation.function, argument_kinds, keyword_kinds, **fixed)
     if not found:
         return [*statements, statement]
-    function, kinds = found[0], list(found[1].args)
+    function, signature = found
+    kinds = list(signature.args)
     arguments = [*operation.arguments, *operation.keywords.values()]
+    # A rule's function may ask for another to be called in its place, after casts of some arguments.
     function, casts = getattr(function.py_func, "unfolded", (function, {}))
     for position, cast in casts.items():
         arguments[position] = call(cast, [arguments[position]], [kinds[position]])
@@ -243,33 +257,38 @@ def _replaced(state: Any, context: _Context, scope: Any, statement: Any) -> list
 
 
 def _refuse_set_order(typemap: Any, block: Any) -> None:
+    """Refuse a loop, an unpacking or a call whose result could depend on the order of a set."""
     for each in block.find_exprs():
+        shows_order = False
         if each.op in ("getiter", "exhaust_iter"):
             name = each.value.name
-            shows = isinstance(typemap[name], types.Set) and not name.startswith(("$any_items", "$all_items"))
-        else:
-            shows = each.op == "call" and shows_set_order(
-                typemap[each.func.name], [typemap[given.name] for given in each.args]
-            )
-        if shows:
+            is_any_or_all = name.startswith(("$any_items", "$all_items"))  # as `inlining` names them
+            shows_order = isinstance(typemap[name], types.Set) and not is_any_or_all
+        elif each.op == "call":
+            arguments = [typemap[given.name] for given in each.args]
+            shows_order = shows_set_order(typemap[each.func.name], arguments)
+        if shows_order:
             raise refusal(SET_ORDER, each.loc)
 
 
 def _keep_order(typemap: Any, block: Any) -> None:
     """Keep each array operation ahead of a later store or helper. Numba would fuse it with its consumer."""
-    pending: dict[str, Any] = {}
+    pending: dict[str, Any] = {}  # the statements that make an array which nothing has read yet
     for statement in list(block.body):
         for variable in statement.list_vars():
             pending.pop(variable.name, None)
-        if not (operation := _operation(statement, typemap)):
+        operation = _operation(statement, typemap)
+        if operation is None:
             continue
-        function, kinds = operation.function, [typemap[each.name] for each in statement.list_vars()]
+        function = operation.function
+        kinds = [typemap[each.name] for each in statement.list_vars()]
         may_write = function in _STORES or is_users(function) or isinstance(function, types.Dispatcher)
         if may_write and not all(isinstance(kind, REALS | types.Callable) for kind in kinds):
             while pending:
                 name, earlier = pending.popitem()
                 held = block.scope.redefine("$held", earlier.loc)
                 block.insert_after(ir.Assign(held, earlier.target, earlier.loc), earlier)
-                earlier.target, typemap[held.name] = held, typemap[name]
+                earlier.target = held
+                typemap[held.name] = typemap[name]
         elif isinstance(typemap[statement.target.name], types.Array) and statement.target.is_temp:
             pending[statement.target.name] = statement

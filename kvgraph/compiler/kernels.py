@@ -35,7 +35,8 @@ def kernel(function: Callable[..., Any], variant: str = "") -> Any:
     kernels, and names all that one closes over.
     """
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, pipeline_class=Pipeline)(function)
-    compiled._cache, compiled.is_kernel = CodeCache(compiled, variant), True
+    compiled._cache = CodeCache(compiled, variant)
+    compiled.is_kernel = True
     # Numba would unpickle it on a cluster's worker without the cache, which also links the helpers.
     compiled.__reduce_ex__ = lambda protocol: (kernel, (function, variant))
     return compiled
@@ -54,7 +55,8 @@ class NativeFunction:
 
     @functools.cached_property
     def address(self) -> int:
-        self._compiled.compile(signature := (types.int64, types.int64))
+        signature = types.int64, types.int64
+        self._compiled.compile(signature)
         code = self._compiled.overloads[signature]
         return int(code.library.get_pointer_to_function(code.fndesc.llvm_cfunc_wrapper_name))
 
@@ -92,6 +94,7 @@ def _row_type(size: int) -> np.dtype[Any]:
 
 
 def _unowned(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """Generate a contiguous array of the type `kind` at the address `data`, with no reference count."""
     array = context.make_array(kind)(context, builder)
     itemsize = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype)))
     strides = [itemsize]
@@ -153,7 +156,11 @@ def prefetch(typing: Any, location: Any) -> Any:
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), word(0), word(3), word(1)])
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        for_reading = word(0)
+        into_every_cache = word(3)
+        as_data = word(1)
+        builder.call(function, [pointer, for_reading, into_every_cache, as_data])
 
     return types.void(types.int64), build
 

@@ -28,15 +28,27 @@ def loop_for(function: Any, count: int, keywords: set[str], is_generator: bool) 
     """
     if function is as_list:
         return as_list
-    if function is any or function is all:
-        return _any if function is any else _all
-    if (function is min or function is max) and ("key" in keywords or is_generator):
-        return _extreme(function.__name__, "key" in keywords, "default" in keywords)
-    if "key" in keywords and (function is sorted or function is list.sort):
-        return _sorted if function is sorted else _sort
-    if function is sum and is_generator:
+    if function is any:
+        return _any
+    if function is all:
+        return _all
+    has_key = "key" in keywords
+    if not has_key and not is_generator:
+        return None
+    if function is min or function is max:
+        return _extreme(function.__name__, has_key, "default" in keywords)
+    if has_key and function is sorted:
+        return _sorted
+    if has_key and function is list.sort:
+        return _sort
+    return _generator_loop(function, count) if is_generator else None
+
+
+def _generator_loop(function: Any, count: int) -> Function | None:
+    """Return the loop for a function that needs one only when it is given a generator."""
+    if function is sum:
         return _sum_compensated if COMPENSATES else _sum
-    if function is next and is_generator:
+    if function is next:
         return _first if count == 1 else _first_or_default
     return None
 
@@ -94,22 +106,37 @@ def _sum_compensated(items: Any, start: Any = 0) -> Any:
 
 
 def _extreme(name: str, has_key: bool, has_default: bool) -> Function:
-    """Of equal items the first wins."""
+    """Return the loop for `min` or `max`. Of equal items the first wins."""
+    parameters = ["items"]
+    rank = "item"
+    if has_key:
+        parameters.append("key")
+        rank = "key(item)"
+    if_empty = f"raise ValueError('{name}() of nothing')"
+    if has_default:
+        parameters.append("default")
+        if_empty = "return default"
+    beats = "<" if name == "min" else ">"
     lines = [
         "found = False",
         "for item in items:",
-        "    rank = key(item)" if has_key else "    rank = item",
+        f"    rank = {rank}",
         "    if not found: found = True; best = item; best_rank = rank",
-        f"    elif rank {'<' if name == 'min' else '>'} best_rank: best = item; best_rank = rank",
-        "if not found: " + ("return default" if has_default else f"raise ValueError('{name}() of nothing')"),
+        f"    elif rank {beats} best_rank: best = item; best_rank = rank",
+        f"if not found: {if_empty}",
         "return best",
     ]
-    return generated(name, "items" + ", key" * has_key + ", default" * has_default, lines)
+    return generated(name, ", ".join(parameters), lines)
 
 
 def _sorted(items: Any, key: Any, reverse: bool = False) -> list[Any]:
-    """Numba's sort is not stable, so each item's position breaks ties."""
-    kept, ranks, result = as_list(items), [], []
+    """Numba's sort is not stable, so each item's position breaks ties.
+
+    In reverse, the ranks are read from the end. Their positions are negated, so that ties keep their order.
+    """
+    kept = as_list(items)
+    ranks = []
+    result = []
     for position in range(len(kept)):
         ranks.append((_present(key(kept[position])), -position if reverse else position))
     ranks.sort()
@@ -130,7 +157,7 @@ def _present(value: Any) -> Any:
 
 @rule(_present)
 def _without_none(function: Any, value: Any) -> Any:
-    return generated("present", "value", ["return value"])  # a rule's arguments are cast so
+    return generated("present", "value", ["return value"])  # the call of a rule unwraps it, or raises
 
 
 @inlined
@@ -152,6 +179,7 @@ def rounding_error(total: float, item: float) -> float:
 
 @inlined
 def corrected(total: float, lost: float) -> float:
+    """Return a sum with what rounding has lost added back."""
     return total + lost if lost and math.isfinite(lost) else total
 
 

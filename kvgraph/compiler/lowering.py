@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 from numba import types
@@ -21,11 +20,14 @@ from kvgraph.compiler.inference import OPERATIONS
 from kvgraph.compiler.rules import INTEGERS, refusal
 from kvgraph.compiler.scalars import EXACT, IN_PLACE, negative_power
 
-#: What gives an integer for integers.
+#: A variable, and the type to which it is converted.
+_Conversion = tuple[Any, Any]
+#: The operations that give an integer if their operands are integers.
 _ARITHMETIC = {
     *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.pow),
     *(operator.neg, operator.pos, abs, pow, negative_power),
 }
+#: The error for an integer that is too large for the float that holds it.
 _THROUGH_FLOAT = (
     "an integer past 2**53 would lose digits, since its variable or expression also takes floats: "
     "use integers throughout, or convert it with float(x)"
@@ -33,14 +35,22 @@ _THROUGH_FLOAT = (
 
 
 class CheckedLower(lowering.Lower):
+    """Numba's lowering, with a check before each conversion that could change a number."""
+
     def pre_lower(self) -> None:
         super().pre_lower()
-        self._flags: dict[str, Any] = {}
+        #: The float variables in which Python may have an integer.
         self._mixed: set[str] = set()
-        blocks = self.func_ir.blocks.values()
-        floats = [s for b in blocks for s in b.find_insts(ir.Assign) if self._is(s.target, types.Float)]
-        while new := {each.target.name for each in floats if self._may_get_integer(each)} - self._mixed:
-            self._mixed |= new
+        #: The address of each such variable's flag.
+        self._flags: dict[str, Any] = {}
+        floats = []
+        for block in self.func_ir.blocks.values():
+            floats += [each for each in block.find_insts(ir.Assign) if self._is(each.target, types.Float)]
+        while True:  # a mixed variable makes those mixed that are computed from it
+            found = {each.target.name for each in floats if self._may_get_integer(each)}
+            if found <= self._mixed:
+                break
+            self._mixed |= found
 
     def post_lower(self) -> None:
         # Numba promises LLVM that signed arithmetic never overflows, so that anything may follow if it does.
@@ -55,11 +65,17 @@ class CheckedLower(lowering.Lower):
         for variable, kind in self._conversions(statement):
             if self.typeof(variable.name) != kind:
                 self._check_conversion(self.loadvar(variable.name), self.typeof(variable.name), kind)
-        if not (isinstance(statement, ir.Assign) and statement.target.name in self._mixed):
-            return super().lower_inst(statement)
+        if isinstance(statement, ir.Assign) and statement.target.name in self._mixed:
+            self._lower_mixed(statement)
+        else:
+            super().lower_inst(statement)
+
+    def _lower_mixed(self, statement: Any) -> None:
+        """Lower an assignment to a mixed variable, and set the variable's flag."""
         function, operands = self._sources(statement)
         numbers = [each for each in operands if self._is(each, types.Float | INTEGERS)]
-        values, flags = [self._as_float(each) for each in numbers], [self._flag(each) for each in numbers]
+        values = [self._as_float(each) for each in numbers]
+        flags = [self._flag(each) for each in numbers]
         super().lower_inst(statement)
         if not self._may_get_integer(statement):
             flag = cgutils.false_bit
@@ -69,7 +85,7 @@ class CheckedLower(lowering.Lower):
             flag = self._chosen(operands, numbers, values, flags, self._as_float(statement.target))
         else:
             flag = self._computed(values, flags, self._as_float(statement.target))
-        self.builder.store(flag, self._flag_slot(statement.target.name))
+        self.builder.store(flag, self._flag_address(statement.target.name))
 
     def lower_expr(self, kind: Any, expression: Any) -> Any:
         if expression.op != "iternext":
@@ -111,12 +127,15 @@ class CheckedLower(lowering.Lower):
         if isinstance(statement.value, ir.Var):
             return None, [statement.value]
         operation = self.metadata[OPERATIONS].get(statement.target.name)
-        function = IN_PLACE.get(operation.function, operation.function) if operation else None
+        if operation is None:
+            return None, []
+        function = IN_PLACE.get(operation.function, operation.function)
         if function not in (*_ARITHMETIC, min, max):
             return None, []
         return function, [*operation.arguments, *operation.keywords.values()]
 
     def _may_get_integer(self, statement: Any) -> bool:
+        """Could an assignment give its variable an integer in Python?"""
         function, operands = self._sources(statement)
         found = [
             each.name in self._mixed or self._is(each, INTEGERS) or self._holds_integers(each)
@@ -125,11 +144,12 @@ class CheckedLower(lowering.Lower):
         return any(found) if function in (None, min, max) else all(found)
 
     def _holds_integers(self, variable: Any) -> bool:
+        """Is this a tuple, an array or a container with integers among its items?"""
         kind = self.typeof(variable.name)
         items = kind if isinstance(kind, types.BaseTuple) else [getattr(kind, "dtype", None)]
         return any(isinstance(item, INTEGERS) for item in items)
 
-    def _flag_slot(self, name: str) -> Any:
+    def _flag_address(self, name: str) -> Any:
         if name not in self._flags:
             self._flags[name] = cgutils.alloca_once(self.builder, cgutils.bool_t)
         return self._flags[name]
@@ -137,18 +157,18 @@ class CheckedLower(lowering.Lower):
     def _flag(self, variable: Any) -> Any:
         """Return whether Python would have an integer in a variable."""
         if variable.name in self._mixed:
-            return self.builder.load(self._flag_slot(variable.name))
+            return self.builder.load(self._flag_address(variable.name))
         return cgutils.true_bit if self._is(variable, INTEGERS) else cgutils.false_bit
 
     def _as_float(self, variable: Any) -> Any:
-        value, kind = self.loadvar(variable.name), self.typeof(variable.name)
+        value = self.loadvar(variable.name)
+        kind = self.typeof(variable.name)
         return self.context.cast(self.builder, value, kind, types.float64)
 
     def _is_large(self, value: Any) -> Any:
-        above, below = (
-            self.builder.fcmp_ordered(test, value, value.type(float(limit)))
-            for test, limit in ((">=", EXACT), ("<=", -EXACT))
-        )
+        """Return whether a float is 2**53 or more from zero."""
+        above = self.builder.fcmp_ordered(">=", value, value.type(float(EXACT)))
+        below = self.builder.fcmp_ordered("<=", value, value.type(float(-EXACT)))
         return self.builder.or_(above, below)
 
     def _refuse(self, condition: Any, reason: str, error: type = OverflowError) -> None:
@@ -169,11 +189,11 @@ class CheckedLower(lowering.Lower):
     ) -> Any:
         """Check what `min` or `max` chose, and return its flag. Of equal operands they take the first."""
         builder = self.builder
-        flag = unsure = cgutils.true_bit if any(map(self._holds_integers, operands)) else cgutils.false_bit
-        if any(
-            self._is(each, types.Array | types.List) and not self._holds_integers(each) for each in operands
-        ):
-            flag = unsure = cgutils.false_bit
+        sequences = [each for each in operands if self._is(each, types.Array | types.List)]
+        has_integer_items = any(map(self._holds_integers, operands))
+        has_float_items = not all(map(self._holds_integers, sequences))
+        flag = cgutils.true_bit if has_integer_items and not has_float_items else cgutils.false_bit
+        unsure = flag  # whether the result may be an integer that has just been rounded to a float
         for number, value, own in reversed(list(zip(numbers, values, flags, strict=True))):
             is_chosen = builder.fcmp_unordered("==", value, result)
             flag = builder.select(is_chosen, own, flag)
@@ -184,61 +204,97 @@ class CheckedLower(lowering.Lower):
         self._refuse(builder.and_(unsure, self._is_large(result)), _THROUGH_FLOAT)
         return flag
 
-    def _conversions(self, statement: Any) -> Iterator[tuple[Any, Any]]:
+    def _conversions(self, statement: Any) -> list[_Conversion]:
         """Return the variables that a statement converts where Python would not, each with its new type."""
         if isinstance(statement, ir.SetItem | ir.StaticSetItem):
-            container = self.typeof(statement.target.name)
-            if isinstance(container, types.DictType):
-                index = statement.index if isinstance(statement, ir.SetItem) else statement.index_var
-                yield from ((index, container.key_type), (statement.value, container.value_type))
-            elif isinstance(container, types.List):
-                yield statement.value, container.dtype
+            return self._store_conversions(statement)
         if not isinstance(statement, ir.Assign):
-            return
-        value, kind = statement.value, self.typeof(statement.target.name)
-        form = value.op if isinstance(value, ir.Expr) else None
+            return []
+        value = statement.value
+        kind = self.typeof(statement.target.name)
         if isinstance(value, ir.Var):
-            yield value, kind
-        elif form == "cast":
-            yield value.value, kind
-        elif form == "build_tuple" and isinstance(kind, types.BaseTuple):
-            yield from zip(value.items, kind, strict=True)
-        elif form in ("build_list", "build_set") and isinstance(kind, types.List | types.Set):
-            yield from ((item, kind.dtype) for item in value.items)
-        elif form == "build_map" and isinstance(kind, types.DictType):
-            for pair in value.items:
-                yield from zip(pair, (kind.key_type, kind.value_type), strict=True)
-        elif form == "call" and value.args and self._is(value.func, types.BoundFunction):
-            container = (method := self.typeof(value.func.name)).this
-            if isinstance(container, types.List | types.Set) and method_name(method) != "pop":
-                yield value.args[-1], container.dtype
-            elif isinstance(container, types.DictType):
-                yield value.args[0], container.key_type
-        elif form == "getitem" or (form == "binop" and value.fn is operator.contains):
-            owner, key = (value.value, value.index) if form == "getitem" else (value.lhs, value.rhs)
-            if self._is(owner, types.Set | types.DictType):
-                yield key, self.typeof(owner.name).iterator_type.yield_type
+            return [(value, kind)]
+        if not isinstance(value, ir.Expr):
+            return []
+        if value.op == "cast":
+            return [(value.value, kind)]
+        if value.op == "call":
+            return self._method_conversions(value)
+        if value.op == "getitem":
+            return self._lookup_conversions(value.value, value.index)
+        if value.op == "binop" and value.fn is operator.contains:
+            return self._lookup_conversions(value.lhs, value.rhs)
+        return _display_conversions(value, kind)
+
+    def _store_conversions(self, statement: Any) -> list[_Conversion]:
+        """Return the conversions in `container[index] = value`."""
+        container = self.typeof(statement.target.name)
+        if isinstance(container, types.DictType):
+            index = statement.index if isinstance(statement, ir.SetItem) else statement.index_var
+            return [(index, container.key_type), (statement.value, container.value_type)]
+        if isinstance(container, types.List):
+            return [(statement.value, container.dtype)]
+        return []
+
+    def _method_conversions(self, call: Any) -> list[_Conversion]:
+        """Return the conversion of the item or key that a method of a list, set or dict is given."""
+        if not call.args or not self._is(call.func, types.BoundFunction):
+            return []
+        method = self.typeof(call.func.name)
+        container = method.this
+        if isinstance(container, types.List | types.Set) and method_name(method) != "pop":
+            return [(call.args[-1], container.dtype)]
+        if isinstance(container, types.DictType):
+            return [(call.args[0], container.key_type)]
+        return []
+
+    def _lookup_conversions(self, container: Any, key: Any) -> list[_Conversion]:
+        """Return the conversion in `container[key]` or in `key in container`."""
+        if self._is(container, types.Set | types.DictType):
+            return [(key, self.typeof(container.name).iterator_type.yield_type)]
+        return []
 
     def _check_conversion(self, value: Any, given: Any, kind: Any) -> None:
-        builder, kind = self.builder, kind.type if isinstance(kind, types.Optional) else kind
+        """Raise at run time if converting a value from the type `given` to `kind` could change it."""
+        if isinstance(kind, types.Optional):
+            kind = kind.type
         if isinstance(given, types.BaseTuple) and isinstance(kind, types.BaseTuple):
-            for parts in zip(cgutils.unpack_tuple(builder, value), given, kind, strict=False):
-                self._check_conversion(*parts)
+            items = cgutils.unpack_tuple(self.builder, value)
+            for item, item_given, item_kind in zip(items, given, kind, strict=False):
+                self._check_conversion(item, item_given, item_kind)
         elif isinstance(given, types.Integer) and isinstance(kind, types.Float):
             if not _is_exact_constant(given):
-                converted = self.context.cast(builder, value, given, types.float64)
+                converted = self.context.cast(self.builder, value, given, types.float64)
                 self._refuse(self._is_large(converted), _THROUGH_FLOAT)
         elif isinstance(given, types.Integer) and isinstance(kind, types.Integer):
-            if given.signed != kind.signed and given.bitwidth == 64:
-                reason = "a variable takes both a uint64 and a negative number: convert with np.int64(x)"
-                self._refuse(builder.icmp_signed("<", value, value.type(0)), reason)
-            if kind.bitwidth < given.bitwidth:
-                back = self.context.cast(builder, self.context.cast(builder, value, given, kind), kind, given)
-                self._refuse(builder.icmp_signed("!=", back, value), f"an integer does not fit in {kind}")
+            self._check_integer_conversion(value, given, kind)
         elif isinstance(given, types.Float) and isinstance(kind, INTEGERS):
             self._refuse(cgutils.true_bit, "a list, set or dict of integers cannot take a float")
 
+    def _check_integer_conversion(self, value: Any, given: Any, kind: Any) -> None:
+        builder = self.builder
+        if given.signed != kind.signed and given.bitwidth == 64:
+            reason = "a variable takes both a uint64 and a negative number: convert with np.int64(x)"
+            self._refuse(builder.icmp_signed("<", value, value.type(0)), reason)
+        if kind.bitwidth < given.bitwidth:
+            narrowed = self.context.cast(builder, value, given, kind)
+            restored = self.context.cast(builder, narrowed, kind, given)
+            self._refuse(builder.icmp_signed("!=", restored, value), f"an integer does not fit in {kind}")
+
+
+def _display_conversions(expression: Any, kind: Any) -> list[_Conversion]:
+    """Return the conversions of the items of a display, such as `[a, b]` or `{a: b}`, of the type `kind`."""
+    if expression.op == "build_tuple" and isinstance(kind, types.BaseTuple):
+        return list(zip(expression.items, kind, strict=True))
+    if expression.op in ("build_list", "build_set") and isinstance(kind, types.List | types.Set):
+        return [(item, kind.dtype) for item in expression.items]
+    conversions = []
+    if expression.op == "build_map" and isinstance(kind, types.DictType):
+        for key, value in expression.items:
+            conversions += [(key, kind.key_type), (value, kind.value_type)]
+    return conversions
+
 
 def _is_exact_constant(kind: Any) -> bool:
-    """Such as 10**18, which programs use in place of infinity."""
+    """Is this an integer constant that a float holds exactly? Programs use 10**18 in place of infinity."""
     return isinstance(kind, types.IntegerLiteral) and float(kind.literal_value) == kind.literal_value

@@ -20,7 +20,9 @@ from kvgraph.compiler.codegen import HELPER
 from kvgraph.compiler.kernels import unchanged
 from kvgraph.compiler.rules import Function, refusal, rule
 
+#: Numba's options for a member's overload.
 _INLINE = {"jit_options": HELPER, "strict": False}
+#: The annotations of the parameters that take a string literal.
 _TEXTS = "str", "str | None"
 
 
@@ -38,7 +40,10 @@ class CompiledClass:
     def setter(self, write: Callable[[Any, str], Function]) -> None:
         """Declare what `this.name = x` does. `write(schema, name)` returns a function of `this` and `x`."""
         written = functools.cache(lambda this, name: write(this.schema, name))
-        rule(setattr)(lambda _, this, x, *, name: written(this, name) if type(this) is self._type else None)
+
+        @rule(setattr)
+        def set_member(operation: Any, this: Any, given: Any, *, name: str) -> Function | None:
+            return written(this, name) if type(this) is self._type else None
 
     def method(self, write: Callable[..., Function]) -> None:
         """Declare the method that `write` is named after. A parameter of type `str` gets a string's text.
@@ -58,7 +63,9 @@ class CompiledClass:
             named = given.keys() & texts
             if not all(isinstance(given[name], types.StringLiteral) for name in named):
                 raise refusal("in compiled code, the name must be a string written in place")
-            return write(**given | {name: given[name].literal_value for name in named})
+            for name in named:
+                given[name] = given[name].literal_value
+            return write(**given)
 
     def plain_method(self, function: Function) -> None:
         """Declare a method whose code is the same for every schema and type."""

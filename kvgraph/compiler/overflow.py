@@ -9,8 +9,12 @@ from numba.extending import intrinsic
 
 from kvgraph.compiler.kernels import inlined
 
+#: The least int64.
 LEAST = -(2**63)
+#: The greatest int64.
 MOST = 2**63 - 1
+
+# The texts of errors.
 OVERFLOW = "an integer result does not fit in int64: use floats, or np.uint64 for a hash that should wrap"
 NEGATIVE_SHIFT = "negative shift count"
 NEGATIVE_POWER = "an integer to a negative power is a float: write the base as a float"

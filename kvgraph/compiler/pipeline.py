@@ -29,7 +29,7 @@ from kvgraph.compiler.scalars import negative_power
 from kvgraph.compiler.translation import Translator, changed_outside
 from kvgraph.errors import KvgraphError
 
-#: What lists and arrays both have, with another meaning.
+#: The operators that mean one thing for a list and another for an array.
 _LIST_OPERATORS = operator.add, operator.iadd, operator.mul, operator.imul, operator.eq, operator.ne
 
 
@@ -60,13 +60,13 @@ class _Inline(untyped_passes.InlineClosureLikes):
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _Prepare(untyped_passes.MakeFunctionToJitFunction):
-    """What needs no types. It runs once branches on constants are pruned, and closures are inlined."""
+    """The checks and rewrites that need no types. They follow inlining and the pruning of dead branches."""
 
     _name = "kvgraph_prepare"
 
     def run_pass(self, state: Any) -> bool:
         function = state.func_ir
-        statements = [each for block in function.blocks.values() for each in block.find_insts(ir.Assign)]
+        statements = _assignments(function)
         closures = [each for each in statements if form(each.value) == "make_function"]
         super().run_pass(state)
         for closure in closures:
@@ -78,13 +78,24 @@ class _Prepare(untyped_passes.MakeFunctionToJitFunction):
             _inspect(function, statement.value)
         for block in function.blocks.values():
             _methods_to_functions(function, block)
-            for named in block.find_insts(ir.Assign) if block.terminator.is_exit else ():
-                if _constant(function, named.target) is str and not isinstance(block.terminator, ir.Return):
-                    named.value = ir.Global("str", any_text, named.loc)
+            _allow_text_in_raise(function, block)
         check_bindings(function)
         mark_reads(function)
         function._definitions = build_definitions(function.blocks)
         return True
+
+
+def _assignments(function: Any) -> list[Any]:
+    return [each for block in function.blocks.values() for each in block.find_insts(ir.Assign)]
+
+
+def _allow_text_in_raise(function: Any, block: Any) -> None:
+    """In a block that ends by raising, let `str` take any value, for the exception's message."""
+    if not block.terminator.is_exit or isinstance(block.terminator, ir.Return):
+        return
+    for statement in block.find_insts(ir.Assign):
+        if _constant(function, statement.target) is str:
+            statement.value = ir.Global("str", any_text, statement.loc)
 
 
 def _constant(function: Any, variable: Any) -> Any:
@@ -112,34 +123,44 @@ def _methods_to_functions(function: Any, block: Any) -> None:
             continue
         if _module(function, method.value) is None:
             call.args = [method.value, *call.args]
-            for statement in (
-                each for other in function.blocks.values() for each in other.find_insts(ir.Assign)
-            ):
+            for statement in _assignments(function):
                 if statement.value is method:
                     statement.value = ir.Global(method.attr, getattr(np, method.attr), method.loc)
 
 
 def _inspect(function: Any, value: Any) -> None:
-    """Refuse an expression, or mark it as a negative power."""
-    if form(value) == "call" and _constant(function, value.func) is eh.mark_try_block:
+    """Refuse or mend an expression that would mean something else in Numba than in Python."""
+    kind = form(value)
+    if kind == "call" and _constant(function, value.func) is eh.mark_try_block:
         # A caught exception could leave half a message in a send buffer.
         raise refusal("compiled code cannot catch an exception: test for the case with an if", value.loc)
-    for item in value.items if form(value) == "build_set" else ():
-        if isinstance(constant := guard(get_definition, function, item), ir.Const):
-            constant.use_literal_type = False  # or `{1}` would be a set that can hold only 1
-    if form(value) not in ("binop", "inplace_binop"):
-        return
-    left, right = _constant(function, value.lhs), _constant(function, value.rhs)
-    lists = [
-        each for each in (left, right) if isinstance(each, np.ndarray) and LIST in (each.dtype.metadata or ())
-    ]
-    if lists and value.fn in _LIST_OPERATORS:
-        reason = "a list from outside the function takes no +, * or ==: use a tuple or an array"
-        raise refusal(reason, value.loc)
-    if value.fn is operator.pow:
-        exponent = guard(get_definition, function, value.rhs)
-        if (form(exponent) == "unary" and exponent.fn is operator.neg) or (type(right) is int and right < 0):
+    if kind == "build_set":
+        for item in value.items:
+            origin = guard(get_definition, function, item)
+            if isinstance(origin, ir.Const):
+                origin.use_literal_type = False  # or `{1}` would be a set that can hold only 1
+    if kind in ("binop", "inplace_binop"):
+        has_list = _is_outer_list(function, value.lhs) or _is_outer_list(function, value.rhs)
+        if has_list and value.fn in _LIST_OPERATORS:
+            reason = "a list from outside the function takes no +, * or ==: use a tuple or an array"
+            raise refusal(reason, value.loc)
+        if value.fn is operator.pow and _is_written_negative(function, value.rhs):
             value.fn = negative_power
+
+
+def _is_outer_list(function: Any, variable: Any) -> bool:
+    """Does a variable hold a list from outside the function, which linking has made an array?"""
+    value = _constant(function, variable)
+    return isinstance(value, np.ndarray) and LIST in (value.dtype.metadata or ())
+
+
+def _is_written_negative(function: Any, variable: Any) -> bool:
+    """Does a variable hold `-x`, or an integer constant below zero?"""
+    origin = guard(get_definition, function, variable)
+    if form(origin) == "unary":
+        return origin.fn is operator.neg
+    constant = _constant(function, variable)
+    return type(constant) is int and constant < 0
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -182,7 +203,8 @@ def _last_place(code: Any, error: Exception) -> Any:
     """Return the place in a function that Numba had reached when it failed."""
     places = [ir.Loc(code.co_filename, code.co_firstlineno), getattr(error, "loc", None)]
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        worker, flow = frame.f_locals.get("self"), frame.f_locals.get("state")
+        worker = frame.f_locals.get("self")
+        flow = frame.f_locals.get("state")
         if isinstance(flow, byteflow.State):
             places.append(ir.Loc(code.co_filename, flow.get_inst().lineno))
         places.append(getattr(worker, "loc", None))

@@ -17,7 +17,7 @@ from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.overflow import OVERFLOW, checked_add
 from kvgraph.compiler.rules import INTEGERS, REALS, generated, is_narrow, is_unsigned, rule
 
-#: Each takes `new` into `old`.
+#: For each reduction, the expression that folds the item `new` into the result so far, `old`.
 _REDUCTIONS = {
     "sum": "add(old, kind(new))",
     "mean": "old + kind(new)",
@@ -43,7 +43,9 @@ def _along_axis(function: Any, array: Any, axis: Any) -> Any:
         isinstance(array, types.Array) and isinstance(array.dtype, REALS) and isinstance(axis, types.Integer)
     ):
         return None
-    name, rank = function.__name__.removeprefix("a"), array.ndim
+    name = function.__name__.removeprefix("a")  # `amin` is `min`
+    rank = array.ndim
+    # The array is taken as three axes: all those before `axis`, that one, and all those after it.
     lines = [
         f"if not -{rank} <= axis < {rank}: raise ValueError('the array has no such axis')",
         f"axis, before, after = axis % {rank}, 1, 1",
@@ -60,12 +62,12 @@ def _along_axis(function: Any, array: Any, axis: Any) -> Any:
     ]
     if name == "mean":
         lines.append("for i in range(len(result)): result[i] = result[i] / kind(count) if count else np.nan")
+    # The result has every axis but `axis`.
     shape = "".join(f"array.shape[{other} + (axis <= {other})], " for other in range(rank - 1))
     lines.append(f"return result.reshape(({shape}))" if shape else "return result[0]")
     kind = function(np.zeros(1, as_dtype(array.dtype))).dtype.type
-    return generated(
-        name, "array, axis", lines, kind=kind, add=checked_add if kind is np.int64 else operator.add
-    )
+    add = checked_add if kind is np.int64 else operator.add
+    return generated(name, "array, axis", lines, kind=kind, add=add)
 
 
 @rule(np.sum)
@@ -88,16 +90,13 @@ def _of_integers(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Compute in int64 and check the result, or compute in floats where the result is a float anyway."""
     given = {f"x{position}": kind for position, kind in enumerate(arguments)} | keywords
     arrays = {name: kind.dtype for name, kind in given.items() if isinstance(kind, types.Array)}
-    if not arrays or not all(
-        isinstance(item, INTEGERS) and not is_unsigned(item) for item in arrays.values()
-    ):
-        return None
-    if all(item == types.boolean for item in arrays.values()):
+    if not _can_overflow(list(arrays.values())):
         return None
     if function is np.sum and len(given) == 1 and is_narrow(arguments[0].dtype):
         return None  # no array is long enough to overflow
 
     def call(dtype: str, names: list[str]) -> str:
+        """Return a call with the arguments of these names, and with their arrays converted to `dtype`."""
         parts = []
         for name in names:
             value = f"{name}.astype(np.{dtype})" if name in arrays else name
@@ -114,3 +113,10 @@ def _of_integers(function: Any, *arguments: Any, **keywords: Any) -> Any:
             "return result",
         ]
     return generated("of_integers", ", ".join(given), lines, apply=function, check=check_against_floats)
+
+
+def _can_overflow(items: list[Any]) -> bool:
+    """Are arrays of these types all integers, none of them uint64, and not all booleans?"""
+    if all(item == types.boolean for item in items):
+        return False
+    return all(isinstance(item, INTEGERS) and not is_unsigned(item) for item in items)

@@ -34,14 +34,27 @@ from kvgraph.compiler.rules import (
 #: Floats hold every integer up to here.
 EXACT = 2**53
 COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
-_NAMES = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor"
 #: The operator that each augmented assignment applies.
-IN_PLACE = {getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name) for name in _NAMES.split()}
+IN_PLACE: dict[Any, Any] = {
+    operator.iadd: operator.add,
+    operator.isub: operator.sub,
+    operator.imul: operator.mul,
+    operator.itruediv: operator.truediv,
+    operator.ifloordiv: operator.floordiv,
+    operator.imod: operator.mod,
+    operator.ipow: operator.pow,
+    operator.ilshift: operator.lshift,
+    operator.irshift: operator.rshift,
+    operator.iand: operator.and_,
+    operator.ior: operator.or_,
+    operator.ixor: operator.xor,
+}
 BINARY = tuple(IN_PLACE.values())
 
+#: The error for a result that uint64 cannot hold.
 _NEGATIVE = "a negative number came of a uint64: convert it first with np.int64(x)"
-#: For operands of which one is a uint64, or both: when the result is negative, and else its value. `a` and
-#: `b` are the operands, and `x` and `y` their bits.
+#: Two expressions for each operator with a uint64 operand: whether the result is negative, and the result if
+#: it is not. `a` and `b` are the operands, and `x` and `y` are their bits as uint64.
 _UNSIGNED = {
     operator.add: ("(a < 0 and -x > y) or (b < 0 and -y > x)", "x + y"),
     operator.sub: ("order(a, b) < 0", "x - y"),
@@ -79,15 +92,16 @@ def _narrow(operation: Any, *operands: Any) -> Any:
     """NumPy computes in the narrow type, to which Python's numbers give way."""
     if not all(isinstance(each, REALS) for each in operands) or not any(map(is_narrow, operands)):
         return None
-    samples = [as_dtype(e) if is_narrow(e) else 0.0 if isinstance(e, types.Float) else 0 for e in operands]
-    common = np.result_type(*samples)
+    common = np.result_type(*map(_as_numpy_sees, operands))
     if common.kind == "f":
-        kind, lines = types.float64, [f"a, b = np.float64(np.{common}(a)), np.float64(np.{common}(b))"]
+        kind = types.float64
+        lines = [f"a, b = np.float64(np.{common}(a)), np.float64(np.{common}(b))"]
     elif operation in (*COMPARISONS, operator.truediv):
         return None
     else:
         refuse = f"raise OverflowError('an integer does not fit in {common}')"
-        kind, lines = types.int64, [f"if np.{common}(a) != a or np.{common}(b) != b: {refuse}"]
+        kind = types.int64
+        lines = [f"if np.{common}(a) != a or np.{common}(b) != b: {refuse}"]
         lines.append("a, b = np.int64(a), np.int64(b)")
     result = "apply(a, b)" if operation in COMPARISONS else f"np.{common}(apply(a, b))"
     if kind == types.int64 and operation in _WRAPPING:
@@ -95,6 +109,13 @@ def _narrow(operation: Any, *operands: Any) -> Any:
     else:
         apply = implementation(operation, kind, kind) or operation
     return generated("narrow", "a, b", [*lines, f"return {result}"], apply=apply)
+
+
+def _as_numpy_sees(kind: Any) -> Any:
+    """Return what stands for an operand in `np.result_type`: a narrow dtype, or else a Python number."""
+    if is_narrow(kind):
+        return as_dtype(kind)
+    return 0.0 if isinstance(kind, types.Float) else 0
 
 
 @rule(*COMPARISONS)
@@ -116,12 +137,14 @@ def _compare(operation: Any, left: Any, right: Any) -> Any:
 
 @rule(*COMPARISONS)
 def _compare_tuples(operation: Any, left: Any, right: Any) -> Any:
+    """Tuples are compared item by item, if some pair of items needs a rule."""
     if not (isinstance(left, types.BaseTuple) and isinstance(right, types.BaseTuple)):
         return None
     pairs = [tuple(map(types.unliteral, pair)) for pair in zip(left, right, strict=False)]
     if not any(implementation(operator.ne, *pair) for pair in pairs):
         return None
-    lines, scope = [], {"apply": operation}
+    lines = []
+    scope = {"apply": operation}
     for i, pair in enumerate(pairs):
         scope[f"differ{i}"] = implementation(operator.ne, *pair) or operator.ne
         scope[f"apply{i}"] = implementation(operation, *pair) or operation
@@ -139,6 +162,7 @@ def _contains(operation: Any, items: Any, number: Any) -> Any:
 
 
 def _is_small(kind: Any) -> bool:
+    """Is this a narrow number or an integer constant that float64 holds exactly?"""
     return is_narrow(kind) or (isinstance(kind, types.IntegerLiteral) and abs(kind.literal_value) < EXACT)
 
 
@@ -180,8 +204,10 @@ def _integers(operation: Any, left: Any, right: Any) -> Any:
             "power": wrapping_power,
         }
         return generated("unsigned", "a, b", lines, **scope)
-    is_usual = isinstance(right, types.IntegerLiteral) and 0 <= right.literal_value < 64
-    if operation not in _SIGNED or (is_usual and operation is operator.rshift and left != types.boolean):
+    if operation not in _SIGNED:
+        return None
+    is_valid_count = isinstance(right, types.IntegerLiteral) and 0 <= right.literal_value < 64
+    if operation is operator.rshift and is_valid_count and left != types.boolean:
         return None
     apply = _SIGNED[operation]
     function = generated("signed", "a, b", ["return apply(np.int64(a), np.int64(b))"], apply=apply)
@@ -193,6 +219,7 @@ def _integers(operation: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def _as_type_of(typing: Any, value: Any, like: Any) -> Any:
+    """Return a number cast to the type of `like`, without a check."""
     return like(value, like), lambda context, builder, _, args: context.cast(builder, args[0], value, like)
 
 
@@ -200,21 +227,28 @@ def _as_type_of(typing: Any, value: Any, like: Any) -> Any:
 def _shift_left(value: int, count: int) -> Any:
     if count < 0:
         raise ValueError(overflow.NEGATIVE_SHIFT)
-    return value << _as_type_of(count, value) if count < 64 else value ^ value
+    if count < 64:
+        return value << _as_type_of(count, value)
+    return value ^ value  # zero, in the value's type
 
 
 @inlined
 def _shift_right(value: int, count: int) -> Any:
     if count < 0:
         raise ValueError(overflow.NEGATIVE_SHIFT)
-    return value >> _as_type_of(count, value) if count < 64 else _as_type_of(-1 if value < 0 else 0, value)
+    if count < 64:
+        return value >> _as_type_of(count, value)
+    return _as_type_of(-1 if value < 0 else 0, value)
 
 
 @inlined
 def wrapping_power(base: int, exponent: int) -> Any:
+    """Return the low 64 bits of a power, by repeated squaring."""
     if exponent < 0:
         raise ValueError(overflow.NEGATIVE_POWER)
-    result, square, left = np.uint64(1), np.uint64(base), np.uint64(exponent)
+    result = np.uint64(1)
+    square = np.uint64(base)
+    left = np.uint64(exponent)
     while left:
         if left & np.uint64(1):
             result *= square
@@ -223,6 +257,7 @@ def wrapping_power(base: int, exponent: int) -> Any:
     return _as_type_of(result, base)
 
 
+#: The operators on int64 that need a check, each with its checked form.
 _SIGNED = {
     operator.add: overflow.checked_add,
     operator.sub: overflow.checked_subtract,
@@ -232,7 +267,7 @@ _SIGNED = {
     operator.lshift: overflow.checked_shift_left,
     operator.rshift: _shift_right,
 }
-#: For narrow integers, of whose result only the low bits are kept.
+#: The forms that narrow integers use instead, since only the low bits of their result are kept.
 _WRAPPING = {operator.mul: operator.mul, operator.pow: wrapping_power, operator.lshift: _shift_left}
 
 
@@ -240,14 +275,21 @@ def _divide(a: int, b: int) -> float:
     """Round the true quotient once. Numba rounds both operands first."""
     if (-EXACT < a < EXACT and -EXACT < b < EXACT) or a == 0 or b == 0:
         return np.float64(a) / np.float64(b)
-    x, y = (-np.uint64(a) if a < 0 else np.uint64(a)), (-np.uint64(b) if b < 0 else np.uint64(b))
-    quotient, rest, scale = x // y, x % y, 1.0
+    x = -np.uint64(a) if a < 0 else np.uint64(a)
+    y = -np.uint64(b) if b < 0 else np.uint64(b)
+    quotient = x // y
+    rest = x % y
+    scale = 1.0
     while quotient < np.uint64(4 * EXACT):  # long division, until two bits lie below a float's last
-        carries = rest >= y - rest
+        carries = rest >= y - rest  # `2 * rest >= y`, which could overflow
         quotient += quotient + np.uint64(carries)
         rest = rest - (y - rest) if carries else rest + rest
         scale /= 2
-    return float(quotient | np.uint64(rest != 0)) * (scale if (a < 0) == (b < 0) else -scale)
+    if rest != 0:  # the lowest bit then keeps the quotient from being rounded as a tie
+        quotient |= np.uint64(1)
+    if (a < 0) != (b < 0):
+        scale = -scale
+    return float(quotient) * scale
 
 
 @rule(operator.pow)
@@ -258,7 +300,8 @@ def _floats_power(operation: Any, base: Any, exponent: Any) -> Any:
 
 
 def _float_power(base: float, exponent: float) -> float:
-    x, y = np.float64(base), np.float64(exponent)
+    x = np.float64(base)
+    y = np.float64(exponent)
     result = math.pow(x, y)
     if not math.isfinite(result) and math.isfinite(x) and math.isfinite(y):
         if x == 0:
@@ -311,8 +354,12 @@ def _absolute(operation: Any, operand: Any) -> Any:
 
 @rule(operator.and_, operator.iand)
 def _mask(operation: Any, left: Any, right: Any) -> Any:
-    mask, other, kind = ("a", "b", right) if left == NEGATED else ("b", "a", left)
-    if NEGATED not in (left, right) or not isinstance(kind, INTEGERS):
+    """`a & ~b` and `a & -b`, for a uint64 `b` on either side."""
+    if left == NEGATED and isinstance(right, INTEGERS):
+        mask, other = "a", "b"
+    elif right == NEGATED and isinstance(left, INTEGERS):
+        mask, other = "b", "a"
+    else:
         return None
     lines = [
         f"if {other} < 0: raise OverflowError({_NEGATIVE!r})",

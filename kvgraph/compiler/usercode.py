@@ -25,7 +25,14 @@ from kvgraph.compiler.linking import linked
 from kvgraph.compiler.pipeline import as_in_python
 from kvgraph.errors import CompileError
 
+#: The cause that an error gives when Numba's report shows none that `advice` knows.
 _UNKNOWN = "compiled code cannot do this: write it in simpler steps, with loops, numbers and arrays"
+#: A terminal's code for a colour.
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+#: A place in Numba's report: `File "f.py", line 3`, `at f.py (3` or `from f.py (3`.
+_MENTION = re.compile(
+    r'File "(?P<quoted_file>[^"]+)", line (?P<quoted_line>\d+)|(?:at|from) (?P<file>\S.*?) \((?P<line>\d+)'
+)
 #: Machine code is never unloaded, so the whole process shares the functions and kernels that it has made.
 _memo: dict[Any, Any] = {}
 _memo_lock = threading.RLock()
@@ -76,7 +83,8 @@ class UserCode(Fingerprinted):
 
     def place(self, error: BaseException) -> str | None:
         """Return the innermost line of the user's code in a traceback."""
-        found, trace = None, error.__traceback__
+        found = None
+        trace = error.__traceback__
         while trace:
             if trace.tb_frame.f_code.co_filename in dict(self.places):
                 found = _quote(trace.tb_frame.f_code.co_filename, trace.tb_lineno)
@@ -94,16 +102,23 @@ class UserCode(Fingerprinted):
         try:
             yield
         except (NumbaError, UnsupportedBytecodeError) as error:
-            report = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-            mentions = re.findall(r'File "([^"]+)", line (\d+)|(?:at|from) (\S.*?) \((\d+)', report)
-            lines = [
-                _quote(file, int(line or other_line))
-                for name, line, other_name, other_line in mentions
-                for file in dict(self.places)
-                if file.endswith((name or other_name).rpartition("from ")[2].lstrip("./"))
-            ]
+            report = _COLOUR.sub("", str(error))
+            place = self._first_mentioned(report)
             known = reason(report, {each.__name__ for each in self.functions})
-            raise self.compile_error(known or _UNKNOWN, advice, *lines[:1]) from (None if known else error)
+            if known:
+                raise self.compile_error(known, advice, place) from None
+            raise self.compile_error(_UNKNOWN, advice, place) from error
+
+    def _first_mentioned(self, report: str) -> str:
+        """Return the first line of the user's code that Numba's report points at, or ""."""
+        for mention in _MENTION.finditer(report):
+            path = mention["quoted_file"] or mention["file"]
+            line = int(mention["quoted_line"] or mention["line"])
+            ending = path.rpartition("from ")[2].lstrip("./")  # Numba's paths may be relative
+            for file, _ in self.places:
+                if file.endswith(ending):
+                    return _quote(file, line)
+        return ""
 
     def compile_error(self, cause: Any, advice: str, place: str = "") -> CompileError:
         """Return the error that says why the function cannot be compiled, and where."""

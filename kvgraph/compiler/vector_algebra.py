@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -18,14 +18,31 @@ from kvgraph.compiler.overflow import checked_add, checked_multiply
 from kvgraph.compiler.rules import REALS, generated, nested, rule
 
 WRONG_SHAPES = "the shapes in a product do not match"
-#: By the ranks of the factors `a` and `b`: the empty result, the loops, and the items that meet in them.
-_PRODUCTS: dict[tuple[int, int], tuple[str, list[str], str, str, str]] = {
-    (1, 1): ("kind(0)", [], "result", "a[k]", "b[k]"),
-    (2, 1): ("np.zeros(len(a), kind)", ["for i in range(len(a)):"], "result[i]", "a[i, k]", "b[k]"),
-    (1, 2): ("np.zeros(b.shape[1], kind)", ["for j in range(b.shape[1]):"], "result[j]", "a[k]", "b[k, j]"),
-    (2, 2): (
+
+
+class _Product(NamedTuple):
+    """The code for a product of `a` and `b`, inside a loop over their shared axis `k`."""
+
+    #: The result before anything is added.
+    zero: str
+    #: The loops over the other axes.
+    loops: list[str]
+    #: The item of the result to which `left * right` is added.
+    total: str
+    left: str
+    right: str
+
+
+_OVER_ROWS = "for i in range(len(a)):"
+_OVER_COLUMNS = "for j in range(b.shape[1]):"
+#: The products, by the ranks of `a` and `b`.
+_PRODUCTS = {
+    (1, 1): _Product("kind(0)", [], "result", "a[k]", "b[k]"),
+    (2, 1): _Product("np.zeros(len(a), kind)", [_OVER_ROWS], "result[i]", "a[i, k]", "b[k]"),
+    (1, 2): _Product("np.zeros(b.shape[1], kind)", [_OVER_COLUMNS], "result[j]", "a[k]", "b[k, j]"),
+    (2, 2): _Product(
         "np.zeros((len(a), b.shape[1]), kind)",
-        ["for i in range(len(a)):", "for j in range(b.shape[1]):"],
+        [_OVER_ROWS, _OVER_COLUMNS],
         "result[i, j]",
         "a[i, k]",
         "b[k, j]",

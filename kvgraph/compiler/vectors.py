@@ -16,6 +16,7 @@ from kvgraph.compiler.codegen import HELPER
 
 #: A longer vector is better off in a loop.
 _MAX_BYTES = 1024
+#: What each named combiner does, outside a kernel.
 _UFUNCS = {"sum": np.add, "or": np.bitwise_or, "min": np.minimum, "max": np.maximum}
 
 
@@ -30,6 +31,7 @@ def merge_vector(name: str, length: int, target: np.ndarray, source: np.ndarray)
     _UFUNCS[name](target, source, out=target)
 
 
+# Marked as @inlined marks a helper, so that it is not taken for a user's.
 merge_vector.__dict__["is_inlined"] = True
 
 
@@ -37,7 +39,9 @@ merge_vector.__dict__["is_inlined"] = True
 def _merge_vector(name: Any, length: Any, target: Any, source: Any) -> Any:
     if not (isinstance(name, types.Literal) and target.layout == source.layout == "C"):
         return None
-    merge, count, item = name.literal_value, length.literal_value, target.dtype
+    merge = name.literal_value
+    count = length.literal_value
+    item = target.dtype
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = ir.VectorType(context.get_data_type(item), count).as_pointer()
@@ -47,11 +51,14 @@ def _merge_vector(name: Any, length: Any, target: Any, source: Any) -> Any:
         )
         places = [builder.bitcast(array.data, pointer) for array in arrays]
         old, new = (builder.load(place, align=1) for place in places)
-        if merge in ("sum", "or"):
-            merged = builder.fadd(old, new) if merge == "sum" else builder.or_(old, new)
+        if merge == "sum":
+            merged = builder.fadd(old, new)
+        elif merge == "or":
+            merged = builder.or_(old, new)
         else:
             compare = builder.icmp_signed if item.signed else builder.icmp_unsigned
-            merged = builder.select(compare("<" if merge == "min" else ">", new, old), new, old)
+            is_better = compare("<" if merge == "min" else ">", new, old)
+            merged = builder.select(is_better, new, old)
         builder.store(merged, places[0], align=1)
 
     instruction = intrinsic(lambda typing, first, second: (types.void(first, second), build))
