@@ -60,7 +60,9 @@ class ConvergenceWarning(KvgraphWarning):
 
 def warn_caller(text: str, category: type[Warning]) -> None:
     """Warn at the line that called into kvgraph, however deep inside it this is."""
-    frame, depth = sys._getframe(), 1
+    frame = sys._getframe()
+    depth = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "kvgraph":
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth += 1
     warnings.warn(printable(text, keep="\n\t"), category, stacklevel=depth)

@@ -30,16 +30,19 @@ def budget_split(options: Options) -> str:
 
 
 def spill(messages: int, graph: int) -> str:
-    """Return so many spilled bytes in words.
+    """Return a phrase for the bytes of messages and of the graph that were spilled.
 
     >>> spill(0, 0), spill(2500, 0)
     ('spilled nothing', 'spilled 2.5kB of messages')
     """
     sizes = {"messages": messages, "edges, ids and values": graph}
-    return "spilled " + (
-        " and ".join(f"{format_size(n)} of {what}" for what, n in sizes.items() if n) or "nothing"
-    )
+    parts = [f"{format_size(size)} of {what}" for what, size in sizes.items() if size]
+    if not parts:
+        return "spilled nothing"
+    return "spilled " + " and ".join(parts)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a count with its noun, as in "1 thread" or "1,200 edges"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"

@@ -1,4 +1,4 @@
-"""Progress lines and a word of compiling. By default they show on a terminal and in a notebook."""
+"""Progress lines and the notice of compiling. By default they show on a terminal and in a notebook."""
 
 from __future__ import annotations
 
@@ -39,15 +39,18 @@ def progress(options: Options, title: str, total: int | None = None) -> Iterator
     if not is_shown(options):
         yield lambda done, note="": None
         return
-    if outermost := (display := _DISPLAY.get()) is None:
-        _DISPLAY.set(display := _new_display())
+    display = _DISPLAY.get()
+    is_outermost = display is None
+    if is_outermost:
+        display = _new_display()
+        _DISPLAY.set(display)
         display.start()
     task = display.add_task(title, total=total, note="")
     try:
         yield lambda done, note="": display.update(task, completed=done, note=note)
     finally:
         display.remove_task(task)
-        if outermost:
+        if is_outermost:
             _DISPLAY.set(None)
             display.stop()
 
