@@ -6,6 +6,7 @@ import pickle
 from fractions import Fraction
 
 import networkx as nx
+import numpy as np
 import pytest
 from networkx.utils.backends import _registered_algorithms
 
@@ -187,6 +188,18 @@ def test_weights_that_floats_would_change_are_declined(weight):
     with pytest.raises(NotImplementedError) as raised:
         nx.single_source_dijkstra_path_length(path(weight, 2**52 + 1), 0, backend="kvgraph")
     assert str(raised.value.__cause__).startswith("kvgraph")
+
+
+@pytest.mark.parametrize("weight", [np.int64(2**53 + 1), np.int64(-(2**53) - 1), np.uint64(2**64 - 1)])
+@pytest.mark.parametrize("is_native", [False, True])
+def test_one_integer_that_a_float_would_change_is_declined(weight, is_native):
+    if is_native:
+        G = kg.Graph.from_edges([0], [1], directed=False, attributes={"cost": np.array([weight])})
+    else:
+        G = nx.Graph([(0, 1, {"cost": weight})])
+    with pytest.raises(NotImplementedError) as raised:
+        nx.minimum_spanning_tree(G, weight="cost", backend="kvgraph")
+    assert "could round" in str(raised.value.__cause__)
 
 
 def test_ties_and_loops_that_networkx_treats_otherwise_are_declined():
