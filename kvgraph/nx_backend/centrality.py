@@ -11,15 +11,19 @@ from kvgraph.nx_backend.inputs import Input
 from kvgraph.nx_backend.registry import register
 from kvgraph.nx_backend.weights import is_weighted, require
 
-#: kvgraph takes lengths for equal if they differ by less than one part in so many.
+#: Whole lengths below this stay distinct. kvgraph takes lengths for equal that agree to 12 digits.
 _DISTINCT = 1e12
+# Reasons for declining a parameter.
 _ALL = "kvgraph counts the hops between all nodes"
 _PLAIN = "kvgraph correlates the unweighted out-degrees and in-degrees of all nodes"
 
 
 @register()
 def degree_centrality(G: Input) -> dict[Any, float]:
-    return _shares(G, kg.degrees(G.graph).values + (0 if G.graph.directed else G.loops()))
+    degrees = kg.degrees(G.graph).values
+    if not G.graph.directed:  # NetworkX counts an undirected loop twice
+        degrees = degrees + G.loops()
+    return _shares(G, degrees)
 
 
 @register()
@@ -42,12 +46,14 @@ def betweenness_centrality(
     seed: Any = None,
 ) -> dict[Any, float]:
     """A seed draws the sources that it draws in NetworkX, which has made a random generator of it."""
-    graph, count = G.weighted(weight).graph, len(G)
+    graph = G.weighted(weight).graph
+    count = len(G)
     whole = "small whole weights above 0, since it takes 0.1 + 0.2 for a tie with 0.3 and NetworkX does not"
     require(graph, lambda w: (w > 0) & (w % 1 == 0) & (w * count < _DISTINCT), whole)
     if G.source.is_multigraph():  # to NetworkX a path is its nodes
         graph = kg.merge_edges(graph, {"weight": "min"} if is_weighted(graph) else {})
-    drawn, sources = np.ones(count, bool), None
+    drawn = np.ones(count, bool)
+    sources = None
     if k is not None and k != count:
         drawn = np.isin(np.arange(count), seed.sample(list(range(count)), k))
         sources = graph.ids[drawn]
@@ -56,7 +62,8 @@ def betweenness_centrality(
     if not drawn.any():
         raise ZeroDivisionError("k is 0, so there are no paths to estimate from")
     scores = kg.betweenness(graph, sources=sources, normalized=normalized, weighted=is_weighted(graph)).values
-    others = drawn.sum() - drawn  # a node lies on no path from itself
+    # The sources that could lead through each node: it lies on no path from itself.
+    others = np.where(drawn, drawn.sum() - 1, drawn.sum())
     return G.by_node(scores * ((count - 1) / np.where(others, others, np.nan)))
 
 
@@ -77,4 +84,7 @@ def degree_assortativity_coefficient(
 
 
 def _shares(G: Input, degrees: np.ndarray) -> dict[Any, float]:
-    return G.by_node(degrees * (1 / (len(G) - 1)) if len(G) > 1 else np.ones_like(degrees))
+    """Return each node's degree as a share of the other nodes. A lone node gets 1, as in NetworkX."""
+    if len(G) <= 1:
+        return G.by_node(np.ones_like(degrees))
+    return G.by_node(degrees * (1 / (len(G) - 1)))

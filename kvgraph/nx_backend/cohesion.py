@@ -11,6 +11,7 @@ import kvgraph as kg
 from kvgraph.nx_backend.inputs import Input
 from kvgraph.nx_backend.registry import register
 
+# Reasons for declining a call.
 _DIRECTED = "kvgraph counts a directed graph's triangles as LDBC Graphalytics does"
 _WEIGHTED = "kvgraph's clustering ignores weights"
 _KNOWN = "with the core numbers given, nothing is left to compute"
@@ -35,13 +36,15 @@ def average_clustering(G: Input, nodes: Any = None, weight: Any = None, count_ze
     shares = kg.lcc(G.graph).values
     if nodes is not None:
         shares = np.array(list(G.chosen(shares, nodes).values()))
-    return float(shares.sum()) / (len(shares) if count_zeros else int(np.count_nonzero(shares)))
+    count = len(shares) if count_zeros else int(np.count_nonzero(shares))
+    return float(shares.sum()) / count
 
 
 @register(directed=_DIRECTED)
 def transitivity(G: Input) -> float:
     _refuse_multigraph(G)
-    if not (total := kg.triangles(G.graph).aggregated["total"]):
+    total = kg.triangles(G.graph).aggregated["total"]
+    if not total:
         return 0
     neighbors = (kg.degrees(G.graph).values - G.loops()).astype(np.float64)
     return 6 * total / float(neighbors @ (neighbors - 1))

@@ -13,7 +13,9 @@ from kvgraph.nx_backend.inputs import Input
 from kvgraph.nx_backend.registry import register
 from kvgraph.nx_backend.signatures import RELEASE
 
+#: The greatest resolution that kvgraph takes.
 _MAX_RESOLUTION = 1e20
+#: What both Leiden functions decline, and why.
 _LEIDEN = {
     "directed": "kvgraph's Leiden ignores direction",
     "theta": "kvgraph's refinement has no setting for its randomness",
@@ -23,13 +25,15 @@ _LEIDEN = {
 @register(directed="kvgraph's modularity ignores direction")
 def modularity(G: Input, communities: Any, weight: Any = "weight", resolution: float = 1) -> float:
     # Declining comes first, since NetworkX could not read an iterator of communities again.
-    graph, resolution = G.weighted(weight).graph, _checked(resolution)
+    graph = G.weighted(weight).graph
+    resolution = _checked(resolution)
     communities = list(communities)
     label_of = {node: label for label, members in enumerate(communities) for node in members}
     labels = np.array([label_of.get(node, -1) for node in G.nodes.tolist()], np.int64)
     if sum(map(len, communities)) != len(labels) or (labels < 0).any():
         raise nx.community.quality.NotAPartition(G.source, communities)
-    if np.isnan(score := kg.modularity(graph, labels, resolution=resolution)):
+    score = kg.modularity(graph, labels, resolution=resolution)
+    if np.isnan(score):
         if RELEASE >= (3, 7):
             return 0
         raise ZeroDivisionError("the edges weigh nothing, so there is no modularity")

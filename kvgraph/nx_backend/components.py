@@ -71,7 +71,10 @@ def node_connected_component(G: Input, n: Any) -> set[Any]:
 
 
 def _peel_sinks(v: Any, messages: np.ndarray) -> None:
-    """Kahn's topological sort, on reversed edges. A value counts edges down, and ends as minus its round."""
+    """Kahn's topological sort, on reversed edges.
+
+    A value starts as the number of edges that are left. When none is, it becomes minus the superstep.
+    """
     v.value -= messages[0] if len(messages) else 0
     if v.value == 0:
         v.value = -v.superstep
@@ -81,8 +84,12 @@ def _peel_sinks(v: Any, messages: np.ndarray) -> None:
 
 def _count(labels: kg.Result) -> int:
     """Count the components: in each, one vertex is labelled with its own id."""
-    pairs = ((rows[name].to_numpy(False) for name in ("id", "value")) for rows in labels.batches())
-    return sum(int((ids == values).sum()) for ids, values in pairs)
+    count = 0
+    for rows in labels.batches():
+        ids = rows["id"].to_numpy(zero_copy_only=False)
+        values = rows["value"].to_numpy(zero_copy_only=False)
+        count += int(np.count_nonzero(ids == values))
+    return count
 
 
 def _is_one(G: Input, count: Callable[[Input], int]) -> bool:

@@ -48,14 +48,18 @@ class Input(ABC):
 
     @abstractmethod
     def subgraph(self, kept: np.ndarray | set[Any]) -> Any:
-        """Return some nodes and their edges, in a graph like the caller's: by marks by index, or by ids."""
+        """Return some nodes and their edges, in a graph like the caller's.
+
+        `kept` is an array with a boolean for each index, or a set of ids.
+        """
 
     def __len__(self) -> int:
         return self.graph.num_vertices
 
     def require(self, node: Any, error: type[Exception] = nx.NodeNotFound, role: str = "Node") -> Any:
         """Return the id of a node that has to be there."""
-        if (found := self.id_of(node)) is None:
+        found = self.id_of(node)
+        if found is None:
             raise error(f"{role} {node} is not in G")
         return found
 
@@ -64,10 +68,14 @@ class Input(ABC):
         return dict(zip(self.nodes[indexes].tolist(), values[indexes].tolist(), strict=True))
 
     def chosen(self, values: np.ndarray, nodes: Any) -> Any:
-        """Return one node's value, or a dict for those of several that are there, or for all."""
+        """Return the value of `nodes` if that is one node. Otherwise return a dict of values by node.
+
+        None stands for all nodes. Those that are not in the graph are left out.
+        """
         if nodes is None:
             return self.by_node(values)
-        if (found := self.id_of(nodes)) is not None:
+        found = self.id_of(nodes)
+        if found is not None:
             return values[self.graph.index_of(found)].item()
         everyone = self.by_node(values)
         try:
@@ -77,10 +85,12 @@ class Input(ABC):
 
     def groups(self, labels: np.ndarray) -> Iterator[set[Any]]:
         """Yield a set of nodes for each label, ascending."""
+        if not len(labels):
+            return
         order = np.argsort(labels, kind="stable")
         ascending = labels[order]
         starts = np.flatnonzero(ascending[1:] != ascending[:-1]) + 1
-        for start, stop in itertools.pairwise([0, *starts, len(order)] if len(order) else []):
+        for start, stop in itertools.pairwise([0, *starts, len(order)]):
             yield set(self.nodes[order[start:stop]].tolist())
 
     def loops(self) -> np.ndarray:
@@ -128,9 +138,11 @@ class ConvertedInput(Input):
 
     def __init__(self, converted: Converted, options: dict[str, Any]) -> None:
         super().__init__(converted.source)
-        self._converted, self._options = converted, options
+        self._converted = converted
+        self._options = options
         if options != converted.options:
-            converted.copies, converted.options = {}, options
+            converted.copies = {}
+            converted.options = options
         self._copies = converted.copies
 
     @property
@@ -147,8 +159,12 @@ class ConvertedInput(Input):
         return len(self.source)
 
     def weighted(self, weight: Any) -> Weighted:
-        values, whole = (None, True) if weight is None else from_networkx(self.source, weight)
-        digest = None if values is None else xxhash.xxh3_128_digest(values.data)
+        values = None
+        digest = None
+        whole = True
+        if weight is not None:
+            values, whole = from_networkx(self.source, weight)
+            digest = xxhash.xxh3_128_digest(values.data)
         if weight not in self._copies or self._copies[weight].digest != digest:
             graph = Weighted(self.copy(values)).checked().graph
             self._copies[weight] = _Copy(graph, digest)
@@ -158,7 +174,8 @@ class ConvertedInput(Input):
         """Return a new graph of the nodes' positions, with these weights in the order of the edges."""
         nodes = itertools.chain.from_iterable(self.source.edges())
         ends = np.fromiter(map(self._converted.positions.__getitem__, nodes), np.int64)
-        directed, everyone = self.source.is_directed(), np.arange(len(self))
+        directed = self.source.is_directed()
+        everyone = np.arange(len(self))
         return kg.Graph.from_edges(
             ends[::2], ends[1::2], weights, directed, vertices=everyone, **self._options
         )
@@ -167,7 +184,8 @@ class ConvertedInput(Input):
         return self._converted.positions[node] if node in self.source else None
 
     def subgraph(self, kept: np.ndarray | set[Any]) -> Any:
-        return self.source.subgraph(list(self.nodes[list(kept) if isinstance(kept, set) else kept])).copy()
+        selection = list(kept) if isinstance(kept, set) else kept  # here an id is an index
+        return self.source.subgraph(list(self.nodes[selection])).copy()
 
 
 class NativeInput(Input):

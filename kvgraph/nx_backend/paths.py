@@ -12,9 +12,11 @@ import kvgraph as kg
 from kvgraph.nx_backend.components import is_strongly_connected
 from kvgraph.nx_backend.inputs import Input, NativeInput
 from kvgraph.nx_backend.registry import register
+from kvgraph.nx_backend.weights import Weighted
 
 #: Lengths within this factor may be equal when they are summed in another order.
 _ROUNDING = 1 + 1e-12
+#: Why any `method` but Dijkstra's is declined.
 _METHOD = "kvgraph takes no negative weights, which are what other methods are for"
 
 
@@ -42,15 +44,19 @@ def multi_source_dijkstra_path_length(
     if not sources:
         raise ValueError("there are no sources to measure from")
     distances = _distances(G, sources, weight)
-    if cutoff is not None and cutoff < 0:
+    if cutoff is None:
+        return _nearest_first(G, distances)
+    if cutoff < 0:
         return dict.fromkeys(sources, 0)
-    return _nearest_first(G, distances, True if cutoff is None else ~(distances > cutoff))
+    return _nearest_first(G, distances, wanted=~(distances > cutoff))  # a cutoff of NaN cuts nothing off
 
 
 @register()
 def dijkstra_path_length(G: Input, source: Any, target: Any, weight: Any = "weight") -> Any:
-    distances, end = _distances(G, [source], weight), G.id_of(target)
-    if end is None or (distance := distances[G.graph.index_of(end)].item()) < 0:
+    distances = _distances(G, [source], weight)
+    end = G.id_of(target)
+    distance = -1 if end is None else distances[G.graph.index_of(end)].item()
+    if distance < 0:
         raise nx.NetworkXNoPath(f"no path leads from {source} to {target}")
     return distance
 
@@ -62,9 +68,9 @@ def shortest_path_length(
     if source is None and target is None:
         raise NotImplementedError("kvgraph needs a source or a target")
     if source is None:
-        return _nearest_first(G, _distances(G, [target], weight, reverse=True), True)
+        return _nearest_first(G, _distances(G, [target], weight, reverse=True))
     if target is None:
-        return _nearest_first(G, _distances(G, [source], weight), True)
+        return _nearest_first(G, _distances(G, [source], weight))
     if weight is None:
         G.require(source, role="Source")
         G.require(target, role="Target")
@@ -77,7 +83,8 @@ def shortest_path(
 ) -> list[Any]:
     if source is None or target is None:
         raise NotImplementedError("kvgraph needs both a source and a target")
-    if (path := _path(G, source, target, weight)) is None:
+    path = _path(G, source, target, weight)
+    if path is None:
         raise nx.NetworkXNoPath(f"no path leads from {source} to {target}")
     if isinstance(G, NativeInput):
         return path
@@ -95,7 +102,8 @@ def has_path(G: Input, source: Any, target: Any) -> bool:
 def ego_graph(
     G: Input, n: Any, radius: Any = 1, center: bool = True, undirected: bool = False, distance: Any = None
 ) -> Any:
-    ego, hops = G.require(n, role="Source"), len(G) if radius is None else min(max(radius, 0), len(G))
+    ego = G.require(n, role="Source")
+    hops = len(G) if radius is None else min(max(radius, 0), len(G))
     near = set(kg.neighborhood(G.graph, ego, math.ceil(hops), directed=not undirected).ids.tolist())
     return G.subgraph(near if center else near - {ego})
 
@@ -132,16 +140,22 @@ def _path(G: Input, source: Any, target: Any, weight: Any) -> list[Any] | None:
 
 
 def _has_rival(G: Input, path: list[int], weight: Any) -> bool:
-    """Whether an edge from elsewhere reaches a node of a path, by indexes, as soon as the path does."""
-    distances, before = _distances(G, [G.nodes[path[0]]], weight), np.full(len(G), -1)
+    """Return whether another edge reaches one of a path's nodes as soon as the path does.
+
+    The path is a list of indexes.
+    """
+    distances = _distances(G, [G.nodes[path[0]]], weight)
+    before = np.full(len(G), -1)  # each node's predecessor on the path
     before[path[1:]] = path[:-1]
-    for edges in (G.graph if weight is None else G.weighted(weight).graph).edges(
-        both_ways=True, indexes=True
-    ):
-        near, far = edges["source"].to_numpy(), edges["target"].to_numpy()
-        arrivals = distances[near] + (1 if weight is None else edges["weight"].to_numpy())
-        other = (before[far] >= 0) & (near != before[far]) & (near != far) & (distances[near] >= 0)
-        if (other & (arrivals <= distances[far] * _ROUNDING)).any():
+    graph = G.graph if weight is None else G.weighted(weight).graph
+    for edges in graph.edges(both_ways=True, indexes=True):
+        near = edges["source"].to_numpy()
+        far = edges["target"].to_numpy()
+        lengths = 1 if weight is None else edges["weight"].to_numpy()
+        joins_path = (before[far] >= 0) & (near != before[far]) & (near != far)
+        is_reached = distances[near] >= 0
+        is_as_short = distances[near] + lengths <= distances[far] * _ROUNDING
+        if (joins_path & is_reached & is_as_short).any():
             return True
     return False
 
@@ -152,14 +166,18 @@ def _hops(G: Input, graph: kg.Graph, source: Any) -> np.ndarray:
 
 def _by_hops(G: Input, graph: kg.Graph, start: Any, cutoff: Any) -> dict[Any, int]:
     hops = kg.bfs(graph, start).values
-    # NetworkX goes on from each level that is below the cutoff, so a fraction rounds up.
-    return _nearest_first(G, hops, True if cutoff is None else (hops == 0) | (hops - 1 < cutoff))
+    if cutoff is None:
+        return _nearest_first(G, hops)
+    # NetworkX goes on from each depth that is below the cutoff, so a fraction rounds up.
+    return _nearest_first(G, hops, wanted=(hops == 0) | (hops - 1 < cutoff))
 
 
 def _distances(G: Input, sources: Any, weight: Any, reverse: bool = False) -> np.ndarray:
     """Return the distances by index, -1 where there is no path. They are integers if the weights are."""
-    graph, whole = (G.graph, True) if weight is None else G.weighted(weight)
-    graph, starts = kg.reverse(graph) if reverse else graph, [G.require(source) for source in sources]
+    graph, whole = Weighted(G.graph) if weight is None else G.weighted(weight)
+    if reverse:
+        graph = kg.reverse(graph)
+    starts = [G.require(source) for source in sources]
     if weight is None:
         return kg.bfs(graph, starts).values
     found = kg.sssp(graph, starts).values
@@ -167,6 +185,7 @@ def _distances(G: Input, sources: Any, weight: Any, reverse: bool = False) -> np
     return distances.astype(np.int64) if whole else distances
 
 
-def _nearest_first(G: Input, distances: np.ndarray, wanted: Any) -> dict[Any, Any]:
+def _nearest_first(G: Input, distances: np.ndarray, wanted: Any = True) -> dict[Any, Any]:
+    """Return the distances by node, ascending, of the nodes that are reached and `wanted`."""
     indexes = np.flatnonzero((distances >= 0) & wanted)
     return G.by_node(distances, indexes[np.argsort(distances[indexes], kind="stable")])

@@ -15,7 +15,9 @@ from kvgraph.nx_backend.inputs import Converted, ConvertedInput, NativeInput
 from kvgraph.nx_backend.signatures import arguments_of, differs
 
 F = TypeVar("F", bound=Callable[..., Any])
+#: The registered functions, by NetworkX's name for them.
 FUNCTIONS: dict[str, Function] = {}
+#: NetworkX's own classes of graph.
 _CLASSES = (nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph)
 #: The ways in which NetworkX's algorithms read edges. A copy is right only if they all agree.
 _VIEWS = {"__getitem__", "adj", "adjacency", "degree", "edges", "neighbors", "pred", "succ"}
@@ -38,9 +40,7 @@ class Function:
         source = graph.source if isinstance(graph, Converted) else graph
         if reason := self._objection(source, arguments):
             raise NotImplementedError(reason)
-        config = nx.config.backends["kvgraph"]
-        options = {name: config[name] if kwargs.get(name) is None else kwargs[name] for name in OPTIONS}
-        options = {name: value for name, value in options.items() if value is not None}
+        options = _run_options(kwargs)
         if isinstance(graph, kg.Graph):
             return self.answer(NativeInput(graph, options), **arguments)
         if not isinstance(graph, Converted):
@@ -79,6 +79,18 @@ def register(**reasons: str) -> Callable[[F], F]:
         return answer
 
     return add
+
+
+def _run_options(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Return the run options that are set, by the call's keywords or else by NetworkX's configuration."""
+    config = nx.config.backends["kvgraph"]
+    options = {}
+    for name in OPTIONS:
+        if kwargs.get(name) is not None:
+            options[name] = kwargs[name]
+        elif config[name] is not None:
+            options[name] = config[name]
+    return options
 
 
 def _redefines_edges(kind: type) -> bool:

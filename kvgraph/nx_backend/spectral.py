@@ -15,11 +15,14 @@ from kvgraph.nx_backend.inputs import Input
 from kvgraph.nx_backend.registry import register
 from kvgraph.nx_backend.weights import is_weighted, require
 
+#: Why `nstart` is declined.
 _START = "kvgraph starts from equal scores, and another start can have another limit"
-#: One of `max_iter` allows so many supersteps, since NetworkX's iterations are of other kinds.
+#: The supersteps allowed for each of `max_iter` iterations. NetworkX's methods get further in one.
 _SUPERSTEPS = 40
-#: kvgraph's tolerance is never looser than the first, nor tighter than the second.
-_LOOSEST, _TIGHTEST = 1e-8, 1e-14
+#: A larger `tol` is lowered to this.
+_LOOSEST = 1e-8
+#: A smaller `tol` is raised to this.
+_TIGHTEST = 1e-14
 
 
 @register(dangling="in kvgraph a walk leaves a node without edges as it restarts")
@@ -63,13 +66,14 @@ def hits(
     normalized: bool = True,
     method: str = "svd",
 ) -> tuple[dict[Any, float], dict[Any, float]]:
-    """Both methods have the same limit, but that among tied ones "svd" draws one at random."""
+    """Both of NetworkX's methods have the same limit, unless several tie. Then "svd" draws one at random."""
     if method not in ("power_iteration", "svd"):
         raise NotImplementedError(f"kvgraph does not know the method {method!r}")
     if not len(G):
         return {}, {}
     found = _limit(G, kg.hits, "weight", max_iter, tol)
-    hubs, authorities = found.to_numpy("hub"), found.values
+    hubs = found.to_numpy("hub")
+    authorities = found.values
     if method == "power_iteration" and np.array_equal(hubs, authorities):
         shares = _side_shares(G.graph, hubs)
         hubs = hubs * shares
@@ -114,7 +118,8 @@ def _limit(
     """Return the scores once they have settled. If they do not, NetworkX's method may yet find them."""
     if max_iter < 1:
         raise nx.PowerIterationFailedConvergence(max_iter)
-    graph, tolerance = G.weighted(weight).graph, min(max(tol, _TIGHTEST), _LOOSEST)
+    graph = G.weighted(weight).graph
+    tolerance = min(max(tol, _TIGHTEST), _LOOSEST)
     if len(G) < 2 or not graph.num_edges:
         raise NotImplementedError("kvgraph needs two nodes and an edge")
     require(graph, lambda w: (w >= 1e-100) & (w <= 1e100), "weights from 1e-100 to 1e100")
@@ -132,8 +137,10 @@ def _capped(algorithm: Callable[..., kg.Result], graph: kg.Graph, supersteps: in
 
 
 def _restarts(G: Input, personalization: Any) -> dict[Any, float]:
+    """Return the chance that a walk restarts at each id, where that is not 0."""
     chances = np.array([personalization.get(node, 0) for node in G.nodes.tolist()], np.float64)
-    if not (total := chances.sum()):
+    total = chances.sum()
+    if not total:
         raise ZeroDivisionError("the personalization adds up to 0")
     if not (np.isfinite(total) and chances.min() >= 0):
         raise NotImplementedError("kvgraph needs a personalization of finite numbers, none below 0")

@@ -12,6 +12,7 @@ from kvgraph.nx_backend.inputs import ConvertedInput, Input, NativeInput
 from kvgraph.nx_backend.registry import register
 from kvgraph.nx_backend.weights import from_attribute, from_networkx
 
+#: What both spanning tree functions decline, and why.
 _DECLINED = {
     "directed": "NetworkX has no spanning trees of directed graphs",
     "algorithm": "kvgraph breaks ties as Kruskal's algorithm does",
@@ -32,14 +33,14 @@ def has_bridges(G: Input, root: Any = None) -> bool:
 def minimum_spanning_tree(
     G: Input, weight: Any = "weight", algorithm: str = "kruskal", ignore_nan: bool = False
 ) -> Any:
-    return _forest(G, weight, ignore_nan, 1)
+    return _forest(G, weight, ignore_nan, sign=1)
 
 
 @register(**_DECLINED)
 def maximum_spanning_tree(
     G: Input, weight: Any = "weight", algorithm: str = "kruskal", ignore_nan: bool = False
 ) -> Any:
-    return _forest(G, weight, ignore_nan, -1)
+    return _forest(G, weight, ignore_nan, sign=-1)
 
 
 def _bridges(G: Input, root: Any) -> kg.Graph:
@@ -52,9 +53,9 @@ def _bridges(G: Input, root: Any) -> kg.Graph:
 
 def _ends(G: Input, graph: kg.Graph) -> Iterator[tuple[Any, Any]]:
     for batch in graph.edges(indexes=True):
-        yield from zip(
-            *(G.nodes[batch[end].to_numpy()].tolist() for end in ("source", "target")), strict=True
-        )
+        sources = G.nodes[batch["source"].to_numpy()].tolist()
+        targets = G.nodes[batch["target"].to_numpy()].tolist()
+        yield from zip(sources, targets, strict=True)
 
 
 def _forest(G: Input, weight: Any, ignore_nan: bool, sign: int) -> Any:
@@ -64,7 +65,8 @@ def _forest(G: Input, weight: Any, ignore_nan: bool, sign: int) -> Any:
             return _forest_by_attribute(G, weight, sign)
         return kg.spanning_forest(_without_nan(G.graph) if ignore_nan else G.graph, sign < 0)
     assert isinstance(G, ConvertedInput)
-    network, (weights, _) = G.source, from_networkx(G.source, weight)
+    network = G.source
+    weights, _ = from_networkx(network, weight)
     edges = list(network.edges(keys=True, data=True) if network.is_multigraph() else network.edges(data=True))
     missing = np.isnan(weights)
     if missing.any() and not ignore_nan:
@@ -77,14 +79,15 @@ def _forest(G: Input, weight: Any, ignore_nan: bool, sign: int) -> Any:
     forest.add_nodes_from(network.nodes(data=True))
     if edges:
         chosen = kg.spanning_forest(_without_nan(G.copy(ranks))).edges().read_all()["weight"].to_numpy()
-        forest.add_edges_from(edges[at] for at in order[np.sort(chosen).astype(np.int64)])
+        chosen_ranks = np.sort(chosen).astype(np.int64)
+        forest.add_edges_from(edges[position] for position in order[chosen_ranks])
     return forest
 
 
 def _forest_by_attribute(G: NativeInput, weight: Any, sign: int) -> kg.Graph:
     """Return the forest by another attribute. Any weights of the graph's own wait under a spare name."""
     names = G.graph.edge_attributes
-    spare = "_" + "".join(names)
+    spare = "_" + "".join(names)  # longer than any name in use
     graph, _ = from_attribute(G.graph, weight, {spare: "weight"} if "weight" in names else {})
     forest = kg.spanning_forest(graph, sign < 0)
     if "weight" in names:

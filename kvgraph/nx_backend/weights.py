@@ -10,6 +10,7 @@ import pyarrow as pa
 
 import kvgraph as kg
 
+#: The types that a weight may have.
 NUMBERS = (int, float, np.integer, np.floating)
 #: The greatest weight that most of kvgraph's algorithms take.
 _MAX_WEIGHT = 1e280
@@ -23,6 +24,7 @@ class Weighted(NamedTuple):
     whole: bool = True
 
     def checked(self) -> Weighted:
+        """Return itself, or decline weights that are negative, NaN or too large."""
         require(self.graph, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), f"weights from 0 to {_MAX_WEIGHT}")
         return self
 
@@ -57,10 +59,12 @@ def from_attribute(graph: kg.Graph, weight: Any, aliases: dict[str, str]) -> Wei
     if weight is None and "unused_numbers" in graph.details:
         # Without weights, an algorithm would ask about the input's other numbers.
         return Weighted(kg.map_edges(graph, {"weight": 1} | aliases))
+    if weight is None and is_weighted(graph):
+        return Weighted(kg.map_edges(graph, {"weight": None} | aliases))
     if weight is None:
-        return Weighted(kg.map_edges(graph, {"weight": None} | aliases) if is_weighted(graph) else graph)
+        return Weighted(graph)
     if weight == "weight":
-        return Weighted(graph, not is_weighted(graph))
+        return Weighted(graph, whole=not is_weighted(graph))
     if weight not in graph.edge_attributes:
         raise kg.InputError(
             f"the graph has no edge attribute {weight!r}; it has {graph.edge_attributes}. The column that "
@@ -84,9 +88,16 @@ def from_attribute(graph: kg.Graph, weight: Any, aliases: dict[str, str]) -> Wei
 
 
 def _batches(graph: kg.Graph) -> Iterator[np.ndarray]:
-    return (rows["weight"].to_numpy() for rows in (graph.edges(indexes=True) if is_weighted(graph) else ()))
+    """Yield a graph's weights, if it has any."""
+    if is_weighted(graph):
+        for rows in graph.edges(indexes=True):
+            yield rows["weight"].to_numpy()
 
 
 def _require_exact(total: float) -> None:
+    """Decline integer weights whose absolute values add up to a `total` of 2**53 or more.
+
+    That covers each single weight that float64 would change, since it is at least 2**53 even once rounded.
+    """
     if total >= 2**53:
         raise NotImplementedError("kvgraph's weights are floats, which could round sums of these integers")
