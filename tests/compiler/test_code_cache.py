@@ -136,7 +136,7 @@ def test_an_edit_recompiles_only_the_code_that_it_changes(package):
     for path in package.rglob("*.py"):
         source = path.read_text().replace('"""', '"""Reworded. ', 1)
         path.write_text(f"{source}\n# A new comment.\n")
-    edit(package / "engine" / "vertex.py", "\n\n\n", "\n\n\n# This moves every line below it.\n")
+    edit(package / "engine" / "runners" / "vertex.py", "\n\n\n", "\n\n\n# This moves every line below it.\n")
     edit(package / "cli" / "walks.py", "\n\n\n", "\n\nUNUSED = 1\n\n\n")
     edit(package / "algorithms" / "bfs.py", "\n\n\n", "\n\nUNUSED = 1\n\n\n")
     assert printed(package, DRAWING) == "drawn False False"
