@@ -2,7 +2,7 @@
 
 Copying a graph takes as long as several searches of it in Python, and a process's first call takes a second
 or two to load kvgraph. So only a function that costs NetworkX much more than a pass over the edges can gain,
-and only on a large graph. `python -m benchmarks full --only dispatch` measures each at the limits below.
+and only on a large graph. The benchmarks' `dispatch` suite measures each at the limits below.
 """
 
 from __future__ import annotations
