@@ -1,4 +1,4 @@
-"""What an algorithm's author needs beside `Job` and `Part`. docs/writing-algorithms.md is the guide."""
+"""What an algorithm's author needs beside `Job` and `Part`. docs/algorithm-api.md is the reference."""
 
 from kvgraph.runtime.dispatch import clustered
 
