@@ -26,9 +26,15 @@ def assortativity(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> float:
         loops = job.column(np.int64, 0) if graph.directed else job.map(np.int64, _loops, job.indexes, graph)
         found = job.run(graph, _degrees, initial={"loops": loops}, last=True)
         require_finished(job)
-        edges, x, xx, y, yy, xy = map(sum, zip([0] * 6, *job.collect(_sums, found), strict=True))
-    covariance, variances = edges * xy - x * y, (edges * xx - x * x) * (edges * yy - y * y)
-    return math.copysign(math.sqrt(Fraction(covariance**2, variances)), covariance) if variances else math.nan
+        sums = [0] * 6
+        for partial_sums in job.collect(_sums, found):
+            sums = [total + term for total, term in zip(sums, partial_sums, strict=True)]
+    edges, x, xx, y, yy, xy = sums
+    covariance = edges * xy - x * y
+    variances = (edges * xx - x * x) * (edges * yy - y * y)
+    if variances == 0:
+        return math.nan
+    return math.copysign(math.sqrt(Fraction(covariance**2, variances)), covariance)
 
 
 @kg.program(
@@ -44,23 +50,41 @@ def _degrees(v: kg.Vertex, messages: np.ndarray) -> None:
         own.sources += messages[0, 1]
     else:
         own.out = v.out_degree + own.loops
-        own.into, own.sources = own.loops, own.loops * own.out
+        own.into = own.loops
+        own.sources = own.loops * own.out
         v.send_to_neighbors((1, own.out))
     v.vote_to_halt()
 
 
 def _loops(own: np.ndarray, edges: kg.EdgePartition) -> np.ndarray:
-    found = (local[columns["target"] - local == own[0]] for local, columns in edges.batches(["target"]))
-    return sum((np.bincount(local, minlength=len(own)) for local in found), np.zeros(len(own), np.int64))
+    """Return the number of each vertex's loops."""
+    counts = np.zeros(len(own), np.int64)
+    for local, columns in edges.batches(["target"]):
+        is_loop = columns["target"] == own[local]
+        counts += np.bincount(local[is_loop], minlength=len(own))
+    return counts
 
 
 def _sums(rows: np.ndarray) -> list[int]:
-    """Return the count of some vertices' edges, and their sums of x, x², y, y² and xy."""
+    """Return the count of some vertices' edges, and their sums of x, x², y, y² and xy.
 
-    def total(name: str, power: int, factors: np.ndarray) -> int:
-        sums = np.zeros(len(degrees := np.unique(rows[name])), np.int64)
-        np.add.at(sums, degrees.searchsorted(rows[name]), factors)
-        return sum(degree**power * each for degree, each in zip(degrees.tolist(), sums.tolist(), strict=True))
+    x is the degree at an edge's source, and y that at its target.
+    """
+    out = rows["out"]
+    into = rows["into"]
+    return [
+        int(out.sum()),
+        _exact_sum(out, 1, out),
+        _exact_sum(out, 2, out),
+        _exact_sum(into, 1, into),
+        _exact_sum(into, 2, into),
+        _exact_sum(into, 1, rows["sources"]),
+    ]
 
-    moments = [total(name, power, rows[name]) for name in ("out", "into") for power in (1, 2)]
-    return [int(rows["out"].sum()), *moments, total("into", 1, rows["sources"])]
+
+def _exact_sum(degrees: np.ndarray, power: int, factors: np.ndarray) -> int:
+    """Return the sum of `degrees ** power * factors`, which may be past the range of an int64."""
+    distinct = np.unique(degrees)
+    sums = np.zeros(len(distinct), np.int64)
+    np.add.at(sums, distinct.searchsorted(degrees), factors)
+    return sum(degree**power * each for degree, each in zip(distinct.tolist(), sums.tolist(), strict=True))

@@ -9,12 +9,19 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.sources import START
 
-#: What one source takes for an edge, on two cores.
+#: The seconds that one source takes for an edge, on two cores.
 SECONDS = 7e-11
-#: A bitset has one of these numbers of words, since each takes a compilation. A wider one saves passes, but
-#: is kept to so many words for all vertices together.
-_WORDS, _WIDE_WORDS, _WIDE_IN_ALL = (2, 16), (32, 64, 96, 128), 1 << 21
-_M1, _M2, _M4, _ONES = (np.uint64(byte * 0x0101010101010101) for byte in (0x55, 0x33, 0x0F, 0x01))
+#: A bitset has one of these few numbers of words, since each takes a compilation.
+_WORDS = (2, 16)
+#: Wider bitsets save passes on a small graph.
+_WIDE_WORDS = (32, 64, 96, 128)
+#: The most words in the wide bitsets of all vertices together.
+_WIDE_IN_ALL = 1 << 21
+# For counting bits: the lower half of every 2 bits, of every 4 and of every 8, and the lowest of every 8.
+_OF_PAIRS = np.uint64(0x5555555555555555)
+_OF_NIBBLES = np.uint64(0x3333333333333333)
+_OF_BYTES = np.uint64(0x0F0F0F0F0F0F0F0F)
+_BYTE_ONES = np.uint64(0x0101010101010101)
 
 
 def search_from_all(
@@ -30,15 +37,18 @@ def search_from_all(
         aggregators={**START, "hops": kg.Aggregator("max", "int64", persistent=True, initial=0)},
     )(_search)
     found = job.run(graph, program, last=True, attributes={"rank": ranks})
-    hops, job.aggregated = int(job.aggregated["hops"]), {}
+    hops = int(job.aggregated["hops"])
+    job.aggregated = {}
     return job.map(np.float64, lambda rows: rows["total"], found), hops
 
 
 def _search(v: kg.Vertex, messages: np.ndarray) -> None:
-    own, turn = v.value, int(v.priority)
+    own = v.value
+    turn = int(v.priority)
     own_turn, lane = divmod(v.attribute("rank"), 64 * len(own.seen))
     if own.turn != turn:
-        own.seen[:], own.turn = 0, turn
+        own.seen[:] = 0
+        own.turn = turn
     if len(messages):
         arrived = _merge(own.seen, messages[0])
         if arrived:
@@ -62,7 +72,13 @@ def _merge(seen: Any, offered: np.ndarray) -> int:
     for word in range(len(seen)):
         new = offered[word] & ~seen[word]
         seen[word] |= new
-        new -= (new >> np.uint64(1)) & _M1
-        new = (new & _M2) + ((new >> np.uint64(2)) & _M2)
-        count += ((new + (new >> np.uint64(4))) & _M4) * _ONES >> np.uint64(56)
+        count += _count_bits(new)
     return np.int64(count)  # type: ignore[return-value]
+
+
+def _count_bits(word: np.uint64) -> np.uint64:
+    """Count within pairs, nibbles and bytes, and add up the bytes."""
+    pairs = word - ((word >> np.uint64(1)) & _OF_PAIRS)
+    nibbles = (pairs & _OF_NIBBLES) + ((pairs >> np.uint64(2)) & _OF_NIBBLES)
+    by_byte = (nibbles + (nibbles >> np.uint64(4))) & _OF_BYTES
+    return by_byte * _BYTE_ONES >> np.uint64(56)

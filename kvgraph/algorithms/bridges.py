@@ -17,7 +17,11 @@ import kvgraph as kg
 from kvgraph.algorithms.components.connecting import connect
 from kvgraph.algorithms.pointer_jumping import jumped
 
+#: In place of a vertex's parent: the search has not reached it.
 _UNSEEN = -2
+#: The least and the greatest number that a vertex or its edges have, but for one edge to its parent; and the
+#: position of that edge among its own.
+_SCAN = np.dtype([("low", np.int32), ("high", np.int32), ("position", np.int32)])
 _BRIDGE = np.dtype([("end", np.int32), ("position", np.int32), ("smaller_side", np.int64)])
 
 
@@ -41,27 +45,41 @@ def bridges(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Graph:
         ancestors = _ancestors(job, parents)
         sizes = _over_subtrees(job, ancestors, job.column(np.int32, 1), np.add, 0)
         numbers = _preorder(job, parents, ancestors, sizes)
-
-        def scan(up: np.ndarray, number: np.ndarray, batches: Iterable[kg.Neighborhoods]) -> np.ndarray:
-            found = np.stack([number, number, np.zeros_like(number)], axis=1)
-            for near in batches:
-                _scan_edges(near, up, found)
-            return found
-
-        def test(
-            own: Any, up: Any, found: Any, number: Any, size: Any, low: Any, high: Any, whole: Any
-        ) -> Any:
-            rows = np.empty(len(own), _BRIDGE)
-            rows["end"] = np.where((up >= 0) & (low >= number) & (high < number + size), own, kg.NO_VERTEX)
-            rows["position"], rows["smaller_side"] = found[:, 2], np.minimum(size, whole - size)
-            return rows
-
-        found = job.map((np.int32, 3), scan, parents, numbers, job.neighborhoods(both, numbers))
-        lows, highs = (job.map(np.int32, lambda own, k=k: own[:, k], found) for k in (0, 1))
+        scans = job.map(_SCAN, _scan, parents, numbers, job.neighborhoods(both, numbers))
+        lows = job.map(np.int32, lambda scan: scan["low"], scans)
         lows = _over_subtrees(job, ancestors, lows, np.minimum, graph.num_vertices)
+        highs = job.map(np.int32, lambda scan: scan["high"], scans)
         highs = _over_subtrees(job, ancestors, highs, np.maximum, 0)
-        inputs = job.indexes, parents, found, numbers, sizes, lows, highs, job.gather(sizes, roots)
-        return job.result_graph(kg.select_edges(job, both, job.map(_BRIDGE, test, *inputs)))
+        is_bridge = job.map(bool, _is_below_a_bridge, parents, numbers, sizes, lows, highs)
+        chosen = job.map(_BRIDGE, _choices, job.indexes, is_bridge, scans, sizes, job.gather(sizes, roots))
+        return job.result_graph(kg.select_edges(job, both, chosen))
+
+
+def _scan(parents: np.ndarray, numbers: np.ndarray, batches: Iterable[kg.Neighborhoods]) -> np.ndarray:
+    scans = np.zeros(len(numbers), _SCAN)
+    scans["low"] = numbers
+    scans["high"] = numbers
+    for near in batches:
+        _scan_edges(near, parents, scans)
+    return scans
+
+
+def _is_below_a_bridge(
+    parents: np.ndarray, numbers: np.ndarray, sizes: np.ndarray, lows: np.ndarray, highs: np.ndarray
+) -> np.ndarray:
+    """Mark the vertices with a parent whose subtree's other edges all stay within its range of numbers."""
+    return (parents >= 0) & (lows >= numbers) & (highs < numbers + sizes)
+
+
+def _choices(
+    own: np.ndarray, is_bridge: np.ndarray, scans: np.ndarray, sizes: np.ndarray, tree_sizes: np.ndarray
+) -> np.ndarray:
+    """Return the records by which `select_edges` takes the marked vertices' edges to their parents."""
+    rows = np.empty(len(own), _BRIDGE)
+    rows["end"] = np.where(is_bridge, own, kg.NO_VERTEX)
+    rows["position"] = scans["position"]
+    rows["smaller_side"] = np.minimum(sizes, tree_sizes - sizes)
+    return rows
 
 
 @kg.program(value="int32", message="int32", combiner="min")
@@ -79,10 +97,12 @@ def _search(v: kg.Vertex, messages: np.ndarray) -> None:
 
 def _ancestors(job: kg.Job, parents: kg.VertexColumn) -> list[kg.VertexColumn]:
     """Return the ancestors 1, 2, 4... edges up, as far as any vertex has one."""
-    found = [parents]
-    while any(job.collect(lambda up: up.max() >= 0, last := found[-1])):
-        found.append(jumped(job, last))
-    return found[:-1]
+    found = []
+    above = parents
+    while any(job.collect(lambda up: up.max() >= 0, above)):
+        found.append(above)
+        above = jumped(job, above)
+    return found
 
 
 def _over_subtrees(
@@ -132,15 +152,21 @@ def _allot(parents: np.ndarray, children: np.ndarray, used: np.ndarray) -> np.nd
 
 
 @kg.kernel
-def _scan_edges(near: kg.Neighborhoods, parents: np.ndarray, found: np.ndarray) -> None:
+def _scan_edges(near: kg.Neighborhoods, parents: np.ndarray, scans: np.ndarray) -> None:
     """Find each vertex's first edge to its parent, and the range of the numbers that its others reach."""
     local, offsets, targets, _, numbers = near
     for item in range(len(local)):
-        vertex, position = local[item], -1
-        low, high, parent = found[vertex, 0], found[vertex, 1], parents[vertex]
+        scan = scans[local[item]]
+        parent = parents[local[item]]
+        low = scan.low
+        high = scan.high
+        position = -1
         for edge in range(np.uint64(offsets[item]), np.uint64(offsets[item + 1])):
             if targets[edge] == parent and position < 0:
                 position = np.int64(edge) - offsets[item]
             else:
-                low, high = min(low, numbers[edge]), max(high, numbers[edge])
-        found[vertex, 0], found[vertex, 1], found[vertex, 2] = low, high, position
+                low = min(low, numbers[edge])
+                high = max(high, numbers[edge])
+        scan.low = low
+        scan.high = high
+        scan.position = position

@@ -15,11 +15,15 @@ import kvgraph as kg
 from kvgraph.algorithms.bitsets import SECONDS, search_from_all
 from kvgraph.algorithms.components.connecting import connect
 from kvgraph.algorithms.inputs import require_finished
+from kvgraph.algorithms.priorities import INDEX_BITS, INDEX_MASK
 from kvgraph.algorithms.sources import ranked, warn_if_long, with_out_edges
 
-#: So many centres are tried, unless one leaves a fringe as small as this.
-_CENTRES, _SMALL_FRINGE = 4, 16
-_LOW = (1 << 31) - 1
+#: The most centres that are tried.
+_CENTRES = 4
+#: No further centre is tried after one that leaves a fringe of at most this many vertices.
+_SMALL_FRINGE = 16
+#: In place of a vertex's hops.
+_UNREACHED = -1
 
 
 @kg.algorithm
@@ -35,7 +39,8 @@ def diameter(graph: kg.Graph, directed: bool = True, **options: Unpack[kg.RunOpt
     """
     with kg.Job(graph, "diameter", version=1, **options) as job:
         if directed and graph.directed:
-            longest, fringe = 0, with_out_edges(job)
+            longest = 0
+            fringe = with_out_edges(job)
             advice = "With directed=False (--undirected) it seldom needs many."
         else:
             graph = kg.undirected(job, graph, weights=False)
@@ -55,31 +60,37 @@ def _sweep(job: kg.Job, graph: kg.Graph) -> tuple[int, kg.VertexColumn]:
 
     def hops_from_top(scores: kg.VertexColumn) -> kg.VertexColumn:
         """Search from the vertex with the highest score in each component."""
-        keys = job.map(np.int64, lambda own, score: score.astype(np.int64) << 31 | own, job.indexes, scores)
-        tops = job.gather(job.group_by(leaders, keys, np.maximum, -1 << 63), leaders)
-        return job.run(graph, _hops, initial=job.map(np.int32, lambda a, b: (a == b) - 1, keys, tops))
+        keys = job.map(np.int64, _by_score_and_index, job.indexes, scores)
+        tops = job.gather(job.group_by(leaders, keys, np.maximum, np.iinfo(np.int64).min), leaders)
+        initial = job.map(np.int32, lambda key, top: np.where(key == top, 0, _UNREACHED), keys, tops)
+        return job.run(graph, _hops, initial=initial)
 
     def fringe_size(hops: kg.VertexColumn) -> int:
         return sum(job.collect(lambda own: int((own > longest // 2).sum()), hops))
 
-    centres = [hops_from_top(job.map(np.int64, lambda edges: np.diff(edges.offsets) & _LOW, graph))]
-    farthest, longest = centres[0], 0
-    while (
-        len(centres) < _CENTRES
-        and job.converged
-        and (not longest or fringe_size(centres[-1]) > _SMALL_FRINGE)
-    ):
+    degrees = job.map(np.int64, lambda edges: np.diff(edges.offsets) & INDEX_MASK, graph)
+    centres = [hops_from_top(degrees)]  # a centre is known by every vertex's hops from it
+    farthest = centres[0]  # each vertex's most hops in any search so far
+    longest = 0
+    while len(centres) < _CENTRES and job.converged:
+        if longest and fringe_size(centres[-1]) <= _SMALL_FRINGE:
+            break
         there = hops_from_top(centres[-1])
         back = hops_from_top(there)
-        longest = max(longest, *job.collect(lambda own: int(own.max()), back), 0)
+        longest = max([longest, *job.collect(lambda own: int(own.max()), back)])
         farthest = job.map(np.int32, lambda *all: np.maximum.reduce(all), farthest, centres[-1], there, back)
         centres.append(hops_from_top(job.map(np.int32, np.negative, farthest)))
-    return longest, job.map(bool, lambda own: own > longest // 2, min(centres, key=fringe_size))
+    best = min(centres, key=fringe_size)
+    return longest, job.map(bool, lambda own: own > longest // 2, best)
+
+
+def _by_score_and_index(indexes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return scores.astype(np.int64) << INDEX_BITS | indexes
 
 
 @kg.program(value="int32", message="bool", combiner="max")
 def _hops(v: kg.Vertex, messages: np.ndarray) -> None:
-    if v.value == -1 and len(messages):
+    if v.value == _UNREACHED and len(messages):
         v.value = v.superstep
     if v.value == v.superstep:
         v.send_to_neighbors(True)

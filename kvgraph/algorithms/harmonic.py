@@ -16,8 +16,10 @@ import kvgraph as kg
 from kvgraph.algorithms.bitsets import SECONDS, search_from_all
 from kvgraph.algorithms.sources import START, ranked, warn_if_long, with_out_edges
 
-#: Together these give a standard error of 2.3%.
-_PASSES, _REGISTERS = 16, 128
+#: The registers of a counter.
+_REGISTERS = 128
+#: With that many registers, this many passes give a standard error of 2.3%.
+_PASSES = 16
 
 
 @kg.algorithm
@@ -32,7 +34,8 @@ def harmonic(graph: kg.Graph, approximate: bool = False, **options: Unpack[kg.Ru
     """
     with kg.Job(graph, "harmonic", version=1, **options) as job:
         if approximate:
-            found, job.aggregated = job.run(graph, _hyperball, last=True), {}
+            found = job.run(graph, _hyperball, last=True)
+            job.aggregated = {}
             return job.result(job.map(np.float64, lambda rows: rows["total"], found))
         ranks, sources = ranked(job, with_out_edges(job))
         advice = "With approximate=True (--approximate) it estimates the result."
@@ -47,9 +50,13 @@ def harmonic(graph: kg.Graph, approximate: bool = False, **options: Unpack[kg.Ru
     aggregators=START,
 )
 def _hyperball(v: kg.Vertex, messages: np.ndarray) -> None:
-    own, turn, own_turn = v.value, int(v.priority), v.index % _PASSES
+    own = v.value
+    turn = int(v.priority)
+    own_turn = v.index % _PASSES
     if own.turn != turn:
-        own.counter[:], own.size, own.turn = 0, 0.0, turn
+        own.counter[:] = 0
+        own.size = 0.0
+        own.turn = turn
     if len(messages):
         if _merge(own.counter, messages[0]):
             size = _estimate(own.counter)
@@ -57,6 +64,7 @@ def _hyperball(v: kg.Vertex, messages: np.ndarray) -> None:
             own.size = size
             v.send_to_neighbors(own.counter)
     elif own_turn == turn:
+        # A random register gets the position of the first 1 among random bits.
         own.counter[int(v.random() * _REGISTERS)] = 1 - math.frexp(v.random())[1]
         own.size = _estimate(own.counter)
         v.aggregate("start", v.superstep)
@@ -67,12 +75,14 @@ def _hyperball(v: kg.Vertex, messages: np.ndarray) -> None:
 
 
 def _weight_of_empty(count: int) -> float:
-    """Return what so many empty registers add to the sum in Ertl's estimator (2017), which has no bias."""
+    """Return what `count` empty registers add to the sum in Ertl's estimator (2017), which has no bias."""
     share = count / _REGISTERS
     return _REGISTERS * (share + sum(share ** (2**k) * 2 ** (k - 1) for k in range(1, 32)))
 
 
+#: By the number of empty registers, what they add to the estimator's sum.
 _EMPTY = np.array([_weight_of_empty(count) for count in range(_REGISTERS + 1)])
+#: By a register's value, what it adds.
 _POWERS = np.array([0.0, *(2.0**-rank for rank in range(1, 64))])
 
 
@@ -88,7 +98,8 @@ def _merge(counter: Any, offered: np.ndarray) -> bool:
 
 @kg.kernel
 def _estimate(counter: Any) -> float:
-    empty, total = 0, 0.0
+    empty = 0
+    total = 0.0
     for register in range(_REGISTERS):
         empty += counter[register] == 0
         total += _POWERS[counter[register]]

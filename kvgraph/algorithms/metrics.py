@@ -13,6 +13,8 @@ from kvgraph.algorithms.inputs import check_strengths, clusters_of, real_number,
 
 #: What NumPy's temporaries take for each edge that is folded.
 _FOLDING_BYTES = 32
+#: The greatest resolution, as errors write it.
+_MAX_RESOLUTION = "1e20"
 _METRICS = np.dtype(
     [
         ("size", "int64"),
@@ -70,33 +72,42 @@ def cluster_metrics(graph: kg.Graph, labels: Any, **options: Unpack[kg.RunOption
         def inner(
             edges: kg.Graph, term: Any, merge: np.ufunc = np.add, initial: float = 0
         ) -> kg.VertexColumn:
+            """Return for each cluster the merged `term(weight)` of the edges between two of its members."""
+
             def terms(weights: np.ndarray, inside: np.ndarray, loop: np.ndarray) -> np.ndarray:
                 return np.where(inside & ~loop, term(weights), initial)
 
             return total(fold_edges(job, edges, members, terms, merge, initial), merge, initial)
 
         both = kg.undirected(job, graph)
-        figures = total(job.column(np.int64, 1)), inner(job.simplify(both), np.ones_like)
-        weights = (
-            inner(both, np.asarray, np.minimum, math.inf),
-            inner(both, np.asarray),
-            inner(both, np.ones_like),
-        )
-        return job.result(clusters.map(_METRICS, _rows, *figures, *weights), of=clusters)
+        sizes = total(job.column(np.int64, 1))
+        distinct_ends = inner(job.simplify(both), np.ones_like)
+        least_weights = inner(both, np.asarray, np.minimum, math.inf)
+        weights = inner(both, np.asarray)
+        all_ends = inner(both, np.ones_like)
+        rows = clusters.map(_METRICS, _rows, sizes, distinct_ends, least_weights, weights, all_ends)
+        return job.result(rows, of=clusters)
 
 
 def _rows(
     size: np.ndarray, ends: np.ndarray, least: np.ndarray, weight: np.ndarray, count: np.ndarray
 ) -> Any:
     """Return the metrics, from sums in which each edge has counted at both its ends."""
+    rows = np.empty(len(size), _METRICS)
+    rows["size"] = size
+    rows["edges"] = ends // 2
+    rows["least_weight"] = np.where(count, least, np.nan)
     with np.errstate(invalid="ignore"):
-        columns = size, ends // 2, ends / (size * (size - 1)), np.where(count, least, np.nan), weight / count
-    return np.rec.fromarrays(columns, dtype=_METRICS).view(_METRICS, np.ndarray)
+        rows["density"] = ends / (size * (size - 1))
+        rows["mean_weight"] = weight / count
+    return rows
 
 
 def resolution_of(given: Any) -> float:
-    if not 0 <= (resolution := real_number(given, "resolution")) <= 1e20:
-        raise kg.InputError(f"resolution must be from 0 to 1e20, not {given!r}")
+    """Return the argument `resolution`, checked."""
+    resolution = real_number(given, "resolution")
+    if not 0 <= resolution <= float(_MAX_RESOLUTION):
+        raise kg.InputError(f"resolution must be from 0 to {_MAX_RESOLUTION}, not {given!r}")
     return resolution
 
 
@@ -114,7 +125,8 @@ def fold_edges(
         folded = np.full(len(own), initial, np.float64)
         for local, offsets, targets, weights, theirs in batches:
             degrees = np.diff(offsets)
-            inside, loop = theirs == member[local].repeat(degrees), targets == own[local].repeat(degrees)
+            inside = theirs == member[local].repeat(degrees)
+            loop = targets == own[local].repeat(degrees)
             with np.errstate(invalid="ignore", over="ignore"):
                 folded[local] = merge.reduceat(terms(weights, inside, loop), offsets[:-1])
         return folded
@@ -130,7 +142,8 @@ def strengths(steps: kg.Dataflow, graph: kg.Graph) -> kg.VertexColumn:
     def add(own: np.ndarray, edges: kg.EdgePartition) -> np.ndarray:
         sums = np.zeros(len(own))
         for local, columns in edges.batches():
-            ends = 1.0 + (columns["target"] - local == own[0])
+            is_loop = columns["target"] - local == own[0]
+            ends = np.where(is_loop, 2.0, 1.0)
             sums += np.bincount(local, ends * columns["weight"] if "weight" in columns else ends, len(own))
         return sums
 
@@ -138,6 +151,7 @@ def strengths(steps: kg.Dataflow, graph: kg.Graph) -> kg.VertexColumn:
 
 
 def total_of(steps: kg.Dataflow, column: kg.VertexColumn, term: Any = np.asarray) -> float:
+    """Return the sum of `term(items)` over a whole column."""
     return math.fsum(steps.collect(lambda items: term(items).sum(), column))
 
 
@@ -146,7 +160,8 @@ def modularity_of(
 ) -> float:
     """Return the modularity of an undirected graph, in which each vertex is a member of one of `clusters`."""
     volumes = steps.group_by(members, strengths(steps, graph), to=clusters)
-    if not (total := total_of(clusters, volumes)):
+    total = total_of(clusters, volumes)
+    if total == 0:
         return math.nan
     cut = total_of(steps, fold_edges(steps, graph, members, lambda weights, inside, _: weights * ~inside))
     return 1 - cut / total - resolution * total_of(clusters, volumes, lambda volume: (volume / total) ** 2)

@@ -65,7 +65,8 @@ def shortest_path(
 )
 def _search(v: kg.Vertex, messages: np.ndarray, end: int, step: float, weighted: Any = None) -> None:
     """Delta-stepping as in `sssp`, in which a vertex that is no nearer than the end tells nobody."""
-    own, has_news = v.value, not len(messages)
+    own = v.value
+    has_news = not len(messages)  # it is the start, or has slept on its distance
     v.vote_to_halt()
     if v.priority == _BACK:
         v.emit((v.superstep, v.index))
@@ -75,7 +76,8 @@ def _search(v: kg.Vertex, messages: np.ndarray, end: int, step: float, weighted:
     if v.superstep == 0:
         own.distance = 0.0
     elif len(messages) and messages[0].distance < own.distance:
-        v.value, has_news = messages[0], True
+        v.value = messages[0]
+        has_news = True
     if own.distance < math.inf and v.index == end:
         v.aggregate("bound", own.distance)
         v.sleep_until(_BACK)

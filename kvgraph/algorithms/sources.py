@@ -9,23 +9,29 @@ from __future__ import annotations
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.inputs import stored_edges
 
+#: The rank of a vertex that is no source.
 NO_RANK = -1
 #: The superstep in which the pass began. Its sources contribute it.
 START = {"start": kg.Aggregator("max", "int64", persistent=True, initial=0)}
+#: In seconds.
 _HOUR = 3600
 
 
 def ranked(job: kg.Job, marks: kg.VertexColumn) -> tuple[kg.VertexColumn, int]:
     """Return each marked vertex's place among those, or else NO_RANK; and how many there are."""
     counts = job.collect(lambda own, marked: (int(own[0]), int(marked.sum())), job.indexes, marks)
-    before = np.cumsum([0, *(count for _, count in counts)])
-    firsts = {start: first for (start, _), first in zip(counts, before, strict=False)}
+    first_ranks = {}  # by the first index of each partition
+    total = 0
+    for start, count in counts:
+        first_ranks[start] = total
+        total += count
 
     def rank(own: np.ndarray, marked: np.ndarray) -> np.ndarray:
-        return np.where(marked, firsts[own[0]] + marked.cumsum() - 1, NO_RANK)
+        return np.where(marked, first_ranks[own[0]] + marked.cumsum() - 1, NO_RANK)
 
-    return job.map(np.int32, rank, job.indexes, marks), int(before[-1])
+    return job.map(np.int32, rank, job.indexes, marks), total
 
 
 def with_out_edges(job: kg.Job) -> kg.VertexColumn:
@@ -34,9 +40,8 @@ def with_out_edges(job: kg.Job) -> kg.VertexColumn:
 
 
 def warn_if_long(job: kg.Job, what: str, sources: int, seconds_an_edge: float, advice: str) -> None:
-    """Say so if searches of the whole graph from so many sources would take hours."""
-    graph = job.graph
-    hours = sources * graph.num_edges * (2 - graph.directed) * seconds_an_edge / _HOUR
+    """Say so if searches of the whole graph from all the `sources` would take hours."""
+    hours = sources * stored_edges(job.graph) * seconds_an_edge / _HOUR
     if hours >= 1.5:
         job.warn(
             f"{what} takes a search from each of {sources:,} vertices: about {hours:,.0f} hours on two "

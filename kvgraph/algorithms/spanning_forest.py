@@ -22,6 +22,7 @@ _VERTEX = np.dtype([("tree", np.int32), ("end", np.int32), ("position", np.int32
 _OFFER = np.dtype(
     [("weight", np.float64), *((name, np.int32) for name in ("end", "position", "other", "tree"))]
 )
+#: The offer of a vertex with no edge to another tree.
 _NONE = np.array((0, kg.NO_VERTEX, 0, kg.NO_VERTEX, kg.NO_VERTEX), _OFFER)
 
 
@@ -39,7 +40,8 @@ def spanning_forest(graph: kg.Graph, maximum: bool = False, **options: Unpack[kg
     with kg.Job(graph, "spanning_forest", version=1, **options) as job:
         refuse_unused_numbers(graph, "let all edges tie")
         check_weights(job, lambda weights: weights == weights, "that is neither light nor heavy")
-        both, sign = kg.undirected(job, graph, traced=True), -1.0 if maximum else 1.0
+        both = kg.undirected(job, graph, traced=True)
+        sign = -1.0 if maximum else 1.0
         offers = None  # they only save work, so no checkpoint holds them
 
         def boruvka(vertices: kg.VertexColumn, _: int) -> tuple[kg.VertexColumn, bool]:
@@ -57,7 +59,8 @@ def spanning_forest(graph: kg.Graph, maximum: bool = False, **options: Unpack[kg
 
 def _alone(own: np.ndarray) -> np.ndarray:
     vertices = np.zeros(len(own), _VERTEX)
-    vertices["tree"], vertices["end"] = own, kg.NO_VERTEX
+    vertices["tree"] = own
+    vertices["end"] = kg.NO_VERTEX
     return vertices
 
 
@@ -66,20 +69,26 @@ def _offers(
 ) -> kg.VertexColumn:
     """Return each vertex's lightest edge to another tree, after its weight is multiplied by `sign`."""
 
-    def renew(own: np.ndarray, tree: np.ndarray, batches: Iterable[Any], *known: np.ndarray) -> np.ndarray:
-        offers = known[0].copy() if known else np.full(len(own), _NONE)
-        if known:
-            offers["tree"] = known[1]
+    def fill(offers: np.ndarray, own: np.ndarray, tree: np.ndarray, batches: Iterable[Any]) -> np.ndarray:
         for near in batches:
             _find_lightest(near, own[0], tree, sign, offers)
         return offers
 
+    def first(own: np.ndarray, tree: np.ndarray, batches: Iterable[Any]) -> np.ndarray:
+        return fill(np.full(len(own), _NONE), own, tree, batches)
+
+    def renew(own: Any, tree: Any, batches: Any, old: np.ndarray, other_tree: np.ndarray) -> np.ndarray:
+        offers = old.copy()
+        offers["tree"] = other_tree
+        return fill(offers, own, tree, batches)
+
+    def is_stale(offer: np.ndarray, tree: np.ndarray, other_tree: np.ndarray) -> np.ndarray:
+        return (offer["end"] >= 0) & (tree == other_tree)
+
     if earlier is None:
-        return job.map(_OFFER, renew, job.indexes, trees, job.neighborhoods(graph, trees))
+        return job.map(_OFFER, first, job.indexes, trees, job.neighborhoods(graph, trees))
     theirs = job.gather(trees, job.map(np.int32, lambda offer: offer["other"], earlier))
-    stale = job.map(
-        bool, lambda offer, tree, other: (offer["end"] >= 0) & (tree == other), earlier, trees, theirs
-    )
+    stale = job.map(bool, is_stale, earlier, trees, theirs)
     return job.map(_OFFER, renew, job.indexes, trees, job.neighborhoods(graph, trees, stale), earlier, theirs)
 
 
@@ -98,12 +107,15 @@ def _joined(job: kg.Job, vertices: kg.VertexColumn, offers: kg.VertexColumn) -> 
 
     def hook(own: np.ndarray, vertex: np.ndarray, choice: np.ndarray, their_choice: np.ndarray) -> np.ndarray:
         """Of two trees that have chosen each other, the first stays a root."""
-        return np.where((choice < 0) | ((their_choice == own) & (own < choice)), vertex["tree"], choice)
+        is_first_of_two = (their_choice == own) & (own < choice)
+        return np.where((choice < 0) | is_first_of_two, vertex["tree"], choice)
 
     def update(vertex: np.ndarray, root: np.ndarray, offer: np.ndarray) -> np.ndarray:
-        vertex, hooked = vertex.copy(), np.flatnonzero((offer["end"] >= 0) & (root != vertex["tree"]))
+        hooked = np.flatnonzero((offer["end"] >= 0) & (root != vertex["tree"]))
+        vertex = vertex.copy()
         vertex["tree"] = root
-        vertex["end"][hooked], vertex["position"][hooked] = offer["end"][hooked], offer["position"][hooked]
+        vertex["end"][hooked] = offer["end"][hooked]
+        vertex["position"][hooked] = offer["position"][hooked]
         return vertex
 
     best = job.map(_OFFER, choose, job.indexes, job.shuffle(_OFFER, send, vertices, offers, ascending=False))
@@ -116,18 +128,26 @@ def _joined(job: kg.Job, vertices: kg.VertexColumn, offers: kg.VertexColumn) -> 
 def _find_lightest(
     near: kg.Neighborhoods, start: int, trees: np.ndarray, sign: float, offers: np.ndarray
 ) -> None:
+    """Set some vertices' offers. Of two edges of one weight, that to the smaller index is the lighter."""
     local, offsets, targets, weights, theirs = near
     for item in range(len(local)):
-        offer, tree, best, least = offers[local[item]], trees[local[item]], -1, np.inf
+        offer = offers[local[item]]
+        tree = trees[local[item]]
+        best = -1
+        least = np.inf
         for edge in range(offsets[item], offsets[item + 1]):
             weight = sign * weights[np.uint64(edge)]
             promising = (theirs[np.uint64(edge)] != tree) & (weight <= least)
             if promising and (best < 0 or weight < least or targets[edge] < targets[best]):
-                best, least = edge, weight
+                best = edge
+                least = weight
         offer.end = offer.other = offer.tree = -1
         if best >= 0:
-            offer.weight, offer.end, offer.position = least, start + local[item], best - offsets[item]
-            offer.other, offer.tree = targets[best], theirs[best]
+            offer.weight = least
+            offer.end = start + local[item]
+            offer.position = best - offsets[item]
+            offer.other = targets[best]
+            offer.tree = theirs[best]
 
 
 def _rank(offer: Any) -> tuple[float, int, int]:

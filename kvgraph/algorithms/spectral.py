@@ -39,6 +39,9 @@ _DRIFT = 1e-4
 _GROWING = 1e-6
 #: A smaller score has lost digits to underflow, so its growth means nothing.
 _LEAST_SCORE = 1e-250
+#: The range of the greatest weight, as errors write it. Within it, a weight's square is an ordinary float.
+_LEAST_UNIT = "1e-100"
+_GREATEST_UNIT = "1e100"
 _AGGREGATORS = {"top": "max", "change": "max"}
 
 
@@ -73,7 +76,8 @@ def eigenvector(
     """
     stop = _checked_stop(tolerance, iterations)
     with kg.Job(graph, "eigenvector", version=2, **options) as job:
-        start: Any = (unit := _greatest_weight(job, weighted))
+        unit = _greatest_weight(job, weighted)
+        start: Any = unit
         if graph.directed and graph.num_vertices:
             start = job.map(np.float64, lambda own: (own > 0) * unit, _after_cycles(job, stop, weighted))
         elif not unit:  # without edges, any vector is an eigenvector
@@ -151,7 +155,8 @@ def _eigenvector(v: kg.Vertex, messages: np.ndarray, compared: Any, weighted: An
     aggregators=_AGGREGATORS,
 )
 def _hits(v: kg.Vertex, messages: np.ndarray, compared: Any, weighted: Any = None) -> None:
-    own, to_authorities = v.value, v.superstep % 2 == 0
+    own = v.value
+    to_authorities = v.superstep % 2 == 0
     if v.superstep:
         top = v.aggregated("top") or math.inf
         score = own.raw / top
@@ -206,9 +211,13 @@ def _greatest_weight(job: kg.Job, weighted: bool) -> float:
     if not (weighted and job.graph.num_edges):
         return float(job.graph.num_edges > 0)
     require_weights(job.graph, "weighted= (--weighted)")
-    check_weights(job, lambda w: (w >= 0) & (w <= 1e100), "these scores need weights from 0 to 1e100")
-    if 0 < (greatest := weight_range(job)[1]) < 1e-100:
-        raise kg.InputError(f"the greatest weight is {greatest}, and these scores need one of 1e-100 or more")
+    rule = f"these scores need weights from 0 to {_GREATEST_UNIT}"
+    check_weights(job, lambda weights: (weights >= 0) & (weights <= float(_GREATEST_UNIT)), rule)
+    _, greatest = weight_range(job)
+    if 0 < greatest < float(_LEAST_UNIT):
+        raise kg.InputError(
+            f"the greatest weight is {greatest}, and these scores need one of {_LEAST_UNIT} or more"
+        )
     return greatest
 
 
@@ -235,10 +244,12 @@ def _iterate(
     least_drift = max(_DRIFT * tolerance, sys.float_info.epsilon * job.graph.num_edges)
 
     def stop_when_settled(master: kg.Master) -> None:
-        if 0 < (top := master.aggregated("top")) < _LEAST_TOP:
+        top = master.aggregated("top")
+        if 0 < top < _LEAST_TOP:
             raise kg.InputError("the cycles' weights are too small to multiply: scale the weights up")
         growth = master.aggregated("growth") if "growth" in program.aggregators else 0.0
-        latest = [*master.state.get("latest", []), (master.aggregated("change"), top, growth)][-2 * period :]
+        figures = (master.aggregated("change"), top, growth)
+        latest = [*master.state.get("latest", []), figures][-2 * period :]  # two iterations
         master.state["latest"] = latest
         if iterations:
             if master.superstep > period * iterations:

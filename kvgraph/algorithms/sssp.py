@@ -13,15 +13,25 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import check_weights, edge_name, id_list, is_among, refuse_unused_numbers
+from kvgraph.algorithms.inputs import (
+    check_weights,
+    edge_name,
+    id_list,
+    is_among,
+    refuse_unused_numbers,
+    stored_edges,
+)
 
-#: A bucket spans so many typical weights, divided by the mean degree. Narrower ones take more supersteps,
-#: which cost a cluster far more, and wider ones take more messages.
-_STEP_IN_WEIGHTS, _STEP_ON_A_CLUSTER = 12, 1024
-#: So many weights of each partition tell what is typical.
+#: The typical weights that a bucket spans, before that is divided by the mean degree. Narrower buckets take
+#: more supersteps, and wider ones take more messages.
+_STEP_IN_WEIGHTS = 12
+#: The same on a cluster, where a superstep costs far more.
+_STEP_ON_A_CLUSTER = 1024
+#: The most weights of each partition that are sampled to tell what is typical.
 _SAMPLE = 64
 #: Later buckets are all this one, since a sleep until inf never ends.
 LAST_BUCKET = 1e300
+#: In place of a vertex's predecessor: the search has not reached it.
 _UNSEEN = -2
 #: Half the last bit of the largest float. No smaller distance overflows, whatever finite weight is added.
 _NEAR_OVERFLOW = 2.0**970
@@ -49,8 +59,8 @@ def sssp(
         refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
         step = bucket_width(job, _STEP_IN_WEIGHTS if job.workers == 1 else _STEP_ON_A_CLUSTER)
-        params, tuning = {"starts": starts}, {"step": step}
-        distances = job.run(graph, _sssp, params, math.inf, last=not predecessors, tuning=tuning)
+        params = {"starts": starts}
+        distances = job.run(graph, _sssp, params, math.inf, last=not predecessors, tuning={"step": step})
         if job.converged and "weight" in graph.edge_attributes:
             _refuse_overflow(job, distances)
         if not predecessors:
@@ -75,6 +85,7 @@ def _sssp(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, step: float = 
     v.vote_to_halt()
 
 
+#: A distance, and the index of the vertex before the last edge.
 WAY = [("distance", "float64"), ("via", "int32")]
 
 
@@ -95,13 +106,15 @@ def bucket_width(job: kg.Job, span: int = _STEP_IN_WEIGHTS) -> float:
     def sample(edges: kg.EdgePartition) -> np.ndarray:
         return edges.summaries("weight", _sample)[0] if edges.count else np.empty(0)
 
-    graph, weights = job.graph, np.empty(0)
+    graph = job.graph
+    weights = np.empty(0)
     if "weight" in graph.edge_attributes:
         weights = np.concatenate([weights, *job.collect(sample, graph)])
     if not len(weights):
         return math.inf
-    degree = graph.num_edges * (1 if graph.directed else 2) / graph.num_vertices
-    return float(np.sort(weights)[(len(weights) - 1) // 2]) * max(span / degree, 1.0)
+    degree = stored_edges(graph) / graph.num_vertices
+    median = float(np.sort(weights)[(len(weights) - 1) // 2])
+    return median * max(span / degree, 1.0)
 
 
 def _sample(weights: np.ndarray) -> np.ndarray:
@@ -126,7 +139,8 @@ def _refuse_overflow(job: kg.Job, distances: kg.VertexColumn) -> None:
 
     def first_fault(indexes: np.ndarray, own: np.ndarray, received: Iterable[Any]) -> tuple[int, int] | None:
         for targets, sources in received:
-            if len(lost := np.flatnonzero(own[targets] == math.inf)):
+            lost = np.flatnonzero(own[targets] == math.inf)
+            if len(lost):
                 return int(sources[lost[0]]), int(indexes[targets[lost[0]]])
         return None
 

@@ -19,7 +19,7 @@ _MAX_PLACES = 1 << 24
 #: A walker has its start, and its place among the ids of the walks from there.
 _WALKER = [("start", "int32"), ("place", "int32")]
 _VISIT = np.dtype([*_WALKER, ("at", "int32")])
-#: So many places are filled at once.
+#: The most places that are filled at once, unless one vertex's walks have more.
 _PLACES_AT_ONCE = 1 << 20
 
 
@@ -42,17 +42,19 @@ def random_walks(
     >>> result.emitted.to_arrow()["walk"].to_pylist()
     [[1, 2, 1], [2, 1, 2], [3], [4, 3]]
     """
-    length, walks = kg.whole_number(length, "length", least=1), kg.whole_number(walks, "walks", least=1)
+    length = kg.whole_number(length, "length", least=1)
+    walks = kg.whole_number(walks, "walks", least=1)
     if length * walks > _MAX_PLACES:
         raise kg.InputError(f"length times walks can be at most {_MAX_PLACES:,}, not {length * walks:,}")
 
     def assemble(visits: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
+        """Yield the walks from some starts at a time, given the visits in order of their starts."""
+        starts_at_once = max(_PLACES_AT_ONCE // (walks * length), 1)
         for local, rows in visits:
-            starts = range(local[0], local[-1] + 1, max(_PLACES_AT_ONCE // (walks * length), 1))
-            for some in np.split(rows, local.searchsorted(starts[1:])):
-                paths = np.full(
-                    (some["start"][-1] - some["start"][0] + 1, walks * length), kg.NO_VERTEX, "i4"
-                )
+            cuts = range(local[0] + starts_at_once, local[-1] + 1, starts_at_once)
+            for some in np.split(rows, local.searchsorted(cuts)):
+                starts = some["start"][-1] - some["start"][0] + 1
+                paths = np.full((starts, walks * length), kg.NO_VERTEX, np.int32)
                 _place(some, paths)
                 yield {"walk": paths.reshape(-1, length)}
 
@@ -64,9 +66,14 @@ def random_walks(
             graph = job.with_edges(_with_running_totals, graph, attributes={"weight": np.float64})
             params["weighted"] = True
         counts = job.run(graph, _walk, params, seed=seed, last=True)
-        visits = job.shuffle(_VISIT, lambda own: ((r["start"], r) for r in own), job.emitted, whole=True)
+        visits = job.shuffle(_VISIT, _to_starts, job.emitted, whole=True)
         job.emit([("walk", ("vertex", length))], assemble, visits)
         return job.result(counts)
+
+
+def _to_starts(emitted: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for visits in emitted:
+        yield visits["start"], visits
 
 
 @kg.program(value="int64", message=_WALKER, emits=_VISIT)
@@ -77,9 +84,12 @@ def _walk(v: kg.Vertex, walkers: np.ndarray, length: int, walks: int, weighted: 
     if weighted is not None:
         goes_on = goes_on and v.weights[-1] > 0
     for number in range(count):
-        start, place = (
-            (walkers[number].start, walkers[number].place) if v.superstep else (v.index, number * length)
-        )
+        if v.superstep == 0:
+            start = v.index
+            place = number * length
+        else:
+            start = walkers[number].start
+            place = walkers[number].place
         v.emit((start, place, v.index))
         if goes_on and weighted is None:
             v.send(v.neighbors[int(v.random() * v.out_degree)], (start, place + 1))
@@ -91,10 +101,14 @@ def _walk(v: kg.Vertex, walkers: np.ndarray, length: int, walks: int, weighted: 
 @kg.kernel
 def _edge_at(totals: np.ndarray, share: float) -> int:
     """Return the first edge whose running total is above that share of the last."""
-    low, high = 0, len(totals) - 1
+    low = 0
+    high = len(totals) - 1
     while low < high:
         middle = (low + high) >> 1
-        low, high = (low, middle) if totals[middle] / totals[-1] > share else (middle + 1, high)
+        if totals[middle] / totals[-1] > share:
+            high = middle
+        else:
+            low = middle + 1
     return low
 
 

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 import kvgraph as kg
+from kvgraph.algorithms.inputs import MAX_WEIGHT, is_summable
 
 #: The types that a weight may have.
 NUMBERS = (int, float, np.integer, np.floating)
-#: The greatest weight that most of kvgraph's algorithms take.
-_MAX_WEIGHT = 1e280
 
 
 class Weighted(NamedTuple):
@@ -25,7 +24,7 @@ class Weighted(NamedTuple):
 
     def checked(self) -> Weighted:
         """Return itself, or decline weights that are negative, NaN or too large."""
-        require(self.graph, lambda w: (w >= 0) & (w <= _MAX_WEIGHT), f"weights from 0 to {_MAX_WEIGHT}")
+        require(self.graph, is_summable, f"weights from 0 to {MAX_WEIGHT}")
         return self
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,31 +27,36 @@ def undirected(steps: Dataflow, graph: Graph, *, weights: bool = True, traced: b
 
     It has no edge attribute but any `weights`, unless it is `traced`, as `select_edges` needs it.
     """
-    contents, edges = graph.contents, graph.contents.edges
+    contents = graph.contents
+    edges = contents.edges
     names = [name for name in edges.attributes if traced or (weights and name == "weight")]
     attributes = {name: edges.attributes[name] for name in names}
     if not graph.directed:
-        partitions = {
-            partition: replace(own, columns={name: own.columns[name] for name in (TARGET, *names)})
-            for partition, own in edges.partitions.items()
-        }
-        same = attributes == edges.attributes
-        kept = (
-            edges
-            if same
-            else Adjacency(edges.partitioning, attributes, partitions, edges.count, edges.routes)
-        )
-        return Graph(replace(contents, edges=kept), graph.options)
+        return Graph(replace(contents, edges=_with_only(edges, attributes)), graph.options)
 
     def ends(partition: int) -> Iterator[EdgeBlock]:
         for local, columns in edges.partitions[partition].batches([TARGET, *names]):
             sources = local + edges.partitioning.start(partition)
-            yield both_ways(sources, columns | ({_ORIGIN: sources} if traced else {}))
+            if traced:
+                columns[_ORIGIN] = sources
+            yield both_ways(sources, columns)
 
-    attributes |= {_ORIGIN: np.dtype(np.int32)} if traced else {}
+    if traced:
+        attributes[_ORIGIN] = np.dtype(np.int32)
     partitioning = edges.partitioning.for_edges_with(attributes.values())
     both = Adjacency.sorted(steps.ctx, partitioning, attributes, sorted(edges.partitions), ends)
     return Graph(replace(contents, edges=both, directed=False), graph.options)
+
+
+def _with_only(edges: Adjacency, attributes: dict[str, np.dtype[Any]]) -> Adjacency:
+    """Return the same edges with only some of their attributes. Nothing is copied."""
+    if attributes == edges.attributes:
+        return edges
+    partitions = {}
+    for partition, own in edges.partitions.items():
+        columns = {name: own.columns[name] for name in (TARGET, *attributes)}
+        partitions[partition] = replace(own, columns=columns)
+    return Adjacency(edges.partitioning, attributes, partitions, edges.count, edges.routes)
 
 
 def select_edges(steps: Dataflow, traced: Graph, choices: VertexColumn) -> Graph:
@@ -59,14 +65,16 @@ def select_edges(steps: Dataflow, traced: Graph, choices: VertexColumn) -> Graph
     A vertex may choose one edge of `traced`, which `undirected` made, by a record: the index of one "end", or
     NO_VERTEX; the edge's "position" among that end's; and further fields, which become its attributes.
     """
-    graph, edges = steps.graph.contents, traced.contents.edges
+    graph = steps.graph.contents
+    edges = traced.contents.edges
     dtype = choices.kind.dtype
     added = {name: dtype[name] for name in dtype.names or () if name not in ("end", "position")}
     attributes = graph.edges.attributes | added
 
     def send(rows: np.ndarray) -> list[tuple[np.ndarray, ...]]:
         rows = rows[rows["end"] >= 0]
-        return [(rows["end"], rows["end"].astype(np.int64) << 32 | rows["position"], rows)]
+        by_end_and_position = rows["end"].astype(np.int64) << 32 | rows["position"]
+        return [(rows["end"], by_end_and_position, rows)]
 
     def chosen(partition: int) -> Iterator[EdgeBlock]:
         own = edges.partitions[partition]
@@ -76,14 +84,14 @@ def select_edges(steps: Dataflow, traced: Graph, choices: VertexColumn) -> Graph
             if rows["position"].min() < 0 or (positions >= own.offsets[local + 1]).any():
                 raise InputError("select_edges takes positions among the edges of their ends")
             for number, which in by_destination(positions >> own.edge_bits):
-                places, ends = (
-                    positions[which] - (number << own.edge_bits),
-                    rows["end"][which].astype(np.int32),
-                )
+                places = positions[which] - (number << own.edge_bits)
+                ends = rows["end"][which].astype(np.int32)
                 columns = {name: own.block(name, number)[places] for name in own.columns}
                 columns |= {name: rows[name][which] for name in added}
                 if graph.directed:
-                    yield columns[_ORIGIN], columns | {TARGET: columns[TARGET] ^ ends ^ columns[_ORIGIN]}
+                    sources = columns[_ORIGIN]  # an edge that was chosen at its target is turned back
+                    columns[TARGET] = np.where(sources == ends, columns[TARGET], ends)
+                    yield sources, columns
                 else:
                     yield both_ways(ends, columns)
 

@@ -27,7 +27,8 @@ def group_vertices(steps: Dataflow, labels: Any, name: str = "labels") -> tuple[
     `labels` is a column, a result, a vertex attribute's name or an array by index, of integers or text. A
     null gives NO_VERTEX. `name` is for errors.
     """
-    ctx, graph = steps.ctx, steps.graph.contents
+    ctx = steps.ctx
+    graph = steps.graph.contents
     if callable(labels) or (np.isscalar(labels) and not isinstance(labels, str)):
         raise InputError(f"{name} must be a result, a vertex attribute's name or an array, not {labels!r}")
     column = labels if isinstance(labels, VertexColumn) else vertex_column(ctx, graph, labels)
@@ -35,8 +36,10 @@ def group_vertices(steps: Dataflow, labels: Any, name: str = "labels") -> tuple[
     def keys_of(partition: int) -> Iterator[tuple[np.ndarray, Any]]:
         for rows, chunk in column.placed_chunks(partition):
             keys = _as_keys(column.as_arrow(chunk), name)
-            given = np.flatnonzero(to_numpy(keys.is_valid())) if keys.null_count else np.arange(len(keys))
-            keys = take(keys, given) if keys.null_count else keys
+            given = np.arange(len(keys))
+            if keys.null_count:
+                given = np.flatnonzero(to_numpy(keys.is_valid()))
+                keys = take(keys, given)
             yield rows.start + given, keys if is_text(keys.type) else to_numpy(keys)
 
     # The edges between groups are yet to be made. Partitions are chosen as if they were few.
@@ -49,16 +52,16 @@ def group_vertices(steps: Dataflow, labels: Any, name: str = "labels") -> tuple[
 
 def _as_keys(labels: Any, name: str) -> Any:
     """Return an Arrow array of labels as integers or text. Floats must be whole, or NaN for a null."""
-    types, kind = pa.types, labels.type
-    if types.is_dictionary(kind):
+    kind = labels.type
+    if pa.types.is_dictionary(kind):
         return _as_keys(labels.dictionary_decode(), name)
-    if types.is_integer(kind) or is_text(kind):
+    if pa.types.is_integer(kind) or is_text(kind):
         return labels
-    if types.is_string_view(kind):
+    if pa.types.is_string_view(kind):
         return labels.cast(pa.large_string(), memory_pool=ARROW_MEMORY)
-    if types.is_floating(kind):
+    if pa.types.is_floating(kind):
         labels = pa.array(to_numpy(labels).astype(np.float64), from_pandas=True)
-    elif not (types.is_boolean(kind) or types.is_null(kind)):
+    elif not (pa.types.is_boolean(kind) or pa.types.is_null(kind)):
         raise InputError(f"{name} must hold integers or text, not {kind}")
     try:
         return labels.cast(pa.int64(), memory_pool=ARROW_MEMORY)

@@ -58,19 +58,24 @@ def with_links(
         contents = graph.contents
         # Every worker has the same file or table, but its own shard of a result.
         reads = isinstance(data, Result) or ctx.comm.rank == 0
-        for made_by in ctx.comm.all_gather(_makers(ctx, data) if reads else [])[0]:
+        makers = _makers(ctx, data) if reads else []
+        for made_by in ctx.comm.all_gather(makers)[0]:
             check(made_by)
-        weights = choose(ctx.comm.all_gather(_label_columns(ctx, data) if reads else [])[0])
+        names = _label_columns(ctx, data) if reads else []
+        weights = choose(ctx.comm.all_gather(names)[0])
 
         def batches() -> Iterator[EdgeBatch | VertexBatch]:
             yield from _vertices(contents)
             for rows in edge_batches(contents, lambda: graph.context(**options), False, False):
                 own = to_numpy(rows["weight"]) if "weight" in graph.edge_attributes else np.ones(len(rows))
                 yield EdgeBatch(_ids(rows[0]), _ids(rows[1]), _edge_columns(own, 0), ctx.comm.rank)
-            for number, (column, weight) in enumerate(weights.items() if reads else (), 1):
+            if not reads:
+                return
+            for number, (column, weight) in enumerate(weights.items(), 1):
+                part = number * ctx.comm.size + ctx.comm.rank  # edges are ordered by column, then by worker
                 for batch in _explained(_links(ctx, contents, data, column), column):
-                    own, part = np.full(len(batch.sources), weight), number * ctx.comm.size + ctx.comm.rank
-                    yield EdgeBatch(batch.sources, batch.targets, _edge_columns(own, number), part)
+                    columns = _edge_columns(np.full(len(batch.sources), weight), number)
+                    yield EdgeBatch(batch.sources, batch.targets, columns, part)
 
         try:
             linked = load(ctx, Source(batches(), details=dict(contents.details)))
@@ -106,7 +111,8 @@ def _makers(ctx: ExecutionContext, data: Any) -> list[dict[str, Any]]:
         return [data.made_by]
     makers = []
     for name, schema in _schemas(ReadContext(ReadSettings(), ctx.options), data):
-        if (noted := (schema.metadata or {}).get(MADE_BY_KEY)) is None:
+        noted = (schema.metadata or {}).get(MADE_BY_KEY)
+        if noted is None:
             continue
         try:
             makers.append(json.loads(noted))
@@ -122,7 +128,8 @@ def _schemas(ctx: ReadContext, data: Any) -> Iterator[tuple[str, Any]]:
             yield table.name, table.schema
     elif isinstance(data, str | os.PathLike):
         for part in find_parts(data):
-            if (format := format_by_path(part)) and format.open_table:
+            format = format_by_path(part)
+            if format and format.open_table:
                 with format.open_table(part, ctx) as table:
                     yield table.name, table.schema
 
@@ -162,14 +169,22 @@ def _explained(links: Iterator[Any], column: str) -> Iterator[Any]:
 
 def _links(ctx: ExecutionContext, graph: Contents, data: Any, column: str) -> Iterator[Any]:
     """Yield a column's rows as edges."""
-    ids, parts = "text" if graph.has_text_ids else None, graph.details.get(ID_PARTS, ())
+    ids = "text" if graph.has_text_ids else None
+    parts = graph.details.get(ID_PARTS, ())
     settings = ReadSettings(source="id", target=column, bipartite=False, weight=False, ids=ids)
     with closing(open_source(data, settings, ctx.options).batches) as batches:  # type: ignore[type-var]
-        for batch in (batch for batch in batches if isinstance(batch, EdgeBatch)):
-            for end in map(as_text, (batch.sources, batch.targets) if parts else ()):
-                if (short := to_numpy(compute("count_substring", end, pattern=":")) < len(parts) - 1).any():
-                    found = end[int(short.argmax())].as_py()
-                    raise InputError(
-                        f"the earlier id {found!r} is not made of {' and '.join(parts)}, as these are"
-                    )
+        for batch in batches:
+            if not isinstance(batch, EdgeBatch):
+                continue
+            if parts:
+                _check_parts(as_text(batch.sources), parts)
+                _check_parts(as_text(batch.targets), parts)
             yield batch
+
+
+def _check_parts(ids: Any, parts: list[str]) -> None:
+    """Refuse ids that have too few colons to be made of these parts."""
+    is_short = to_numpy(compute("count_substring", ids, pattern=":")) < len(parts) - 1
+    if is_short.any():
+        found = ids[int(is_short.argmax())].as_py()
+        raise InputError(f"the earlier id {found!r} is not made of {' and '.join(parts)}, as these are")

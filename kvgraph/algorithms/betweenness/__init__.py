@@ -1,7 +1,7 @@
 """How many shortest paths lead through each vertex, by Brandes' algorithm (2001), with many sources a pass.
 
-A pass counts the shortest paths from its sources to every vertex. Then it goes back, deepest level first, and
-each vertex hands its predecessors its *share*: the paths that end at it or beyond, over those that reach it.
+A pass counts the shortest paths from its sources to every vertex. Then it goes back, deepest vertices first,
+and each hands its predecessors its *share*: the paths that end at it or beyond, over those that reach it.
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ from kvgraph.algorithms.inputs import MAX_WEIGHT, MAX_WEIGHT_TEXT, check_weights
 from kvgraph.algorithms.sources import ranked, warn_if_long, with_out_edges
 from kvgraph.algorithms.sssp import bucket_width
 
-#: What one source takes for an edge on two cores, without weights and with them.
-_SECONDS = 6e-9, 6e-8
+#: The seconds that one source takes for an edge on two cores.
+_SECONDS = 6e-9
+#: The same, with weights.
+_WEIGHTED_SECONDS = 6e-8
 #: Priorities are floats, and a source takes less than one for each vertex.
 _MAX_PRIORITY = 1 << 53
 
@@ -38,8 +40,8 @@ def betweenness(
     Paths follow out-edges, and parallel edges make distinct paths. In an undirected graph a pair counts once.
     `normalized` divides by the number of pairs. With `weighted`, weights are lengths, and must be above 0.
 
-    It takes a search from every vertex. `samples` estimates the result from so many, drawn by `seed`.
-    `sources` counts only the paths from those ids, by half in an undirected graph.
+    It takes a search from every vertex. `samples` estimates the result from that number of sources, drawn
+    by `seed`. `sources` counts only the paths from those ids, by half in an undirected graph.
 
     >>> graph = kg.Graph.from_edges([1, 2, 3], [2, 3, 4], directed=False)
     >>> betweenness(graph).to_dict()
@@ -48,30 +50,43 @@ def betweenness(
     if samples is not None and sources is not None:
         raise kg.InputError("give samples= (--samples) or sources= (--source), not both")
     with kg.Job(graph, "betweenness", version=1, **options) as job:
-        count, params = graph.num_vertices, {}
-        scale = (1 if graph.directed else 0.5) if not normalized else 1 / max((count - 1) * (count - 2), 1)
+        params = {}
         if weighted:
             require_weights(graph, "weighted= (--weighted)")
             rule = f"betweenness needs weights above 0, to {MAX_WEIGHT_TEXT}"
             check_weights(job, lambda weights: (weights > 0) & (weights <= MAX_WEIGHT), rule)
             params["step"] = bucket_width(job)
+        count = graph.num_vertices
+        scale = _scale(graph, normalized)
+        if samples is not None:
+            samples = kg.whole_number(samples, "samples", least=1)
         if sources is not None:
             marks = _marked(job, job.indexes_of(id_list(sources, "sources")))
-        elif samples is not None and (samples := kg.whole_number(samples, "samples", least=1)) < count:
+        elif samples is not None and samples < count:
             random = np.random.default_rng(kg.whole_number(seed, "seed", least=0))
-            marks, scale = _marked(job, random.choice(count, samples, replace=False)), scale * count / samples
+            marks = _marked(job, random.choice(count, samples, replace=False))
+            scale = scale * count / samples
         else:
             marks = with_out_edges(job)
         ranks, searches = ranked(job, marks)
         if searches * count >= _MAX_PRIORITY:
             raise kg.InputError(f"{searches:,} sources would take years: give samples= (--samples)")
-        advice = "With samples=1000 (--samples 1000) it estimates the result from so many."
-        warn_if_long(job, "this betweenness", searches, _SECONDS[bool(weighted)], advice)
+        advice = "With samples=1000 (--samples 1000) it estimates the result from 1,000 of them."
+        warn_if_long(job, "this betweenness", searches, _WEIGHTED_SECONDS if weighted else _SECONDS, advice)
         program = by_weights if weighted else by_hops(graph, searches)
         found = job.run(graph, program, params, last=True, attributes={"rank": ranks})
-        scores, job.aggregated = job.map(np.float64, lambda rows: rows["score"] * scale, found), {}
+        job.aggregated = {}
+        scores = job.map(np.float64, lambda rows: rows["score"] * scale, found)
         _refuse_lost_counts(job, scores)
         return job.result(scores)
+
+
+def _scale(graph: kg.Graph, normalized: bool) -> float:
+    """Return the factor for the sums over ordered pairs of vertices."""
+    if normalized:
+        pairs = (graph.num_vertices - 1) * (graph.num_vertices - 2)
+        return 1 / max(pairs, 1)
+    return 1 if graph.directed else 0.5
 
 
 def _marked(job: kg.Job, indexes: np.ndarray) -> kg.VertexColumn:

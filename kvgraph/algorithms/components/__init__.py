@@ -56,10 +56,10 @@ def components(
     with kg.Job(graph, "components", version=2, **options) as job:
         if previous is not None:
             check_clusters(job, earlier_columns)
-        levels = sorted(set(least.values()))
-        edges = graph if unique_by is None else unique_forest(job, unique_by, levels[:1])
-        labels = [job.ids_at(indexes) for indexes in connect(job, edges, levels)]
-        columns = {name: labels[levels.index(weight)] for name, weight in least.items()}
+        tiers = sorted(set(least.values()))
+        edges = graph if unique_by is None else unique_forest(job, unique_by, tiers[:1])
+        labels = [job.ids_at(indexes) for indexes in connect(job, edges, tiers)]
+        columns = {name: labels[tiers.index(weight)] for name, weight in least.items()}
         result = job.result(next(iter(columns.values()), labels[0]), columns, labels=True)
         result.arguments = {"thresholds": list(thresholds.values()), "unique_by": unique_by}
         return result
@@ -88,7 +88,8 @@ def _by_column(threshold: Any) -> dict[str, float]:
         return {}
     if isinstance(threshold, str) or not isinstance(threshold, Iterable):
         return {"value": real_number(threshold, "threshold")}
-    if not (numbers := [real_number(each, "a threshold") for each in threshold]):
+    numbers = [real_number(each, "a threshold") for each in threshold]
+    if not numbers:
         raise kg.InputError("threshold is an empty list: give at least one, or None for all edges")
     return {column_at(number): number for number in numbers}
 
@@ -106,12 +107,17 @@ def _least_weights(job: kg.Job, thresholds: dict[str, float]) -> dict[str, float
     # weight that was computed since is judged by the threshold itself.
     with np.errstate(over="ignore"):
         least = {name: min(number, float(precision(number))) for name, number in thresholds.items()}
-        if unmet := [thresholds[name] for name in least if least[name] > high >= low]:
-            first, last = (
-                str(precision(end)) if float(precision(end)) == end else end for end in (low, high)
-            )
+        unmet = [thresholds[name] for name in least if least[name] > high]
+        if unmet and low <= high:  # a graph without edges has no range
             job.warn(
-                f"no edge meets the threshold {min(unmet)}: the weights range from {first} to {last}, "
-                "so it joins no vertices"
+                f"no edge meets the threshold {min(unmet)}: the weights range from "
+                f"{_written(low, precision)} to {_written(high, precision)}, so it joins no vertices"
             )
     return least
+
+
+def _written(weight: float, precision: Any) -> str:
+    """Return a weight with the few digits of the float type that it came in, if it is still of that type."""
+    if float(precision(weight)) == weight:
+        return str(precision(weight))
+    return str(weight)

@@ -116,7 +116,7 @@ def _labels_of(link: int, edges: kg.EdgePartition) -> np.ndarray:
     count = len(edges.offsets) - 1
     least = np.full(count, np.iinfo(np.int32).max, np.int32)
     greatest = np.full(count, kg.NO_VERTEX, np.int32)
-    for local, columns in edges.batches(["target", "link"]) if edges.count else ():
+    for local, columns in edges.batches(["target", "link"]):
         chosen = columns["link"] == link
         np.minimum.at(least, local[chosen], columns["target"][chosen])
         np.maximum.at(greatest, local[chosen], columns["target"][chosen])

@@ -15,11 +15,13 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.components.connecting import connect
 from kvgraph.algorithms.inputs import check_weights, refuse_unused_strengths
-from kvgraph.algorithms.priorities import priority
+from kvgraph.algorithms.priorities import INDEX_BITS, below, priority
 
 _EDGE = np.dtype([("low", np.int32), ("high", np.int32), ("weight", np.float64)])
-#: The words that a home takes for each vertex: six columns of `_Clusters`, and three slots of its table.
-_COLUMNS, _SLOTS = 6, 3
+#: The arrays of `_Clusters` that have an int32 for each vertex.
+_COLUMNS = 6
+#: The buckets of its table for each vertex.
+_BUCKETS = 3
 
 
 class _Clusters(NamedTuple):
@@ -34,8 +36,10 @@ class _Clusters(NamedTuple):
     #: Of a cluster: how many members it has, and the last one that was in the way of an edge.
     size: np.ndarray
     obstacle: np.ndarray
-    #: A hash table of the vertices by cluster and value. Its last item counts the slots in use.
+    #: A hash table of the vertices by cluster and value. It stores no keys, so it is smaller than a tally.
     table: np.ndarray
+    #: One item: the number of buckets that have been filled.
+    used: np.ndarray
 
 
 def unique_forest(job: kg.Job, attribute: str, threshold: Sequence[float]) -> kg.Graph:
@@ -46,19 +50,27 @@ def unique_forest(job: kg.Job, attribute: str, threshold: Sequence[float]) -> kg
     check_weights(job, lambda weights: weights == weights, "unique_by cannot tell when to take it")
     _, values = kg.group_vertices(job, attribute, f"unique_by={attribute!r}")
     (leaders,) = connect(job, job.graph, threshold)
-    count, least = job.graph.num_vertices, threshold[0] if threshold else -np.inf
-    homes = job.map(np.int32, lambda leader: priority(leader.astype(np.int64), 0) * count >> 31, leaders)
+    count = job.graph.num_vertices
+    least = threshold[0] if threshold else -np.inf
+    homes = job.map(np.int32, lambda leader: below(priority(leader.astype(np.int64), 0), count), leaders)
     loads = job.group_by(homes, job.column(np.int32, 1))
-    job.limit_threads(4 * (_COLUMNS + _SLOTS) * int(max(job.collect(np.sum, loads), default=0)))
+    job.limit_threads(4 * (_COLUMNS + _BUCKETS) * int(max(job.collect(np.sum, loads), default=0)))
 
     def by_ids(own: np.ndarray, edges: kg.EdgePartition) -> Iterator[Any]:
-        names = {"target", "weight"} & set(edges.columns)
-        for local, columns in edges.batches(names) if job.converged else ():
-            rows, sources, targets = np.empty(len(local), _EDGE), own[local], columns["target"]
-            rows["low"], rows["high"] = np.minimum(sources, targets), np.maximum(sources, targets)
+        if not job.converged:
+            return
+        for local, columns in edges.batches({"target", "weight"} & set(edges.columns)):
+            sources = own[local]
+            targets = columns["target"]
+            rows = np.empty(len(local), _EDGE)
+            rows["low"] = np.minimum(sources, targets)
+            rows["high"] = np.maximum(sources, targets)
             rows["weight"] = columns.get("weight", 1.0)
-            rows = rows[(rows["weight"] >= least) & (job.graph.directed | (sources < targets))]
-            yield rows["low"], rows["low"].astype(np.int64) << 31 | rows["high"], rows
+            kept = rows["weight"] >= least
+            if not job.graph.directed:
+                kept &= sources < targets  # it comes from its other end too
+            rows = rows[kept]
+            yield rows["low"], rows["low"].astype(np.int64) << INDEX_BITS | rows["high"], rows
 
     def by_weight(own: np.ndarray, home: np.ndarray, received: Iterable[Any]) -> Iterator[Any]:
         for _, rows in received:
@@ -89,65 +101,89 @@ def _heaviest_first(weights: np.ndarray) -> np.ndarray:
 
 
 def _apart(job: kg.Job, vertices: Iterable[Any], count: int) -> _Clusters:
-    """Return a cluster for each of so many vertices."""
+    """Return a cluster for each of `count` vertices, which come as batches of their indexes and values."""
     what = f"for unique_by, the {count:,} vertices of a few connected components"
-    words = job.allocate((_COLUMNS + _SLOTS) * count + 2, np.int32, what)
+    words = job.allocate((_COLUMNS + _BUCKETS) * count + 1, np.int32, what)
     columns = words[: _COLUMNS * count].reshape(_COLUMNS, count)
-    clusters, done = _Clusters._make([*columns, words[columns.size :]]), 0
+    table = words[columns.size :]
+    used = np.array([len(table)])  # as if it were full, so that it is built on first use
+    clusters = _Clusters._make([*columns, table, used])
+    start = 0
     for _, rows in vertices:
-        span, done = slice(done, done + len(rows)), done + len(rows)
-        clusters.indexes[span], clusters.values[span] = rows.T
-        clusters.cluster[span] = clusters.following[span] = clusters.obstacle[span] = np.arange(
-            span.start, done
-        )
-    clusters.size[:], clusters.table[-1] = 1, len(clusters.table) - 1  # the table is filled on first use
+        stop = start + len(rows)
+        clusters.indexes[start:stop] = rows[:, 0]
+        clusters.values[start:stop] = rows[:, 1]
+        for column in (clusters.cluster, clusters.following, clusters.obstacle):
+            column[start:stop] = np.arange(start, stop)
+        start = stop
+    clusters.size[:] = 1
     return clusters
 
 
-def _slot(clusters: _Clusters, cluster: int, value: int) -> int:
-    """Return the slot of the cluster's vertex with this value, or else an empty one.
+def _bucket(clusters: _Clusters, cluster: int, value: int) -> int:
+    """Return the bucket of the cluster's vertex with this value, or else an empty one.
 
-    A vertex that has moved leaves a stale slot behind, which is harmless: it is compared as it is now.
+    A vertex that has moved leaves a stale bucket behind, which is harmless: it is compared as it is now.
     """
-    table, slots = clusters.table, len(clusters.table) - 1
-    slot = priority(priority(cluster, 0), value) * slots >> 31
-    while table[slot] >= 0 and (clusters.cluster[table[slot]], clusters.values[table[slot]]) != (
-        cluster,
-        value,
-    ):
-        slot = slot + 1 if slot + 1 < slots else 0
-    return slot
+    table = clusters.table
+    bucket = below(priority(priority(cluster, 0), value), len(table))
+    while table[bucket] >= 0:
+        vertex = table[bucket]
+        if clusters.cluster[vertex] == cluster and clusters.values[vertex] == value:
+            break
+        bucket = bucket + 1 if bucket + 1 < len(table) else 0
+    return bucket
 
 
 def _enter(clusters: _Clusters, vertex: int) -> None:
     if clusters.values[vertex] >= 0:
-        clusters.table[_slot(clusters, clusters.cluster[vertex], clusters.values[vertex])] = vertex
-        clusters.table[-1] += 1
+        clusters.table[_bucket(clusters, clusters.cluster[vertex], clusters.values[vertex])] = vertex
+        clusters.used[0] += 1
+
+
+def _rebuild_table(clusters: _Clusters) -> None:
+    clusters.table[:] = -1
+    clusters.used[0] = 0
+    for vertex in range(len(clusters.indexes)):
+        _enter(clusters, vertex)
 
 
 @kg.kernel
 def _take_edges(home: _Clusters, edges: np.ndarray) -> np.ndarray:
     """Join the ends of each edge that may be taken, the smaller cluster to the larger. Return which were."""
-    clusters, taken = kg.borrowed(home), np.zeros(len(edges), np.bool_)
-    indexes, values, cluster, following, size, obstacle, table = clusters
+    clusters = kg.borrowed(home)
+    taken = np.zeros(len(edges), np.bool_)
     for edge in range(len(edges)):
-        if table[-1] > 2 * len(indexes):  # an edge enters at most half of the vertices
-            table[:-1], table[-1] = -1, 0
-            for vertex in range(len(indexes)):
-                _enter(clusters, vertex)
-        small = cluster[np.searchsorted(indexes, edges[edge].low)]
-        large = cluster[np.searchsorted(indexes, edges[edge].high)]
-        if size[small] > size[large]:
+        if clusters.used[0] > 2 * len(clusters.indexes):  # an edge enters at most half of the vertices
+            _rebuild_table(clusters)
+        small = clusters.cluster[np.searchsorted(clusters.indexes, edges[edge].low)]
+        large = clusters.cluster[np.searchsorted(clusters.indexes, edges[edge].high)]
+        if clusters.size[small] > clusters.size[large]:
             small, large = large, small
-        vertex, left = obstacle[small], size[small] * (small != large)
-        while left and (values[vertex] < 0 or table[_slot(clusters, large, values[vertex])] < 0):
-            vertex, left = following[vertex], left - 1
-        obstacle[small], taken[edge] = vertex, small != large and not left
-        if taken[edge]:
-            for _ in range(size[small]):
-                cluster[vertex] = large
-                _enter(clusters, vertex)
-                vertex = following[vertex]
-            following[small], following[large] = following[large], following[small]
-            size[large] += size[small]
+        if small != large and not _share_a_value(clusters, small, large):
+            _merge(clusters, small, large)
+            taken[edge] = True
     return taken
+
+
+def _share_a_value(clusters: _Clusters, small: int, large: int) -> bool:
+    """Look up each of the small cluster's values in the large one, starting with its last obstacle."""
+    vertex = clusters.obstacle[small]
+    for _ in range(clusters.size[small]):
+        value = clusters.values[vertex]
+        if value >= 0 and clusters.table[_bucket(clusters, large, value)] >= 0:
+            clusters.obstacle[small] = vertex
+            return True
+        vertex = clusters.following[vertex]
+    return False
+
+
+def _merge(clusters: _Clusters, small: int, large: int) -> None:
+    following = clusters.following
+    vertex = small
+    for _ in range(clusters.size[small]):
+        clusters.cluster[vertex] = large
+        _enter(clusters, vertex)
+        vertex = following[vertex]
+    following[small], following[large] = following[large], following[small]  # this joins the two rings
+    clusters.size[large] += clusters.size[small]

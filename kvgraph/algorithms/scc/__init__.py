@@ -19,7 +19,7 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.pointer_jumping import least_indexes
-from kvgraph.algorithms.priorities import priority
+from kvgraph.algorithms.priorities import INDEX_BITS, INDEX_MASK, priority
 from kvgraph.algorithms.scc.contraction import CONTRACTED, contracting, restoring, shortcuts
 from kvgraph.algorithms.scc.tarjan import tarjan
 from kvgraph.algorithms.serial import run_serially
@@ -28,7 +28,6 @@ from kvgraph.algorithms.serial import run_serially
 _PATIENCE = 32
 #: The rounds of contraction after a colouring is dropped. They leave a twenty-fifth of a chain.
 _CONTRACTION_ROUNDS = 8
-_INDEX_MASK = (1 << 31) - 1
 
 
 @kg.algorithm
@@ -48,10 +47,15 @@ def scc(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Result:
 
 def _leaders(job: kg.Job) -> kg.VertexColumn:
     """Return for each vertex the index of one and the same vertex in its component."""
-    left, leaders, contracted = job.graph, job.map(np.int32, lambda own: own, job.indexes), None
-    patience, rounds_left, turns = _PATIENCE, 0, 0
+    left = job.graph
+    leaders = job.map(np.int32, lambda own: own, job.indexes)
+    contracted: kg.VertexColumn | None = None
+    patience = _PATIENCE
+    rounds_left = 0  # of contraction, before the next colouring
+    turns = 0  # the rounds of contraction so far
     while left.num_edges and job.converged:
-        if found := run_serially(job, left, tarjan):
+        found = run_serially(job, left, tarjan)
+        if found is not None:
             leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)
             break
         if rounds_left:
@@ -59,23 +63,30 @@ def _leaders(job: kg.Job) -> kg.VertexColumn:
             if not (job.converged and job.aggregated["removed"]):
                 rounds_left = 0
                 continue
-            rounds_left, turns = rounds_left - 1, turns + 1
-            earlier: kg.VertexColumn = contracted or chosen
-            contracted = job.map(CONTRACTED, lambda a, b: np.where(a["turn"] > 0, a, b), chosen, earlier)
-            groups = job.map(np.int32, lambda v: np.where(v["turn"], kg.NO_VERTEX, 0), chosen)
+            rounds_left -= 1
+            turns += 1
+            contracted = job.map(CONTRACTED, _with_chosen, contracted or chosen, chosen)
+            groups = job.map(np.int32, lambda rows: np.where(rows["turn"], kg.NO_VERTEX, 0), chosen)
             left = _pruned(job, left, groups, chosen)
             continue
         colors = job.run(left, _coloring, {"patience": patience})
         if not job.converged or job.aggregated["dropped"]:
-            patience, rounds_left = 2 * patience, _CONTRACTION_ROUNDS
+            patience *= 2
+            rounds_left = _CONTRACTION_ROUNDS
             continue
-        found = job.map(np.int32, lambda v: _color_where(v, v["found"]), colors)
+        found = job.map(np.int32, lambda rows: _color_where(rows, rows["found"]), colors)
         leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)
-        left = _pruned(job, left, job.map(np.int32, lambda v: _color_where(v, ~v["found"]), colors))
-    if not contracted:
+        groups = job.map(np.int32, lambda rows: _color_where(rows, ~rows["found"]), colors)
+        left = _pruned(job, left, groups)
+    if contracted is None:
         return leaders
     restored = job.run(left, restoring, {"turns": turns}, {"leader": leaders, "contracted": contracted})
-    return job.map(np.int32, lambda v: v["leader"], restored)
+    return job.map(np.int32, lambda rows: rows["leader"], restored)
+
+
+def _with_chosen(earlier: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Return the records of the contracted vertices after one more round."""
+    return np.where(chosen["turn"] > 0, chosen, earlier)
 
 
 def _with_found(known: np.ndarray, found: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -85,7 +96,7 @@ def _with_found(known: np.ndarray, found: np.ndarray, own: np.ndarray) -> np.nda
 
 def _color_where(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return the index in each wanted vertex's colour, and NO_VERTEX for the others."""
-    return np.where(wanted, values["color"] & _INDEX_MASK, kg.NO_VERTEX)
+    return np.where(wanted, values["color"] & INDEX_MASK, kg.NO_VERTEX)
 
 
 def _turn_back(master: kg.Master) -> None:
@@ -107,24 +118,39 @@ def _turn_back(master: kg.Master) -> None:
 )
 def _coloring(part: kg.Part, patience: int, forward: bool = True) -> None:
     """A colour is a vertex's priority, followed by its index."""
-    colors, found = part.values["color"], part.values["found"]
-    changed = [np.flatnonzero(part.awake)]
+    awake = np.flatnonzero(part.awake)
     part.vote_to_halt()
     if forward:
-        if part.superstep == 0:
-            colors[:] = priority(part.indexes, 0) << 31 | part.indexes
-        for targets, _, offers in part.messages():
-            better = offers < colors[targets]
-            colors[targets[better]] = offers[better]
-            changed.append(targets[better])
-        senders = np.concatenate(changed)
-        return part.send_to_neighbors(senders, colors[senders])
-    # An out-neighbour's colour is never later than one's own. Negated, the latest wins in the combiner.
-    changed = [changed[0][colors[changed[0]] & _INDEX_MASK == changed[0] + part.start]]
-    changed += [
-        targets[(-offers == colors[targets]) & ~found[targets]] for targets, _, offers in part.messages()
-    ]
+        _spread_colors(part, awake)
+    else:
+        _trace_back(part, awake)
+
+
+def _spread_colors(part: kg.Part, awake: np.ndarray) -> None:
+    """Let each vertex take the earliest colour that it is offered, and pass that on."""
+    colors = part.values["color"]
+    if part.superstep == 0:
+        colors[:] = priority(part.indexes, 0) << INDEX_BITS | part.indexes
+    changed = [awake]
+    for targets, _, offers in part.messages():
+        better = offers < colors[targets]
+        colors[targets[better]] = offers[better]
+        changed.append(targets[better])
     senders = np.concatenate(changed)
+    part.send_to_neighbors(senders, colors[senders])
+
+
+def _trace_back(part: kg.Part, awake: np.ndarray) -> None:
+    """Search against the edges and within each colour, from the vertex that it began at."""
+    colors = part.values["color"]
+    found = part.values["found"]
+    has_own_color = (colors[awake] & INDEX_MASK) == awake + part.start
+    reached = [awake[has_own_color]]
+    # An out-neighbour's colour is never later than one's own. Negated, the latest wins in the combiner.
+    for targets, _, negated_colors in part.messages():
+        is_new = (-negated_colors == colors[targets]) & ~found[targets]
+        reached.append(targets[is_new])
+    senders = np.concatenate(reached)
     found[senders] = True
     part.send_to_in_neighbors(senders, -colors[senders])
 
@@ -143,8 +169,9 @@ def _pruned(job: kg.Job, graph: kg.Graph, groups: kg.VertexColumn, *contracted: 
             kept = group[sources] != kg.NO_VERTEX
             rows = np.stack([sources[kept] + int(indexes[0]), group[sources[kept]]], axis=1)
             yield columns["target"][kept], rows
-        for sources, targets in shortcuts(*chosen) if chosen else ():
-            yield targets, np.stack([sources, np.zeros_like(sources)], axis=1)
+        if chosen:
+            for sources, targets in shortcuts(*chosen):
+                yield targets, np.stack([sources, np.zeros_like(sources)], axis=1)
 
     def within_groups(group: np.ndarray, received: Iterable[Any]) -> Iterator[Any]:
         for targets, rows in received:

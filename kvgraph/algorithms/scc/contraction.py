@@ -25,21 +25,33 @@ DEAD_END = -1
 @kg.program(value=CONTRACTED, message="int32", aggregators={"removed": "sum"}, per_partition=True)
 def contracting(part: kg.Part, turn: int) -> None:
     """Choose the vertices to take out in one round."""
-    chosen = part.values
     if part.superstep == 0:
-        ins, outs = np.diff(part.in_edges.offsets), np.diff(part.edges.offsets)
-        chosen["turn"][(ins == 0) != (outs == 0)] = DEAD_END
-        thin = np.flatnonzero((np.minimum(ins, outs) >= 1) & (np.maximum(ins, outs) <= 2))
-        chosen["turn"][thin] = turn
-        priorities = priority(thin + part.start, turn).astype(np.int32)
-        for side, direction in (("ins", part.in_edges), ("outs", part.edges)):
-            ends = chosen[side]
-            ends[thin] = [part.num_vertices, kg.NO_VERTEX]
-            for which, edges in direction.expand(thin):
-                np.minimum.at(ends[:, 0], thin[which], edges["target"])
-                np.maximum.at(ends[:, 1], thin[which], edges["target"])
-                part.send(edges["target"], priorities, which)
-        return
+        _propose(part, turn)
+    else:
+        _give_way(part, turn)
+
+
+def _propose(part: kg.Part, turn: int) -> None:
+    """Mark the dead ends and the thin vertices. Those note their neighbours, and send them their priority."""
+    chosen = part.values
+    ins = np.diff(part.in_edges.offsets)
+    outs = np.diff(part.edges.offsets)
+    chosen["turn"][(ins == 0) != (outs == 0)] = DEAD_END
+    thin = np.flatnonzero((np.minimum(ins, outs) >= 1) & (np.maximum(ins, outs) <= 2))
+    chosen["turn"][thin] = turn
+    priorities = priority(thin + part.start, turn).astype(np.int32)
+    for side, direction in (("ins", part.in_edges), ("outs", part.edges)):
+        ends = chosen[side]
+        ends[thin] = [part.num_vertices, kg.NO_VERTEX]  # they become the least neighbour and the greatest
+        for which, edges in direction.expand(thin):
+            np.minimum.at(ends[:, 0], thin[which], edges["target"])
+            np.maximum.at(ends[:, 1], thin[which], edges["target"])
+            part.send(edges["target"], priorities, which)
+
+
+def _give_way(part: kg.Part, turn: int) -> None:
+    """Unmark each thin vertex that does not come before all its thin neighbours."""
+    chosen = part.values
     own = priority(part.indexes, turn)
     for targets, priorities in part.pieces():
         beaten = targets[(priorities <= own[targets]) & (chosen["turn"][targets] == turn)]
@@ -51,9 +63,14 @@ def contracting(part: kg.Part, turn: int) -> None:
 def shortcuts(chosen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the sources and targets of the edges that replace a partition's chosen vertices."""
     gone = chosen[chosen["turn"] > 0]
-    ins, outs = gone["ins"], gone["outs"]
+    ins = gone["ins"]
+    outs = gone["outs"]
     for first, second in np.ndindex(2, 2):
-        new = ((first == 0) | (ins[:, 0] != ins[:, 1])) & ((second == 0) | (outs[:, 0] != outs[:, 1]))
+        new = np.ones(len(gone), bool)
+        if first:  # a lone neighbour is listed twice, and gets its edges once
+            new &= ins[:, 0] != ins[:, 1]
+        if second:
+            new &= outs[:, 0] != outs[:, 1]
         yield ins[new, first], outs[new, second]
 
 
@@ -64,17 +81,21 @@ def restoring(part: kg.Part, turns: int) -> None:
     A message is (index, side), where the side is 0 for an in-neighbour and 1 for an out-neighbour. Four
     gathers a round would do the same, but each reads every vertex, and few of them ask.
     """
-    leaders, contracted = part.values["leader"], part.values["contracted"]
+    leaders = part.values["leader"]
+    contracted = part.values["contracted"]
     if part.superstep % 2:
         for asked, questions in part.pieces():
             part.send(questions[:, 0], np.stack([leaders[asked], questions[:, 1]], axis=1))
         return
     for askers, _, answers in part.messages():
-        by_side = answers[np.lexsort((answers[:, 1], np.arange(len(answers)) // 4)), 0].reshape(-1, 2, 2)
+        # Each asker gets four answers. Sorted by side, they are two leaders of each.
+        order = np.lexsort((answers[:, 1], np.arange(len(answers)) // 4))
+        by_side = answers[order, 0].reshape(-1, 2, 2)
         for first, second in np.ndindex(2, 2):
             same = by_side[:, 0, first] == by_side[:, 1, second]
             leaders[askers[same]] = by_side[same, 0, first]
-    if not (turn := turns - part.superstep // 2):
+    turn = turns - part.superstep // 2
+    if turn == 0:
         return part.vote_to_halt()
     askers = np.flatnonzero(contracted["turn"] == turn)
     for side, name in enumerate(("ins", "outs")):

@@ -15,6 +15,7 @@ from kvgraph.algorithms.serial import ANSWERS_AT_ONCE, serial_program, serial_su
 
 #: A vertex's cursor, its rank and its place on a stack.
 _VERTEX_BYTES = 8 + 4 + 4
+#: The rank of a vertex that the search has not reached.
 _UNSEEN = 0
 #: From here up, a rank says that the vertex is done, and names its leader. Smaller ones count the visits.
 _DONE = 1 << 31
@@ -28,12 +29,16 @@ def tarjan(part: kg.Part, senders: int, edges: int) -> None:
 
 
 def _search(senders: int, part: kg.Part, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the indexes of the vertices that another leads, with their leaders'."""
     cursors = part.allocate(senders, np.int64)
-    indexes, buckets = (part.allocate(senders + 1, np.int32) for _ in range(2))
+    indexes = part.allocate(senders + 1, np.int32)
+    buckets = part.allocate(senders + 1, np.int32)
     _list_senders(words, cursors, indexes)
     if senders < part.num_vertices:
         _renumber(words, part.num_vertices, indexes, buckets)
-    _depth_first(words, cursors, ranks := buckets.view(np.uint32), indexes)
+    # The search borrows the memory of both arrays, so the indexes are listed again after it.
+    ranks = buckets.view(np.uint32)
+    _depth_first(words, cursors, ranks, indexes)
     _list_senders(words, cursors, indexes)
     for start in range(0, senders, ANSWERS_AT_ONCE):
         span = slice(start, min(start + ANSWERS_AT_ONCE, senders))
@@ -48,7 +53,8 @@ def _list_senders(words: np.ndarray, cursors: np.ndarray, indexes: np.ndarray) -
     count = 0
     for position in range(len(words) - 1):
         if words[position] < 0:
-            indexes[count], cursors[count] = ~words[position], position + 1
+            indexes[count] = ~words[position]
+            cursors[count] = position + 1
             count += 1
 
 
@@ -56,9 +62,11 @@ def _list_senders(words: np.ndarray, cursors: np.ndarray, indexes: np.ndarray) -
 def _renumber(words: np.ndarray, num_vertices: int, indexes: np.ndarray, buckets: np.ndarray) -> None:
     """Replace the targets with their numbers. One without edges is on no cycle, and gets the next number."""
     # A bucket holds the number of the first vertex with given high bits, which narrows the search.
-    count, shift, number = len(indexes) - 1, 0, 0
+    count = len(indexes) - 1
+    shift = 0
     while (num_vertices - 1) >> shift >= count:
         shift += 1
+    number = 0
     for bucket in range(count + 1):
         while number < count and indexes[number] >> shift < bucket:
             number += 1
@@ -66,8 +74,9 @@ def _renumber(words: np.ndarray, num_vertices: int, indexes: np.ndarray, buckets
     for position in range(len(words) - 1):
         target = words[position]
         if target >= 0:
-            first, size = buckets[target >> shift], 1 << shift
-            while size > 1:
+            first = buckets[target >> shift]
+            size = 1 << shift
+            while size > 1:  # a binary search without a branch
                 size >>= 1
                 first += size * (indexes[min(first + size, count - 1)] <= target)
             first = min(first, count - 1)
@@ -81,30 +90,48 @@ def _depth_first(words: np.ndarray, cursors: np.ndarray, ranks: np.ndarray, stac
     The path of the search grows from the front of `stacks`, with the complement of a vertex that is known to
     reach an earlier one. Those that have left the path, and wait for their leader, grow from the back.
     """
-    ranks[:], ranks[len(cursors)] = _UNSEEN, _DONE
-    seen, waiting = 0, len(stacks)
+    ranks[:] = _UNSEEN
+    ranks[len(cursors)] = _DONE  # it stands for all vertices without edges
+    seen = 0
+    waiting = len(stacks)
     for root in range(len(cursors)):
-        stacks[0], depth = root, int(ranks[root] == _UNSEEN)
+        if ranks[root] != _UNSEEN:
+            continue
+        stacks[0] = root
+        depth = 1
         while depth:
-            vertex = max(stacks[depth - 1], ~stacks[depth - 1])
+            top = stacks[depth - 1]
+            vertex = top if top >= 0 else ~top
             if ranks[vertex] == _UNSEEN:
                 seen += 1
                 ranks[vertex] = seen
-            cursor, lowest = cursors[vertex], ranks[vertex]
-            while words[cursor] >= 0 and ranks[words[cursor]] != _UNSEEN:
-                lowest = min(lowest, ranks[words[cursor]])
-                cursor += 1
+            lowest = _skip_seen(words, cursors, ranks, vertex)
             if lowest < ranks[vertex]:
-                ranks[vertex], stacks[depth - 1] = lowest, ~vertex
-            cursors[vertex] = cursor
-            if words[cursor] >= 0:
-                stacks[depth], depth = words[cursor], depth + 1
+                ranks[vertex] = lowest
+                stacks[depth - 1] = ~vertex
+            target = words[cursors[vertex]]
+            if target >= 0:  # go down
+                stacks[depth] = target
+                depth += 1
                 continue
             depth -= 1
-            if stacks[depth] < 0:
+            if stacks[depth] < 0:  # its leader is further up the path
                 waiting -= 1
                 stacks[waiting] = vertex
                 continue
+            # It leads all the waiting vertices that were seen after it.
             while waiting < len(stacks) and ranks[stacks[waiting]] >= lowest:
-                ranks[stacks[waiting]], waiting = _DONE + vertex, waiting + 1
+                ranks[stacks[waiting]] = _DONE + vertex
+                waiting += 1
             ranks[vertex] = _DONE + vertex
+
+
+def _skip_seen(words: np.ndarray, cursors: np.ndarray, ranks: np.ndarray, vertex: int) -> int:
+    """Move a vertex's cursor to its next unseen target. Return the lowest of its rank and those passed."""
+    cursor = cursors[vertex]
+    lowest = ranks[vertex]
+    while words[cursor] >= 0 and ranks[words[cursor]] != _UNSEEN:
+        lowest = min(lowest, ranks[words[cursor]])
+        cursor += 1
+    cursors[vertex] = cursor
+    return lowest

@@ -112,7 +112,7 @@ def _encode(lists: _ListWindow, start: int, offsets: np.ndarray, found: np.ndarr
         for position in range(window.offsets[number] + 1, window.offsets[number + 1]):
             item = np.int64(window.items[np.uint64(position)])
             index = item >> 1
-            code = kg.tally_enter(window.named, index)
+            code = kg.tally_enter(window.named, int(index))
             window.items[np.uint64(position)] = (code << 1) | (item & 1)
             local = np.uint64(index - start)  # as an unsigned number, a negative one is huge
             if local < np.uint64(len(offsets) - 1) and offsets[local] < offsets[local + np.uint64(1)]:
