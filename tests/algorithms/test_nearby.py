@@ -47,7 +47,7 @@ def test_a_neighborhood_is_networkxs_ego_graph(small_partitions, sample, options
     network, centres = sample.network(), sample.ids[:2]
     near = {v for each in centres for v in nx.ego_graph(network, each, hops, undirected=not directed)}
     graph = kg.map_vertices(sample.graph(small_partitions), {"place": lambda v: v.index})
-    with mock.patch.object(relabel, "_FEW", few):
+    with mock.patch.object(relabel, "_FEW_RATIO", few):
         found = kg.neighborhood(graph, centres, hops, directed=directed, **options)
     assert found.vertices().read_all().to_pylist() == [
         row for row in graph.vertices().read_all().to_pylist() if row["id"] in near
