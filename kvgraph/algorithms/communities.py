@@ -263,7 +263,7 @@ def _count_in_tally(
     kg.clear_tally(tally, len(votes))
     for position in votes:
         kg.tally_add(tally, labels[np.uint64(position)], _weight_at(weights, position))
-    poll = _Poll(-1, 0.0, 0, 0.0)
+    poll = _Poll(winner=-1, winner_votes=0.0, winner_rank=0, second_votes=0.0)
     for place in range(kg.tally_size(tally)):
         poll = _with_label(poll, tally.keys[place], tally.sums[place], rule)
     return poll, kg.tally_sum(tally, rule.own_label)
@@ -271,7 +271,7 @@ def _count_in_tally(
 
 def _count_sorted(labels: np.ndarray, weights: Any, votes: range, rule: _TieRule) -> tuple[_Poll, float]:
     """Return the same as `_count_in_tally`, for votes that are sorted by label."""
-    poll = _Poll(-1, 0.0, 0, 0.0)
+    poll = _Poll(winner=-1, winner_votes=0.0, winner_rank=0, second_votes=0.0)
     own_votes = 0.0
     total = 0.0
     for position in votes:

@@ -166,7 +166,7 @@ def _by_id(
 
 
 def _doubt_constant(ctx: ExecutionContext, graph: Contents, given: Mapping[Any, Any]) -> None:
-    """Where values are objects, a dict is one of them. Warn if it looks like a dict by id."""
+    """Warn if a dict that is every vertex's first value has ids as keys, and so may be meant by id."""
     with suppress(InputError):
         if len(indexes_of(ctx, graph, list(given))):
             warn_caller(

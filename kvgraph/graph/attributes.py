@@ -330,6 +330,7 @@ def _fixed_rows(array: Any) -> np.ndarray:
 
 
 def _from_fixed_rows(rows: np.ndarray, kind: Any) -> Any:
+    """Return an Arrow array from rows of bytes. The first byte of a row is 0 for a null."""
     bitmap = _bitmap(rows[:, 0])
     data = np.ascontiguousarray(rows[:, 1:])
     if pa.types.is_struct(kind):

@@ -61,9 +61,12 @@ class VertexColumn:
 
     def _length(self, block: Block) -> int:
         if self.is_plain:
-            _, shape = block.layout[0]
-            return shape[0] - 1 if self.kind.varying else shape[0]  # offsets are one more than their items
-        return block.layout[1][1][0] if len(block.layout) > 1 else len(self._items(block))
+            return (
+                block.length() - 1 if self.kind.varying else block.length()
+            )  # offsets are one more than their items
+        if len(block.layout) > 1:
+            return block.length(1)  # the empty array that tells the number of items
+        return len(self._items(block))
 
     @property
     def is_plain(self) -> bool:

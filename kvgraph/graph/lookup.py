@@ -129,9 +129,9 @@ def first_ids(ctx: ExecutionContext, graph: SortedIds) -> list[Any]:
 
 
 def _by_own_partition(graph: SortedIds, wanted: list[Any]) -> dict[int, list[Any]]:
-    """Return some ascending ids under the one of this worker's partitions that may have each.
+    """Group ascending ids by partition: each goes to the one of this worker's that could hold it.
 
-    It bisects the partitions, so that a few ids read the first id of only a few.
+    It bisects the partitions, so a short list reads the first ids of only a few of them.
     """
     mine = sorted(graph.ids.blocks)
     first_id = functools.cache(lambda partition: graph.ids.item(partition, 0))

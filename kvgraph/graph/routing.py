@@ -136,7 +136,7 @@ def route_weights(
                 _send_weights(out.buffers.address, partitioning.bits, targets, weights)
 
     def finish(partition: int) -> list[Block]:
-        length = max((block.layout[0][1][0] for block in routes[partition].incoming), default=1)
+        length = max((block.length() for block in routes[partition].incoming), default=1)
         return [ctx.allocator.put(weights) for weights in _joined(arrived.scan(partition), length)]
 
     arrived = shuffle(ctx, partitioning, np.float64, send, id_type=None)

@@ -30,7 +30,9 @@ def extension(path: PathLike) -> tuple[str, str | None]:
     """
     name = Path(Path(path).name.lower())
     codec = CODECS.get(name.suffix)
-    return (Path(name.stem) if codec else name).suffix, codec
+    if codec:
+        name = Path(name.stem)
+    return name.suffix, codec
 
 
 def find_parts(data: PathLike | Sequence[PathLike]) -> list[str]:

@@ -32,13 +32,13 @@ from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import TextFile, open_texts
 from kvgraph.io.text.layout import (
     TextLayout,
-    guess_separator,
     number_notation,
     read_comments,
     read_layout,
     uncommented,
 )
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
+from kvgraph.io.text.separators import guess_separator
 from kvgraph.io.vertex_columns import VertexRoles, vertex_columns
 from kvgraph.io.workbooks import VERTEX_SHEETS, open_text
 from kvgraph.log import log

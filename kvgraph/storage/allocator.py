@@ -97,6 +97,11 @@ class Block:
     def in_memory(self) -> bool:
         return self._arrays is not None
 
+    def length(self, array: int = 0) -> int:
+        """Return the length of one of the arrays, by its position, without reading the block."""
+        _, shape = self.layout[array]
+        return shape[0]
+
     def get(self) -> tuple[np.ndarray, ...]:
         """Return the arrays, reading them from disk if need be."""
         arrays = self._arrays
@@ -160,6 +165,11 @@ class UncachedBlock(Block):
     """A block that calls `load` for its shaped arrays each time it is read, and keeps no copy."""
 
     __slots__ = ()
+
+    def length(self, array: int = 0) -> int:
+        """Return the length of one of the arrays, by its position, without reading the block."""
+        _, shape = self.layout[array]
+        return shape[0]
 
     def get(self) -> tuple[np.ndarray, ...]:
         assert self._load is not None

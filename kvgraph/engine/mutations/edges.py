@@ -29,7 +29,7 @@ def add_weights(run: Run) -> None:
     for side in filter(None, (edges, edges.flipped)):
         side.attributes = side.attributes | {WEIGHT: np.dtype(np.float64)}
         for partition, own in side.partitions.items():
-            ones = [allocator.put(np.ones(block.layout[0][1])) for block in own.columns[TARGET]]
+            ones = [allocator.put(np.ones(block.length())) for block in own.columns[TARGET]]
             side.partitions[partition] = replace(own, columns=own.columns | {WEIGHT: ones})
 
 

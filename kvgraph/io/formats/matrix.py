@@ -20,8 +20,9 @@ from kvgraph.io.ids import id_array, is_number, written_ids
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.symmetry import Symmetry
 from kvgraph.io.text.files import InputFiles, TextFile
-from kvgraph.io.text.layout import Row, TextLayout, number_notation, read_comments, split, uncommented
+from kvgraph.io.text.layout import TextLayout, number_notation, read_comments, uncommented
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows, separator_name
+from kvgraph.io.text.separators import Row, split
 from kvgraph.io.text.tokens import Dialect
 
 #: The lines from which the layout is worked out. A matrix's lines are long.

@@ -75,7 +75,7 @@ def _parse(separator: str, line: str) -> list[dict[str, Any]]:
             if not targets:
                 raise ValueError("expected a source, an interaction and a target")
             if len(source + interaction) * len(targets) > _MOST_GROWTH * len(line):
-                raise ValueError("so long a source cannot have so many targets on one line: split the line")
+                raise ValueError("the line has too many targets for a source of this length: split the line")
             return [{"source": source, "target": target, _INTERACTION: interaction} for target in targets]
         case fields:
             return [{"source": vertex} for vertex in fields]

@@ -15,8 +15,9 @@ from kvgraph.io.ids import NUMBER, is_number
 from kvgraph.io.names import end_of, is_fact
 from kvgraph.io.settings import ReadContext, ReadSettings
 from kvgraph.io.text.files import TextChunk, TextFile
-from kvgraph.io.text.layout import TextLayout, split
+from kvgraph.io.text.layout import TextLayout
 from kvgraph.io.text.rows import TextRows
+from kvgraph.io.text.separators import split
 
 #: A table of numbers with more columns than this, and no more rows than columns, is no edge list.
 _WIDE = 16

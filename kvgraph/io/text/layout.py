@@ -1,33 +1,35 @@
-"""What the first lines of a delimited file say: its separator, its header and its decimal mark."""
+"""What the first lines of a delimited file say: which are comments and titles, its header and its decimal mark."""
 
 from __future__ import annotations
 
-import csv
-import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from kvgraph.arrays.cells import Notation
 from kvgraph.io.checks import SHEET_ERRORS, is_null_word
 from kvgraph.io.ids import is_number
 from kvgraph.io.names import end_of, names_edges
-from kvgraph.io.settings import SEPARATORS, ReadSettings
+from kvgraph.io.settings import ReadSettings
 from kvgraph.io.text.files import TextFile, long_line
+from kvgraph.io.text.separators import (
+    DOUBLE_COLON,
+    MAX_TITLE_ROWS,
+    Known,
+    Row,
+    all_numbers,
+    cells_of,
+    guess_separator,
+    is_integer,
+    split,
+)
 from kvgraph.io.text.tokens import Dialect
 
 #: The lines from which a file's layout is worked out.
 _SAMPLE_LINES = 1000
-#: The lines on which each separator is tried.
-_SEPARATOR_LINES = 100
-#: The rows at the top among which the header is sought.
-_MAX_TITLE_ROWS = 20
 #: The opening comments that are kept, counted back from the last.
 _MAX_COMMENTS = 100
-#: The characters that the sample keeps of a cell that is too long for the csv module.
-_LONG_CELL_START = 100
 
 _SHEET_ERROR = "|".join(map(re.escape, SHEET_ERRORS))
 #: By the setting `comments`: whether a line is a comment or blank. `%20a` is an id, and `%20 20 5` counts.
@@ -36,22 +38,7 @@ _IS_COMMENT = {
     True: re.compile(r"[ \t]*[#%\r\n]").match,
     False: re.compile(r"[ \t]*([#%]?[\r\n]|[#%] )").match,
 }
-#: MovieLens's separator. The csv module takes only one character, so `_UNIT_SEPARATOR` stands in for it.
-_DOUBLE_COLON = "::"
-_UNIT_SEPARATOR = "\x1f"
-_is_integer = re.compile(r"[+-]?[0-9]+").fullmatch
 _could_group_thousands = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
-
-#: Tells whether a row has well-known column names, given the rows below it. None if it may have.
-Known = Callable[[Sequence[str], Sequence[Sequence[str]]], bool | None]
-
-
-class Row(NamedTuple):
-    #: The sample's lines from `start` to `stop` hold the row.
-    start: int
-    stop: int
-    #: Without padding, and without the empty cells at the end.
-    cells: list[str]
 
 
 @dataclass
@@ -76,146 +63,6 @@ def read_comments(text: TextFile, setting: bool | None = None) -> list[tuple[int
 def uncommented(lines: Sequence[str], setting: bool | None = None) -> list[str]:
     """Return the lines with empty ones in place of comments."""
     return ["" if _IS_COMMENT[setting](line) else line for line in lines]
-
-
-def split(lines: Sequence[str], separator: str, quotes: bool) -> list[Row]:
-    """Split a sample into rows as the tokenizer will, but forgiving what it will refuse."""
-    if separator == _DOUBLE_COLON:
-        return split([line.replace(separator, _UNIT_SEPARATOR) for line in lines], _UNIT_SEPARATOR, False)
-
-    def prepared() -> Iterator[str]:
-        for line in lines:
-            yield line.replace("\t", " ").strip(" ") if separator == " " else line
-
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    reader = csv.reader(prepared(), delimiter=separator, skipinitialspace=True, quoting=quoting)  # type: ignore[arg-type]
-    rows = []
-    start = 0
-    try:
-        for cells in reader:
-            cells = [cell.strip(" \t") for cell in cells]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append(Row(start, reader.line_num, cells))
-            start = reader.line_num
-    except csv.Error:  # a cell past the csv module's own limit, which is no name and no number
-        cells = lines[start].split(None if separator == " " else separator)
-        rows.append(Row(start, start + 1, [cell.strip()[:_LONG_CELL_START] for cell in cells]))
-    return rows
-
-
-class _Score(NamedTuple):
-    """How well a separator splits a sample. Scores compare field by field, so the first matters most."""
-
-    #: It splits most rows, or gives well-known names.
-    likely: bool
-    #: The rows that open with two integers, or 0 if those are under half of the rows.
-    integer_rows: int
-    #: It is not the space, which ids hold more often than any other separator.
-    is_mark: bool
-    #: One of the first rows has well-known names.
-    named: bool
-    #: It does not merely follow a comma or a semicolon, as the space in "a, b" does.
-    stands_alone: bool
-    #: The rows that it splits into several cells.
-    split_rows: int
-
-
-def guess_separator(lines: Sequence[str], quotes: bool, known: Known = names_edges) -> str | None:
-    """Return the separator with the best `_Score`, or None if there seems to be a single column."""
-    lines = lines[:_SEPARATOR_LINES]
-    if _has_double_colons(lines):
-        return _DOUBLE_COLON
-    splits = {separator: _cells_of(split(lines, separator, quotes)) for separator in SEPARATORS.values()}
-    scores = {separator: _score(separator, rows, known) for separator, rows in splits.items()}
-    candidates = [separator for separator, score in scores.items() if score.split_rows]
-    if not candidates:
-        return None
-    best = max(candidates, key=scores.__getitem__)
-
-    spaced = splits[" "]
-    tabbed = splits["\t"]
-    if best == "," and _has_decimal_commas(spaced):
-        return " "
-    if _only_spaces_split_header(splits[best], spaced, known):
-        best = " "
-    if best == "\t":
-        tabbed = _below_prose(tabbed, spaced, known)
-    if best in (" ", "\t"):
-        return _tab_or_space(tabbed, spaced) or best
-    return best
-
-
-def _cells_of(rows: Sequence[Row]) -> list[list[str]]:
-    return [row.cells for row in rows]
-
-
-def _have_one_width(rows: list[list[str]]) -> bool:
-    return len(set(map(len, rows))) == 1
-
-
-def _has_double_colons(lines: Sequence[str]) -> bool:
-    """Whether the last two lines are like `1::2`."""
-    last_lines = [line for line in lines if line][-2:]
-    return bool(last_lines) and all(re.match("[0-9]+::[^:]", line) for line in last_lines)
-
-
-def _score(separator: str, rows: list[list[str]], known: Known) -> _Score:
-    split_rows = [cells for cells in rows if len(cells) > 1]
-    integer_rows = sum(all(map(_is_integer, cells[:2])) for cells in split_rows)
-    if 2 * integer_rows < len(rows):
-        integer_rows = 0
-    is_mark = separator != " "
-    named = is_mark and any(known(cells, split_rows[1:]) for cells in split_rows[:_MAX_TITLE_ROWS])
-    # Half of the rows is enough if they hold integers.
-    splits_most = integer_rows > 0 or 2 * len(split_rows) > len(rows)
-    return _Score(
-        likely=named or splits_most,
-        integer_rows=integer_rows,
-        is_mark=is_mark,
-        named=named,
-        stands_alone=not all(cells[0].endswith((",", ";")) for cells in split_rows),
-        split_rows=len(split_rows),
-    )
-
-
-def _has_decimal_commas(spaced: list[list[str]]) -> bool:
-    """Whether the rows are like `a b 0,5`. The first of several may be a header."""
-    data = spaced[1:] or spaced
-    return all(len(cells) == 3 and "," not in cells[0] + cells[1] and is_number(cells[2]) for cells in data)
-
-
-def _only_spaces_split_header(rows: list[list[str]], spaced: list[list[str]], known: Known) -> bool:
-    """Whether spaces give a well-known header and even rows, where `rows` has the header in one cell.
-
-    The mark that split `rows` is then within quotes.
-    """
-    return _have_one_width(spaced) and bool(known(spaced[0], ())) and len(rows[0]) == 1
-
-
-def _below_prose(tabbed: list[list[str]], spaced: list[list[str]], known: Known) -> list[list[str]]:
-    """Return the tab-separated rows without the lines of prose that stand above rows of numbers."""
-    titles = list(itertools.takewhile(lambda cells: len(cells) == 1, tabbed))
-    below = tabbed[len(titles) :]
-    if not (_all_numbers(below, 0) and _all_numbers(below, 1)):
-        return tabbed
-    is_prose = not any(is_number(cells[0]) or known(cells, ()) for cells in spaced[: len(titles)])
-    return below if is_prose else tabbed
-
-
-def _tab_or_space(tabbed: list[list[str]], spaced: list[list[str]]) -> str | None:
-    """Return the separator of a file whose tabs give irregular rows, or None to leave it to the scores.
-
-    Tabs may line columns up or take turns with spaces, but two in a row may also be an empty cell.
-    """
-    has_empty_cell = any("" in cells for cells in tabbed)
-    has_unsplit_row = any(len(cells) == 1 for cells in tabbed)
-    if _have_one_width(spaced) and len(set(map(len, tabbed))) > 1:
-        only_numbers = all(is_number(cell) for cells in spaced[1:] for cell in cells)
-        if only_numbers or has_empty_cell or has_unsplit_row:
-            return " "
-    return "\t" if has_empty_cell else None
 
 
 def read_layout(
@@ -243,9 +90,9 @@ def read_layout(
         sample = [row.cells[1:] for row in rows[1:]]
         dialect = replace(dialect, margin=1, labelled=True)
     else:
-        titles = _title_rows(_cells_of(rows), separator, settings.header, known)
+        titles = _title_rows(cells_of(rows), separator, settings.header, known)
         first = rows[titles]
-        below = _cells_of(rows[titles + 1 :])
+        below = cells_of(rows[titles + 1 :])
         header = settings.header
         if header is None:
             header = _is_header(first.cells, below, separator, known)
@@ -278,7 +125,7 @@ def _sample_and_dialect(text: TextFile, settings: ReadSettings, known: Known) ->
         lines[0] = ""
     quotes = settings.quotes is not False
     separator = separator or guess_separator(lines, quotes, known) or " "
-    if separator == _DOUBLE_COLON:
+    if separator == DOUBLE_COLON:
         quotes = False
     return lines, Dialect(separator, quotes, comments_win=settings.comments)
 
@@ -304,7 +151,7 @@ def _names_above_labels(rows: list[Row], lines: Sequence[str]) -> list[str] | No
     """Return the columns' names if each row below the first opens with a label that is no column."""
     header = rows[0].cells
     labels = [row.cells[0] for row in rows[1:]]
-    if not labels or len(set(labels)) < len(labels) or not all(map(_is_integer, labels)):
+    if not labels or len(set(labels)) < len(labels) or not all(map(is_integer, labels)):
         return None
     columns = len(header) - 1
     if columns >= 2 and header == ["", *map(str, range(columns))]:  # pandas numbers unnamed columns
@@ -329,7 +176,7 @@ def _names_in(comment: str, dialect: Dialect, rows: list[list[str]], known: Know
     """Return the columns' names, if a comment just above the rows has them."""
     bare = comment.lstrip().lstrip("#%")
     for separator in dict.fromkeys([dialect.separator, "\t", " "]):
-        for cells in _cells_of(split([bare], separator, dialect.quotes)):
+        for cells in cells_of(split([bare], separator, dialect.quotes)):
             if len(cells) != len(rows[0]):
                 continue
             if separator == " ":
@@ -351,14 +198,9 @@ def _may_be_prose(words: list[str], rows: list[list[str]], known: Known) -> bool
     return bool(names_edges(words, rows))
 
 
-def _all_numbers(rows: Sequence[Sequence[str]], column: int) -> bool:
-    cells = [cells[column] for cells in rows if column < len(cells) and cells[column]]
-    return bool(cells) and all(map(is_number, cells))
-
-
 def _above_numbers(first: Sequence[str], below: Sequence[Sequence[str]]) -> list[int]:
     """Return the columns that have a word above numbers."""
-    return [i for i, cell in enumerate(first) if cell and not is_number(cell) and _all_numbers(below, i)]
+    return [i for i, cell in enumerate(first) if cell and not is_number(cell) and all_numbers(below, i)]
 
 
 def _is_header(first: list[str], below: list[list[str]], separator: str, known: Known) -> bool | None:
@@ -387,7 +229,7 @@ def _is_above_labels(first: list[str], below: list[list[str]]) -> bool:
     """Whether an empty first cell heads a data frame's row numbers, or a matrix's names."""
     if first[0]:
         return False
-    return _all_numbers(below, 0) or any(cells and cells[0] in first[1:] for cells in below)
+    return all_numbers(below, 0) or any(cells and cells[0] in first[1:] for cells in below)
 
 
 def _ids_recur(first: list[str], below: list[list[str]]) -> bool:
@@ -400,7 +242,7 @@ def _title_rows(rows: list[list[str]], separator: str, header: bool | None, know
     """Return how many rows stand above the header, or above rows of numbers, and cannot be data."""
     # The usual width. Of equally common ones, the lowest row's wins.
     width, _ = Counter(map(len, reversed(rows))).most_common(1)[0]
-    for top, cells in enumerate(rows[:_MAX_TITLE_ROWS]):
+    for top, cells in enumerate(rows[:MAX_TITLE_ROWS]):
         above = rows[:top]
         below = rows[top + 1 :]
         if is_number(cells[0]):
@@ -419,7 +261,7 @@ def _title_rows(rows: list[list[str]], separator: str, header: bool | None, know
 
 def _are_titles_of_numbers(above: list[list[str]], data: list[list[str]], width: int, known: Known) -> bool:
     """Whether the rows `above` are titles, given that the first row of `data` opens with a number."""
-    if width < 2 or len(data[0]) != width or not _all_numbers(data, 1):
+    if width < 2 or len(data[0]) != width or not all_numbers(data, 1):
         return False
     if above and len(above[-1]) == width - 1 and known(above[-1], data[1:]):  # a header that lacks a name
         return False
@@ -431,7 +273,7 @@ def _are_titles_of_header(
 ) -> bool:
     """Whether the rows `above` what looks like a header are titles, and not edges."""
     # Rows of words above rows of numbers may be edges too, unless they are few or a known header follows.
-    if _all_numbers(below, 0) and (len(below) > 2 * len(above) or known(header, below)):
+    if all_numbers(below, 0) and (len(below) > 2 * len(above) or known(header, below)):
         return True
     return all(_is_title(title, len(header)) for title in above)
 
