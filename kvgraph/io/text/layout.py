@@ -1,4 +1,4 @@
-"""What the first lines of a delimited file say: which are comments and titles, its header and its decimal mark."""
+"""What the first lines of a delimited file say: its comments, titles, header and decimal mark."""
 
 from __future__ import annotations
 
