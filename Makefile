@@ -10,10 +10,11 @@ example: $(VENV)/has-kvgraph
 
 # Three processes keep two cores busy, since many tests wait for a disk or a cluster.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 3 --dist loadfile -m "not long"
+	KVGRAPH_QUICK=1 $(BIN)/python -m pytest -n 3 --dist loadfile -m "not long"
 
+# The slow tests, and the property tests with all their examples.
 test-long: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 3 --dist loadfile -m long
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m "long or hypothesis"
 
 # What depends on Python's version. Give another with PYTHON, and a VENV of its own.
 test-python: $(VENV)/has-test test-networkx-quick

@@ -17,8 +17,21 @@ BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^\1```", re.MULTILINE | re.DOTALL
 LEFT_OUT = re.compile(r"^(make|git|pip|python -m (benchmarks|pytest))\b(.*\\\n)*.*", re.MULTILINE)
 #: CI runs the other pages in an install with no extras too.
 NEED_AN_EXTRA = {"backends.md", "cluster.md", "commands.md", "networkx.md", "reading.md", "running.md"}
+#: These start many processes, or compile many programs.
+SLOW = {"checkpoints.md", "cluster.md", "commands.md", "programs.md", "records.md"}
+
+
+def marks_of(page):
+    marks = []
+    if page.name in NEED_AN_EXTRA:
+        marks.append(pytest.mark.extra)
+    if page.name in SLOW:
+        marks.append(pytest.mark.long)
+    return marks
+
+
 PAGES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.extra] if page.name in NEED_AN_EXTRA else [])
+    pytest.param(page, id=page.name, marks=marks_of(page))
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(page.read_text())
 ]

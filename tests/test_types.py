@@ -22,6 +22,7 @@ reveal_type(count)
 """
 
 
+@pytest.mark.long
 def test_mypy_sees_real_types_and_a_misspelled_member(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "script.py").write_text(SCRIPT + "".join(f"reveal_type(kg.{name})\n" for name in kg.__all__))

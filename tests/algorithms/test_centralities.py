@@ -14,6 +14,7 @@ import kvgraph as kg
 from kvgraph.algorithms import bitsets, spectral
 from tests.algorithms.samples import Sample, graph_of, run_options, samples
 from tests.engine.routes import frontier
+from tests.sweeps import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:igraph", "ignore:.*at src/:RuntimeWarning")
 
@@ -28,7 +29,7 @@ def matrix_of(sample, weighted):
     return nx.to_numpy_array(sample.network(), sorted(sample.ids), weight="weight" if weighted else None)
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(), run_options, st.booleans(), st.booleans(), st.booleans())
 def test_betweenness_matches_igraph(small_partitions, sample, options, weighted, some, in_one_loop):
     sample = positive(sample)
@@ -97,7 +98,7 @@ def test_a_run_of_hours_says_so_before_it_starts(algorithm, way):
         algorithm(graph)
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(most=200), run_options, st.booleans())
 def test_harmonic_centrality_and_the_diameter_match_igraph(small_partitions, sample, options, wide):
     peer = sample.igraph()
@@ -122,14 +123,14 @@ def test_the_diameter_of_shapes_that_mislead_a_sweep():
         assert kg.diameter(graph) == peer.diameter()
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(), run_options)
 def test_assortativity_matches_igraph(small_partitions, sample, options):
     found = kg.assortativity(sample.graph(small_partitions), **options)
     assert found == pytest.approx(sample.igraph().assortativity_degree(), abs=1e-12, nan_ok=True)
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(), st.booleans())
 def test_eigenvectors_and_hits_are_the_matrixs(sample, weighted):
     sample = positive(sample)
@@ -256,6 +257,7 @@ def test_a_number_is_never_a_partial_one(algorithm):
         algorithm(graph_of("a-b b-c c-d", directed=False), max_supersteps=1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "assortativity", "top"),
     [("email-Eu-core", -0.025743, (160, 44_013.84)), ("Wiki-Vote", -0.083052, (2565, 1_549_872.92))],

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.algorithms.samples import graph_of, run_options, samples
+from tests.sweeps import examples
 
 
 def votes(edges, directed, labels, weighted=False):
@@ -29,7 +30,7 @@ def assert_settled(result, edges, directed, weighted=False):
     assert [v for v in labels if v not in seen and labels[v] != v] == []
 
 
-@settings(max_examples=50)
+@settings(max_examples=examples(50))
 @given(samples(), st.integers(0, 4), st.sampled_from([3, 1 << 17]), run_options)
 def test_rounds_follow_ldbc(small_partitions, sample, iterations, max_hashed, options):
     labels = {vertex: vertex for vertex in sample.ids}
@@ -42,14 +43,14 @@ def test_rounds_follow_ldbc(small_partitions, sample, iterations, max_hashed, op
     assert result.to_dict() == labels
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(samples(most=60), run_options)
 def test_every_vertex_settles_on_a_commonest_label(small_partitions, sample, options):
     graph = sample.graph(lambda: small_partitions(4, 3))
     assert_settled(kg.communities(graph, **options), sample.edges, sample.directed)
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(most=60), st.sampled_from([3, 1 << 17]), run_options)
 def test_every_vertex_settles_on_a_heaviest_label(small_partitions, sample, max_hashed, options):
     with pytest.MonkeyPatch.context() as patch:

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.algorithms.samples import graph_of, run_options, samples, smallest_of
+from tests.sweeps import examples
 
 
-@settings(max_examples=80)
+@settings(max_examples=examples(80))
 @given(samples(most=60), st.sampled_from([None, None, 0.5, 3]), run_options)
 @pytest.mark.filterwarnings("ignore:no edge meets the threshold")
 def test_components_match_networkx(small_partitions, sample, threshold, options):
@@ -23,7 +24,7 @@ def test_components_match_networkx(small_partitions, sample, threshold, options)
     assert result.to_dict() == smallest_of(nx.connected_components(network))
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(most=60), st.permutations([0, 0.3, 1, 2.5]), run_options)
 @pytest.mark.filterwarnings("ignore:no edge meets the threshold")
 def test_each_threshold_has_a_column(small_partitions, sample, thresholds, options):
@@ -36,6 +37,7 @@ def test_each_threshold_has_a_column(small_partitions, sample, thresholds, optio
         assert result.to_dict(f"value_{least}") == smallest_of(nx.connected_components(network))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("memory", [None, "900kB"])
 def test_threads_lose_no_union_around_a_giant_component(directed, memory):
@@ -60,14 +62,14 @@ def test_a_resumed_run_does_not_count_on_the_lost_union_find(tmp_path, cap):
     assert np.array_equal(kg.components(graph, checkpoint=tmp_path).values, labels_by_igraph(edges, "weak"))
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(samples(most=40), run_options)
 def test_strong_components_match_networkx(small_partitions, sample, options):
     expected = smallest_of(nx.strongly_connected_components(sample.network().to_directed()))
     assert kg.scc(sample.graph(small_partitions), **options).to_dict() == expected
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(directed=True, most=40), st.sampled_from([1, 1000]))
 def test_shortening_chains_keeps_strong_components(small_partitions, sample, memory):
     expected = smallest_of(nx.strongly_connected_components(sample.network()))
@@ -142,6 +144,7 @@ def test_a_long_ring_takes_few_supersteps(shuffled, memory):
     assert not result.values.any()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shape", ["path", "ring", "two-way path", "chain of cycles", "comb"])
 @pytest.mark.parametrize("memory", [None, "20kB"])
 def test_scc_does_not_walk_along_chains(shape, memory):

@@ -16,6 +16,7 @@ from kvgraph.algorithms import similar, walks
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.graph.columns import VertexColumn
 from tests.algorithms.samples import Sample, graph_of, run_options, samples
+from tests.sweeps import examples
 
 SCORES = {
     "jaccard": lambda a, b: len(a & b) / len(a | b),
@@ -29,7 +30,7 @@ def rows_of(result):
     return [tuple(row.values()) for row in result.emitted.to_arrow().to_pylist()]
 
 
-@settings(max_examples=50)
+@settings(max_examples=examples(50))
 @given(
     samples(most=70),
     run_options,
@@ -83,7 +84,7 @@ def test_pairs_that_no_disk_holds_are_refused_at_once():
         kg.similar(star, None)
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(samples(), run_options, st.integers(1, 6), st.integers(1, 3), st.booleans())
 def test_walks_follow_edges_from_every_vertex(small_partitions, sample, options, length, count, weighted):
     graph, network = sample.graph(small_partitions), sample.network()

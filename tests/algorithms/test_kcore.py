@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.operators.helpers import SETTINGS, models, rows, run_options
+from tests.sweeps import examples
 
 #: A budget that no graph is peeled in.
 BY_TRIALS = {"memory": 1}
@@ -21,7 +22,7 @@ def skewed(small_partitions):
     return graph, igraph.Graph(600, ends.T.tolist()).simplify().coreness()
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(models(), run_options)
 def test_against_networkx(small_partitions, model, options):
     graph = model.load(small_partitions)
@@ -32,7 +33,7 @@ def test_against_networkx(small_partitions, model, options):
     )
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(models(), run_options, st.sampled_from([0, 1, 2, 3, 5, 2**40]))
 def test_the_core_as_a_subgraph(small_partitions, model, options, k):
     core, kept = (
@@ -69,6 +70,7 @@ def test_nor_does_a_shuffled_one_that_fits():
     assert set(result.values) == {1} and result.stats.supersteps == 4
 
 
+@pytest.mark.long
 def test_resuming_at_every_fifth_superstep(skewed, tmp_path):
     graph, cores = skewed
     total = kg.kcore(graph, memory="20kB").stats.supersteps

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from kvgraph.toolkit import tally as tally_module
+from tests.sweeps import examples
 
 ANY_KEY = st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1)
 WEIGHT = st.floats(-1e6, 1e6)
@@ -44,7 +45,7 @@ def assert_sums_like_a_dict(tally, pairs, absent):
         assert look_up(tally, absent) == (size, 0.0)
 
 
-@settings(max_examples=50)
+@settings(max_examples=examples(50))
 @given(st.lists(st.lists(st.tuples(ANY_KEY, WEIGHT), max_size=40), min_size=1, max_size=4), ANY_KEY)
 def test_a_tally_sums_one_list_after_another(lists, absent):
     tally = kg.new_tally(max(map(len, lists)))
@@ -86,7 +87,7 @@ def walk(block):
     ]
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(st.lists(st.integers(0, 11), min_size=1, max_size=8).filter(any))
 def test_the_blocks_give_each_edge_once_with_its_source(small_partitions, degrees):
     sources = np.arange(len(degrees)).repeat(degrees)

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 import kvgraph as kg
 from kvgraph.options import BACKENDS
 from tests.operators.helpers import models, run_options
+from tests.sweeps import examples
 
 
 def by_definition(model):
@@ -15,7 +16,7 @@ def by_definition(model):
     return {vertex: len(edges.intersection(some)) / max(len(some), 1) for vertex, some in pairs.items()}
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(models(), run_options)
 def test_against_the_definition(small_partitions, model, options):
     assert kg.lcc(model.load(small_partitions), **options).to_dict() == by_definition(model)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.algorithms.samples import graph_of, run_options, samples, smallest_of
+from tests.sweeps import examples
 
 
 def igraph_modularity(sample, labels, weighted=True, resolution=1):
@@ -30,7 +31,7 @@ def groups_of(labels):
     return list(groups.values())
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(samples(), st.integers(1, 9), st.booleans(), st.sampled_from([1, 0, 2.5]), run_options)
 def test_modularity_matches_igraph(small_partitions, sample, count, weighted, resolution, options):
     labels = {vertex: place % count - 3 for place, vertex in enumerate(sample.ids)}
@@ -39,7 +40,7 @@ def test_modularity_matches_igraph(small_partitions, sample, count, weighted, re
     assert found == pytest.approx(igraph_modularity(sample, labels, weighted, resolution), nan_ok=True)
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(samples(), st.integers(1, 9), run_options)
 def test_contract_sums_the_edges_between_clusters(small_partitions, sample, count, options):
     labels, expected = (
@@ -107,7 +108,7 @@ def test_bad_labels_are_refused(function, labels, message):
         function(graph_of("a>b"), labels)
 
 
-@settings(max_examples=20)
+@settings(max_examples=examples(20))
 @given(samples(most=40), st.sampled_from(["modularity", "cpm"]), st.booleans(), st.sampled_from([3, 6]))
 def test_communities_are_connected_nested_and_not_worth_merging(
     small_partitions, sample, objective, weighted, bits
@@ -143,6 +144,7 @@ def test_communities_are_connected_nested_and_not_worth_merging(
         assert weight <= price * 1.0001
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "median"),
     [
@@ -165,6 +167,7 @@ def test_karate_reaches_the_proven_optimum():
     assert max(scores) == pytest.approx(0.4198, abs=5e-5) and min(scores) > 0.41
 
 
+@pytest.mark.long
 def test_planted_communities_are_found_across_partitions_at_any_budget(small_partitions):
     network = nx.planted_partition_graph(8, 40, 0.5, 0.01, seed=2)
     ids = np.random.default_rng(0).permutation(320)

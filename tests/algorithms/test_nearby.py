@@ -12,9 +12,10 @@ from kvgraph.graph import relabel
 from kvgraph.storage.allocator import Block
 from tests.algorithms.samples import graph_of, run_options, samples
 from tests.engine.routes import frontier
+from tests.sweeps import examples
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(samples(), run_options, st.booleans(), st.randoms(use_true_random=True))
 def test_a_path_is_as_short_as_networkxs(small_partitions, sample, options, weighted, random):
     graph, network, source = sample.graph(small_partitions), sample.network(), sample.ids[0]
@@ -41,7 +42,7 @@ def test_weights_that_cannot_be_lengths_are_refused_wherever_they_are():
     assert kg.shortest_path(kg.Graph.from_edges([1], [2], [math.inf]), 1, 2) is None
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(samples(), run_options, st.integers(0, 3), st.booleans(), st.sampled_from([1, 99]))
 def test_a_neighborhood_is_networkxs_ego_graph(small_partitions, sample, options, hops, directed, few):
     network, centres = sample.network(), sample.ids[:2]

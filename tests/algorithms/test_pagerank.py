@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.algorithms.samples import graph_of, run_options, samples
+from tests.sweeps import examples
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(samples(), st.booleans(), st.sampled_from([0, 0, 1, 3]), st.sampled_from([0.0, 0.3, 0.6]), run_options)
 def test_ranks_match_networkx(small_partitions, sample, weighted, favored, damping, options):
     chances = dict(zip(sample.ids[:favored], [2, 0, 0.5], strict=False)) or None

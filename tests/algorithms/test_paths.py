@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.algorithms.samples import graph_of, run_options, samples
+from tests.sweeps import examples
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(samples(), st.integers(1, 3), run_options)
 def test_hops_match_networkx(small_partitions, sample, count, options):
     network, starts = sample.network(), sample.ids[:count]
@@ -27,7 +28,7 @@ def test_hops_match_networkx(small_partitions, sample, count, options):
     assert result.to_dict("predecessor") == dict.fromkeys(sample.ids) | nearer
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(samples(), st.integers(1, 3), st.booleans(), run_options)
 def test_distances_match_networkx_and_predecessors_form_trees(
     small_partitions, sample, count, weighted, options
@@ -49,7 +50,7 @@ def test_distances_match_networkx_and_predecessors_form_trees(
         assert reached[v] == reached[u] + min(edge["weight"] for edge in network[u][v].values())
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(
     samples(directed=False), st.integers(1, 3), run_options, st.sampled_from([20, 3, 1]), st.integers(1, 3)
 )

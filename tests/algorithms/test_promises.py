@@ -66,6 +66,7 @@ def resumed_until_done(algorithm, graph, folder, budgets, step):
         assert list(folder.iterdir())
 
 
+@pytest.mark.long
 @every_algorithm
 @pytest.mark.filterwarnings("ignore::kvgraph.errors.ConvergenceWarning")
 def test_a_stopped_run_resumes_under_another_budget(graph, algorithm, tmp_path, capfd):
@@ -95,6 +96,7 @@ def test_a_cap_is_reported(graph, algorithm):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algorithm", [kg.spanning_forest, kg.bridges, kg.largest_component])
 def test_a_graph_is_the_same_at_any_budget_and_after_every_stop(graph, algorithm, tmp_path):
     def edges(**options):
@@ -108,6 +110,7 @@ def test_a_graph_is_the_same_at_any_budget_and_after_every_stop(graph, algorithm
         assert next(filter(None, stops)).equals(expected)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "call",
     [

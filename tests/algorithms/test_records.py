@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.algorithms.samples import Sample, graph_of, run_options, samples, smallest_of
+from tests.sweeps import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:no edge meets the threshold")
 
@@ -52,7 +53,7 @@ def as_stored(sample, row):
     return (*((source, target) if sample.directed else sorted((source, target))), weight, row)
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(samples(most=60), st.sampled_from([2, 4, 50]), st.booleans(), st.booleans(), run_options)
 def test_unique_by_takes_edges_heaviest_first(small_partitions, sample, kinds, text, several, options):
     drawn = np.random.default_rng(kinds).integers(0, kinds + 1, len(sample.ids)).tolist()
@@ -75,6 +76,7 @@ def test_a_cluster_has_one_record_of_each_source():
     }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("weights", [[-0.0, 0.0, -1.0], [-math.inf, -3.0, -2.0], None])
 def test_unique_by_orders_any_weights_in_a_component_of_many_batches(weights):
     random = np.random.default_rng(1)
@@ -108,7 +110,7 @@ def test_what_cannot_be_clustered_is_refused(arguments, message):
         kg.components(kg.map_vertices(graph_of("a>b:1"), {"half": 0.5}), **arguments)
 
 
-@settings(max_examples=20)
+@settings(max_examples=examples(20))
 @given(
     samples(most=40),
     st.floats(0, 1),
@@ -161,7 +163,7 @@ def test_an_update_can_keep_the_attributes_of_its_own_vertices():
     assert result.to_dict("age") == {"a": None, "b": 30, "c": 40}
 
 
-@settings(max_examples=20)
+@settings(max_examples=examples(20))
 @given(samples(), st.integers(1, 9), run_options)
 def test_cluster_metrics_match_networkx(small_partitions, sample, count, options):
     labels = {vertex: f"c{place % count}" for place, vertex in enumerate(sample.ids)}
@@ -179,7 +181,7 @@ def test_cluster_metrics_match_networkx(small_partitions, sample, count, options
         )
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(samples(most=50), run_options)
 def test_bridges_match_igraph_and_know_their_sides(small_partitions, sample, options):
     pairs = [[sample.ids.index(end) for end in edge[:2]] for edge in sample.edges]
@@ -204,7 +206,7 @@ def test_every_edge_of_a_long_path_is_a_bridge():
     assert [found[source] for source in ids[:-1]] == [min(n, 200 - n) for n in range(1, 200)]
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(samples(most=50), st.booleans(), run_options)
 def test_a_spanning_forest_is_kruskals(small_partitions, sample, maximum, options):
     sets, expected = nx.utils.UnionFind(), []
@@ -233,7 +235,7 @@ def test_a_forest_takes_infinite_weights_and_text_attributes_but_no_nan():
         kg.spanning_forest(graph_of("a>b:nan"))
 
 
-@settings(max_examples=20)
+@settings(max_examples=examples(20))
 @given(samples(), run_options)
 def test_the_largest_component_matches_networkx(small_partitions, sample, options):
     parts = nx.connected_components(sample.network().to_undirected())

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 import kvgraph as kg
 from kvgraph.algorithms.triangles import forward, intersection
 from tests.operators.helpers import SETTINGS, models, recording_backend, run_options
+from tests.sweeps import examples
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def many_turns_and_windows(monkeypatch):
     monkeypatch.setattr(intersection, "_MAX_WINDOW", 20)
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(models(), run_options)
 def test_against_networkx(small_partitions, model, options):
     result, expected = kg.triangles(model.load(small_partitions), **options), nx.triangles(model.simple())

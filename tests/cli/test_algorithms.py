@@ -87,6 +87,7 @@ def test_an_unknown_start_is_named(start, kvgraph):
     assert start in kvgraph("sssp edges.csv --from", start).error
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "words",
     [
@@ -125,6 +126,7 @@ def test_rome_has_the_distances_that_igraph_gives(kvgraph, shared_data):
     assert (len(distances), max(distances), sum(distances)) == (3353, 69_102, 116_006_476)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("words", "file"), [("pagerank", "Wiki-Vote.txt"), ("sssp --from 1", "rome99.gr")])
 def test_each_disk_backend_spills_and_writes_the_same_bytes(words, file, kvgraph, shared_data):
     def run(options):

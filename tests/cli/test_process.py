@@ -54,6 +54,7 @@ def test_a_warm_run_from_a_pipe_is_silent_and_imports_nothing_needless(kvgraph, 
     assert imported(err.splitlines()) & {"numba", *needless} == {"numba"}
 
 
+@pytest.mark.long
 def test_a_first_run_says_once_that_it_is_compiling(start_kvgraph, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     out, err = start_kvgraph("generate uniform --vertices 2 --weights -o -").communicate(timeout=300)
@@ -80,6 +81,7 @@ def test_scratch_is_gone_after_success_and_after_an_exception(store, kvgraph):
     assert os.listdir("scratch") == [] and files_under(Path("scratch")) == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("number", "store"), [(signal.SIGINT, "lmdb"), (signal.SIGTERM, "rocksdb")])
 def test_a_signal_removes_scratch_and_gives_the_usual_status(number, store, start_kvgraph):
     restore_ctrl_c = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
@@ -92,6 +94,7 @@ def test_a_signal_removes_scratch_and_gives_the_usual_status(number, store, star
     assert os.listdir("scratch") == [] and not Path("never.csv").exists()
 
 
+@pytest.mark.long
 def test_the_next_run_reclaims_a_killed_runs_scratch_but_not_a_live_ones(kvgraph, start_kvgraph):
     process = start_kvgraph(f"run endless.py edges.csv {SPILLING} --store rocksdb")
     assert process.stdout.readline() == "running\n"
@@ -106,6 +109,7 @@ def test_the_next_run_reclaims_a_killed_runs_scratch_but_not_a_live_ones(kvgraph
     assert os.listdir("scratch") == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_output_file_appears_whole_or_not_at_all(number, kvgraph, start_kvgraph):
     Path("out").mkdir()
@@ -122,6 +126,7 @@ def test_an_output_file_appears_whole_or_not_at_all(number, kvgraph, start_kvgra
     assert os.listdir("out") == ["big.csv"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options", ["--scratch {} --message-memory 0", "--checkpoint {} --checkpoint-every 1", "-o {}/ranks.csv"]
 )

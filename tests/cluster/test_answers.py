@@ -9,6 +9,8 @@ from benchmarks.disk import files_under
 from tests.cluster import programs
 from tests.cluster.rig import assert_same, random_edges
 
+pytestmark = pytest.mark.long
+
 START = -100
 CALLS = {
     "pagerank": functools.partial(kg.pagerank, iterations=6),

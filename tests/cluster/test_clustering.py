@@ -8,6 +8,8 @@ import pytest
 import kvgraph as kg
 from tests.cluster.rig import assert_same, assert_same_graph
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def scores(small_partitions):

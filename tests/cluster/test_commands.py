@@ -10,6 +10,8 @@ import pytest
 
 from kvgraph.cli import main
 
+pytestmark = pytest.mark.long
+
 PROGRAM = """
 import kvgraph as kg
 from neighbor import weigh

@@ -5,6 +5,8 @@ import pytest
 import kvgraph as kg
 from tests.engine.test_emit import chatty
 
+pytestmark = pytest.mark.long
+
 
 def test_rows_survive_a_checkpoint_onto_other_workers(rig, graph, tmp_path):
     expected = kg.run(graph, chatty).emitted.to_arrow()

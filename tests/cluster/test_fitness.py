@@ -13,6 +13,8 @@ from distributed import Client, LocalCluster
 import kvgraph as kg
 from tests.cluster.rig import LOOPBACK, eventually
 
+pytestmark = pytest.mark.long
+
 
 @kg.program(compile=False)
 def slow(v, messages, seconds):

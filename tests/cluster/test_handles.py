@@ -13,6 +13,8 @@ import kvgraph as kg
 from tests.cluster import programs
 from tests.cluster.rig import assert_same, assert_same_graph, eventually, random_edges
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def saved(graph, tmp_path_factory):

@@ -14,6 +14,8 @@ from kvgraph.graph.partitioning import Partitioning
 from kvgraph.io.generate import rmat
 from tests.cluster.rig import assert_same, assert_same_graph, random_edges
 
+pytestmark = pytest.mark.long
+
 ROWS = [f"{s},{t},{w!r}\n" for s, t, w in zip(*(x.tolist() for x in random_edges(40, 600)), strict=True)]
 
 

@@ -9,6 +9,8 @@ import pytest
 import kvgraph as kg
 from tests.cluster.rig import assert_same, assert_same_graph, random_edges
 
+pytestmark = pytest.mark.long
+
 
 def send(edge):
     edge.send_to_target(edge.source_x * edge.weight)

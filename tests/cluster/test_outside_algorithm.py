@@ -5,6 +5,8 @@ import pytest
 import kvgraph as kg
 from tests.algorithms.outside import heat
 
+pytestmark = pytest.mark.long
+
 
 def test_two_workers_resume_it_and_give_the_bits_of_one_machine(rig, graph, tmp_path, capsys):
     expected, options = heat(graph), {"cluster": rig.use(2), "checkpoint": tmp_path}

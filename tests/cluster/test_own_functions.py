@@ -11,6 +11,8 @@ import kvgraph as kg
 from kvgraph.runtime.dispatch import clustered
 from tests.cluster.rig import assert_same
 
+pytestmark = pytest.mark.long
+
 SCRIPT = """
 import os, sys
 from distributed import Client

@@ -261,6 +261,7 @@ REFUSED = {
 JARGON = re.compile(r"Numba|Literal|unicode|array\(\w+, \dd|\$|reflected|opcode|Tuple|Function\(")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", REFUSED)
 def test_what_cannot_compile_gets_its_line_and_a_way(case):
     with pytest.raises(kg.CompileError) as caught:

@@ -119,6 +119,7 @@ def verdict(found, expected, compiled, has_overflowed):
     return None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS)
 def test_compiled_interpreted_and_plain_python_agree(seed, tmp_path, record_property):
     writer = Writer(seed)

@@ -19,6 +19,7 @@ from kvgraph.options import BACKENDS
 from tests.engine.cases import OPTIONS, cases, roll, rows
 from tests.engine.routes import ANY_PLAN, PLANS, following
 from tests.engine.test_mutations import assert_as_modelled, jobs
+from tests.sweeps import examples
 
 SALTS = st.integers(0, 10**6)
 #: The percentage of vertices that broadcast: every slot is routed, or some are, or none.
@@ -77,7 +78,7 @@ def check(case, graph, program, model, plan, how, **arguments):
 @pytest.mark.parametrize(
     ("name", "combiner"),
     [
-        (name, combiner)
+        pytest.param(name, combiner, marks=[] if combiner is lopsided else [pytest.mark.long])
         for combiner in (None, "sum", "min", "max", lopsided)
         for name in PLANS
         if combiner or name != "folding waves"
@@ -115,7 +116,7 @@ def test_messages_arrive_in_one_order(small_partitions, name, combiner):
     assert partly_taken or name == "frontier"
 
 
-@settings(max_examples=14)
+@settings(max_examples=examples(14))
 @given(cases(), st.permutations(BACKENDS), st.lists(ANY_PLAN, min_size=4, max_size=4), SALTS)
 def test_a_checkpoint_resumes_by_any_route(small_partitions, case, stores, plans, salt):
     params = {"salt": salt, "share": 60, "repeats": 1}
@@ -205,7 +206,8 @@ DECLARED = {
 }
 
 
-@settings(max_examples=50)
+@pytest.mark.long
+@settings(max_examples=examples(50))
 @given(cases(), ANY_PLAN, OPTIONS, SALTS, st.sampled_from([None, blend]), st.sampled_from([conduct, None]))
 def test_records_aggregators_and_the_master(small_partitions, case, plan, how, salt, combiner, master):
     params, initial = {"salt": salt, "phase": 0}, state(5, 0.5, 0.25)
@@ -238,7 +240,7 @@ def relay(v, messages, salt):
     v.vote_to_halt()
 
 
-@settings(max_examples=45)
+@settings(max_examples=examples(45))
 @given(cases(), PLANS["chosen"] | PLANS["frontier"] | PLANS["tight frontier"], OPTIONS, SALTS)
 def test_lists(small_partitions, case, plan, how, salt):
     model = case.model().run(relay, 0, {"salt": salt})
@@ -273,7 +275,7 @@ def typed(value):
     return [typed(item) for item in value] if isinstance(value, list) else (type(value), value)
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(cases("é{}".format), OPTIONS, SALTS, st.sampled_from([None, lambda a, b: [a, b]]))
 def test_objects(small_partitions, case, how, salt, combiner):
     model = case.model().run(swap, None, {"salt": salt}, combiner, {"names": (set.union, False, set())})
@@ -312,7 +314,7 @@ def spread_by_partition(part):
         part.vote_to_halt()
 
 
-@settings(max_examples=50)
+@settings(max_examples=examples(50))
 @given(cases(), ANY_PLAN, OPTIONS, st.sampled_from([None, "sum"]))
 def test_a_program_by_partition(small_partitions, case, plan, how, combiner):
     model = case.model().run(spread, 0.1, {}, combiner)

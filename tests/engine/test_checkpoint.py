@@ -29,6 +29,7 @@ def supersteps(files):
     return [tuple(map(int, file.name.split("-")[1:3])) for file in files]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first", range(4), ids=[setup["store"] for setup in SETUPS])
 @pytest.mark.parametrize("name", JOBS)
 def test_a_run_resumes_on_another_backend_budget_and_thread_count(

@@ -28,6 +28,7 @@ def flip(data, position):
     return data[:position] + bytes([data[position] ^ 1 << position % 8]) + data[position + 1 :]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("harm", [cut, flip])
 @pytest.mark.parametrize("name", ["floats", "objects", "mutations"])
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(name, harm, graph, tmp_path, capsys):

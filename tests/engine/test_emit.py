@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import kvgraph as kg
 from tests.algorithms.samples import run_options, samples
 from tests.engine.routes import frontier
+from tests.sweeps import examples
 
 FIELDS = [("to", "vertex"), ("step", "int16"), ("way", ("vertex", 3)), ("pair", "float32", 2)]
 
@@ -38,7 +39,7 @@ def expected_rows(graph):
     return rows
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(samples(), run_options, st.sampled_from(["ordinary", "interpreted", "on", "buffers", "resumed"]))
 def test_rows_have_one_order_and_the_users_ids(small_partitions, tmp_path_factory, sample, options, way):
     graph = sample.graph(small_partitions)

@@ -141,6 +141,7 @@ def jobs(draw, kind):
     return case, arguments, params, case.model().run(function, 7, params, combiner, master=rouse)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_changes_are_the_models(small_partitions, kind):
     @settings(max_examples=9)

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
+from tests.sweeps import examples
 
 BIG = 2**62
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(data=st.data(), kind=st.sampled_from(["int64", "uint64", "int8"]), spill=st.booleans())
 def test_a_store_gives_the_total_or_an_error(data, kind, spill):
     low, high = np.iinfo(kind).min, np.iinfo(kind).max

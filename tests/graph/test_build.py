@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import kvgraph as kg
 from kvgraph.graph import partitioning as partitioning
 from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
+from tests.sweeps import examples
 
 INTEGERS = st.one_of(st.integers(-5, 20), st.integers(-(2**63), 2**63 - 1))
 TEXTS = st.one_of(st.text("ab\0é\U0001f600", max_size=3), st.sampled_from(["007", "7", "NA", ""]))
@@ -30,7 +31,7 @@ def in_order(vertex):
     return vertex.encode() if isinstance(vertex, str) else vertex
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(
     st.one_of(edge_lists(INTEGERS), edge_lists(TEXTS), edge_lists(st.integers(0, 300))),
     st.booleans(),
@@ -57,6 +58,7 @@ def test_a_graph_holds_what_it_was_given(small_partitions, tmp_path_factory, giv
         assert summary["isolated"] == len(set(extra) - {end for edge in edges for end in edge[:2]})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["int64", "uint64", "text"])
 def test_a_dictionary_larger_than_the_budget(kind):
     random = np.random.default_rng(1)

@@ -124,6 +124,7 @@ def test_by_priority_small_questions_stay_with_networkx():
     assert "backends" not in G.__networkx_cache__
 
 
+@pytest.mark.long
 def test_by_priority_a_gain_or_a_run_option_comes_to_kvgraph():
     large, small = nx.star_graph(5000), nx.star_graph(3)
     with nx.config.backend_priority(algos=["kvgraph"]):

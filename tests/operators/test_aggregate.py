@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.operators.helpers import SETTINGS, Model, models, recording_backend, run_options
+from tests.sweeps import examples
 
 QUALIFIES = {
     None: lambda source, target: True,
@@ -39,7 +40,7 @@ def random_graph(vertices=300, edges=20_000):
     return kg.Graph.from_edges(*random.integers(0, vertices, (2, edges)), random.random(edges))
 
 
-@settings(max_examples=50)
+@settings(max_examples=examples(50))
 @given(models(), run_options, st.sampled_from(list(QUALIFIES)), st.randoms(use_true_random=True))
 def test_against_a_plain_loop(small_partitions, model, options, end, random):
     values = {vertex: random.random() for vertex in model.ids}
@@ -124,6 +125,7 @@ def test_resuming_from_a_checkpoint(tmp_path):
     assert resumed.values.tobytes() == kg.aggregate_messages(graph, both_ends, values=2.0).values.tobytes()
 
 
+@pytest.mark.long
 def test_it_compiles_in_a_process_that_has_compiled_before():
     """Numba looks up attributes in the order their templates were loaded."""
     script = (

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from tests.operators.helpers import Model, models, rows, run_options
+from tests.sweeps import examples
 
-few = settings(max_examples=25)
+few = settings(max_examples=examples(25))
 
 
 @few

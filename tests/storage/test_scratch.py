@@ -168,6 +168,7 @@ def test_runs_that_start_together_keep_their_folders(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.long
 def test_a_forked_child_leaves_its_parents_store_alone(run_python, tmp_path, disk_backend):
     script = """
         import os, signal, sys

@@ -82,15 +82,18 @@ FILL = """
 """
 
 
+@pytest.mark.long
 def test_a_full_disk_is_an_error_that_names_the_folder(run_python, tmp_path, disk_backend, small_disk):
     message = run_python(FILL, disk_backend, tmp_path, under=small_disk(tmp_path, "8m"))
     assert f"the disk that holds {tmp_path}" in message and "is full" in message
 
 
+@pytest.mark.long
 def test_a_limit_on_file_size_is_an_error_that_names_the_folder(run_python, tmp_path, disk_backend):
     assert str(tmp_path) in run_python(FILL, disk_backend, tmp_path, 1_000_000)
 
 
+@pytest.mark.long
 def test_thousands_of_partitions_need_few_descriptors(run_python, tmp_path, disk_backend):
     script = """
         import resource, sys
@@ -107,6 +110,7 @@ def test_thousands_of_partitions_need_few_descriptors(run_python, tmp_path, disk
     assert float(run_python(script, disk_backend, tmp_path)) == 2 * 4000 * sum(range(2000))
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_one_partition_far_larger_than_the_budget(run_python, tmp_path, disk_backend):
     """120 MB at a budget of 24 MB. The peak is counted from after the kernels have been loaded."""

@@ -132,6 +132,7 @@ def test_scratch_under_the_path_takes_nothing_else_with_it(path):
         assert listed(store) == {1: [0.5, 0.5]}
 
 
+@pytest.mark.long
 def test_a_forked_child_neither_commits_nor_unlocks(run_python, disk_backend, path):
     script = """
         import os, sys
@@ -149,6 +150,7 @@ def test_a_forked_child_neither_commits_nor_unlocks(run_python, disk_backend, pa
     assert run_python(script, disk_backend, path).split() == ["0", "True", "0", "1"]
 
 
+@pytest.mark.long
 def test_thousands_of_small_commits_stay_few_runs(path):
     random, expected = np.random.default_rng(0), {}
     with kg.open_store(path=path, message="int64", block_size=256) as store:
@@ -192,6 +194,7 @@ def test_a_commit_that_failed_can_be_made_again(path, monkeypatch):
         assert listed(store) == {1: [0.5, 1.5]}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("durable", [False, True])
 @pytest.mark.parametrize("combiner", [None, "sum"])
 def test_lookups_across_many_blocks_runs_and_a_hub(path, durable, combiner):
