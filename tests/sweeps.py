@@ -7,5 +7,5 @@ QUICK_DIVISOR = 5
 
 
 def examples(count):
-    """Return `max_examples` for a test function with `@given`, which Hypothesis marks for `make test-long`."""
+    """Return `max_examples` for a test with `@given`. Hypothesis marks such tests for `make test-long`."""
     return count // QUICK_DIVISOR if os.environ.get("KVGRAPH_QUICK") else count

@@ -43,6 +43,7 @@ def rows(result):
     return result.to_arrow(), result.emitted and result.emitted.to_arrow()
 
 
+@pytest.mark.long
 @every_algorithm
 def test_every_backend_budget_and_thread_count_gives_the_same_bits(graph, algorithm):
     expected = rows(algorithm(graph, threads=1))

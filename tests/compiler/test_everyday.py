@@ -157,6 +157,7 @@ RAISING = {
 }
 
 
+@pytest.mark.long
 @both_modes
 def test_it_gives_pythons_result(compiled):
     cases = CASES + SLOW_CASES * bool(os.environ.get("KVGRAPH_FUZZ") or not compiled)
@@ -169,6 +170,7 @@ def test_it_gives_pythons_result(compiled):
             outcome(program, number)
 
 
+@pytest.mark.long
 @both_modes
 def test_reductions_go_from_first_to_last_and_any_stops_drawing(compiled):
     rows = (np.random.default_rng(1).random((20, 9)) * 1000).astype(np.float32)

@@ -73,6 +73,7 @@ LIBRARY = [
 ]
 
 
+@pytest.mark.long
 @both_modes
 @pytest.mark.parametrize(
     "operations", [OPERATIONS, pytest.param(LIBRARY, marks=pytest.mark.long)], ids=["operators", "library"]

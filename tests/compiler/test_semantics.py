@@ -354,6 +354,7 @@ def everyday(v, messages, limit=None):
     )
 
 
+@pytest.mark.long
 @both_modes
 def test_everyday_python_is_left_as_it_is(graph, compiled):
     assert run(graph, everyday, compiled, ("int64", 8))[0].tolist() == [2, 2, -8, 9, 7, 3, 2, 1]

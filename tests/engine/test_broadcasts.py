@@ -18,6 +18,7 @@ def weigh(v, messages, way):
     v.vote_to_halt()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", ["add", "multiply"])
 @pytest.mark.parametrize("route", [Route.EDGES, Route.TABLES, Route.COPYING_WAVES, Route.SMALL_FRONTIER])
 def test_weights_change_the_first_field_of_a_record(small_partitions, way, route):

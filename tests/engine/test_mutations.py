@@ -161,6 +161,7 @@ def test_changes_are_the_models(small_partitions, kind):
     check()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_checkpoint_holds_the_changes(small_partitions, kind):
     @settings(max_examples=4)

@@ -13,6 +13,8 @@ import kvgraph as kg
 from kvgraph.arrays.cutting import BLOCK_BYTES, in_blocks, row_bytes
 from kvgraph.graph.contents import column_digest
 
+pytestmark = pytest.mark.long
+
 COUNT = 4500
 NAMES = [f"{n:05}".ljust(1000 + n % 1001, "x") for n in range(COUNT)]
 TEXT = [None if n % 7 == 0 else str(n) * 500 for n in range(COUNT)]

@@ -97,6 +97,7 @@ def test_saved_again_it_is_the_same_graph(file, name):
     assert outcome(file(gzip.compress(text.encode()), f"{name}.gz"), 1 << 20, {}) == expected
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::kvgraph.errors.KvgraphWarning")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damaged_it_is_one_graph_at_any_batch_size_or_an_input_error(file, name):

@@ -165,6 +165,7 @@ def outline(name, found, G, given):
     return sorted(map(sorted, nx.connected_components(found))), len(edges), found.size(given["weight"])
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:Note. conversions", "ignore::RuntimeWarning")
 @pytest.mark.parametrize("kind", ["converted", "native"])
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if not name.startswith("leiden")])

@@ -37,10 +37,12 @@ class TestRocksDb(contract.BackendContract):
         self.backend = backend_class("rocksdb")
 
 
+@pytest.mark.long
 class TestGuide(contract.BackendContract):
     backend = backend_from_the_guide()
 
 
+@pytest.mark.long
 def test_the_engine_runs_on_the_guides_backend():
     sources, targets = [0, 0, 1, 2, 3], [1, 2, 2, 0, 2]
     expected = np.full(4, 0.25)
