@@ -32,7 +32,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     rows = []
     ratios = []
     for name, given, shape, nodes in _cases() if bench.full else _quick_cases():
-        row = bench.must(both_ways, repeats=3, name=name, given=given, shape=shape, nodes=nodes)
+        row = bench.must(both_ways, name=name, given=given, shape=shape, nodes=nodes)
         if row["accepted"]:
             ratios.append(row["seconds"] / row["networkx_seconds"])
         rows.append(

@@ -6,7 +6,7 @@ import multiprocessing
 import tempfile
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +58,10 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
         kg.random_walks(graph, 3, weighted=_is_weighted(graph)),
     ],
 }
-#: The vertices of a sample graph's dense core, and of the chain that hangs from it.
-_CORE, _CHAIN = 60, 20
+#: The vertices of a sample graph's dense core.
+_CORE = 60
+#: The vertices of the chain that hangs from it, which makes it deep.
+_CHAIN = 20
 
 
 def compile() -> None:
@@ -77,13 +79,16 @@ def compile() -> None:
     with (
         tempfile.TemporaryDirectory() as samples,
         ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool,
-        progress(Options(), "compiling", len(_CALLS)) as update,
+        progress(Options(), "compiling", len(_CALLS) + 1) as update,
     ):
         paths = _write_samples(Path(samples))
         # Loading comes first and by itself, or every process would compile it.
         pool.submit(_load_and_write, paths).result()
+        tasks = [pool.submit(_call, name, paths) for name in _CALLS]
+        tasks.append(pool.submit(_call_past_the_budget))
         try:
-            for done, _ in enumerate(pool.map(_call, _CALLS, [paths] * len(_CALLS)), 1):
+            for done, task in enumerate(as_completed(tasks), 1):
+                task.result()
                 update(done)
         finally:
             pool.shutdown(cancel_futures=True)
@@ -122,6 +127,18 @@ def _call(name: str, paths: list[Path]) -> None:
         undirected = kg.read(path, directed=False, message_memory=0, progress=False)
         for graph in (directed, undirected):
             _CALLS[name](graph, graph.ids[0])
+
+
+def _call_past_the_budget() -> None:
+    """Run the algorithms that have other kernels for a graph of several partitions, which does not fit."""
+    from kvgraph.io.generate import uniform
+
+    graph = kg.read(uniform(100_000, 4, weights=True), memory="1MB", progress=False)
+    for name in ("ranks", "cores"):
+        _CALLS[name](graph, 0)
+    kg.sssp(graph, 0)
+    kg.components(graph)
+    kg.communities(graph, iterations=2)
 
 
 def _review(graph: Any, clusters: Any) -> None:
