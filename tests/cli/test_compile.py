@@ -15,9 +15,8 @@ def test_no_command_compiles_after_compile(start_kvgraph, tmp_path, monkeypatch)
     assert str(tmp_path / "code") in out, err
     compiled = set((tmp_path / "code").rglob("*.nbc"))
 
-    in_the_readme = re.findall(
-        r"^kvgraph (?!compile)([^#\n]*)", (ROOT / "README.md").read_text(), re.MULTILINE
-    )
+    shell_blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    in_the_readme = re.findall(r"^kvgraph ([^#\n]*)", "".join(shell_blocks), re.MULTILINE)
     assert in_the_readme
     names = ["pagerank", "leiden", "kcore", "triangles", "scc", "betweenness", "hits", "info"]
     for words in [*in_the_readme, *(f"{name} docs/examples/links.csv" for name in names)]:
