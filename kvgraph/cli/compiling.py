@@ -46,8 +46,8 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
         kg.hits(graph, iterations=3),
     ],
     "betweenness": lambda graph, start: [
-        kg.betweenness(graph, samples=4),
-        kg.betweenness(graph, samples=4, weighted=_is_weighted(graph)),
+        kg.betweenness(graph, samples=3),
+        kg.betweenness(graph, samples=3, weighted=_is_weighted(graph)),
     ],
     "harmonic": lambda graph, start: [kg.harmonic(graph), kg.harmonic(graph, approximate=True)],
     "triangles": lambda graph, start: [kg.triangles(graph), kg.lcc(graph), kg.assortativity(graph)],
@@ -96,13 +96,15 @@ def compile() -> None:
 
 
 def _write_samples(folder: Path) -> list[Path]:
-    """Write one graph with each kind of id that is numbered in its own way, with and without weights."""
+    """Write a graph for each kind of id that is numbered in its own way, with and without weights."""
     pairs = [(a, b) for a in range(_CORE) for b in range(_CORE) if (a + 2 * b) % 5 == 0]
     pairs += [(vertex, vertex + 1) for vertex in range(_CORE - 1, _CORE + _CHAIN)]
     samples = {
         "small.txt": [f"{a} {b}" for a, b in pairs],
         "large.csv": ["source,target,weight", *(f"{a << 40},{b << 40},0.{a + b + 1}" for a, b in pairs)],
         "text.csv": ["source,target,weight", *(f"v{a},v{b},0.{a + b + 1}" for a, b in pairs)],
+        # In a triangle every vertex sends in most supersteps, and other kernels deliver such messages.
+        "triangle.csv": ["source,target", "a,b", "b,c", "c,a"],
     }
     for name, lines in samples.items():
         (folder / name).write_text("\n".join(lines))
