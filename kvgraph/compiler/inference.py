@@ -126,6 +126,11 @@ class _Context:
         if not all(each.is_precise() for each in kinds):
             return None
         compiled = implementation(function, *arguments, **keywords, **fixed)
+        if compiled is None and any(isinstance(each, types.Tuple) for each in arguments):
+            # A constant has a type of its own, so `(x, 2)` looks mixed. Numba would next take it for two
+            # integers and use its own code, so the rules must see it that way too.
+            plain = [types.unliteral(each) if isinstance(each, types.Tuple) else each for each in arguments]
+            compiled = implementation(function, *plain, **keywords, **fixed)
         if compiled is None:
             return None
         kinds = [types.unliteral(each) for each in kinds]

@@ -46,6 +46,7 @@ OPERATIONS = [
         ["a + b", "a += b; a", "sum((a, b))", "sum(x)", "sum(n for n in x)", "sum(x[1:], a)"],
         ["(x[:1] + b)[0]", "x[:1] += x[1:]; x[0]", "x.sum()", "x.sum(axis=0)"],
     ),
+    (lambda a, b: a + 1, ENDS, ["sum((a, 1))", "sum((0, 1), a)", "sum((a, 0), start=1)"], []),
     (lambda a, b: a - b, SUMS, ["a - b", "a -= b; a"], ["(a - x[1:])[0]", "x[:1] -= b; x[0]"]),
     (
         lambda a, b: a * b,
