@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, ItemType
+from kvgraph.arrays.named_combiners import check_named, field_types, is_exact
 from kvgraph.arrays.numbers import arithmetic, operand
 from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
 from kvgraph.compiler.kernels import NativeFunction, array_at, inlined, item_like
@@ -27,7 +28,6 @@ _ON_OBJECTS: dict[str, Callable[[Any, Any], Any]] = {
     "max": max,
     "or": operator.or_,
 }
-CHOICES = '"sum", "min", "max", "or" or a function of two messages'
 #: The comparison by which a new message beats an old one.
 _BETTER = {"min": "<", "max": ">"}
 _NO_CARRIES = np.zeros((0, 0), np.int64)
@@ -50,7 +50,7 @@ class Combiner:
         if self.code:
             self.code.refuse_unseeded_draws()
         else:
-            _check_named(spec, kind)
+            check_named(spec, kind)
         base = kind.dtype.base
         #: Whether kernels can apply it.
         self.compiled = not kind.varying and (compiled or not self.code)
@@ -58,7 +58,7 @@ class Combiner:
         self._sums = _count_sums(spec, kind)
         self.carry_bytes = 8 * self._sums
         #: Whether any order of folding gives the same bits, so that messages may be combined early.
-        self.exact = self.compiled and not self.code and _is_exact(spec, base)
+        self.exact = not self.code and is_exact(spec, kind)
         #: What keys its compiled code, and what a checkpoint compares.
         self.fingerprint = f"{self.code.fingerprint if self.code else spec} of {kind}"
         self.digest = f"{self.code.digest if self.code else spec} of {kind}"
@@ -138,40 +138,12 @@ class Combiner:
         return folded, carries
 
 
-def _fields(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
-    """Return the types of a record's fields, or else the type alone."""
-    return [dtype[name] for name in dtype.names] if dtype.names else [dtype]
-
-
-def _check_named(name: Any, kind: ItemType) -> None:
-    """Raise unless this names a combiner that can merge messages of this type."""
-    if name not in _ON_OBJECTS:
-        raise InputError(f"a combiner is {CHOICES}, not {name!r}")
-    if kind.packed:
-        return
-    letters = {field.kind for field in _fields(kind.dtype.base)}
-    if kind.varying or not letters <= set("biuf"):
-        raise InputError(f"cannot take the {name} of messages of type {kind}: give a function instead")
-    if name == "sum" and "b" in letters:
-        raise InputError('a sum does not fit in bool: use an integer type, or "or" for "any"')
-    if name == "or" and "f" in letters:
-        raise InputError(f'"or" is bitwise, and {kind} has floats: declare an integer type or bool')
-
-
 def _count_sums(spec: Any, kind: ItemType) -> int:
     """Return how many numbers a message has, if they are summed and any is an integer; otherwise 0."""
-    fields = _fields(kind.dtype.base)
+    fields = field_types(kind.dtype.base)
     if spec != "sum" or kind.packed or not any(field.kind in "iu" for field in fields):
         return 0
     return len(fields) * math.prod(kind.dtype.shape)
-
-
-def _is_exact(name: str, dtype: np.dtype[Any]) -> bool:
-    """Does a named combiner give the same bits in any order?"""
-    if all(field.kind != "f" for field in _fields(dtype)):
-        return True
-    # A sum of floats rounds, and records with a NaN have no order.
-    return name != "sum" and not dtype.names
 
 
 def _fold_groups(combiner: Combiner) -> Any:

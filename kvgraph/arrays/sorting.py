@@ -69,6 +69,15 @@ def stable_order(ids: np.ndarray) -> np.ndarray:
     return order
 
 
+def group_text(ids: Ragged) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order of byte strings, and where each distinct one starts in it, then their count."""
+    text = ids.data.tobytes()
+    strings = [text[start:stop] for start, stop in zip(ids.offsets[:-1], ids.offsets[1:], strict=True)]
+    order = sorted(range(len(strings)), key=strings.__getitem__)
+    starts = [at for at in range(len(order)) if at == 0 or strings[order[at]] != strings[order[at - 1]]]
+    return np.array(order, np.int64), np.array([*starts, len(order)], np.int64)
+
+
 def search_text(ascending: Ragged, wanted: Ragged) -> np.ndarray:
     """Return how many of some ascending byte strings are at or below each wanted one."""
     counts = np.empty(len(wanted), np.int32)

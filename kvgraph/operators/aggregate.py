@@ -15,8 +15,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from kvgraph.arrays.arrow import packed, to_arrow
-from kvgraph.arrays.combiners import CHOICES
 from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.named_combiners import CHOICES
 from kvgraph.engine.job import Job
 from kvgraph.engine.program import program
 from kvgraph.engine.runners.part import Part
