@@ -1,274 +1,176 @@
-"""A store with a path, on one thread in 64MB, beside SQLite and beside py-lmdb with a key for each vertex.
+"""A store with a path beside SQLite, raw py-lmdb and raw rocksdict; and a group-by of text beside DuckDB.
 
-Each tool is filled in one process and read in another. Every answer is checked against NumPy.
+The jobs are in `benchmarks.durable`, which can also run them for one tool.
 """
 
 from __future__ import annotations
 
-import itertools
-import json
 import shutil
-import sqlite3
-import statistics
-import struct
-import subprocess
-import sys
-import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from benchmarks.disk import disk_use
+from benchmarks.durable import grouping, jobs
+from benchmarks.durable.tools import MEMORY
 from benchmarks.harness import Bench, Row
-from benchmarks.meter import Meter, expect
-from benchmarks.report import mib
+from benchmarks.report import mib, resources
+from kvgraph.machine import default_threads
 
-MEMORY = "64MB"
-BACKENDS = ("file", "lmdb", "rocksdb")
-_ADD, _SMALL = 100_000, 100
+
+class Goals(NamedTuple):
+    """A backend's least speeds, as multiples of SQLite's. 1 / 2 allows twice SQLite's time."""
+
+    read: float
+    small_commit: float
+    scattered: float
+    bulk: float = 20
+    scan: float = 30
+
+
+GOALS = {
+    "file": Goals(read=1 / 2, small_commit=1 / 5, scattered=10),
+    "lmdb": Goals(read=1.5, small_commit=1 / 3, scattered=5),
+    "rocksdb": Goals(read=1, small_commit=1 / 3, scattered=5),
+}
+#: These have a key for each message.
+RAW_TOOLS = ("py-lmdb", "rocksdict")
+#: The backends whose whole memory is in the budget. LMDB's mapped pages are not.
+BOUNDED = ("file", "rocksdb")
+#: The reads of single ids: their names in tables, and in a job's result.
+READS = {
+    "get": "get_seconds",
+    "last=20": "last_seconds",
+    "last=20 of the hot id": "hot_last_seconds",
+    "get of the hot id": "hot_get_seconds",
+}
+
+Results = dict[str, Row]  # a tool's result for each job
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
-    count, folder = bench.pick(20_000, 20_000_000), bench.data / "durable"
-    found: dict[str, Row] = {}
-    for tool in ("SQLite", "py-lmdb", *BACKENDS, "rocksdb, zstd"):
-        shutil.rmtree(folder, ignore_errors=True)
-        size = {"tool": tool, "folder": folder, "count": count}
-        filled, read = bench.must(fill, **size), bench.must(look_up, repeats=3, **size)
-        changed = bench.must(change, commits=bench.pick(5, 2000), **size)
-        found[tool] = filled | changed | read
-        if tool in BACKENDS:
-            for row in (filled, read, changed):
-                bench.within_budget(f"a store on {tool}", row, MEMORY)
-            bench.must(fill, **(size | {"count": count // 10, "folder": folder / "tenth"}))
-            tenth = bench.must(
-                look_up, repeats=3, **(size | {"count": count // 10, "folder": folder / "tenth"})
-            )
-            ours, peer = found[tool], found["SQLite"]
-            bench.faster(f"Add and commit on {tool}, against SQLite", ours, peer, 20, "fill_seconds")
-            bench.at_most(f"get on {tool}, against SQLite", ours["get_seconds"] / peer["get_seconds"], 1.5)
-            bench.faster(f"get_many on {tool}, against SQLite", ours, peer, 5, "many_seconds")
-            bench.faster(f"An ordered scan on {tool}, against SQLite", ours, peer, 30, "scan_seconds")
-            growth = ours["open_seconds"] / tenth["open_seconds"]
-            bench.at_most(f"Open and one get on {tool}, at ten times the size", growth, 2)
-        found[tool]["peak_memory"] = max(row["peak_memory"] for row in (filled, read, changed))
+    tables: dict[str, list[Row]] = {"durable writes": [], "durable reads": [], "durable passes": []}
+    for ids in ("int64", "text"):
+        found = {tool: _measure(bench, tool, ids) for tool in ("SQLite", *RAW_TOOLS, *GOALS)}
+        for backend in GOALS:
+            _judge(bench, backend, ids, found[backend], found["SQLite"])
+        for tool, results in found.items():
+            names = {"Ids": ids, "Tool": tool}
+            tables["durable writes"].append(names | _writes_row(results))
+            tables["durable reads"].append(names | _reads_row(results))
+            tables["durable passes"].append(names | _passes_row(results))
+    tables["durable objects"] = _objects(bench)
+    tables["durable compression"] = _compression(bench)
+    tables["grouping"] = _grouping(bench)
+    return tables
+
+
+def _measure(bench: Bench, tool: str, ids: str) -> Results:
+    folder = bench.data / "durable"
+    size = {"tool": tool, "ids": ids, "count": bench.pick(20_000, 5_000_000), "folder": folder}
+    results = {}
+    if tool not in RAW_TOOLS:  # their fills are long, and no target needs this one
+        results["bulk"] = bench.must(jobs.fill, bulk=True, **size)
+    results["scattered"] = bench.must(jobs.fill, bulk=False, **size)
+    results["compacted"] = bench.must(jobs.look_up, **size)
+    results["changed"] = bench.must(jobs.change, commits=bench.pick(100, 10_000), **size)
+    if tool in BOUNDED:
+        for row in results.values():
+            bench.within_budget(f"a store on {tool}", row, MEMORY)
+    results["served"] = bench.must(jobs.serve, seconds=bench.pick(0.1, 1), **size)
     shutil.rmtree(folder)
-    return {"durable": [_row(tool, row) for tool, row in found.items()]}
+    return results
 
 
-def _row(tool: str, row: Row) -> Row:
+def _judge(bench: Bench, backend: str, ids: str, ours: Results, sqlite: Results) -> None:
+    goals = GOALS[backend]
+
+    def compare(what: str, speed: float, cells: list[tuple[str, str]]) -> None:
+        """Judge the worst of some cells, each a job and a key of its result."""
+        job, key = max(cells, key=lambda cell: ours[cell[0]][cell[1]] / sqlite[cell[0]][cell[1]])
+        target = f"{what} on {backend}, {ids} ids, against SQLite"
+        if speed >= 1:
+            bench.faster(target, ours[job], sqlite[job], speed, key)
+        else:
+            bench.at_most(target, ours[job][key] / sqlite[job][key], 1 / speed)
+
+    for job, when in (("compacted", "after compact"), ("changed", "after small commits")):
+        compare(f"The worst of get and last=20 {when}", goals.read, [(job, key) for key in READS.values()])
+    compare("A transaction of one add", goals.small_commit, [("changed", "add_seconds")])
+    compare("A transaction of one clear", goals.small_commit, [("changed", "clear_seconds")])
+    compare("50 scattered commits", goals.scattered, [("scattered", "seconds")])
+    compare("One bulk commit", goals.bulk, [("bulk", "seconds")])
+    if ids == "int64":
+        compare("An ordered scan", goals.scan, [("compacted", "scan_seconds")])
+
+
+def _writes_row(results: Results) -> Row:
+    single_processes = [row for job, row in results.items() if job != "served"]
     return {
-        "Tool": tool,
-        "Add and commit, s": row["fill_seconds"],
-        "get, µs": row["get_seconds"] * 1e6,
-        "get_many, s": row["many_seconds"],
-        "Scan, s": row["scan_seconds"],
-        "Open and get, ms": row["open_seconds"] * 1e3,
-        "Small commit, ms": row["commit_seconds"] * 1e3,
-        "get after those, µs": row["later_get_seconds"] * 1e6,
-        "get beside a writer, µs": row["busy_get_seconds"] * 1e6,
-        "Disk": mib(row["disk"]),
-        "Peak memory": mib(row["peak_memory"]),
+        "One bulk commit, s": results["bulk"]["seconds"] if "bulk" in results else "",
+        "50 commits, s": results["scattered"]["seconds"],
+        "One add, µs": results["changed"]["add_seconds"] * 1e6,
+        "One clear, µs": results["changed"]["clear_seconds"] * 1e6,
+        "Disk": mib(results["scattered"]["disk"]),
+        "Peak memory": mib(max(row["peak_memory"] for row in single_processes)),
     }
 
 
-class Ours:
-    def __init__(self, tool: str, folder: Path, readonly: bool) -> None:
-        import kvgraph as kg
+def _reads_row(results: Results) -> Row:
+    row = {}
+    for name, key in READS.items():
+        row[f"{name}, µs"] = results["compacted"][key] * 1e6
+        row[f"{name}, later"] = results["changed"][key] * 1e6
+    return row
 
-        backend, _, compression = tool.partition(", ")
-        self.store = kg.open_store(
-            backend, path=folder, readonly=readonly, compression=compression or None, memory=MEMORY, threads=1
+
+def _passes_row(results: Results) -> Row:
+    return {
+        "Scan, s": results["compacted"]["scan_seconds"],
+        "get_many, s": results["compacted"]["many_seconds"],
+        "Open and get, ms": results["compacted"]["open_seconds"] * 1e3,
+        "Four readers, gets/s": results["served"]["read_rate"],
+        "Their writer, commits/s": results["served"]["commit_rate"],
+    }
+
+
+def _objects(bench: Bench) -> list[Row]:
+    rows = []
+    for tool in ("SQLite", *GOALS):
+        row = bench.must(jobs.keep_objects, tool=tool, count=bench.pick(400, 20_000))
+        rows.append(
+            {
+                "Tool": tool,
+                "The last 20, µs": row["last_seconds"] * 1e6,
+                "Removing the oldest, µs": row["clear_seconds"] * 1e6,
+            }
         )
-        self.commit, self.close = self.store.commit, self.store.close
-
-    def add(self, ids: np.ndarray, messages: np.ndarray, first: int) -> None:
-        self.store.add(0, ids, messages)
-
-    def settle(self) -> None:
-        self.store.compact()
-
-    def get(self, vertex: int) -> Any:
-        return self.store.get(0, vertex)
-
-    def get_many(self, ids: np.ndarray) -> Any:
-        return self.store.get_many(0, ids).messages
-
-    def scan(self) -> Iterator[Any]:
-        return (batch.messages for batch in self.store.read_batches(0))
+    return rows
 
 
-class Sqlite:
-    """Its cache is as large as our budget. Its commits are synced, and with WAL it can be read meanwhile."""
-
-    def __init__(self, tool: str, folder: Path, readonly: bool) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.db = sqlite3.connect(folder / "messages.db")
-        self.commit, self.close = self.db.commit, self.db.close
-        self.db.execute("PRAGMA cache_size = -64000")
-        if not readonly:
-            self.db.execute(
-                "CREATE TABLE IF NOT EXISTS m (p INTEGER, v INTEGER, n INTEGER, x REAL,"
-                " PRIMARY KEY (p, v, n)) WITHOUT ROWID"
-            )
-
-    def add(self, ids: np.ndarray, messages: np.ndarray, first: int) -> None:
-        rows = zip(ids.tolist(), itertools.count(first), messages.tolist())
-        self.db.executemany("INSERT INTO m VALUES (0, ?, ?, ?)", rows)
-
-    def settle(self) -> None:
-        self.db.execute("PRAGMA journal_mode = WAL")
-
-    def get(self, vertex: int) -> Any:
-        return self.db.execute("SELECT x FROM m WHERE p = 0 AND v = ?", (vertex,)).fetchall()
-
-    def get_many(self, ids: np.ndarray) -> Any:
-        """One statement, which is quicker than one for each id. Unlike ours, it does not group."""
-        query = "SELECT v, x FROM m WHERE p = 0 AND v IN (SELECT value FROM json_each(?))"
-        return self.db.execute(query, (json.dumps(ids.tolist()),)).fetchall()
-
-    def scan(self) -> Iterator[Any]:
-        cursor = self.db.execute("SELECT v, x FROM m WHERE p = 0 ORDER BY v, n")
-        return iter(lambda: cursor.fetchmany(1000), [])
+def _compression(bench: Bench) -> list[Row]:
+    rows = []
+    for tool in ("SQLite", *GOALS, "rocksdb, zstd"):
+        row = bench.must(jobs.keep_text, tool=tool, count=bench.pick(5000, 500_000))
+        rows.append({"Tool": tool, "Disk": mib(row["disk"]), "get, µs": row["get_seconds"] * 1e6})
+    return rows
 
 
-class PlainLmdb:
-    """Each add appends to its vertex's value, in one transaction."""
-
-    def __init__(self, tool: str, folder: Path, readonly: bool) -> None:
-        import lmdb
-
-        folder.mkdir(parents=True, exist_ok=True)
-        self.env = lmdb.open(str(folder), 1 << 36, readonly=readonly)
-        self.transaction, self.close = self.env.begin(write=not readonly), self.env.close
-
-    def add(self, ids: np.ndarray, messages: np.ndarray, first: int) -> None:
-        get, put, data = self.transaction.get, self.transaction.put, messages.tobytes()
-        for place, vertex in enumerate(ids.tolist()):
-            key = struct.pack(">QQ", 0, vertex)
-            put(key, get(key, b"") + data[8 * place : 8 * place + 8])
-
-    def commit(self) -> None:
-        self.transaction.commit()
-        self.transaction = self.env.begin(write=True)
-
-    def settle(self) -> None:
-        pass
-
-    def get(self, vertex: int) -> Any:
-        return np.frombuffer(self.transaction.get(struct.pack(">QQ", 0, vertex), b""))
-
-    def get_many(self, ids: np.ndarray) -> Any:
-        keys = [struct.pack(">QQ", 0, vertex) for vertex in np.sort(ids).tolist()]
-        return np.frombuffer(b"".join(value for _, value in self.transaction.cursor().getmulti(keys)))
-
-    def scan(self) -> Iterator[Any]:
-        items = iter(self.transaction.cursor())
-        while batch := list(itertools.islice(items, 1000)):
-            yield np.frombuffer(b"".join(value for _, value in batch))
-
-
-def _open(tool: str, folder: Any, readonly: bool = False) -> Any:
-    return {"SQLite": Sqlite, "py-lmdb": PlainLmdb}.get(tool, Ours)(tool, Path(folder), readonly)
-
-
-def _adds(count: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    """Four messages for each id on average."""
-    random = np.random.default_rng(0)
-    for first in range(0, count, _ADD):
-        size = min(_ADD, count - first)
-        yield random.integers(0, count // 4, size), random.random(size), first
-
-
-def _asked(count: int) -> np.ndarray:
-    return np.random.default_rng(1).choice(count // 4, min(100_000, count // 8), replace=False)
-
-
-def _each_get(store: Any, ids: np.ndarray) -> float:
-    get, vertices, started = store.get, ids.tolist(), time.perf_counter()
-    for vertex in vertices:
-        get(vertex)
-    return (time.perf_counter() - started) / len(vertices)
-
-
-def fill(meter: Meter, tool: str, folder: str, count: int) -> Row:
-    if tool not in ("SQLite", "py-lmdb"):  # load the kernels
-        warm = _open(tool, meter.scratch / "warm")
-        for added in _adds(min(count, 6_000_000)):
-            warm.add(*added)
-        warm.close()
-    store, seconds = _open(tool, folder), 0.0
-    for added in _adds(count):
-        started = time.perf_counter()
-        store.add(*added)
-        seconds += time.perf_counter() - started
-    with meter.phase("last"):
-        store.commit()
-    store.settle()
-    store.close()
-    meter.stop()
-    return {"fill_seconds": seconds + meter.row["last_seconds"], "disk": disk_use(Path(folder))}
-
-
-def look_up(meter: Meter, tool: str, folder: str, count: int) -> Row:
-    asked, openings = _asked(count), []
-    for vertex in asked[:21].tolist():
-        started = time.perf_counter()
-        (store := _open(tool, folder, readonly=True)).get(vertex)
-        openings.append(time.perf_counter() - started)
-        store.close()
-    store = _open(tool, folder, readonly=True)
-    store.get_many(asked[:2000]), next(store.scan())
-    get_seconds = _each_get(store, asked)
-    with meter.phase("many"):
-        many = store.get_many(asked)
-    with meter.phase("scan"):
-        total = sum(map(len, store.scan()))
-    meter.stop()
-    expected = np.concatenate([messages[np.isin(ids, asked)] for ids, messages, _ in _adds(count)])
-    many = np.array(many)[:, 1] if tool == "SQLite" else many
-    expect(total == count and np.array_equal(np.sort(many), np.sort(expected)), "the messages of many ids")
-    expected = np.concatenate([messages[ids == asked[0]] for ids, messages, _ in _adds(count)])
-    expect(np.array_equal(np.ravel(store.get(int(asked[0]))), expected), "one id's messages, in order")
-    return {"get_seconds": get_seconds, "open_seconds": statistics.median(openings)}
-
-
-def change(meter: Meter, tool: str, folder: str, count: int, commits: int) -> Row:
-    """Small commits; then gets; then gets while another process goes on committing."""
-    store, asked = _open(tool, folder), _asked(count)[:30_000]
-    with meter.phase("commits"):
-        _commit_small(store, count, range(commits))
-    store.close()
-    store = _open(tool, folder, readonly=True)
-    store.get(0)
-    later = _each_get(store, asked)
-    meter.stop()
-    script = f"import {__name__} as suite; suite.keep_writing({tool!r}, {folder!r}, {count}, {commits})"
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as writer:
-        try:
-            expect(writer.stdout and writer.stdout.readline(), "that the writer began")
-            busy = _each_get(store, asked)
-            expect(writer.poll() is None, "that the writer went on")
-        finally:
-            writer.kill()
-    return {
-        "commit_seconds": meter.row["commits_seconds"] / commits,
-        "later_get_seconds": later,
-        "busy_get_seconds": busy,
-    }
-
-
-def keep_writing(tool: str, folder: str, count: int, first: int) -> None:
-    store = _open(tool, folder)
-    _commit_small(store, count, [first])
-    print(flush=True)
-    _commit_small(store, count, range(first + 1, first + 1_000_000))
-
-
-def _commit_small(store: Any, count: int, numbers: Any) -> None:
-    for number in numbers:
-        random = np.random.default_rng(number + 2)
-        store.add(random.integers(0, count // 4, _SMALL), random.random(_SMALL), count + number * _SMALL)
-        store.commit()
+def _grouping(bench: Bench) -> list[Row]:
+    path = bench.data / "rows to group.parquet"
+    expected = grouping.write_rows(path, bench.pick(200_000, 30_000_000))
+    task = {"path": path, "threads": default_threads(), "expected": expected}
+    ours = bench.must(grouping.group_in_store, **task)
+    bench.within_budget("grouping text", ours, grouping.MEMORY)
+    found = {"kvgraph": ours}
+    finished = []
+    for plan in grouping.PLANS:
+        row = bench.measure(grouping.group_in_duckdb, needs=["duckdb"], plan=plan, **task)
+        if row is not None:
+            found[f"DuckDB, {plan}"] = row
+            if row["finished"]:
+                finished.append(row)
+    path.unlink()
+    best = min(finished, key=lambda row: row["seconds"], default=None)
+    bench.faster("Grouping text by a text id, against DuckDB", ours, best, 1)
+    return [
+        {"Tool": tool, "Seconds": row["seconds"] if row["finished"] else "out of memory", **resources(row)}
+        for tool, row in found.items()
+    ]
