@@ -58,7 +58,9 @@ def _group(meter: Meter, tool: str, stem: Path, count: int) -> Row:
         answer.write_text(json.dumps(grouping.write_rows(rows, count)))
     expected = json.loads(answer.read_text())
     if tool == "DuckDB":
-        return grouping.group_in_duckdb(meter, str(rows), default_threads(), expected, "ORDER BY")
+        return grouping.group_in_duckdb(
+            meter, str(rows), default_threads(), expected, "ORDER BY", grouping.PATIENCE
+        )
     return grouping.group_in_store(meter, str(rows), default_threads(), expected)
 
 

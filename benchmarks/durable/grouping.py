@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ from benchmarks.meter import Meter, expect
 MEMORY = "128MB"
 #: The rows of a row group in the file, and of a batch that DuckDB returns.
 _BATCH_ROWS = 100_000
+#: The seconds that DuckDB has for a plan, until one has finished.
+PATIENCE = 600
 #: Two ways for DuckDB to bring each id's rows together.
 PLANS = {
     "ORDER BY": "SELECT id, message FROM file ORDER BY id",
@@ -103,18 +107,17 @@ def group_in_store(meter: Meter, path: str, threads: int, expected: Row) -> Row:
     return {"finished": True}
 
 
-def group_in_duckdb(meter: Meter, path: str, threads: int, expected: Row, plan: str) -> Row:
+def group_in_duckdb(meter: Meter, path: str, threads: int, expected: Row, plan: str, patience: float) -> Row:
+    """Return whether the plan finished. It does not if memory runs out, or after `patience` seconds."""
     import duckdb
 
-    settings = {
-        "memory_limit": MEMORY,
-        "threads": threads,
-        "temp_directory": str(meter.scratch),
-        "preserve_insertion_order": False,
-    }
+    settings = {"memory_limit": MEMORY, "threads": threads, "temp_directory": str(meter.scratch)}
     digest = Digest()
-    try:
-        with duckdb.connect(config=settings) as connection, meter.phase("query"):
+    finished = True
+    with duckdb.connect(config=settings) as connection, meter.phase("query"):
+        timer = threading.Timer(patience, connection.interrupt)
+        timer.start()
+        try:
             for batch in (
                 connection.read_parquet(path).query("file", PLANS[plan]).to_arrow_reader(_BATCH_ROWS)
             ):
@@ -123,11 +126,13 @@ def group_in_duckdb(meter: Meter, path: str, threads: int, expected: Row, plan: 
                     digest.add(ids, messages.flatten(), messages.value_lengths().to_numpy())
                 else:
                     digest.add(ids, messages)
-    except (duckdb.OutOfMemoryException, OSError) as error:  # Arrow's reader raises the second
-        if "Out of Memory" not in str(error):
-            raise
-        meter.stop()
-        return {"finished": False}
+        except (duckdb.Error, OSError) as error:  # Arrow's reader raises the second
+            if not re.search("out of memory|interrupt", str(error), re.IGNORECASE):
+                raise
+            finished = False
+        finally:
+            timer.cancel()
     meter.stop()
-    digest.check(expected)
-    return {"finished": True}
+    if finished:
+        digest.check(expected)
+    return {"finished": finished}

@@ -30,7 +30,7 @@ GOALS = {
     "lmdb": Goals(read=1.5, small_commit=1 / 3, scattered=5),
     "rocksdb": Goals(read=1, small_commit=1 / 3, scattered=5),
 }
-#: These have a key for each message.
+#: These have a key for each message. Their fills are long, so they get one, with integer ids.
 RAW_TOOLS = ("py-lmdb", "rocksdict")
 #: The backends whose whole memory is in the budget. LMDB's mapped pages are not.
 BOUNDED = ("file", "rocksdb")
@@ -48,7 +48,8 @@ Results = dict[str, Row]  # a tool's result for each job
 def run(bench: Bench) -> dict[str, list[Row]]:
     tables: dict[str, list[Row]] = {"durable writes": [], "durable reads": [], "durable passes": []}
     for ids in ("int64", "text"):
-        found = {tool: _measure(bench, tool, ids) for tool in ("SQLite", *RAW_TOOLS, *GOALS)}
+        peers = ("SQLite", *RAW_TOOLS) if ids == "int64" else ("SQLite",)
+        found = {tool: _measure(bench, tool, ids) for tool in (*peers, *GOALS)}
         for backend in GOALS:
             _judge(bench, backend, ids, found[backend], found["SQLite"])
         for tool, results in found.items():
@@ -66,7 +67,7 @@ def _measure(bench: Bench, tool: str, ids: str) -> Results:
     folder = bench.data / "durable"
     size = {"tool": tool, "ids": ids, "count": bench.pick(20_000, 5_000_000), "folder": folder}
     results = {}
-    if tool not in RAW_TOOLS:  # their fills are long, and no target needs this one
+    if tool not in RAW_TOOLS:
         results["bulk"] = bench.must(jobs.fill, bulk=True, **size)
     results["scattered"] = bench.must(jobs.fill, bulk=False, **size)
     results["compacted"] = bench.must(jobs.look_up, **size)
@@ -160,17 +161,25 @@ def _grouping(bench: Bench) -> list[Row]:
     ours = bench.must(grouping.group_in_store, **task)
     bench.within_budget("grouping text", ours, grouping.MEMORY)
     found = {"kvgraph": ours}
-    finished = []
+    best = None
     for plan in grouping.PLANS:
-        row = bench.measure(grouping.group_in_duckdb, needs=["duckdb"], plan=plan, **task)
-        if row is not None:
-            found[f"DuckDB, {plan}"] = row
-            if row["finished"]:
-                finished.append(row)
+        patience = grouping.PATIENCE
+        if best is not None and bench.full:
+            patience = best["seconds"]
+        row = bench.measure(grouping.group_in_duckdb, needs=["duckdb"], plan=plan, patience=patience, **task)
+        if row is None:
+            break
+        found[f"DuckDB, {plan}"] = row
+        if row["finished"] and (best is None or row["seconds"] < best["seconds"]):
+            best = row
     path.unlink()
-    best = min(finished, key=lambda row: row["seconds"], default=None)
     bench.faster("Grouping text by a text id, against DuckDB", ours, best, 1)
     return [
-        {"Tool": tool, "Seconds": row["seconds"] if row["finished"] else "out of memory", **resources(row)}
+        {
+            "Tool": tool,
+            "Seconds": row["seconds"],
+            "Finished": "yes" if row["finished"] else "no",
+            **resources(row),
+        }
         for tool, row in found.items()
     ]
