@@ -25,7 +25,7 @@ from kvgraph.graph.table import Table
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.runtime.context import COPIES, ExecutionContext
 from kvgraph.storage.workspace import Use
-from kvgraph.stores.scratch import ScratchStore
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 UNDECLARED = 'a program that emits must declare its rows, as in @kg.program(emits=[("a", "int64")])'
 _INDEX = ItemType.parse(np.int32)
@@ -97,7 +97,7 @@ class Emitter:
         self.declared = declared
         self._ctx = ctx
         self._graph = graph
-        self.store = ScratchStore(ctx.budget, declared.kind)
+        self.store = ShuffleStore(ctx.budget, declared.kind)
         ctx.at_exit(self.store.close)
 
     def buffers(self, one_at_a_time: bool) -> SendBuffers:

@@ -14,8 +14,7 @@ from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.workspace import Use
-from kvgraph.stores.scratch import ScratchStore
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 #: A program changes the graph only if it mentions one of these.
 METHODS = {"send_to_id", "add_vertex", "remove_vertex", "add_edge", "remove_edge", "set_weight"}
@@ -60,8 +59,8 @@ class Logs:
         for store in (*self.stores, self.indexes):
             store.close()
 
-    def _local_store(self, kind: ItemType) -> MessageStore:
-        store = ScratchStore(self._ctx.budget, kind)
+    def _local_store(self, kind: ItemType) -> ShuffleStore:
+        store = ShuffleStore(self._ctx.budget, kind)
         self._ctx.at_exit(store.close)
         return store
 
@@ -69,7 +68,7 @@ class Logs:
 class LogWriter:
     """One thread's way into the logs: a single send buffer for each."""
 
-    def __init__(self, stores: list[MessageStore], budget: Budget) -> None:
+    def __init__(self, stores: list[ShuffleStore], budget: Budget) -> None:
         self.buffers = [SendBuffers(s, s.kind, 1, budget.reserve(Use.LOG, len(stores))) for s in stores]
 
     def enter(self, partition: int) -> None:
@@ -90,7 +89,7 @@ class LogReader:
         self._rest: Column = np.empty(0)
 
     @classmethod
-    def of(cls, store: MessageStore, partition: int) -> LogReader:
+    def of(cls, store: ShuffleStore, partition: int) -> LogReader:
         return cls(piece.messages for piece in store.scan(partition))
 
     def pieces(self, count: int) -> Iterator[tuple[slice, Column]]:

@@ -23,7 +23,7 @@ from kvgraph.graph.partitioning import Partitioning
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import Partitioner, Shuffled, ShuffleWriter, shuffle_into
 from kvgraph.storage.workspace import Use
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 _BYTES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -267,7 +267,7 @@ class ShuffledColumns:
 
 
 def _windows(
-    store: MessageStore, partition: int, size: int, room: int, step: int
+    store: ShuffleStore, partition: int, size: int, room: int, step: int
 ) -> Iterator[tuple[list[Piece], int, int]]:
     """Yield ranges of up to `step` positions with their rows, whose ids count from the range's start.
 
@@ -288,7 +288,7 @@ def _windows(
     yield from (([], start, min(start + step, size)) for start in range(done, size, step))
 
 
-def _all_within(store: MessageStore, partition: int, room: int) -> list[Piece] | None:
+def _all_within(store: ShuffleStore, partition: int, room: int) -> list[Piece] | None:
     """Return a partition's pieces, or None if they take more than `room` bytes."""
     pieces = []
     for piece in store.scan(partition):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 T = TypeVar("T")
 
@@ -44,11 +44,11 @@ class Communicator:
         """Wait for every worker, and until all that was added has arrived."""
         self.all_gather(None)
 
-    def connect(self, store: MessageStore, owner: Callable[[int], int]) -> Sink:
+    def connect(self, store: ShuffleStore, owner: Callable[[int], int]) -> Sink:
         """Return a way to add to `store` on whichever worker has the rank `owner(partition)`."""
         return store
 
-    def disconnect(self, stores: Sequence[MessageStore]) -> None:
+    def disconnect(self, stores: Sequence[ShuffleStore]) -> None:
         """Let nothing more arrive in some stores, so that they can be closed even without a barrier."""
 
     def adopt(self, run: Any) -> bool:

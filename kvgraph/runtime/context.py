@@ -17,8 +17,7 @@ from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.readahead import ReadAhead
 from kvgraph.storage.scratch import require_space
-from kvgraph.stores.scratch import ScratchStore
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 #: A thread holds a block this many times over while it reads, converts, sorts and writes it.
 COPIES = 8
@@ -41,14 +40,14 @@ class ExecutionContext:
         self.read_ahead = ReadAhead(options)
         self._cleanup = ExitStack()
         self._spilled_before = BUFFER_POOL.traffic.spilled_bytes
-        self._stores: list[MessageStore] = []
+        self._stores: list[ShuffleStore] = []
 
-    def exchange(self, kind: Any, owner: Callable[[int], int], *combining: Any) -> tuple[Sink, MessageStore]:
+    def exchange(self, kind: Any, owner: Callable[[int], int], *combining: Any) -> tuple[Sink, ShuffleStore]:
         """Return the sink through which all workers add to a new store, and that store.
 
-        Read it after `comm.barrier`. `combining` are the further arguments of `ScratchStore`.
+        Read it after `comm.barrier`. `combining` are the further arguments of `ShuffleStore`.
         """
-        store = ScratchStore(self.budget, ItemType.parse(kind), *combining)
+        store = ShuffleStore(self.budget, ItemType.parse(kind), *combining)
         self._stores = [*(each for each in self._stores if not each.closed), store]
         return self.comm.connect(store, owner), store
 

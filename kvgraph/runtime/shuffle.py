@@ -1,6 +1,6 @@
 """The shuffle: send rows to their partitions, wait for every worker, and read them there.
 
-The rows travel through a MessageStore, so they count against the budget and spill like any messages.
+The rows travel through a ShuffleStore, so they count against the budget and spill like any messages.
 Every worker must make the same shuffles in the same order.
 """
 

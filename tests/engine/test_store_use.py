@@ -97,9 +97,8 @@ def test_every_message_that_is_sent_is_in_the_store(graph, monkeypatch):
         for number in channels.current.partitions():
             assert number % CHANNELS == DIRECT
             start = graph.contents.partitioning.start(number // CHANNELS)
-            found.extend(
-                (int(m), start + local) for local, some in channels.current.read(number) for m in some
-            )
+            for local, messages in channels.current.scan(number):
+                found.extend((int(m), start + int(i)) for i, m in zip(local, messages, strict=True))
 
     monkeypatch.setattr(Channels, "swap", swap_and_look)
     kg.run(graph, greet, message_memory=0)

@@ -23,7 +23,7 @@ from kvgraph.errors import ClusterError
 from kvgraph.options import KIB, MIB
 from kvgraph.runtime.communicator import Communicator, Sink
 from kvgraph.storage.pool import Traffic
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class DaskCommunicator(Communicator):
         self._buffered = dict.fromkeys(others, 0)
         self._gathered: dict[int, deque[Gathered]] = {other: deque() for other in others}
         self.packet_bytes = max(_IN_TRANSIT // (WINDOW + 1) // max(len(others), 1), 64 * KIB)
-        self._stores: weakref.WeakValueDictionary[int, MessageStore] = weakref.WeakValueDictionary()
+        self._stores: weakref.WeakValueDictionary[int, ShuffleStore] = weakref.WeakValueDictionary()
         self._traffic: dict[int, Traffic] = {}
         self._connected = 0
         self._gathering = False
@@ -84,7 +84,7 @@ class DaskCommunicator(Communicator):
         """What the connected stores have written to their backends."""
         return sum(traffic.spilled_bytes for traffic in self._traffic.values())
 
-    def connect(self, store: MessageStore, owner: Callable[[int], int]) -> Sink:
+    def connect(self, store: ShuffleStore, owner: Callable[[int], int]) -> Sink:
         with self._changed:
             number = self._connected
             self._connected = self._connected + 1
@@ -93,7 +93,7 @@ class DaskCommunicator(Communicator):
             self._changed.notify_all()
         return _RemoteSink(self, number, store, owner)
 
-    def disconnect(self, stores: Sequence[MessageStore]) -> None:
+    def disconnect(self, stores: Sequence[ShuffleStore]) -> None:
         with self._adding, self._changed:
             for number in [number for number, store in self._stores.items() if store in stores]:
                 del self._stores[number]
@@ -205,7 +205,7 @@ class DaskCommunicator(Communicator):
 
 class _RemoteSink:
     def __init__(
-        self, comm: DaskCommunicator, number: int, store: MessageStore, owner: Callable[[int], int]
+        self, comm: DaskCommunicator, number: int, store: ShuffleStore, owner: Callable[[int], int]
     ) -> None:
         self._comm = comm
         self._number = number

@@ -26,7 +26,7 @@ from kvgraph.graph.routing import list_senders
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.workspace import Use
-from kvgraph.stores.store import MessageStore
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 #: `post(partition, posted, sent)` moves a partition's broadcasts to the start of these arrays, by sender.
 Post = Callable[[int, np.ndarray, np.ndarray], None]
@@ -134,7 +134,7 @@ class Waves(RoutedDelivery, ABC):
         return CopyBuffers(empty(slots + 1, self._dtype), empty(numbered, np.dtype(np.uint32)))
 
 
-def _move_out(store: MessageStore, number: int, posted: np.ndarray, sent: np.ndarray) -> None:
+def _move_out(store: ShuffleStore, number: int, posted: np.ndarray, sent: np.ndarray) -> None:
     for senders, messages in store.scan(number):
         spread_by_sender(senders, raw_rows(messages), raw_rows(posted), sent)
     store.clear(number)

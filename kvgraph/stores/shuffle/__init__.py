@@ -1,0 +1,1 @@
+"""The store through which the engine and the loader move messages: whole partitions of integer ids."""
