@@ -13,6 +13,7 @@ import numpy as np
 from kvgraph.arrays.items import Batch, Column, Piece, concatenate
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.repeats import Repeats
+from kvgraph.arrays.text_sorting import group_text as group_text
 from kvgraph.compiler.kernels import UNSIZED, address, array_at, inlined, kernel, prefetch, raw_rows
 
 _SMALL = 1024  # fewer messages than this are not worth a kernel
@@ -67,15 +68,6 @@ def stable_order(ids: np.ndarray) -> np.ndarray:
         order = words.view(np.int64) if order is None else order[words.view(np.int64)]
     assert order is not None
     return order
-
-
-def group_text(ids: Ragged) -> tuple[np.ndarray, np.ndarray]:
-    """Return the stable order of byte strings, and where each distinct one starts in it, then their count."""
-    text = ids.data.tobytes()
-    strings = [text[start:stop] for start, stop in zip(ids.offsets[:-1], ids.offsets[1:], strict=True)]
-    order = sorted(range(len(strings)), key=strings.__getitem__)
-    starts = [at for at in range(len(order)) if at == 0 or strings[order[at]] != strings[order[at - 1]]]
-    return np.array(order, np.int64), np.array([*starts, len(order)], np.int64)
 
 
 def search_text(ascending: Ragged, wanted: Ragged) -> np.ndarray:
