@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
-from kvgraph.arrays.ragged import Packed, Ragged
+from kvgraph.arrays.objects import decode_each
+from kvgraph.arrays.ragged import Packed, Ragged, checked_offsets, require_sequence
 from kvgraph.arrays.repeats import Repeats
 from kvgraph.errors import InputError
 
@@ -20,7 +22,13 @@ _SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "m
 #: For each kind of type, the kinds that NumPy may give a list when it has not kept its numbers exact.
 _DOUBTFUL_GUESSES = {"i": "fO", "u": "fO", "f": "O"}
 _MASKED = frozenset({np.ma.MaskedArray, np.ma.mvoid, type(np.ma.masked)})
-_NO_SEQUENCES = (str, bytes, bytearray, Mapping, Set)
+#: The longest list of plain numbers that is worth checking in Python, without NumPy's fixed costs.
+_SHORT_LIST = 64
+_FLOAT64 = np.dtype(np.float64)
+#: A float64 holds every integer up to this one.
+_LARGEST_EXACT_INTEGER = 2**53
+#: For the commonest types, the Python type that NumPy takes exactly or refuses.
+_PLAIN_NUMBERS = {_FLOAT64: {float}, np.dtype(np.int64): {int}, np.dtype(np.uint64): {int}}
 
 
 class Fields(np.record):  # type: ignore[misc]
@@ -70,15 +78,24 @@ class ItemType:
         """Convert a user's sequence, refusing whatever would change a value. `converted` explains `exact`."""
         if not self.varying:
             return converted(items, self.dtype, exact)
-        if isinstance(items, Ragged) and isinstance(items, Packed) == self.packed:
+        if self.packed and type(items) is list:
+            return Packed.of(items)
+        if type(items) is (Packed if self.packed else Ragged):
             data = converted(items.data, self.dtype, exact)
-            return type(items)(_checked_offsets(items.offsets, len(data)), data)
-        _require_sequence(items)
+            return type(items)(checked_offsets(items.offsets, len(data)), data)
+        require_sequence(items)
         if self.packed:
             return Packed.of(items)
         lists = [converted(item, self.dtype, exact) for item in items]
         lengths = np.array([len(item) for item in lists], np.int64)
         return Ragged.from_lengths(lengths, np.concatenate([np.empty(0, self.dtype), *lists]))
+
+    def items_in(self, data: bytes, bounds: Sequence[int]) -> list[Any]:
+        """Return the items of a varying type that lie between each bound and the next, counted in bytes."""
+        if self.packed:
+            return decode_each(data, bounds)
+        pairs = itertools.pairwise(bounds)
+        return [np.frombuffer(bytearray(data[start:stop]), self.dtype) for start, stop in pairs]
 
     def zeros(self, count: int) -> Column:
         """Return zeros, empty lists or None."""
@@ -116,6 +133,8 @@ def converted(items: Any, dtype: np.dtype[Any], exact: bool = False) -> np.ndarr
         return np.ascontiguousarray(items)
     target = dtype.base
     try:
+        if type(items) is list and len(items) <= _SHORT_LIST and _are_plain_numbers(items, dtype):
+            return np.array(items, dtype)
         _refuse_missing(items, exact)
         if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
             return _records(items, dtype, exact)
@@ -135,6 +154,14 @@ def converted(items: Any, dtype: np.dtype[Any], exact: bool = False) -> np.ndarr
         name = f"({target}, {', '.join(map(str, dtype.shape))})" if dtype.shape else dtype
         raise InputError(f"cannot take these items as {name}: {error}") from error
     return array
+
+
+def _are_plain_numbers(items: list[Any], dtype: np.dtype[Any]) -> bool:
+    """Whether a list has only Python's own numbers, which NumPy either keeps as `dtype` or refuses."""
+    types = set(map(type, items))
+    if types == _PLAIN_NUMBERS.get(dtype):
+        return True
+    return types == {int} and dtype == _FLOAT64 and max(map(abs, items)) <= _LARGEST_EXACT_INTEGER
 
 
 def _as_array(items: Any, target: np.dtype[Any]) -> np.ndarray:
@@ -218,27 +245,6 @@ def _count_nulls(items: Any) -> int:
     return 0
 
 
-def _require_sequence(items: Any) -> None:
-    """Refuse what a loop would take apart into letters, keys or columns, or would read in no set order."""
-    if isinstance(items, list | tuple | np.ndarray | np.void):
-        return
-    is_table = hasattr(type(items), "columns")
-    if is_table or isinstance(items, _NO_SEQUENCES) or not isinstance(items, Iterable):
-        raise InputError(
-            f"expected a sequence such as a list, with an entry for each item, not a {type(items).__name__}"
-        )
-
-
-def _checked_offsets(offsets: Any, size: int) -> np.ndarray:
-    """Return the offsets of a `Ragged` with `size` elements as int64. Kernels follow them unchecked."""
-    array = converted(offsets, np.dtype(np.int64))
-    if not len(array) or array[0] < 0 or array[-1] > size or (array[1:] < array[:-1]).any():
-        raise InputError(
-            f"the offsets of these items must ascend, from 0 or more to their data's size, {size}"
-        )
-    return array
-
-
 def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndarray:
     """Convert numbers singly, where NumPy's guess has taken integers through floats or left them objects."""
     numbers = np.array(items, object)
@@ -254,7 +260,7 @@ def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndar
 
 def _records(items: Any, dtype: np.dtype[Any], exact: bool) -> np.ndarray:
     """Convert tuples, or records of another type, checking field by field."""
-    _require_sequence(items)
+    require_sequence(items)
     names = dtype.names or ()
     records = np.empty(len(items), dtype)
     if isinstance(items, np.ndarray) and items.dtype.names:
@@ -263,7 +269,7 @@ def _records(items: Any, dtype: np.dtype[Any], exact: bool) -> np.ndarray:
         fields: list[Any] = [items[name] for name in names]
     else:
         for record in {type(item): item for item in items}.values():  # one of each type
-            _require_sequence(record)
+            require_sequence(record)
         fields = [list(field) for field in zip(*map(tuple, items), strict=True)]
         if len(items) and len(fields) != len(names):
             raise ValueError(f"a record takes a tuple of {len(names)} items")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -30,6 +32,11 @@ def encode(value: Any) -> bytes:
 def decode(data: Any) -> Any:
     """Unpack one object from a buffer."""
     return msgpack.unpackb(data, ext_hook=_extension, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+def decode_each(data: bytes, bounds: Sequence[int]) -> list[Any]:
+    """Unpack the object between each bound and the next."""
+    return [decode(data[start:stop]) for start, stop in itertools.pairwise(bounds)]
 
 
 def _plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.compiler.kernels import kernel
+from kvgraph.arrays.ragged import kernels
 
 
 class Repeats:
@@ -43,19 +43,8 @@ class Repeats:
     def expanded(self) -> np.ndarray:
         """The array itself."""
         out = np.zeros(len(self), self.dtype)
-        _expand(self.ids, self.ends, out)
+        kernels().expand(self.ids, self.ends, out)
         return out
 
     def _group(self, position: int) -> int:
         return int(self.ends.searchsorted(np.uint32(position), "right"))
-
-
-@kernel
-def _expand(ids: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
-    """Mark the steps between ids, then add them up: a loop for each id would mispredict its end."""
-    for group in range(1, len(ids)):
-        out[ends[group - 1]] = ids[group] - ids[group - 1]
-    current = np.int64(ids[0]) if len(ids) else np.int64(0)
-    for position in range(len(out)):
-        current += out[position]
-        out[position] = current

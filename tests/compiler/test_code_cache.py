@@ -20,9 +20,9 @@ with kg.open_store(message="float64", combiner=lambda a, b: helper(a) + b) as st
     print(dict(store.read(0))[1][0])
 """
 GATHERING = """
-import numpy as np, kvgraph.arrays.ragged as ragged
+import numpy as np, kvgraph.arrays.ragged as ragged, kvgraph.arrays.moving as moving
 taken = ragged.Ragged(np.arange(3), np.array([5, 7]))[np.array([1])]
-print(taken.data[0], len(ragged._gather.stats.cache_hits))
+print(taken.data[0], len(moving._gather.stats.cache_hits))
 """
 
 
@@ -71,7 +71,7 @@ def test_a_damaged_file_is_compiled_again(package):
 
 def test_a_failed_write_leaves_no_old_code_in_use(package):
     assert printed(package, GATHERING) == "7 0"
-    edit(next(package.rglob("ragged.py")), "= data[np.uint64(start + position)]", "= 9")
+    edit(next(package.glob("**/arrays/moving.py")), "= data[np.uint64(start + position)]", "= 9")
     small_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
     assert printed(package, GATHERING, before=small_disk) == "9 0"
     assert printed(package, GATHERING) == "9 0"
