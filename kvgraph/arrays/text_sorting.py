@@ -80,8 +80,8 @@ def _sort_text(owned: _TextSort, starts: np.ndarray) -> int:
     distinct = 0
     start = 0
     while start < len(sort.order):
-        stop = np.int64(sort.stops[start])
-        depth = np.int64(sort.depths[start])
+        stop = sort.stops[start]
+        depth = sort.depths[start]
         if depth != _SETTLED and stop - start > 1:
             depth = _shared_depth(sort, start, stop, depth)
         if depth == _SETTLED or stop - start == 1:
@@ -169,7 +169,7 @@ def _load_words(sort: _TextSort, start: int, stop: int, depth: int) -> None:
 def _sort_words(sort: _TextSort, start: int, end: int) -> None:
     """Sort a group by its words, stably. On the way, `stops` marks the stretches that are yet to sort."""
     while start < end:
-        stop = np.int64(sort.stops[np.uint64(start)])
+        stop = sort.stops[np.uint64(start)]
         if stop - start <= _FEW:
             _sort_by_insertion(sort, start, stop)
             start = stop

@@ -115,7 +115,10 @@ class ShuffleContract:
         with ExitStack() as stores:
 
             def opened(message: Any = "int64", combiner: Any = None, **options: Any) -> ShuffleStore:
-                defaults = _SPILLING | {"store": self.backend, "scratch": tmp_path / "scratch"}
+                defaults: dict[str, Any] = _SPILLING | {
+                    "store": self.backend,
+                    "scratch": tmp_path / "scratch",
+                }
                 budget = Budget(Options().updated(**(defaults | options)))
                 kind = ItemType.parse(message)
                 merge = Combiner(combiner, kind) if combiner else None
