@@ -10,7 +10,6 @@ import ctypes
 import errno
 import functools
 import math
-import mmap
 import os
 import re
 import struct
@@ -165,37 +164,6 @@ def reusing_memory() -> Iterator[None]:
     finally:
         mallopt(_M_TRIM_THRESHOLD, int(trim_threshold))
         mallopt(_M_MMAP_THRESHOLD, int(mmap_threshold))
-
-
-class FileMap(NamedTuple):
-    """Where a file is mapped in this process's memory."""
-
-    address: int
-    length: int
-
-
-def maps_of(file: Path) -> set[FileMap]:
-    """Return this process's maps of a file. Only Linux lists them."""
-    name = os.fsencode(file.resolve()).replace(b"\n", b"\\012")  # as the list spells a line break
-    maps = set()
-    for line in _contents(Path("/proc/self/maps")).split(b"\n"):
-        if line.endswith(b" " + name):
-            start, stop = (int(address, 16) for address in line.split()[0].split(b"-"))
-            maps.add(FileMap(start, stop - start))
-    return maps
-
-
-def mapped_bytes() -> int:
-    """Return how much of the resident memory is pages of files, or 0 where the system does not say."""
-    if sys.platform == "linux":
-        return int(_process(os.getpid()).memory_info().shared)
-    return 0
-
-
-def release_pages(file_map: FileMap) -> None:
-    """Stop the pages of a read-only map from counting as resident. They stay in the page cache."""
-    madvise = _c_function("madvise")
-    madvise(ctypes.c_size_t(file_map.address), ctypes.c_size_t(file_map.length), mmap.MADV_DONTNEED)
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -61,7 +61,7 @@ class DurableBackend(ABC):
     """Keeps sorted runs of blocks, and the state of the last commit, which says what the runs are.
 
     A run has a number that no other in the folder has had, and never changes. A block's key is 12 bytes:
-    its last vertex id plus 2^63, and its position in its run, both big-endian.
+    8 zero bytes, and its position in its run, big-endian.
 
     Calls come one at a time, from any thread. One process writes. A read-only backend shows the commit that
     was newest when it was opened, whatever the writer does afterwards.
@@ -96,3 +96,54 @@ class DurableBackend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release files and memory, without a commit. No other call follows."""
+
+
+class Snapshot(ABC):
+    """One commit of an `OrderedBackend`. Any thread may read it, also while the writer writes or commits.
+
+    It ends when it is collected, or when its backend closes. Calls then raise InputError.
+    """
+
+    @abstractmethod
+    def state(self) -> bytes | None:
+        """Return what the commit was given, or None before the first."""
+
+    @abstractmethod
+    def find(self, key: bytes) -> bytes | None:
+        """Return the value of the first whole database key that is at least `key`, or None if there is none.
+
+        Past the end of a run, that is another run's block or a value that is no block at all.
+        """
+
+    @abstractmethod
+    def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes]:
+        """Return `count` blocks of a run, from the first whose key is at least `key`, or fewer at its end."""
+
+    @abstractmethod
+    def old_blocks(self, run: int) -> Iterator[bytes]:
+        """Yield the blocks of a run of format 1, in order. A block that is missing is empty."""
+
+
+class OrderedBackend(DurableBackend):
+    """A database that keeps its keys in order, so that a commit can change single blocks of a run.
+
+    A block's whole database key is `keys.run_prefix(partition, run)` and then its key in the run.
+    """
+
+    #: The most bytes that a key within a run may have. `write` and `seek` take keys of any length up to it.
+    longest_key: int
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """Return the newest commit, even if the backend is read-only. Any thread may call it at any time."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let go of the commit that `state` and `seek` show. Their next call takes the newest."""
+
+    @abstractmethod
+    def commit(self, state: bytes, changes: Sequence[tuple[bytes, bytes | None]] = ()) -> None:
+        """Commit as a `DurableBackend` does, and in the same step change some blocks.
+
+        Each change is a whole database key with its new value, or None to delete it. They apply in order.
+        """

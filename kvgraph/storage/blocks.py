@@ -20,6 +20,8 @@ from kvgraph.errors import CorruptionError
 BlockLayout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
 #: The checksum and the number of arrays, with which a block begins.
 _START = struct.Struct("<2Q")
+#: The same, and the size of the first array.
+_START_OF_ONE = struct.Struct("<3Q")
 #: Zeros from which to take an array's padding.
 _PADDING = np.zeros(8, np.uint8)
 
@@ -57,6 +59,27 @@ def unpack(name: bytes, block: Any, size: int, place: str) -> list[np.ndarray]:
         padding = -length % 8
         start += length + padding
     return arrays
+
+
+def pack_bytes(name: bytes, *parts: bytes) -> bytes:
+    """Make the block that `pack` makes of arrays with these bytes. For small ones it is much quicker."""
+    body = struct.pack(f"<{1 + len(parts)}Q", len(parts), *map(len, parts))
+    for part in parts:
+        body += part + bytes(-len(part) % 8)
+    checksum = xxhash.xxh3_64_intdigest(body, xxhash.xxh3_64_intdigest(name))
+    return checksum.to_bytes(8, "little") + body
+
+
+def unpack_bytes(name: bytes, block: bytes | memoryview | None, place: str) -> bytes:
+    """Check a small block of one array, and return that array's bytes."""
+    if block is None:
+        raise CorruptionError(f"a block is missing from {place}")
+    if len(block) < _START_OF_ONE.size:
+        raise CorruptionError(f"a block in {place} is cut or damaged: it has only {len(block)} bytes")
+    checksum, _, length = _START_OF_ONE.unpack_from(block)
+    if checksum != xxhash.xxh3_64_intdigest(block[8:], xxhash.xxh3_64_intdigest(name)):
+        raise CorruptionError(f"a block in {place} is damaged: its checksum does not match")
+    return bytes(block[_START_OF_ONE.size : _START_OF_ONE.size + length])
 
 
 def checksum_of(block: memoryview) -> int:

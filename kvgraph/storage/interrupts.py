@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
-import signal
+# The module `signal` tries to turn each handler into an enum, which takes ten times as long as the call.
+import _signal  # type: ignore[import-not-found]
+import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Handle a Ctrl-C only once the block has ended. No thread but the main one is ever interrupted."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    held: list[Any] = []
-    try:
-        signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
+class uninterrupted:
+    """Handle a Ctrl-C only once a block or a decorated function has ended.
+
+    No thread but the main one is ever interrupted.
+    """
+
+    _handler: Any = None
+    _held: tuple[Any, ...] | None = None
+
+    def __enter__(self) -> None:
+        handler = _signal.getsignal(_signal.SIGINT)
+        if callable(handler) and threading.get_ident() == threading.main_thread().ident:
+            self._handler = handler
+            _signal.signal(_signal.SIGINT, self._hold)
+
+    def __exit__(self, *error: object) -> None:
+        if self._handler is not None:
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._held:
+                self._handler(*self._held)
+
+    def __call__(self, function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
+        @functools.wraps(function)
+        def guarded(*given: _Arguments.args, **named: _Arguments.kwargs) -> _Returned:
+            with uninterrupted():
+                return function(*given, **named)
+
+        return guarded
+
+    def _hold(self, *arguments: Any) -> None:
+        self._held = arguments

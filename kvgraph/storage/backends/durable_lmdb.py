@@ -1,40 +1,156 @@
-"""Durable runs in an LMDB environment. A commit is a write transaction, and a reader holds a read one."""
+"""Durable runs in an LMDB environment. A commit is a write transaction, and a snapshot is a read one."""
 
 from __future__ import annotations
 
 import errno
-import os
-import sys
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+import lmdb
 from lmdb.verify import verify
 
 from kvgraph.errors import CorruptionError, StorageError
-from kvgraph.options import KIB, MIB
-from kvgraph.storage.backend import DurableBackend
-from kvgraph.storage.backends.keys import STATE, block_key, index_key
-from kvgraph.storage.backends.lmdb_library import Environment, os_errors
-from kvgraph.storage.interrupts import uninterrupted
+from kvgraph.options import MIB
+from kvgraph.storage.backends.keys import PREFIX_SIZE, run_prefix
+from kvgraph.storage.backends.lmdb_library import Environment, SizeGuard, os_error, os_errors
+from kvgraph.storage.backends.ordered import Changes, CursorSnapshot, EndedCursor, OrderedRuns
 
-_TRANSACTION_BYTES = 8 * MIB  # LMDB holds a transaction's pages in memory
-_FIRST_INDEX_KEY = index_key(0)
-_MAX_PLACES = 1 << 16  # about 12 MB
+#: The key of the state.
+_STATE = b"state record"
 
 
-class DurableLmdb(DurableBackend):
-    """Changes wait in a list, so that a small commit is one transaction, however many runs it has."""
+class LmdbSnapshot(CursorSnapshot):
+    """A read transaction. Keys and values are views of the map, so they are copied under the lock."""
+
+    state_key = _STATE
+
+    def __init__(self, shared: Environment, guard: SizeGuard, lock: threading.RLock) -> None:
+        self._shared = shared
+        self._check_size = guard.check
+        self._lock = lock
+        self._transaction = shared.env.begin(buffers=True)
+        self.number: int = self._transaction.id()
+        shared.check_length(self.number)
+        self._cursor = self._transaction.cursor()
+
+    def find(self, key: bytes) -> bytes | None:
+        with self._lock:
+            cursor = self._cursor
+            set_range = cursor.set_range
+            self._shared.check_not_cut()
+            try:
+                if not set_range(key):
+                    return None
+            except lmdb.Error as error:
+                raise os_error(error, self._shared.file) from error
+            self._check_size(cursor.key())
+            return cursor.value().tobytes()
+
+    def get(self, key: bytes) -> bytes | None:
+        with self._lock:
+            if not self._move_to(key) or self._cursor.key() != key:
+                return None
+            self._check_size(self._cursor.key())
+            return self._cursor.value().tobytes()
+
+    def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes]:
+        prefix = run_prefix(partition, run)
+        blocks: list[bytes] = []
+        with self._lock:
+            if not self._move_to(prefix + key):
+                return blocks
+            cursor = self._cursor
+            try:
+                for found in cursor.iternext(values=False):
+                    if found[:PREFIX_SIZE].tobytes() != prefix:
+                        break
+                    self._check_size(found)
+                    blocks.append(cursor.value().tobytes())
+                    if len(blocks) == count:
+                        break
+            except lmdb.Error as error:
+                raise os_error(error, self._shared.file) from error
+        return blocks
+
+    def end(self, ended: EndedCursor) -> None:
+        super().end(ended)
+        self._transaction.abort()
+
+    def _keys(self, start: bytes, stop: bytes, count: int) -> list[bytes]:
+        keys: list[bytes] = []
+        with self._lock, os_errors(self._shared.file):
+            if not self._move_to(start):
+                return keys
+            for found in self._cursor.iternext(values=False):
+                key = found.tobytes()
+                if key >= stop or len(keys) == count:
+                    break
+                keys.append(key)
+        return keys
+
+    def _move_to(self, key: bytes) -> bool:
+        """Move the cursor to the first key that is at least `key`, and return whether there is one."""
+        set_range = self._cursor.set_range  # this raises if the snapshot has ended, and its file is closed
+        self._shared.check_not_cut()
+        try:
+            return set_range(key)
+        except lmdb.Error as error:
+            raise os_error(error, self._shared.file) from error
+
+
+class UnseenSnapshot(LmdbSnapshot):
+    """The snapshot of a reader that may not write in the folder, so that the writer cannot know of it."""
+
+    def find(self, key: bytes) -> bytes | None:
+        with self._in_time():
+            return super().find(key)
+
+    def get(self, key: bytes) -> bytes | None:
+        with self._in_time():
+            return super().get(key)
+
+    def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes]:
+        with self._in_time():
+            return super().seek(partition, run, key, count)
+
+    def _keys(self, start: bytes, stop: bytes, count: int) -> list[bytes]:
+        with self._in_time():
+            return super()._keys(start, stop, count)
+
+    @contextmanager
+    def _in_time(self) -> Iterator[None]:
+        with self._lock:
+            self.check_not_overtaken()
+            try:
+                yield
+            finally:
+                self.check_not_overtaken()
+
+    def check_not_overtaken(self) -> None:
+        """Raise once the writer may be reusing this snapshot's pages.
+
+        The transaction after ours frees them, and LMDB keeps them through one more.
+        """
+        if isinstance(self._cursor, EndedCursor):
+            return
+        self._shared.check_not_cut()
+        if self._shared.env.info()["last_txnid"] > self.number + 1:
+            raise StorageError(
+                f"the writer of {self._shared.file} has moved on, and cannot keep an older commit for a "
+                "reader that may not write in that folder. Call refresh(), or get that permission."
+            )
+
+
+class DurableLmdb(OrderedRuns):
+    """A large run is written in several transactions, because LMDB holds each one's pages in memory."""
+
+    _state_key = _STATE
+    _most_waiting = 8 * MIB
 
     def __init__(self, directory: Path, readonly: bool) -> None:
-        #: Keys with their new values, or None to delete them.
-        self._changes: list[tuple[bytes, bytes | memoryview | None]] = []
-        self._waiting = 0
-        #: By index key, where the file has the blocks that were read in this transaction. Reading one again
-        #: from there is quicker than faulting its pages into the map, from which they have to be released.
-        self._places: dict[bytes, tuple[int, int, int]] = {}
-        self._view: Any
-        self._view = None
+        super().__init__()
         self._file = directory / "data.mdb"
         if any(directory.iterdir()) and not self._file.stat().st_size:
             raise CorruptionError(f"{self._file} is empty")  # LMDB would start it afresh
@@ -43,134 +159,50 @@ class DurableLmdb(DurableBackend):
         try:
             if not (readonly or self._shared.locks):
                 raise PermissionError(errno.EACCES, "not all of its files may be written")
+            self._guard = SizeGuard(self._shared)
             with os_errors(self._file):
                 self._shared.admit_reader()
-            self._look()
-            self._shared.check_branches(self._view.id())
+            shown = self._show()
+            assert isinstance(shown, LmdbSnapshot)
+            self._shared.check_branches(shown.number)
         except BaseException:
             self.close()
             raise
 
-    def state(self) -> bytes | None:
-        return self._followed(STATE, pointer) if (pointer := self._view.get(STATE)) else None
-
-    def write(self, partition: int, run: int, blocks: Iterator[tuple[bytes, memoryview]]) -> None:
-        for key, block in blocks:
-            stored = block_key(partition, run, key)
-            self._changes += (stored, block), (index_key(run, key), _pointer(stored, block))
-            self._waiting += len(block) + 256
-            if self._waiting >= _TRANSACTION_BYTES:
-                self._apply()
-
-    def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
-        if self._shared.locks:
-            return self._blocks(run, key, count)
-        self._check_not_overtaken()
-        try:
-            return self._blocks(run, key, count)
-        finally:
-            self._check_not_overtaken()
-
-    def _blocks(self, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
-        cursor, prefix, places = self._cursor, index_key(run), self._places
-        blocks: list[bytes | memoryview] = []
-        self._shared.touching(0)
-        found = cursor.set_range(prefix + key)
-        while found and (name := cursor.key().tobytes()).startswith(prefix):
-            place = places.get(name)
-            blocks.append(os.pread(*place) if place else self._followed(name, cursor.value()))
-            found = len(blocks) < count and cursor.next()
-        return blocks
-
-    def drop_runs(self, start: int, stop: int) -> None:
-        first, end = index_key(start), index_key(stop)
-        if any(first <= key < end for key, _ in self._changes):  # it was written, and never committed
-            dead = {bytes(value[:-4]) for key, value in self._changes if value and first <= key < end}
-            self._changes = [
-                (k, v) for k, v in self._changes if v is None or not (first <= k < end or k in dead)
-            ]
-        with os_errors(self._file):
-            while self._cursor.set_range(first) and (key := bytes(self._cursor.key())) < end:
-                self._changes += (bytes(self._cursor.value()[:-4]), None), (key, None)
-                first = key + b"\0"
-                self._waiting += 8 * KIB  # a delete reads the block's first page
-                if self._waiting >= _TRANSACTION_BYTES // 2:
-                    self._apply()
-
-    def commit(self, state: bytes) -> None:
-        self._changes += (STATE + b" record", state), (STATE, _pointer(STATE + b" record", state))
-        self._apply()
-
     def verify(self) -> None:
         """The check needs the file at rest, so it holds off the writer, where this process may."""
         env = self._shared.env
+        snapshot = self.snapshot()
         with os_errors(self._file), env.begin(write=not env.flags()["readonly"]):
-            if faults := verify(str(self._file)):
-                if not self._shared.locks:
-                    self._check_not_overtaken()
-                raise CorruptionError(f"{self._file} is damaged: {faults[0]}")
+            faults = verify(str(self._file))
+        if faults:
+            if isinstance(snapshot, UnseenSnapshot):
+                snapshot.check_not_overtaken()
+            raise CorruptionError(f"{self._file} is damaged: {faults[0]}")
 
     def close(self) -> None:
-        if self._view:
-            self._view.abort()
+        super().close()
         self._shared.release()
 
-    def _check_not_overtaken(self) -> None:
-        """For a reader that the writer cannot see: raise once the writer may be reusing its pages.
-
-        The transaction after ours frees them, and LMDB keeps them through one more.
-        """
-        if self._shared.env.info()["last_txnid"] > self._view.id() + 1:
-            raise StorageError(
-                f"the writer of {self._file} has moved on, and cannot keep an older commit for a reader "
-                "that may not write in that folder. Call refresh(), or get that permission."
-            )
-
-    def _followed(self, name: bytes, pointer: memoryview) -> bytes:
-        """Return the value that a pointer names, or nothing if it is missing or not of the pointer's size."""
-        size = int.from_bytes(pointer[-4:], sys.byteorder)
-        self._shared.touching(size)
-        found = self._values.set_key(pointer[:-4])
-        if not found or (start := self._shared.place(self._values.key(), size)) is None:
-            return b""
-        if len(self._places) >= _MAX_PLACES:
-            self._places.clear()
-        if start:
-            self._places[name] = self._shared.descriptor, size, start
-        return bytes(self._values.value())
-
-    def _look(self) -> None:
-        """Move on to the newest transaction. Its pages are not reused until the next call."""
-        self._places.clear()
-        with os_errors(self._file):
-            self._view = self._shared.env.begin(buffers=True)
-            self._shared.check_length()
-            self._cursor, self._values = self._view.cursor(), self._view.cursor()
-
-    @uninterrupted()
-    def _apply(self) -> None:
-        changes, self._changes, self._waiting = self._changes, [], 0
-        # With the blocks first, the index's pages lie together, and a reader keeps less of the map resident.
-        changes.sort(key=lambda change: change[0] >= _FIRST_INDEX_KEY)
-        self._view.abort()
+    def _newest(self) -> LmdbSnapshot:
+        kind = LmdbSnapshot if self._shared.locks else UnseenSnapshot
+        self._shared.check_not_cut()
         try:
-            with os_errors(self._file):
-                self._shared.env.reader_check()  # a killed reader would keep its pages for ever
-                with self._shared.env.begin(write=True) as transaction:
-                    for key, value in changes:
-                        if value is None:
-                            self._shared.touching(0)
-                            transaction.delete(key)
-                        else:
-                            transaction.put(key, value)
-                self._shared.touching(len(changes) * KIB)
-        except BaseException:
-            self._changes = [(key, None) for key, value in changes if value is None]
-            raise
-        finally:
-            self._look()
+            return kind(self._shared, self._guard, self._reading)
+        except lmdb.Error as error:
+            raise os_error(error, self._file) from error
 
-
-def _pointer(key: bytes, value: bytes | memoryview) -> bytes:
-    """Return a key with its value's size."""
-    return key + len(value).to_bytes(4, sys.byteorder)
+    def _apply(self, changes: Changes) -> None:
+        env = self._shared.env
+        self._shared.check_not_cut()
+        try:
+            env.reader_check()  # a killed reader would keep its pages for ever
+            with env.begin(write=True) as transaction:
+                for key, value in changes.items():
+                    if value is None:
+                        transaction.delete(key)
+                    else:
+                        transaction.put(key, value)
+        except lmdb.Error as error:
+            raise os_error(error, self._file) from error
+        self._shared.pad()

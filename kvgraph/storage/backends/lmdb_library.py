@@ -10,32 +10,29 @@ import struct
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import lmdb
-import numpy as np
 from lmdb.verify import VerifyError, verify
 
-from kvgraph import machine
 from kvgraph.errors import CorruptionError
-from kvgraph.options import KIB, MIB
+from kvgraph.options import KIB
 from kvgraph.storage.atomic import error_number
 from kvgraph.storage.backends.lmdb_opening import LastingLocks, beside_inherited, open_environment
 from kvgraph.storage.process import LMDB_ENVIRONMENTS
 
-_MAX_RESIDENT = 32 * MIB
 FAULT_SIZE = 64 * KIB  # touching one page of the map makes about this much of it resident
 #: In a meta page of LMDB 0.9: the main tree's depth and root page, and the transaction's number.
 _META = struct.Struct("=94xH32xQ8xQ")
 #: In any other page: its flags, and where its table of nodes ends.
 _PAGE = struct.Struct("=10xHH2x")
 _BRANCH = 1
-#: Before a key: its value's size and flags.
-_NODE = struct.Struct("=IH2x")
-#: The flag of a value that has pages of its own. The number of the first follows the key.
-_LONG = 1
+#: How far before a key the size of its value lies. The size takes 4 bytes, and the node's flags follow it.
+_SIZE_BEFORE_KEY = 8
 _KNOWN_PAGES = lmdb.version() < (0, 10)
+#: Writes a buffer's address and length through two pointers. It is part of Python's stable ABI.
+_locate = ctypes.pythonapi["PyObject_AsReadBuffer"]
 _MAP_TOO_SMALL = (
     "the store has outgrown LMDB's map, which a limit on addresses (ulimit -v) keeps small. "
     "Open the store again, or raise the limit"
@@ -54,17 +51,22 @@ def os_errors(file: Path | int) -> Iterator[None]:
     try:
         yield
     except (lmdb.Error, VerifyError) as error:
-        if type(error) in _CAUSES:
-            raise OSError(*_CAUSES[type(error)]) from error
-        if "already open in this process" in str(error):
-            cause = "this process has it open through lmdb.open. Close that environment first"
-            raise OSError(errno.EBUSY, cause) from error
-        number = error_number(str(error))
-        if number == errno.EIO:  # how LMDB reports a write that stopped part of the way
-            number = errno.EFBIG if _is_at_size_limit(file) else errno.ENOSPC
-        if number:
-            raise OSError(number, os.strerror(number)) from error
-        raise OSError(f"LMDB failed: {error}") from error
+        raise os_error(error, file) from error
+
+
+def os_error(error: Exception, file: Path | int) -> OSError:
+    """Return the OSError for one of LMDB's errors about a data file."""
+    if type(error) in _CAUSES:
+        return OSError(*_CAUSES[type(error)])
+    if "already open in this process" in str(error):
+        cause = "this process has it open through lmdb.open. Close that environment first"
+        return OSError(errno.EBUSY, cause)
+    number = error_number(str(error))
+    if number == errno.EIO:  # how LMDB reports a write that stopped part of the way
+        number = errno.EFBIG if _is_at_size_limit(file) else errno.ENOSPC
+    if number:
+        return OSError(number, os.strerror(number))
+    return OSError(f"LMDB failed: {error}")
 
 
 def _is_at_size_limit(file: Path | int) -> bool:
@@ -79,7 +81,6 @@ class Environment:
 
     def __init__(self, directory: Path) -> None:
         self.file = directory / "data.mdb"
-        older_maps = machine.maps_of(self.file)
         with ExitStack() as undo:
             self.env = undo.enter_context(open_environment(directory))
             #: None if the process may not write in the folder. The writer then cannot see its readers.
@@ -89,10 +90,12 @@ class Environment:
             self._probe = open(self.file, "rb", 0)  # noqa: SIM115 - open until close()
             undo.pop_all()
         self.descriptor = self._probe.fileno()
-        self._size = self._touched = self.users = 0
-        self._page_size = self.env.stat()["psize"]
-        self._released_at = machine.mapped_bytes()
-        self._map = min(machine.maps_of(self.file) - older_maps, default=None)
+        self.users = 0
+        self.page_size: int = self.env.stat()["psize"]
+        #: The file's length when it was last checked. LMDB never shortens it.
+        self.size = 0
+        #: The transaction for which it was checked.
+        self._checked = -1
 
     @classmethod
     def of(cls, directory: Path) -> Environment:
@@ -125,22 +128,45 @@ class Environment:
         with self.env.begin(), self.env.begin():
             pass
 
-    def check_length(self) -> None:
-        """Reading past the end of a cut file would be a SIGBUS. A sound one may lack its last free pages."""
-        needed = (self.env.info()["last_pgno"] + 1) * self._page_size
-        self._size = self._probe.seek(0, os.SEEK_END)
-        if self._size < needed and verify(str(self.file)):
+    def check_length(self, transaction: int) -> None:
+        """Raise if the file lacks pages of a transaction. Reading past its end would be a SIGBUS."""
+        if transaction == self._checked:
+            return
+        self.check_not_cut()
+        needed = self._needed_size()
+        # A sound file may lack its last free pages, until the writer pads it.
+        if self._length() < needed and verify(str(self.file)) and self._length() < needed:
             raise CorruptionError(f"{self.file} is cut short")
+        self.size = self._length()
+        self._checked = transaction
+
+    def check_not_cut(self) -> None:
+        """Raise if the file has become shorter while it was open."""
+        if self.size > os.lseek(self.descriptor, 0, os.SEEK_END):
+            raise CorruptionError(f"{self.file} has been cut short")
+
+    def pad(self) -> None:
+        """Give the file the free pages at its end that LMDB did not write, so that it does not look cut."""
+        needed = self._needed_size()
+        if self._length() < needed:
+            with suppress(OSError):
+                os.truncate(self.file, needed)
+
+    def _needed_size(self) -> int:
+        return int(self.env.info()["last_pgno"] + 1) * self.page_size
+
+    def _length(self) -> int:
+        return os.lseek(self.descriptor, 0, os.SEEK_END)
 
     def check_branches(self, transaction: int) -> None:
         """LMDB aborts at a branch page with fewer than two keys. There is one such page for about 30 MB."""
-        size, file = self._page_size, self.descriptor
+        size, file = self.page_size, self.descriptor
         metas = [_META.unpack(os.pread(file, _META.size, page * size)) for page in (0, 1)]
         for depth, root, _ in (meta for meta in metas if meta[2] == transaction and _KNOWN_PAGES):
             pending = [(root, depth)] if depth > 1 else []
             while pending:
                 number, depth = pending.pop()
-                page = os.pread(file, size, min(number * size, self._size)).ljust(size)
+                page = os.pread(file, size, min(number * size, self.size)).ljust(size)
                 flags, end = _PAGE.unpack_from(page)
                 if flags & 0xF != _BRANCH or not _PAGE.size + 4 <= end <= size:
                     raise CorruptionError(f"page {number} of {self.file} is damaged")
@@ -148,34 +174,6 @@ class Environment:
                 pending += [
                     (int.from_bytes(page[node : node + 6], sys.byteorder), depth - 1) for node in nodes
                 ]
-
-    def touching(self, size: int) -> None:
-        """Prepare to read `size` bytes. Pages of the map count as resident until they are released."""
-        if self._probe.seek(0, os.SEEK_END) < self._size:
-            raise CorruptionError(f"{self.file} has been cut short")
-        self._touched += size + FAULT_SIZE
-        if self._map and self._touched > _MAX_RESIDENT // 4:
-            self._touched = 0
-            mapped = machine.mapped_bytes()
-            self._released_at = min(self._released_at, mapped)
-            if mapped - self._released_at > _MAX_RESIDENT:
-                machine.release_pages(self._map)
-                self._released_at = machine.mapped_bytes()
-
-    def place(self, key: memoryview, size: int) -> int | None:
-        """Return where the file has a cursor's value: 0 if beside its key, and None if not of that size.
-
-        LMDB checks a damaged page's offsets, but not the size of a long value: it would read past the end
-        of the file, which is a SIGBUS. So that size is read here, from the node around the key.
-        """
-        address = np.frombuffer(key, np.uint8).ctypes.data
-        claimed, flags = _NODE.unpack(ctypes.string_at(address - _NODE.size, _NODE.size))
-        if claimed != size:
-            return None
-        if flags != _LONG or not _KNOWN_PAGES:
-            return 0
-        page = int.from_bytes(ctypes.string_at(address + len(key), 8), sys.byteorder)
-        return min(page * self._page_size + _PAGE.size, self._size)
 
     def release(self) -> None:
         with self._opening:
@@ -189,6 +187,33 @@ class Environment:
                 self._probe.close()
                 if self.locks:
                     self.locks.release()
+
+
+class SizeGuard:
+    """Checks the size of a cursor's value before the value is read. It serves one thread at a time.
+
+    LMDB checks that a short value ends within its page, and that a long one starts within the file. It
+    trusts a long one's size, and py-lmdb touches all of a value before it tells the size. Past the end of
+    the file that is a SIGBUS. So the size is read here, from the node around the key.
+    """
+
+    def __init__(self, shared: Environment) -> None:
+        self._shared = shared
+        self._within_a_page = shared.page_size - _PAGE.size
+        self._address = ctypes.c_size_t()
+        self._key = ctypes.py_object()
+        self._arguments = self._key, ctypes.byref(self._address), ctypes.byref(ctypes.c_ssize_t())
+
+    def check(self, key: memoryview) -> None:
+        """Raise if the value of a key in the map would end outside the file."""
+        self._key.value = key
+        _locate(*self._arguments)
+        size = ctypes.c_uint32.from_address(self._address.value - _SIZE_BEFORE_KEY).value
+        if size > self._within_a_page:
+            # Such a value has pages of its own, and the number of the first follows the key.
+            page = ctypes.c_uint64.from_address(self._address.value + len(key)).value if _KNOWN_PAGES else 0
+            if page * self._shared.page_size + _PAGE.size + size > self._shared.size:
+                raise CorruptionError(f"{self._shared.file} is damaged: a value ends outside the file")
 
 
 os.register_at_fork(after_in_child=Environment.after_fork)

@@ -6,6 +6,7 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from kvgraph.errors import StorageError
 from kvgraph.machine import skip_c_exit_handlers
@@ -44,11 +45,16 @@ def os_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if type(error) is not Exception:
-            raise
-        if "lock hold by current process" in str(error):
-            raise OSError(errno.EBUSY, "this process has it open for writing already") from error
-        number = error_number(str(error))
-        if number and number != errno.ENOENT:  # for a missing file, RocksDB's message has the name
-            raise OSError(number, os.strerror(number)) from error
-        raise OSError(f"RocksDB failed: {error}") from error
+        raise_as_os_error(error)
+
+
+def raise_as_os_error(error: Exception) -> NoReturn:
+    """Raise the OSError for one of RocksDB's errors, and any other error as it is."""
+    if type(error) is not Exception:
+        raise error
+    if "lock hold by current process" in str(error):
+        raise OSError(errno.EBUSY, "this process has it open for writing already") from error
+    number = error_number(str(error))
+    if number and number != errno.ENOENT:  # for a missing file, RocksDB's message has the name
+        raise OSError(number, os.strerror(number)) from error
+    raise OSError(f"RocksDB failed: {error}") from error

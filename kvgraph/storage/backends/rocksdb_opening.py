@@ -1,0 +1,126 @@
+"""Opening a store's RocksDB database: its options, and reading it while another process writes."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import rocksdict
+
+from kvgraph.errors import StorageError
+from kvgraph.options import KIB, MIB
+
+#: The size at which a table file ends.
+TABLE_BYTES = 256 * MIB
+#: How long a reader tries to open the database between two changes of its files.
+_OPEN_SECONDS = 30
+#: rocksdict writes this file at every opening, even a read-only one.
+_CONFIG = "rocksdict-config.json"
+#: The size of a `CommitMark`, in bytes.
+_MARK_SIZE = 8
+
+
+def store_options(compression: str | None) -> rocksdict.Options:
+    """Return the options of a store's database, which bound its memory."""
+    table = rocksdict.BlockBasedOptions()
+    table.set_checksum_type(rocksdict.ChecksumType.xxh3())
+    # The tables' indexes are read a part at a time, through a cache of a fixed size.
+    table.set_block_cache(rocksdict.Cache(16 * MIB))
+    table.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    table.set_cache_index_and_filter_blocks(True)
+    table.set_pin_top_level_index_and_filter(True)
+    options = rocksdict.Options(raw_mode=True)
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(getattr(rocksdict.DBCompressionType, compression or "none")())
+    options.set_write_buffer_size(2 * MIB)  # a reader replays this much of the log when it opens
+    options.set_target_file_size_base(TABLE_BYTES)
+    options.set_writable_file_max_buffer_size(256 * KIB)
+    options.set_manifest_preallocation_size(0)
+    options.set_max_open_files(-1)
+    options.set_max_file_opening_threads(1)
+    options.set_keep_log_file_num(1)
+    return options
+
+
+def open_at_rest(directory: Path, options: rocksdict.Options) -> rocksdict.Rdict:
+    """Open for reading, again if the writer changed its files meanwhile: a log could have gone unread.
+
+    All tables are opened at once, so what the writer removes afterwards stays readable.
+    """
+    deadline = time.monotonic() + _OPEN_SECONDS
+    while time.monotonic() < deadline:
+        before = _manifest(directory)
+        try:
+            db = _open_read_only(directory, options)
+        except Exception:
+            if _manifest(directory) == before:
+                raise
+        else:
+            if _manifest(directory) == before:
+                return db
+    raise StorageError(f"the writer of {directory} did not leave its files alone long enough to open them")
+
+
+def _open_read_only(directory: Path, options: rocksdict.Options) -> rocksdict.Rdict:
+    """A user who may not write in the folder opens another, which has links to its files."""
+    access = rocksdict.AccessType.read_only()
+    if os.access(directory / _CONFIG, os.W_OK):
+        return rocksdict.Rdict(str(directory), options, access_type=access)
+    with tempfile.TemporaryDirectory(prefix="kvgraph-links-") as links:
+        for file in directory.iterdir():
+            if file.name != _CONFIG:
+                Path(links, file.name).symlink_to(file)
+        return rocksdict.Rdict(links, options, access_type=access)
+
+
+def _manifest(directory: Path) -> tuple[str, int] | None:
+    """Return the name and size of the list of tables, which change before RocksDB removes any file."""
+    try:
+        name = (directory / "CURRENT").read_text(errors="replace").strip()
+        return name, (directory / name).stat().st_size
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+class CommitMark:
+    """A tiny file that changes with each commit, so that a reader knows when to open the database again.
+
+    RocksDB's own files do not tell that without a listing of the folder. The mark is never synced, because
+    it speaks only to processes that are running.
+    """
+
+    def __init__(self, directory: Path, readonly: bool) -> None:
+        self._path = str(directory / "commit.mark")
+        self._descriptor: int | None = None
+        self._number = secrets.randbits(8 * _MARK_SIZE - 2)  # so that two writers do not repeat a mark
+        if not readonly:
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+            self.change()  # the last writer may have died between a commit and its mark
+
+    def change(self) -> None:
+        """Give the file new contents. The commit stands even if that fails."""
+        assert self._descriptor is not None
+        self._number += 1
+        try:
+            os.pwrite(self._descriptor, self._number.to_bytes(_MARK_SIZE), 0)
+        except OSError:
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, 0)  # an empty mark has readers open the database every time
+
+    def read(self) -> bytes:
+        """Return the mark, which is empty if there is none."""
+        if self._descriptor is None:
+            try:
+                self._descriptor = os.open(self._path, os.O_RDONLY)
+            except FileNotFoundError:
+                return b""
+        return os.pread(self._descriptor, _MARK_SIZE, 0)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
