@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.items import ItemType, Piece, converted
+from kvgraph.arrays.items import converted
 from kvgraph.errors import InputError
 from kvgraph.options import whole_number
-from kvgraph.stores.runs import EVERY_ID, ID_TYPES
+from kvgraph.stores.fences import GREATEST_KEY, LEAST_KEY
 
 #: Partitions are numbered below this.
 MAX_PARTITIONS = 1 << 62
 _BOOLEANS = frozenset({bool, np.bool_})
+_ONLY_INT = frozenset({int})
 _MASK = "they are booleans. For the ids that a mask marks, pass ids[mask]"
 
 
@@ -36,72 +38,59 @@ def checked_partitions(numbers: Any) -> list[int]:
     return [checked_partition(number) for number in numbers]
 
 
-def checked_int64(value: Any, name: str) -> int:
-    """Return one vertex id or ordering key as an int."""
-    number = value if type(value) is int else _integer(value, name)
-    if number not in EVERY_ID:
+def checked_key(value: Any, name: str) -> int:
+    """Return one ordering key as an int."""
+    number = value if type(value) is int else checked_integer(value, name)
+    if not LEAST_KEY <= number <= GREATEST_KEY:
         raise InputError(f"{name} must be an int64, not {number}")
     return number
 
 
-def checked_range(start: Any, stop: Any) -> range:
-    """Return the ids from `start` up to `stop`. Either may be None, or lie outside int64."""
-    if start is None and stop is None:
-        return EVERY_ID
-    first = EVERY_ID.start if start is None else _integer(start, "start")
-    end = EVERY_ID.stop if stop is None else _integer(stop, "stop")
-    first = max(first, EVERY_ID.start)
-    end = min(end, EVERY_ID.stop)
-    return range(first, end) if first < end else range(0)
-
-
-def checked_id_array(ids: Any) -> np.ndarray:
-    """Return ids, from any collection, as a new int64 array."""
-    if isinstance(ids, set | frozenset | Iterator):
-        ids = list(ids)
-    return np.array(_checked_ids(ids), np.int64)
-
-
-def checked_piece(kind: ItemType, ids: Any, messages: Any) -> Piece:
-    """Return ids with a message each. Arrays that already have the right type are not read or copied."""
-    piece = Piece(_checked_ids(ids), kind.column(messages, exact=True))
-    if len(piece.ids) != len(piece.messages):
-        raise InputError(f"got {len(piece.ids)} vertex ids and {len(piece.messages)} messages")
-    return piece
-
-
-def _checked_ids(ids: Any) -> Any:
-    """Return ids as a `range` with steps of one, or as an array of one of the `ID_TYPES`."""
-    if isinstance(ids, range) and ids.step == 1 and ids.start in EVERY_ID and ids.stop in EVERY_ID:
-        return ids
-    try:
-        if type(ids) is np.ndarray and ids.dtype == ID_TYPES.get(ids.itemsize, ID_TYPES[8]):
-            return converted(ids, ids.dtype)
-        array = converted(ids, ID_TYPES[8], exact=True)
-        _refuse_other_numbers(ids)
-    except InputError as error:
-        raise InputError(f"vertex ids must be a flat sequence of int64: {error}") from None
+def checked_keys(keys: Any, count: int) -> int | np.ndarray:
+    """Return the ordering key of `count` messages, or an array with a key for each."""
+    is_one = type(keys) is int or isinstance(keys, str | bytes) or not hasattr(keys, "__len__")
+    if is_one or getattr(keys, "ndim", 1) == 0:
+        return checked_key(keys, "an ordering key")
+    array = checked_integers(keys, np.dtype(np.int64), "ordering keys")
+    if len(array) != count:
+        raise InputError(f"got {count} vertex ids and {len(array)} ordering keys")
     return array
 
 
-def _refuse_other_numbers(ids: Any) -> None:
-    """Booleans and floats can be converted to ids, but those are a mask, and these may have lost digits."""
-    if not len(ids):
-        return
-    if hasattr(ids, "__array__") and not (array := np.asarray(ids)).dtype.hasobject:
-        types = {array.dtype.type}
-    else:
-        types = set(map(type, ids))
-    if types & _BOOLEANS:
-        raise InputError(_MASK)
-    if any(issubclass(each, float | np.floating) for each in types):
-        raise InputError("they are floats")
-
-
-def _integer(value: Any, name: str) -> int:
+def checked_integer(value: Any, name: str) -> int:
+    """Return an integer of any type as an int."""
     if type(value) in _BOOLEANS or np.ma.is_masked(value):
         raise InputError(f"{name} must be an int64, not {value!r}")
     try:
         return operator.index(value)
     except TypeError:
         raise InputError(f"{name} must be an int64, not {value!r}") from None
+
+
+def checked_integers(items: Any, dtype: np.dtype[Any], name: str) -> np.ndarray:
+    """Return ids or keys as an array. One that has the right type already is not read or copied."""
+    if type(items) is list and _ONLY_INT.issuperset(map(type, items)):
+        with suppress(OverflowError):  # the checks below put it into words
+            return np.array(items, dtype)
+    if type(items) is range and items and items[0] >= 0 and max(items[0], items[-1]) < GREATEST_KEY:
+        items = np.arange(items.start, items.stop, items.step)
+    try:
+        array = converted(items, dtype, exact=True)
+        _refuse_other_numbers(items)
+    except InputError as error:
+        raise InputError(f"{name} must be a flat sequence of {dtype}: {error}") from None
+    return array
+
+
+def _refuse_other_numbers(items: Any) -> None:
+    """Booleans and floats can be converted to ids, but those are a mask, and these may have lost digits."""
+    if not len(items):
+        return
+    if hasattr(items, "__array__") and not (array := np.asarray(items)).dtype.hasobject:
+        types = {array.dtype.type}
+    else:
+        types = set(map(type, items))
+    if types & _BOOLEANS:
+        raise InputError(_MASK)
+    if any(issubclass(each, float | np.floating) for each in types):
+        raise InputError("they are floats")

@@ -1,199 +1,261 @@
-"""The blocks of a durable run: a few kilobytes of sorted messages each, so that a point read is cheap.
-
-docs/formats.md has the layout. Kernels cut and join many blocks at a time, and see messages only as bytes.
-"""
+"""Between messages in arrays and messages in leaves: cutting a run into leaves, and joining leaves again."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from kvgraph.arrays.items import Batch, ItemType
-from kvgraph.compiler.kernels import array_at, inlined, kernel
+from kvgraph.arrays.items import Column, ItemType
+from kvgraph.arrays.ragged import Bytes, Ragged
+from kvgraph.errors import InputError
+from kvgraph.stores.fences import BOTTOM, END_OF_ID, TOP, after_key, prefix_of, within_key
+from kvgraph.stores.leaves import COUNT, HEADER_SIZE, MAX_MESSAGES, OFFSET, Leaf, LeafParts, Span
+from kvgraph.stores.rows import Rows, id_at, joined, offsets_of
 
-#: Checksum; the last id of the block before, and its own first and last; its position in the run, its
-#: numbers of vertices and of messages, and the bytes in an id.
-HEADER = struct.Struct("<Q3q4I")
-CHECKSUM, AFTER, FIRST, LAST, POSITION, VERTICES, MESSAGES, ID_SIZE = range(8)
-_HEADER_SIZE = 48
-_PADDING = 28  # the most that aligning a block's four parts adds
-_MAX_MESSAGES = (1 << 16) - 1
-_NOTHING = np.empty(0, np.int64)
-
-
-def encode(
-    kind: ItemType, batch: Batch, limit: int, position: int, after: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Cut a batch into blocks of up to `limit` bytes, which still lack their checksums.
-
-    Return their bytes, and a row for each with its end among those and its last id.
-    """
-    *bounds, data = kind.flatten(batch.messages)
-    width = 0 if kind.varying else kind.dtype.itemsize
-    ends = bounds[0] * kind.dtype.itemsize if bounds else _NOTHING
-    ids, offsets = (np.require(array, np.int64, ["C", "W"]) for array in (batch.ids, batch.offsets))
-    plan = _plan(ids, offsets, ends, width, limit)
-    out, data = np.zeros(plan[-1, 0], np.uint8), np.require(data, None, ["C", "W"]).reshape(-1).view(np.uint8)
-    _fill(plan, ids, offsets, ends, data, out, (width, position, after))
-    return out, plan[:, :2]
+#: A new leaf is left this part empty, so that the first messages that are added to it do not split it.
+_SLACK = 1 / 16
+#: Messages are cut into leaves this many leaves at a time, or more. The last of each lot may be short.
+_LEAVES_AT_ONCE = 32
+#: The most bytes in a message. A leaf's offsets have 32 bits.
+MAX_MESSAGE_BYTES = 1 << 31
 
 
-def decode(kind: ItemType, blocks: Sequence[Any], wanted: np.ndarray | None = None) -> Batch:
-    """Return a new batch with the messages of checked blocks, or only with those of some ascending ids."""
-    joined, width = np.frombuffer(b"".join(blocks), np.uint8), 0 if kind.varying else kind.dtype.itemsize
-    starts = np.cumsum([0, *map(len, blocks)])
-    arrays = _decode(joined, starts, width, _NOTHING if wanted is None else wanted)
-    ids, offsets, ends, data = arrays if wanted is None else (array.copy() for array in arrays)
-    return Batch(
-        ids, offsets, kind.unflatten((ends // kind.dtype.itemsize, data) if kind.varying else (data,))
-    )
+class Codec:
+    """Makes and reads the leaves of one kind of id and one type of message."""
 
+    def __init__(self, integer_ids: bool, kind: ItemType) -> None:
+        self.integer_ids = integer_ids
+        self.kind = kind
+        #: The bytes in a message, or 0 if they vary.
+        self.width = 0 if kind.varying else kind.dtype.itemsize
 
-@inlined
-def parts_of(vertices: int, messages: int, id_size: int, width: int) -> tuple[int, int, int]:
-    """Return where a block has its vertices' ends, its messages' ends (if they vary) and its data."""
-    ends = _HEADER_SIZE + (vertices * id_size + 7 & -8)
-    bounds = ends + (vertices * 2 + 7 & -8)
-    return ends, bounds, bounds + (0 if width else messages * 4 + 7 & -8)
+    def empty_leaf(self) -> Leaf:
+        """Return the one leaf of a run without messages."""
+        return Leaf.empty(BOTTOM, TOP, self.integer_ids, self.width)
 
+    def encode_run(self, batches: Iterable[Rows], leaf_size: int) -> Iterator[Leaf]:
+        """Yield the leaves of a whole run, or none if it has no messages."""
+        low = BOTTOM
+        lot: list[Rows] = []
+        size = 0
+        for rows in batches:
+            if size >= _LEAVES_AT_ONCE * leaf_size:
+                leaves = self.encode(joined(lot), leaf_size, low, None)
+                low = leaves[-1].high
+                lot = []
+                size = 0
+                yield from leaves
+            lot.append(rows)
+            size += rows.nbytes
+        if lot:
+            yield from self.encode(joined(lot), leaf_size, low, TOP)
 
-@inlined
-def _byte_at(ends: np.ndarray, width: int, message: int) -> int:
-    return message * width if width else int(ends[message])
-
-
-@inlined
-def _copy(source: int, target: int, size: int) -> None:
-    old, new = array_at(source, size, np.uint8), array_at(target, size, np.uint8)
-    for position in range(size):
-        new[position] = old[position]
-
-
-@kernel
-def _plan(ids: np.ndarray, offsets: np.ndarray, ends: np.ndarray, width: int, limit: int) -> np.ndarray:
-    """Return for each block: end, last id, first vertex, vertices, first message, messages and id size."""
-    plan = np.empty((offsets[-1], 7), np.int64)  # the pages that stay untouched take no memory
-    blocks = vertex = message = total = 0
-    while message < offsets[-1]:
-        first, start, vertices, id_size, used = vertex, message, 0, 2, 0
-        while vertex < len(ids):
-            distance = np.uint64(ids[vertex]) - np.uint64(ids[first])
-            size = 8 if distance >> np.uint64(32) else 4 if distance >> np.uint64(16) else 2
-            room, before = limit - _HEADER_SIZE - _PADDING - (vertices + 1) * (size + 2), message
-            while message < offsets[vertex + 1] and message - start < _MAX_MESSAGES:
-                more = width if width else ends[message + 1] - ends[message] + 4
-                if used + more > room and message > start:
-                    break
-                used, message = used + more, message + 1
-            if message > before:
-                vertices, id_size = vertices + 1, size
-            if message < offsets[vertex + 1]:
+    def encode(self, rows: Rows, leaf_size: int, low: bytes, high: bytes | None) -> list[Leaf]:
+        """Cut messages into leaves between two fences. Without `high`, more messages follow."""
+        cutter = _Cutter(rows, self.kind)
+        leaves = []
+        first = start = 0
+        for stop, group in cutter.cuts(leaf_size):
+            fence = cutter.fence(stop, group, low)
+            if high is not None and (stop == cutter.size or fence >= high):
+                leaves.append(cutter.leaf(range(first, len(rows.ids)), start, cutter.size, low, high))
                 break
-            vertex += 1
-        data = _byte_at(ends, width, message) - _byte_at(ends, width, start)
-        total += parts_of(vertices, message - start, id_size, width)[2] + (data + 7 & -8)
-        row = plan[blocks]
-        row[0], row[1], row[2], row[3] = total, ids[first + vertices - 1], first, vertices
-        row[4], row[5], row[6] = start, message - start, id_size
-        blocks += 1
-    return plan[:blocks]
+            leaves.append(cutter.leaf(range(first, group + 1), start, stop, low, fence))
+            first = group + 1 if cutter.ends_id(stop, group) else group
+            start = stop
+            low = fence
+        return leaves
 
-
-@kernel
-def _fill(
-    plan: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    ends: np.ndarray,
-    data: np.ndarray,
-    out: np.ndarray,
-    facts: tuple[int, int, int],
-) -> None:
-    width, position, after = facts
-    for block in range(len(plan)):
-        _, last, first, vertices, start, messages, id_size = plan[block]
-        at = np.int64(out.ctypes.data) + (plan[block - 1, 0] if block else 0)
-        words, counts = array_at(at, 4, np.int64), array_at(at + 32, 4, np.uint32)
-        words[AFTER], words[FIRST], words[LAST], after = after, ids[first], last, last
-        counts[0], counts[1], counts[2], counts[3] = position + block, vertices, messages, id_size
-        ends_at, bounds_at, data_at = parts_of(vertices, messages, id_size, width)
-        for step in range(vertices):
-            distance = np.uint64(ids[first + step]) - np.uint64(ids[first])
-            if id_size == 2:
-                array_at(at + _HEADER_SIZE, vertices, np.uint16)[step] = distance
-            elif id_size == 4:
-                array_at(at + _HEADER_SIZE, vertices, np.uint32)[step] = distance
-            else:
-                array_at(at + _HEADER_SIZE, vertices, np.uint64)[step] = distance
-            array_at(at + ends_at, vertices, np.uint16)[step] = min(
-                offsets[first + step + 1] - start, messages
-            )
-        base = _byte_at(ends, width, start)
-        for step in range(0 if width else messages):
-            array_at(at + bounds_at, messages, np.uint32)[step] = ends[start + step + 1] - base
-        _copy(np.int64(data.ctypes.data) + base, at + data_at, _byte_at(ends, width, start + messages) - base)
-
-
-@inlined
-def _id_at(at: int, id_size: int, step: int) -> int:
-    if id_size == 2:
-        distance = np.uint64(array_at(at + _HEADER_SIZE + 2 * step, 1, np.uint16)[0])
-    elif id_size == 4:
-        distance = np.uint64(array_at(at + _HEADER_SIZE + 4 * step, 1, np.uint32)[0])
-    else:
-        distance = array_at(at + _HEADER_SIZE + 8 * step, 1, np.uint64)[0]
-    return int(np.int64(array_at(at, 4, np.uint64)[FIRST] + distance))
-
-
-@kernel
-def _decode(joined: np.ndarray, starts: np.ndarray, width: int, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the ids, their offsets, the messages' byte offsets and the data. No `wanted` ids means all."""
-    base, most_vertices, most_messages = np.int64(joined.ctypes.data), 0, 0
-    for start in starts[:-1]:
-        counts = array_at(base + start + 32, 4, np.uint32)
-        most_vertices, most_messages = most_vertices + counts[1], most_messages + counts[2]
-    ids, offsets = np.empty(most_vertices, np.int64), np.empty(most_vertices + 1, np.int64)
-    ends, data = np.empty(1 if width else most_messages + 1, np.int64), np.empty(len(joined), np.uint8)
-    found = count = size = offsets[0] = ends[0] = 0
-    for start in starts[:-1]:
-        at = base + start
-        words, counts = array_at(at, 4, np.int64), array_at(at + 32, 4, np.uint32)
-        vertices, messages, id_size = np.int64(counts[1]), np.int64(counts[2]), np.int64(counts[3])
-        ends_at, bounds_at, data_at = parts_of(vertices, messages, id_size, width)
-        stops, bounds = (
-            array_at(at + ends_at, vertices, np.uint16),
-            array_at(at + bounds_at, messages, np.uint32),
+    def decode(self, leaves: Sequence[Leaf]) -> Rows | None:
+        """Return the messages of some leaves, in order, as new arrays; or None if they have none."""
+        leaves = [leaf for leaf in leaves if leaf.size]
+        if not leaves:
+            return None
+        views = [(leaf, memoryview(leaf.block)) for leaf in leaves]
+        id_counts = [leaf.id_count for leaf in leaves]
+        sizes = [leaf.size for leaf in leaves]
+        offsets = _offsets(
+            [view[leaf.starts_at + 2 : leaf.keys_at] for leaf, view in views], COUNT, id_counts
         )
-        # Each turn takes a span of vertices: the whole block, or one that is wanted.
-        first_turn, last_turn = 0, 1
-        if len(wanted):
-            first_turn, last_turn = (
-                np.searchsorted(wanted, words[FIRST]),
-                np.searchsorted(wanted, words[LAST], "right"),
+        data = _array([view[leaf.data_at : leaf.end] for leaf, view in views], np.uint8)
+        if self.width:
+            messages = self.kind.unflatten((data,))
+        else:
+            bounds = _offsets(
+                [view[leaf.bounds_at + 4 : leaf.data_at] for leaf, view in views], OFFSET, sizes
             )
-        for turn in range(first_turn, last_turn):
-            low, high = np.int64(0), vertices
-            if len(wanted):
-                while high - low > 1:
-                    middle = (low + high) >> 1
-                    low, high = (
-                        (middle, high) if _id_at(at, id_size, middle) <= wanted[turn] else (low, middle)
-                    )
-                if _id_at(at, id_size, low) != wanted[turn]:
-                    continue
-            first, stop = np.int64(stops[low - 1]) if low else 0, np.int64(stops[high - 1])
-            found -= found > 0 and ids[found - 1] == _id_at(at, id_size, low)  # it began in the last block
-            for step in range(low, high):
-                ids[np.uint64(found)] = _id_at(at, id_size, step)
-                found += 1
-                offsets[np.uint64(found)] = count + stops[np.uint64(step)] - first
-            begin = first * width if width or not first else np.int64(bounds[first - 1])
-            length = (stop * width if width else np.int64(bounds[stop - 1])) - begin
-            for step in range(0 if width else stop - first):
-                ends[count + step + 1] = size + bounds[first + step] - begin
-            _copy(at + data_at + begin, np.int64(data.ctypes.data) + size, length)
-            count, size = int(count + stop - first), int(size + length)
-    return ids[:found], offsets[: found + 1], ends[: 1 if width else count + 1], data[:size]
+            messages = self.kind.unflatten((bounds // self.kind.dtype.itemsize, data))
+        if self.integer_ids:
+            ids, offsets = _integer_ids(views, offsets)
+        else:
+            ids, offsets = _text_ids(views, offsets)
+        return Rows(ids, offsets, _keys(leaves), messages)
+
+    def messages_in(self, spans: Sequence[Span]) -> Any:
+        """Return the messages of some spans, as `get` does: an array, or a list if they vary in size."""
+        if self.width:
+            data = bytearray()
+            for leaf, start, stop in spans:
+                data += leaf.data_of(start, stop)
+            return np.frombuffer(data, self.kind.dtype)
+        messages = []
+        for leaf, start, stop in spans:
+            messages += self.kind.items_in(leaf.block[leaf.data_at :], leaf.bounds_of(start, stop).tolist())
+        return messages
+
+    def bytes_of(self, messages: Column) -> list[bytes]:
+        """Return each message as a leaf holds it."""
+        if self.width:
+            data = messages.tobytes()
+            return [data[start : start + self.width] for start in range(0, len(data), self.width)]
+        bounds = messages.offsets.tolist()
+        return [messages.data[start:stop].tobytes() for start, stop in itertools.pairwise(bounds)]
+
+
+class _Cutter:
+    """Some messages, laid out so that any range of them can be copied to a leaf."""
+
+    def __init__(self, rows: Rows, kind: ItemType) -> None:
+        self._rows = rows
+        self.size = rows.size
+        self._starts = rows.offsets
+        self._key = rows.keys if isinstance(rows.keys, int) else 0
+        self._keys = None if isinstance(rows.keys, int) else _bytes(rows.keys)
+        self._text_bounds = rows.ids.offsets if isinstance(rows.ids, Ragged) else None
+        self._ids = _bytes(rows.ids if self._text_bounds is None else rows.ids.data)
+        self._width = 0 if kind.varying else kind.dtype.itemsize
+        self._bounds = rows.messages.offsets * kind.dtype.itemsize if kind.varying else None
+        self._data = _bytes(rows.messages.data if kind.varying else rows.messages)
+
+    def cuts(self, leaf_size: int) -> Iterator[tuple[int, int]]:
+        """Yield where each leaf ends among the messages, and the position of its last id."""
+        id_sizes = self._id_sizes()
+        fences = 2 * (int(id_sizes[-1]) // len(self._rows.ids) + len(END_OF_ID))
+        step = max(int(leaf_size * (1 - _SLACK)) - HEADER_SIZE - fences, leaf_size // 2, fences)
+        row_size = (self._width or OFFSET.itemsize) + (0 if self._keys is None else 8)
+        row_size = max(row_size, step // MAX_MESSAGES + 1)
+        if self._bounds is None:
+            row_sizes = None
+            totals = id_sizes + self._starts * row_size
+        else:
+            row_sizes = self._bounds - self._bounds[0] + np.arange(self.size + 1) * row_size
+            totals = id_sizes + row_sizes[self._starts]
+        # A leaf ends before the message that holds a multiple of `step` among all the bytes.
+        targets = np.arange(step, totals[-1], step)
+        groups = totals.searchsorted(targets, "right") - 1
+        targets -= id_sizes[groups + 1]
+        stops = targets // row_size if row_sizes is None else row_sizes.searchsorted(targets, "right") - 1
+        stops = np.maximum(stops, self._starts[groups])
+        after_large_messages = stops[1:][stops[1:] == stops[:-1]] + 1
+        stops = np.unique(np.concatenate([[0, self.size], stops, after_large_messages]))[1:]
+        return zip(stops.tolist(), (self._starts.searchsorted(stops) - 1).tolist(), strict=True)
+
+    def _id_sizes(self) -> np.ndarray:
+        """Return the running total of the bytes that the ids take in leaves."""
+        positions = np.arange(len(self._starts))
+        if self._text_bounds is None:
+            return positions * (8 + COUNT.itemsize)
+        return self._text_bounds - self._text_bounds[0] + positions * (OFFSET.itemsize + COUNT.itemsize)
+
+    def ends_id(self, stop: int, group: int) -> bool:
+        """Return whether an id surely has no message from `stop` on."""
+        return stop < self.size and stop == self._starts.item(group + 1)
+
+    def fence(self, stop: int, group: int, low: bytes) -> bytes:
+        """Return the upper fence of a leaf that ends at `stop`, with the id at the position `group`."""
+        prefix = prefix_of(id_at(self._rows.ids, group))
+        if self.ends_id(stop, group):
+            return prefix + END_OF_ID
+        if self._keys is None:
+            return within_key(prefix, self._key, low)
+        key = self._rows.keys.item(stop - 1)
+        if stop < self.size and self._rows.keys.item(stop) > key:
+            return after_key(prefix, key)
+        return within_key(prefix, key, low)
+
+    def leaf(self, groups: range, start: int, stop: int, low: bytes, high: bytes) -> Leaf:
+        """Return a leaf of the messages from `start` to `stop`, whose ids are at the positions `groups`."""
+        starts = (self._starts[groups.start : groups.stop + 1] - start).astype(COUNT)
+        starts[0] = 0
+        starts[-1] = stop - start
+        if self._text_bounds is None:
+            ids = self._ids[8 * groups.start : 8 * groups.stop]
+            text = b""
+        else:
+            ids, text = _strings(self._text_bounds, self._ids, groups.start, groups.stop)
+        keys = b"" if self._keys is None else self._keys[8 * start : 8 * stop]
+        if self._bounds is None:
+            bounds = b""
+            data = self._data[start * self._width : stop * self._width]
+        else:
+            bounds, data = _strings(self._bounds, self._data, start, stop)
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise InputError(f"a message may have up to 2 GiB, and one has {len(data):,} bytes")
+        parts = LeafParts(low, high, ids, text, starts.tobytes(), keys, bounds, data)
+        return Leaf.of(parts, self._key, stop - start, self._width)
+
+
+def _bytes(array: np.ndarray) -> Any:
+    """Return a view of an array's bytes."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _strings(offsets: np.ndarray, data: Any, start: int, stop: int) -> tuple[bytes, Any]:
+    """Return the offsets and the data of a range of byte strings, as a leaf holds them."""
+    first = offsets.item(start)
+    return (offsets[start : stop + 1] - first).astype(OFFSET).tobytes(), data[first : offsets.item(stop)]
+
+
+def _array(parts: list[Any], dtype: Any) -> np.ndarray:
+    return np.frombuffer(bytearray().join(parts), dtype)
+
+
+def _offsets(parts: list[Any], dtype: np.dtype[Any], counts: list[int]) -> np.ndarray:
+    """Join the ends of several leaves' items, of which they have `counts`, into one array of offsets."""
+    ends = _array(parts, dtype)
+    totals = ends[np.cumsum(counts) - 1]
+    offsets = np.zeros(len(ends) + 1, np.int64)
+    np.add(ends, np.repeat(offsets_of(totals)[:-1], counts), out=offsets[1:])
+    return offsets
+
+
+def _keys(leaves: Sequence[Leaf]) -> Any:
+    key = leaves[0].key
+    if all(leaf.keys_at == leaf.bounds_at and leaf.key == key for leaf in leaves):
+        return key
+    return _array([leaf.keys_of(0, leaf.size) for leaf in leaves], np.int64)
+
+
+def _integer_ids(views: list[tuple[Leaf, memoryview]], offsets: np.ndarray) -> tuple[Column, np.ndarray]:
+    """Return the ids of some leaves, and their offsets. An id that goes on in the next leaf comes once."""
+    ids = _array([view[leaf.ids_at : leaf.text_at] for leaf, view in views], np.int64)
+    is_new = np.ones(len(offsets), bool)
+    np.not_equal(ids[1:], ids[:-1], out=is_new[1:-1])
+    if is_new.all():
+        return ids, offsets
+    return ids[is_new[:-1]], offsets[is_new]
+
+
+def _text_ids(views: list[tuple[Leaf, memoryview]], offsets: np.ndarray) -> tuple[Column, np.ndarray]:
+    """`_integer_ids`, for byte strings."""
+    ends = [view[leaf.ids_at + 4 : leaf.text_at] for leaf, view in views]
+    bounds = _offsets(ends, OFFSET, [leaf.id_count for leaf, _ in views])
+    lengths = np.diff(bounds)
+    is_new = np.ones(len(offsets), bool)
+    texts = []
+    previous = None
+    position = 0
+    for leaf, view in views:
+        text = view[leaf.text_at : leaf.starts_at]
+        first_length = lengths.item(position)
+        if text[:first_length] == previous:
+            is_new[position] = False
+            texts.append(text[first_length:])
+        else:
+            texts.append(text)
+        position += leaf.id_count
+        previous = text[len(text) - lengths.item(position - 1) :]
+    return Bytes.from_lengths(lengths[is_new[:-1]], _array(texts, np.uint8)), offsets[is_new]

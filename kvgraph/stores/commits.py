@@ -1,117 +1,137 @@
-"""CommitLog: the committed state of a durable store, and the step from one commit to the next."""
+"""Commit: a store with a path as one commit has left it. `commit_log.py` makes the next."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Set
 from typing import Any
 
-from kvgraph.arrays.items import Batch, ItemType
-from kvgraph.arrays.objects import decode, encode
-from kvgraph.errors import StorageError
-from kvgraph.options import MIB
-from kvgraph.storage.folder import Connection
-from kvgraph.storage.interrupts import uninterrupted
-from kvgraph.stores.levels import TOMBSTONE, Level, Stack
-from kvgraph.stores.ordering import tagged_type
-from kvgraph.stores.tables import DurableRun, RunFacts
+import msgpack
 
-#: The state of a store's first commit.
-EMPTY: dict[str, Any] = {"partitions": {}, "next_run": 0, "garbage": []}
-_LAST_RUN = (1 << 63) - 1
+from kvgraph.storage.backend import Snapshot
+from kvgraph.storage.connection import Connection
+from kvgraph.stores import format_1
+from kvgraph.stores.codec import Codec
+from kvgraph.stores.durable_runs import DurableRun, IndexCache, IndexedRun, KeyedRun
+from kvgraph.stores.levels import Level, Stack, StoreSetting
+from kvgraph.stores.runs import Run, RunFacts
+
+_EMPTY = Stack()
 
 
-class CommitLog:
-    """A commit names each partition's runs. New runs are written first, and count for nothing until then.
+class Commit:
+    """Its runs can be read for as long as it lives. It is the `View` through which they read their leaves.
 
-    The runs that it replaces are *garbage*. They are dropped once no read in this process needs them, and
-    commits list them until then, so that the next writer can finish the job after a crash.
+    `stacks` has those of its partitions that are unpacked already, and `cache` the indexes that are.
     """
 
-    def __init__(self, connection: Connection, kind: ItemType, block_size: int) -> None:
-        self.connection, self._kind, self.block_size = connection, kind, block_size
-        #: Each partition's levels, packed. They are unpacked into `stacks` when it is first used.
-        self.packed: dict[int, bytes] = connection.state["partitions"]
-        self.stacks: dict[int, Stack] = {}
-        self._next_run: int = connection.state["next_run"]
-        #: By run number: a weak reference to it if it may be in use, and its size.
-        self._garbage: dict[int, tuple[Any, int]] = dict.fromkeys(connection.state["garbage"], (None, 0))
+    def __init__(
+        self,
+        connection: Connection,
+        setting: StoreSetting,
+        snapshot: Snapshot | None,
+        number: int,
+        state: dict[str, Any],
+        stacks: dict[int, Stack],
+        cache: IndexCache,
+    ) -> None:
+        self.connection = connection
+        self._setting = setting
+        self.snapshot = snapshot
+        self.number = number
+        self.state = state
+        self.stacks = stacks
+        self.cache = cache
+        self._seek = snapshot.seek if snapshot else connection.seek
 
-    def recover(self) -> None:
-        """Drop what an earlier writer left: its garbage, and the runs that it never committed."""
-        self.connection.drop_runs(self._next_run, _LAST_RUN)
-        self.collect()
+    @classmethod
+    def newest(cls, connection: Connection, setting: StoreSetting) -> Commit:
+        snapshot = connection.snapshot()
+        number, state = connection.unpacked_state(connection.packed_state(snapshot))
+        return cls(connection, setting, snapshot, number, state, {}, IndexCache())
+
+    def through(self, snapshot: Snapshot | None) -> Commit:
+        """Return the same commit with another snapshot of it, or with none."""
+        return Commit(
+            self.connection, self._setting, snapshot, self.number, self.state, self.stacks, self.cache
+        )
+
+    def followed_by(self, number: int, state: dict[str, Any]) -> Commit:
+        """Return a later commit of the same connection, without a snapshot."""
+        return Commit(self.connection, self._setting, None, number, state, {}, self.cache)
+
+    @property
+    def is_format_1(self) -> bool:
+        return "format" not in self.state
+
+    def partitions(self) -> Set[int]:
+        return self.state["partitions"].keys()
 
     def stack(self, partition: int) -> Stack:
-        """Return a partition as of the last commit. Do not change it."""
-        if partition not in self.stacks:
-            if partition not in self.packed:
-                return Stack()
-            count, dead, levels = decode(self.packed[partition])
-            levels = [
-                Level(
-                    cleared and self._run(partition, cleared, True),
-                    added and self._run(partition, added, False),
-                )
-                for cleared, added in levels
+        stack = self.stacks.get(partition)
+        if stack is not None:
+            return stack
+        packed = self.state["partitions"].get(partition)
+        if packed is None:
+            return _EMPTY
+        if self.is_format_1:
+            stack = format_1.converted(self, partition, packed, self._setting)
+        else:
+            stack = self._unpacked(partition, packed)
+        return self.stacks.setdefault(partition, stack)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the counts of its partitions, messages, runs, blocks and bytes."""
+        if self.is_format_1:
+            counts = [format_1.counts(packed) for packed in self.state["partitions"].values()]
+        else:
+            stacks = map(self.stack, self.partitions())
+            counts = [
+                (stack.size, [(run.facts.leaves, run.facts.nbytes) for run in stack.runs]) for stack in stacks
             ]
-            self.stacks[partition] = Stack(tuple(levels), count, dead)
-        return self.stacks[partition]
+        runs = [run for _, some in counts for run in some]
+        return {
+            "partitions": len(counts),
+            "messages": sum(size for size, _ in counts),
+            "runs": len(runs),
+            "blocks": sum(blocks for blocks, _ in runs),
+            "bytes": sum(size for _, size in runs),
+        }
 
-    def write_run(
-        self, partition: int, batches: Iterator[Batch], key: int | None, tombstones: bool = False
-    ) -> DurableRun | None:
-        """Write a run, within `transaction`. Return it, unless it has no messages."""
-        run, self._next_run = self._run(partition, (self._next_run, key), tombstones), self._next_run + 1
-        run.write(batches, self.block_size)
-        return run if run.facts.blocks else None
-
-    @contextmanager
-    def transaction(self) -> Iterator[dict[int, Stack]]:
-        """Yield a dict to fill with partitions' new stacks, and commit those. An error changes nothing."""
-        first, stacks = self._next_run, dict[int, Stack]()
+    def seek(self, partition: int, run: int, key: bytes, count: int) -> list[Any]:
+        """`DurableBackend.seek`, with its errors put into words."""
         try:
-            try:
-                yield stacks
-            except BaseException:
-                with suppress(StorageError):  # a full disk gets its space back at once
-                    self.connection.drop_runs(first, self._next_run)
-                raise
-            self._commit(stacks)
-        except BaseException:
-            live = {run.facts.number for stack in self.stacks.values() for run in stack.runs}
-            self._garbage |= {
-                number: (None, 0) for number in range(first, self._next_run) if number not in live
-            }
-            raise
+            return self._seek(partition, run, key, count)
+        except Exception as error:
+            raise self.connection.failure(error) from error
 
-    def collect(self) -> None:
-        """Drop the garbage that no read needs. Much of it is worth a commit, at which space is given back."""
-        freed = 0
-        with suppress(StorageError):  # the commits list it, so it is tried again
-            for number in self.connection.state["garbage"]:
-                reference, size = self._garbage.get(number, (None, None))
-                if size is not None and not (reference and reference()):
-                    self.connection.drop_runs(number, number + 1)
-                    freed += self._garbage.pop(number)[1]
-            if freed >= MIB:
-                self._commit({})
+    def _unpacked(self, partition: int, packed: bytes) -> Stack:
+        size, dead, records = msgpack.unpackb(packed)
+        levels = []
+        for messages, tombstones, expiry in records:
+            messages = _run(self._setting.messages, partition, messages)
+            tombstones = _run(self._setting.tombstones, partition, tombstones)
+            levels.append(Level(messages, tombstones, expiry))
+        return Stack(tuple(levels), size, dead)
 
-    @uninterrupted()
-    def _commit(self, stacks: dict[int, Stack]) -> None:
-        packed, garbage = dict(self.packed), dict(self._garbage)
-        for partition, stack in stacks.items():
-            replaced = set(self.stack(partition).runs) - set(stack.runs)
-            garbage |= {run.facts.number: (weakref.ref(run), run.facts.nbytes) for run in replaced}
-            levels = [[run and run.packed() for run in level] for level in stack.levels]
-            packed[partition] = encode([stack.count, stack.dead, levels])
-            if not levels:
-                del packed[partition]
-        self.connection.commit({"partitions": packed, "next_run": self._next_run, "garbage": list(garbage)})
-        self.stacks, self.packed, self._garbage = self.stacks | stacks, packed, garbage
 
-    def _run(self, partition: int, packed: Any, tombstones: bool) -> DurableRun:
-        facts = RunFacts(*packed)
-        kind = TOMBSTONE if tombstones else tagged_type(self._kind) if facts.key is None else self._kind
-        return DurableRun(self.connection, partition, kind, facts)
+def packed_stack(stack: Stack) -> bytes:
+    """Return a stack of durable runs as a commit's state holds it."""
+    levels = [
+        [_record(messages), _record(tombstones), expiry] for messages, tombstones, expiry in stack.levels
+    ]
+    return msgpack.packb([stack.size, stack.dead, levels])
+
+
+def _record(run: Run | None) -> list[Any] | None:
+    if run is None:
+        return None
+    assert isinstance(run, DurableRun)
+    return [run.number, isinstance(run, KeyedRun), *vars(run.facts).values()]
+
+
+def _run(codec: Codec, partition: int, record: list[Any] | None) -> DurableRun | None:
+    if record is None:
+        return None
+    number, is_keyed, *facts = record
+    kind = KeyedRun if is_keyed else IndexedRun
+    return kind(codec, RunFacts(*facts), partition, number)

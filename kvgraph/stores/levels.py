@@ -1,85 +1,225 @@
-"""A durable partition as a stack of levels, oldest first: a log-structured merge tree (O'Neil et al., 1996).
+"""A partition as a stack of levels, oldest first: a log-structured merge tree (O'Neil et al., 1996).
 
-A commit adds a level, and merges into it the newest levels that are less than twice its size. So a
-partition has a logarithmic number of levels, and a message is rewritten a logarithmic number of times.
+A large change adds a level, and a small one edits the newest. A level is merged with all newer ones once they
+hold as much as it does. So there is a logarithmic number of levels, and a message is rewritten a logarithmic
+number of times.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from kvgraph.arrays.items import Batch, ItemType
-from kvgraph.stores.merging import selected
-from kvgraph.stores.runs import Ids
-from kvgraph.stores.tables import DurableRun
+from kvgraph.arrays.items import Column, ItemType
+from kvgraph.options import MIB
+from kvgraph.stores.codec import Codec
+from kvgraph.stores.fences import GREATEST_KEY, LEAST_KEY, Id
+from kvgraph.stores.folding import Folding
+from kvgraph.stores.ids import EVERY_ID, Selection
+from kvgraph.stores.leaves import Span
+from kvgraph.stores.merging import merged
+from kvgraph.stores.rows import Rows, common_ids, ranges
+from kvgraph.stores.runs import Run, View
+from kvgraph.stores.scratch import ScratchRun, ScratchSpace
 
-#: A run of tombstones has one such message for each id.
-TOMBSTONE = ItemType(np.dtype(np.uint8))
-_SIZE_RATIO = 2
+#: A tombstone is a message of one byte. Its key is the greatest that it clears.
+_TOMBSTONE_TYPE = ItemType(np.dtype(np.uint8))
+TOMBSTONE = b"\0"
+#: The most bytes that are read from a run at once, so that they stay in a core's cache.
+_LARGEST_READ = MIB
+#: More messages than any id has.
+ALL = 1 << 62
+
+
+class StoreSetting:
+    """What all partitions of a store share."""
+
+    def __init__(
+        self, integer_ids: bool, kind: ItemType, folding: Folding | None, space: ScratchSpace
+    ) -> None:
+        self.messages = Codec(integer_ids, kind)
+        self.tombstones = Codec(integer_ids, _TOMBSTONE_TYPE)
+        self.folding = folding
+        self.space = space
+
+    def folded(self, batches: Iterator[Rows], compiled: bool) -> Iterator[Rows]:
+        """Return messages that are about to be stored, combined as far as that is exact."""
+        return self.folding.early(batches, compiled) if self.folding else batches
 
 
 class Level(NamedTuple):
-    """Tombstones, which clear their vertices in older levels; then messages. Either may be missing."""
+    """Messages, and what they came after: the clearing of some messages in older levels."""
 
-    tombstones: DurableRun | None
-    messages: DurableRun | None
+    messages: Run | None = None
+    tombstones: Run | None = None
+    #: The greatest key that is cleared for every id.
+    expiry: int | None = None
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for run in (self.messages, self.tombstones) if run]
 
     @property
     def nbytes(self) -> int:
-        return sum(run.facts.nbytes for run in self if run)
+        return sum(run.facts.nbytes for run in self.runs)
+
+    @property
+    def largest_leaf(self) -> int:
+        return max((run.facts.largest_leaf for run in self.runs), default=0)
+
+    @property
+    def is_in_scratch(self) -> bool:
+        """Whether no commit holds any of its runs."""
+        return all(isinstance(run, ScratchRun) for run in self.runs)
+
+    @property
+    def is_empty(self) -> bool:
+        return self == (None, None, None)
 
 
-@dataclass
-class Stack:
-    """A partition's levels, and what has happened to them since the last commit."""
+#: Makes a run of some sorted messages, or None of none.
+RunWriter = Callable[[Codec, Iterator[Rows]], Run | None]
+
+
+class Stack(NamedTuple):
+    """A partition. It never changes, so a read or a transaction can keep one."""
 
     levels: tuple[Level, ...] = ()
-    #: How many messages the levels stand for, and how many in them have been cleared.
-    count: int = 0
+    #: How many messages the levels stand for. Messages that were combined early count as they were added.
+    size: int = 0
+    #: How many of the messages in the levels have been cleared by newer levels.
     dead: int = 0
-    #: The ascending ids that have been cleared since the last commit.
-    cleared: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    #: The ordering key of the first add since the last commit.
-    key: int | None = None
     #: Whether the next commit is to merge all levels.
     compacting: bool = False
 
     @property
-    def runs(self) -> list[DurableRun]:
-        return [run for level in self.levels for run in level if run]
+    def runs(self) -> list[Run]:
+        return [run for level in self.levels for run in level.runs]
 
-    def kept_levels(self, size: int, least: int) -> int:
-        """Return how many levels stay when one of `size` bytes comes. None under `least` bytes does."""
-        stored = sum(level.messages.facts.messages for level in self.levels if level.messages)
-        kept = 0 if self.compacting or 2 * self.dead >= stored else len(self.levels)
-        while kept and self.levels[kept - 1].nbytes <= max(_SIZE_RATIO * size, least):
-            kept -= 1
-            size += self.levels[kept].nbytes
-        return kept
+    @property
+    def stored(self) -> int:
+        """The messages in the levels, dead or not."""
+        return sum(level.messages.facts.messages for level in self.levels if level.messages)
 
-    def surviving(self, ids: Ids, size: int, first: int = 0) -> list[tuple[int | None, Iterator[Batch]]]:
-        """Return each level's key and messages for some ids, from `first` on, less what was cleared later."""
-        return [
-            (run.facts.key, _without(run.read(ids, size), self.levels[number + 1 :], self.cleared, size))
-            for number, (_, run) in enumerate(self.levels)
-            if run and number >= first
-        ]
+    def spans(
+        self, view: View, vertex: Id, prefix: bytes, least: int, greatest: int, most: int
+    ) -> list[Span]:
+        """Return each level's `Run.spans`, newest level first, less what newer levels have cleared."""
+        spans: list[Span] = []
+        for messages, tombstones, expiry in reversed(self.levels):
+            if least > greatest:
+                break
+            if messages:
+                spans += messages.spans(view, vertex, prefix, least, greatest, most)
+            if expiry is not None:
+                least = max(least, expiry + 1)
+            if tombstones:
+                for leaf, row, _ in tombstones.spans(view, vertex, prefix, LEAST_KEY, GREATEST_KEY, 1):
+                    least = max(least, leaf.key_at(row) + 1)
+        return spans
+
+    def streams(
+        self, view: View, ids: Selection, levels: range, space: ScratchSpace, compiled: bool
+    ) -> list[Iterator[Rows]]:
+        """Return the messages of some ids in each of some levels, less what newer levels have cleared."""
+        size = min(space.merge_room // (2 * len(levels) + 1), _LARGEST_READ)
+        streams = []
+        for number in levels:
+            run = self.levels[number].messages
+            if run:
+                batches = run.read(view, ids, size, compiled)
+                streams.append(_surviving(batches, self.levels[number + 1 :], view, compiled))
+        return streams
+
+    def read(self, view: View, ids: Selection, space: ScratchSpace, compiled: bool) -> Iterator[Rows]:
+        """Return the messages of some ids, in order. An id may go on in the next batch."""
+        return merged(self.streams(view, ids, range(len(self.levels)), space, compiled), compiled)
+
+    def first_in_scratch(self) -> int:
+        """Return the level from which on all are in scratch space."""
+        first = len(self.levels)
+        while first > 0 and self.levels[first - 1].is_in_scratch:
+            first -= 1
+        return first
+
+    def first_to_merge(self, oldest: int = 0) -> int:
+        """Return the oldest level, from `oldest` on, that the newer ones have outgrown; or else the newest."""
+        first = len(self.levels) - 1
+        newer = 0
+        for number in reversed(range(oldest, len(self.levels))):
+            size = self.levels[number].nbytes
+            if size <= newer:
+                first = number
+            newer += size
+        return first
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether merging the levels would gain nothing."""
+        return len(self.levels) <= 1 and not any(run.facts.edited for run in self.runs)
+
+    @property
+    def is_half_dead(self) -> bool:
+        return self.dead > 0 and 2 * self.dead >= self.stored
+
+    def merging(
+        self, levels: range, view: View, setting: StoreSetting, write: RunWriter, compiled: bool
+    ) -> Stack:
+        """Return the stack with some neighbouring levels written as one."""
+        old = Stack(self.levels[levels.start : levels.stop])
+        survivors = 0
+
+        def counted(batches: Iterator[Rows]) -> Iterator[Rows]:
+            nonlocal survivors
+            for rows in batches:
+                survivors += rows.size
+                yield rows
+
+        batches = counted(merged(self.streams(view, EVERY_ID, levels, setting.space, compiled), compiled))
+        level = Level(write(setting.messages, setting.folded(batches, compiled)))
+        if levels.start > 0:  # there are older levels to clear
+            runs = [each.tombstones for each in old.levels if each.tombstones]
+            size = min(setting.space.merge_room // (2 * len(runs) + 1), _LARGEST_READ)
+            streams = [run.read(view, EVERY_ID, size, compiled) for run in runs]
+            tombstones = write(setting.tombstones, map(_greatest_of_each, merged(streams, compiled)))
+            level = Level(level.messages, tombstones, _expiry(old.levels))
+        middle = () if level.is_empty else (level,)
+        kept = (*self.levels[: levels.start], *middle, *self.levels[levels.stop :])
+        return Stack(kept, self.size, self.dead - (old.stored - survivors), self.compacting)
 
 
-def tombstones(ids: np.ndarray) -> Batch:
-    return Batch(ids, np.arange(len(ids) + 1), np.zeros(len(ids), TOMBSTONE.dtype))
+def tombstones_for(ids: Column, keys: int | np.ndarray) -> Rows:
+    """Return tombstones for distinct ascending ids."""
+    return Rows(ids, np.arange(len(ids) + 1), keys, np.zeros(len(ids), np.uint8))
 
 
-def _without(
-    batches: Iterator[Batch], newer: Sequence[Level], cleared: np.ndarray, size: int
-) -> Iterator[Batch]:
-    for batch in batches:
-        dead = [cleared[cleared.searchsorted(batch.ids[0]) : cleared.searchsorted(batch.ids[-1], "right")]]
-        dead += [found.ids for run, _ in newer if run for found in run.read(batch.ids, size)]
-        if any(map(len, dead)):
-            batch = selected(batch, ~np.isin(batch.ids, np.concatenate(dead)))
-        yield from [batch] if len(batch.ids) else []
+def _greatest_of_each(tombstones: Rows) -> Rows:
+    if isinstance(tombstones.keys, int):
+        return tombstones_for(tombstones.ids, tombstones.keys)
+    return tombstones_for(tombstones.ids, tombstones.keys[tombstones.offsets[1:] - 1])
+
+
+def _expiry(levels: Sequence[Level]) -> int | None:
+    return max((level.expiry for level in levels if level.expiry is not None), default=None)
+
+
+def _surviving(batches: Iterator[Rows], newer: Sequence[Level], view: View, compiled: bool) -> Iterator[Rows]:
+    """Yield the messages that some newer levels have not cleared."""
+    expiry = _expiry(newer)
+    runs = [level.tombstones for level in newer if level.tombstones]
+    if expiry is None and not runs:
+        yield from batches
+        return
+    for rows in batches:
+        keys = rows.key_array()
+        kept = np.ones(rows.size, bool) if expiry is None else keys > expiry
+        for run in runs:
+            for tombstones in map(_greatest_of_each, run.read(view, rows.ids, _LARGEST_READ, compiled)):
+                groups, _ = common_ids(rows.ids, tombstones.ids)
+                counts = rows.offsets[groups + 1] - rows.offsets[groups]
+                positions, _ = ranges(rows.offsets[groups], counts)
+                kept[positions] &= keys[positions] > tombstones.key_array().repeat(counts)
+        if kept.any():
+            yield rows.where(kept, compiled)

@@ -3,47 +3,88 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import Batch, Piece, concatenate
-from kvgraph.arrays.repeats import Repeats
-from kvgraph.arrays.sorting import group_pieces
+from kvgraph.arrays.items import Batch, concatenate
+from kvgraph.cancellation import check_cancelled
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
-from kvgraph.stores.runs import merge_windows
+from kvgraph.stores.fences import Id
+from kvgraph.stores.rows import Rows, in_order
+
+if TYPE_CHECKING:
+    from kvgraph.arrays.combiners import Combiner
 
 
-def selected(batch: Batch, mask: np.ndarray) -> Batch:
-    """Return a new batch with the vertices that a mask marks."""
-    counts = np.diff(batch.offsets)
-    offsets = np.concatenate([[0], counts[mask].cumsum()])
-    return Batch(batch.ids[mask], offsets, batch.messages[np.flatnonzero(mask.repeat(counts))])
-
-
-def merged(streams: list[Iterator[Batch]]) -> Iterator[Batch]:
-    """Merge streams of ascending ids, a batch at a time. A vertex's messages go by stream."""
-
-    def as_piece(batch: Batch) -> Piece:
-        return Piece(Repeats(batch.ids, batch.offsets[1:].astype(np.uint32)), batch.messages)
-
-    def as_batch(pieces: list[Piece]) -> Batch:
-        if len(pieces) > 1:
-            return group_pieces(pieces)
-        repeats, messages = pieces[0]
-        return Batch(repeats.ids, np.append(0, repeats.ends), messages)
-
+def merged(streams: list[Iterator[Rows]], compiled: bool) -> Iterator[Rows]:
+    """Merge sorted streams, a batch at a time. Messages with the same id and key go by stream."""
     if len(streams) == 1:
         return streams[0]
-    return map(as_batch, merge_windows([map(as_piece, stream) for stream in streams], 0))
+    return _merged([_Source(stream, rank) for rank, stream in enumerate(streams)], compiled)
+
+
+class _Source:
+    """A stream that is being merged, and what has been read of it and not yet merged."""
+
+    def __init__(self, stream: Iterator[Rows], rank: int) -> None:
+        self._stream = stream
+        self.rank = rank
+        self.held: list[Rows] = []
+        self.is_finished = False
+        #: The messages in the batch that it read last.
+        self._batch_size = 0
+
+    def fill(self) -> None:
+        """Read another batch unless half of one is left. So a round of the merge takes from every source."""
+        if self.is_finished or 2 * sum(rows.size for rows in self.held) > self._batch_size:
+            return
+        rows = next(self._stream, None)
+        if rows is None:
+            self.is_finished = True
+        else:
+            self.held.append(rows)
+            self._batch_size = rows.size
+
+    def take_below(self, vertex: Id, key: int) -> list[Rows]:
+        """Remove and return what it holds with a lower id, or with this id and a lower key."""
+        taken = []
+        while self.held:
+            rows = self.held[0]
+            count = rows.count_below(vertex, key)
+            if count:
+                taken.append(rows.part(0, count))
+            if count < rows.size:
+                self.held[0] = rows.part(count, rows.size)
+                break
+            del self.held[0]
+        return taken
+
+
+def _merged(sources: list[_Source], compiled: bool) -> Iterator[Rows]:
+    while True:
+        check_cancelled()
+        for source in sources:
+            source.fill()
+        ends = [(*source.held[-1].last(), source.rank) for source in sources if not source.is_finished]
+        if not ends:
+            break
+        # Nothing that is still unread can come before the least of these ends.
+        vertex, key, rank = min(ends)
+        parts = []
+        for source in sources:
+            parts += source.take_below(vertex, key + 1 if source.rank <= rank else key)
+        yield parts[0] if len(parts) == 1 else in_order(parts, compiled)
+    rest = [rows for source in sources for rows in source.held]
+    if rest:
+        yield rest[0] if len(rest) == 1 else in_order(rest, compiled)
 
 
 class _HeldVertex:
     """The messages so far of a vertex that may go on in the next batch."""
 
-    def __init__(self, budget: Budget, name: Callable[[int], str]) -> None:
+    def __init__(self, budget: Budget, name: Callable[[Any], str]) -> None:
         self._budget = budget
         self._name = name
         self._ids = np.empty(0, np.int64)
@@ -81,7 +122,7 @@ class _HeldVertex:
         if not self.size:
             return
         if self.size > self._budget.workspace:
-            self._budget.options.require(self.size, f"the messages of {self._name(int(self._ids[0]))}")
+            self._budget.options.require(self.size, f"the messages of {self._name(self._ids[0])}")
         messages = _drained(self._columns)
         yield Batch(self._ids, np.array([0, len(messages)]), messages)
         self.uncharge()
@@ -91,7 +132,7 @@ class _HeldVertex:
         self._charged = 0
 
 
-def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[int], str]) -> Iterator[Batch]:
+def whole_vertices(fragments: Iterator[Batch], budget: Budget, name: Callable[[Any], str]) -> Iterator[Batch]:
     """Yield batches in which each vertex has all its messages, by holding each batch's last vertex back."""
     held = _HeldVertex(budget, name)
     try:
@@ -127,12 +168,12 @@ def _drained(columns: list[Any]) -> Any:
     return joined
 
 
-def combined(fragments: Iterator[Batch], combiner: Combiner, name: Callable[[int], str]) -> Iterator[Batch]:
+def combined(fragments: Iterator[Batch], combiner: Combiner, name: Callable[[Any], str]) -> Iterator[Batch]:
     """Fold each vertex's messages in order, carrying an unfinished fold into the next batch."""
 
     def checked(batch: Batch, carries: np.ndarray) -> Batch:
         """Return a folded batch, or raise if one of its totals does not fit the type."""
-        combiner.check(carries[: len(batch.ids)], lambda row: f"the messages of {name(int(batch.ids[row]))}")
+        combiner.check(carries[: len(batch.ids)], lambda row: f"the messages of {name(batch.ids[row])}")
         return batch
 
     # The last batch, folded. It waits here because its last vertex may go on in the next.

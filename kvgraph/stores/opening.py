@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
-
-from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.message_types import from_record, parse_message
 from kvgraph.errors import InputError
-from kvgraph.options import BACKENDS, Options, RunOptions
+from kvgraph.options import Options, RunOptions
 from kvgraph.storage import folder
 from kvgraph.storage.backend import Backend
 from kvgraph.storage.backends import backend_class, backend_name
 from kvgraph.storage.budget import Budget
-from kvgraph.stores.commits import EMPTY
-from kvgraph.stores.durable import DurableStore
-from kvgraph.stores.scratch import ScratchStore
-from kvgraph.stores.store import MessageStore
-
-#: What a folder records of a combiner that is a function. Its messages are kept uncombined.
-FUNCTION = "a function"
-_COMPRESSIONS = ("lz4", "snappy", "zstd")
+from kvgraph.storage.connection import Connection
+from kvgraph.stores.commit_log import CommitLog
+from kvgraph.stores.commits import Commit
+from kvgraph.stores.folding import Folding
+from kvgraph.stores.ids import id_type_named
+from kvgraph.stores.levels import StoreSetting
+from kvgraph.stores.scratch import ScratchSpace
+from kvgraph.stores.sessions import DurableWriter, Follower, Reader, ScratchWriter, Session
+from kvgraph.stores.settings import FUNCTION, asked_settings, check_agreement, new_settings
+from kvgraph.stores.store import MessageStore, Origin
 
 
 def open_store(
@@ -34,6 +33,8 @@ def open_store(
     *,
     path: str | os.PathLike[str] | None = None,
     readonly: bool = False,
+    follow: bool = False,
+    ids: str | None = None,
     message: Any = None,
     combiner: Any = None,
     compression: str | None = None,
@@ -42,8 +43,9 @@ def open_store(
     """Open a store on "file" (the default), "memory", "lmdb", "rocksdb" or a `Backend` class.
 
     Without `path` it is empty, and ends when it is closed. With one it lives in that folder, and is made
-    there if the folder is missing or empty. A folder knows its backend, its `message` type (by default
-    float64), a named `combiner` and RocksDB's `compression`.
+    there if the folder is missing or empty. A folder knows its backend, its `ids` (by default int64), its
+    `message` type (by default float64), a named `combiner` and RocksDB's `compression`. With `follow` the
+    store is read-only, and each read sees the newest commit.
 
     >>> with open_store("lmdb", message="int64", combiner="sum", memory="64MB") as store:
     ...     store.add(0, [7, -2, 7], [1, 2, 3])
@@ -53,30 +55,32 @@ def open_store(
     if backend is None:
         backend = options.pop("store", None)
     given = Options().updated(**options)
+    ids = None if ids is None else id_type_named(ids).name
+    kind = None if message is None else parse_message(message)
     if path is None:
-        if readonly or compression:
-            raise InputError("readonly= and compression= are for a store with a path=")
-        kind = ItemType.parse("float64" if message is None else message)
-        return ScratchStore(Budget(given.updated(store=backend)), kind, _combiner(combiner, kind))
+        if readonly or follow or compression:
+            raise InputError("readonly=, follow= and compression= are for a store with a path=")
+        settings = new_settings(asked_settings(None, ids, kind, combiner, None))
+        setting = _setting(settings, combiner, given.updated(store=backend))
+        copies_go_to = "file" if backend is None or backend_name(backend) == "memory" else backend
+        origin = Origin(None, copies_go_to, None, None)
+        return MessageStore(setting, id_type_named(settings["ids"]), ScratchWriter(setting), origin)
+
     path = Path(path).expanduser().absolute()
-    asked = _asked(backend, message, combiner, compression)
-    settings = folder.read_settings(path)
-    if readonly and not settings:
-        raise InputError(f"there is no store in {path}")
-    with ExitStack() as writer:
-        if not readonly:
-            _checked(path, settings or _new(asked), asked, backend, combiner)  # before the folder changes
-            writer.enter_context(folder.as_writer(path))
-            settings = folder.read_settings(path)  # another writer may have made the store meanwhile
-            if not settings:
-                folder.create(path, backend_class(backend or "file"), _new(asked), EMPTY)
-                settings = folder.read_settings(path)
-        assert settings
-        kind, merge = _checked(path, settings, asked, backend, combiner)
-        kept_in = backend_class(backend or settings["backend"])
-        connect = partial(_connect, path, kept_in, readonly, settings)
-        budget = Budget(given.updated(store="file"))  # for what waits to be committed
-        return DurableStore(budget, kind, merge, connect, None if readonly else writer)
+    asked = asked_settings(backend, ids, kind, combiner, compression)
+    given = given.updated(store="file")  # for what waits to be committed
+    if not (readonly or follow):
+        return _open_for_writing(path, backend, asked, combiner, given)
+    settings = _settings_in(path, asked)
+    setting = _setting(settings, combiner, given)
+    backend = backend or settings["backend"]
+    connect = partial(_connect_reader, path, backend_class(backend), settings)
+    session: Session = Follower(setting, connect) if follow else Reader(setting, connect)
+    reopen: Callable[[], MessageStore] = partial(
+        open_store, backend, path=path, readonly=True, follow=follow, combiner=combiner, **options
+    )
+    origin = Origin(path, backend, settings["compression"], reopen)
+    return MessageStore(setting, id_type_named(settings["ids"]), session, origin)
 
 
 def inspect_store(path: Path, verify: bool, **options: Unpack[RunOptions]) -> dict[str, Any]:
@@ -85,74 +89,54 @@ def inspect_store(path: Path, verify: bool, **options: Unpack[RunOptions]) -> di
     settings = folder.read_settings(path) or {}
     unused = (lambda first, _: first) if settings.get("combiner") == FUNCTION else None
     with open_store(backend, path=path, readonly=True, combiner=unused, **options) as store:
-        assert isinstance(store, DurableStore)
         if verify:
             store.verify()
         return {**settings, "message": str(store.kind), **store.describe()}
 
 
-def _connect(
-    path: Path, backend: type[Backend], readonly: bool, settings: dict[str, Any]
-) -> folder.Connection:
-    """A reader connects at each `refresh`, and by then the folder may hold another store."""
-    if (found := folder.read_settings(path)) != settings:
-        fault = "has been replaced by one with other settings: open it again" if found else "has been removed"
-        raise InputError(f"the store {path} {fault}")
-    return folder.Connection(path, backend, readonly, settings["compression"])
+def _open_for_writing(
+    path: Path, backend: Any, asked: dict[str, Any], combiner: Any, options: Options
+) -> MessageStore:
+    expected = folder.read_settings(path) or new_settings(asked)
+    check_agreement(path, expected, asked)
+    setting = _setting(expected, combiner, options)  # bad arguments are refused before the folder changes
+    with ExitStack() as held:
+        held.enter_context(folder.as_writer(path))
+        if not folder.read_settings(path):
+            first_commit = partial(CommitLog.first, setting=setting, stacks={}, view=None)
+            folder.create(path, backend_class(backend or "file"), new_settings(asked), first_commit)
+        settings = _settings_in(path, asked)  # another writer may have made the store meanwhile
+        setting = _setting(settings, combiner, options)
+        backend = backend or settings["backend"]
+        connection = Connection(path, backend_class(backend), False, settings["compression"])
+        held.callback(connection.close)
+        log = CommitLog(Commit.newest(connection, setting), setting)
+        log.recover(partial(folder.upgrade_settings, path, settings))
+        session = DurableWriter(setting, log, held)
+    origin = Origin(path, backend, settings["compression"], None)
+    return MessageStore(setting, id_type_named(settings["ids"]), session, origin)
 
 
-def _combiner(spec: Any, kind: ItemType) -> Combiner | None:
-    return None if spec is None else Combiner(spec, kind)
-
-
-def _asked(backend: Any, message: Any, combiner: Any, compression: str | None) -> dict[str, Any]:
-    """Return the arguments that were given, as a folder records them."""
-    kind = None if message is None else ItemType.parse(message)
-    given = {
-        "backend": None if backend is None else backend_name(backend),
-        "message": kind and [dtype_to_descr(kind.dtype.base), kind.dtype.shape, kind.varying, kind.packed],
-        "combiner": FUNCTION if callable(combiner) else combiner,
-        "compression": compression,
-    }
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def _new(asked: dict[str, Any]) -> dict[str, Any]:
-    settings = {"combiner": None, "compression": None} | _asked("file", "float64", None, None) | asked
-    if settings["backend"] == "memory":
-        raise InputError('the memory backend cannot take path=: use "file", "lmdb" or "rocksdb"')
-    if settings["compression"] not in (None, *_COMPRESSIONS):
-        raise InputError(
-            f"compression must be one of {', '.join(_COMPRESSIONS)}, not {settings['compression']!r}"
-        )
-    if settings["compression"] and settings["backend"] in ("file", "lmdb"):
-        raise InputError(f"the {settings['backend']} backend does not compress: use rocksdb")
+def _settings_in(path: Path, asked: dict[str, Any]) -> dict[str, Any]:
+    settings = folder.read_settings(path)
+    if not settings:
+        raise InputError(f"there is no store in {path}")
+    check_agreement(path, settings, asked)
     return settings
 
 
-def _message_type(settings: dict[str, Any]) -> ItemType:
-    """Return the type of the messages in a folder with these settings."""
-    descr, shape, varying, packed = settings["message"]
-    return ItemType(np.dtype((descr_to_dtype(descr), shape)), varying, packed)
+def _setting(settings: dict[str, Any], combiner: Any, options: Options) -> StoreSetting:
+    kind = from_record(settings["message"])
+    spec = settings["combiner"] if combiner is None else combiner
+    folding = None if spec is None else Folding(spec, kind)
+    integer_ids = id_type_named(settings["ids"]).are_integers
+    return StoreSetting(integer_ids, kind, folding, ScratchSpace(Budget(options)))
 
 
-def _checked(
-    path: Path, settings: dict[str, Any], asked: dict[str, Any], backend: Any, combiner: Any
-) -> tuple[ItemType, Combiner | None]:
-    """Return a store's message type and combiner, if the arguments agree with its settings."""
-    for name, value in asked.items():
-        has, given = (_message_type(each) if name == "message" else each[name] for each in (settings, asked))
-        # A class of the user's is known by its name alone, since a script's module has another when imported.
-        same_class = name == "backend" and ":" in value and str(has).endswith(value[value.index(":") :])
-        if has != given and not same_class:
-            raise InputError(
-                f"the store {path} was made with the {name} {has}, not {given}. Leave {name}= out."
-            )
-    if backend is None and settings["backend"] not in BACKENDS:  # stored data never chooses code to run
-        raise InputError(
-            f"the store {path} needs its backend, {settings['backend']}: pass that class (--store)"
-        )
-    if combiner is None and settings["combiner"] == FUNCTION:
-        raise InputError(f"the store {path} was made with a function as its combiner: pass that as combiner=")
-    kind = _message_type(settings)
-    return kind, _combiner(settings["combiner"] if combiner is None else combiner, kind)
+def _connect_reader(path: Path, backend: type[Backend], settings: dict[str, Any]) -> Connection:
+    """A reader connects at each `refresh`, and by then the folder may hold another store."""
+    found = folder.read_settings(path)
+    if found != settings:
+        fault = "has been replaced by one with other settings: open it again" if found else "has been removed"
+        raise InputError(f"the store {path} {fault}")
+    return Connection(path, backend, True, settings["compression"])

@@ -1,219 +1,222 @@
-"""Sorted runs of messages, cut into blocks, and their merge."""
+"""A run: messages in order of id, key and age, in leaves. Here is how any run is read, wherever it lies."""
 
 from __future__ import annotations
 
-import bisect
-import copy
-import heapq
-import itertools
-import struct
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
 
-import numpy as np
+from kvgraph.arrays.items import Column
+from kvgraph.stores.codec import Codec
+from kvgraph.stores.fences import (
+    BOTTOM,
+    END_OF_ID,
+    GREATEST_KEY,
+    TOP,
+    Id,
+    after_key,
+    before_key,
+    just_above,
+    prefix_of,
+)
+from kvgraph.stores.ids import EVERY_ID, IdRange, Selection
+from kvgraph.stores.leaves import Leaf, Span
+from kvgraph.stores.rows import Rows, common_ids, id_at, ids_below, longest_fence
 
-from kvgraph.arrays.items import ItemType, Piece
-from kvgraph.arrays.repeats import Repeats
-from kvgraph.cancellation import check_cancelled
-from kvgraph.storage.spill import Spill
-
-#: Each spilled run has a number, which keeps its keys apart from those of other runs.
-_numbers = itertools.count()
-#: Stands for an array that a block leaves out.
-_NONE = np.empty(0, np.uint8)
-#: All of int64. A read of everything passes this very object.
-EVERY_ID = range(-(1 << 63), 1 << 63)
-#: What a read is of: a range of ids, or an array of ascending ones.
-Ids = range | np.ndarray
-
-
-class SortedRun(NamedTuple):
-    """Messages in ascending id order, as blocks that are loaded in turn. None of them is empty."""
-
-    blocks: Iterator[Piece]
-    #: The bytes in the largest block, or 0 if there are none.
-    largest: int
+#: The bytes of leaves that a read of one id may hold. It is outside the budget.
+_MAX_POINT_READ = 1 << 22
+#: The commit through which a durable run is read. Other runs ignore it.
+View = Any
 
 
-class SpilledRun:
-    """A run in a backend, under keys of (first vertex id, run, block number).
+class LargeVertexError(Exception):
+    """An id has too many messages for a point read. They have to be streamed, under the budget."""
 
-    A block holds its ids (none, if they count up from the first), where each id's messages end (none, if
-    there is an id for each message), and its messages.
-    """
 
-    __slots__ = ("_kind", "_number", "_partition", "_spill", "dead", "firsts", "sizes")
+@dataclass
+class RunFacts:
+    """What is known of a run without reading it."""
 
-    def __init__(self, spill: Spill, partition: int, kind: ItemType) -> None:
-        self._spill = spill
-        self._partition = partition
-        self._kind = kind
-        self._number = next(_numbers)
-        #: Each block's first id.
-        self.firsts = array("q")
-        #: Each block's size in bytes.
-        self.sizes = array("q")
-        #: The ascending ids whose messages have been cleared, and are left out of what is loaded.
-        self.dead: np.ndarray = _NONE
+    #: The bytes at which a leaf is split.
+    leaf_size: int
+    leaves: int = 0
+    messages: int = 0
+    nbytes: int = 0
+    #: Bounds, which removing messages does not tighten.
+    largest_leaf: int = 0
+    least_key: int = GREATEST_KEY
+    longest_fence: int = 0
+    #: Whether single leaves have been changed since it was written.
+    edited: bool = False
 
-    def without(self, ids: np.ndarray) -> SpilledRun:
-        """Return a run of the same blocks, in which these ids are dead too."""
-        run = copy.copy(self)
-        run.dead = np.union1d(self.dead, ids)
-        return run
+    def watch(self, batches: Iterable[Rows]) -> Iterator[Rows]:
+        """Yield the messages of a new run, and note their bounds."""
+        for rows in batches:
+            least = rows.keys if isinstance(rows.keys, int) else int(rows.keys.min())
+            self.least_key = min(self.least_key, least)
+            self.longest_fence = max(self.longest_fence, longest_fence(rows.ids))
+            yield rows
 
-    def extend(self, piece: Piece, block_size: int) -> None:
-        """Write sorted messages that follow those written so far."""
-        for ids, messages in piece.split(block_size):
-            self.firsts.append(int(ids[0]))
-            if isinstance(ids, range):
-                ids_and_ends = _NONE, _NONE
-            elif isinstance(ids, Repeats):
-                ids_and_ends = ids.ids, ids.ends
-            else:
-                ids_and_ends = ids, _NONE
-            arrays = (*ids_and_ends, *self._kind.flatten(messages))
-            size = self._spill.put(self._partition, self._key(len(self.sizes)), arrays)
-            self.sizes.append(size)
+    def count(self, leaf: Leaf, sign: int = 1) -> None:
+        """Count a leaf in, or with the sign -1 out."""
+        self.leaves += sign
+        self.messages += sign * leaf.size
+        self.nbytes += sign * leaf.end
+        self.largest_leaf = max(self.largest_leaf, leaf.end)
 
-    def read(self, ids: Ids = EVERY_ID) -> SortedRun:
-        """Return the messages of some ids. Only their blocks are loaded."""
-        # A vertex may go on in the next block, so a block's ids reach up to the next one's first.
-        if isinstance(ids, range):
-            first = max(bisect.bisect_left(self.firsts, ids.start) - 1, 0)
-            blocks: Sequence[int] = range(first, bisect.bisect_left(self.firsts, ids.stop))
+    def copy(self) -> Self:
+        return type(self)(**vars(self))
+
+
+class LeafList:
+    """Leaves in memory, in order."""
+
+    def __init__(self, leaves: Iterable[Leaf] = ()) -> None:
+        self.leaves = list(leaves)
+        self.highs = [leaf.high for leaf in self.leaves]
+
+    def copy(self) -> LeafList:
+        twin = LeafList()
+        twin.leaves = self.leaves.copy()
+        twin.highs = self.highs.copy()
+        return twin
+
+    def at(self, place: bytes) -> Leaf | None:
+        """Return the leaf whose fences enclose a place, if it is in the list."""
+        position = bisect_left(self.highs, place)
+        if position < len(self.highs) and self.leaves[position].low < place:
+            return self.leaves[position]
+        return None
+
+    def replace(self, old: Leaf, new: list[Leaf]) -> None:
+        """Put some leaves where another belongs, and take that one out if it is in the list."""
+        high = old.high
+        start = bisect_left(self.highs, high)
+        stop = start + 1 if self.highs[start : start + 1] == [high] else start
+        self.leaves[start:stop] = new
+        self.highs[start:stop] = [leaf.high for leaf in new]
+
+
+class Run(ABC):
+    """A run never changes once a stack holds it. To edit one is to change a copy, which shares its leaves."""
+
+    def __init__(self, codec: Codec, facts: RunFacts) -> None:
+        self.codec = codec
+        self.facts = facts
+
+    @abstractmethod
+    def leaf_at(self, view: View, place: bytes) -> Leaf:
+        """Return the leaf whose fences enclose a place."""
+
+    def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
+        """Return `leaf_at` and some that follow it, up to `count` in all."""
+        return [self.leaf_at(view, place)]
+
+    def spans(
+        self, view: View, vertex: Id, prefix: bytes, least: int, greatest: int, most: int
+    ) -> list[Span]:
+        """Return the last `most` of an id's messages with keys from `least` to `greatest`, last span first."""
+        spans = []
+        size = 0
+        place = prefix + END_OF_ID if greatest == GREATEST_KEY else after_key(prefix, greatest)
+        while True:
+            leaf = self.leaf_at(view, place)
+            _, start, stop = leaf.find(vertex, least, greatest)
+            if stop - start >= most:
+                spans.append((leaf, stop - most, stop))
+                return spans
+            if start < stop:
+                spans.append((leaf, start, stop))
+            if start > 0:
+                return spans
+            place = leaf.low  # which is the upper fence of the leaf before
+            if place < before_key(prefix, least):
+                return spans
+            most -= stop - start
+            size += leaf.end
+            if size > _MAX_POINT_READ:
+                raise LargeVertexError
+
+    def leaves(self, view: View, ids: IdRange, most: int) -> Iterator[list[Leaf]]:
+        """Yield the leaves that may hold a range of ids, up to `most` at a time."""
+        place = just_above(BOTTOM) if ids.start is None else prefix_of(ids.start)
+        end = TOP if ids.stop is None else prefix_of(ids.stop)
+        count = most if ids.stop is None else 1
+        held: list[Leaf] = []
+        while place <= end:
+            held += self.leaves_from(view, place, count - len(held))
+            place = just_above(held[-1].high)
+            if len(held) >= count or place > end:
+                yield held
+                held = []
+                count = min(4 * count, most)
+
+    def all_leaves(self, view: View) -> Iterator[Leaf]:
+        return (leaf for lot in self.leaves(view, EVERY_ID, 1) for leaf in lot)
+
+    def count_messages(self, view: View) -> int:
+        """Read every leaf, and return how many messages they hold."""
+        most = max(_MAX_POINT_READ // self.facts.largest_leaf, 1)
+        return sum(leaf.size for lot in self.leaves(view, EVERY_ID, most) for leaf in lot)
+
+    def read(self, view: View, ids: Selection, size: int, compiled: bool) -> Iterator[Rows]:
+        """Yield the messages of some ids, about `size` bytes at a time."""
+        most = max(size // self.facts.largest_leaf, 1)
+        if isinstance(ids, IdRange):
+            batches = (_within(self.codec.decode(lot), ids) for lot in self.leaves(view, ids, most))
         else:
-            firsts = np.asarray(self.firsts, np.int64)
-            # For each block, the part of `ids` that it may hold.
-            starts = ids.searchsorted(firsts)
-            stops = np.append(ids.searchsorted(firsts[1:], "right"), len(ids))
-            blocks = np.flatnonzero(starts < stops).tolist()
-        largest = max(map(self.sizes.__getitem__, blocks), default=0)
-        return SortedRun(_among(map(self._live, blocks), ids), largest)
+            lots = self._leaves_of(view, ids, most)
+            batches = (_among(self.codec.decode(lot), ids, compiled) for lot in lots)
+        return filter(None, batches)
 
-    def _live(self, block: int) -> Piece:
-        """Load a block, without the messages of dead ids."""
-        piece = self._stored(block)
-        if not len(self.dead):
-            return piece
-        return piece_of(piece, ~np.isin(piece.id_array(), self.dead))
+    def _leaves_of(self, view: View, wanted: Column, most: int) -> Iterator[list[Leaf]]:
+        """Yield the leaves that may hold some ids. Where those are neighbours, it reads ahead."""
 
-    def _stored(self, block: int) -> Piece:
-        """Load a block. Its ids come as bytes, whose number shows their type."""
-        ids, ends, *arrays = self._spill.get(self._partition, self._key(block), self.sizes[block])
-        messages = self._kind.unflatten(arrays)
-        if len(ids) == 0:
-            return Piece(range(self.firsts[block], self.firsts[block] + len(messages)), messages)
-        if len(ends) == 0:
-            id_type = ID_TYPES[len(ids) // len(messages)]
-            return Piece(ids.view(id_type), messages)
-        ends = ends.view(np.uint32)
-        id_type = ID_TYPES[len(ids) // len(ends)]
-        return Piece(Repeats(ids.view(id_type), ends), messages)
+        def end_of(position: int) -> bytes:
+            return prefix_of(id_at(wanted, position)) + END_OF_ID
 
-    def _key(self, block: int) -> bytes:
-        unsigned_first = self.firsts[block] + (1 << 63)  # so that keys sort as their ids do
-        return struct.pack(">QQI", unsigned_first, self._number, block)
+        positions = range(len(wanted))
+        position = 0
+        passed = BOTTOM
+        count = 1
+        held: list[Leaf] = []
+        while position < len(wanted):
+            place = max(prefix_of(id_at(wanted, position)), just_above(passed))
+            leaves = self.leaves_from(view, place, count)
+            count = min(2 * count, most) if leaves[0].low == passed else max(count // 4, 1)
+            passed = leaves[-1].high
+            if end_of(position) <= passed:
+                position += 1
+            if position < len(wanted) and end_of(position) <= passed:
+                position = bisect_left(positions, just_above(passed), position, key=end_of)
+            held += leaves
+            if len(held) >= most or position == len(wanted):
+                yield held
+                held = []
 
 
-#: The types that ids are kept in, by size. Any other is widened to int64.
-ID_TYPES: dict[int, np.dtype[Any]] = {2: np.dtype(np.uint16), 4: np.dtype(np.uint32), 8: np.dtype(np.int64)}
+class EditableRun(Run):
+    """A run whose copies can be changed a leaf at a time."""
+
+    @abstractmethod
+    def replace(self, old: Leaf, new: list[Leaf]) -> None:
+        """In a copy that no stack holds yet, put some leaves in the place of another."""
 
 
-def buffered_run(piece: Piece, ids: Ids, block_size: int) -> SortedRun:
-    """Return the messages of some ids in a sorted piece that is in memory."""
-    if isinstance(ids, range):
-        piece = _selected(piece, ids)
-        ids = EVERY_ID
-    return SortedRun(_among(piece.split(block_size), ids), min(piece.nbytes, block_size))
+def _within(rows: Rows | None, ids: IdRange) -> Rows | None:
+    """Return the messages in a range of ids, if there are any."""
+    if rows is None:
+        return None
+    start = 0 if ids.start is None else int(rows.offsets[ids_below(rows.ids, ids.start)])
+    stop = rows.size if ids.stop is None else int(rows.offsets[ids_below(rows.ids, ids.stop)])
+    return rows.part(start, stop) if start < stop else None
 
 
-def _among(blocks: Iterable[Piece], ids: Ids) -> Iterator[Piece]:
-    """Yield what sorted blocks hold for some ids. Unlike a generator, it keeps no block while it waits."""
-    return filter(lambda piece: len(piece.ids), map(partial(_selected, ids=ids), blocks))
-
-
-def _selected(piece: Piece, ids: Ids) -> Piece:
-    """Return a sorted piece's messages for a range of ids as a view, or for an array of them as a copy."""
-    if ids is EVERY_ID or not len(piece.ids):
-        return piece
-    if isinstance(ids, range):
-        start = _position(piece, ids.start)
-        stop = _position(piece, ids.stop)
-        return piece.part(start, max(stop, start))
-    low = ids.searchsorted(int(piece.ids[0]))
-    high = ids.searchsorted(_last_id(piece), "right")
-    candidates = ids[low:high]
-    if len(candidates) == 0:
-        return piece.part(0, 0)
-    if len(candidates) == 1:  # a range is found more quickly
-        vertex = int(candidates[0])
-        return _selected(piece, range(vertex, vertex + 1)).copy()
-    return piece_of(piece, np.isin(piece.id_array(), candidates))
-
-
-def piece_of(piece: Piece, mask: np.ndarray) -> Piece:
-    """Return a new piece with the messages that a mask marks."""
-    rows = np.flatnonzero(mask)
-    return Piece(piece.id_array()[rows], piece.messages[rows])
-
-
-def _position(piece: Piece, vertex: int) -> int:
-    """Return how many messages of a sorted piece have smaller ids than `vertex`."""
-    if not isinstance(piece.ids, Repeats):
-        return bisect.bisect_left(piece.ids, vertex, key=int)
-    groups = bisect.bisect_left(piece.ids.ids, vertex, key=int)
-    return int(piece.ids.ends[groups - 1]) if groups else 0
-
-
-def _last_id(piece: Piece) -> int:
-    return int(piece.ids[len(piece.ids) - 1])
-
-
-def merge_windows(runs: Sequence[Iterator[Piece]], window: int) -> Iterator[list[Piece]]:
-    """Yield lists of pieces which, each sorted stably, continue one stream in (id, run) order.
-
-    The run whose loaded blocks end first loads its next, until there are about `window` bytes more.
-    Whatever comes before that end is then complete. At most a block for each run is held over. A vertex
-    with many messages spans several windows.
-    """
-    loaded: list[list[Piece]] = [[] for _ in runs]
-    # A heap of each unfinished run's last loaded id and its rank. At first those lie before every id.
-    ends = [(EVERY_ID.start - 1, rank) for rank in range(len(runs))]
-    size = 0
-    while ends:
-        bound, rank = heapq.heappop(ends)
-        block = next(runs[rank], None)
-        if block is None:
-            continue
-        if size + block.nbytes > window:
-            size = 0
-            check_cancelled()
-            pieces = _take_through(loaded, bound, rank)
-            if pieces:
-                yield pieces
-            del pieces  # or the window would stay in memory while the next is loaded
-        loaded[rank].append(block)
-        size += block.nbytes
-        heapq.heappush(ends, (_last_id(block), rank))
-    rest = [piece for pieces in loaded for piece in pieces]
-    if rest:
-        yield rest
-
-
-def _take_through(loaded: list[list[Piece]], bound: int, bound_rank: int) -> list[Piece]:
-    """Remove and return the messages with ids below `bound`, and with that id in runs up to `bound_rank`."""
-    taken: list[Piece] = []
-    for rank, pieces in enumerate(loaded):
-        if not pieces:
-            continue
-        *whole, last = pieces  # a block is loaded only once the one before it is complete
-        first_left = bound + 1 if rank <= bound_rank else bound
-        cut = _position(last, first_left)
-        taken += whole
-        if cut > 0:
-            taken.append(last.part(0, cut))
-        loaded[rank] = [last.part(cut, None)] if cut < len(last.ids) else []
-    return taken
+def _among(rows: Rows | None, wanted: Column, compiled: bool) -> Rows | None:
+    """Return the messages of some ascending ids, if there are any."""
+    if rows is None:
+        return None
+    groups, _ = common_ids(rows.ids, wanted)
+    return rows.of_ids(groups, compiled) if len(groups) else None

@@ -1,198 +1,172 @@
-"""ScratchStore: a store that ends with its process, in memory up to a budget and in a backend past it."""
+"""Runs that no commit holds: in memory while the budget has room, and spilled to a backend after that."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+import itertools
+import threading
+import weakref
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 
-from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import Batch, ItemType, Piece
-from kvgraph.arrays.repeats import Repeats
-from kvgraph.errors import StorageError
+from kvgraph.options import KIB, MIB
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.spill import Spill
-from kvgraph.stores.partition import Partition, Setting
-from kvgraph.stores.runs import EVERY_ID, Ids
-from kvgraph.stores.store import MessageStore
+from kvgraph.storage.workspace import Use
+from kvgraph.stores.codec import Codec
+from kvgraph.stores.leaves import Leaf
+from kvgraph.stores.rows import Rows
+from kvgraph.stores.runs import EditableRun, LeafList, RunFacts, View
 
-T = TypeVar("T")
+#: The size of a leaf that small changes rewrite. With its checksum it fills one page of LMDB.
+_SMALL_LEAF = 4072
+#: The size of the leaves that `compact` writes to scratch space, where a read of one id loads a whole leaf.
+_COMPACT_LEAF = 64 * KIB
+_LARGEST_LEAF = 512 * KIB
+#: How many runs a merge should be able to take at once. The size of a large leaf follows from it.
+_RUNS_PER_MERGE = 96
+#: A sort or a merge needs this multiple of the size of its messages.
+_COPIES = 3
+#: More than this is sorted no faster at once than in parts.
+_LARGEST_WINDOW = 16 * MIB
+#: The bytes of the Python objects around a leaf in memory.
+_LEAF_OVERHEAD = 400
 
 
-def _with_plain_ids(piece: Piece) -> Piece:
-    """Return a piece whose ids are an array or a range, as callers of `scan` expect."""
-    if isinstance(piece.ids, Repeats):
-        return Piece(piece.id_array(), piece.messages)
-    return piece
+class ScratchSpace:
+    """A store's share of memory and its spill, and the sizes that follow from its budget."""
 
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.spill = Spill(budget, budget.traffic)
+        options = budget.options
+        #: The bytes of messages that are sorted at once. Writers take turns, so one has all workspaces.
+        self.window = min(options.working_memory // _COPIES, _LARGEST_WINDOW)
+        #: The bytes that a merge has for holding leaves of each run.
+        self.merge_room = min(2 * budget.size_of(Use.MERGE), _RUNS_PER_MERGE * _LARGEST_LEAF)
+        self.small_leaf = options.block_size or _SMALL_LEAF
+        self.large_leaf = min(options.block_size or self.merge_room // _RUNS_PER_MERGE, self.merge_room // 2)
+        self.compact_leaf = min(self.large_leaf, _COMPACT_LEAF)
+        #: The spill's partitions, one for each run.
+        self.numbers = itertools.count()
+        #: The partitions of runs that were collected. Finalisers only queue them: they can run under any lock.
+        self.dead: deque[int] = deque()
+        self.in_memory: weakref.WeakSet[ScratchRun] = weakref.WeakSet()
+        #: Guards `in_memory`, and makes threads spill in turn.
+        self.lock = threading.RLock()
 
-class ScratchStore(MessageStore):
-    """Buffers messages by partition, and at the budget's limit spills the fullest as sorted runs."""
+    def has_room(self, size: int) -> bool:
+        return self.budget.buffered + size <= self.budget.message_limit
 
-    def __init__(
-        self,
-        budget: Budget,
-        kind: ItemType,
-        combiner: Combiner | None = None,
-        combines_early: Callable[[int], bool] = lambda partition: True,
-    ) -> None:
-        super().__init__(budget, kind, combiner)
-        self._spill = Spill(budget, budget.traffic)
-        self._setting = Setting(kind, combiner, budget, self._spill, combines_early)
-        self._partitions: dict[int, Partition] = {}
-        #: The partitions that have been added to since they were last cleared.
-        self._filled: set[int] = set()
-        budget.register(self)
+    def write(self, codec: Codec, batches: Iterable[Rows], leaf_size: int) -> ScratchRun | None:
+        """Return a new run of some sorted messages, unless there are none."""
+        run = ScratchRun(self, codec, RunFacts(leaf_size), LeafList())
+        for leaf in codec.encode_run(run.facts.watch(batches), leaf_size):
+            run.append(leaf)
+        run.hold()
+        return run if run.facts.leaves else None
 
-    def _add(self, partition: int, piece: Piece, key: int, copy: bool) -> None:
-        target = self._partition(partition)
-        if not len(piece.ids):
-            return
-        held_after = self._budget.kept + self._budget.buffered + piece.nbytes
-        for parts_done, part in enumerate(piece.split(self._setting.window())):
-            # A part of a piece is a view, which would keep the whole piece in memory.
-            kept = part.copy() if copy or part is not piece else part
-            target.append(key, kept)
-            self._filled.add(target.number)
-            try:
-                self._make_room(target, held_after)
-            except BaseException:
-                taken_back = target.retract(key, kept)
-                if parts_done > 0 or not taken_back:
-                    target.broken = True
-                raise
-
-    def _scan(self, partition: int) -> Iterator[tuple[int, Piece]]:
-        pieces = self._as_reader(partition, Partition.scan)
-        return ((key, _with_plain_ids(piece)) for key, piece in pieces)
-
-    def partitions(self) -> list[int]:
-        return [number for number in sorted(self._filled) if self._partitions[number].count]
-
-    def _count(self, partition: int) -> int:
-        return self._partitions[partition].count if partition in self._filled else 0
-
-    def _compact(self, partition: int | None) -> None:
-        numbers = self.partitions() if partition is None else [partition]
-        for number in numbers:
-            self._intact(number).compact()
-
-    def size(self, partition: int) -> int:
-        """Return about how many bytes a partition's messages and ids take."""
-        return self._partitions[partition].nbytes if partition in self._filled else 0
-
-    def _clear_all(self, partition: int) -> None:
-        target = self._partition(partition)
-        with target.lock:
-            self._filled.discard(target.number)
-            target.clear()
-
-    def _clear_ids(self, partition: int, wanted: np.ndarray) -> None:
-        self._intact(partition).remove(wanted)
-
-    def _restored(self, partition: int, count: int | None) -> None:
-        target = self._partition(partition)
-        target.broken = count is None
-        if count is not None:
-            target.count = count
-
-    def make_way(self) -> None:
-        """Spill until the buffers are within a budget that has shrunk."""
-        budget = self._budget
-        if not self._spill.on_disk or budget.buffered <= budget.message_limit:
-            return
-        for partition in self._idle():
-            if budget.buffered > budget.message_limit:
-                partition.flush()
-
-    def close(self) -> None:
-        self.closed = True
-        partitions = self._partitions
-        self._partitions = {}
-        self._filled = set()
-        self._budget.buffer(-sum(partition.held for partition in partitions.values()))
-        self._spill.close()
-
-    def _partition(self, number: int) -> Partition:
-        """Return a partition, which is made if it is new."""
-        found = self._partitions.get(number)
-        if found:
-            return found
-        self._check_open()
-        return self._partitions.setdefault(number, Partition(number, self._setting))
-
-    def _intact(self, number: int) -> Partition:
-        """Return a partition, or raise if a failed write has left it incomplete."""
-        partition = self._partition(number)
-        if partition.broken:
-            raise StorageError(f"partition {number} is incomplete, because a write to it failed: clear it")
-        return partition
-
-    def _batches(self, partition: int, ids: Ids, whole: bool) -> Iterator[Batch]:
-        def begin(source: Partition) -> Iterator[Batch]:
-            joins = whole and source.nbytes > self._setting.window()  # a smaller partition is one batch
-            large = ids is EVERY_ID and source.nbytes > self._budget.options.pool // 2
-            if joins and large and self._spill.on_disk and not self.combiner:
-                source.flush()  # it may all be one vertex's, which must not be in memory twice
-            return self._finished(source.number, source.fragments(ids), joins)
-
-        return self._as_reader(partition, begin)
-
-    def _as_reader(self, number: int, read: Callable[[Partition], Iterator[T]]) -> Iterator[T]:
-        """Return `read(partition)`, which counts as a reader from now until it ends or is dropped."""
-
-        def counted(partition: Partition) -> Iterator[Any]:
-            with partition.lock:
-                items = read(partition)
-                readers = partition.readers
-                readers.append(None)
-            try:
-                yield None
-                self._check_open()
-                yield from items
-            finally:
-                readers.pop()
-                if not self.closed:
-                    partition.free_unread()
-
-        reading = counted(self._intact(number))
-        next(reading)  # up to its first `yield`, so that the read begins now
-        return reading
-
-    def _make_room(self, added_to: Partition, held_after: int) -> None:
-        """Flush the fullest partitions until the buffers are within the budget.
-
-        `held_after` is the bytes that the memory backend will hold when the whole of this add is in.
-        """
-        budget = self._budget
-        while budget.buffered > budget.message_limit:
-            if 2 * added_to.buffered >= budget.buffered:  # no other can be fuller
-                added_to.flush()
-                continue
-            # One that another thread is flushing is left to it.
-            idle = self._idle()
-            fullest = max(idle, key=operator.attrgetter("buffered"), default=added_to)
-            if fullest is not added_to and fullest.lock.acquire(blocking=False):
-                try:
-                    fullest.flush()
-                finally:
-                    fullest.lock.release()
-            else:
-                added_to.flush()
-                if not idle or fullest is not added_to:
+    def make_room(self, size: int = 0) -> bool:
+        """Spill runs, largest first, until the budget has room for `size` more bytes. Return whether it has."""
+        self.sweep()
+        if self.has_room(size):
+            return True
+        with self.lock:
+            for run in sorted(self.in_memory, key=lambda run: run.facts.nbytes, reverse=True):
+                run.spill()
+                if self.has_room(size):
                     break
-        BUFFER_POOL.trim()
-        if self._spill.on_disk:
-            budget.check_records()
-        else:
-            budget.check_room(held_after)
+        return self.has_room(size)
 
-    def _idle(self) -> list[Partition]:
-        """Return the partitions with buffers and no readers. A flush during a read frees nothing."""
-        found = map(self._partitions.get, list(self._filled))
-        return [
-            partition for partition in found if partition and partition.buffered and not partition.readers
-        ]
+    def check_limits(self, coming: int = 0) -> None:
+        """Raise if what stays in memory of the spilled runs, with `coming` bytes more, is too much."""
+        BUFFER_POOL.trim()
+        if self.spill.on_disk:
+            self.budget.check_records()
+        else:
+            self.budget.check_room(self.budget.kept + self.budget.buffered + coming)
+
+    def sweep(self) -> None:
+        """Free the space of the runs that were collected."""
+        while self.dead:
+            with self.lock:
+                if self.dead:
+                    self.spill.drop(self.dead.popleft())
+
+
+class ScratchRun(EditableRun):
+    """Its memory and its blocks are freed when no stack and no read holds it."""
+
+    def __init__(self, space: ScratchSpace, codec: Codec, facts: RunFacts, leaves: LeafList) -> None:
+        super().__init__(codec, facts)
+        self._space = space
+        #: Its leaves, or None once they have spilled.
+        self.held: LeafList | None = leaves
+        #: For a spilled run: its partition of the spill, and each leaf's upper fence and stored size.
+        self._number = 0
+        self._highs: list[bytes] = []
+        self._sizes: list[int] = []
+        self._uncharge: weakref.finalize | None = None
+
+    def leaf_at(self, view: View, place: bytes) -> Leaf:
+        held = self.held
+        if held is not None:
+            return held.leaves[bisect_left(held.highs, place)]
+        position = bisect_left(self._highs, place)
+        (block,) = self._space.spill.get(self._number, self._key(position), self._sizes[position])
+        return Leaf(block.tobytes())
+
+    def replace(self, old: Leaf, new: list[Leaf]) -> None:
+        assert self.held is not None
+        self.held.replace(old, new)
+
+    def append(self, leaf: Leaf) -> None:
+        """Add a leaf to a run that is being written. One that outgrows the room for it spills as it goes."""
+        self.facts.count(leaf)
+        if self.held is None:
+            self._put(leaf)
+            return
+        self.held.replace(leaf, [leaf])
+        if self.facts.nbytes > self._space.window and not self._space.make_room(self.facts.nbytes):
+            self.spill()
+
+    def hold(self) -> None:
+        """Count a finished run against the budget, if it is in memory."""
+        if self.held is None:
+            return
+        budget = self._space.budget
+        size = self.facts.nbytes + self.facts.leaves * _LEAF_OVERHEAD
+        budget.buffer(size)
+        self._uncharge = weakref.finalize(self, budget.buffer, -size)
+        with self._space.lock:
+            self._space.in_memory.add(self)
+
+    def spill(self) -> None:
+        """Move the leaves to the backend. After an error they are still in memory."""
+        assert self.held is not None
+        space = self._space
+        self._number = next(space.numbers)
+        self._highs = []
+        self._sizes = []
+        free = weakref.finalize(self, space.dead.append, self._number)
+        try:
+            for leaf in self.held.leaves:
+                self._put(leaf)
+        except BaseException:
+            free()
+            raise
+        self.held = None
+        if self._uncharge:
+            space.in_memory.discard(self)
+            self._uncharge()
+
+    def _put(self, leaf: Leaf) -> None:
+        key = self._key(len(self._sizes))
+        self._sizes.append(self._space.spill.put(self._number, key, [np.frombuffer(leaf.block, np.uint8)]))
+        self._highs.append(leaf.high)
+
+    def _key(self, position: int) -> bytes:
+        return self._number.to_bytes(8) + position.to_bytes(8)

@@ -1,287 +1,358 @@
-"""MessageStore: messages by partition and vertex id. Here is what scratch and durable stores share."""
+"""MessageStore: messages by partition, vertex id and ordering key. Here are the calls that users make."""
 
 from __future__ import annotations
 
+import itertools
 import os
-from abc import ABC, abstractmethod
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from functools import partial
-from typing import Any, Self
+from contextlib import AbstractContextManager, closing
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
 
-import numpy as np
-
-from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import Batch, ItemType, Piece, concatenate
-from kvgraph.errors import InputError
-from kvgraph.storage.archive import Archive, ArchiveWriter, write_archive
-from kvgraph.storage.budget import Budget
+from kvgraph.arrays.items import Batch, Piece
+from kvgraph.errors import CorruptionError, InputError
+from kvgraph.options import whole_number
+from kvgraph.storage.archive import Archive, write_archive
 from kvgraph.storage.pool import Traffic
-from kvgraph.stores.arguments import (
-    checked_id_array,
-    checked_int64,
-    checked_partition,
-    checked_partitions,
-    checked_piece,
-    checked_range,
-)
-from kvgraph.stores.merging import combined, whole_vertices
-from kvgraph.stores.runs import Ids
+from kvgraph.stores import saving
+from kvgraph.stores.arguments import checked_key, checked_keys, checked_partition, checked_partitions
+from kvgraph.stores.copying import copy_store
+from kvgraph.stores.drafts import Draft
+from kvgraph.stores.fences import GREATEST_KEY, LEAST_KEY, prefix_of
+from kvgraph.stores.ids import EVERY_ID, IdType, asked_ids
+from kvgraph.stores.levels import ALL, StoreSetting
+from kvgraph.stores.reading import StackReader, joined_spans
+from kvgraph.stores.rows import Added
+from kvgraph.stores.runs import LargeVertexError
+from kvgraph.stores.sessions import DurableWriter, Session, Writer
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
 
 
-class MessageStore(ABC):
+class Origin(NamedTuple):
+    """How a store was opened."""
+
+    path: Path | None
+    #: The backend as it was given or as its folder names it, and RocksDB's compression.
+    backend: Any
+    compression: str | None
+    #: Opens a read-only store again. It can be pickled.
+    reopen: Callable[[], MessageStore] | None
+
+
+class MessageStore:
     """Messages for the vertices of numbered partitions. Any number of threads may add and read.
 
-    A vertex's messages come back by ordering key, and within a key as they were added. A read sees
-    what was there when it began, even if the partition is cleared meanwhile. What it yields is the
-    caller's to keep, except from `scan`.
-
-    The public methods check their arguments. Subclasses define the private ones, which trust theirs.
+    A vertex's messages come back by ordering key, and within a key as they were added. A read sees what was
+    there when it began, whatever is changed meanwhile. `open_store` makes one.
     """
 
-    def __init__(self, budget: Budget, kind: ItemType, combiner: Combiner | None) -> None:
-        self.kind = kind
-        self.combiner = combiner
-        self._budget = budget
-        #: How an error names a vertex, given its partition and id.
-        self.name_vertex: Callable[[int, int], str] = "vertex {1} in partition {0}".format
+    def __init__(self, setting: StoreSetting, id_type: IdType, session: Session, origin: Origin) -> None:
+        self.kind = setting.messages.kind
+        self.path = origin.path
+        self.readonly = not isinstance(session, Writer)
         self.closed = False
+        self._setting = setting
+        self._id_type = id_type
+        self._session = session
+        self._origin = origin
+        if isinstance(session, DurableWriter):
+            weakref.finalize(self, session.warn_of_losses)
 
     @property
     def stats(self) -> Traffic:
         """Bytes spilled and read, and the time that took."""
-        return self._budget.traffic
+        return self._setting.space.budget.traffic
 
-    def add(self, partition: int, vertex_ids: Any, messages: Any, key: int = 0, *, copy: bool = True) -> None:
-        """Add a message for each id. Ids are any int64s in any order, or a `range`.
+    def add(self, partition: int, vertex_ids: Any, messages: Any, key: Any = 0, *, copy: bool = True) -> None:
+        """Add a message for each id, with one ordering key or with a key for each.
 
         With `copy=False` the store may keep the arrays, and the caller must not change them again.
         """
-        partition = self._open_partition(partition)
-        key = checked_int64(key, "an ordering key")
-        self._add(partition, checked_piece(self.kind, vertex_ids, messages), key, copy)
+        writer = self._writer()
+        partition = checked_partition(partition)
+        ids = self._id_type.column(vertex_ids)
+        column = self.kind.column(messages, exact=True)
+        if len(ids) != len(column):
+            raise InputError(f"got {len(ids)} vertex ids and {len(column)} messages")
+        added = Added(ids, checked_keys(key, len(ids)), column)
+        with writer.turn:
+            writer.check_writable()
+            if len(ids):
+                writer.draft().add(partition, added, copy)
 
-    def get(self, partition: int, vertex: int) -> Any:
-        """Return a vertex's messages, as `read` gives them. They are empty if it has none."""
-        return self._get(self._open_partition(partition), checked_int64(vertex, "a vertex id"))
+    def add_table(self, partition: int, data: Any, id: str = "id", key: str | None = None) -> None:
+        """Add the rows of anything that offers Arrow, all or none. The other columns make the message."""
+        from kvgraph.stores.streams import table_pieces  # a store needs PyArrow only for Arrow
+
+        partition = checked_partition(partition)
+        with self._writer().transaction(commits=False):
+            for ids, messages, keys in table_pieces(self.kind, data, id, key):
+                self.add(partition, ids, messages, 0 if keys is None else keys)
+
+    def get(
+        self,
+        partition: int,
+        vertex: Any,
+        *,
+        after: int | None = None,
+        last: int | None = None,
+        with_keys: bool = False,
+    ) -> Any:
+        """Return a vertex's messages, as `read` gives them. They are empty if it has none.
+
+        `after` leaves out those with keys up to it, and `last` all but that many of the newest. With
+        `with_keys` it returns an array of their keys, and then the messages.
+        """
+        draft = self._draft()
+        partition = checked_partition(partition)
+        vertex = self._id_type.one(vertex)
+        least = LEAST_KEY if after is None else checked_key(after, "after") + 1
+        most = ALL if last is None else _checked_last(last)
+        folding = self._setting.folding
+        if folding and (with_keys or last is not None):
+            raise InputError(
+                "a combiner folds an id's messages into one, so last= and with_keys= do not apply"
+            )
+        codec = self._setting.messages
+        stack = draft.stack(partition)
+        try:
+            spans = stack.spans(draft.commit, vertex, prefix_of(vertex), least, GREATEST_KEY, most)
+        except LargeVertexError:
+            keys = messages = None
+        else:
+            if len(spans) <= 1 and not (with_keys or folding):
+                return codec.messages_in(spans)
+            keys, messages = joined_spans(codec, spans, most, with_keys)
+            if folding:
+                messages = folding.vertex(messages)
+        if messages is None:
+            keys, messages = self._reader(partition, draft).streamed(vertex, least, most, with_keys)
+        return (keys, messages) if with_keys else messages
 
     def get_many(self, partition: int, vertex_ids: Any) -> Batch:
         """Return a batch with a group for each id, in the order asked. An id may be absent or repeated."""
-        partition = self._open_partition(partition)
-        asked = checked_id_array(vertex_ids)
-        wanted, places = np.unique(asked, return_inverse=True)
-        batch = self._gathered(partition, wanted)
-        if np.array_equal(asked, wanted):
-            return batch
-        # Copy each vertex's messages to every place at which it was asked for.
-        starts = batch.offsets[places]
-        counts = batch.offsets[places + 1] - starts
-        offsets = np.concatenate([[0], counts.cumsum()])
-        rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
-        return Batch(asked, offsets, batch.messages[rows])
+        return self._reader(partition).gathered(asked_ids(self._id_type, vertex_ids))
 
-    def _gathered(self, partition: int, wanted: np.ndarray) -> Batch:
-        """Return one batch with a group, which may be empty, for each of some ascending ids."""
-        found = []
-        counts = np.zeros(len(wanted) + 1, np.int64)  # the first stays 0, so that their sums are offsets
-        for ids, offsets, messages in self._batches(partition, wanted, whole=False):
-            counts[wanted.searchsorted(ids) + 1] += np.diff(offsets)
-            found.append(messages)
-        return Batch(wanted, counts.cumsum(), concatenate(found or [self.kind.zeros(0)]))
-
-    def read(
-        self, partition: int, start: int | None = None, stop: int | None = None
-    ) -> Iterator[tuple[int, Any]]:
+    def read(self, partition: int, start: Any = None, stop: Any = None) -> Iterator[tuple[Any, Any]]:
         """Yield each vertex id, ascending, with its messages: an array, or a list if they vary in length.
 
         `start` is the least id to read, and `stop` the first to leave out.
         """
 
-        def vertices(batches: Iterator[Batch]) -> Iterator[tuple[int, Any]]:
+        def vertices(batches: Iterator[Batch]) -> Iterator[tuple[Any, Any]]:
             for ids, offsets, messages in batches:
-                bounds = offsets.tolist()
-                for vertex, first, end in zip(ids.tolist(), bounds, bounds[1:], strict=False):
-                    yield vertex, list(messages[first:end]) if self.kind.varying else messages[first:end]
+                items = list(messages) if self.kind.varying else messages
+                for vertex, (first, end) in zip(
+                    ids.tolist(), itertools.pairwise(offsets.tolist()), strict=True
+                ):
+                    yield vertex, items[first:end]
 
-        return vertices(self.read_batches(partition, start, stop))
+        reader = self._reader(partition)
+        return self._guarded(
+            vertices(reader.batches(reader.rows(self._id_type.range(start, stop)), whole=True))
+        )
 
     def read_batches(
-        self, partition: int, start: int | None = None, stop: int | None = None, *, whole: bool = True
+        self, partition: int, start: Any = None, stop: Any = None, *, whole: bool = True
     ) -> Iterator[Batch]:
         """Yield the same as `read`, many vertices at a time.
 
         With `whole=False`, a vertex's messages may go on in the next batch, and so need not fit in memory.
         """
-        return self._batches(self._open_partition(partition), checked_range(start, stop), whole)
+        reader = self._reader(partition)
+        return self._guarded(reader.batches(reader.rows(self._id_type.range(start, stop)), whole))
 
-    def to_arrow(self, partition: int, start: int | None = None, stop: int | None = None) -> Any:
-        """Return an Arrow reader with a row of id and message for each message, in the order of `read`."""
-        from kvgraph.stores.streams import arrow_stream  # a store needs PyArrow for nothing else
+    def to_arrow(
+        self, partition: int, start: Any = None, stop: Any = None, *, with_keys: bool = False
+    ) -> Any:
+        """Return an Arrow reader with a row for each message, in the order of `read`."""
+        from kvgraph.stores.streams import arrow_stream
 
-        return arrow_stream(self.kind, partial(self.read_batches, partition, start, stop, whole=False))
+        reader = self._reader(partition)
+        ids = self._id_type.range(start, stop)
+        if with_keys and self._setting.folding:
+            raise InputError("a combiner folds an id's messages into one, so with_keys= does not apply")
+
+        def batches() -> Iterator[tuple[Batch, Any]]:
+            if with_keys:
+                return self._guarded((reader.batch(rows), rows.key_array()) for rows in reader.rows(ids))
+            return self._guarded((batch, None) for batch in reader.batches(reader.rows(ids), whole=False))
+
+        return arrow_stream(self.kind, self._id_type.name, batches, with_keys)
 
     def scan(self, partition: int) -> Iterator[Piece]:
-        """Yield the messages without merging them: each vertex's are in order, but the ids are not.
+        """Yield the messages with an id for each. Under a combiner, some of them may be combined already."""
+        reader = self._reader(partition)
+        return self._guarded(reader.piece(rows) for rows in reader.rows(EVERY_ID))
 
-        This is the cheapest read. The pieces are the store's own and must not be changed. Under a
-        combiner, some of them may be combined already.
-        """
-        return (piece for _, piece in self.scan_with_keys(partition))
-
-    def scan_with_keys(self, partition: int) -> Iterator[tuple[int, Piece]]:
-        """`scan`, with each piece's ordering key: all it takes to copy a partition to another store."""
-        return self._scan(self._open_partition(partition))
-
-    @abstractmethod
     def partitions(self) -> list[int]:
-        """The partitions that hold messages, ascending."""
+        """Return the partitions that hold messages, ascending."""
+        return [] if self.closed else self._draft().partitions()
 
-    def count(self, partition: int) -> int:
-        """How many messages were added to a partition, less those that were cleared."""
-        return self._count(checked_partition(partition))
+    def count(self, partition: int, vertex: Any = None) -> int:
+        """Return how many messages were added to a partition or to one of its ids, less those cleared."""
+        partition = checked_partition(partition)
+        if vertex is None:
+            return 0 if self.closed else self._draft().count(partition)
+        draft = self._draft()
+        vertex = self._id_type.one(vertex)
+        try:
+            spans = draft.stack(partition).spans(
+                draft.commit, vertex, prefix_of(vertex), LEAST_KEY, GREATEST_KEY, ALL
+            )
+        except LargeVertexError:
+            return self._reader(partition, draft).count(vertex)
+        return sum(stop - start for _, start, stop in spans)
 
-    def clear(self, partition: int, vertex_ids: Any = None) -> None:
-        """Remove a partition's messages, or those of some vertices. Reads under way still see them."""
-        partition = self._open_partition(partition)
-        if vertex_ids is None:
-            self._clear_all(partition)
-        else:
-            self._clear_ids(partition, np.unique(checked_id_array(vertex_ids)))
+    def clear(self, partition: int, vertex_ids: Any = None, *, through: int | None = None) -> None:
+        """Remove the messages of a partition or of some of its ids: all, or those with keys up to `through`."""
+        writer = self._writer()
+        partition = checked_partition(partition)
+        ids = None if vertex_ids is None else asked_ids(self._id_type, vertex_ids)
+        greatest = GREATEST_KEY if through is None else checked_key(through, "through")
+        with writer.turn:
+            writer.check_writable()
+            if ids is None or len(ids):
+                writer.draft().clear(partition, ids, greatest)
+        self._setting.space.sweep()
 
-    def compact(self, partition: int | None = None) -> None:
-        """Merge the runs of a partition, or of each, and free the space of what was cleared."""
-        self._check_open()
-        self._compact(None if partition is None else checked_partition(partition))
+    def transaction(self) -> AbstractContextManager[None]:
+        """Return a block whose changes are committed as one, or undone if it raises.
+
+        Other threads do not see them before, and wait for the block to end if they want to write.
+        """
+        return self._writer().transaction(commits=True)
 
     def commit(self) -> None:
         """Make every change since the last commit last, all or none. Only a store with a path can."""
-        raise InputError("only a store that was opened with path= can commit")
+        self._writer().commit()
+
+    def rollback(self) -> None:
+        """Drop what is uncommitted. Inside a transaction, drop what that has changed so far."""
+        self._writer().rollback()
 
     def refresh(self) -> None:
         """Move a read-only store on to the newest commit. Any other store is there already."""
         self._check_open()
+        self._session.refresh()
+
+    def compact(self, partition: int | None = None) -> None:
+        """Merge the runs of a partition, or of each, and free the space of what was cleared."""
+        self._writer().compact(None if partition is None else checked_partition(partition))
 
     def verify(self) -> None:
         """Read every block, and raise `CorruptionError` if any is missing or damaged."""
-        self._check_open()
-        for partition in self.partitions():
-            for _ in self.scan(partition):
-                pass
+        if isinstance(self._session, DurableWriter):
+            with self._session.turn:
+                self._draft().commit.connection.verify()
+        elif self.path:
+            self._draft().commit.connection.verify()
+        draft = self._draft()
+        for partition in draft.partitions():
+            for run in draft.stack(partition).runs:
+                if run.count_messages(draft.commit) != run.facts.messages:
+                    raise CorruptionError(f"partition {partition} of the store {self.path} has lost messages")
+
+    def describe(self) -> dict[str, Any]:
+        """Return the counts of the last commit. It reads no blocks."""
+        commit = self._draft().commit
+        if commit is None:
+            raise InputError("only a store that was opened with path= has a commit to describe")
+        return commit.describe()
+
+    def copy_to(
+        self, path: str | os.PathLike[str], backend: Any = None, *, compression: str | None = None
+    ) -> None:
+        """Write a compact copy of what a read would see now to a new folder, on this backend or on another."""
+        if backend is None:
+            backend = self._origin.backend
+            compression = compression or self._origin.compression
+        copy_store(self._draft().copy(), self._setting, self._id_type, Path(path), backend, compression)
 
     def save(self, path: str | os.PathLike[str], partitions: Iterable[int] | None = None) -> None:
         """Write all partitions, or the given ones, to a file that any backend can restore."""
-        self._check_open()
-        with write_archive(path, "store", FORMAT_VERSION) as archive:
-            archive.directory.update(self.save_into(archive, partitions))
+        draft = self._draft().copy()
+        numbers = draft.partitions() if partitions is None else checked_partitions(partitions)
+        with write_archive(path, saving.KIND, saving.FORMAT_VERSION) as archive:
+            saving.save(archive, draft, numbers, self._setting, self._id_type)
 
     def restore(self, path: str | os.PathLike[str], partitions: Iterable[int] | None = None) -> None:
         """Replace the file's partitions, or the given ones, with what was saved. Damage changes nothing."""
-        self._check_open()
-        with closing(Archive(path, "store", FORMAT_VERSION)) as archive:
-            self.restore_from(archive, archive.directory, partitions)
+        writer = self._writer()
+        archive = Archive(path, saving.KIND, saving.FORMAT_VERSION)
+        with closing(archive), writer.transaction(commits=False):
+            numbers = None if partitions is None else checked_partitions(partitions)
+            saving.restore(archive, writer.draft(), numbers, self._setting, self._id_type)
+        self._setting.space.sweep()
 
-    def save_into(self, archive: ArchiveWriter, partitions: Iterable[int] | None = None) -> dict[str, Any]:
-        """Stream partitions into an archive, and return what its directory must keep."""
-        numbers = self.partitions() if partitions is None else checked_partitions(partitions)
-        saved = {}
-        for number in numbers:
-            blocks = [
-                [key, archive.put([piece.id_array(), *self.kind.flatten(piece.messages)])]
-                for key, piece in self.scan_with_keys(number)
-            ]
-            saved[number] = {"count": self.count(number), "blocks": blocks}
-        return {"message": str(self.kind), "combined": self._early_combiner(), "partitions": saved}
-
-    def restore_from(
-        self,
-        archive: Archive,
-        saved: dict[str, Any],
-        partitions: Iterable[int] | None = None,
-        check_first: bool = True,
-    ) -> None:
-        """The reverse of `save_into`. `check_first` reads every block before anything is replaced."""
-        if saved["message"] != str(self.kind):
-            raise InputError(f"{archive.path} holds messages of type {saved['message']}, not {self.kind}")
-        if saved["combined"] not in (None, self._early_combiner()):
-            raise InputError(
-                f'{archive.path} holds combined messages: it needs combiner="{saved["combined"]}"'
-            )
-        wanted = saved["partitions"] if partitions is None else checked_partitions(partitions)
-        chosen = {number: saved["partitions"].get(number, {"count": 0, "blocks": []}) for number in wanted}
-        if check_first:
-            for partition in chosen.values():
-                for _, entry in partition["blocks"]:
-                    archive.get(entry)
-        for number, partition in chosen.items():
-            self.clear(number)
-            try:
-                for key, entry in partition["blocks"]:
-                    ids, *arrays = archive.get(entry)
-                    self.add(number, ids, self.kind.unflatten(arrays), key, copy=False)
-            except BaseException:
-                self._restored(number, None)
-                raise
-            self._restored(number, partition["count"])
-
-    @abstractmethod
     def close(self) -> None:
         """Free the store's memory and scratch space. A store with a path commits first."""
+        self._close(commit=True)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error: object = None, *_: object) -> None:
+        """Leaving by an exception keeps the last commit."""
+        self._close(commit=error is None)
 
-    @abstractmethod
-    def _add(self, partition: int, piece: Piece, key: int, copy: bool) -> None: ...
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin.reopen is None:
+            raise InputError("only a store that was opened with path= and readonly=True can be pickled")
+        return self._origin.reopen, ()
 
-    def _get(self, partition: int, vertex: int) -> Any:
-        found = [batch.messages for batch in self._batches(partition, np.array([vertex]), whole=True)]
-        messages = concatenate(found) if found else self.kind.zeros(0)
-        return list(messages) if self.kind.varying else messages
-
-    @abstractmethod
-    def _scan(self, partition: int) -> Iterator[tuple[int, Piece]]: ...
-
-    @abstractmethod
-    def _count(self, partition: int) -> int: ...
-
-    @abstractmethod
-    def _compact(self, partition: int | None) -> None: ...
-
-    @abstractmethod
-    def _batches(self, partition: int, ids: Ids, whole: bool) -> Iterator[Batch]:
-        """`read_batches`, for any ids. The batches are of the partition as it is now."""
-
-    @abstractmethod
-    def _clear_all(self, partition: int) -> None: ...
-
-    @abstractmethod
-    def _clear_ids(self, partition: int, wanted: np.ndarray) -> None: ...
-
-    @abstractmethod
-    def _restored(self, partition: int, count: int | None) -> None:
-        """Note how many messages a restored partition stands for, or None if restoring it failed."""
-
-    def _finished(self, partition: int, fragments: Iterator[Batch], whole: bool) -> Iterator[Batch]:
-        """Fold the messages if there is a combiner, or else join up the vertices if they must be whole."""
-        name = partial(self.name_vertex, partition)
-        if self.combiner:
-            return combined(fragments, self.combiner, name)
-        return whole_vertices(fragments, self._budget, name) if whole else fragments
-
-    def _open_partition(self, number: int) -> int:
-        """Return a partition's number as an int, if the store is open."""
-        self._check_open()
-        return checked_partition(number)
+    def _close(self, commit: bool) -> None:
+        if self.closed:
+            return
+        try:
+            self._session.close(commit)
+        finally:
+            self.closed = True
+            self._setting.space.spill.close()
 
     def _check_open(self) -> None:
         if self.closed:
             raise InputError("the store is closed")
 
-    def _early_combiner(self) -> str | None:
-        """Return the name of the combiner, if it is one that may have folded stored messages."""
-        return self.combiner.spec if self.combiner and self.combiner.exact else None
+    def _draft(self) -> Draft:
+        if self.closed:
+            raise InputError("the store is closed")
+        return self._session.draft()
+
+    def _writer(self) -> Writer:
+        self._check_open()
+        if not isinstance(self._session, Writer):
+            raise InputError(f"the store {self.path} was opened with readonly=True")
+        return self._session
+
+    def _reader(self, partition: int, draft: Draft | None = None) -> StackReader:
+        draft = draft or self._draft()
+        partition = checked_partition(partition)
+        return StackReader(
+            self._setting, self._id_type, partition, draft.mergeable_stack(partition), draft.commit
+        )
+
+    def _guarded(self, items: Iterator[T]) -> Iterator[T]:
+        """Return a read that fails once the store is closed, and frees cleared runs as soon as it ends."""
+
+        def guarded() -> Iterator[Any]:
+            nonlocal items
+            try:
+                yield None
+                self._check_open()
+                for item in items:
+                    yield item
+                    self._check_open()
+            finally:
+                del items
+                self._setting.space.sweep()
+
+        reading = guarded()
+        next(reading)  # into the `try`, so that the `finally` runs even if the read is never started
+        return reading
+
+
+def _checked_last(last: Any) -> int:
+    return last if type(last) is int and last >= 0 else whole_number(last, "last", least=0)

@@ -1,0 +1,252 @@
+"""The runs of a store with a path, in its backend. Each leaf is checked against its checksum and fences.
+
+A database that keeps keys in order has each leaf under its upper fence, finds it in one seek, and can change
+it in place. Any other backend has the leaves by position, with an index among them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgpack
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from kvgraph.arrays.ragged import Ragged
+from kvgraph.errors import CorruptionError
+from kvgraph.options import MIB
+from kvgraph.storage.backends.keys import run_prefix
+from kvgraph.stores.codec import Codec
+from kvgraph.stores.fences import Id
+from kvgraph.stores.ids import EVERY_ID
+from kvgraph.stores.leaves import Leaf, Span
+from kvgraph.stores.runs import EditableRun, LeafList, Run, RunFacts, View
+
+_CHECKSUM_SIZE = 8
+#: The leaves that one page of an index lists.
+_PAGE_LEAVES = 256
+#: A backend's key for the block at a position in an indexed run.
+_position_key = struct.Struct(">8xI").pack
+#: An indexed run of up to this many leaves keeps the set of its ids in memory, once it has been asked for
+#: this many ids. Most ids are in none of the small runs, and a read then passes them by at once.
+_SMALL_RUN = 256
+_PROBES_BEFORE_A_SET = 16
+#: The bytes that a store's `IndexCache` may take, outside the budget, and those of Python around an entry.
+_CACHE_BYTES = 24 * MIB
+_ENTRY_OVERHEAD = 80
+
+
+class IndexCache(dict[tuple[int, int], Any]):
+    """Pages of indexes and sets of ids, by run and position. When it is full it starts again."""
+
+    _size = 0
+
+    def keep(self, name: tuple[int, int], entries: Any, size: int) -> None:
+        """Keep a collection whose entries hold `size` bytes."""
+        size += len(entries) * _ENTRY_OVERHEAD
+        self._size += size
+        if self._size > _CACHE_BYTES:
+            self.clear()
+            self._size = size
+        self[name] = entries
+
+
+class DurableRun(Run):
+    """A run with a number that no other in its folder has had."""
+
+    def __init__(self, codec: Codec, facts: RunFacts, partition: int, number: int) -> None:
+        super().__init__(codec, facts)
+        self.partition = partition
+        self.number = number
+        #: With this seed, a block of another run fails its checksum.
+        self._seed = xxh3_64_intdigest(run_prefix(partition, number))
+
+    def _sealed(self, block: bytes) -> bytes:
+        return block + xxh3_64_digest(block, self._seed)
+
+    def _checked(self, view: View, block: Any) -> bytes:
+        """Return a stored block, which still ends in its checksum."""
+        if block is None:
+            raise self._damaged(view, "is missing")
+        block = bytes(block)
+        if xxh3_64_digest(block[:-_CHECKSUM_SIZE], self._seed) != block[-_CHECKSUM_SIZE:]:
+            raise self._damaged(view, "is missing or damaged: its checksum does not match")
+        return block
+
+    def _leaves(self, view: View, blocks: list[Any], place: bytes) -> list[Leaf]:
+        """Return some blocks as leaves, if the first encloses a place and the others follow it."""
+        leaves = [Leaf(self._checked(view, block)) for block in blocks]
+        if not leaves or not leaves[0].low < place <= leaves[0].high:
+            raise self._damaged(view, "is missing")
+        if any(leaf.high != following.low for leaf, following in itertools.pairwise(leaves)):
+            raise self._damaged(view, "is missing")
+        return leaves
+
+    def _damaged(self, view: View, fault: str) -> CorruptionError:
+        return CorruptionError(
+            f"in the store {view.connection.path}, a block of partition {self.partition}, run {self.number}, {fault}"
+        )
+
+
+class KeyedRun(DurableRun, EditableRun):
+    """A run in an `OrderedBackend`. An edited copy holds the changed leaves until they are committed."""
+
+    def __init__(self, codec: Codec, facts: RunFacts, partition: int, number: int) -> None:
+        super().__init__(codec, facts, partition, number)
+        self._prefix = run_prefix(partition, number)
+        #: In an edited copy: the new leaves, and the upper fences of those that they have replaced.
+        self.patch: LeafList | None = None
+        self._replaced: set[bytes] = set()
+
+    def blocks(self, leaves: Iterable[Leaf]) -> Iterator[tuple[bytes, memoryview]]:
+        """Yield the keys and blocks that a backend has to keep for a new run."""
+        for leaf in leaves:
+            self.facts.count(leaf)
+            yield leaf.high, memoryview(self._sealed(leaf.block[: leaf.end]))
+
+    def leaf_at(self, view: View, place: bytes) -> Leaf:
+        if self.patch is not None:
+            leaf = self.patch.at(place)
+            if leaf:
+                return leaf
+        try:
+            block = view.snapshot.find(self._prefix + place)
+        except Exception as error:
+            raise view.connection.failure(error) from error
+        leaf = Leaf(self._checked(view, block))
+        if not leaf.low < place <= leaf.high:
+            raise self._damaged(view, "is missing")
+        return leaf
+
+    def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
+        if self.patch is not None or count == 1:
+            return [self.leaf_at(view, place)]
+        return self._leaves(view, view.seek(self.partition, self.number, place, count), place)
+
+    def edited(self) -> KeyedRun:
+        """Return a copy to change."""
+        twin = KeyedRun(self.codec, self.facts.copy(), self.partition, self.number)
+        twin.patch = LeafList() if self.patch is None else self.patch.copy()
+        twin._replaced = self._replaced.copy()
+        return twin
+
+    def replace(self, old: Leaf, new: list[Leaf]) -> None:
+        assert self.patch is not None
+        self.patch.replace(old, new)
+        self._replaced.add(old.high)
+
+    def changes(self) -> dict[bytes, bytes | None]:
+        """Return the database's keys that an edited copy changes, with their new values or None."""
+        assert self.patch is not None
+        changes: dict[bytes, bytes | None] = {self._prefix + high: None for high in self._replaced}
+        for high, leaf in zip(self.patch.highs, self.patch.leaves, strict=True):
+            changes[self._prefix + high] = self._sealed(leaf.block)
+        return changes
+
+    def committed(self) -> KeyedRun:
+        """Return the run as it is once its `changes` are in the database."""
+        return KeyedRun(self.codec, self.facts, self.partition, self.number)
+
+    def undone(self, view: View) -> dict[bytes, bytes | None]:
+        """Return what the keys among its `changes` hold in the commit that it was copied from."""
+        before = {}
+        for key in self.changes():
+            block = self._checked(view, view.snapshot.find(key))
+            before[key] = block if self._prefix + Leaf(block).high == key else None
+        return before
+
+
+class IndexedRun(DurableRun):
+    """A run in any `DurableBackend`, which never changes.
+
+    After every 256 leaves, and after the last, comes a *page* with their upper fences. The last block is the
+    *root*, with each page's last fence. A run of one page has no root, and a run of one leaf no page.
+    """
+
+    def __init__(self, codec: Codec, facts: RunFacts, partition: int, number: int) -> None:
+        super().__init__(codec, facts, partition, number)
+        self._probes = 0
+
+    def blocks(self, leaves: Iterable[Leaf]) -> Iterator[tuple[bytes, memoryview]]:
+        """Yield the keys and blocks that a backend has to keep for a new run."""
+        for position, block in enumerate(self._with_index(leaves)):
+            yield _position_key(position), memoryview(self._sealed(block))
+
+    def _with_index(self, leaves: Iterable[Leaf]) -> Iterator[bytes]:
+        root = []
+        page = []
+        for leaf in leaves:
+            self.facts.count(leaf)
+            page.append(leaf.high)
+            yield leaf.block[: leaf.end]
+            if len(page) == _PAGE_LEAVES:
+                yield msgpack.packb(page)
+                root.append(page[-1])
+                page = []
+        if page and self.facts.leaves > 1:
+            yield msgpack.packb(page)
+            root.append(page[-1])
+        if len(root) > 1:
+            yield msgpack.packb(root)
+
+    def leaf_at(self, view: View, place: bytes) -> Leaf:
+        position, _ = self._locate(view, place)
+        blocks = view.seek(self.partition, self.number, _position_key(position), 1)
+        leaf = Leaf(self._checked(view, blocks[0] if blocks else None))
+        if not leaf.low < place <= leaf.high:
+            raise self._damaged(view, "is missing")
+        return leaf
+
+    def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
+        position, left = self._locate(view, place)
+        blocks = view.seek(self.partition, self.number, _position_key(position), min(count, left))
+        return self._leaves(view, blocks, place)
+
+    def spans(
+        self, view: View, vertex: Id, prefix: bytes, least: int, greatest: int, most: int
+    ) -> list[Span]:
+        if self.facts.leaves <= _SMALL_RUN and self._lacks(view, vertex):
+            return []
+        return super().spans(view, vertex, prefix, least, greatest, most)
+
+    def _lacks(self, view: View, vertex: Id) -> bool:
+        """Return whether the set of the run's ids, if it is worth having yet, lacks an id."""
+        name = self.number, -1
+        ids = view.cache.get(name)
+        if ids is None:
+            self._probes += 1
+            if self._probes < _PROBES_BEFORE_A_SET + self.facts.leaves:
+                return False
+            self._probes = 0
+            columns = [rows.ids for rows in self.read(view, EVERY_ID, MIB, compiled=False)]
+            ids = frozenset(itertools.chain.from_iterable(column.tolist() for column in columns))
+            view.cache.keep(name, ids, sum(column.nbytes for column in columns if isinstance(column, Ragged)))
+        return vertex not in ids
+
+    def _locate(self, view: View, place: bytes) -> tuple[int, int]:
+        """Return the position of the leaf that encloses a place, and the leaves from there to the next page."""
+        leaves = self.facts.leaves
+        if leaves == 1:
+            return 0, 1
+        page = 0
+        if leaves > _PAGE_LEAVES:
+            pages = -(-leaves // _PAGE_LEAVES)
+            page = bisect_left(self._fences(view, leaves + pages), place)
+        first = page * (_PAGE_LEAVES + 1)
+        count = min(leaves - page * _PAGE_LEAVES, _PAGE_LEAVES)
+        leaf = bisect_left(self._fences(view, first + count), place)
+        return first + leaf, count - leaf
+
+    def _fences(self, view: View, position: int) -> list[bytes]:
+        """Return the page or the root at a position."""
+        name = self.number, position
+        fences = view.cache.get(name)
+        if fences is None:
+            blocks = view.seek(self.partition, self.number, _position_key(position), 1)
+            block = self._checked(view, blocks[0] if blocks else None)
+            fences = msgpack.unpackb(block[:-_CHECKSUM_SIZE])
+            view.cache.keep(name, fences, len(block))
+        return fences
