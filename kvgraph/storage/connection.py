@@ -1,4 +1,4 @@
-"""A connection to the backend in a store's folder: it numbers and checks the commits, and words the errors."""
+"""A connection to the backend in a store's folder. It checks the commits, and words the errors."""
 
 from __future__ import annotations
 
@@ -155,7 +155,7 @@ class Connection:
         self.note_latest(number)
 
     def note_latest(self, number: int) -> None:
-        """Write a commit's number. It is only a lower bound: it needs no sync, and a failure fails nothing."""
+        """Write a commit's number. It is only a lower bound, so it needs no sync, and may fail."""
         if self._latest is not None:
             with suppress(OSError):
                 os.pwrite(self._latest, _NUMBER.pack(number, ~number), 0)

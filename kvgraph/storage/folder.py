@@ -1,4 +1,4 @@
-"""The folder of a store with a path: its settings, its lock, and making it. docs/formats.md has the layout."""
+"""A store's folder: its settings, its lock, and making it. docs/formats.md has the layout."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def as_writer(path: Path) -> Iterator[None]:
 
 
 def upgrade_settings(path: Path, settings: dict[str, Any]) -> None:
-    """Give the settings in a folder held for writing this format's version, so that older readers refuse it."""
+    """Write the settings again with this format's version, so that older releases refuse the folder."""
     with write_archive(path / _SETTINGS, _KIND, FORMAT_VERSION) as archive:
         archive.directory.update(settings)
 

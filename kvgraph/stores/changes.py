@@ -226,5 +226,5 @@ class Changer:
             return stack.merging(levels, self._view, self._setting, write, compiled)
 
     def _leaf_size(self, size: int) -> int:
-        """Return the leaf size for a new run of `size` bytes. One of a small leaf can be edited and committed."""
+        """Return the leaf size for a new run of `size` bytes. A tiny run has that of a commit."""
         return self._space.small_leaf if size <= self._space.small_leaf else self._space.large_leaf

@@ -67,7 +67,7 @@ class CommitLog:
         cls(nothing, setting).commit(copies, view, lambda commit: None)
 
     def recover(self, upgrade_settings: Callable[[], None]) -> None:
-        """Drop what an earlier writer left: its garbage, and runs that it never committed. Migrate format 1."""
+        """Drop an earlier writer's garbage and uncommitted runs, and migrate a folder of format 1."""
         self._connection.note_latest(self.last.number)
         self._connection.drop_runs(self._next_run, _LAST_RUN)
         if self.last.is_format_1:

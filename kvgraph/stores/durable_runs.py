@@ -86,9 +86,8 @@ class DurableRun(Run):
         return leaves
 
     def _damaged(self, view: View, fault: str) -> CorruptionError:
-        return CorruptionError(
-            f"in the store {view.connection.path}, a block of partition {self.partition}, run {self.number}, {fault}"
-        )
+        block = f"a block of partition {self.partition}, run {self.number},"
+        return CorruptionError(f"in the store {view.connection.path}, {block} {fault}")
 
 
 class KeyedRun(DurableRun, EditableRun):
@@ -227,7 +226,7 @@ class IndexedRun(DurableRun):
         return vertex not in ids
 
     def _locate(self, view: View, place: bytes) -> tuple[int, int]:
-        """Return the position of the leaf that encloses a place, and the leaves from there to the next page."""
+        """Return the position of the leaf that encloses a place, and the leaves left in its page."""
         leaves = self.facts.leaves
         if leaves == 1:
             return 0, 1

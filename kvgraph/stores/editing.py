@@ -48,7 +48,7 @@ class Editor:
     def insert(
         self, vertex: Id, prefix: bytes, key: int, message: bytes, folding: Folding | None = None
     ) -> None:
-        """Add a message. With a `folding`, it is combined with one of the same id and key if that is exact."""
+        """Add a message. With a `folding`, it is combined with one of the same id and key."""
         old = leaf = self.run.leaf_at(self._view, after_key(prefix, key))
         if folding:
             _, start, stop = leaf.find(vertex, key, key)

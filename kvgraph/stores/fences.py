@@ -1,4 +1,4 @@
-"""Fences: byte strings that sort as the messages of a run do, and say where one leaf ends and the next begins.
+"""Fences: byte strings that sort as the messages of a run do, and say where one leaf ends.
 
 A fence is an id, an ordering key and a serial number. The serial number tells apart the leaves of messages
 that share both their id and their key. A leaf holds what lies above its lower fence, up to its upper one.

@@ -97,9 +97,8 @@ def _checked_blocks(commit: View, partition: int, run: _OldRun) -> Iterator[byte
             "<Q", xxh3_64_intdigest(block[8:], seed)
         )
         if not is_sound or _HEADER.unpack_from(block)[4] != position:
-            raise CorruptionError(
-                f"in the store {commit.connection.path}, a block of partition {partition} is missing or damaged"
-            )
+            path = commit.connection.path
+            raise CorruptionError(f"in the store {path}, a block of partition {partition} is damaged")
         yield block
 
 

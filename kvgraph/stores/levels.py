@@ -145,7 +145,7 @@ class Stack(NamedTuple):
         return first
 
     def first_to_merge(self, oldest: int = 0) -> int:
-        """Return the oldest level, from `oldest` on, that the newer ones have outgrown; or else the newest."""
+        """Return the oldest level, from `oldest` on, that newer ones have outgrown; or else the newest."""
         first = len(self.levels) - 1
         newer = 0
         for number in reversed(range(oldest, len(self.levels))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +27,7 @@ def joined_spans(codec: Codec, spans: list[Span], most: int, with_keys: bool) ->
     messages = codec.messages_in(spans)
     is_in_order = all(
         leaf.key_at(stop - 1) <= following.key_at(start)
-        for (leaf, _, stop), (following, start, _) in zip(spans, spans[1:], strict=False)
+        for (leaf, _, stop), (following, start, _) in itertools.pairwise(spans)
     )
     first = max(len(messages) - most, 0)
     if is_in_order and not with_keys:

@@ -198,7 +198,7 @@ def grouped(ids: Column, compiled: bool, few_runs: bool = False) -> tuple[np.nda
     if not isinstance(ids, Ragged):
         order = _stable_order(ids, compiled and not few_runs)
     elif compiled:
-        from kvgraph.arrays.sorting import group_text
+        from kvgraph.arrays.text_sorting import group_text
 
         return group_text(ids)
     else:

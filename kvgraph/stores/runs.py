@@ -100,7 +100,7 @@ class LeafList:
 
 
 class Run(ABC):
-    """A run never changes once a stack holds it. To edit one is to change a copy, which shares its leaves."""
+    """A run never changes once a stack holds it. An edit changes a copy, which shares its leaves."""
 
     def __init__(self, codec: Codec, facts: RunFacts) -> None:
         self.codec = codec

@@ -52,7 +52,7 @@ class ScratchSpace:
         self.compact_leaf = min(self.large_leaf, _COMPACT_LEAF)
         #: The spill's partitions, one for each run.
         self.numbers = itertools.count()
-        #: The partitions of runs that were collected. Finalisers only queue them: they can run under any lock.
+        #: The partitions of collected runs. Finalisers only queue them, since they can run under any lock.
         self.dead: deque[int] = deque()
         self.in_memory: weakref.WeakSet[ScratchRun] = weakref.WeakSet()
         #: Guards `in_memory`, and makes threads spill in turn.
@@ -70,7 +70,7 @@ class ScratchSpace:
         return run if run.facts.leaves else None
 
     def make_room(self, size: int = 0) -> bool:
-        """Spill runs, largest first, until the budget has room for `size` more bytes. Return whether it has."""
+        """Spill runs, largest first, until there is room for `size` more bytes. Return whether there is."""
         self.sweep()
         if self.has_room(size):
             return True

@@ -261,8 +261,9 @@ class DurableWriter(Writer):
         draft = self._shared
         if not self.is_forked and (draft.added or draft.cleared):
             warn_caller(
-                f"the store {self._path} was never closed, so its uncommitted changes are lost (messages added: "
-                f"{draft.added:,}, cleared: {draft.cleared:,}). Call commit() or close(), or use `with`.",
+                f"the store {self._path} was never closed, so its uncommitted changes are lost "
+                f"(messages added: {draft.added:,}, cleared: {draft.cleared:,}). "
+                "Call commit() or close(), or use `with`.",
                 KvgraphWarning,
             )
 
@@ -278,7 +279,7 @@ class DurableWriter(Writer):
         return Draft(self._setting, self._log.last)
 
     def _compact(self, partitions: list[int]) -> None:
-        """Commit the partitions that have not changed as one run each. The next commit does so for the rest."""
+        """Commit the unchanged partitions as one run each. The next commit does so for the rest."""
         changed = set(self.draft().changed())
         settled: dict[int, Stack] = {}
         for partition in partitions:

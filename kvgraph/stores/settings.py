@@ -1,4 +1,4 @@
-"""What a store's folder records of the arguments that it was made with, and whether others agree with that."""
+"""What a store's folder records of the arguments that it was made with, and whether others agree."""
 
 from __future__ import annotations
 

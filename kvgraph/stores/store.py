@@ -207,7 +207,7 @@ class MessageStore:
         return sum(stop - start for _, start, stop in spans)
 
     def clear(self, partition: int, vertex_ids: Any = None, *, through: int | None = None) -> None:
-        """Remove the messages of a partition or of some of its ids: all, or those with keys up to `through`."""
+        """Remove the messages of a partition or of some ids: all, or those with keys up to `through`."""
         writer = self._writer()
         partition = checked_partition(partition)
         ids = None if vertex_ids is None else asked_ids(self._id_type, vertex_ids)
@@ -265,7 +265,7 @@ class MessageStore:
     def copy_to(
         self, path: str | os.PathLike[str], backend: Any = None, *, compression: str | None = None
     ) -> None:
-        """Write a compact copy of what a read would see now to a new folder, on this backend or on another."""
+        """Write a compact copy of what a read would see now to a new folder, on any backend."""
         if backend is None:
             backend = self._origin.backend
             compression = compression or self._origin.compression
