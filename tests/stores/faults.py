@@ -1,7 +1,7 @@
-"""Kills, power cuts, full disks and damage to a store: `python faults.py FAULT BACKEND FOLDER COUNT`.
+"""Kills, power cuts, full disks and damage: `python faults.py FAULT WORKLOAD BACKEND FOLDER COUNT`.
 
 Every use of a store is in a forked child, so that each starts at once and a crash is seen. The workload is a
-seeded series of commits. What the store must hold after each comes from a plain NumPy model.
+seeded series of commits. What the store must hold after each comes from a plain model.
 """
 
 import collections
@@ -16,6 +16,7 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 
@@ -28,66 +29,144 @@ RETURNED, PHASE, FOUND = range(3)
 shared = np.frombuffer(mmap.mmap(-1, 24), np.int64)
 
 
-def changes(step):
-    """Yield (partition, ids to clear or None for all, ids to add, messages). A few commits are large."""
-    chance = np.random.default_rng(step)
-    for partition in PARTITIONS:
-        count = 120_000 if (step + partition) % 11 == 0 else int(chance.integers(1, 2000))
-        cleared = None if (step + 5 * partition) % 16 == 0 else chance.integers(-9000, 9000, 40)
-        yield partition, cleared, chance.integers(-9000, 9000, count), chance.random(count)
+class LargeCommits:
+    """Commits of thousands of messages, which are written as runs."""
+
+    settings = MappingProxyType({})
+    #: The commits from one compaction to the next.
+    period = 3
+    #: The commits in a store that is then damaged.
+    history = 8
+    #: The most bytes that are left on a nearly full disk, and the commits that then try to fill them.
+    room = 3e6
+    filling = 40
+
+    def changes(self, step):
+        """Yield (partition, ids to clear or None for all, ids to add, messages). A few commits are huge."""
+        chance = np.random.default_rng(step)
+        for partition in PARTITIONS:
+            count = 120_000 if (step + partition) % 11 == 0 else int(chance.integers(1, 2000))
+            cleared = None if (step + 5 * partition) % 16 == 0 else chance.integers(-9000, 9000, 40)
+            yield partition, cleared, chance.integers(-9000, 9000, count), chance.random(count)
+
+    def model(self, step):
+        held = dict.fromkeys(PARTITIONS, (np.empty(0, np.int64), np.empty(0)))
+        for number in range(max(step - 16, 1), step + 1):  # each partition is emptied every 16 commits
+            for partition, cleared, ids, messages in self.changes(number):
+                old_ids, old = held[partition]
+                kept = np.zeros(len(old), bool) if cleared is None else ~np.isin(old_ids, cleared)
+                held[partition] = np.append(old_ids[kept], ids), np.append(old[kept], messages)
+        return held
+
+    def step_of(self, store):
+        return int(store.get(STEP, 0).sum())
+
+    def commit(self, store, step):
+        for partition, cleared, ids, messages in self.changes(step):
+            store.clear(partition, cleared)
+            store.add(partition, ids, messages)
+        store.add(STEP, [0], [1.0])
+        shared[PHASE] = PHASES.index("commit")
+        store.commit()
+
+    def check(self, store):
+        """Assert that a store holds one whole commit, and return which."""
+        step = self.step_of(store)
+        for partition, (ids, messages) in self.model(step).items():
+            order = np.argsort(ids, kind="stable")
+            batches = list(store.read_batches(partition))
+            found_ids = np.concatenate([ids[:0], *(np.repeat(b.ids, np.diff(b.offsets)) for b in batches)])
+            assert np.array_equal(found_ids, ids[order]), (step, partition)
+            assert store.count(partition) == len(ids)
+            assert np.array_equal(np.concatenate([[], *(b.messages for b in batches)]), messages[order])
+            for vertex in ids[:5].tolist():
+                assert np.array_equal(store.get(partition, vertex), messages[ids == vertex])
+        return step
 
 
-def model(step):
-    held = dict.fromkeys(PARTITIONS, (np.empty(0, np.int64), np.empty(0)))
-    for number in range(max(step - 16, 1), step + 1):  # each partition is emptied every 16 commits
-        for partition, cleared, ids, messages in changes(number):
-            old_ids, old = held[partition]
-            kept = np.zeros(len(old), bool) if cleared is None else ~np.isin(old_ids, cleared)
-            held[partition] = np.append(old_ids[kept], ids), np.append(old[kept], messages)
-    return held
+class SmallCommits:
+    """One large commit, then appends and acknowledgements, which LMDB and RocksDB make in place."""
+
+    period = 50
+    history = 90
+    room = 1e5
+    filling = 600
+
+    def __init__(self, ids, message, make_id, make_message):
+        self.settings = {"ids": ids, "message": message}
+        self.ids = [make_id(number) for number in range(300)]
+        self.make_message = make_message
+
+    def changes(self, step):
+        """Return the ids to add to under the key `step`, their messages, and the id to acknowledge."""
+        chance = random.Random(step)
+        count = 6000 if step == 1 else chance.choice([1, 1, 3, 40])
+        messages = [self.make_message(step + number) for number in range(count)]
+        return chance.choices(self.ids, k=count), messages, chance.choice(self.ids)
+
+    def model(self, step):
+        """Return each id's keys and messages."""
+        held = collections.defaultdict(list)
+        for number in range(1, step + 1):
+            ids, messages, acknowledged = self.changes(number)
+            for vertex, message in zip(ids, messages, strict=True):
+                held[vertex].append((number, message))
+            held[acknowledged] = [(key, message) for key, message in held[acknowledged] if key > number - 30]
+        return held
+
+    def step_of(self, store):
+        keys, _ = store.get(STEP, self.ids[0], with_keys=True)
+        return int(keys.sum())
+
+    def commit(self, store, step):
+        ids, messages, acknowledged = self.changes(step)
+        with store.transaction():
+            store.add(0, ids, messages, key=step)
+            store.clear(0, [acknowledged], through=step - 30)
+            store.add(STEP, self.ids[:1], messages[:1], key=step)
+            store.clear(STEP, self.ids[:1], through=step - 1)
+            shared[PHASE] = PHASES.index("commit")
+
+    def check(self, store):
+        """Assert that a store holds one whole commit, and return which."""
+        step = self.step_of(store)
+        held = self.model(step)
+        for vertex in self.ids:
+            assert list(zip(*store.get(0, vertex, with_keys=True), strict=True)) == held[vertex], (
+                step,
+                vertex,
+            )
+        expected = [(vertex, message) for vertex in sorted(held) for _, message in held[vertex]]
+        assert [(vertex, message) for vertex, messages in store.read(0) for message in messages] == expected
+        assert store.count(0) == len(expected)
+        return step
 
 
-def step_of(store):
-    return int(store.get(STEP, 0).sum())
-
-
-def apply(store, step):
-    shared[PHASE] = PHASES.index("adding")
-    for partition, cleared, ids, messages in changes(step):
-        store.clear(partition, cleared)
-        store.add(partition, ids, messages)
-    store.add(STEP, [0], [1.0])
+WORKLOADS = {
+    "large": LargeCommits(),
+    "small": SmallCommits("int64", "float64", lambda n: (n - 150) << 40, lambda n: n / 4),
+    "text": SmallCommits(
+        "text", "text", lambda n: f"{'long ' * 150 * (n % 50 == 1)}user {n}", lambda n: f"{n}é" * (n % 9)
+    ),
+}
 
 
 def work(backend, path, steps=sys.maxsize):
     shared[PHASE] = PHASES.index("opening")
-    with kg.open_store(backend, path=path, memory="64MB") as store:
+    with kg.open_store(backend, path=path, memory="64MB", **workload.settings) as store:
         for _ in range(steps):
-            apply(store, step := step_of(store) + 1)
-            shared[PHASE] = PHASES.index("commit")
-            store.commit()
+            shared[PHASE] = PHASES.index("adding")
+            step = workload.step_of(store) + 1
+            workload.commit(store, step)
             shared[RETURNED] = step
-            if step % 3 == 0:
+            if step % workload.period == 0:
                 shared[PHASE] = PHASES.index("compact")
                 store.compact()
 
 
-def check(store):
-    """Assert that a store holds one whole commit, and return which."""
-    step = step_of(store)
-    for partition, (ids, messages) in model(step).items():
-        order, batches = np.argsort(ids, kind="stable"), list(store.read_batches(partition))
-        found_ids = np.concatenate([ids[:0], *(np.repeat(b.ids, np.diff(b.offsets)) for b in batches)])
-        assert np.array_equal(found_ids, ids[order]) and store.count(partition) == len(ids), (step, partition)
-        assert np.array_equal(np.concatenate([[], *(b.messages for b in batches)]), messages[order])
-        for vertex in ids[:5].tolist():
-            assert np.array_equal(store.get(partition, vertex), messages[ids == vertex])
-    return step
-
-
 def reopen(path, readonly=True):
     with kg.open_store(path=path, readonly=readonly) as store:
-        shared[FOUND] = check(store)
+        shared[FOUND] = workload.check(store)
         store.verify()
 
 
@@ -166,14 +245,16 @@ def full_disks(backend, folder, count):
 
     def work_until_full():
         try:
-            work(backend, path, 40)
+            work(backend, path, workload.filling)
         except kg.StorageError as error:
             assert f"the disk that holds {path} is full" in str(error), error
             os._exit(3)
 
     assert finish(start(work, backend, path, 1)) == 0
     for _ in range(count):
-        ballast.write_bytes(bytes(max(shutil.disk_usage(folder).free - int(chance.random() ** 3 * 3e6), 0)))
+        ballast.write_bytes(
+            bytes(max(shutil.disk_usage(folder).free - int(chance.random() ** 3 * workload.room), 0))
+        )
         status = finish(start(work_until_full))
         assert status in (0, 3), status
         failures += status == 3
@@ -186,7 +267,7 @@ def full_disks(backend, folder, count):
 def damages(backend, folder, count):
     """Alter a copy of a store. It must read whole, or raise CorruptionError."""
     chance, outcomes, path, copy = random.Random(0), collections.Counter(), folder / "store", folder / "copy"
-    assert finish(start(work, backend, path, 8)) == 0
+    assert finish(start(work, backend, path, workload.history)) == 0
 
     def flip(data, places):
         for place in places:
@@ -226,7 +307,7 @@ def damages(backend, folder, count):
         file.unlink() if data is None else file.write_bytes(data)
         shared[FOUND] = -1
         status = finish(start(reopen, copy, number // 8 % 2 == 0))
-        whole = status == 0 and shared[FOUND] == 8
+        whole = status == 0 and shared[FOUND] == workload.history
         outcomes["whole" if whole else "refused" if status == 2 else f"{file.name}, {harm}: {status}"] += 1
     return outcomes
 
@@ -240,10 +321,10 @@ def readers(backend, folder, count):
             for _ in range(count):
                 least = shared[RETURNED]
                 store.refresh()
-                step = check(store)
-                while shared[RETURNED] < step + 4:  # past a compaction
+                step = workload.check(store)
+                while shared[RETURNED] < step + workload.period + 1:  # past a compaction
                     time.sleep(0.001)
-                assert check(store) == step >= least
+                assert workload.check(store) == step >= least
 
     assert finish(start(work, backend, path, 1)) == 0
     writer = start(work, backend, path)
@@ -254,9 +335,10 @@ def readers(backend, folder, count):
 
 
 if __name__ == "__main__":
-    fault, backend, folder, count = sys.argv[1:]
+    fault, name, backend, folder, count = sys.argv[1:]
+    workload = WORKLOADS[name]
     with contextlib.chdir(folder):  # load the kernels once, for all children
-        work("file", Path("warm").absolute(), 12)
+        work("file", Path("warm").absolute(), workload.period + 9)
         reopen("warm")
         shutil.rmtree("warm")
     shared[:] = 0

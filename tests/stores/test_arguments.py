@@ -3,6 +3,7 @@
 import datetime
 import gc
 import re
+import uuid
 import warnings
 
 import numpy as np
@@ -109,7 +110,7 @@ def test_every_call_checks_its_partition(store, tmp_path):
 
 
 def test_one_id_a_key_and_a_bound_are_integers(store):
-    for value in (True, np.True_, 1.0, "1", [1], np.ma.masked, np.ma.array(1, mask=True)):
+    for value in (True, np.True_, 1.0, "1", [[1]], np.ma.masked, np.ma.array(1, mask=True)):
         for call in (store.get, store.read, lambda partition, key: store.add(partition, [1], [1], key)):
             with pytest.raises(kg.InputError, match="int64"):
                 call(0, value)
@@ -117,6 +118,103 @@ def test_one_id_a_key_and_a_bound_are_integers(store):
         store.add(0, [1], [1], key=2**63)
     assert list(store.read(0, start=2**70)) == list(store.read(0, stop=-(2**70))) == []
     assert listed(store) == HELD
+
+
+def test_positions_are_integers(store):
+    calls = [
+        lambda value: store.get(0, 1, after=value),
+        lambda value: store.get(0, 1, last=value),
+        lambda value: store.clear(0, [1], through=value),
+        lambda value: store.clear(0, through=value),
+        lambda value: store.count(0, value),
+    ]
+    for call in calls:
+        for value in (True, 1.0, "1", [1], np.ma.masked):
+            with pytest.raises(kg.InputError):
+                call(value)
+    with pytest.raises(kg.InputError, match="last"):
+        store.get(0, 1, last=-1)
+    for keys in ([1], [1, 2, 3], [1.0, 2.0], [True, False], [1, None], [1, 2**63], [[1], [2]], "12"):
+        with pytest.raises(kg.InputError, match="key"):
+            store.add(0, [1, 2], [1, 2], key=keys)
+    assert listed(store) == HELD
+
+
+def test_a_combiner_leaves_no_positions(path):
+    with kg.open_store(path=path, combiner="sum") as store:
+        for position in ({"last": 1}, {"with_keys": True}):
+            with pytest.raises(kg.InputError, match="combiner"):
+                store.get(0, 1, **position)
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad_ids"),
+    [
+        ("uint64", 2**64 - 1, [-1, 2**64, 1.0, True, "1", None]),
+        ("text", "ann", [1, b"ann", None, 1.5, "\ud800"]),
+        ("bytes", b"ann", [1, "ann", None]),
+    ],
+)
+def test_an_id_of_another_kind_is_refused(path, kind, good, bad_ids):
+    with kg.open_store(path=path, ids=kind) as store:
+        store.add(0, [good], [0.5])
+        calls = [
+            lambda bad: store.add(0, [good, bad], [1, 2]),
+            lambda bad: store.get(0, bad),
+            lambda bad: store.get_many(0, [good, bad]),
+            lambda bad: store.clear(0, [good, bad]),
+        ]
+        for call in calls:
+            for bad in bad_ids:
+                with pytest.raises(kg.InputError, match="id"):
+                    call(bad)
+        for call in (
+            store.clear,
+            store.get_many,
+            lambda partition, ids: store.add(partition, ids, [1, 2, 3]),
+        ):
+            with pytest.raises(kg.InputError):
+                call(0, good)  # one id is no list of its letters
+        assert listed(store) == {good: [0.5]}
+
+
+def test_text_ids_come_in_any_column_and_have_a_limit(path):
+    user = uuid.UUID(int=7)
+    with kg.open_store(path=path, ids="text") as store:
+        for make in (list, tuple, np.array, pd.Series, pl.Series, pa.array):
+            store.add(0, make(["é", str(user)]), [1, 2])
+        store.add(0, [user], [3])
+        with pytest.raises(kg.InputError, match="4,096"):
+            store.add(0, ["ann", "é" * 2049], [1, 2])
+        assert listed(store) == {str(user): [2] * 6 + [3], "é": [1] * 6}
+        assert store.get(0, user, last=1).tolist() == [3]
+
+
+def test_a_table_must_have_the_columns_that_are_named(store):
+    table = pa.table({"id": [1], "message": [0.5], "time": [9]})
+    refused = [
+        (table, {"id": "user"}, "user"),
+        (table, {"key": "sent"}, "sent"),
+        (table.select(["id"]), {}, "column"),
+        (pa.table({"id": ["ann"], "message": [0.5]}), {}, "id"),
+        (pa.table({"id": [1], "message": [0.5], "time": [0.5]}), {"key": "time"}, "key"),
+        (pa.table({"id": [1, 2], "message": [0.5, None]}), {}, "null"),
+        (7, {}, "Arrow"),
+    ]
+    for data, names, cause in refused:
+        with pytest.raises(kg.InputError, match=cause):
+            store.add_table(0, data, **names)
+    assert listed(store) == HELD
+    store.add_table(0, table, key="time")
+    assert store.get(0, 1, after=8).tolist() == [0.5]
+
+
+def test_unknown_ids_and_a_follower_without_a_path_are_refused(tmp_path):
+    for arguments, cause in [({"ids": "uuid"}, "text"), ({"ids": str}, "text"), ({"follow": True}, "path")]:
+        with pytest.raises(kg.InputError, match=cause):
+            kg.open_store(**arguments)
+    with pytest.raises(kg.InputError, match="there is no store"):
+        kg.open_store(path=tmp_path, follow=True)
 
 
 def test_two_messages_that_would_be_misread_are_refused(path):

@@ -12,6 +12,7 @@ import pytest
 
 from kvgraph.errors import InputError
 from kvgraph.stores.contract.model import (
+    SCHEMA,
     Fixtures,
     Model,
     Opener,
@@ -32,6 +33,9 @@ _KINDS: dict[str, tuple[Any, Any]] = {
     "record": (_RECORD, lambda n: (n / 7, -n)),
     "vector": (("float32", 3), lambda n: [n, n / 2, -n]),
     "list": ("int64[]", lambda n: list(range(n, n + n % 30))),
+    "text": ("text", lambda n: f"{n}é\0" * (n % 30)),
+    "bytes": ("bytes", lambda n: b"%d\xff\0" % n * (n % 30)),
+    "schema": (SCHEMA, lambda n: {"number": n, "note": str(n) * (n % 30)}),
     "object": (object, lambda n: [None, {"n": n}, (n, "text"), {n, -1}, b"x" * (n % 200), 1 << 70][n % 6]),
 }
 
@@ -168,7 +172,7 @@ class MessageContract(Fixtures):
         store.close()
         assert not any(tmp_path.glob("scratch/*"))
 
-    @pytest.mark.parametrize("kind", ["record", "list", "object"])
+    @pytest.mark.parametrize("kind", ["record", "list", "object", "schema"])
     def test_save_and_restore_across_backends(self, new_store: Opener, tmp_path: Path, kind: str) -> None:
         message, make = _KINDS[kind]
         store = new_store(message=message, message_memory=4000, block_size=256)
