@@ -9,7 +9,10 @@ In a test file of your own:
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("blocks", "durable", "faults", "machine", "messages", "model", "positions", "shuffle"))
+    *(
+        f"{__name__}.{name}"
+        for name in ("blocks", "durable", "faults", "machine", "messages", "model", "positions", "shuffle")
+    )
 )
 
 from kvgraph.stores.contract.blocks import BlockContract  # noqa: E402
@@ -24,6 +27,12 @@ __all__ = ["BackendContract"]
 
 
 class BackendContract(
-    BlockContract, MessageContract, PositionContract, FaultContract, DurableContract, MachineContract, ShuffleContract
+    BlockContract,
+    MessageContract,
+    PositionContract,
+    FaultContract,
+    DurableContract,
+    MachineContract,
+    ShuffleContract,
 ):
     """Tests a backend alone, and then a MessageStore on top of it. Subclass it and set `backend`."""
