@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -18,8 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.disk import disk_use
-from benchmarks.durable.tools import open_tool
-from benchmarks.durable.workload import Workload, messages_of
+from benchmarks.durable.tools import Ours, open_tool
+from benchmarks.durable.workload import BATCHES, Workload, messages_of
 from benchmarks.harness import Row
 from benchmarks.meter import Meter, expect
 
@@ -29,6 +30,8 @@ NEWEST = 20
 ROUNDS = 5
 #: The ordinary ids that one kind of read asks for over all its rounds. None is asked for twice.
 _READS = 30_000
+#: The batches of a fill that load our kernels beforehand. They are enough to spill and to merge.
+_WARM_BATCHES = 16
 #: The ids of a `get_many`.
 _MANY = 100_000
 #: One small commit in this number changes the hot id.
@@ -68,10 +71,10 @@ def fill(meter: Meter, tool: str, ids: str, count: int, folder: str, bulk: bool)
     workload = Workload(ids, count)
     shutil.rmtree(folder, ignore_errors=True)
     warm = open_tool(tool, meter.scratch / "warm", ids)  # to load modules and kernels
-    _add_all(warm, Workload(ids, min(count, 100_000)), bulk)
+    _add_batches(warm, workload, _WARM_BATCHES if isinstance(warm, Ours) else 1, bulk)
     warm.close()
     store = open_tool(tool, folder, ids)
-    seconds = _add_all(store, workload, bulk)
+    seconds = _add_batches(store, workload, BATCHES, bulk)
     if not bulk:
         with meter.phase("compact"):
             store.compact()
@@ -81,16 +84,15 @@ def fill(meter: Meter, tool: str, ids: str, count: int, folder: str, bulk: bool)
     return {"seconds": seconds, "disk": disk_use(Path(folder))}
 
 
-def _add_all(store: Any, workload: Workload, bulk: bool) -> float:
-    """Return the seconds that the adds and commits take, without those of making the data."""
+def _add_batches(store: Any, workload: Workload, batches: int, bulk: bool) -> float:
+    """Return the seconds that the first batches take to add and commit, without making their data."""
     seconds = 0.0
-    for numbers, keys in workload.batches():
+    for done, (numbers, keys) in enumerate(itertools.islice(workload.batches(), batches), start=1):
         ids = workload.column(numbers)
         messages = messages_of(keys)
-        is_last = keys[-1] == workload.count - 1
         started = time.perf_counter()
         store.add(ids, keys, messages)
-        if is_last or not bulk:
+        if done == batches or not bulk:
             store.commit()
         seconds += time.perf_counter() - started
     return seconds
@@ -110,7 +112,7 @@ def look_up(meter: Meter, tool: str, ids: str, count: int, folder: str) -> Row:
     row |= _time_reads(store, workload)
     asked = workload.sample(_MANY, 3)
     column = workload.column(asked)
-    store.get_many(column[:2000])  # these two load the kernels
+    store.get_many(workload.column(workload.sample(_MANY // 10, 8)))  # these two load the kernels
     next(store.scan())
     with meter.phase("many"):
         many = store.get_many(column)
