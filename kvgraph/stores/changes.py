@@ -194,7 +194,9 @@ class Changer:
         for number in reversed(range(len(stack.levels))):
             run, _, expiry = stack.levels[number]
             if run and run.facts.least_key <= through:
-                (stream,) = stack.streams(self._view, ids, range(number, number + 1), self._space, compiled)
+                (stream,) = stack.streams(
+                    self._view, ids, range(number, number + 1), self._space, compiled, through
+                )
                 for rows in stream:
                     keys = rows.key_array()
                     is_old = keys <= through

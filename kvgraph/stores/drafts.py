@@ -143,22 +143,26 @@ class Draft:
 
     def _with_unbuffered(self, stack: Stack, added: Added) -> Stack:
         """Return a stack with messages for which the buffer has no room, a window at a time."""
-        coming = added.nbytes
+        before = stack.nbytes
+        done = 0
         for part in added.split(self._space.window):
-            coming -= part.nbytes
             stack = self._changer.add(stack, [part])
-            self._make_room(0)
-            self._space.check_limits(coming)
+            done += part.nbytes
+            coming = (added.nbytes - done) * max(stack.nbytes - before, 0) // done  # at the rate so far
+            self._make_room(0, coming)
         return stack
 
-    def _make_room(self, size: int) -> bool:
-        """Spill runs, and then the fullest buffers, until there is room for `size` bytes. Return whether."""
+    def _make_room(self, size: int, coming: int = 0) -> bool:
+        """Spill runs, and then the fullest buffers, until there is room for `size` bytes. Return whether.
+
+        An error asks for a budget that also holds the `coming` bytes.
+        """
         space = self._space
         if space.has_room(size) and not space.budget.kept:
             return True
         while not space.make_room(size) and self._buffers:
             self._empty_buffer(max(self._buffers, key=lambda partition: self._buffers[partition].nbytes))
-        space.check_limits(size)
+        space.check_limits(size + coming)
         return space.has_room(size)
 
     def _buffer(self, partition: int, added: Added, size: int) -> None:

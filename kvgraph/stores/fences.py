@@ -48,6 +48,12 @@ def within_key(prefix: bytes, key: int, previous: bytes) -> bytes:
     return place + serial.to_bytes(8)
 
 
+def past_later_keys(fence: bytes, through: int) -> bytes:
+    """Return the end of a fence's id if only its keys above `through` follow the fence, or else the fence."""
+    prefix = fence[: -len(END_OF_ID)]
+    return prefix + END_OF_ID if fence >= after_key(prefix, through) else fence
+
+
 def just_above(fence: bytes) -> bytes:
     """Return the first place of the leaf that follows a fence."""
     return fence + b"\0"

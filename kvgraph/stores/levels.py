@@ -21,7 +21,7 @@ from kvgraph.stores.ids import EVERY_ID, Selection
 from kvgraph.stores.leaves import Span
 from kvgraph.stores.merging import merged
 from kvgraph.stores.rows import Rows, common_ids, ranges
-from kvgraph.stores.runs import Run, View
+from kvgraph.stores.runs import MAX_POINT_READ, LargeVertexError, Run, View
 from kvgraph.stores.scratch import ScratchRun, ScratchSpace
 
 #: A tombstone is a message of one byte. Its key is the greatest that it clears.
@@ -99,6 +99,10 @@ class Stack(NamedTuple):
         return [run for level in self.levels for run in level.runs]
 
     @property
+    def nbytes(self) -> int:
+        return sum(level.nbytes for level in self.levels)
+
+    @property
     def stored(self) -> int:
         """The messages in the levels, dead or not."""
         return sum(level.messages.facts.messages for level in self.levels if level.messages)
@@ -108,11 +112,17 @@ class Stack(NamedTuple):
     ) -> list[Span]:
         """Return each level's `Run.spans`, newest level first, less what newer levels have cleared."""
         spans: list[Span] = []
+        size = 0
         for messages, tombstones, expiry in reversed(self.levels):
             if least > greatest:
                 break
             if messages:
-                spans += messages.spans(view, vertex, prefix, least, greatest, most)
+                found = messages.spans(view, vertex, prefix, least, greatest, most)
+                spans += found
+                if len(found) > 2:  # the leaves between the first and the last hold this id alone
+                    size += sum([leaf.end for leaf, _, _ in found[1:-1]])
+                    if size > MAX_POINT_READ:
+                        raise LargeVertexError
             if expiry is not None:
                 least = max(least, expiry + 1)
             if tombstones:
@@ -121,7 +131,13 @@ class Stack(NamedTuple):
         return spans
 
     def streams(
-        self, view: View, ids: Selection, levels: range, space: ScratchSpace, compiled: bool
+        self,
+        view: View,
+        ids: Selection,
+        levels: range,
+        space: ScratchSpace,
+        compiled: bool,
+        through: int = GREATEST_KEY,
     ) -> list[Iterator[Rows]]:
         """Return the messages of some ids in each of some levels, less what newer levels have cleared."""
         size = min(space.merge_room // (2 * len(levels) + 1), _LARGEST_READ)
@@ -129,7 +145,7 @@ class Stack(NamedTuple):
         for number in levels:
             run = self.levels[number].messages
             if run:
-                batches = run.read(view, ids, size, compiled)
+                batches = run.read(view, ids, size, compiled, through)
                 streams.append(_surviving(batches, self.levels[number + 1 :], view, compiled))
         return streams
 

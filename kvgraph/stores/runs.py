@@ -19,6 +19,7 @@ from kvgraph.stores.fences import (
     after_key,
     before_key,
     just_above,
+    past_later_keys,
     prefix_of,
 )
 from kvgraph.stores.ids import EVERY_ID, IdRange, Selection
@@ -26,7 +27,7 @@ from kvgraph.stores.leaves import Leaf, Span
 from kvgraph.stores.rows import Rows, common_ids, id_at, ids_below, longest_fence
 
 #: The bytes of leaves that a read of one id may hold. It is outside the budget.
-_MAX_POINT_READ = 1 << 22
+MAX_POINT_READ = 1 << 22
 #: The commit through which a durable run is read. Other runs ignore it.
 View = Any
 
@@ -136,42 +137,47 @@ class Run(ABC):
                 return spans
             most -= stop - start
             size += leaf.end
-            if size > _MAX_POINT_READ:
+            if size > MAX_POINT_READ:
                 raise LargeVertexError
 
-    def leaves(self, view: View, ids: IdRange, most: int) -> Iterator[list[Leaf]]:
+    def leaves(
+        self, view: View, ids: IdRange, most: int, through: int = GREATEST_KEY
+    ) -> Iterator[list[Leaf]]:
         """Yield the leaves that may hold a range of ids, up to `most` at a time."""
         place = just_above(BOTTOM) if ids.start is None else prefix_of(ids.start)
         end = TOP if ids.stop is None else prefix_of(ids.stop)
-        count = most if ids.stop is None else 1
+        count = most if ids.stop is None and through == GREATEST_KEY else 1
         held: list[Leaf] = []
         while place <= end:
             held += self.leaves_from(view, place, count - len(held))
-            place = just_above(held[-1].high)
+            passed = past_later_keys(held[-1].high, through)
+            place = just_above(passed)
             if len(held) >= count or place > end:
+                count = min(4 * count, most) if passed == held[-1].high else max(count // 2, 1)
                 yield held
                 held = []
-                count = min(4 * count, most)
 
     def all_leaves(self, view: View) -> Iterator[Leaf]:
         return (leaf for lot in self.leaves(view, EVERY_ID, 1) for leaf in lot)
 
     def count_messages(self, view: View) -> int:
         """Read every leaf, and return how many messages they hold."""
-        most = max(_MAX_POINT_READ // self.facts.largest_leaf, 1)
+        most = max(MAX_POINT_READ // self.facts.largest_leaf, 1)
         return sum(leaf.size for lot in self.leaves(view, EVERY_ID, most) for leaf in lot)
 
-    def read(self, view: View, ids: Selection, size: int, compiled: bool) -> Iterator[Rows]:
-        """Yield the messages of some ids, about `size` bytes at a time."""
+    def read(
+        self, view: View, ids: Selection, size: int, compiled: bool, through: int = GREATEST_KEY
+    ) -> Iterator[Rows]:
+        """Yield the messages of some ids, about `size` bytes at a time. It may skip keys above `through`."""
         most = max(size // self.facts.largest_leaf, 1)
         if isinstance(ids, IdRange):
-            batches = (_within(self.codec.decode(lot), ids) for lot in self.leaves(view, ids, most))
+            batches = (_within(self.codec.decode(lot), ids) for lot in self.leaves(view, ids, most, through))
         else:
-            lots = self._leaves_of(view, ids, most)
+            lots = self._leaves_of(view, ids, most, through)
             batches = (_among(self.codec.decode(lot), ids, compiled) for lot in lots)
         return filter(None, batches)
 
-    def _leaves_of(self, view: View, wanted: Column, most: int) -> Iterator[list[Leaf]]:
+    def _leaves_of(self, view: View, wanted: Column, most: int, through: int) -> Iterator[list[Leaf]]:
         """Yield the leaves that may hold some ids. Where those are neighbours, it reads ahead."""
 
         def end_of(position: int) -> bytes:
@@ -186,7 +192,7 @@ class Run(ABC):
             place = max(prefix_of(id_at(wanted, position)), just_above(passed))
             leaves = self.leaves_from(view, place, count)
             count = min(2 * count, most) if leaves[0].low == passed else max(count // 4, 1)
-            passed = leaves[-1].high
+            passed = past_later_keys(leaves[-1].high, through)
             if end_of(position) <= passed:
                 position += 1
             if position < len(wanted) and end_of(position) <= passed:

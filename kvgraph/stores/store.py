@@ -16,7 +16,13 @@ from kvgraph.options import whole_number
 from kvgraph.storage.archive import Archive, write_archive
 from kvgraph.storage.pool import Traffic
 from kvgraph.stores import saving
-from kvgraph.stores.arguments import checked_key, checked_keys, checked_partition, checked_partitions
+from kvgraph.stores.arguments import (
+    checked_integer,
+    checked_key,
+    checked_keys,
+    checked_partition,
+    checked_partitions,
+)
 from kvgraph.stores.copying import copy_store
 from kvgraph.stores.drafts import Draft
 from kvgraph.stores.fences import GREATEST_KEY, LEAST_KEY, prefix_of
@@ -355,4 +361,8 @@ class MessageStore:
 
 
 def _checked_last(last: Any) -> int:
-    return last if type(last) is int and last >= 0 else whole_number(last, "last", least=0)
+    return (
+        last
+        if type(last) is int and last >= 0
+        else whole_number(checked_integer(last, "last"), "last", least=0)
+    )

@@ -309,7 +309,7 @@ def test_get_keeps_to_the_budget(path):
 
 
 def test_the_memory_backend_asks_for_a_budget_that_is_enough():
-    ids = np.random.default_rng(0).integers(0, 2**62, 2_000_000)  # 32 MB with their messages
+    ids = np.random.default_rng(0).integers(0, 2**62, 2_000_000)  # 36 MB with messages and counts
 
     def fill(memory):
         with kg.open_store("memory", message="int64", memory=memory) as store:
@@ -319,7 +319,7 @@ def test_the_memory_backend_asks_for_a_budget_that_is_enough():
     with pytest.raises(kg.BudgetError) as caught:
         fill("12MB")
     needed = re.search(r"needs \D*([\d.]+)MB", str(caught.value))[1]
-    assert 32 <= float(needed) <= 35
+    assert 36 <= float(needed) <= 39
     assert fill(f"{needed}MB") == len(ids)
 
 

@@ -13,8 +13,12 @@ import polars as pl
 import pytest
 
 import kvgraph as kg
+from kvgraph.arrays.items import ItemType
+from kvgraph.options import Options
 from kvgraph.storage import folder
 from kvgraph.storage.backends.file import FileBackend
+from kvgraph.storage.budget import Budget
+from kvgraph.stores.shuffle.store import ShuffleStore
 
 
 def files_of(path):
@@ -88,9 +92,9 @@ def test_what_is_not_a_store_is_left_alone(tmp_path):
 
 def test_a_newer_format_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(folder, "FORMAT_VERSION", 2)
+        patch.setattr(folder, "FORMAT_VERSION", 3)
         kg.open_store(path=path).close()
-    with pytest.raises(kg.InputError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(kg.InputError, match=r"format version 3.*Upgrade"):
         kg.open_store(path=path)
 
 
@@ -247,11 +251,12 @@ def test_compression_is_remembered_and_saves_space(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["lmdb", "rocksdb"])
-def test_scratch_keys_sort_by_partition_and_then_vertex(backend, tmp_path):
-    with kg.open_store(backend, scratch=tmp_path, message_memory=0) as store:
+def test_a_shuffles_keys_sort_by_partition_and_then_vertex(backend, tmp_path):
+    budget = Budget(Options().updated(store=backend, scratch=tmp_path, message_memory=0))
+    with ShuffleStore(budget, ItemType.parse("float64")) as store:
         entries = [(2, 5), (1, 7), (2, -9), (1, -(2**40)), (2, 0)]
         for partition, vertex in entries:
-            store.add(partition, [vertex], [1.0])
+            store.add(partition, np.array([vertex]), np.ones(1))
         engine = store._spill._own.backend
         keys = list(
             engine._env.begin().cursor().iternext(values=False) if backend == "lmdb" else engine._db.keys()
@@ -259,7 +264,7 @@ def test_scratch_keys_sort_by_partition_and_then_vertex(backend, tmp_path):
         assert [(int.from_bytes(k[:8]), int.from_bytes(k[8:16]) - 2**63) for k in keys] == sorted(entries)
 
 
-@pytest.mark.parametrize("step", ["write_run", "_look", "clear"])
+@pytest.mark.parametrize("step", ["_write_leaves", "_commit_in_place", "_start_from", "_tidy"])
 def test_a_store_goes_on_after_ctrl_c_in_a_commit(disk_backend, path, step):
     def interrupt(frame, event, _):
         if frame.f_code.co_name == step:

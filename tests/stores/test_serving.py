@@ -152,7 +152,7 @@ def test_a_small_question_reads_few_leaves_of_a_long_history(place, ids, monkeyp
     def check_newest(**position):
         assert store.get(0, hub, **position).tolist() == list(range(199_980, 200_000))
 
-    with kg.open_store(**place, ids=ids, message="int64", message_memory=0) as store:
+    with kg.open_store(**place, ids=ids, message="int64", message_memory=0, block_size=4000) as store:
         with store.transaction():
             store.add(0, [hub] * 200_000, np.arange(200_000), key=np.arange(200_000))
         store.compact()

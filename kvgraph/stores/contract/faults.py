@@ -29,13 +29,14 @@ _DAMAGE: dict[str, Any] = {
 class FaultContract(Fixtures):
     @pytest.mark.parametrize("damage", _DAMAGE)
     def test_a_damaged_block_is_an_error(self, new_store: Opener, tmp_path: Path, damage: str) -> None:
-        keys: list[bytes] = []
+        keys: dict[int, list[bytes]] = {}
+        is_adding_to_0 = False
         damaged: set[bytes] = set()
 
         class Damaging(self.backend):  # type: ignore[name-defined]
             def put(self, partition: int, key: bytes, block: memoryview) -> None:
-                if partition == 0:
-                    keys.append(key)
+                if is_adding_to_0:
+                    keys.setdefault(partition, []).append(key)
                 twins.setdefault(len(block), bytes(block))
                 super().put(partition, key, block)
 
@@ -43,14 +44,21 @@ class FaultContract(Fixtures):
                 block = super().get(partition, key)
                 return _DAMAGE[damage](bytes(block), twins[len(block)]) if key in damaged else block
 
+            def drop(self, partition: int) -> None:
+                keys.pop(partition, None)
+                super().drop(partition)
+
         twins: dict[int, bytes] = {}
         store = new_store(Damaging, message="int64", block_size=256)
         model = Model()
         for partition in (1, 0, 0):  # partition 1 supplies the blocks to swap in
+            is_adding_to_0 = partition == 0
             store.add(partition, np.arange(60), np.arange(60) + partition)
             model.add(partition, np.arange(60), np.arange(60) + partition)
-        assert len(keys) > 2
-        for key in keys:
+        assert contents(store, 0) == model.read(0)  # a read also frees the blocks of runs that were merged
+        live_keys = [key for some in keys.values() for key in some]
+        assert len(live_keys) > 2
+        for key in live_keys:
             damaged.add(key)
             for read in (contents, scanned_contents):
                 with pytest.raises(CorruptionError):
