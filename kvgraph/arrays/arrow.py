@@ -101,6 +101,13 @@ def nulled_vector_items(array: Any) -> Any:
     return pc.if_else(valid, items, pa.nulls(1, items.type)[0], memory_pool=ARROW_MEMORY)
 
 
+def take_rows(array: Any, rows: np.ndarray) -> Any:
+    """Return the items of an Arrow array at some rows."""
+    import pyarrow.compute as pc
+
+    return pc.take(array, to_arrow(rows), memory_pool=ARROW_MEMORY)
+
+
 def text_to_ragged(array: Any) -> Ragged:
     """Return a large_string array as a new list of UTF-8 bytes."""
     _, offsets, data = array.buffers()

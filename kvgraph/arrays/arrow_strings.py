@@ -12,7 +12,7 @@ from kvgraph.errors import InputError
 #: For "text" and "bytes", Arrow's type with the same buffers as a `Ragged`.
 STRING_TYPES = {"text": pa.large_string(), "bytes": pa.large_binary()}
 #: For "text" and "bytes", the Arrow types that are cast to it.
-_SOURCES = {
+STRING_SOURCES = {
     "text": {pa.string(), pa.large_string(), pa.string_view()},
     "bytes": {pa.binary(), pa.large_binary(), pa.binary_view()},
 }
@@ -53,14 +53,15 @@ def chunks_of(column: Any) -> list[Any]:
 
 def _checked(array: Any, name: str) -> Any:
     """Return an array as large strings or large binaries. Refuse nulls, and items of another type."""
-    array = _as_strings(array, name)
+    array = as_large_strings(array, name)
     if array.null_count:
         raise InputError(f"expected {name}, but some items are null. Leave those out, or fill them in")
     array.validate(full=True)  # Arrow does not check UTF-8 or offsets as it imports an array
     return array
 
 
-def _as_strings(array: Any, name: str) -> Any:
+def as_large_strings(array: Any, name: str) -> Any:
+    """Return an array of "text" or "bytes" as large strings or large binaries, with its nulls."""
     kind = array.type
     if pa.types.is_dictionary(kind):
         return _looked_up(array, name)
@@ -69,7 +70,7 @@ def _as_strings(array: Any, name: str) -> Any:
     if kind == STRING_TYPES[name]:
         return array
     is_sized_bytes = name == "bytes" and pa.types.is_fixed_size_binary(kind)
-    if not (kind in _SOURCES[name] or is_sized_bytes or pa.types.is_null(kind)):
+    if not (kind in STRING_SOURCES[name] or is_sized_bytes or pa.types.is_null(kind)):
         raise InputError(f"expected {name}, but the column's type is {kind}")
     return array.cast(STRING_TYPES[name], memory_pool=pa.system_memory_pool())
 
@@ -78,14 +79,17 @@ def _looked_up(array: Any, name: str) -> Any:
     """Return the strings that the indices of a dictionary array stand for."""
     import pyarrow.compute as pc
 
-    return pc.take(_as_strings(array.dictionary, name), array.indices, memory_pool=pa.system_memory_pool())
+    return pc.take(
+        as_large_strings(array.dictionary, name), array.indices, memory_pool=pa.system_memory_pool()
+    )
 
 
 def _uuid_text(storage: Any) -> Any:
     """Return the canonical text of UUIDs, given their 16 bytes each."""
-    if storage.null_count:
-        return pa.nulls(len(storage), STRING_TYPES["text"])
-    raw = np.frombuffer(storage.buffers()[1], np.uint8, 16 * len(storage), 16 * storage.offset)
+    raw = np.frombuffer(storage.buffers()[1] or b"", np.uint8, 16 * len(storage), 16 * storage.offset)
     digits = _DIGITS[raw].view(np.uint8).reshape(-1, 32)
     text = np.insert(digits, _HYPHENS, ord("-"), axis=1)
-    return string_array(np.arange(len(text) + 1) * text.shape[1], text.reshape(-1), "text")
+    valid = storage.is_valid().buffers()[1] if storage.null_count else None
+    offsets = np.arange(len(text) + 1) * text.shape[1]
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(text.reshape(-1))]
+    return pa.Array.from_buffers(STRING_TYPES["text"], len(text), buffers)

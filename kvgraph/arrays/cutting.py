@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, to_arrow, vector_items
+from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, take_rows, to_numpy, vector_items
 from kvgraph.arrays.items import concatenate
 from kvgraph.arrays.ragged import Ragged
 
@@ -25,10 +25,15 @@ BLOCK_BYTES = 1 << 22
 PYTHON_BYTES = BLOCK_BYTES // 32
 #: What an item of varying length takes beside its data.
 _OFFSET_BYTES = 4
+#: An item of string_view or binary_view.
+_VIEW = np.dtype([("length", "u4"), ("place", "V12")])
 
 
-def row_bytes(items: Items) -> np.ndarray:
-    """Return the bytes of each item. Together they are no more than `items.nbytes`."""
+def row_bytes(items: Items, unpacked: bool = False) -> np.ndarray:
+    """Return the bytes of each item. Together they are no more than `items.nbytes`.
+
+    With `unpacked`, an item of a dictionary or a view counts the bytes that it points to, even if shared.
+    """
     if isinstance(items, Ragged):
         return np.diff(items.offsets) * items.data.itemsize + _OFFSET_BYTES
     if isinstance(items, np.ndarray) or not len(items):
@@ -40,13 +45,20 @@ def row_bytes(items: Items) -> np.ndarray:
         return np.diff(_offsets(items, large)) + _OFFSET_BYTES
     if types.is_struct(kind):
         return sum(
-            (row_bytes(items.field(n)) for n in range(kind.num_fields)), np.zeros(len(items), np.int64)
+            (row_bytes(items.field(n), unpacked) for n in range(kind.num_fields)),
+            np.zeros(len(items), np.int64),
         )
     if types.is_list(kind) or types.is_large_list(kind) or types.is_map(kind):
         offsets = _offsets(items, types.is_large_list(kind))
-        return _sums(items.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0]) + _OFFSET_BYTES
+        values = items.values[int(offsets[0]) : int(offsets[-1])]
+        return _sums(values, offsets - offsets[0], unpacked) + _OFFSET_BYTES
     if types.is_fixed_size_list(kind):
-        return _sums(vector_items(items), np.arange(len(items) + 1) * kind.list_size)
+        return _sums(vector_items(items), np.arange(len(items) + 1) * kind.list_size, unpacked)
+    if unpacked and types.is_dictionary(kind) and len(items.dictionary):
+        return row_bytes(items.dictionary, unpacked)[to_numpy(items.indices, 0, copy=False)]
+    if unpacked and (types.is_string_view(kind) or types.is_binary_view(kind)):
+        views = np.frombuffer(items.buffers()[1], _VIEW, len(items), items.offset * _VIEW.itemsize)
+        return views["length"].astype(np.int64) + _OFFSET_BYTES
     return np.full(
         len(items), kind.bit_width // 8 if types.is_primitive(kind) else items.nbytes // len(items)
     )
@@ -59,11 +71,11 @@ def _offsets(array: Any, large: bool) -> np.ndarray:
     return offsets[array.offset :].astype(np.int64)
 
 
-def _sums(values: Any, offsets: np.ndarray) -> np.ndarray:
+def _sums(values: Any, offsets: np.ndarray, unpacked: bool) -> np.ndarray:
     """Return the bytes of `values` between each two offsets."""
     if pa.types.is_primitive(values.type):
         return np.diff(offsets) * values.type.bit_width // 8
-    return np.diff(np.concatenate([[0], np.cumsum(row_bytes(values))])[offsets])
+    return np.diff(np.concatenate([[0], np.cumsum(row_bytes(values, unpacked))])[offsets])
 
 
 def block_limit(columns: int) -> int:
@@ -99,11 +111,7 @@ def edge_spans(
 
 def take(items: Items, rows: np.ndarray) -> Items:
     """Return the items at some rows."""
-    if not isinstance(items, pa.Array):
-        return items[rows]
-    import pyarrow.compute as pc
-
-    return pc.take(items, to_arrow(rows), memory_pool=ARROW_MEMORY)
+    return take_rows(items, rows) if isinstance(items, pa.Array) else items[rows]
 
 
 def joined(pieces: Sequence[Items]) -> Items:

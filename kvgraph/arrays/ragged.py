@@ -144,15 +144,15 @@ class Bytes(Ragged):
             if type(items) is cls:
                 return cls(checked_offsets(items.offsets, len(items.data)), _checked_bytes(items.data))
             require_sequence(items)
-            if _is_arrow_column(items):
+            if not isinstance(items, Ragged) and _is_arrow_column(items):
                 from kvgraph.arrays.arrow_strings import string_buffers
 
                 return cls(*string_buffers(items, cls.NAME))
-            items = items.tolist() if isinstance(items, np.ndarray) and items.ndim else list(items)
+            items = items.tolist() if isinstance(items, np.ndarray) else list(items)
         return cls.of_bytes(cls._encoded(items))
 
-    @staticmethod
-    def items_in(data: bytes, bounds: Sequence[int]) -> list[Any]:
+    @classmethod
+    def items_in(cls, data: bytes, bounds: Sequence[int]) -> list[Any]:
         """Return the item between each bound and the next."""
         return [data[start:stop] for start, stop in itertools.pairwise(bounds)]
 
@@ -171,8 +171,8 @@ class Bytes(Ragged):
     def _item(self, data: np.ndarray) -> Any:
         return self.items_in(data.tobytes(), (0, len(data)))[0]
 
-    @staticmethod
-    def _encoded(items: list[Any]) -> list[bytes]:
+    @classmethod
+    def _encoded(cls, items: list[Any]) -> list[bytes]:
         for position, item in enumerate(items):
             if not isinstance(item, _BYTE_STRINGS):
                 raise InputError(f"expected bytes, but item {position} is {_described(item)}")
@@ -185,12 +185,12 @@ class Text(Bytes):
     __slots__ = ()
     NAME = "text"
 
-    @staticmethod
-    def items_in(data: bytes, bounds: Sequence[int]) -> list[Any]:
+    @classmethod
+    def items_in(cls, data: bytes, bounds: Sequence[int]) -> list[Any]:
         return [data[start:stop].decode() for start, stop in itertools.pairwise(bounds)]
 
-    @staticmethod
-    def _encoded(items: list[Any]) -> list[bytes]:
+    @classmethod
+    def _encoded(cls, items: list[Any]) -> list[bytes]:
         try:
             return list(map(str.encode, items))
         except (TypeError, UnicodeEncodeError):
@@ -241,6 +241,8 @@ def checked_offsets(offsets: Any, size: int) -> np.ndarray:
 
 def require_sequence(items: Any) -> None:
     """Refuse what a loop would take apart into letters, keys or columns, or would read in no set order."""
+    if isinstance(items, np.ndarray) and not items.ndim and not items.dtype.names:
+        raise InputError("expected a sequence such as a list, not an array of no dimensions")
     if isinstance(items, list | tuple | np.ndarray | np.void):
         return
     is_table = hasattr(type(items), "columns")

@@ -31,6 +31,8 @@ _WORD_PAIRS = frozenset(itertools.product(SOURCES, TARGETS)) | _pairs(
 _MARK_PAIRS = _pairs("1:2 0:1 a:b l:r u:v one:two")
 #: These are a pair only as whole names.
 _LETTER_PAIRS = _pairs("i:j x:y")
+#: The columns of a store's `to_arrow`, whose messages are the ids at the edges' other ends.
+_STORE_COLUMNS = (["id", "message"], ["id", "key", "message"])
 #: Their order in the table decides, since knowledge graphs and graph theory disagree.
 _UNORDERED = _words("head tail")
 #: What a vertex is called. With a mark, such a name is no id.
@@ -159,6 +161,8 @@ class Pair(NamedTuple):
 
 def find_pairs(names: Sequence[str], among: Sequence[int]) -> list[Pair]:
     """Return the pairs among some columns. Loose ones, such as `source` and `target_id`, come last."""
+    if [names[i] for i in sorted(among)] in _STORE_COLUMNS:
+        return [Pair(min(among), max(among), (), ("source", "target"))]
     exact = list(_pairs_by({i: words(names[i]) for i in among}, len(names)))
     if any(not pair.is_of_facts for pair in exact):
         return exact
