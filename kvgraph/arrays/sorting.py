@@ -13,7 +13,6 @@ import numpy as np
 from kvgraph.arrays.items import Batch, Column, Piece, concatenate
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.repeats import Repeats
-from kvgraph.arrays.text_sorting import group_text as group_text
 from kvgraph.compiler.kernels import UNSIZED, address, array_at, inlined, kernel, prefetch, raw_rows
 
 _SMALL = 1024  # fewer messages than this are not worth a kernel

@@ -126,7 +126,7 @@ class Changer:
     def _with_inserts(self, stack: Stack, parts: Sequence[Added], size: int) -> tuple[Level, ...]:
         setting = self._setting
         ids = []
-        keys = []
+        keys: list[int] = []
         messages = []
         for part in parts:
             ids += part.ids.tolist()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvgraph.arrays.items import Column, Piece, concatenate
-from kvgraph.arrays.ragged import Ragged
+from kvgraph.arrays.ragged import Bytes, Ragged
 from kvgraph.arrays.repeats import Repeats
 from kvgraph.stores.fences import FENCE_OVERHEAD, Id
 
@@ -155,7 +155,7 @@ def joined(parts: Sequence[Rows]) -> Rows:
     id_parts = []
     ends = [np.zeros(1, np.int64)]
     size = 0
-    for part, following in itertools.pairwise([*parts, None]):
+    for part, following in itertools.zip_longest(parts, parts[1:]):
         goes_on = following is not None and id_at(following.ids, 0) == part.last()[0]
         groups = len(part.ids) - 1 if goes_on else len(part.ids)
         id_parts.append(part.ids[:groups])
@@ -195,7 +195,7 @@ def _by_key(
 def grouped(ids: Column, compiled: bool, few_runs: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Return the stable order of some ids, and the offsets in it of the distinct ones."""
     compiled = compiled and len(ids) >= KERNEL_ITEMS
-    if not isinstance(ids, Ragged):
+    if not isinstance(ids, Bytes):
         order = _stable_order(ids, compiled and not few_runs)
     elif compiled:
         from kvgraph.arrays.text_sorting import group_text
@@ -273,7 +273,7 @@ def common_ids(ours: Column, theirs: Column) -> tuple[np.ndarray, np.ndarray]:
     first = ids_below(theirs, id_at(ours, 0))
     stop = ids_below(theirs, id_at(ours, len(ours) - 1)) + 1
     near = theirs[first:stop]
-    if isinstance(ours, Ragged):
+    if isinstance(ours, Bytes):
         places = dict(zip(near.tolist(), itertools.count()))
         found = np.fromiter(map(places.get, ours.tolist(), itertools.repeat(-1)), np.int64, len(ours))
         positions = np.flatnonzero(found >= 0)
