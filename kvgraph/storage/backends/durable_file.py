@@ -10,25 +10,82 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import struct
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from kvgraph.errors import CorruptionError
 from kvgraph.machine import sync_data
 from kvgraph.options import MIB
 from kvgraph.storage.atomic import sync_folder
 from kvgraph.storage.backend import DurableBackend
-from kvgraph.storage.blocks import pack, unpack
+from kvgraph.storage.blocks import pack_bytes, unpack
+from kvgraph.storage.interrupts import uninterrupted
 
-_SLOTS, _SLOT_SIZE, _START = (0, 4096), 48, 8192
-_PAGE_BLOCKS = 256  # so an index page takes 4 KiB
-_CACHED_PAGES = 1024
-_SLACK = MIB // 4  # dead bytes that are not worth a copy
+#: Where the header has its two copies of the pointer to the last record.
+_SLOTS = (0, 4096)
+#: A pointer: the commit's serial number, and the offset and size of its record.
+_POINTER = struct.Struct("<3q")
+#: The size of a pointer as a block.
+_SLOT_SIZE = 48
+#: Where the header ends.
+_START = 8192
+#: A row of a record's table: a run's number and its `Extent`.
+_ROW = struct.Struct("<4q")
+#: A block's key. The head is 0, except in runs of format 1, where it is the block's last id.
+_KEY = struct.Struct(">QI")
+#: The blocks in a page, whose index then takes 4 KiB.
+_PAGE_BLOCKS = 256
+#: The indexes of pages and runs that are kept in memory.
+_CACHED_INDEXES = 1024
+#: The most bytes that are held for one write.
+_WRITE_SIZE = MIB
+#: Dead bytes that are not worth a copy.
+_SLACK = MIB // 4
+#: The zeros that a small commit writes ahead. A sync takes half as long if the file does not grow.
+_ZEROS_AHEAD = MIB // 8
+
+
+class Extent(NamedTuple):
+    """Where a run lies. Offsets within a run count from its start, so that it can move."""
+
+    #: Its offset in the file.
+    start: int
+    #: The offset of its root within it.
+    root: int
+    size: int
+
+
+class RunWriter:
+    """Appends the parts of one run to a file, many in each write."""
+
+    def __init__(self, descriptor: int, run: int, start: int) -> None:
+        self._descriptor = descriptor
+        self._run = run
+        self._start = start
+        self._held: list[bytes | memoryview] = []
+        self._written = 0
+        #: The run's size so far, with what is held.
+        self.size = 0
+
+    def add(self, part: bytes | memoryview) -> None:
+        self._held.append(part)
+        self.size += len(part)
+        if self.size - self._written >= _WRITE_SIZE or len(self._held) > _PAGE_BLOCKS:
+            self.flush()
+
+    def add_index(self, *columns: list[int]) -> None:
+        parts = [struct.pack(f"<{len(column)}Q", *column) for column in columns]
+        self.add(pack_bytes(_index_name(self._run, self.size), *parts))
+
+    def flush(self) -> None:
+        if self._held:
+            _write(self._descriptor, self._held, self._start + self._written)
+        self._held = []
+        self._written = self.size
 
 
 class DurableFile(DurableBackend):
@@ -36,142 +93,207 @@ class DurableFile(DurableBackend):
 
     def __init__(self, directory: Path, readonly: bool) -> None:
         self._path = directory / "runs"
-        mode = "rb" if readonly else "r+b" if any(directory.iterdir()) else "x+b"
+        if readonly:
+            mode = "rb"
+        elif any(directory.iterdir()):
+            mode = "r+b"
+        else:
+            mode = "x+b"
         self._file: Any = open(self._path, mode, 0)  # noqa: SIM115 - open until close()
-        #: By run: where it starts in the file, and within it where its root starts and where it ends.
-        self._runs: dict[int, tuple[int, int, int]] = {}
+        self._runs: dict[int, Extent] = {}
         self._state: bytes | None = None
-        self._commits, self._committed = 0, _START
-        self._index = functools.lru_cache(_CACHED_PAGES)(self._read_index)
-        if os.fstat(self._file.fileno()).st_size:
-            self._read_record()
+        #: The serial number of the header's newest pointer.
+        self._serial = 0
+        #: Where the last record ends. Readers may need anything before that.
+        self._committed = _START
+        self._index = functools.lru_cache(_CACHED_INDEXES)(self._read_index)
+        try:
+            if os.fstat(self._file.fileno()).st_size:
+                self._read_record()
+        except BaseException:
+            self._file.close()
+            raise
+        #: Where the next run or record goes.
         self._end = self._committed
+        #: Where the zeros that were written ahead end, or 0 if there are none.
+        self._zeros_end = 0
 
     def state(self) -> bytes | None:
         return self._state
 
     def write(self, partition: int, run: int, blocks: Iterator[tuple[bytes, memoryview]]) -> None:
-        start, size, pages = self._end, 0, []
+        writer = RunWriter(self._file.fileno(), run, self._end)
+        last_heads = []
+        index_starts = []
+        index_stops = []
         while True:
-            lasts, bounds, held = [], [size], []
+            heads = []
+            bounds = [writer.size]
             for key, block in itertools.islice(blocks, _PAGE_BLOCKS):
-                lasts.append(int.from_bytes(key[:8]))
-                bounds.append(bounds[-1] + len(block))
-                held.append(block)
-                if bounds[-1] - size >= MIB:
-                    size, held = size + _write(self._file, held, start + size), []
-            if not lasts:
+                writer.add(block)
+                heads.append(int.from_bytes(key[:8]))
+                bounds.append(writer.size)
+            if not heads:
                 break
-            size += _write(self._file, [*held, _packed(run, bounds[-1], lasts, bounds)], start + size)
-            pages.append((lasts[-1], bounds[-1], size))
-        if pages:
-            end = size + _write(self._file, [_packed(run, size, *zip(*pages, strict=True))], start + size)
-            self._runs[run], self._end = (start, size, end), start + end
+            last_heads.append(heads[-1])
+            index_starts.append(writer.size)
+            writer.add_index(heads, bounds)
+            index_stops.append(writer.size)
+        if last_heads:
+            root = writer.size
+            writer.add_index(last_heads, index_starts, index_stops)
+            writer.flush()
+            self._runs[run] = Extent(self._end, root, writer.size)
+            self._end += writer.size
 
     def seek(self, partition: int, run: int, key: bytes, count: int) -> list[bytes | memoryview]:
-        start, root, end = self._runs[run]
-        vertex, position = int.from_bytes(key[:8]), int.from_bytes(key[8:])
-        lasts, starts, stops = self._index(run, root, end)
-        if (page := max(bisect_left(lasts, vertex), position // _PAGE_BLOCKS)) >= len(lasts):
+        if run not in self._runs:
             return []
-        lasts, bounds = self._index(run, starts[page], stops[page])
-        first = max(bisect_left(lasts, vertex), position - page * _PAGE_BLOCKS)
-        stop, base = min(first + count, len(lasts)), bounds[first]
-        data = os.pread(self._file.fileno(), bounds[stop] - base, start + base)
-        if stop == first + 1:
-            return [data]
-        view = memoryview(data)
-        return [view[low - base : high - base] for low, high in itertools.pairwise(bounds[first : stop + 1])]
+        start, root, size = self._runs[run]
+        head, position = _KEY.unpack(key)
+        page, first = divmod(position, _PAGE_BLOCKS)
+        last_heads, index_starts, index_stops = self._index(run, root, size)
+        if head and bisect_left(last_heads, head) > page:
+            page = bisect_left(last_heads, head)
+            first = 0
+        if page >= len(last_heads):
+            return []
+        heads, bounds = self._index(run, index_starts[page], index_stops[page])
+        if head:
+            first = max(first, bisect_left(heads, head))
+        if first >= len(heads):
+            return []
+        base = bounds[first]
+        if count == 1:
+            return [os.pread(self._file.fileno(), bounds[first + 1] - base, start + base)]
+        wanted = bounds[first : first + count + 1]
+        data = memoryview(os.pread(self._file.fileno(), wanted[-1] - base, start + base))
+        return [data[low - base : high - base] for low, high in itertools.pairwise(wanted)]
 
     def drop_runs(self, start: int, stop: int) -> None:
-        for run in [start] if stop == start + 1 else [run for run in self._runs if start <= run < stop]:
-            self._runs.pop(run, None)
-        if stop > start + 1 or self._end > self._committed:  # what no commit names can be cut off at once
-            self._end = max([self._committed, *(first + size for first, _, size in self._runs.values())])
-            self._file.truncate(self._end)
+        if stop == start + 1:
+            extent = self._runs.pop(start, None)
+            if extent and extent.start < self._committed:
+                return
+        else:
+            self._runs = {run: extent for run, extent in self._runs.items() if not start <= run < stop}
+        # What no commit names can be cut off at once, and so can what a failed write left.
+        ends = [extent.start + extent.size for extent in self._runs.values()]
+        self._end = max([self._committed, *ends])
+        self._cut_tail()
 
     def commit(self, state: bytes) -> None:
-        record = self._record(state, self._runs)
-        place = self._end, _write(self._file, [record], self._end)
-        sync_data(self._file.fileno())
-        self._end = self._committed = sum(place)
-        self._point_at(self._file, place)
-        self._state, live = state, len(record) + sum(size for _, _, size in self._runs.values())
-        if self._end - _START - live > max(live * 3 // 4, _SLACK):
+        descriptor = self._file.fileno()
+        record = _record(state, self._runs.items())
+        offset = self._end
+        _write(descriptor, [record], offset)
+        self._write_zeros_after(offset + len(record))
+        sync_data(descriptor)
+        self._end = offset + len(record)
+        self._committed = self._end
+        self._point_at(descriptor, offset, len(record))
+        self._state = state
+        live = len(record) + sum([extent.size for extent in self._runs.values()])
+        dead = self._end - _START - live
+        if dead > _SLACK and dead > live * 3 // 4:
             with suppress(OSError):  # there may be no room for a copy, and the commit stands without it
                 self._rewrite(state)
 
     def close(self) -> None:
         self._index.cache_clear()
+        if self._zeros_end:
+            with suppress(OSError):
+                self._cut_tail()
         self._file.close()
 
-    def _point_at(self, file: BinaryIO, place: tuple[int, int]) -> None:
-        """The header has two slots. One is whole while the other is written, and then both are the same."""
-        self._commits += 1
-        slot = pack(b"slot", [np.array([self._commits, *place])])
-        _write(file, [slot], _SLOTS[self._commits % 2])
-        sync_data(file.fileno())
-        _write(file, [slot], _SLOTS[1 - self._commits % 2])
+    def _cut_tail(self) -> None:
+        self._zeros_end = 0
+        self._file.truncate(self._end)
 
-    def _record(self, state: bytes, runs: dict[int, tuple[int, int, int]]) -> memoryview:
-        return pack(
-            b"record", [np.frombuffer(state, np.uint8), np.array([(n, *runs[n]) for n in runs], np.int64)]
-        )
+    def _write_zeros_after(self, end: int) -> None:
+        """Make room for the next commits, if the one that ends here is small and has used up the room."""
+        if end > self._zeros_end and end - self._committed < _ZEROS_AHEAD // 4:
+            self._zeros_end = end + _ZEROS_AHEAD
+            with suppress(OSError):  # the commit does not need them
+                os.pwrite(self._file.fileno(), bytes(_ZEROS_AHEAD), end)
+
+    def _point_at(self, descriptor: int, offset: int, size: int) -> None:
+        """Point the header at a record. One slot is whole while the other is written, and then both agree."""
+        self._serial += 1
+        slot = pack_bytes(b"slot", _POINTER.pack(self._serial, offset, size))
+        _write(descriptor, [slot], _SLOTS[self._serial % 2])
+        sync_data(descriptor)
+        _write(descriptor, [slot], _SLOTS[1 - self._serial % 2])
 
     def _read_record(self) -> None:
-        slots = []
-        for offset in _SLOTS:
+        """Take the state and the runs from the record that the header points at."""
+        pointers = []
+        for slot in _SLOTS:
             with suppress(CorruptionError):
-                slots.append(self._unpacked(b"slot", offset, _SLOT_SIZE)[0].view(np.int64).tolist())
-        if not slots:
+                (pointer,) = self._read_block(b"slot", slot, _SLOT_SIZE)
+                pointers.append(_POINTER.unpack(pointer))
+        if not pointers:
             raise CorruptionError(f"the header of {self._path} is cut or damaged")
-        self._commits, offset, size = max(slots)
-        state, table = self._unpacked(b"record", offset, size)
-        self._state, self._committed = state.tobytes(), offset + size
-        self._runs = {run: (a, b, c) for run, a, b, c in table.view(np.int64).reshape(-1, 4).tolist()}
+        self._serial, offset, size = max(pointers)
+        state, table = self._read_block(b"record", offset, size)
+        self._state = bytes(state)
+        self._committed = offset + size
+        self._runs = {run: Extent(*place) for run, *place in _ROW.iter_unpack(table)}
 
     def _read_index(self, run: int, start: int, stop: int) -> list[Any]:
-        arrays = self._unpacked(_name(run, start), self._runs[run][0] + start, stop - start)
-        return [array.data.cast("Q") for array in arrays]
+        """Return the columns of the root or the page's index that lies between two offsets in a run."""
+        columns = self._read_block(_index_name(run, start), self._runs[run].start + start, stop - start)
+        return [column.cast("Q") for column in columns]
 
-    def _unpacked(self, name: bytes, offset: int, size: int) -> list[np.ndarray]:
-        return unpack(
-            name, os.pread(self._file.fileno(), size, offset), size, f"{self._path} (at byte {offset})"
-        )
+    def _read_block(self, name: bytes, offset: int, size: int) -> list[memoryview]:
+        block = os.pread(self._file.fileno(), size, offset)
+        return [array.data for array in unpack(name, block, size, f"{self._path} (at byte {offset})")]
 
     def _rewrite(self, state: bytes) -> None:
-        partial, runs, end = self._path.with_suffix(".new"), {}, _START
-        file = open(partial, "w+b", 0)  # noqa: SIM115 - it stays open if all goes well
+        """Replace the file with one that has only the live runs."""
+        partial = self._path.with_suffix(".new")
+        unused = open(partial, "w+b", 0)  # noqa: SIM115 - it stays open if all goes well
         try:
-            for run, (start, root, size) in self._runs.items():
-                runs[run] = end, root, size
-                for done in range(0, size, MIB):
-                    _write(
-                        file, [os.pread(self._file.fileno(), min(size - done, MIB), start + done)], end + done
-                    )
-                end += size
-            place = end, _write(file, [self._record(state, runs)], end)
-            self._point_at(file, place)
-            os.replace(partial, self._path)
-            file, self._file, self._runs = self._file, file, runs
-            self._end = self._committed = sum(place)
+            runs = {}
+            end = _START
+            for run, extent in self._runs.items():
+                self._copy(extent, unused.fileno(), end)
+                runs[run] = extent._replace(start=end)
+                end += extent.size
+            record = _record(state, runs.items())
+            _write(unused.fileno(), [record], end)
+            self._point_at(unused.fileno(), end, len(record))
+            with uninterrupted():
+                os.replace(partial, self._path)
+                self._file, unused = unused, self._file
+                self._runs = runs
+                self._end = end + len(record)
+                self._committed = self._end
+                self._zeros_end = 0
         finally:
-            file.close()
+            unused.close()
             partial.unlink(missing_ok=True)
         sync_folder(self._path.parent)
 
+    def _copy(self, extent: Extent, target: int, offset: int) -> None:
+        """Copy a run to an offset in another file."""
+        for done in range(0, extent.size, _WRITE_SIZE):
+            data = os.pread(self._file.fileno(), min(extent.size - done, _WRITE_SIZE), extent.start + done)
+            _write(target, [data], offset + done)
 
-def _name(run: int, offset: int) -> bytes:
+
+def _index_name(run: int, offset: int) -> bytes:
     return run.to_bytes(8) + offset.to_bytes(8)
 
 
-def _packed(run: int, offset: int, *columns: Any) -> memoryview:
-    return pack(_name(run, offset), [np.array(column, np.uint64) for column in columns])
+def _record(state: bytes, runs: Iterable[tuple[int, Extent]]) -> bytes:
+    table = b"".join([_ROW.pack(run, *extent) for run, extent in runs])
+    return pack_bytes(b"record", state, table)
 
 
-def _write(file: BinaryIO, parts: list[Any], offset: int) -> int:
-    """Write some buffers one after another, and return their size."""
-    size, done = sum(map(len, parts)), os.pwritev(file.fileno(), parts, offset) if parts else 0
+def _write(descriptor: int, parts: list[Any], offset: int) -> None:
+    """Write some buffers one after another, whole."""
+    size = sum(map(len, parts))
+    done = os.pwritev(descriptor, parts, offset)
     while done < size:
-        done += os.pwrite(file.fileno(), b"".join(parts)[done:], offset + done)
-    return size
+        done += os.pwrite(descriptor, b"".join(parts)[done:], offset + done)

@@ -37,16 +37,10 @@ class LmdbSnapshot(CursorSnapshot):
 
     def find(self, key: bytes) -> bytes | None:
         with self._lock:
-            cursor = self._cursor
-            set_range = cursor.set_range
-            self._shared.check_not_cut()
-            try:
-                if not set_range(key):
-                    return None
-            except lmdb.Error as error:
-                raise os_error(error, self._shared.file) from error
-            self._check_size(cursor.key())
-            return cursor.value().tobytes()
+            if not self._move_to(key):
+                return None
+            self._check_size(self._cursor.key())
+            return self._cursor.value().tobytes()
 
     def get(self, key: bytes) -> bytes | None:
         with self._lock:

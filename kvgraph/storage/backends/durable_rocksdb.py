@@ -12,6 +12,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ from kvgraph.storage.interrupts import uninterrupted
 
 #: The key of the state.
 _STATE = b"state"
+#: A key that is never put.
+_NO_KEY = b"unused"
 #: A run with more blocks is deleted as one range, which a seek passes in one step.
 _FEW_BLOCKS = 16
 #: Dead blocks that are not worth a compaction.
@@ -121,15 +124,16 @@ class DurableRocksDb(OrderedRuns):
         self._write_failed = False
         #: What undoes a commit that failed. It may be in the log all the same, and count after a reopening.
         self._undoing: Changes = {}
-        #: For a reader: the mark as it was just before the database was opened.
+        #: For a reader: the snapshot of its last opening, and the mark as it was just before that.
+        self._opened: RocksDbSnapshot | None = None
         self._opened_at = b""
         self._db: Any = None
-        if not readonly:
-            with os_errors():
-                self._db = rocksdict.Rdict(str(directory), self._options)
-        self._mark: CommitMark | None = None
+        self._mark = CommitMark(directory)
         try:
-            self._mark = CommitMark(directory, readonly)
+            if not readonly:
+                with os_errors():
+                    self._db = rocksdict.Rdict(str(directory), self._options)
+                self._mark.change()  # the last writer may have died between a commit and its mark
             self._show()
         except BaseException:
             self.close()
@@ -146,9 +150,8 @@ class DurableRocksDb(OrderedRuns):
                 self._undoing = {key: self._db.get(key) for key in (_STATE, *dict(changes))}
             raise
         self._commits += 1
-        flush_drive(self._directory)
-        assert self._mark is not None
         self._mark.change()
+        flush_drive(self._directory)
         if self._dead_blocks > _FEW_DEAD_BLOCKS:
             self._compact_if_mostly_dead()
 
@@ -159,8 +162,7 @@ class DurableRocksDb(OrderedRuns):
 
     def close(self) -> None:
         super().close()  # a live iterator would keep the database locked
-        if self._mark:
-            self._mark.close()
+        self._mark.close()
         self._close_database()
 
     def _close_database(self) -> None:
@@ -169,18 +171,16 @@ class DurableRocksDb(OrderedRuns):
         self._db = None  # this closes it too, but unlike close() does not raise on a full disk
 
     def _newest(self) -> RocksDbSnapshot:
-        if self._readonly:
-            self._catch_up()
-        return RocksDbSnapshot(self._iterator(), self._commits, self._reading)
-
-    def _catch_up(self) -> None:
-        """Open the database again if there has been a commit. Older snapshots keep the older opening."""
-        assert self._mark is not None
+        if not self._readonly:
+            return RocksDbSnapshot(self._iterator(), self._commits, self._reading)
+        # A reader opens the database again after each commit. Older snapshots keep the older opening.
         mark = self._mark.read()
-        if not mark or mark != self._opened_at:
+        if self._opened is None or not mark or mark != self._opened_at:
             with os_errors():
                 self._db = open_at_rest(self._directory, self._options)
+            self._opened = RocksDbSnapshot(self._db.iter(), 0, self._reading)
             self._opened_at = mark
+        return self._opened
 
     def _iterator(self) -> Any:
         if self._undoing and self._db.get(_STATE) != self._undoing[_STATE]:
@@ -213,8 +213,24 @@ class DurableRocksDb(OrderedRuns):
 
     def _put_many(self, entries: Iterator[Entry]) -> None:
         self._flush(self._waiting)  # the run's entry
-        for first in entries:
-            self._ingest(itertools.chain([first], entries))
+        try:
+            for first in entries:
+                self._ingest(itertools.chain([first], entries))
+        finally:
+            if not self._write_failed:
+                self._bridge_logs()
+
+    def _bridge_logs(self) -> None:
+        """Keep the sequence numbers that ingested tables took from falling between two live logs.
+
+        A recycled log ends in stale bytes, so after a crash RocksDB reads on in the next log only if no
+        number is missing between them. This write takes the next number. If it starts a log, the flush
+        does away with the log before.
+        """
+        self._write_batch([], {_NO_KEY: None})
+        if self._db.property_int_value("rocksdb.num-immutable-mem-table"):
+            with self._writing():
+                self._db.flush(wait=True)
 
     def _ingest(self, entries: Iterator[Entry]) -> None:
         """Add one table, with as many of the entries as fit in it."""
@@ -233,9 +249,8 @@ class DurableRocksDb(OrderedRuns):
                     if size >= TABLE_BYTES:
                         break
                 writer.finish()
-                self._write_failed = True  # unless the next line returns
+            with self._writing():
                 self._db.ingest_external_file([str(path)], moving)
-                self._write_failed = False
         finally:
             path.unlink(missing_ok=True)
 
@@ -252,6 +267,16 @@ class DurableRocksDb(OrderedRuns):
         if 3 * self._dead_blocks > (self._db.property_int_value("rocksdb.estimate-num-keys") or 0):
             self._dead_blocks = 0
             self._db.compact_range(None, None)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Note if the database fails in the block, so that the next write reopens it."""
+        try:
+            with os_errors():
+                yield
+        except OSError:
+            self._write_failed = True
+            raise
 
     def _recover(self) -> None:
         """After a failed write RocksDB refuses all others, for seconds or for good. Reopening ends that."""
@@ -275,6 +300,7 @@ class DurableRocksDb(OrderedRuns):
             self._db = rocksdict.Rdict(str(self._directory), self._options)
             if self._undoing:
                 self._write_batch([], self._undoing)
+                self._mark.change()
             self._undoing = {}
             self._write_failed = False
         finally:

@@ -28,8 +28,8 @@ _META = struct.Struct("=94xH32xQ8xQ")
 #: In any other page: its flags, and where its table of nodes ends.
 _PAGE = struct.Struct("=10xHH2x")
 _BRANCH = 1
-#: How far before a key the size of its value lies. The size takes 4 bytes, and the node's flags follow it.
-_SIZE_BEFORE_KEY = 8
+#: Where the size of a key's value lies, in 4-byte words from the key.
+_VALUE_SIZE = -2
 _KNOWN_PAGES = lmdb.version() < (0, 10)
 #: Writes a buffer's address and length through two pointers. It is part of Python's stable ABI.
 _locate = ctypes.pythonapi["PyObject_AsReadBuffer"]
@@ -132,12 +132,14 @@ class Environment:
         """Raise if the file lacks pages of a transaction. Reading past its end would be a SIGBUS."""
         if transaction == self._checked:
             return
-        self.check_not_cut()
         needed = self._needed_size()
-        # A sound file may lack its last free pages, until the writer pads it.
-        if self._length() < needed and verify(str(self.file)) and self._length() < needed:
-            raise CorruptionError(f"{self.file} is cut short")
-        self.size = self._length()
+        length = self._length()
+        if length < needed:  # a sound file may lack its last free pages, until the writer pads it
+            faults = verify(str(self.file))
+            length = self._length()
+            if faults and length < needed:
+                raise CorruptionError(f"{self.file} is cut short")
+        self.size = max(self.size, length)
         self._checked = transaction
 
     def check_not_cut(self) -> None:
@@ -148,7 +150,7 @@ class Environment:
     def pad(self) -> None:
         """Give the file the free pages at its end that LMDB did not write, so that it does not look cut."""
         needed = self._needed_size()
-        if self._length() < needed:
+        if self.size < needed and self._length() < needed:
             with suppress(OSError):
                 os.truncate(self.file, needed)
 
@@ -200,20 +202,24 @@ class SizeGuard:
     def __init__(self, shared: Environment) -> None:
         self._shared = shared
         self._within_a_page = shared.page_size - _PAGE.size
-        self._address = ctypes.c_size_t()
+        #: Points at the last key that was checked.
+        self._words = ctypes.POINTER(ctypes.c_uint32)()
         self._key = ctypes.py_object()
-        self._arguments = self._key, ctypes.byref(self._address), ctypes.byref(ctypes.c_ssize_t())
+        self._arguments = self._key, ctypes.byref(self._words), ctypes.byref(ctypes.c_ssize_t())
 
     def check(self, key: memoryview) -> None:
         """Raise if the value of a key in the map would end outside the file."""
         self._key.value = key
         _locate(*self._arguments)
-        size = ctypes.c_uint32.from_address(self._address.value - _SIZE_BEFORE_KEY).value
-        if size > self._within_a_page:
-            # Such a value has pages of its own, and the number of the first follows the key.
-            page = ctypes.c_uint64.from_address(self._address.value + len(key)).value if _KNOWN_PAGES else 0
-            if page * self._shared.page_size + _PAGE.size + size > self._shared.size:
-                raise CorruptionError(f"{self._shared.file} is damaged: a value ends outside the file")
+        if self._words[_VALUE_SIZE] > self._within_a_page:
+            self._check_long(len(key))
+
+    def _check_long(self, key_size: int) -> None:
+        """A long value has pages of its own, and the number of the first follows the key."""
+        address = ctypes.addressof(self._words.contents)
+        page = ctypes.c_uint64.from_address(address + key_size).value if _KNOWN_PAGES else 0
+        if page * self._shared.page_size + _PAGE.size + self._words[_VALUE_SIZE] > self._shared.size:
+            raise CorruptionError(f"{self._shared.file} is damaged: a value ends outside the file")
 
 
 os.register_at_fork(after_in_child=Environment.after_fork)

@@ -16,6 +16,10 @@ from kvgraph.options import KIB, MIB
 
 #: The size at which a table file ends.
 TABLE_BYTES = 256 * MIB
+#: The cache of blocks and indexes, which is outside the budget. A block in it is read in half the time.
+_CACHE_BYTES = 64 * MIB
+#: The usual size of an entry in that cache.
+_BLOCK_BYTES = 4 * KIB
 #: How long a reader tries to open the database between two changes of its files.
 _OPEN_SECONDS = 30
 #: rocksdict writes this file at every opening, even a read-only one.
@@ -29,14 +33,18 @@ def store_options(compression: str | None) -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
     table.set_checksum_type(rocksdict.ChecksumType.xxh3())
     # The tables' indexes are read a part at a time, through a cache of a fixed size.
-    table.set_block_cache(rocksdict.Cache(16 * MIB))
+    table.set_block_cache(rocksdict.Cache.new_hyper_clock_cache(_CACHE_BYTES, _BLOCK_BYTES))
     table.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
     table.set_cache_index_and_filter_blocks(True)
     table.set_pin_top_level_index_and_filter(True)
     options = rocksdict.Options(raw_mode=True)
     options.set_block_based_table_factory(table)
     options.set_compression_type(getattr(rocksdict.DBCompressionType, compression or "none")())
-    options.set_write_buffer_size(2 * MIB)  # a reader replays this much of the log when it opens
+    options.set_write_buffer_size(4 * MIB)  # a reader replays this much of the log when it opens
+    # A seek reads a block of each table on level 0, so at rest there is at most one.
+    options.set_level_zero_file_num_compaction_trigger(2)
+    # A sync is a third quicker if it writes over an old log than if the file grows.
+    options.set_recycle_log_file_num(1)
     options.set_target_file_size_base(TABLE_BYTES)
     options.set_writable_file_max_buffer_size(256 * KIB)
     options.set_manifest_preallocation_size(0)
@@ -93,17 +101,15 @@ class CommitMark:
     it speaks only to processes that are running.
     """
 
-    def __init__(self, directory: Path, readonly: bool) -> None:
+    def __init__(self, directory: Path) -> None:
         self._path = str(directory / "commit.mark")
         self._descriptor: int | None = None
         self._number = secrets.randbits(8 * _MARK_SIZE - 2)  # so that two writers do not repeat a mark
-        if not readonly:
-            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
-            self.change()  # the last writer may have died between a commit and its mark
 
     def change(self) -> None:
-        """Give the file new contents. The commit stands even if that fails."""
-        assert self._descriptor is not None
+        """For the writer: give the file new contents. Only the first call, which makes the file, raises."""
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
         self._number += 1
         try:
             os.pwrite(self._descriptor, self._number.to_bytes(_MARK_SIZE), 0)
@@ -112,7 +118,7 @@ class CommitMark:
                 os.ftruncate(self._descriptor, 0)  # an empty mark has readers open the database every time
 
     def read(self) -> bytes:
-        """Return the mark, which is empty if there is none."""
+        """For a reader: return the mark, which is empty if there is none."""
         if self._descriptor is None:
             try:
                 self._descriptor = os.open(self._path, os.O_RDONLY)
