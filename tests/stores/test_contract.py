@@ -9,6 +9,7 @@ import pytest
 import kvgraph as kg
 from kvgraph.storage.backends import backend_class
 from kvgraph.stores import contract
+from kvgraph.stores.contract.durable import OrderedContract
 
 
 def backend_from_the_guide():
@@ -26,11 +27,11 @@ class TestFile(contract.BackendContract):
     backend = backend_class("file")
 
 
-class TestLmdb(contract.BackendContract):
+class TestLmdb(contract.BackendContract, OrderedContract):
     backend = backend_class("lmdb")
 
 
-class TestRocksDb(contract.BackendContract):
+class TestRocksDb(contract.BackendContract, OrderedContract):
     @pytest.fixture(autouse=True)
     def _backend(self):
         pytest.importorskip("rocksdict")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pytest
@@ -95,14 +96,17 @@ class DurableContract(Fixtures):
         store.close()
         assert sum(file.stat().st_size for file in folder.rglob("*")) < 7 * messages.nbytes
 
-    # The rest is for a backend that keeps its keys in order.
+
+class OrderedContract(DurableContract):
+    """What an `OrderedBackend` adds: snapshots, and changes of single blocks."""
+
+    def _ordered(self, folder: Path, readonly: bool = False) -> closing[OrderedBackend]:
+        return cast("closing[OrderedBackend]", self._connected(folder, readonly))
 
     @pytest.fixture
     def ordered(self, folder: Path) -> Iterator[OrderedBackend]:
-        """A writer on an empty folder. The test is skipped unless it is an `OrderedBackend`."""
-        with self._connected(folder) as backend:
-            if not isinstance(backend, OrderedBackend):
-                pytest.skip(f"{self.backend.__name__} does not change single blocks")
+        """A writer on an empty folder."""
+        with self._ordered(folder) as backend:
             yield backend
 
     def test_keys_of_any_length_are_found_in_order(self, ordered: OrderedBackend) -> None:
@@ -161,8 +165,7 @@ class DurableContract(Fixtures):
 
     def test_a_reader_follows_with_snapshots(self, ordered: OrderedBackend, folder: Path) -> None:
         ordered.commit(b"0")
-        with self._connected(folder, readonly=True) as reader:
-            assert isinstance(reader, OrderedBackend)
+        with self._ordered(folder, readonly=True) as reader:
             snapshots = []
             for number in range(1, 6):
                 ordered.commit(b"%d" % number, [(run_prefix(7, 0), b"block %d" % number)])
@@ -199,9 +202,7 @@ class DurableContract(Fixtures):
         assert ordered.snapshot().seek(7, 1, b"", 9999) == [(b"a%d" % n) * 800 for n in range(3000)]
 
     def test_a_live_snapshot_does_not_keep_the_next_writer_out(self, folder: Path) -> None:
-        with self._connected(folder) as first:
-            if not isinstance(first, OrderedBackend):
-                pytest.skip(f"{self.backend.__name__} has no snapshots")
+        with self._ordered(folder) as first:
             first.commit(b"first")
             snapshot = first.snapshot()
         with self._connected(folder) as second:
