@@ -148,7 +148,8 @@ class BinaryCodec(VaryingCodec):
         require(value, (bytes, bytearray), "bytes")
         return bytes(value)
 
-    load = staticmethod(bytes)
+    def load(self, data: bytes) -> Any:
+        return data
 
     def dump_array(self, array: Any, rows: np.ndarray) -> Ragged:
         strings = buffers.taken(as_large_strings(array, self.NAME), rows)
@@ -173,7 +174,7 @@ class Utf8Codec(BinaryCodec):
         require(value, (str, uuid.UUID), "text")
         return str.encode(value if isinstance(value, str) else str(value))
 
-    load = staticmethod(bytes.decode)  # type: ignore[assignment]
+    load = staticmethod(bytes.decode)  # type: ignore[assignment]  # a method would double the time
 
 
 class StoredField:
