@@ -118,7 +118,7 @@ class Run(ABC):
     def spans(
         self, view: View, vertex: Id, prefix: bytes, least: int, greatest: int, most: int
     ) -> list[Span]:
-        """Return an id's last `most` messages with keys from `least` to `greatest`, last span first."""
+        """Return an id's last `most` messages with keys in `least`..`greatest`, last span first."""
         spans = []
         size = 0
         place = prefix + END_OF_ID if greatest == GREATEST_KEY else after_key(prefix, greatest)

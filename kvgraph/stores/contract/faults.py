@@ -13,7 +13,7 @@ import pytest
 from kvgraph.errors import CorruptionError, StorageError
 from kvgraph.stores.contract.model import Fixtures, Model, Opener, contents, scanned_contents
 
-#: What comes back in place of a block, given that block and another of the same size.
+#: What comes back in place of a block, given that block and another of about its size.
 _DAMAGE: dict[str, Any] = {
     "missing": lambda block, other: None,
     "empty": lambda block, other: b"",
@@ -31,24 +31,28 @@ class FaultContract(Fixtures):
     def test_a_damaged_block_is_an_error(self, new_store: Opener, tmp_path: Path, damage: str) -> None:
         keys: dict[int, list[bytes]] = {}
         is_adding_to_0 = False
+        blocks: list[bytes] = []
         damaged: set[bytes] = set()
 
         class Damaging(self.backend):  # type: ignore[name-defined]
             def put(self, partition: int, key: bytes, block: memoryview) -> None:
                 if is_adding_to_0:
                     keys.setdefault(partition, []).append(key)
-                twins.setdefault(len(block), bytes(block))
+                blocks.append(bytes(block))
                 super().put(partition, key, block)
 
             def get(self, partition: int, key: bytes) -> Any:
                 block = super().get(partition, key)
-                return _DAMAGE[damage](bytes(block), twins[len(block)]) if key in damaged else block
+                if key not in damaged:
+                    return block
+                others = [other for other in blocks if other != bytes(block)]
+                twin = min(others, key=lambda other: abs(len(other) - len(block)))
+                return _DAMAGE[damage](bytes(block), twin)
 
             def drop(self, partition: int) -> None:
                 keys.pop(partition, None)
                 super().drop(partition)
 
-        twins: dict[int, bytes] = {}
         store = new_store(Damaging, message="int64", block_size=256)
         model = Model()
         for partition in (1, 0, 0):  # partition 1 supplies the blocks to swap in

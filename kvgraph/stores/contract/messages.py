@@ -138,8 +138,8 @@ class MessageContract(Fixtures):
 
     def test_more_runs_than_one_merge_can_hold(self, new_store: Opener) -> None:
         store = new_store(message="int64", block_size="1MiB", threads=8)
-        ids = np.random.default_rng(0).integers(-(1 << 62), 1 << 62, 900_000) >> 48 << 48
-        for numbers in np.array_split(np.arange(len(ids)), 12):
+        ids = np.random.default_rng(0).integers(-(1 << 62), 1 << 62, 1_200_000) >> 48 << 48
+        for numbers in np.array_split(np.arange(len(ids)), 16):
             store.add(0, ids[numbers], numbers)
         spilled = store.stats.spilled_bytes
         _assert_numbered_in_order(store, ids)
