@@ -96,10 +96,11 @@ class Codec:
 
     def messages_in(self, spans: Sequence[Span]) -> Any:
         """Return the messages of some spans, as `get` does: an array, or a list if they vary in size."""
-        if self.width:
+        width = self.width
+        if width:
             data = bytearray()
             for leaf, start, stop in spans:
-                data += leaf.data_of(start, stop)
+                data += leaf.block[leaf.data_at + start * width : leaf.data_at + stop * width]
             return np.frombuffer(data, self.kind.dtype)
         messages = []
         for leaf, start, stop in spans:

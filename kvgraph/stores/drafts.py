@@ -48,7 +48,9 @@ class Draft:
         """Return a partition with all that has been added to it."""
         if partition in self._buffers:
             self._empty_buffer(partition)
-        return self._unbuffered(partition)
+        if self.commit is not None and partition not in self.stacks:
+            return self.commit.stack(partition)
+        return self.stacks.get(partition, _EMPTY)
 
     def mergeable_stack(self, partition: int) -> Stack:
         """`stack`, with so few levels that one merge can read them all."""

@@ -76,6 +76,14 @@ class DurableRun(Run):
             raise self._damaged(view, "is missing or damaged: its checksum does not match")
         return block
 
+    def _leaf(self, view: View, block: bytes | None, place: bytes) -> Leaf:
+        """Return a stored block as a leaf, if it is sound and encloses a place."""
+        if block and xxh3_64_digest(block[:-_CHECKSUM_SIZE], self._seed) == block[-_CHECKSUM_SIZE:]:
+            leaf = Leaf(block)
+            if leaf.low < place <= leaf.high:
+                return leaf
+        raise self._damaged(view, "is missing or damaged")
+
     def _leaves(self, view: View, blocks: list[Any], place: bytes) -> list[Leaf]:
         """Return some blocks as leaves, if the first encloses a place and the others follow it."""
         leaves = [Leaf(self._checked(view, block)) for block in blocks]
@@ -115,10 +123,7 @@ class KeyedRun(DurableRun, EditableRun):
             block = view.snapshot.find(self._prefix + place)
         except Exception as error:
             raise view.connection.failure(error) from error
-        leaf = Leaf(self._checked(view, block))
-        if not leaf.low < place <= leaf.high:
-            raise self._damaged(view, "is missing")
-        return leaf
+        return self._leaf(view, block, place)
 
     def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
         if self.patch is not None or count == 1:
@@ -194,10 +199,7 @@ class IndexedRun(DurableRun):
     def leaf_at(self, view: View, place: bytes) -> Leaf:
         position, _ = self._locate(view, place)
         blocks = view.seek(self.partition, self.number, _position_key(position), 1)
-        leaf = Leaf(self._checked(view, blocks[0] if blocks else None))
-        if not leaf.low < place <= leaf.high:
-            raise self._damaged(view, "is missing")
-        return leaf
+        return self._leaf(view, bytes(blocks[0]) if blocks else None, place)
 
     def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
         position, left = self._locate(view, place)

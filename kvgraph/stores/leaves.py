@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_left, bisect_right
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -50,11 +50,13 @@ class Leaf:
         "bounds_at",
         "data_at",
         "end",
+        "high",
         "high_at",
         "id_count",
         "ids_at",
         "key",
         "keys_at",
+        "low",
         "size",
         "starts_at",
         "text_at",
@@ -77,6 +79,8 @@ class Leaf:
             self.data_at,
             self.end,
         ) = _HEADER.unpack_from(block)
+        self.low = block[HEADER_SIZE : self.high_at]
+        self.high = block[self.high_at : self.ids_at]
 
     @classmethod
     def of(cls, parts: LeafParts, key: int, size: int, width: int) -> Self:
@@ -100,19 +104,11 @@ class Leaf:
         bounds = b"" if width else first_offset
         return cls.of(LeafParts(low, high, ids, b"", bytes(COUNT.itemsize), b"", bounds, b""), 0, 0, width)
 
-    @property
-    def low(self) -> bytes:
-        return self.block[HEADER_SIZE : self.high_at]
-
-    @property
-    def high(self) -> bytes:
-        return self.block[self.high_at : self.ids_at]
-
     def parts(self) -> LeafParts:
         block = self.block
         return LeafParts(
-            block[HEADER_SIZE : self.high_at],
-            block[self.high_at : self.ids_at],
+            self.low,
+            self.high,
             block[self.ids_at : self.text_at],
             block[self.text_at : self.starts_at],
             block[self.starts_at : self.keys_at],
@@ -128,12 +124,12 @@ class Leaf:
         """
         block = self.block
         ids = memoryview(block)[self.ids_at : self.text_at]
-        if isinstance(vertex, int):
+        if type(vertex) is int:
             numbers = ids.cast("q")
             position = bisect_left(numbers, vertex)
             is_there = position < self.id_count and numbers[position] == vertex
         else:
-            position, is_there = _search_text(block[self.text_at : self.starts_at], ids.cast("I"), vertex)
+            position, is_there = _search_text(block, self.text_at, ids.cast("I"), vertex)
         if not is_there:
             start = self._start_of(position)
             return position, start, start
@@ -227,20 +223,20 @@ class Leaf:
 Span = tuple[Leaf, int, int]
 
 
-def _search_text(text: bytes, offsets: memoryview, wanted: bytes) -> tuple[int, bool]:
-    """Return the position of a byte string among ascending ones, and whether it is there."""
-    low = 0
-    high = len(offsets) - 1
-    while low < high:
-        middle = (low + high) >> 1
-        found = text[offsets[middle] : offsets[middle + 1]]
-        if found < wanted:
-            low = middle + 1
-        elif found == wanted:
-            return middle, True
-        else:
-            high = middle
-    return low, False
+def _search_text(block: bytes, start: int, offsets: memoryview, wanted: Any) -> tuple[int, bool]:
+    """Return the position of a byte string among the ascending ones from `start`, and whether it is there."""
+    count = len(offsets) - 1
+    # Looking for its bytes is twice as quick as a binary search, and settles it if they are a whole id.
+    found = block.find(wanted, start, start + offsets[count]) - start
+    position = bisect_left(offsets, found)
+    if position < count and offsets[position] == found and offsets[position + 1] == found + len(wanted):
+        return position, True
+
+    def id_at(position: int) -> bytes:
+        return block[start + offsets[position] : start + offsets[position + 1]]
+
+    position = bisect_left(range(count), wanted, key=id_at)
+    return position, position < count and id_at(position) == wanted
 
 
 def _with_item(offsets: bytes, data: bytes, position: int, item: bytes) -> tuple[bytes, bytes]:
