@@ -98,7 +98,7 @@ class Combiner:
 
     def merge(self, first: Any, second: Any, carries: np.ndarray = _NO_CARRIES) -> Any:
         """`merge_into` for Python: return two messages as one."""
-        if self.kind.packed:
+        if self.kind.has_python_items:
             return (self.spec if self.code else _ON_OBJECTS[self.spec])(first, second)
         if self.code:
             return self.kind.readable(self.kind.column([self._users(first, second)]))[0]

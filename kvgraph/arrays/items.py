@@ -69,6 +69,11 @@ class ItemType:
             raise InputError(f"{spec!r} has no fixed size: use object for text and other Python values")
         return cls(repack_fields(dtype, recurse=True).newbyteorder("="), varying)
 
+    @property
+    def has_python_items(self) -> bool:
+        """Whether an item is a Python value. A subclass's are: text, bytes, or the dict of a row."""
+        return self.packed or type(self) is not ItemType
+
     def __str__(self) -> str:
         if self.packed:
             return "object"

@@ -42,6 +42,8 @@ class Connection:
         self.path = path
         self._data = str(path / DATA)
         self._folder = _identity(self._data)
+        #: Opens the same backend again, read-only.
+        self.reopened = partial(Connection, path, backend, True, compression)
         self._open = partial(backend.open, path / DATA, compression=compression)
         #: Guards the calls of an unordered backend that read, and the choice of which backend they call.
         self._lock = threading.RLock()
@@ -111,9 +113,13 @@ class Connection:
                 self._spare = self._open(readonly=True)
             return self._spare.seek(partition, run, key, count)
 
+    def has_its_folder(self) -> bool:
+        """Return whether the folder that it opened is still at its path."""
+        return _identity(self._data) == self._folder
+
     def begin_writing(self) -> None:
         """Take the backend for this thread, until `end_writing`."""
-        if _identity(self._data) != self._folder:  # open files would take the commit in silence
+        if not self.has_its_folder():  # open files would take the commit in silence
             raise StorageError(
                 f"the store {self.path} was removed or replaced while open, so it cannot commit"
             )

@@ -44,10 +44,10 @@ class Commit:
         self._seek = snapshot.seek if snapshot else connection.seek
 
     @classmethod
-    def newest(cls, connection: Connection, setting: StoreSetting) -> Commit:
+    def newest(cls, connection: Connection, setting: StoreSetting, cache: IndexCache | None = None) -> Commit:
         snapshot = connection.snapshot()
         number, state = connection.unpacked_state(connection.packed_state(snapshot))
-        return cls(connection, setting, snapshot, number, state, {}, IndexCache())
+        return cls(connection, setting, snapshot, number, state, {}, IndexCache() if cache is None else cache)
 
     def through(self, snapshot: Snapshot | None) -> Commit:
         """Return the same commit with another snapshot of it, or with none."""

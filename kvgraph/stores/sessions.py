@@ -16,6 +16,7 @@ from kvgraph.storage.connection import Connection, close_if_owner
 from kvgraph.stores.commit_log import CommitLog
 from kvgraph.stores.commits import Commit
 from kvgraph.stores.drafts import Draft
+from kvgraph.stores.durable_runs import IndexCache
 from kvgraph.stores.levels import Stack, StoreSetting
 
 #: Freeing this many bytes is worth a commit of its own, at which the backend gives the space back.
@@ -53,7 +54,7 @@ class Reader(Session):
         return self._draft
 
     def refresh(self) -> None:
-        self._draft = Draft(self._setting, self._reconnected())
+        self._draft = Draft(self._setting, self._newest(self._connect()))
 
     def close(self, commit: bool) -> None:
         with ExitStack() as cleanup:
@@ -61,11 +62,10 @@ class Reader(Session):
                 cleanup.callback(connection.close)
             self._draft = Draft(self._setting, None)
 
-    def _reconnected(self) -> Commit:
-        connection = self._connect()
+    def _newest(self, connection: Connection, cache: IndexCache | None = None) -> Commit:
         self._connections.add(connection)
         try:
-            return Commit.newest(connection, self._setting)
+            return Commit.newest(connection, self._setting, cache)
         except BaseException:
             connection.close()
             raise
@@ -75,7 +75,7 @@ class Follower(Reader):
     """Sees the newest commit at each read. Between reads it holds no snapshot of a database."""
 
     def refresh(self) -> None:
-        commit = self._reconnected()
+        commit = self._newest(self._connect())
         #: The newest commit that it has seen, without its snapshot, and that commit's state as it is stored.
         self._known = commit.through(None), commit.connection.packed_state(commit.snapshot)
 
@@ -83,16 +83,24 @@ class Follower(Reader):
         commit, packed_state = self._known
         connection = commit.connection
         if not connection.ordered:
-            latest = connection.latest()
-            if latest is None or latest > commit.number:
-                self.refresh()
-            return Draft(self._setting, self._known[0])
+            return Draft(self._setting, self._reopened_if_behind(commit))
         snapshot = connection.snapshot()
         newest = connection.packed_state(snapshot)
         if newest != packed_state:
             commit = commit.followed_by(*connection.unpacked_state(newest))
             self._known = commit, newest
         return Draft(self._setting, commit.through(snapshot))
+
+    def _reopened_if_behind(self, commit: Commit) -> Commit:
+        """Return the newest commit of a backend that shows only the one at which it was opened."""
+        latest = commit.connection.latest()
+        if latest is not None and latest <= commit.number:
+            return commit
+        if commit.connection.has_its_folder():
+            self._known = self._newest(commit.connection.reopened(), commit.cache), None
+        else:
+            self.refresh()
+        return self._known[0]
 
 
 class Writer(Session):
