@@ -65,7 +65,7 @@ class Changer:
             return Stack()
         if ids is None:
             changed, count = self._expired(stack, through)
-        elif len(ids) > self._most_edits(stack):
+        elif len(ids) > SMALL_CHANGE:
             changed, count = self._with_tombstones(stack, ids, through)
         else:
             try:
