@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # The module `signal` tries to turn each handler into an enum, which takes ten times as long as the call.
-import _signal  # type: ignore[import-not-found]
+import _signal
 import functools
 import threading
 from collections.abc import Callable
