@@ -134,6 +134,14 @@ def test_a_failed_commit_that_reached_rocksdbs_log_is_undone(tmp_path):
             older.state()
 
 
+@pytest.mark.parametrize("readonly", [False, True])
+def test_rocksdb_has_its_cache_when_it_is_opened_again(tmp_path, readonly):
+    with opened("rocksdb", tmp_path) as backend:
+        backend.commit(b"")
+    with opened("rocksdb", tmp_path, readonly) as backend:
+        assert backend._db.property_int_value("rocksdb.block-cache-capacity") == 64 << 20
+
+
 @pytest.mark.parametrize("size", [1 << 20, (1 << 32) - 1])
 def test_a_damaged_size_of_an_lmdb_value_is_refused(tmp_path, size):
     with opened("lmdb", tmp_path) as backend:

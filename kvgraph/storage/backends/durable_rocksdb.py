@@ -24,7 +24,13 @@ from kvgraph.options import MIB
 from kvgraph.storage.backends.keys import run_prefix
 from kvgraph.storage.backends.ordered import Changes, CursorSnapshot, EndedCursor, Entry, OrderedRuns, size_of
 from kvgraph.storage.backends.rocksdb_library import os_errors, raise_as_os_error, require_threads
-from kvgraph.storage.backends.rocksdb_opening import TABLE_BYTES, CommitMark, open_at_rest, store_options
+from kvgraph.storage.backends.rocksdb_opening import (
+    TABLE_BYTES,
+    CommitMark,
+    open_at_rest,
+    open_database,
+    store_options,
+)
 from kvgraph.storage.interrupts import uninterrupted
 
 #: The key of the state.
@@ -132,7 +138,7 @@ class DurableRocksDb(OrderedRuns):
         try:
             if not readonly:
                 with os_errors():
-                    self._db = rocksdict.Rdict(str(directory), self._options)
+                    self._db = open_database(directory, self._options)
                 self._mark.change()  # the last writer may have died between a commit and its mark
             self._show()
         except BaseException:
@@ -297,7 +303,7 @@ class DurableRocksDb(OrderedRuns):
         self._close_database()
         self._db = reader
         try:
-            self._db = rocksdict.Rdict(str(self._directory), self._options)
+            self._db = open_database(self._directory, self._options)
             if self._undoing:
                 self._write_batch([], self._undoing)
                 self._mark.change()

@@ -54,6 +54,18 @@ def store_options(compression: str | None) -> rocksdict.Options:
     return options
 
 
+def open_database(
+    directory: Path, options: rocksdict.Options, access: rocksdict.AccessType | None = None
+) -> rocksdict.Rdict:
+    """Open a database, by default for writing.
+
+    Unless its column family is named, rocksdict takes the options that the folder has saved, and a cache of
+    its own.
+    """
+    access = access or rocksdict.AccessType.read_write()
+    return rocksdict.Rdict(str(directory), options, {"default": options}, access)
+
+
 def open_at_rest(directory: Path, options: rocksdict.Options) -> rocksdict.Rdict:
     """Open for reading, again if the writer changed its files meanwhile: a log could have gone unread.
 
@@ -77,12 +89,12 @@ def _open_read_only(directory: Path, options: rocksdict.Options) -> rocksdict.Rd
     """A user who may not write in the folder opens another, which has links to its files."""
     access = rocksdict.AccessType.read_only()
     if os.access(directory / _CONFIG, os.W_OK):
-        return rocksdict.Rdict(str(directory), options, access_type=access)
+        return open_database(directory, options, access)
     with tempfile.TemporaryDirectory(prefix="kvgraph-links-") as links:
         for file in directory.iterdir():
             if file.name != _CONFIG:
                 Path(links, file.name).symlink_to(file)
-        return rocksdict.Rdict(links, options, access_type=access)
+        return open_database(Path(links), options, access)
 
 
 def _manifest(directory: Path) -> tuple[str, int] | None:
