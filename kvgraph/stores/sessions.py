@@ -182,8 +182,8 @@ class Writer(Session):
     def compact(self, partition: int | None) -> None:
         with self.turn:
             self.check_writable()
-            draft = self.draft()
-            self._compact(draft.partitions() if partition is None else [partition])
+            # The draft has no name here, or its commit would keep the replaced runs from being dropped.
+            self._compact(self.draft().partitions() if partition is None else [partition])
 
     def close(self, commit: bool) -> None:
         with self.turn:
