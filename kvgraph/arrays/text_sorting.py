@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kvgraph.arrays.ragged import Ragged
-from kvgraph.compiler.kernels import borrowed, inlined, kernel, prefetch
+from kvgraph.compiler.kernels import borrowed, frozen, inlined, kernel, prefetch
 
 #: A word has this many bytes of a string. Its last byte says how many the string has left, up to one more.
 _WORD_BYTES = 7
@@ -49,8 +49,8 @@ def group_text(ids: Ragged) -> tuple[np.ndarray, np.ndarray]:
     """Return the stable order of byte strings, and where each distinct one starts in it, then their count."""
     count = len(ids)
     sort = _TextSort(
-        offsets=_read_only(ids.offsets),
-        text=_read_only(ids.data),
+        offsets=frozen(ids.offsets),
+        text=frozen(ids.data),
         order=np.arange(count, dtype=np.uint32),
         words=np.empty(count, np.uint64),
         stops=np.full(count, count, np.uint32),
@@ -64,13 +64,6 @@ def group_text(ids: Ragged) -> tuple[np.ndarray, np.ndarray]:
     order = sort.order
     del sort
     return order.astype(np.int64), starts[: distinct + 1].copy()
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Return a read-only view, so that one compiled kernel serves arrays that are writable or not."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

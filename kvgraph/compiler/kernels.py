@@ -82,6 +82,13 @@ def address(array: Any) -> int:
     return array.__array_interface__["data"][0]
 
 
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Return a contiguous, read-only view, so that one compiled kernel serves any array of a type."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def raw_rows(array: np.ndarray) -> np.ndarray:
     """View a contiguous array as opaque rows, so that one kernel moves every type of a size."""
     size = array.itemsize * int(np.prod(array.shape[1:])) if array.ndim > 1 else array.itemsize

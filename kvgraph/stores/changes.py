@@ -178,7 +178,7 @@ class Changer:
         count = 0
         for rows in self._up_to(stack, ids, through, compiled):
             count += rows.size
-            is_cleared[common_ids(rows.ids, ids)[1]] = True
+            is_cleared[common_ids(rows.ids, ids, compiled)[1]] = True
         if not count:
             return stack, 0
         tombstones = tombstones_for(taken(ids, np.flatnonzero(is_cleared), compiled), through)

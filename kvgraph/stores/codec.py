@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,22 @@ _SLACK = 1 / 16
 _LEAVES_AT_ONCE = 32
 #: The most bytes in a message. A leaf's offsets have 32 bits.
 MAX_MESSAGE_BYTES = 1 << 31
+#: Fewer leaves than this are not worth a kernel to fill, and fewer bytes not one to read.
+_KERNEL_LEAVES = 16
+_KERNEL_BYTES = 1 << 15
+
+
+class LeafLot(NamedTuple):
+    """Neighbouring leaves of a new run, as their bytes and their upper fences."""
+
+    blocks: list[bytes]
+    highs: list[bytes]
+    messages: int
+
+    @classmethod
+    def of(cls, leaves: Sequence[Leaf]) -> Self:
+        blocks = [leaf.block[: leaf.end] for leaf in leaves]
+        return cls(blocks, [leaf.high for leaf in leaves], sum([leaf.size for leaf in leaves]))
 
 
 class Codec:
@@ -36,38 +52,47 @@ class Codec:
         """Return the one leaf of a run without messages."""
         return Leaf.empty(BOTTOM, TOP, self.integer_ids, self.width)
 
-    def encode_run(self, batches: Iterable[Rows], leaf_size: int) -> Iterator[Leaf]:
+    def encode_run(self, batches: Iterable[Rows], leaf_size: int, compiled: bool) -> Iterator[LeafLot]:
         """Yield the leaves of a whole run, or none if it has no messages."""
         low = BOTTOM
-        lot: list[Rows] = []
+        held: list[Rows] = []
         size = 0
         for rows in batches:
             if size >= _LEAVES_AT_ONCE * leaf_size:
-                leaves = self.encode(joined(lot), leaf_size, low, None)
-                low = leaves[-1].high
-                lot = []
+                lot = self._lot(joined(held), leaf_size, low, None, compiled)
+                low = lot.highs[-1]
+                held = []
                 size = 0
-                yield from leaves
-            lot.append(rows)
+                yield lot
+            held.append(rows)
             size += rows.nbytes
-        if lot:
-            yield from self.encode(joined(lot), leaf_size, low, TOP)
+        if held:
+            yield self._lot(joined(held), leaf_size, low, TOP, compiled)
 
-    def encode(self, rows: Rows, leaf_size: int, low: bytes, high: bytes | None) -> list[Leaf]:
-        """Cut messages into leaves between two fences. Without `high`, more messages follow."""
+    def encode(self, rows: Rows, leaf_size: int, low: bytes, high: bytes) -> list[Leaf]:
+        """Cut messages into leaves between two fences."""
         cutter = _Cutter(rows, self.kind)
-        leaves = []
-        first = start = 0
-        for stop, group in cutter.cuts(leaf_size):
-            fence = cutter.fence(stop, group, low)
-            if high is not None and (stop == cutter.size or fence >= high):
-                leaves.append(cutter.leaf(range(first, len(rows.ids)), start, cutter.size, low, high))
-                break
-            leaves.append(cutter.leaf(range(first, group + 1), start, stop, low, fence))
-            first = group + 1 if cutter.ends_id(stop, group) else group
-            start = stop
-            low = fence
-        return leaves
+        return cutter.leaves(*cutter.cuts(leaf_size), 0, low, high)
+
+    def _lot(self, rows: Rows, leaf_size: int, low: bytes, high: bytes | None, compiled: bool) -> LeafLot:
+        """Cut messages into leaves above a fence. Without `high`, more messages follow."""
+        cutter = _Cutter(rows, self.kind)
+        stops, groups = cutter.cuts(leaf_size)
+        if not compiled or len(stops) < _KERNEL_LEAVES or rows.messages.nbytes > MAX_MESSAGE_BYTES:
+            return LeafLot.of(cutter.leaves(stops, groups, 0, low, high))
+        from kvgraph.stores.leaf_kernels import encode_leaves
+
+        blocks, highs = encode_leaves(rows, self.kind, stops[:-1], groups[:-1], low)
+        (last,) = cutter.leaves(stops[-1:], groups[-1:], stops.item(-2), highs[-1], high)
+        return LeafLot([*blocks, last.block], [*highs, last.high], rows.size)
+
+    def decode_blocks(self, blocks: Sequence[bytes], compiled: bool) -> Rows | None:
+        """`decode`, for the bytes of some leaves."""
+        if not compiled or sum(map(len, blocks)) < _KERNEL_BYTES:
+            return self.decode([Leaf(block) for block in blocks])
+        from kvgraph.stores.leaf_kernels import decode_leaves
+
+        return decode_leaves(blocks, self.integer_ids, self.kind)
 
     def decode(self, leaves: Sequence[Leaf]) -> Rows | None:
         """Return the messages of some leaves, in order, as new arrays; or None if they have none."""
@@ -131,8 +156,8 @@ class _Cutter:
         self._bounds = rows.messages.offsets * kind.dtype.itemsize if kind.varying else None
         self._data = _bytes(rows.messages.data if kind.varying else rows.messages)
 
-    def cuts(self, leaf_size: int) -> Iterator[tuple[int, int]]:
-        """Yield where each leaf ends among the messages, and the position of its last id."""
+    def cuts(self, leaf_size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return where each leaf ends among the messages, and the position of its last id."""
         id_sizes = self._id_sizes()
         fences = 2 * (int(id_sizes[-1]) // len(self._rows.ids) + len(END_OF_ID))
         step = max(int(leaf_size * (1 - _SLACK)) - HEADER_SIZE - fences, leaf_size // 2, fences)
@@ -152,7 +177,24 @@ class _Cutter:
         stops = np.maximum(stops, self._starts[groups])
         after_large_messages = stops[1:][stops[1:] == stops[:-1]] + 1
         stops = np.unique(np.concatenate([[0, self.size], stops, after_large_messages]))[1:]
-        return zip(stops.tolist(), (self._starts.searchsorted(stops) - 1).tolist(), strict=True)
+        return stops, self._starts.searchsorted(stops) - 1
+
+    def leaves(
+        self, stops: np.ndarray, groups: np.ndarray, start: int, low: bytes, high: bytes | None
+    ) -> list[Leaf]:
+        """Return the leaves of the messages from `start` on, which some of the `cuts` end."""
+        leaves = []
+        first = int(self._starts.searchsorted(start, "right")) - 1
+        for stop, group in zip(stops.tolist(), groups.tolist(), strict=True):
+            fence = self.fence(stop, group, low)
+            if high is not None and (stop == self.size or fence >= high):
+                leaves.append(self.leaf(range(first, len(self._rows.ids)), start, self.size, low, high))
+                break
+            leaves.append(self.leaf(range(first, group + 1), start, stop, low, fence))
+            first = group + 1 if self.ends_id(stop, group) else group
+            start = stop
+            low = fence
+        return leaves
 
     def _id_sizes(self) -> np.ndarray:
         """Return the running total of the bytes that the ids take in leaves."""

@@ -16,10 +16,9 @@ from kvgraph.storage.folder import FORMAT_VERSION
 from kvgraph.storage.interrupts import uninterrupted
 from kvgraph.storage.workspace import Use
 from kvgraph.stores import format_1
-from kvgraph.stores.codec import Codec
+from kvgraph.stores.codec import Codec, LeafLot
 from kvgraph.stores.commits import Commit, packed_stack
 from kvgraph.stores.durable_runs import DurableRun, IndexCache, IndexedRun, KeyedRun
-from kvgraph.stores.leaves import Leaf
 from kvgraph.stores.levels import Level, Stack, StoreSetting
 from kvgraph.stores.rows import Rows
 from kvgraph.stores.runs import Run, RunFacts, View
@@ -122,8 +121,8 @@ class CommitLog:
             first = min([first, *new_levels])
             new_bytes = sum(run.facts.nbytes for run in stack.runs if isinstance(run, ScratchRun))
             longest_fence = max(run.facts.longest_fence for run in stack.runs)
-            write = partial(self._write_messages, partition, longest_fence)
             compiled = stack.compacting or new_bytes > _COMPILED_BYTES
+            write = partial(self._write_messages, partition, longest_fence, compiled)
             with self._setting.space.budget.reserve(Use.MERGE):
                 stack = stack.merging(range(first, count), view, self._setting, write, compiled)
         levels = [
@@ -147,27 +146,28 @@ class CommitLog:
         facts = RunFacts(run.facts.leaf_size)
         facts.least_key = run.facts.least_key
         facts.longest_fence = run.facts.longest_fence
-        return self._write_leaves(partition, run.codec, facts, run.all_leaves(None), facts.longest_fence)
+        lots = (LeafLot.of([leaf]) for leaf in run.all_leaves(None))
+        return self._write_leaves(partition, run.codec, facts, lots, facts.longest_fence)
 
     def _write_messages(
-        self, partition: int, longest_fence: int, codec: Codec, batches: Iterator[Rows]
+        self, partition: int, longest_fence: int, compiled: bool, codec: Codec, batches: Iterator[Rows]
     ) -> DurableRun | None:
         first = next(batches, None)
         if first is None:
             return None
         facts = RunFacts(self._setting.space.small_leaf)
-        leaves = codec.encode_run(facts.watch(itertools.chain([first], batches)), facts.leaf_size)
-        return self._write_leaves(partition, codec, facts, leaves, longest_fence)
+        lots = codec.encode_run(facts.watch(itertools.chain([first], batches)), facts.leaf_size, compiled)
+        return self._write_leaves(partition, codec, facts, lots, longest_fence)
 
     def _write_leaves(
-        self, partition: int, codec: Codec, facts: RunFacts, leaves: Iterable[Leaf], longest_fence: int
+        self, partition: int, codec: Codec, facts: RunFacts, lots: Iterable[LeafLot], longest_fence: int
     ) -> DurableRun:
         ordered = self._connection.ordered
         kind = KeyedRun if ordered and longest_fence <= ordered.longest_key else IndexedRun
         run = kind(codec, facts, partition, self._next_run)
         self._next_run += 1
         self._garbage[run.number] = _Garbage(0, 0)  # until a commit names it
-        self._connection.write(partition, run.number, run.blocks(leaves))
+        self._connection.write(partition, run.number, run.blocks(lots))
         return run
 
     def _commit(self, written: dict[int, Stack]) -> None:

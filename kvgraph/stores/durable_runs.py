@@ -19,10 +19,10 @@ from kvgraph.arrays.ragged import Ragged
 from kvgraph.errors import CorruptionError
 from kvgraph.options import MIB
 from kvgraph.storage.backends.keys import run_prefix
-from kvgraph.stores.codec import Codec
+from kvgraph.stores.codec import Codec, LeafLot
 from kvgraph.stores.fences import Id
 from kvgraph.stores.ids import EVERY_ID
-from kvgraph.stores.leaves import Leaf, Span
+from kvgraph.stores.leaves import Leaf, Span, fences_of
 from kvgraph.stores.runs import EditableRun, LeafList, Run, RunFacts, View
 
 _CHECKSUM_SIZE = 8
@@ -84,14 +84,15 @@ class DurableRun(Run):
                 return leaf
         raise self._damaged(view, "is missing or damaged")
 
-    def _leaves(self, view: View, blocks: list[Any], place: bytes) -> list[Leaf]:
-        """Return some blocks as leaves, if the first encloses a place and the others follow it."""
-        leaves = [Leaf(self._checked(view, block)) for block in blocks]
-        if not leaves or not leaves[0].low < place <= leaves[0].high:
+    def _in_sequence(self, view: View, blocks: list[Any], place: bytes) -> list[bytes]:
+        """Return stored blocks, if they are sound, the first encloses a place and the others follow it."""
+        blocks = [self._checked(view, block) for block in blocks]
+        if not blocks:
             raise self._damaged(view, "is missing")
-        if any(leaf.high != following.low for leaf, following in itertools.pairwise(leaves)):
+        lows, highs = zip(*map(fences_of, blocks), strict=True)
+        if not lows[0] < place <= highs[0] or lows[1:] != highs[:-1]:
             raise self._damaged(view, "is missing")
-        return leaves
+        return blocks
 
     def _damaged(self, view: View, fault: str) -> CorruptionError:
         block = f"a block of partition {self.partition}, run {self.number},"
@@ -108,11 +109,11 @@ class KeyedRun(DurableRun, EditableRun):
         self.patch: LeafList | None = None
         self._replaced: set[bytes] = set()
 
-    def blocks(self, leaves: Iterable[Leaf]) -> Iterator[tuple[bytes, memoryview]]:
+    def blocks(self, lots: Iterable[LeafLot]) -> Iterator[tuple[bytes, memoryview]]:
         """Yield the keys and blocks that a backend has to keep for a new run."""
-        for leaf in leaves:
-            self.facts.count(leaf)
-            yield leaf.high, memoryview(self._sealed(leaf.block[: leaf.end]))
+        for lot in lots:
+            self.facts.count_lot(lot)
+            yield from zip(lot.highs, map(memoryview, map(self._sealed, lot.blocks)), strict=True)
 
     def leaf_at(self, view: View, place: bytes) -> Leaf:
         if self.patch is not None:
@@ -125,10 +126,10 @@ class KeyedRun(DurableRun, EditableRun):
             raise view.connection.failure(error) from error
         return self._leaf(view, block, place)
 
-    def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
+    def blocks_from(self, view: View, place: bytes, count: int) -> list[bytes]:
         if self.patch is not None or count == 1:
-            return [self.leaf_at(view, place)]
-        return self._leaves(view, view.seek(self.partition, self.number, place, count), place)
+            return [self.leaf_at(view, place).block]
+        return self._in_sequence(view, view.seek(self.partition, self.number, place, count), place)
 
     def edited(self) -> KeyedRun:
         """Return a copy to change."""
@@ -174,22 +175,23 @@ class IndexedRun(DurableRun):
         super().__init__(codec, facts, partition, number)
         self._probes = 0
 
-    def blocks(self, leaves: Iterable[Leaf]) -> Iterator[tuple[bytes, memoryview]]:
+    def blocks(self, lots: Iterable[LeafLot]) -> Iterator[tuple[bytes, memoryview]]:
         """Yield the keys and blocks that a backend has to keep for a new run."""
-        for position, block in enumerate(self._with_index(leaves)):
+        for position, block in enumerate(self._with_index(lots)):
             yield _position_key(position), memoryview(self._sealed(block))
 
-    def _with_index(self, leaves: Iterable[Leaf]) -> Iterator[bytes]:
+    def _with_index(self, lots: Iterable[LeafLot]) -> Iterator[bytes]:
         root = []
         page = []
-        for leaf in leaves:
-            self.facts.count(leaf)
-            page.append(leaf.high)
-            yield leaf.block[: leaf.end]
-            if len(page) == _PAGE_LEAVES:
-                yield msgpack.packb(page)
-                root.append(page[-1])
-                page = []
+        for lot in lots:
+            self.facts.count_lot(lot)
+            for high, block in zip(lot.highs, lot.blocks, strict=True):
+                page.append(high)
+                yield block
+                if len(page) == _PAGE_LEAVES:
+                    yield msgpack.packb(page)
+                    root.append(page[-1])
+                    page = []
         if page and self.facts.leaves > 1:
             yield msgpack.packb(page)
             root.append(page[-1])
@@ -201,10 +203,10 @@ class IndexedRun(DurableRun):
         blocks = view.seek(self.partition, self.number, _position_key(position), 1)
         return self._leaf(view, bytes(blocks[0]) if blocks else None, place)
 
-    def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
+    def blocks_from(self, view: View, place: bytes, count: int) -> list[bytes]:
         position, left = self._locate(view, place)
         blocks = view.seek(self.partition, self.number, _position_key(position), min(count, left))
-        return self._leaves(view, blocks, place)
+        return self._in_sequence(view, blocks, place)
 
     def spans(
         self, view: View, vertex: Id, prefix: bytes, least: int, greatest: int, most: int

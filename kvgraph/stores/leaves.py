@@ -22,6 +22,8 @@ MAX_MESSAGES = 60_000
 #: The type of a count of messages, and of an offset in bytes.
 COUNT = np.dtype("<u2")
 OFFSET = np.dtype("<u4")
+#: Reads where a block's upper fence begins and ends.
+_fence_places = struct.Struct("<16x2I").unpack_from
 _INT64 = struct.Struct("<q")
 _two_counts = struct.Struct("<2H").unpack_from
 
@@ -221,6 +223,12 @@ class Leaf:
 
 #: Some neighbouring messages of one id: their leaf, and their range in it.
 Span = tuple[Leaf, int, int]
+
+
+def fences_of(block: Any) -> tuple[bytes, bytes]:
+    """Return the lower and the upper fence of a leaf's bytes, more quickly than a `Leaf` is made."""
+    high_at, ids_at = _fence_places(block)
+    return block[HEADER_SIZE:high_at], block[high_at:ids_at]
 
 
 def _search_text(block: bytes, start: int, offsets: memoryview, wanted: Any) -> tuple[int, bool]:

@@ -1,8 +1,8 @@
 """A partition as a stack of levels, oldest first: a log-structured merge tree (O'Neil et al., 1996).
 
 A large change adds a level, and a small one edits the newest. A level is merged with all newer ones once they
-hold as much as it does. So there is a logarithmic number of levels, and a message is rewritten a logarithmic
-number of times.
+hold as much as it does, or three times as much if it is large. So there is a logarithmic number of levels,
+and a message is rewritten a logarithmic number of times.
 """
 
 from __future__ import annotations
@@ -29,6 +29,10 @@ _TOMBSTONE_TYPE = ItemType(np.dtype(np.uint8))
 TOMBSTONE = b"\0"
 #: The most bytes that are read from a run at once, so that they stay in a core's cache.
 _LARGEST_READ = MIB
+#: A level of more bytes than this is merged only once newer ones hold `_PATIENCE` times as much. That halves
+#: how often large commits rewrite their messages, for about two levels more.
+_LARGE_LEVEL = MIB
+_PATIENCE = 3
 #: More messages than any id has.
 ALL = 1 << 62
 
@@ -166,7 +170,8 @@ class Stack(NamedTuple):
         newer = 0
         for number in reversed(range(oldest, len(self.levels))):
             size = self.levels[number].nbytes
-            if size <= newer:
+            needed = _PATIENCE * size if size > _LARGE_LEVEL else size
+            if newer >= needed:
                 first = number
             newer += size
         return first
@@ -233,7 +238,7 @@ def _surviving(batches: Iterator[Rows], newer: Sequence[Level], view: View, comp
         kept = np.ones(rows.size, bool) if expiry is None else keys > expiry
         for run in runs:
             for tombstones in map(_greatest_of_each, run.read(view, rows.ids, _LARGEST_READ, compiled)):
-                groups, _ = common_ids(rows.ids, tombstones.ids)
+                groups, _ = common_ids(rows.ids, tombstones.ids, compiled)
                 counts = rows.offsets[groups + 1] - rows.offsets[groups]
                 positions, _ = ranges(rows.offsets[groups], counts)
                 kept[positions] &= keys[positions] > tombstones.key_array().repeat(counts)

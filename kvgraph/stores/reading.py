@@ -106,7 +106,7 @@ class StackReader:
         counts = np.zeros(len(wanted), np.int64)
         found = []
         for batch in self.batches(self.rows(wanted), whole=False):
-            _, positions = common_ids(self._id_type.column(batch.ids), wanted)
+            _, positions = common_ids(self._id_type.column(batch.ids), wanted, compiled)
             counts[positions] += np.diff(batch.offsets)
             found.append(batch.messages)
         messages = concatenate(found or [self._kind.zeros(0)])

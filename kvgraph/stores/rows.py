@@ -22,8 +22,6 @@ from kvgraph.stores.fences import FENCE_OVERHEAD, Id
 Keys = Any
 #: Fewer items than this are not worth a kernel.
 KERNEL_ITEMS = 4096
-#: NumPy's stable sort merges up to this many sorted parts faster than a sort that ignores their order.
-_FEW_PARTS = 8
 
 
 class Added(NamedTuple):
@@ -134,11 +132,10 @@ def in_order(parts: Sequence[Added] | Sequence[Rows], compiled: bool) -> Rows:
         return _by_integer_id(parts, keys)
     ids = concatenate([part.ids for part in parts])
     runs = [part for part in parts if isinstance(part, Rows)]
-    order, starts = grouped(ids, compiled, few_runs=0 < len(runs) <= _FEW_PARTS)
+    order, starts = grouped(ids, compiled)
     distinct_ids = taken(ids, order[starts[:-1]], compiled)
     if runs:  # each id stands for a group of messages
-        counts = np.concatenate([np.diff(run.offsets) for run in runs])
-        order, offsets = ranges(offsets_of(counts)[order], counts[order])
+        order, offsets = _following(order, runs, compiled)
         starts = offsets[starts]
     if not isinstance(keys, int):
         order, keys = _by_key(order, starts, keys[order], compiled)
@@ -146,6 +143,18 @@ def in_order(parts: Sequence[Added] | Sequence[Rows], compiled: bool) -> Rows:
     return Rows(
         distinct_ids if isinstance(ids, Ragged) else distinct_ids.astype(np.int64), starts, keys, messages
     )
+
+
+def _following(order: np.ndarray, runs: Sequence[Rows], compiled: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `ranges` of some runs' messages that an order of their ids gives."""
+    sizes = offsets_of([run.size for run in runs])
+    ends = [run.offsets[1:] + size for run, size in zip(runs, sizes[:-1], strict=True)]
+    bounds = np.concatenate([sizes[:1], *ends])
+    if not compiled:
+        return ranges(bounds[order], np.diff(bounds)[order])
+    from kvgraph.stores.row_kernels import follow_groups
+
+    return follow_groups(order, bounds)
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
@@ -187,24 +196,25 @@ def _by_key(
     if not falls.any():  # as with times and sequence numbers
         return order, keys
     groups = np.arange(len(starts) - 1).repeat(np.diff(starts))
-    by_key = _stable_order(keys, compiled)
-    within = by_key[_stable_order(groups[by_key], compiled)]
+    by_key, _ = grouped(keys, compiled)
+    by_group, _ = grouped(groups[by_key], compiled)
+    within = by_key[by_group]
     return order[within], keys[within]
 
 
-def grouped(ids: Column, compiled: bool, few_runs: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def grouped(ids: Column, compiled: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the stable order of some ids, and the offsets in it of the distinct ones."""
-    compiled = compiled and len(ids) >= KERNEL_ITEMS
-    if not isinstance(ids, Bytes):
-        order = _stable_order(ids, compiled and not few_runs)
-    elif compiled:
+    if compiled and len(ids) >= KERNEL_ITEMS:
         from kvgraph.arrays.text_sorting import group_text
+        from kvgraph.stores.row_kernels import group_integers
 
-        return group_text(ids)
-    else:
+        return group_text(ids) if isinstance(ids, Bytes) else group_integers(ids)
+    if isinstance(ids, Bytes):
         strings = ids.tolist()
         order = np.array(sorted(range(len(strings)), key=strings.__getitem__), np.int64)
         ids = np.array(strings, object)
+    else:
+        order = np.argsort(ids, kind="stable")
     ascending = ids[order]
     return order, np.flatnonzero(np.concatenate([[True], ascending[1:] != ascending[:-1], [True]]))
 
@@ -215,14 +225,6 @@ def distinct(ids: Column, compiled: bool) -> tuple[Column, np.ndarray]:
     positions = np.empty(len(ids), np.int64)
     positions[order] = np.arange(len(starts) - 1).repeat(np.diff(starts))
     return taken(ids, order[starts[:-1]], compiled), positions
-
-
-def _stable_order(numbers: np.ndarray, compiled: bool) -> np.ndarray:
-    if not compiled:
-        return np.argsort(numbers, kind="stable")
-    from kvgraph.arrays.sorting import stable_order
-
-    return stable_order(numbers)
 
 
 def taken(column: Column, positions: np.ndarray, compiled: bool) -> Column:
@@ -268,11 +270,16 @@ def ids_below(ascending: Column, vertex: Id) -> int:
     return bisect.bisect_left(positions, vertex, key=lambda at: text[bounds[at] : bounds[at + 1]].tobytes())
 
 
-def common_ids(ours: Column, theirs: Column) -> tuple[np.ndarray, np.ndarray]:
+def common_ids(ours: Column, theirs: Column, compiled: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the positions, in each of two columns of distinct ascending ids, of the ids that both have."""
     first = ids_below(theirs, id_at(ours, 0))
     stop = ids_below(theirs, id_at(ours, len(ours) - 1)) + 1
     near = theirs[first:stop]
+    if isinstance(ours, Bytes) and compiled:
+        from kvgraph.stores.row_kernels import match_text
+
+        positions, matches = match_text(ours, near)
+        return positions, matches + first
     if isinstance(ours, Bytes):
         places = dict(zip(near.tolist(), itertools.count()))
         found = np.fromiter(map(places.get, ours.tolist(), itertools.repeat(-1)), np.int64, len(ours))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from kvgraph.arrays.items import Column
-from kvgraph.stores.codec import Codec
+from kvgraph.stores.codec import Codec, LeafLot
 from kvgraph.stores.fences import (
     BOTTOM,
     END_OF_ID,
@@ -23,7 +23,7 @@ from kvgraph.stores.fences import (
     prefix_of,
 )
 from kvgraph.stores.ids import EVERY_ID, IdRange, Selection
-from kvgraph.stores.leaves import Leaf, Span
+from kvgraph.stores.leaves import Leaf, Span, fences_of
 from kvgraph.stores.rows import Rows, common_ids, id_at, ids_below, longest_fence
 
 #: The bytes of leaves that a read of one id may hold. It is outside the budget.
@@ -66,6 +66,12 @@ class RunFacts:
         self.messages += sign * leaf.size
         self.nbytes += sign * leaf.end
         self.largest_leaf = max(self.largest_leaf, leaf.end)
+
+    def count_lot(self, lot: LeafLot) -> None:
+        self.leaves += len(lot.blocks)
+        self.messages += lot.messages
+        self.nbytes += sum(map(len, lot.blocks))
+        self.largest_leaf = max(self.largest_leaf, *map(len, lot.blocks))
 
     def copy(self) -> Self:
         return type(self)(**vars(self))
@@ -111,9 +117,9 @@ class Run(ABC):
     def leaf_at(self, view: View, place: bytes) -> Leaf:
         """Return the leaf whose fences enclose a place."""
 
-    def leaves_from(self, view: View, place: bytes, count: int) -> list[Leaf]:
-        """Return `leaf_at` and some that follow it, up to `count` in all."""
-        return [self.leaf_at(view, place)]
+    def blocks_from(self, view: View, place: bytes, count: int) -> list[bytes]:
+        """Return the bytes of `leaf_at` and of some leaves that follow it, up to `count` in all."""
+        return [self.leaf_at(view, place).block]
 
     def spans(
         self, view: View, vertex: Id, prefix: bytes, least: int, greatest: int, most: int
@@ -140,30 +146,31 @@ class Run(ABC):
             if size > MAX_POINT_READ:
                 raise LargeVertexError
 
-    def leaves(
+    def _blocks_in(
         self, view: View, ids: IdRange, most: int, through: int = GREATEST_KEY
-    ) -> Iterator[list[Leaf]]:
+    ) -> Iterator[list[bytes]]:
         """Yield the leaves that may hold a range of ids, up to `most` at a time."""
         place = just_above(BOTTOM) if ids.start is None else prefix_of(ids.start)
         end = TOP if ids.stop is None else prefix_of(ids.stop)
         count = most if ids.stop is None and through == GREATEST_KEY else 1
-        held: list[Leaf] = []
+        held: list[bytes] = []
         while place <= end:
-            held += self.leaves_from(view, place, count - len(held))
-            passed = past_later_keys(held[-1].high, through)
+            held += self.blocks_from(view, place, count - len(held))
+            _, high = fences_of(held[-1])
+            passed = past_later_keys(high, through)
             place = just_above(passed)
             if len(held) >= count or place > end:
-                count = min(4 * count, most) if passed == held[-1].high else max(count // 2, 1)
+                count = min(4 * count, most) if passed == high else max(count // 2, 1)
                 yield held
                 held = []
 
     def all_leaves(self, view: View) -> Iterator[Leaf]:
-        return (leaf for lot in self.leaves(view, EVERY_ID, 1) for leaf in lot)
+        return (Leaf(block) for lot in self._blocks_in(view, EVERY_ID, 1) for block in lot)
 
     def count_messages(self, view: View) -> int:
         """Read every leaf, and return how many messages they hold."""
         most = max(MAX_POINT_READ // self.facts.largest_leaf, 1)
-        return sum(leaf.size for lot in self.leaves(view, EVERY_ID, most) for leaf in lot)
+        return sum(Leaf(block).size for lot in self._blocks_in(view, EVERY_ID, most) for block in lot)
 
     def read(
         self, view: View, ids: Selection, size: int, compiled: bool, through: int = GREATEST_KEY
@@ -171,13 +178,14 @@ class Run(ABC):
         """Yield the messages of some ids, about `size` bytes at a time. It may skip keys above `through`."""
         most = max(size // self.facts.largest_leaf, 1)
         if isinstance(ids, IdRange):
-            batches = (_within(self.codec.decode(lot), ids) for lot in self.leaves(view, ids, most, through))
+            lots = self._blocks_in(view, ids, most, through)
+            batches = (_within(self.codec.decode_blocks(lot, compiled), ids) for lot in lots)
         else:
-            lots = self._leaves_of(view, ids, most, through)
-            batches = (_among(self.codec.decode(lot), ids, compiled) for lot in lots)
+            lots = self._blocks_of(view, ids, most, through)
+            batches = (_among(self.codec.decode_blocks(lot, compiled), ids, compiled) for lot in lots)
         return filter(None, batches)
 
-    def _leaves_of(self, view: View, wanted: Column, most: int, through: int) -> Iterator[list[Leaf]]:
+    def _blocks_of(self, view: View, wanted: Column, most: int, through: int) -> Iterator[list[bytes]]:
         """Yield the leaves that may hold some ids. Where those are neighbours, it reads ahead."""
 
         def end_of(position: int) -> bytes:
@@ -187,17 +195,19 @@ class Run(ABC):
         position = 0
         passed = BOTTOM
         count = 1
-        held: list[Leaf] = []
+        held: list[bytes] = []
         while position < len(wanted):
             place = max(prefix_of(id_at(wanted, position)), just_above(passed))
-            leaves = self.leaves_from(view, place, count)
-            count = min(2 * count, most) if leaves[0].low == passed else max(count // 4, 1)
-            passed = past_later_keys(leaves[-1].high, through)
+            blocks = self.blocks_from(view, place, count)
+            low, _ = fences_of(blocks[0])
+            _, high = fences_of(blocks[-1])
+            count = min(2 * count, most) if low == passed else max(count // 4, 1)
+            passed = past_later_keys(high, through)
             if end_of(position) <= passed:
                 position += 1
             if position < len(wanted) and end_of(position) <= passed:
                 position = bisect_left(positions, just_above(passed), position, key=end_of)
-            held += leaves
+            held += blocks
             if len(held) >= most or position == len(wanted):
                 yield held
                 held = []
@@ -224,5 +234,5 @@ def _among(rows: Rows | None, wanted: Column, compiled: bool) -> Rows | None:
     """Return the messages of some ascending ids, if there are any."""
     if rows is None:
         return None
-    groups, _ = common_ids(rows.ids, wanted)
+    groups, _ = common_ids(rows.ids, wanted, compiled)
     return rows.of_ids(groups, compiled) if len(groups) else None

@@ -64,8 +64,9 @@ class ScratchSpace:
     def write(self, codec: Codec, batches: Iterable[Rows], leaf_size: int) -> ScratchRun | None:
         """Return a new run of some sorted messages, unless there are none."""
         run = ScratchRun(self, codec, RunFacts(leaf_size), LeafList())
-        for leaf in codec.encode_run(run.facts.watch(batches), leaf_size):
-            run.append(leaf)
+        for lot in codec.encode_run(run.facts.watch(batches), leaf_size, compiled=False):  # few, large leaves
+            for block in lot.blocks:
+                run.append(Leaf(block))
         run.hold()
         return run if run.facts.leaves else None
 
