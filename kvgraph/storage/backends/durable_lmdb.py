@@ -13,7 +13,7 @@ from lmdb.verify import verify
 
 from kvgraph.errors import CorruptionError, StorageError
 from kvgraph.options import MIB
-from kvgraph.storage.backends.keys import PREFIX_SIZE, run_prefix
+from kvgraph.storage.backends.keys import LONGEST_KEY, PREFIX_SIZE, run_prefix
 from kvgraph.storage.backends.lmdb_library import Environment, SizeGuard, os_error, os_errors
 from kvgraph.storage.backends.ordered import Changes, CursorSnapshot, EndedCursor, OrderedRuns
 
@@ -78,7 +78,7 @@ class LmdbSnapshot(CursorSnapshot):
             if not self._move_to(start):
                 return keys
             for found in self._cursor.iternext(values=False):
-                key = found.tobytes()
+                key = found[: PREFIX_SIZE + LONGEST_KEY].tobytes()  # a damaged one may claim 64 KiB
                 if key >= stop or len(keys) == count:
                     break
                 keys.append(key)
