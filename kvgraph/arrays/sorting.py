@@ -45,6 +45,11 @@ def group_pieces(pieces: Sequence[Piece]) -> Batch:
     return Batch(ids[offsets[:-1]].astype(np.int64), offsets, messages)
 
 
+def count_pieces(pieces: Sequence[Piece]) -> Batch | None:
+    """`group_pieces` if the ids lie close enough together for a counting sort, or else None."""
+    return _counting_sort(_joined_if_small(pieces))
+
+
 def _word_sort(pieces: Sequence[Piece]) -> Piece:
     ids = np.concatenate([piece.id_array() for piece in pieces])
     order = stable_order(ids)

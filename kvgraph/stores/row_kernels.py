@@ -19,31 +19,49 @@ def group_integers(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distances = np.subtract(ids, ids.min(), dtype=np.int64).view(np.uint64)
     id_bits = max(int(distances.max()).bit_length(), 1)
     position_bits = len(ids).bit_length()
-    order = np.arange(len(ids))
-    words = np.empty(len(ids), np.uint64)
-    spare = np.empty(len(ids), np.uint64)
-    cursors = np.empty(1 << _DIGIT_BITS, np.uint32)
-    for shift in range(0, id_bits, 64 - position_bits):
-        bits = min(id_bits - shift, 64 - position_bits)
-        passes = -(-bits // _DIGIT_BITS)
-        digit_bits = -(-bits // passes)
-        _pack(distances, order, shift, position_bits, words)
-        for digit in range(passes):
-            _sort_by_digit(words, position_bits + digit * digit_bits, cursors[: 1 << digit_bits], spare)
-            words, spare = spare, words
-        np.bitwise_and(words.view(np.int64), (1 << position_bits) - 1, out=order)
+    room = 64 - position_bits
+    if id_bits <= room:
+        order = _sort_with_positions(distances, id_bits, position_bits)
+    else:  # the ids' lower bits and then their upper ones
+        by_lower = _sort_with_positions(distances.copy(), room, position_bits)
+        upper = distances.take(by_lower) >> room
+        order = by_lower.take(_sort_with_positions(upper, id_bits - room, position_bits))
+        distances = distances.take(order)
     starts = np.empty(len(ids) + 1, np.int64)
-    distinct = _find_starts(distances, order, starts)
+    distinct = _find_starts(distances, starts)
     return order, starts[: distinct + 1].copy()
 
 
+def _sort_with_positions(numbers: np.ndarray, bits: int, position_bits: int) -> np.ndarray:
+    """Replace some numbers by their lowest `bits` bits in ascending order. Return their stable order."""
+    passes = -(-bits // _DIGIT_BITS)
+    digit_bits = -(-bits // passes)
+    cursors = np.empty(1 << digit_bits, np.uint32)
+    order = np.empty(len(numbers), np.int64)
+    words = numbers
+    spare = order.view(np.uint64)
+    _pack(words, position_bits)
+    for digit in range(passes):
+        _sort_by_digit(words, position_bits + digit * digit_bits, cursors, spare)
+        words, spare = spare, words
+    _unpack(words, position_bits, numbers, order)
+    return order
+
+
 @kernel
-def _pack(
-    distances: np.ndarray, order: np.ndarray, shift: int, position_bits: int, words: np.ndarray
-) -> None:
-    for place in range(len(order)):
-        position = np.uint64(order[place])
-        words[place] = (distances[position] >> np.uint64(shift) << np.uint64(position_bits)) | position
+def _pack(numbers: np.ndarray, position_bits: int) -> None:
+    for position in range(len(numbers)):
+        numbers[position] = (numbers[position] << np.uint64(position_bits)) | np.uint64(position)
+
+
+@kernel
+def _unpack(words: np.ndarray, position_bits: int, numbers: np.ndarray, order: np.ndarray) -> None:
+    """Undo `_pack`. The words may lie in either of the other arrays."""
+    mask = np.uint64((1 << position_bits) - 1)
+    for place in range(len(words)):
+        word = words[place]
+        numbers[place] = word >> np.uint64(position_bits)
+        order[place] = word & mask
 
 
 @kernel
@@ -68,16 +86,16 @@ def _sort_by_digit(words: np.ndarray, shift: int, cursors: np.ndarray, out: np.n
 
 
 @kernel
-def _find_starts(ids: np.ndarray, order: np.ndarray, starts: np.ndarray) -> int:
-    """Fill in where each distinct id starts in an order, and where the last ends. Return their number."""
+def _find_starts(ascending: np.ndarray, starts: np.ndarray) -> int:
+    """Fill in where each distinct number starts, and where the last ends. Return how many there are."""
     distinct = 0
-    previous = ~ids[order[0]]
-    for place in range(len(order)):
-        current = ids[np.uint64(order[place])]
+    previous = ~ascending[0]
+    for place in range(len(ascending)):
+        current = ascending[place]
         starts[np.uint64(distinct)] = place
         distinct += current != previous  # without a branch, which could not be predicted
         previous = current
-    starts[distinct] = len(order)
+    starts[distinct] = len(ascending)
     return distinct
 
 

@@ -22,6 +22,8 @@ from kvgraph.stores.fences import FENCE_OVERHEAD, Id
 Keys = Any
 #: Fewer items than this are not worth a kernel.
 KERNEL_ITEMS = 4096
+#: The bytes of the widest message that is counted into place. That kernel is compiled for each width.
+_NARROW = 16
 
 
 class Added(NamedTuple):
@@ -128,21 +130,23 @@ def in_order(parts: Sequence[Added] | Sequence[Rows], compiled: bool) -> Rows:
     sizes = [len(part.messages) for part in parts]
     compiled = compiled and sum(sizes) >= KERNEL_ITEMS
     keys = joined_keys([part.keys for part in parts], sizes)
-    if compiled and isinstance(keys, int) and not isinstance(parts[0].ids, Ragged):
-        return _by_integer_id(parts, keys)
+    if compiled and isinstance(keys, int):
+        counted = _counted(parts, keys)
+        if counted:
+            return counted
     ids = concatenate([part.ids for part in parts])
     runs = [part for part in parts if isinstance(part, Rows)]
     order, starts = grouped(ids, compiled)
-    distinct_ids = taken(ids, order[starts[:-1]], compiled)
+    distinct_ids = taken(ids, order.take(starts[:-1]), compiled)
     if runs:  # each id stands for a group of messages
         order, offsets = _following(order, runs, compiled)
-        starts = offsets[starts]
+        starts = offsets.take(starts)
     if not isinstance(keys, int):
-        order, keys = _by_key(order, starts, keys[order], compiled)
+        order, keys = _by_key(order, starts, keys.take(order), compiled)
     messages = taken(concatenate([part.messages for part in parts]), order, compiled)
-    return Rows(
-        distinct_ids if isinstance(ids, Ragged) else distinct_ids.astype(np.int64), starts, keys, messages
-    )
+    if not isinstance(ids, Ragged):
+        distinct_ids = distinct_ids.astype(np.int64, copy=False)
+    return Rows(distinct_ids, starts, keys, messages)
 
 
 def _following(order: np.ndarray, runs: Sequence[Rows], compiled: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -176,15 +180,23 @@ def joined(parts: Sequence[Rows]) -> Rows:
     )
 
 
-def _by_integer_id(parts: Sequence[Added] | Sequence[Rows], key: int) -> Rows:
-    from kvgraph.arrays.sorting import group_pieces
+def _counted(parts: Sequence[Added] | Sequence[Rows], key: int) -> Rows | None:
+    """`in_order` by a counting sort, if the messages are narrow and their ids integers that lie close."""
+    from kvgraph.arrays.sorting import count_pieces
 
+    like = parts[0]
+    if (
+        isinstance(like.ids, Ragged)
+        or isinstance(like.messages, Ragged)
+        or like.messages[:1].nbytes > _NARROW
+    ):
+        return None
     pieces = []
     for part in parts:
         ids = Repeats(part.ids, part.offsets[1:].astype(np.uint32)) if isinstance(part, Rows) else part.ids
         pieces.append(Piece(ids, part.messages))
-    ids, offsets, messages = group_pieces(pieces)
-    return Rows(ids, offsets, key, messages)
+    batch = count_pieces(pieces)
+    return Rows(batch.ids, batch.offsets, key, batch.messages) if batch else None
 
 
 def _by_key(
@@ -192,8 +204,8 @@ def _by_key(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return an order and its keys, with each id's part of them sorted by key."""
     falls = keys[1:] < keys[:-1]
-    falls[starts[1:-1] - 1] = False
-    if not falls.any():  # as with times and sequence numbers
+    falls_between_ids = falls.take(starts[1:-1] - 1)
+    if np.count_nonzero(falls) == np.count_nonzero(falls_between_ids):  # as with times and sequence numbers
         return order, keys
     groups = np.arange(len(starts) - 1).repeat(np.diff(starts))
     by_key, _ = grouped(keys, compiled)
@@ -224,7 +236,7 @@ def distinct(ids: Column, compiled: bool) -> tuple[Column, np.ndarray]:
     order, starts = grouped(ids, compiled)
     positions = np.empty(len(ids), np.int64)
     positions[order] = np.arange(len(starts) - 1).repeat(np.diff(starts))
-    return taken(ids, order[starts[:-1]], compiled), positions
+    return taken(ids, order.take(starts[:-1]), compiled), positions
 
 
 def taken(column: Column, positions: np.ndarray, compiled: bool) -> Column:
