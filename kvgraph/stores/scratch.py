@@ -8,9 +8,11 @@ import weakref
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
+from kvgraph.errors import StorageError
 from kvgraph.options import KIB, MIB
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
@@ -91,9 +93,9 @@ class ScratchSpace:
             self.budget.check_room(self.budget.kept + self.budget.buffered + coming)
 
     def sweep(self) -> None:
-        """Free the space of the runs that were collected."""
+        """Free the space of the runs that were collected. What a full disk cannot free goes at the close."""
         while self.dead:
-            with self.lock:
+            with self.lock, suppress(StorageError):
                 if self.dead:
                     self.spill.drop(self.dead.popleft())
 

@@ -1,7 +1,10 @@
 """Transactions among threads, and changes that fail. The contract suite holds one thread's against a dict."""
 
 import errno
+import itertools
 import os
+import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,16 +25,19 @@ def fail_with_a_full_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def with_hooks(name, hooks):
-    """Return a backend that calls each function in the list `hooks` at the start of a commit."""
+def with_hooks(name, hooks, late=False):
+    """Return a backend that calls each function in `hooks` before a commit, or if `late` after it."""
 
     class Hooked(backend_class(name)):
         @classmethod
         def open(cls, folder, **options):
             def hooked_commit(*arguments):
+                if late:
+                    commit(*arguments)
                 for hook in hooks:
                     hook()
-                commit(*arguments)
+                if not late:
+                    commit(*arguments)
 
             backend = super().open(folder, **options)
             commit = backend.commit
@@ -153,10 +159,11 @@ def test_a_read_does_not_wait_for_a_commit(disk_backend, tmp_path, size):
 
 
 @pytest.mark.parametrize("size", [1, 5000])
-def test_a_failed_commit_undoes_its_transaction_alone(disk_backend, tmp_path, size):
+@pytest.mark.parametrize("late", [False, True], ids=["nothing written", "written all the same"])
+def test_a_failed_commit_undoes_its_transaction_alone(disk_backend, tmp_path, late, size):
     hooks = []
-    backend = with_hooks(disk_backend, hooks)
-    with kg.open_store(backend, path=tmp_path, message="int64") as store:
+    backend = with_hooks(disk_backend, hooks, late)
+    with kg.open_store(backend, path=tmp_path, message="int64", block_size=64) as store:
         store.add(0, [1, 2], [10, 20])
         store.commit()
         store.add(0, [3], [30])
@@ -171,6 +178,44 @@ def test_a_failed_commit_undoes_its_transaction_alone(disk_backend, tmp_path, si
     with kg.open_store(backend, path=tmp_path, readonly=True) as store:
         store.verify()
         assert contents(store, 0) == [(1, [10]), (2, [20, 21]), (3, [30])]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Ctrl-C in a finaliser
+def test_ctrl_c_anywhere_in_a_transaction_leaves_all_of_it_or_none(place):
+    """The signal comes at the first call of a function, then at the second, until a transaction has too few."""
+
+    def is_interrupted(number):
+        def interrupt(frame, event, _):
+            if event == "call" and next(calls) == number:
+                signal.raise_signal(signal.SIGINT)
+
+        calls = itertools.count()
+        try:
+            sys.setprofile(interrupt)
+            with store.transaction():
+                store.add(0, [1, 2], [number] * 2, key=number)
+                store.clear(0, [1, 2], through=number - 1)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return next(calls) > number
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with kg.open_store(**place, message="int64") as store, ThreadPoolExecutor(1) as pool:
+            held = -1
+            with store.transaction():
+                store.add(0, [1, 2], [held] * 2, key=held)
+            for number in itertools.takewhile(is_interrupted, itertools.count()):
+                assert store.get(0, 1).tolist() in ([held], [number])
+                held = store.get(0, 1)[0]
+                pool.submit(store.rollback).result(STUCK)  # so the turn is free
+                assert (contents(store, 0), store.count(0)) == ([(1, [held]), (2, [held])], 2)
+            assert number > 5
+            store.verify()
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 @pytest.mark.parametrize("fault", ["the source fails", "a null id"])
