@@ -58,8 +58,13 @@ class Ragged:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Ragged]) -> Self:
-        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
-        return cls.from_lengths(lengths, np.concatenate([part.used for part in parts]))
+        offsets = np.zeros(sum(map(len, parts)) + 1, _OFFSET)
+        start = 0
+        for part in parts:
+            stop = start + len(part)
+            np.add(part.offsets[1:], offsets[start] - part.offsets[0], out=offsets[start + 1 : stop + 1])
+            start = stop
+        return cls(offsets, np.concatenate([part.used for part in parts]))
 
     @property
     def used(self) -> np.ndarray:

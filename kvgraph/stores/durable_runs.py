@@ -86,9 +86,12 @@ class DurableRun(Run):
 
     def _in_sequence(self, view: View, blocks: list[Any], place: bytes) -> list[bytes]:
         """Return stored blocks, if they are sound, the first encloses a place and the others follow it."""
-        blocks = [self._checked(view, block) for block in blocks]
         if not blocks:
             raise self._damaged(view, "is missing")
+        blocks = list(map(bytes, blocks))
+        seed = self._seed
+        if not all([block.endswith(xxh3_64_digest(block[:-_CHECKSUM_SIZE], seed)) for block in blocks]):
+            raise self._damaged(view, "is missing or damaged: its checksum does not match")
         lows, highs = zip(*map(fences_of, blocks), strict=True)
         if not lows[0] < place <= highs[0] or lows[1:] != highs[:-1]:
             raise self._damaged(view, "is missing")

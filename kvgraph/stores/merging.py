@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ from kvgraph.stores.rows import Rows, in_order
 
 if TYPE_CHECKING:
     from kvgraph.arrays.combiners import Combiner
+
+#: The id and the key of the last message that a source has read, and the source's rank.
+_End = tuple[Id, int, int]
 
 
 def merged(streams: list[Iterator[Rows]], compiled: bool) -> Iterator[Rows]:
@@ -32,20 +36,18 @@ class _Source:
         self._stream = stream
         self.rank = rank
         self.held: list[Rows] = []
-        self.is_finished = False
-        #: The messages in the batch that it read last.
-        self._batch_size = 0
+        #: The bytes of the batch that it read last.
+        self.batch_bytes = 0
 
-    def fill(self) -> None:
-        """Read another batch unless half of one is left. So a round of the merge takes from every source."""
-        if self.is_finished or 2 * sum(rows.size for rows in self.held) > self._batch_size:
-            return
+    def read(self, ends: list[_End]) -> None:
+        """Hold another batch, if there is one, and put its end in a heap."""
         rows = next(self._stream, None)
         if rows is None:
-            self.is_finished = True
-        else:
-            self.held.append(rows)
-            self._batch_size = rows.size
+            self.batch_bytes = 0
+            return
+        self.held.append(rows)
+        self.batch_bytes = rows.nbytes
+        heapq.heappush(ends, (*rows.last(), self.rank))
 
     def take_below(self, vertex: Id, key: int) -> list[Rows]:
         """Remove and return what it holds with a lower id, or with this id and a lower key."""
@@ -63,15 +65,16 @@ class _Source:
 
 
 def _merged(sources: list[_Source], compiled: bool) -> Iterator[Rows]:
+    ends: list[_End] = []
+    for source in sources:
+        source.read(ends)
     while True:
         check_cancelled()
-        for source in sources:
-            source.fill()
-        ends = [(*source.held[-1].last(), source.rank) for source in sources if not source.is_finished]
+        _read_ahead(sources, ends)
         if not ends:
             break
-        # Nothing that is still unread can come before the least of these ends.
-        vertex, key, rank = min(ends)
+        # Nothing that is still unread can come before the least of the ends.
+        vertex, key, rank = ends[0]
         parts = []
         for source in sources:
             parts += source.take_below(vertex, key + 1 if source.rank <= rank else key)
@@ -79,6 +82,18 @@ def _merged(sources: list[_Source], compiled: bool) -> Iterator[Rows]:
     rest = [rows for source in sources for rows in source.held]
     if rest:
         yield rest[0] if len(rest) == 1 else in_order(rest, compiled)
+
+
+def _read_ahead(sources: list[_Source], ends: list[_End]) -> None:
+    """Read half a batch for each source, always from the one that lags (Knuth's forecasting).
+
+    A round of the merge costs some Python for each source. So it has to be large, however uneven they are.
+    """
+    wanted = sum([source.batch_bytes for source in sources]) // 2
+    while ends and wanted >= 0:
+        _, _, rank = heapq.heappop(ends)
+        sources[rank].read(ends)
+        wanted -= sources[rank].batch_bytes
 
 
 class _HeldVertex:
