@@ -128,7 +128,7 @@ class Run(ABC):
         spans = []
         size = 0
         place = prefix + END_OF_ID if greatest == GREATEST_KEY else after_key(prefix, greatest)
-        while True:
+        while most:
             leaf = self.leaf_at(view, place)
             _, start, stop = leaf.find(vertex, least, greatest)
             if stop - start >= most:
@@ -145,6 +145,7 @@ class Run(ABC):
             size += leaf.end
             if size > MAX_POINT_READ:
                 raise LargeVertexError
+        return spans
 
     def _blocks_in(
         self, view: View, ids: IdRange, most: int, through: int = GREATEST_KEY

@@ -166,6 +166,15 @@ def test_a_small_question_reads_few_leaves_of_a_long_history(place, ids, monkeyp
         assert store.count(0, hub) == store.count(0) == 199_920
 
 
+def test_the_last_none_of_an_id_in_two_levels_is_nothing():
+    """The sizes leave the newer level's last leaf with any number of messages."""
+    for size in range(20, 40):
+        with kg.open_store(message="uint8", block_size=200) as store:
+            for count in (2000, size):
+                store.add(0, [7] * count, [1] * count, key=np.arange(count))
+                assert store.get(0, 7, last=0).tolist() == []
+
+
 def test_a_copy_of_a_live_store_holds_whole_transactions(place, disk_backend, tmp_path):
     """Each transaction adds its number to two partitions."""
     done = threading.Event()

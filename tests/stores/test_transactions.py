@@ -182,7 +182,7 @@ def test_a_failed_commit_undoes_its_transaction_alone(disk_backend, tmp_path, la
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Ctrl-C in a finaliser
 def test_ctrl_c_anywhere_in_a_transaction_leaves_all_of_it_or_none(place):
-    """The signal comes at the first call of a function, then at the second, until a transaction has too few."""
+    """The signal comes at the first call of a function, then at the second, and so on to the last."""
 
     def is_interrupted(number):
         def interrupt(frame, event, _):
