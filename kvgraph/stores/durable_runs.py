@@ -116,7 +116,8 @@ class KeyedRun(DurableRun, EditableRun):
         """Yield the keys and blocks that a backend has to keep for a new run."""
         for lot in lots:
             self.facts.count_lot(lot)
-            yield from zip(lot.highs, map(memoryview, map(self._sealed, lot.blocks)), strict=True)
+            blocks = [memoryview(self._sealed(block)) for block in lot.blocks]
+            yield from zip(lot.highs, blocks, strict=True)
 
     def leaf_at(self, view: View, place: bytes) -> Leaf:
         if self.patch is not None:

@@ -116,7 +116,7 @@ def decode_leaves(blocks: Sequence[bytes], integer_ids: bool, kind: ItemType) ->
 
 @inlined
 def _address(array: np.ndarray, position: int) -> int:
-    return np.int64(array.ctypes.data) + position * array.itemsize
+    return int(np.int64(array.ctypes.data)) + position * array.itemsize
 
 
 @inlined
@@ -153,7 +153,7 @@ def _put_number(at: int, number: int) -> int:
 def _number_at(at: int) -> int:
     number = 0
     for byte in array_at(at, 8, np.uint8):
-        number = (number << 8) | np.int64(byte)
+        number = (number << 8) | byte
     return number
 
 
@@ -273,6 +273,13 @@ def _fill_leaves(
     return extents
 
 
+@inlined
+def _counts_of(leaf: int) -> tuple[int, int]:
+    """Return a leaf's numbers of ids and of messages."""
+    counts = array_at(leaf + _COUNTS_AT, 2, np.uint16)
+    return int(np.int64(counts[0])), int(np.int64(counts[1]))
+
+
 @kernel
 def _measure_leaves(joined: np.ndarray, ends: np.ndarray) -> tuple[int, int, int, int, bool, int]:
     """Return some blocks' ids, bytes of text, messages and bytes of data; whether keys vary; and one key."""
@@ -280,18 +287,18 @@ def _measure_leaves(joined: np.ndarray, ends: np.ndarray) -> tuple[int, int, int
     keys_vary = False
     for number in range(len(ends) - 1):
         leaf = _address(joined, ends[number])
-        counts = array_at(leaf + _COUNTS_AT, 2, np.uint16)
+        leaf_ids, leaf_size = _counts_of(leaf)
         places = array_at(leaf + _PLACES_AT, 8, np.uint32)
-        if counts[1] == 0:
+        if leaf_size == 0:
             continue
         leaf_key = array_at(leaf, 1, np.int64)[0]
         if places[_KEYS] < places[_BOUNDS] or (size > 0 and leaf_key != key):
             keys_vary = True
         key = leaf_key
-        id_count += np.int64(counts[0])
-        size += np.int64(counts[1])
-        text += np.int64(places[_STARTS] - places[_TEXT])
-        data += np.int64(places[_END] - places[_DATA])
+        id_count += leaf_ids
+        size += leaf_size
+        text += int(np.int64(places[_STARTS] - places[_TEXT]))
+        data += int(np.int64(places[_END] - places[_DATA]))
     return id_count, text, size, data, keys_vary, key
 
 
@@ -345,8 +352,7 @@ def _read_leaves(joined: np.ndarray, ends: np.ndarray, owned: FlatRows) -> int:
     for number in range(len(ends) - 1):
         leaf = _address(joined, ends[number])
         places = array_at(leaf + _PLACES_AT, 8, np.uint32)
-        id_count = np.int64(array_at(leaf + _COUNTS_AT, 2, np.uint16)[0])
-        size = np.int64(array_at(leaf + _COUNTS_AT, 2, np.uint16)[1])
+        id_count, size = _counts_of(leaf)
         if size == 0:
             continue
         skipped = 1 if distinct > 0 and _goes_on(leaf, rows, distinct - 1) else 0

@@ -142,7 +142,7 @@ def _compare(ours: _Strings, our_position: int, theirs: _Strings, their_position
         our_byte = np.int64(our_text[np.uint64(our_start + step)])
         their_byte = np.int64(their_text[np.uint64(their_start + step)])
         if our_byte != their_byte:
-            return our_byte - their_byte
+            return int(our_byte - their_byte)
     return our_length - their_length
 
 
