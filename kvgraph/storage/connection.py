@@ -128,8 +128,12 @@ class Connection:
 
     def end_writing(self) -> None:
         with self._lock:
-            spare = self._spare
             self._writer = None
+        self._drop_spare()
+
+    def _drop_spare(self) -> None:
+        with self._lock:
+            spare = self._spare
             self._spare = None
         if spare:
             spare.close()
@@ -156,6 +160,7 @@ class Connection:
                 self.ordered.commit(block, changes)
             else:
                 self._backend.commit(block)
+                self._drop_spare()  # it lacks the new runs, which reads are about to ask for
         except Exception as error:
             raise self.failure(error, writing=True) from error
         self.note_latest(number)
