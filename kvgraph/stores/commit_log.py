@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 from kvgraph.errors import StorageError
-from kvgraph.options import MIB
 from kvgraph.storage.connection import Connection
 from kvgraph.storage.folder import FORMAT_VERSION
 from kvgraph.storage.interrupts import uninterrupted
@@ -20,13 +19,11 @@ from kvgraph.stores.codec import Codec, LeafLot
 from kvgraph.stores.commits import Commit, packed_stack
 from kvgraph.stores.durable_runs import DurableRun, IndexCache, IndexedRun, KeyedRun
 from kvgraph.stores.levels import Level, Stack, StoreSetting
-from kvgraph.stores.rows import Rows
+from kvgraph.stores.rows import KERNEL_ITEMS, Rows
 from kvgraph.stores.runs import Run, RunFacts, View
 from kvgraph.stores.scratch import ScratchRun
 
 _LAST_RUN = (1 << 63) - 1
-#: A commit with more new bytes than this in a partition is no small one, and merges with kernels.
-_COMPILED_BYTES = 2 * MIB
 
 
 class _Garbage(NamedTuple):
@@ -119,9 +116,9 @@ class CommitLog:
         new_levels = [number for number, level in enumerate(stack.levels) if not self._can_stay(level)]
         if stack.compacting or new_levels or first < count - 1:
             first = min([first, *new_levels])
-            new_bytes = sum(run.facts.nbytes for run in stack.runs if isinstance(run, ScratchRun))
+            added = sum(run.facts.messages for run in stack.runs if isinstance(run, ScratchRun))
             longest_fence = max(run.facts.longest_fence for run in stack.runs)
-            compiled = stack.compacting or new_bytes > _COMPILED_BYTES
+            compiled = stack.compacting or added >= KERNEL_ITEMS
             write = partial(self._write_messages, partition, longest_fence, compiled)
             with self._setting.space.budget.reserve(Use.MERGE):
                 stack = stack.merging(range(first, count), view, self._setting, write, compiled)
