@@ -30,7 +30,8 @@ def tally(fault, workload, backend, folder, count=COUNT, under=(), **settings):
 
 
 def test_a_kill_leaves_a_whole_commit(workload, disk_backend, tmp_path):
-    found = tally("kills", workload, disk_backend, tmp_path)
+    count = COUNT if workload == "large" else 4 * COUNT  # a small commit is too short to aim at
+    found = tally("kills", workload, disk_backend, tmp_path, count)
     assert found.get("commit", 0) + found.get("compact", 0) >= COUNT // 4 and found["commits"] > COUNT // 2
 
 
