@@ -79,7 +79,7 @@ def test_no_thread_sees_half_a_transaction(place):
 
     def watch():
         totals = set()
-        while not done.is_set():
+        while not done.wait(0.0001):  # a thread that spins would keep the GIL from the writer
             totals.add(int(store.get_many(0, [1, 2]).messages.sum()))
             totals.add(sum(sum(messages) for _, messages in contents(store, 0)))
             totals.add(store.count(0) % 2)
