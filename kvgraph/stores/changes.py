@@ -20,8 +20,8 @@ from kvgraph.stores.editing import Editor, fence_length, is_edited_in_memory
 from kvgraph.stores.fences import GREATEST_KEY, LEAST_KEY, Id, prefix_of
 from kvgraph.stores.ids import EVERY_ID, Selection
 from kvgraph.stores.levels import ALL, TOMBSTONE, Level, Stack, StoreSetting, tombstones_for
-from kvgraph.stores.rows import Added, Rows, common_ids, distinct, in_order, taken
-from kvgraph.stores.runs import LargeVertexError, Run, View
+from kvgraph.stores.rows import Added, Grouped, common_ids, distinct, in_order, taken
+from kvgraph.stores.runs import LargeVertexError, StoreRun, View
 
 #: The most messages or ids in a small change, and the most bytes in its messages.
 SMALL_CHANGE = 1024
@@ -112,7 +112,7 @@ class Changer:
             return stack.levels[:-1], newest
         return stack.levels, Level()
 
-    def _can_edit(self, run: Run | None, ids: list[Id], size: int) -> bool:
+    def _can_edit(self, run: StoreRun | None, ids: list[Id], size: int) -> bool:
         if not isinstance(run, KeyedRun):
             return is_edited_in_memory(run, self._space)
         if (
@@ -189,7 +189,7 @@ class Changer:
         count = sum(rows.size for rows in self._up_to(stack, EVERY_ID, through, compiled=False))
         return Stack((*stack.levels, Level(expiry=through)), stack.size, stack.dead + count), count
 
-    def _up_to(self, stack: Stack, ids: Selection, through: int, compiled: bool) -> Iterator[Rows]:
+    def _up_to(self, stack: Stack, ids: Selection, through: int, compiled: bool) -> Iterator[Grouped]:
         """Yield some ids with their messages' keys up to `through`, level by level. They are only counted."""
         for number in reversed(range(len(stack.levels))):
             run, _, expiry = stack.levels[number]

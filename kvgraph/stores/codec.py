@@ -13,7 +13,7 @@ from kvgraph.arrays.ragged import Bytes, Ragged
 from kvgraph.errors import InputError
 from kvgraph.stores.fences import BOTTOM, END_OF_ID, TOP, after_key, prefix_of, within_key
 from kvgraph.stores.leaves import COUNT, HEADER_SIZE, MAX_MESSAGES, OFFSET, Leaf, LeafParts, Span
-from kvgraph.stores.rows import Rows, id_at, joined, offsets_of
+from kvgraph.stores.rows import Grouped, id_at, joined, offsets_of
 
 #: A new leaf is left this part empty, so that the first messages that are added to it do not split it.
 _SLACK = 1 / 16
@@ -52,10 +52,10 @@ class Codec:
         """Return the one leaf of a run without messages."""
         return Leaf.empty(BOTTOM, TOP, self.integer_ids, self.width)
 
-    def encode_run(self, batches: Iterable[Rows], leaf_size: int, compiled: bool) -> Iterator[LeafLot]:
+    def encode_run(self, batches: Iterable[Grouped], leaf_size: int, compiled: bool) -> Iterator[LeafLot]:
         """Yield the leaves of a whole run, or none if it has no messages."""
         low = BOTTOM
-        held: list[Rows] = []
+        held: list[Grouped] = []
         size = 0
         for rows in batches:
             if size >= _LEAVES_AT_ONCE * leaf_size:
@@ -69,12 +69,12 @@ class Codec:
         if held:
             yield self._lot(joined(held), leaf_size, low, TOP, compiled)
 
-    def encode(self, rows: Rows, leaf_size: int, low: bytes, high: bytes) -> list[Leaf]:
+    def encode(self, rows: Grouped, leaf_size: int, low: bytes, high: bytes) -> list[Leaf]:
         """Cut messages into leaves between two fences."""
         cutter = _Cutter(rows, self.kind)
         return cutter.leaves(*cutter.cuts(leaf_size), 0, low, high)
 
-    def _lot(self, rows: Rows, leaf_size: int, low: bytes, high: bytes | None, compiled: bool) -> LeafLot:
+    def _lot(self, rows: Grouped, leaf_size: int, low: bytes, high: bytes | None, compiled: bool) -> LeafLot:
         """Cut messages into leaves above a fence. Without `high`, more messages follow."""
         cutter = _Cutter(rows, self.kind)
         stops, groups = cutter.cuts(leaf_size)
@@ -86,7 +86,7 @@ class Codec:
         (last,) = cutter.leaves(stops[-1:], groups[-1:], stops.item(-2), highs[-1], high)
         return LeafLot([*blocks, last.block], [*highs, last.high], rows.size)
 
-    def decode_blocks(self, blocks: Sequence[bytes], compiled: bool) -> Rows | None:
+    def decode_blocks(self, blocks: Sequence[bytes], compiled: bool) -> Grouped | None:
         """`decode`, for the bytes of some leaves."""
         if not compiled or sum(map(len, blocks)) < _KERNEL_BYTES:
             return self.decode([Leaf(block) for block in blocks])
@@ -94,7 +94,7 @@ class Codec:
 
         return decode_leaves(blocks, self.integer_ids, self.kind)
 
-    def decode(self, leaves: Sequence[Leaf]) -> Rows | None:
+    def decode(self, leaves: Sequence[Leaf]) -> Grouped | None:
         """Return the messages of some leaves, in order, as new arrays; or None if they have none."""
         leaves = [leaf for leaf in leaves if leaf.size]
         if not leaves:
@@ -117,7 +117,7 @@ class Codec:
             ids, offsets = _integer_ids(views, offsets)
         else:
             ids, offsets = _text_ids(views, offsets)
-        return Rows(ids, offsets, _keys(leaves), messages)
+        return Grouped(ids, offsets, _keys(leaves), messages)
 
     def messages_in(self, spans: Sequence[Span]) -> Any:
         """Return the messages of some spans, as `get` does: an array, or a list if they vary in size."""
@@ -144,7 +144,7 @@ class Codec:
 class _Cutter:
     """Some messages, laid out so that any range of them can be copied to a leaf."""
 
-    def __init__(self, rows: Rows, kind: ItemType) -> None:
+    def __init__(self, rows: Grouped, kind: ItemType) -> None:
         self._rows = rows
         self.size = rows.size
         self._starts = rows.offsets

@@ -19,8 +19,8 @@ from kvgraph.stores.codec import Codec, LeafLot
 from kvgraph.stores.commits import Commit, packed_stack
 from kvgraph.stores.durable_runs import DurableRun, IndexCache, IndexedRun, KeyedRun
 from kvgraph.stores.levels import Level, Stack, StoreSetting
-from kvgraph.stores.rows import KERNEL_ITEMS, Rows
-from kvgraph.stores.runs import Run, RunFacts, View
+from kvgraph.stores.rows import KERNEL_ITEMS, Grouped
+from kvgraph.stores.runs import RunFacts, StoreRun, View
 from kvgraph.stores.scratch import ScratchRun
 
 _LAST_RUN = (1 << 63) - 1
@@ -136,7 +136,7 @@ class CommitLog:
                 return False
         return True
 
-    def _durable(self, partition: int, run: Run | None) -> Run | None:
+    def _durable(self, partition: int, run: StoreRun | None) -> StoreRun | None:
         """Return a run, which is first copied to the backend if it is in scratch space."""
         if not isinstance(run, ScratchRun):
             return run
@@ -147,7 +147,7 @@ class CommitLog:
         return self._write_leaves(partition, run.codec, facts, lots, facts.longest_fence)
 
     def _write_messages(
-        self, partition: int, longest_fence: int, compiled: bool, codec: Codec, batches: Iterator[Rows]
+        self, partition: int, longest_fence: int, compiled: bool, codec: Codec, batches: Iterator[Grouped]
     ) -> DurableRun | None:
         first = next(batches, None)
         if first is None:
@@ -228,7 +228,7 @@ def _needs(commit: Commit, run: int, garbage: _Garbage) -> bool:
 
 
 def _without_patches(stack: Stack) -> Stack:
-    def committed(run: Run | None) -> Run | None:
+    def committed(run: StoreRun | None) -> StoreRun | None:
         return run.committed() if isinstance(run, KeyedRun) and run.patch is not None else run
 
     levels = [

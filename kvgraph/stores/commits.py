@@ -13,7 +13,7 @@ from kvgraph.stores import format_1
 from kvgraph.stores.codec import Codec
 from kvgraph.stores.durable_runs import DurableRun, IndexCache, IndexedRun, KeyedRun
 from kvgraph.stores.levels import Level, Stack, StoreSetting
-from kvgraph.stores.runs import Run, RunFacts
+from kvgraph.stores.runs import RunFacts, StoreRun
 
 _EMPTY = Stack()
 
@@ -122,7 +122,7 @@ def packed_stack(stack: Stack) -> bytes:
     return msgpack.packb([stack.size, stack.dead, levels])
 
 
-def _record(run: Run | None) -> list[Any] | None:
+def _record(run: StoreRun | None) -> list[Any] | None:
     if run is None:
         return None
     assert isinstance(run, DurableRun)

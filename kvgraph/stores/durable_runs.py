@@ -23,7 +23,7 @@ from kvgraph.stores.codec import Codec, LeafLot
 from kvgraph.stores.fences import Id
 from kvgraph.stores.ids import EVERY_ID
 from kvgraph.stores.leaves import Leaf, Span, fences_of
-from kvgraph.stores.runs import EditableRun, LeafList, Run, RunFacts, View
+from kvgraph.stores.runs import EditableRun, LeafList, RunFacts, StoreRun, View
 
 _CHECKSUM_SIZE = 8
 #: The leaves that one page of an index lists.
@@ -54,7 +54,7 @@ class IndexCache(dict[tuple[int, int], Any]):
         self[name] = entries
 
 
-class DurableRun(Run):
+class DurableRun(StoreRun):
     """A run with a number that no other in its folder has had."""
 
     def __init__(self, codec: Codec, facts: RunFacts, partition: int, number: int) -> None:

@@ -7,14 +7,14 @@ from kvgraph.stores.durable_runs import KeyedRun
 from kvgraph.stores.fences import FENCE_OVERHEAD, TOP, Id, after_key, just_above
 from kvgraph.stores.folding import Folding
 from kvgraph.stores.leaves import MAX_MESSAGES, Leaf, Span
-from kvgraph.stores.runs import EditableRun, LeafList, Run, RunFacts, View
+from kvgraph.stores.runs import EditableRun, LeafList, RunFacts, StoreRun, View
 from kvgraph.stores.scratch import ScratchRun, ScratchSpace
 
 #: The most leaves of a run in memory that is edited further. Past that, a new run begins.
 _LEAVES_IN_MEMORY = 64
 
 
-def is_edited_in_memory(run: Run | None, space: ScratchSpace) -> bool:
+def is_edited_in_memory(run: StoreRun | None, space: ScratchSpace) -> bool:
     """Return whether a run is so small that a change may as well copy it. A missing one is begun there."""
     if run is None:
         return True
@@ -26,13 +26,13 @@ def is_edited_in_memory(run: Run | None, space: ScratchSpace) -> bool:
 class Editor:
     """Changes a copy of a run: a `KeyedRun`, or one that `is_edited_in_memory`."""
 
-    def __init__(self, run: Run | None, codec: Codec, view: View, space: ScratchSpace) -> None:
+    def __init__(self, run: StoreRun | None, codec: Codec, view: View, space: ScratchSpace) -> None:
         self._codec = codec
         self._view = view
         self.run: EditableRun = run.edited() if isinstance(run, KeyedRun) else self._in_memory(run, space)
         self.run.facts.edited = True
 
-    def _in_memory(self, run: Run | None, space: ScratchSpace) -> ScratchRun:
+    def _in_memory(self, run: StoreRun | None, space: ScratchSpace) -> ScratchRun:
         if run is None:
             leaves = LeafList([self._codec.empty_leaf()])
             facts = RunFacts(space.small_leaf)
@@ -72,7 +72,7 @@ class Editor:
                 self._replace(leaf, [])
                 self._replace(following, [following.with_low(leaf.low)])
 
-    def finish(self) -> Run | None:
+    def finish(self) -> StoreRun | None:
         """Return the changed run, unless no message is left in it."""
         if not self.run.facts.messages:
             return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from kvgraph.arrays.items import Batch, ItemType
 from kvgraph.arrays.named_combiners import check_named, fold_with_numpy, is_exact
-from kvgraph.stores.rows import KERNEL_ITEMS, Rows
+from kvgraph.stores.rows import KERNEL_ITEMS, Grouped
 
 if TYPE_CHECKING:
     from kvgraph.arrays.combiners import Combiner
@@ -50,12 +50,12 @@ class Folding:
         folded = fold_with_numpy(self.spec, np.frombuffer(first + second, self._kind.dtype), _TWO_MESSAGES)
         return None if folded is None else folded.tobytes()
 
-    def early(self, batches: Iterable[Rows], compiled: bool) -> Iterator[Rows]:
+    def early(self, batches: Iterable[Grouped], compiled: bool) -> Iterator[Grouped]:
         """Yield messages with those of the same id and key combined, where that is exact."""
         for rows in batches:
             yield self._folded(rows, compiled) if self.exact else rows
 
-    def _folded(self, rows: Rows, compiled: bool) -> Rows:
+    def _folded(self, rows: Grouped, compiled: bool) -> Grouped:
         starts = rows.offsets
         if not isinstance(rows.keys, int):
             starts = np.union1d(starts, np.flatnonzero(rows.keys[1:] != rows.keys[:-1]) + 1)
@@ -70,5 +70,5 @@ class Folding:
             if folded is None:
                 return rows
         if isinstance(rows.keys, int):
-            return Rows(rows.ids, np.arange(len(starts)), rows.keys, folded)
-        return Rows(rows.ids, starts.searchsorted(rows.offsets), rows.keys[starts[:-1]], folded)
+            return Grouped(rows.ids, np.arange(len(starts)), rows.keys, folded)
+        return Grouped(rows.ids, starts.searchsorted(rows.offsets), rows.keys[starts[:-1]], folded)

@@ -14,7 +14,7 @@ from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.ragged import Bytes, Ragged
 from kvgraph.compiler.kernels import array_at, borrowed, frozen, inlined, kernel
 from kvgraph.stores.leaves import HEADER_SIZE
-from kvgraph.stores.rows import Rows, offsets_of
+from kvgraph.stores.rows import Grouped, offsets_of
 
 #: Where a leaf's header has its numbers of ids and of messages, the width of a message, and its places.
 _COUNTS_AT = 8
@@ -35,7 +35,7 @@ _NO_BYTES = np.empty(0, np.uint8)
 
 
 class FlatRows(NamedTuple):
-    """`Rows` as flat arrays. Those that it does not need are empty."""
+    """`Grouped` as flat arrays. Those that it does not need are empty."""
 
     #: The ids if they are integers, or else their offsets in `text`.
     ids: np.ndarray
@@ -53,7 +53,7 @@ class FlatRows(NamedTuple):
 
 
 def encode_leaves(
-    rows: Rows, kind: ItemType, stops: np.ndarray, groups: np.ndarray, low: bytes
+    rows: Grouped, kind: ItemType, stops: np.ndarray, groups: np.ndarray, low: bytes
 ) -> tuple[list[bytes], list[bytes]]:
     """Return the bytes and the upper fences of the leaves that end at `stops`, with the ids at `groups`.
 
@@ -73,7 +73,7 @@ def encode_leaves(
     return blocks, [block[start:end] for block, start, end in places]
 
 
-def _flattened(rows: Rows, kind: ItemType) -> FlatRows:
+def _flattened(rows: Grouped, kind: ItemType) -> FlatRows:
     has_text = isinstance(rows.ids, Ragged)
     has_one_key = isinstance(rows.keys, int)
     data = rows.messages.data if kind.varying else rows.messages
@@ -90,7 +90,7 @@ def _flattened(rows: Rows, kind: ItemType) -> FlatRows:
     )
 
 
-def decode_leaves(blocks: Sequence[bytes], integer_ids: bool, kind: ItemType) -> Rows | None:
+def decode_leaves(blocks: Sequence[bytes], integer_ids: bool, kind: ItemType) -> Grouped | None:
     """Return the messages in the bytes of some leaves, as new arrays; or None if they have none."""
     joined = np.frombuffer(b"".join(blocks), np.uint8)
     ends = offsets_of(np.fromiter(map(len, blocks), np.int64, len(blocks)))
@@ -111,7 +111,7 @@ def decode_leaves(blocks: Sequence[bytes], integer_ids: bool, kind: ItemType) ->
     distinct = _read_leaves(joined, ends, flat)
     ids = flat.ids[:distinct] if integer_ids else Bytes(flat.ids[: distinct + 1], flat.text)
     arrays = (flat.bounds // kind.dtype.itemsize, flat.data) if kind.varying else (flat.data,)
-    return Rows(ids, flat.starts[: distinct + 1], flat.keys if keys_vary else key, kind.unflatten(arrays))
+    return Grouped(ids, flat.starts[: distinct + 1], flat.keys if keys_vary else key, kind.unflatten(arrays))
 
 
 @inlined

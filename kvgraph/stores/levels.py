@@ -20,8 +20,8 @@ from kvgraph.stores.folding import Folding
 from kvgraph.stores.ids import EVERY_ID, Selection
 from kvgraph.stores.leaves import Span
 from kvgraph.stores.merging import merged
-from kvgraph.stores.rows import Rows, common_ids, ranges
-from kvgraph.stores.runs import MAX_POINT_READ, LargeVertexError, Run, View
+from kvgraph.stores.rows import Grouped, common_ids, ranges
+from kvgraph.stores.runs import MAX_POINT_READ, LargeVertexError, StoreRun, View
 from kvgraph.stores.scratch import ScratchRun, ScratchSpace
 
 #: A tombstone is a message of one byte. Its key is the greatest that it clears.
@@ -48,7 +48,7 @@ class StoreSetting:
         self.folding = folding
         self.space = space
 
-    def folded(self, batches: Iterator[Rows], compiled: bool) -> Iterator[Rows]:
+    def folded(self, batches: Iterator[Grouped], compiled: bool) -> Iterator[Grouped]:
         """Return messages that are about to be stored, combined as far as that is exact."""
         return self.folding.early(batches, compiled) if self.folding else batches
 
@@ -56,13 +56,13 @@ class StoreSetting:
 class Level(NamedTuple):
     """Messages, and what they came after: the clearing of some messages in older levels."""
 
-    messages: Run | None = None
-    tombstones: Run | None = None
+    messages: StoreRun | None = None
+    tombstones: StoreRun | None = None
     #: The greatest key that is cleared for every id.
     expiry: int | None = None
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[StoreRun]:
         return [run for run in (self.messages, self.tombstones) if run]
 
     @property
@@ -84,7 +84,7 @@ class Level(NamedTuple):
 
 
 #: Makes a run of some sorted messages, or None of none.
-RunWriter = Callable[[Codec, Iterator[Rows]], Run | None]
+RunWriter = Callable[[Codec, Iterator[Grouped]], StoreRun | None]
 
 
 class Stack(NamedTuple):
@@ -99,7 +99,7 @@ class Stack(NamedTuple):
     compacting: bool = False
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[StoreRun]:
         return [run for level in self.levels for run in level.runs]
 
     @property
@@ -114,7 +114,7 @@ class Stack(NamedTuple):
     def spans(
         self, view: View, vertex: Id, prefix: bytes, least: int, greatest: int, most: int
     ) -> list[Span]:
-        """Return each level's `Run.spans`, newest level first, less what newer levels have cleared."""
+        """Return each level's `StoreRun.spans`, newest level first, less what newer levels have cleared."""
         spans: list[Span] = []
         size = 0
         for messages, tombstones, expiry in reversed(self.levels):
@@ -142,7 +142,7 @@ class Stack(NamedTuple):
         space: ScratchSpace,
         compiled: bool,
         through: int = GREATEST_KEY,
-    ) -> list[Iterator[Rows]]:
+    ) -> list[Iterator[Grouped]]:
         """Return the messages of some ids in each of some levels, less what newer levels have cleared."""
         size = min(space.merge_room // (2 * len(levels) + 1), _LARGEST_READ)
         streams = []
@@ -153,7 +153,7 @@ class Stack(NamedTuple):
                 streams.append(_surviving(batches, self.levels[number + 1 :], view, compiled))
         return streams
 
-    def read(self, view: View, ids: Selection, space: ScratchSpace, compiled: bool) -> Iterator[Rows]:
+    def read(self, view: View, ids: Selection, space: ScratchSpace, compiled: bool) -> Iterator[Grouped]:
         """Return the messages of some ids, in order. An id may go on in the next batch."""
         return merged(self.streams(view, ids, range(len(self.levels)), space, compiled), compiled)
 
@@ -192,7 +192,7 @@ class Stack(NamedTuple):
         old = Stack(self.levels[levels.start : levels.stop])
         survivors = 0
 
-        def counted(batches: Iterator[Rows]) -> Iterator[Rows]:
+        def counted(batches: Iterator[Grouped]) -> Iterator[Grouped]:
             nonlocal survivors
             for rows in batches:
                 survivors += rows.size
@@ -211,12 +211,12 @@ class Stack(NamedTuple):
         return Stack(kept, self.size, self.dead - (old.stored - survivors), self.compacting)
 
 
-def tombstones_for(ids: Column, keys: int | np.ndarray) -> Rows:
+def tombstones_for(ids: Column, keys: int | np.ndarray) -> Grouped:
     """Return tombstones for distinct ascending ids."""
-    return Rows(ids, np.arange(len(ids) + 1), keys, np.zeros(len(ids), np.uint8))
+    return Grouped(ids, np.arange(len(ids) + 1), keys, np.zeros(len(ids), np.uint8))
 
 
-def _greatest_of_each(tombstones: Rows) -> Rows:
+def _greatest_of_each(tombstones: Grouped) -> Grouped:
     if isinstance(tombstones.keys, int):
         return tombstones_for(tombstones.ids, tombstones.keys)
     return tombstones_for(tombstones.ids, tombstones.keys[tombstones.offsets[1:] - 1])
@@ -226,7 +226,9 @@ def _expiry(levels: Sequence[Level]) -> int | None:
     return max((level.expiry for level in levels if level.expiry is not None), default=None)
 
 
-def _surviving(batches: Iterator[Rows], newer: Sequence[Level], view: View, compiled: bool) -> Iterator[Rows]:
+def _surviving(
+    batches: Iterator[Grouped], newer: Sequence[Level], view: View, compiled: bool
+) -> Iterator[Grouped]:
     """Yield the messages that some newer levels have not cleared."""
     expiry = _expiry(newer)
     runs = [level.tombstones for level in newer if level.tombstones]

@@ -13,7 +13,7 @@ from kvgraph.cancellation import check_cancelled
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.stores.fences import Id
-from kvgraph.stores.rows import Rows, in_order
+from kvgraph.stores.rows import Grouped, in_order
 
 if TYPE_CHECKING:
     from kvgraph.arrays.combiners import Combiner
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _End = tuple[Id, int, int]
 
 
-def merged(streams: list[Iterator[Rows]], compiled: bool) -> Iterator[Rows]:
+def merged(streams: list[Iterator[Grouped]], compiled: bool) -> Iterator[Grouped]:
     """Merge sorted streams, a batch at a time. Messages with the same id and key go by stream."""
     if len(streams) == 1:
         return streams[0]
@@ -32,10 +32,10 @@ def merged(streams: list[Iterator[Rows]], compiled: bool) -> Iterator[Rows]:
 class _Source:
     """A stream that is being merged, and what has been read of it and not yet merged."""
 
-    def __init__(self, stream: Iterator[Rows], rank: int) -> None:
+    def __init__(self, stream: Iterator[Grouped], rank: int) -> None:
         self._stream = stream
         self.rank = rank
-        self.held: list[Rows] = []
+        self.held: list[Grouped] = []
         #: The bytes of the batch that it read last.
         self.batch_bytes = 0
 
@@ -49,7 +49,7 @@ class _Source:
         self.batch_bytes = rows.nbytes
         heapq.heappush(ends, (*rows.last(), self.rank))
 
-    def take_below(self, vertex: Id, key: int) -> list[Rows]:
+    def take_below(self, vertex: Id, key: int) -> list[Grouped]:
         """Remove and return what it holds with a lower id, or with this id and a lower key."""
         taken = []
         while self.held:
@@ -64,7 +64,7 @@ class _Source:
         return taken
 
 
-def _merged(sources: list[_Source], compiled: bool) -> Iterator[Rows]:
+def _merged(sources: list[_Source], compiled: bool) -> Iterator[Grouped]:
     ends: list[_End] = []
     for source in sources:
         source.read(ends)

@@ -17,7 +17,7 @@ from kvgraph.stores.ids import IdRange, IdType, Selection
 from kvgraph.stores.leaves import Span
 from kvgraph.stores.levels import Stack, StoreSetting
 from kvgraph.stores.merging import combined, whole_vertices
-from kvgraph.stores.rows import Rows, common_ids, distinct, offsets_of, ranges, taken
+from kvgraph.stores.rows import Grouped, common_ids, distinct, offsets_of, ranges, taken
 from kvgraph.stores.runs import View
 
 
@@ -54,22 +54,22 @@ class StackReader:
         self._stack = stack
         self._view = view
 
-    def rows(self, ids: Selection) -> Iterator[Rows]:
+    def rows(self, ids: Selection) -> Iterator[Grouped]:
         """Return the messages of some ids as they are stored. A read of a few ids uses no kernel."""
         compiled = isinstance(ids, IdRange) or len(ids) > SMALL_CHANGE
         return self._stack.read(self._view, ids, self._setting.space, compiled)
 
-    def batches(self, rows: Iterator[Rows], whole: bool) -> Iterator[Batch]:
+    def batches(self, rows: Iterator[Grouped], whole: bool) -> Iterator[Batch]:
         """Fold the messages if there is a combiner, or else join up the vertices if they must be `whole`."""
         batches = (self.batch(each) for each in rows)
         if self._setting.folding:
             return combined(batches, self._setting.folding.combiner, self._name)
         return whole_vertices(batches, self._setting.space.budget, self._name) if whole else batches
 
-    def batch(self, rows: Rows) -> Batch:
+    def batch(self, rows: Grouped) -> Batch:
         return Batch(self._id_type.public(rows.ids), rows.offsets, rows.messages)
 
-    def piece(self, rows: Rows) -> Piece:
+    def piece(self, rows: Grouped) -> Piece:
         """Return messages with an id for each."""
         groups = np.arange(len(rows.ids)).repeat(np.diff(rows.offsets))
         return Piece(self._id_type.public(taken(rows.ids, groups, compiled=True)), rows.messages)
@@ -116,7 +116,7 @@ class StackReader:
         positions, offsets = ranges(offsets_of(counts)[places], counts[places])
         return Batch(public, offsets, taken(messages, positions, compiled))
 
-    def _from_key(self, vertex: Id, least: int, skipped: int) -> Iterator[Rows]:
+    def _from_key(self, vertex: Id, least: int, skipped: int) -> Iterator[Grouped]:
         """Yield an id's messages with keys from `least` on, but for the first `skipped` of those."""
         for rows in self.rows(_column_of(vertex)):
             below = rows.count_below(vertex, least)

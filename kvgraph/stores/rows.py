@@ -58,7 +58,7 @@ class Added(NamedTuple):
             yield from self.part(start, start + step).split(size)
 
 
-class Rows(NamedTuple):
+class Grouped(NamedTuple):
     """Messages in order of id, key and age. `ids[i]` has those from `offsets[i]` to `offsets[i + 1]`."""
 
     ids: Column
@@ -94,7 +94,7 @@ class Rows(NamedTuple):
             return stop if self.keys < key else start
         return bisect.bisect_left(self.keys, key, start, stop, key=int)
 
-    def part(self, start: int, stop: int) -> Rows:
+    def part(self, start: int, stop: int) -> Grouped:
         """Return the messages from `start` to `stop`, of which there is at least one, as a view."""
         if start == 0 and stop == self.size:
             return self
@@ -104,9 +104,9 @@ class Rows(NamedTuple):
         offsets[0] = 0
         offsets[-1] = stop - start
         keys = _some_keys(self.keys, slice(start, stop))
-        return Rows(self.ids[first:end], offsets, keys, self.messages[start:stop])
+        return Grouped(self.ids[first:end], offsets, keys, self.messages[start:stop])
 
-    def where(self, kept: np.ndarray, compiled: bool) -> Rows:
+    def where(self, kept: np.ndarray, compiled: bool) -> Grouped:
         """Return the messages that a mask marks."""
         positions = np.flatnonzero(kept)
         if len(positions) == len(kept):
@@ -115,17 +115,17 @@ class Rows(NamedTuple):
         groups = np.flatnonzero(counts)
         ids = taken(self.ids, groups, compiled)
         messages = taken(self.messages, positions, compiled)
-        return Rows(ids, offsets_of(counts[groups]), _some_keys(self.keys, positions), messages)
+        return Grouped(ids, offsets_of(counts[groups]), _some_keys(self.keys, positions), messages)
 
-    def of_ids(self, groups: np.ndarray, compiled: bool) -> Rows:
+    def of_ids(self, groups: np.ndarray, compiled: bool) -> Grouped:
         """Return the messages of the ids at some positions."""
         starts = self.offsets[groups]
         positions, offsets = ranges(starts, self.offsets[groups + 1] - starts)
         messages = taken(self.messages, positions, compiled)
-        return Rows(taken(self.ids, groups, compiled), offsets, _some_keys(self.keys, positions), messages)
+        return Grouped(taken(self.ids, groups, compiled), offsets, _some_keys(self.keys, positions), messages)
 
 
-def in_order(parts: Sequence[Added] | Sequence[Rows], compiled: bool) -> Rows:
+def in_order(parts: Sequence[Added] | Sequence[Grouped], compiled: bool) -> Grouped:
     """Return the messages of some parts, oldest part first, in order of id, key and age."""
     sizes = [len(part.messages) for part in parts]
     compiled = compiled and sum(sizes) >= KERNEL_ITEMS
@@ -135,7 +135,7 @@ def in_order(parts: Sequence[Added] | Sequence[Rows], compiled: bool) -> Rows:
         if counted:
             return counted
     ids = concatenate([part.ids for part in parts])
-    runs = [part for part in parts if isinstance(part, Rows)]
+    runs = [part for part in parts if isinstance(part, Grouped)]
     order, starts = grouped(ids, compiled)
     distinct_ids = taken(ids, order.take(starts[:-1]), compiled)
     if runs:  # each id stands for a group of messages
@@ -146,10 +146,10 @@ def in_order(parts: Sequence[Added] | Sequence[Rows], compiled: bool) -> Rows:
     messages = taken(concatenate([part.messages for part in parts]), order, compiled)
     if not isinstance(ids, Ragged):
         distinct_ids = distinct_ids.astype(np.int64, copy=False)
-    return Rows(distinct_ids, starts, keys, messages)
+    return Grouped(distinct_ids, starts, keys, messages)
 
 
-def _following(order: np.ndarray, runs: Sequence[Rows], compiled: bool) -> tuple[np.ndarray, np.ndarray]:
+def _following(order: np.ndarray, runs: Sequence[Grouped], compiled: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the `ranges` of some runs' messages that an order of their ids gives."""
     sizes = offsets_of([run.size for run in runs])
     ends = [run.offsets[1:] + size for run, size in zip(runs, sizes[:-1], strict=True)]
@@ -161,7 +161,7 @@ def _following(order: np.ndarray, runs: Sequence[Rows], compiled: bool) -> tuple
     return follow_groups(order, bounds)
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
+def joined(parts: Sequence[Grouped]) -> Grouped:
     """Return parts of which each continues the one before, as one."""
     if len(parts) == 1:
         return parts[0]
@@ -175,12 +175,12 @@ def joined(parts: Sequence[Rows]) -> Rows:
         ends.append(part.offsets[1 : groups + 1] + size)
         size += part.size
     keys = joined_keys([part.keys for part in parts], [part.size for part in parts])
-    return Rows(
+    return Grouped(
         concatenate(id_parts), np.concatenate(ends), keys, concatenate([part.messages for part in parts])
     )
 
 
-def _counted(parts: Sequence[Added] | Sequence[Rows], key: int) -> Rows | None:
+def _counted(parts: Sequence[Added] | Sequence[Grouped], key: int) -> Grouped | None:
     """`in_order` by a counting sort, if the messages are narrow and their ids integers that lie close."""
     from kvgraph.arrays.sorting import count_pieces
 
@@ -193,10 +193,10 @@ def _counted(parts: Sequence[Added] | Sequence[Rows], key: int) -> Rows | None:
         return None
     pieces = []
     for part in parts:
-        ids = Repeats(part.ids, part.offsets[1:].astype(np.uint32)) if isinstance(part, Rows) else part.ids
+        ids = Repeats(part.ids, part.offsets[1:].astype(np.uint32)) if isinstance(part, Grouped) else part.ids
         pieces.append(Piece(ids, part.messages))
     batch = count_pieces(pieces)
-    return Rows(batch.ids, batch.offsets, key, batch.messages) if batch else None
+    return Grouped(batch.ids, batch.offsets, key, batch.messages) if batch else None
 
 
 def _by_key(

@@ -24,7 +24,7 @@ from kvgraph.stores.fences import (
 )
 from kvgraph.stores.ids import EVERY_ID, IdRange, Selection
 from kvgraph.stores.leaves import Leaf, Span, fences_of
-from kvgraph.stores.rows import Rows, common_ids, id_at, ids_below, longest_fence
+from kvgraph.stores.rows import Grouped, common_ids, id_at, ids_below, longest_fence
 
 #: The bytes of leaves that a read of one id may hold. It is outside the budget.
 MAX_POINT_READ = 1 << 22
@@ -52,7 +52,7 @@ class RunFacts:
     #: Whether single leaves have been changed since it was written.
     edited: bool = False
 
-    def watch(self, batches: Iterable[Rows]) -> Iterator[Rows]:
+    def watch(self, batches: Iterable[Grouped]) -> Iterator[Grouped]:
         """Yield the messages of a new run, and note their bounds."""
         for rows in batches:
             least = rows.keys if isinstance(rows.keys, int) else int(rows.keys.min())
@@ -106,7 +106,7 @@ class LeafList:
         self.highs[start:stop] = [leaf.high for leaf in new]
 
 
-class Run(ABC):
+class StoreRun(ABC):
     """A run never changes once a stack holds it. An edit changes a copy, which shares its leaves."""
 
     def __init__(self, codec: Codec, facts: RunFacts) -> None:
@@ -175,7 +175,7 @@ class Run(ABC):
 
     def read(
         self, view: View, ids: Selection, size: int, compiled: bool, through: int = GREATEST_KEY
-    ) -> Iterator[Rows]:
+    ) -> Iterator[Grouped]:
         """Yield the messages of some ids, about `size` bytes at a time. It may skip keys above `through`."""
         most = max(size // self.facts.largest_leaf, 1)
         if isinstance(ids, IdRange):
@@ -214,7 +214,7 @@ class Run(ABC):
                 held = []
 
 
-class EditableRun(Run):
+class EditableRun(StoreRun):
     """A run whose copies can be changed a leaf at a time."""
 
     @abstractmethod
@@ -222,7 +222,7 @@ class EditableRun(Run):
         """In a copy that no stack holds yet, put some leaves in the place of another."""
 
 
-def _within(rows: Rows | None, ids: IdRange) -> Rows | None:
+def _within(rows: Grouped | None, ids: IdRange) -> Grouped | None:
     """Return the messages in a range of ids, if there are any."""
     if rows is None:
         return None
@@ -231,7 +231,7 @@ def _within(rows: Rows | None, ids: IdRange) -> Rows | None:
     return rows.part(start, stop) if start < stop else None
 
 
-def _among(rows: Rows | None, wanted: Column, compiled: bool) -> Rows | None:
+def _among(rows: Grouped | None, wanted: Column, compiled: bool) -> Grouped | None:
     """Return the messages of some ascending ids, if there are any."""
     if rows is None:
         return None

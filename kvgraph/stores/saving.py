@@ -13,7 +13,7 @@ from kvgraph.stores.drafts import Draft
 from kvgraph.stores.fences import GREATEST_KEY
 from kvgraph.stores.ids import EVERY_ID, IdType
 from kvgraph.stores.levels import StoreSetting
-from kvgraph.stores.rows import Added, Rows, taken
+from kvgraph.stores.rows import Added, Grouped, taken
 
 KIND = "store"
 FORMAT_VERSION = 2
@@ -61,7 +61,7 @@ def restore(
         draft.recount(partition, saved["partitions"][partition]["count"])
 
 
-def _id_and_key_arrays(rows: Rows) -> Iterator[np.ndarray]:
+def _id_and_key_arrays(rows: Grouped) -> Iterator[np.ndarray]:
     """Yield an id for each message, as one array or as two for text; and then the keys, if they differ."""
     ids = taken(rows.ids, np.arange(len(rows.ids)).repeat(np.diff(rows.offsets)), compiled=True)
     yield from (ids.offsets, ids.data) if isinstance(ids, Ragged) else (ids,)

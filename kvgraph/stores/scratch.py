@@ -20,7 +20,7 @@ from kvgraph.storage.spill import Spill
 from kvgraph.storage.workspace import Use
 from kvgraph.stores.codec import Codec
 from kvgraph.stores.leaves import Leaf
-from kvgraph.stores.rows import Rows
+from kvgraph.stores.rows import Grouped
 from kvgraph.stores.runs import EditableRun, LeafList, RunFacts, View
 
 #: The size of a leaf that small changes rewrite. With its checksum it fills one page of LMDB.
@@ -63,7 +63,7 @@ class ScratchSpace:
     def has_room(self, size: int) -> bool:
         return self.budget.buffered + size <= self.budget.message_limit
 
-    def write(self, codec: Codec, batches: Iterable[Rows], leaf_size: int) -> ScratchRun | None:
+    def write(self, codec: Codec, batches: Iterable[Grouped], leaf_size: int) -> ScratchRun | None:
         """Return a new run of some sorted messages, unless there are none."""
         run = ScratchRun(self, codec, RunFacts(leaf_size), LeafList())
         for lot in codec.encode_run(run.facts.watch(batches), leaf_size, compiled=False):  # few, large leaves

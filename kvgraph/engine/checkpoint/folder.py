@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from kvgraph.engine.checkpoint.identity import Identity
-from kvgraph.engine.checkpoint.snapshot import Snapshot
+from kvgraph.engine.checkpoint.snapshot import RunSnapshot
 from kvgraph.engine.run import Run
 from kvgraph.errors import CheckpointError, CorruptionError
 from kvgraph.progress import notice
@@ -67,7 +67,7 @@ class Checkpoints:
         self._run = run
         self._comm = run.ctx.comm
         self._identity = identity
-        self._snapshot = Snapshot(run)
+        self._snapshot = RunSnapshot(run)
         #: The superstep of the newest checkpoint.
         self._saved = 0
 

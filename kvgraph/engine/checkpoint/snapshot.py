@@ -18,7 +18,7 @@ from kvgraph.engine.run import Run
 from kvgraph.storage.archive import Archive, ArchiveWriter
 
 
-class Snapshot:
+class RunSnapshot:
     """A run's state between two supersteps, as each worker's archive holds its part of it."""
 
     def __init__(self, run: Run) -> None:

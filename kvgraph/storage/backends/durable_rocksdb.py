@@ -11,6 +11,7 @@ import ctypes
 import itertools
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +22,7 @@ import rocksdict
 from kvgraph.errors import StorageError
 from kvgraph.machine import flush_drive
 from kvgraph.options import MIB
-from kvgraph.storage.backends.keys import run_prefix
+from kvgraph.storage.backends.keys import PREFIX_SIZE, run_prefix
 from kvgraph.storage.backends.ordered import Changes, CursorSnapshot, EndedCursor, Entry, OrderedRuns, size_of
 from kvgraph.storage.backends.rocksdb_library import os_errors, raise_as_os_error, require_threads
 from kvgraph.storage.backends.rocksdb_opening import (
@@ -126,6 +127,8 @@ class DurableRocksDb(OrderedRuns):
         self._commits = 0
         #: The ranges of keys that the next batch deletes.
         self._dead_ranges: list[tuple[bytes, bytes]] = []
+        #: By prefix, the blocks in each run that this writer has ingested. To count them is to read them.
+        self._ingested: Counter[bytes] = Counter()
         self._dead_blocks = 0
         self._write_failed = False
         #: What undoes a commit that failed. It may be in the log all the same, and count after a reopening.
@@ -251,6 +254,7 @@ class DurableRocksDb(OrderedRuns):
                 writer.open(str(path))
                 for entry in entries:
                     writer[entry[0]] = bytes(entry[1])
+                    self._ingested[entry[0][:PREFIX_SIZE]] += 1
                     size += size_of(entry)
                     if size >= TABLE_BYTES:
                         break
@@ -261,7 +265,7 @@ class DurableRocksDb(OrderedRuns):
             path.unlink(missing_ok=True)
 
     def _delete_between(self, start: bytes, stop: bytes) -> None:
-        count = sum(1 for _ in self.snapshot().keys_between(start, stop))
+        count = self._ingested.pop(start, 0) or sum(1 for _ in self.snapshot().keys_between(start, stop))
         if count <= _FEW_BLOCKS:
             super()._delete_between(start, stop)
         else:
