@@ -83,7 +83,7 @@ def test_reads_on_another_thread_see_all_or_nothing():
 
         def read():
             try:
-                while not done.wait(0.0005):  # a thread that spins would keep the GIL from the writer
+                while not (done.wait(0.0005) and seen):  # spinning would keep the GIL from the writer
                     seen.add(sum(len(piece.ids) for piece in store.scan(0)))
             except kg.KvgraphError as error:
                 seen.add(error)

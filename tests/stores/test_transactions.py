@@ -74,8 +74,9 @@ def test_threads_that_append_and_acknowledge_lose_nothing(place, events):
 
 
 def test_no_thread_sees_half_a_transaction(place):
-    """Each transaction moves a unit between two of the ids, and every third one fails half way."""
+    """Each transaction moves a unit between two of the ids, and every third one is undone half way."""
     done = threading.Event()
+    has_looked = threading.Event()
 
     def watch():
         totals = set()
@@ -83,6 +84,7 @@ def test_no_thread_sees_half_a_transaction(place):
             totals.add(int(store.get_many(0, [1, 2]).messages.sum()))
             totals.add(sum(sum(messages) for _, messages in contents(store, 0)))
             totals.add(store.count(0) % 2)
+            has_looked.set()
         return totals
 
     with kg.open_store(**place, message="int64") as store, ThreadPoolExecutor(1) as pool:
@@ -94,6 +96,8 @@ def test_no_thread_sees_half_a_transaction(place):
                 with store.transaction():
                     store.add(0, [1], [-1])
                     assert store.count(0) % 2 == 1
+                    has_looked.clear()
+                    assert has_looked.wait(STUCK)
                     if number % 3 == 0:
                         store.rollback()
                     else:
