@@ -14,10 +14,10 @@ import rocksdict
 from kvgraph.errors import StorageError
 from kvgraph.options import KIB, MIB
 
-#: The size at which a table file ends.
+#: The size at which an ingested table file ends.
 TABLE_BYTES = 256 * MIB
 #: The cache of blocks and indexes, which is outside the budget. A block in it is read in half the time.
-_CACHE_BYTES = 64 * MIB
+_CACHE_BYTES = 32 * MIB
 #: The usual size of an entry in that cache.
 _BLOCK_BYTES = 4 * KIB
 #: How long a reader tries to open the database between two changes of its files.
@@ -45,7 +45,10 @@ def store_options(compression: str | None) -> rocksdict.Options:
     options.set_level_zero_file_num_compaction_trigger(2)
     # A sync is a third quicker if it writes over an old log than if the file grows.
     options.set_recycle_log_file_num(1)
-    options.set_target_file_size_base(TABLE_BYTES)
+    # Each flush has the state, the last key, so the next compaction rewrites the last table. That is kept
+    # small, and the tables of deeper levels are larger, so that a large store needs few descriptors.
+    options.set_target_file_size_base(8 * MIB)
+    options.set_target_file_size_multiplier(6)
     options.set_writable_file_max_buffer_size(256 * KIB)
     options.set_manifest_preallocation_size(0)
     options.set_max_open_files(-1)
