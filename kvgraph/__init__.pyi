@@ -82,6 +82,7 @@ from kvgraph.toolkit.blocks import (
 from kvgraph.toolkit.edges import select_edges as select_edges, undirected as undirected
 from kvgraph.toolkit.grouping import group_vertices as group_vertices
 from kvgraph.toolkit.linking import with_links as with_links
+from kvgraph.toolkit.pacing import Countdown as Countdown, countdown as countdown
 from kvgraph.toolkit.prefetching import prefetch_item as prefetch_item
 from kvgraph.toolkit.sending import send as send, send_list as send_list
 from kvgraph.toolkit.tally import (
@@ -95,6 +96,11 @@ from kvgraph.toolkit.tally import (
     tally_place as tally_place,
     tally_size as tally_size,
     tally_sum as tally_sum,
+)
+from kvgraph.toolkit.tasks import (
+    WholeEdges as WholeEdges,
+    shuffle_tasks as shuffle_tasks,
+    whole_edges as whole_edges,
 )
 
 __version__: str

@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
+import re
+import statistics
+import struct
+import subprocess
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -24,6 +29,8 @@ RACES = [
     ("sssp", "dag", 100_000, 10),
     ("kcore", "path", 100_000, 10),
 ]
+#: The bucket widths that GAP's sssp is tried with. Its best time counts.
+_DELTAS = (250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000)
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
@@ -50,6 +57,12 @@ def run(bench: Bench) -> dict[str, list[Row]]:
             bench.at_most(f"{what} of {max(size, other):,} vertices, against a tenth of it", growth, 15)
         rows.append(found)
         seconds[name, shape] = row["seconds"]
+    mesh = saved(bench.data, "mesh", bench.pick(1000, 1_000_000))
+    gap = bench.must(gap_sssp, graph=mesh, program=bench.gap / "sssp") if bench.gap else None
+    bench.at_most("sssp on the mesh, against GAP's sssp", gap and seconds["sssp", "mesh"] / gap["seconds"], 3)
+    if gap:
+        found = {"Algorithm": "sssp", "Graph": f"mesh, against GAP with a delta of {gap['delta']:,}"}
+        rows.append(rows[0] | found | {"Peer, s": gap["seconds"]})
     for name in bench.pick([], ["sssp", "bfs"]):
         bounded = timed(name, "mesh", 1_000_000, memory="32MB")
         bench.within_budget(f"{name} on the mesh", bounded, "32MB")
@@ -169,3 +182,30 @@ def peer(meter: Meter, graph: str, name: str, rounds: int = 5) -> Row:
     meter.stop()
     np.save(Path(graph).with_suffix(f".{name}.npy"), answer)
     return {}
+
+
+def gap_sssp(meter: Meter, graph: str, program: str) -> Row:
+    """GAP gets the same edges, weights and start in its serialized form, and times its own kernel."""
+    edges = dict(np.load(Path(graph).with_suffix(".npz")))
+    sources = np.append(edges["sources"], edges["targets"])
+    targets = np.append(edges["targets"], edges["sources"])
+    order = np.lexsort((targets, sources))
+    path = Path(graph).with_suffix(".wsg")
+    with open(path, "wb") as file:
+        file.write(struct.pack("<?qq", False, len(order), edges["size"]))
+        sources[order].searchsorted(np.arange(edges["size"] + 1)).tofile(file)
+        np.stack([targets, np.tile(edges["weights"], 2)], axis=1)[order].astype(np.int32).tofile(file)
+    seconds = {}
+    for delta in _DELTAS:
+        line = list(map(str, [program, "-f", path, "-r", edges["start"], "-d", delta, "-n", 5, "-a"]))
+        said = subprocess.run(
+            line, env=os.environ | {"OMP_NUM_THREADS": "2"}, capture_output=True, text=True, check=True
+        ).stdout
+        seconds[delta] = statistics.median(map(float, re.findall(r"Trial Time: +([\d.]+)", said)))
+    meter.stop()
+    path.unlink()
+    if (answer := Path(graph).with_suffix(".sssp.npy")).exists():
+        reached = np.isfinite(np.load(answer)).sum()
+        expect(f"reaches {reached} nodes" in said, "GAP reaches as many vertices")
+    best = min(seconds, key=seconds.__getitem__)
+    return {"seconds": seconds[best], "delta": best}

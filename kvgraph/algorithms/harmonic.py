@@ -1,8 +1,12 @@
-"""Harmonic centrality: exactly, by searches with bitsets, or by HyperBall (Boldi and Vigna, 2013).
+"""Harmonic centrality, exactly or as an estimate.
 
-In HyperBall a vertex keeps a HyperLogLog counter of those that have reached it, and merges its in-neighbours'
-counters at each hop. The sources are dealt to several passes, which gives a large counter's precision in a
-small one's memory.
+On a shallow graph the exact result comes from searches with bitsets, and the estimate from HyperBall (Boldi
+and Vigna, 2013). There a vertex keeps a HyperLogLog counter of those that have reached it, and merges its
+in-neighbours' counters at each hop. The sources are dealt to several passes, which gives a large counter's
+precision in a small one's memory.
+
+On a deep graph each thread does one search at a time. For the estimate, most searches stop early, and those
+that go on count for them too, as in Cohen's inverse probability estimators (2014).
 """
 
 from __future__ import annotations
@@ -14,33 +18,94 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.bitsets import SECONDS, search_from_all
+from kvgraph.algorithms.priorities import INDEX_MASK, priority
+from kvgraph.algorithms.searches.choice import is_deep
+from kvgraph.algorithms.searches.distances import reach_next_hop, start_at
+from kvgraph.algorithms.searches.space import REACH_AT_ONCE, SearchSpace, add_amount, forget_search
+from kvgraph.algorithms.searches.summing import sum_of_searches
 from kvgraph.algorithms.sources import START, ranked, warn_if_long, with_out_edges
 
 #: The registers of a counter.
 _REGISTERS = 128
 #: With that many registers, this many passes give a standard error of 2.3%.
 _PASSES = 16
+#: For an estimate, every search reaches this many vertices. That gives a standard error of 2.2% on a mesh.
+_SURE_REACH = 512.0
+#: How to shorten a long run.
+_ADVICE = "With approximate=True (--approximate) it estimates the result."
 
 
 @kg.algorithm
 def harmonic(graph: kg.Graph, approximate: bool = False, **options: Unpack[kg.RunOptions]) -> kg.Result:
     """Add up 1/hops from every other vertex, along out-edges. One with no path adds 0. Weights are ignored.
 
-    That takes a search from every vertex. With `approximate`, the time is that of a few hundred searches,
-    and the error about 2%.
+    That takes a search from every vertex. With `approximate`, the time is that of a few thousand searches at
+    most, and the error about 2%.
 
     >>> harmonic(kg.Graph.from_edges([1, 2], [2, 3])).to_dict()
     {1: 0.0, 2: 1.0, 3: 1.5}
     """
-    with kg.Job(graph, "harmonic", version=1, **options) as job:
+    with kg.Job(graph, "harmonic", version=2, **options) as job:
+        if is_deep(job):
+            return job.result(_sum_singly(job, approximate))
         if approximate:
             found = job.run(graph, _hyperball, last=True)
             job.aggregated = {}
             return job.result(job.map(np.float64, lambda rows: rows["total"], found))
         ranks, sources = ranked(job, with_out_edges(job))
-        advice = "With approximate=True (--approximate) it estimates the result."
-        warn_if_long(job, "exact harmonic centrality", sources, SECONDS, advice)
+        warn_if_long(job, "exact harmonic centrality", sources, SECONDS, _ADVICE)
         return job.result(search_from_all(job, graph, ranks, sources)[0])
+
+
+def _sum_singly(job: kg.Job, approximate: bool) -> kg.VertexColumn:
+    sure_reach = _SURE_REACH if approximate else math.inf
+
+    def search(edges: kg.WholeEdges, space: SearchSpace, sources: np.ndarray) -> int:
+        return _add_inverse_hops(edges, space, sources, sure_reach)
+
+    if approximate:
+        return sum_of_searches(job, with_out_edges(job), search, "approximate harmonic centrality", "")
+    return sum_of_searches(job, with_out_edges(job), search, "exact harmonic centrality", _ADVICE)
+
+
+@kg.kernel
+def _add_inverse_hops(
+    all_edges: kg.WholeEdges, own_space: SearchSpace, sources: np.ndarray, sure_reach: float
+) -> int:
+    """Search from the first few sources, and return their number."""
+    edges = kg.borrowed(all_edges)
+    space = kg.borrowed(own_space)
+    done = 0
+    work = 0
+    while done < len(sources) and work < REACH_AT_ONCE:
+        work += _search(edges, space, sources[done], sure_reach)
+        done += 1
+    return done
+
+
+def _search(edges: kg.WholeEdges, space: SearchSpace, source: int, sure_reach: float) -> int:
+    """Add 1/hops to the vertices that a search reaches, and return their number.
+
+    Past `sure_reach` vertices, its chance to take each hop falls, and what it adds is divided by that chance.
+    """
+    draw = priority(np.int64(source), 0) / (INDEX_MASK + 1)
+    start_at(space, source)
+    start = 0
+    stop = 1
+    hops = 0
+    while start < stop:
+        chance = min(sure_reach / stop, 1.0)
+        if draw >= chance:
+            break
+        reached = reach_next_hop(edges, space, start, stop)
+        hops += 1
+        amount = 1 / (hops * chance)
+        for vertex in space.order[stop:reached]:
+            add_amount(space, vertex, amount)
+        start = stop
+        stop = reached
+    forget_search(space, stop)
+    return stop
 
 
 @kg.program(

@@ -1,6 +1,8 @@
 import math
 import os
 from collections import Counter
+from contextlib import contextmanager
+from importlib import import_module
 from unittest import mock
 
 import igraph
@@ -12,6 +14,10 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from kvgraph.algorithms import bitsets, spectral
+from kvgraph.algorithms.searches import summing
+from kvgraph.algorithms.searches.choice import is_deep
+from kvgraph.clock import Times
+from kvgraph.toolkit import pacing
 from tests.algorithms.samples import Sample, graph_of, run_options, samples
 from tests.engine.routes import frontier
 from tests.sweeps import examples
@@ -25,13 +31,30 @@ def positive(sample):
     return Sample(sample.ids, [(a, b, others.get(w, w)) for a, b, w in sample.edges], sample.directed)
 
 
+@contextmanager
+def searching(singly):
+    """Have any graph searched from one source at a time, or in step wherever that can be done."""
+    with (
+        mock.patch.multiple(
+            import_module("kvgraph.algorithms.betweenness"), _SMALL=-1, is_deep=lambda _: singly
+        ),
+        mock.patch.object(import_module("kvgraph.algorithms.harmonic"), "is_deep", lambda _: singly),
+    ):
+        yield
+
+
+def from_igraph(peer, weights=None):
+    sources, targets = np.array(peer.get_edgelist()).T
+    return kg.Graph.from_edges(sources, targets, weights, directed=False, vertices=np.arange(peer.vcount()))
+
+
 def matrix_of(sample, weighted):
     return nx.to_numpy_array(sample.network(), sorted(sample.ids), weight="weight" if weighted else None)
 
 
 @settings(max_examples=examples(30))
 @given(samples(), run_options, st.booleans(), st.booleans(), st.booleans())
-def test_betweenness_matches_igraph(small_partitions, sample, options, weighted, some, in_one_loop):
+def test_betweenness_matches_igraph(small_partitions, sample, options, weighted, some, singly):
     sample = positive(sample)
     graph, peer, ids = sample.graph(small_partitions), sample.igraph(), sorted(sample.ids)
     expected = peer.betweenness(
@@ -39,11 +62,53 @@ def test_betweenness_matches_igraph(small_partitions, sample, options, weighted,
         sources=range(0, len(ids), 3) if some else None,
     )
     asked = {"weighted": weighted, "sources": ids[::3] if some else None}
-    with frontier():
+    with searching(singly), frontier():
         result = kg.betweenness(graph, **asked)
     assert result.values == pytest.approx(expected, rel=1e-12, abs=1e-12)
-    if not in_one_loop and (some or len(ids) < 12):
-        assert kg.betweenness(graph, **asked, **options).to_arrow().equals(result.to_arrow())
+    if singly or weighted or some or len(ids) < 12:
+        with searching(singly):
+            assert kg.betweenness(graph, **asked, **options).to_arrow().equals(result.to_arrow())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_betweenness_of_a_mesh_has_the_same_bits_after_stops_and_on_any_threads(weighted, tmp_path):
+    peer = igraph.Graph.Lattice([33, 34], circular=False)  # it has more paths than a float counts exactly
+    weights = np.random.default_rng(2).integers(1, 4, peer.ecount()).astype(float)
+    graph = from_igraph(peer, weights)
+    with mock.patch.multiple(summing, _GROUPS_AT_ONCE=16, _USUAL_GROUP=9, _SUMS_AT_ONCE=500):
+        expected = kg.betweenness(graph, weighted=weighted, threads=1).values
+        with pytest.warns(kg.ConvergenceWarning):
+            kg.betweenness(graph, weighted=weighted, threads=5, checkpoint=tmp_path, max_supersteps=3)
+        resumed = kg.betweenness(graph, weighted=weighted, checkpoint=tmp_path, message_memory=0)
+    assert resumed.values.tolist() == expected.tolist()
+    assert expected == pytest.approx(peer.betweenness(weights=weights if weighted else None), rel=1e-12)
+
+
+def test_meshes_and_small_components_are_deep_and_a_random_graph_is_not():
+    def deep(graph):
+        with kg.Job(graph) as job:
+            return is_deep(job)
+
+    assert deep(from_igraph(igraph.Graph.Lattice([40, 40], circular=False)))
+    assert deep(kg.Graph.from_edges(range(0, 100, 2), range(1, 100, 2)))
+    assert not deep(kg.Graph.from_edges(*np.random.default_rng(1).integers(0, 5000, (2, 15_000))))
+
+
+def test_a_search_that_does_not_fit_names_the_size_that_it_needs():
+    graph = kg.Graph.from_edges([0], [1], [1.0], vertices=np.arange(1_500_000))
+    with pytest.raises(kg.BudgetError, match=r"the edges and one search must fit .* needs 84MB"):
+        kg.betweenness(graph, weighted=True, memory="8MB", threads=1)
+    assert not kg.betweenness(graph, weighted=True, memory="85MB", threads=1).values.any()
+
+
+def test_approximate_harmonic_centrality_of_deep_graphs_is_close_and_exact_in_small_components():
+    for peer in igraph.Graph.Lattice([60, 60], circular=False), igraph.Graph.Ring(4000):
+        exact = peer.harmonic_centrality(normalized=False)
+        estimate = kg.harmonic(from_igraph(peer), approximate=True).values
+        assert 0.001 < np.mean(abs(estimate / exact - 1)) < 0.03
+    triples = np.arange(3000).reshape(-1, 3)
+    paths = kg.Graph.from_edges(triples[:, :2].ravel(), triples[:, 1:].ravel())
+    assert kg.harmonic(paths, approximate=True).values.tolist() == [0, 1, 1.5] * 1000
 
 
 @pytest.mark.parametrize("directed", [True, False])
@@ -58,14 +123,15 @@ def test_betweenness_is_normalized_and_sampled_as_networkx_scales_it(directed):
     assert np.corrcoef(first, expected)[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_more_paths_than_a_float_holds_are_counted_or_refused(weighted):
+@pytest.mark.parametrize(("weighted", "singly"), [(False, False), (False, True), (True, True)])
+def test_more_paths_than_a_float_holds_are_counted_or_refused(weighted, singly):
     def chain(links):  # 4 ** links paths lead to its end
         return kg.Graph.from_edges([*range(links)] * 4, [*range(1, links + 1)] * 4, [1.0] * 4 * links)
 
-    scores = kg.betweenness(chain(900), sources=0, weighted=weighted).values
+    with searching(singly):
+        scores = kg.betweenness(chain(900), sources=0, weighted=weighted).values
     assert scores == pytest.approx([0, *range(899, -1, -1)])
-    with pytest.raises(kg.InputError, match="shortest paths lead to the vertex"):
+    with searching(singly), pytest.raises(kg.InputError, match="shortest paths lead to the vertex"):
         kg.betweenness(chain(1000), sources=0, weighted=weighted)
 
 
@@ -91,6 +157,7 @@ def test_betweenness_refuses(edges, asked, words):
 def test_a_run_of_hours_says_so_before_it_starts(algorithm, way):
     graph = kg.Graph.from_edges(range(1000), range(1, 1001))
     with (
+        searching(singly=False),
         mock.patch.object(kg.Graph, "num_edges", 10**12),
         mock.patch.object(kg.Job, "run", side_effect=AssertionError),
         pytest.raises(kg.KvgraphWarning, match=f"each of 1,000 vertices: about .* hours.*{way}="),
@@ -98,15 +165,32 @@ def test_a_run_of_hours_says_so_before_it_starts(algorithm, way):
         algorithm(graph)
 
 
+@pytest.mark.parametrize(("algorithm", "way"), [(kg.betweenness, "samples"), (kg.harmonic, "approximate")])
+def test_the_first_searches_tell_how_long_the_rest_will_take(algorithm, way):
+    graph = kg.Graph.from_edges(range(640), range(1, 641))
+    with (
+        mock.patch.object(pacing, "Stopwatch") as watch,
+        mock.patch.object(pacing, "progress") as progress,
+        pytest.warns(kg.KvgraphWarning, match=f"will take about 10 hours .*{way}=") as warned,
+    ):
+        watch().read.return_value = Times(570.0, 0.0)  # for the first 10 sources, and 630 are left
+        algorithm(graph, threads=1)
+    updates = progress().__enter__().call_args_list
+    assert updates[0].args == (10, "10 of 640, about 10 hours left")
+    assert updates[-1].args == (640, "640 of 640, about 0 s left")
+    assert len(warned) == 1
+
+
 @settings(max_examples=examples(30))
-@given(samples(most=200), run_options, st.booleans())
-def test_harmonic_centrality_and_the_diameter_match_igraph(small_partitions, sample, options, wide):
+@given(samples(most=200), run_options, st.booleans(), st.booleans())
+def test_harmonic_centrality_and_the_diameter_match_igraph(small_partitions, sample, options, wide, singly):
     peer = sample.igraph()
     with small_partitions(5, 5), mock.patch.multiple(bitsets, _WORDS=(2, 16)[: 1 + wide], _WIDE_WORDS=()):
         graph = kg.Graph.from_edge_tuples(sample.edges, sample.directed, vertices=sample.ids)
         options = options if len(sample.ids) < 60 else {}
         expected = peer.harmonic_centrality(mode="in", normalized=False)
-        assert kg.harmonic(graph, **options).values == pytest.approx(expected)
+        with searching(singly):
+            assert kg.harmonic(graph, **options).values == pytest.approx(expected)
         assert kg.diameter(graph, **options) == peer.diameter()
         assert not sample.directed or kg.diameter(graph, directed=False) == peer.diameter(directed=False)
 

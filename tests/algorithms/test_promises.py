@@ -3,11 +3,20 @@
 import itertools
 from contextlib import suppress
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import kvgraph as kg
+from kvgraph.algorithms.searches import summing
+
+
+def betweenness(graph, **options):
+    """It has several supersteps, as on a larger graph."""
+    with mock.patch.multiple(summing, _GROUPS_AT_ONCE=3, _USUAL_GROUP=2):
+        return kg.betweenness(graph, samples=30, **options)
+
 
 ALGORITHMS = {
     "pagerank": partial(kg.pagerank, iterations=6),
@@ -21,7 +30,7 @@ ALGORITHMS = {
     "leiden": partial(kg.leiden, levels=True),
     "unique": lambda graph, **options: kg.components(graph, unique_by="source_file", **options),
     "cdlp": partial(kg.communities, iterations=4),
-    "betweenness": partial(kg.betweenness, samples=10),
+    "betweenness": betweenness,
     "harmonic": kg.harmonic,
     "hits": partial(kg.hits, iterations=3, weighted=True),
     "eigenvector": partial(kg.eigenvector, iterations=4),

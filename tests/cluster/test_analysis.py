@@ -34,6 +34,13 @@ def test_results_and_their_rows(rig, links):
         assert not expected.emitted or found.emitted.to_arrow().equals(expected.emitted.to_arrow())
 
 
+def test_searches_of_a_deep_graph(rig, small_partitions):
+    with small_partitions(5, 5):
+        ring = kg.Graph.from_edges(range(700), np.roll(range(700), 1), directed=False)
+    for call in kg.harmonic, partial(kg.harmonic, approximate=True):
+        assert_same(call(ring, cluster=rig.use(2)), call(ring))
+
+
 def test_numbers_paths_and_graphs(rig, links):
     for call in (
         kg.diameter,

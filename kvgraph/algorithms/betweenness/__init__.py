@@ -1,7 +1,10 @@
-"""How many shortest paths lead through each vertex, by Brandes' algorithm (2001), with many sources a pass.
+"""How many shortest paths lead through each vertex, by Brandes' algorithm (2001).
 
-A pass counts the shortest paths from its sources to every vertex. Then it goes back, deepest vertices first,
+A search counts the shortest paths from its source to every vertex. Then it goes back, deepest vertices first,
 and each hands its predecessors its *share*: the paths that end at it or beyond, over those that reach it.
+
+On a large, shallow graph many searches go `in_step`, as one program. With weights and on any other graph
+they would seldom meet, so each thread does them `singly`.
 """
 
 from __future__ import annotations
@@ -11,16 +14,26 @@ from typing import Any, Unpack
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.betweenness.hops import by_hops
-from kvgraph.algorithms.betweenness.weights import by_weights
-from kvgraph.algorithms.inputs import MAX_WEIGHT, MAX_WEIGHT_TEXT, check_weights, id_list, require_weights
+from kvgraph.algorithms.betweenness.in_step import by_hops
+from kvgraph.algorithms.betweenness.singly import add_dependencies
+from kvgraph.algorithms.inputs import (
+    MAX_WEIGHT,
+    MAX_WEIGHT_TEXT,
+    check_weights,
+    id_list,
+    require_weights,
+    stored_edges,
+)
+from kvgraph.algorithms.searches.choice import is_deep
+from kvgraph.algorithms.searches.summing import sum_of_searches
 from kvgraph.algorithms.sources import ranked, warn_if_long, with_out_edges
-from kvgraph.algorithms.sssp import bucket_width
 
-#: The seconds that one source takes for an edge on two cores.
+#: The seconds that one source takes for an edge on two cores, where searches go in step.
 _SECONDS = 6e-9
-#: The same, with weights.
-_WEIGHTED_SECONDS = 6e-8
+#: A graph with at most this many vertices and edges together fits in the cache, and under any budget.
+_SMALL = 1 << 19
+#: How to shorten a long run.
+_ADVICE = "With samples=1000 (--samples 1000) it estimates the result from 1,000 sources."
 #: Priorities are floats, and a source takes less than one for each vertex.
 _MAX_PRIORITY = 1 << 53
 
@@ -49,13 +62,11 @@ def betweenness(
     """
     if samples is not None and sources is not None:
         raise kg.InputError("give samples= (--samples) or sources= (--source), not both")
-    with kg.Job(graph, "betweenness", version=1, **options) as job:
-        params = {}
+    with kg.Job(graph, "betweenness", version=2, **options) as job:
         if weighted:
             require_weights(graph, "weighted= (--weighted)")
             rule = f"betweenness needs weights above 0, to {MAX_WEIGHT_TEXT}"
             check_weights(job, lambda weights: (weights > 0) & (weights <= MAX_WEIGHT), rule)
-            params["step"] = bucket_width(job)
         count = graph.num_vertices
         scale = _scale(graph, normalized)
         if samples is not None:
@@ -68,17 +79,25 @@ def betweenness(
             scale = scale * count / samples
         else:
             marks = with_out_edges(job)
-        ranks, searches = ranked(job, marks)
-        if searches * count >= _MAX_PRIORITY:
-            raise kg.InputError(f"{searches:,} sources would take years: give samples= (--samples)")
-        advice = "With samples=1000 (--samples 1000) it estimates the result from 1,000 of them."
-        warn_if_long(job, "this betweenness", searches, _WEIGHTED_SECONDS if weighted else _SECONDS, advice)
-        program = by_weights if weighted else by_hops(graph, searches)
-        found = job.run(graph, program, params, last=True, attributes={"rank": ranks})
-        job.aggregated = {}
-        scores = job.map(np.float64, lambda rows: rows["score"] * scale, found)
+        if weighted or count + stored_edges(graph) <= _SMALL or is_deep(job):
+            sums = sum_of_searches(job, marks, add_dependencies, "betweenness", _ADVICE, weighted)
+        else:
+            sums = _sum_in_step(job, marks)
+        scores = job.map(np.float64, lambda own: own * scale, sums)
         _refuse_lost_counts(job, scores)
         return job.result(scores)
+
+
+def _sum_in_step(job: kg.Job, marks: kg.VertexColumn) -> kg.VertexColumn:
+    """Return each vertex's part in the shortest paths from the marked ones."""
+    graph = job.graph
+    ranks, searches = ranked(job, marks)
+    if searches * graph.num_vertices >= _MAX_PRIORITY:
+        raise kg.InputError(f"{searches:,} sources would take years: give samples= (--samples)")
+    warn_if_long(job, "this betweenness", searches, _SECONDS, _ADVICE)
+    found = job.run(graph, by_hops(graph, searches), last=True, attributes={"rank": ranks})
+    job.aggregated = {}
+    return job.map(np.float64, lambda rows: rows["score"], found)
 
 
 def _scale(graph: kg.Graph, normalized: bool) -> float:
@@ -94,7 +113,7 @@ def _marked(job: kg.Job, indexes: np.ndarray) -> kg.VertexColumn:
 
 
 def _refuse_lost_counts(job: kg.Job, scores: kg.VertexColumn) -> None:
-    """A program marks a vertex with inf if it has too many paths, and with -inf if an edge is too light."""
+    """A search marks a vertex with inf if it has too many paths, and with -inf if an edge is too light."""
 
     def first(own: np.ndarray, score: np.ndarray) -> list[tuple[int, float]]:
         return [(int(own[place]), float(score[place])) for place in np.flatnonzero(~np.isfinite(score))[:1]]

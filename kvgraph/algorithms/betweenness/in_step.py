@@ -1,4 +1,4 @@
-"""Brandes' passes where every edge is one hop. A message has a number for each lane, and they add up.
+"""Brandes' algorithm by hops, with many sources a pass. A message has a number for each lane, which add up.
 
 A pass has a priority for the way out, and then one for each depth on the way back.
 """
