@@ -15,7 +15,7 @@ from kvgraph.storage.scratch import Scratch
 SUITES = (
     "peers", "supersteps", "algorithms", "analysis", "deep", "gap", "clusters", "spilling", "store",
     "durable", "waves", "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster",
-    "dispatch", "large_leiden", "billion",
+    "dispatch", "leiden", "large_leiden", "billion",
 )  # fmt: skip
 
 
@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), help="where results go")
     parser.add_argument("--data", type=Path, help="keep the generated graphs here, and reuse them")
     parser.add_argument("--gap", type=Path, help="the folder of the GAP benchmark suite's programs")
+    parser.add_argument("--gve", type=Path, metavar="PROGRAM", help="GVE-Leiden, built for 2 threads")
     parser.add_argument("--publish", action="store_true", help="put the results in --out into docs/")
     arguments = parser.parse_args()
     if sys.platform != "linux":
@@ -39,7 +40,7 @@ def main() -> None:
         for name in arguments.only:
             print(f"== {name}", file=sys.stderr)
             folder = (arguments.data or scratch.path / "data").absolute()
-            bench = Bench(arguments.size == "full", scratch.path, folder, arguments.gap)
+            bench = Bench(arguments.size == "full", scratch.path, folder, arguments.gap, arguments.gve)
             tables = importlib.import_module(f"benchmarks.suites.{name}").run(bench)
             found = {"machine": machine(), "tables": tables, "targets": bench.targets, "runs": bench.runs}
             (out / f"{name}.json").write_text(json.dumps(found, indent=1))

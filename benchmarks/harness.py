@@ -31,8 +31,9 @@ _PACKAGES = "kvgraph numpy numba pyarrow lmdb rocksdict scipy igraph networkit d
 class Bench:
     """What a suite is given: its size, a place for data, and ways to measure and to judge."""
 
-    def __init__(self, full: bool, scratch: Path, data: Path, gap: Path | None) -> None:
+    def __init__(self, full: bool, scratch: Path, data: Path, gap: Path | None, gve: Path | None) -> None:
         self.full, self._scratch, self.data, self.gap = full, scratch, data, gap
+        self.gve = gve
         self.runs: list[Row] = []
         self.targets: list[Row] = []
         data.mkdir(parents=True, exist_ok=True)

@@ -96,7 +96,7 @@ def ours(meter: Meter, folder: str, count: int, name: str, memory: str | None, r
 
 def peer(meter: Meter, folder: str, count: int, name: str) -> Row:
     edges = planted.arrays(folder, count)
-    graph, weights = _igraph(count, edges["sources"], edges["targets"]), edges["scores"].tolist()
+    graph, weights = igraph_of(count, edges["sources"], edges["targets"]), edges["scores"].tolist()
     work = {
         "leiden": lambda: graph.community_leiden("modularity", n_iterations=2),
         "spanning_forest": lambda: graph.spanning_tree(weights, return_tree=False),
@@ -109,7 +109,7 @@ def peer(meter: Meter, folder: str, count: int, name: str) -> Row:
     return {"digest": _of_edges(edges["sources"][found], edges["targets"][found])}
 
 
-def _igraph(count: int, sources: np.ndarray, targets: np.ndarray) -> Any:
+def igraph_of(count: int, sources: np.ndarray, targets: np.ndarray) -> Any:
     import igraph
 
     random.seed(0)
@@ -124,7 +124,7 @@ def modularities(meter: Meter, path: str) -> Row:
 
     graph = kg.order_pairs(kg.read(path, weight=False), directed=False)
     graph = kg.subgraph(graph, edges=lambda e: e.source_index != e.target_index)
-    network = _igraph(
+    network = igraph_of(
         graph.num_vertices, *(column.to_numpy() for column in graph.edges(indexes=True).read_all())
     )
     labels = (graph.ids.searchsorted(kg.leiden(graph, seed=seed).values) for seed in range(20))
