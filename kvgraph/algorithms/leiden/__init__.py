@@ -19,14 +19,16 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.contraction import BETWEEN, summed_edges
 from kvgraph.algorithms.inputs import check_strengths, refuse_unused_strengths
-from kvgraph.algorithms.leiden.moving import Goal, PassGraph, move, refine
+from kvgraph.algorithms.leiden.moving import move, share_of_movers
+from kvgraph.algorithms.leiden.passes import TOLERANCE, Goal, PassGraph
+from kvgraph.algorithms.leiden.refining import refine
 from kvgraph.algorithms.metrics import modularity_of, resolution_of, strengths, total_of
 from kvgraph.algorithms.priorities import INDEX_BITS, priority
 
-#: No iteration follows one that gains less quality than this.
-_WORTH_REPEATING = 1e-3
-#: An iteration is given up if its first moving changes the labels of no more than this share of the vertices.
+#: No iteration follows if at most this share of the vertices would move at its start.
 _FEW = 1e-3
+#: The most iterations on a large graph. One without clear communities would go on gaining a little for long.
+_MOST_ITERATIONS = 3
 
 
 class _Clustering(NamedTuple):
@@ -64,7 +66,7 @@ def leiden(
     seed = kg.whole_number(seed, "seed", least=0)
     if objective not in ("modularity", "cpm"):
         raise kg.InputError(f'objective must be "modularity" or "cpm", not {objective!r}')
-    with kg.Job(graph, "leiden", version=1, **options) as job:
+    with kg.Job(graph, "leiden", version=2, **options) as job:
         if weighted:
             refuse_unused_strengths(graph)
             check_strengths(job)
@@ -96,19 +98,19 @@ def _search(
 ) -> tuple[list[_Clustering], float]:
     """Iterate while that pays, and return the best iteration's clusterings and quality."""
     best, quality = _iteration(job, base, move(job, base, labels, goal), goal)
-    while job.converged:
+    iterations = 1
+    while job.converged and not (base.is_large and iterations == _MOST_ITERATIONS):
+        iterations += 1
         goal = goal._replace(salt=priority(goal.salt, 0))
         labels = _least_indexes(job, best[-1])
-        moved = move(job, base, labels, goal)
-        moves = sum(job.collect(lambda before, after: np.count_nonzero(before != after), labels, moved))
-        if moves <= _FEW * base.graph.num_vertices:
+        if share_of_movers(base, labels, goal) <= _FEW:
             break
-        found, new_quality = _iteration(job, base, moved, goal)
+        found, new_quality = _iteration(job, base, move(job, base, labels, goal), goal)
         gain = new_quality - quality
         if gain > 0:
             best = found
             quality = new_quality
-        if gain < _WORTH_REPEATING:
+        if gain < TOLERANCE:
             break
     return best, quality
 

@@ -1,12 +1,4 @@
-"""Leiden's two phases in one pass: moving vertices between communities, and refining those into parts.
-
-A superstep visits each awake vertex once. Within a partition they move one after another, in a random order,
-and see each other's moves. Other partitions they see as they were, so two neighbours there could swap places,
-or a crowd could overfill a community. To keep that rare, a superstep goes through each partition in a few
-*windows*, and everything is brought up to date between them, as in the sub-rounds of Hamann, Strasser, Wagner
-and Zeitz (Euro-Par 2018). Partitions and windows depend on the graph and the seed alone, and so does the
-result.
-"""
+"""Moving the vertices of a pass between communities. A superstep visits each awake vertex once."""
 
 from __future__ import annotations
 
@@ -19,49 +11,39 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.contraction import EDGE_BYTES, tally_for_edges
-from kvgraph.algorithms.priorities import below, priority
+from kvgraph.algorithms.leiden.passes import (
+    NO_LABEL,
+    NOISE,
+    TOLERANCE,
+    Goal,
+    PassGraph,
+    Window,
+    in_window,
+    shuffled,
+)
+from kvgraph.algorithms.metrics import total_of
+from kvgraph.algorithms.priorities import priority
 
-#: The windows of a superstep, in a graph of several partitions.
-_WINDOWS = 4
-#: Moving ends after a superstep that gains less quality than this.
-_TOLERANCE = 1e-3
-#: But it goes on after a superstep with at most this many moves. They may all have been swaps, and then no
-#: pass would follow to mend them.
+#: In a large pass, the gain in quality that is worth a visit to every vertex.
+_LOOSE_TOLERANCE = 2e-2
+#: While the communities' masses take less than this from the quality, a large pass sums them only once in a
+#: superstep. Beyond it, communities would be overfilled.
+_SLIGHT_PRICE = 1e-2
+#: However little a superstep gains, moving goes on if it had at most this many moves. They may all have been
+#: swaps, and then no pass would follow to mend them.
 _FEW_MOVES = 32
 #: In any case, moving ends after this many supersteps.
 _MAX_SUPERSTEPS = 32
-#: The supersteps of refining before it counts as impossible: two neighbours may have been in one window.
-_MOST_TRIES = 8
 #: If a larger share of the vertices has moved, it is cheaper to wake all than to find their neighbours.
 _MANY = 0.25
-#: A gain below this share of the prices that it was computed from may be due to their rounding.
-_NOISE = 1e-6
-#: In place of the label of a neighbour that a vertex may not join.
-_NO_LABEL = -1
+#: About how many vertices `share_of_movers` visits, unless the graph has fewer.
+_SAMPLE = 1 << 16
 _STATE = np.dtype([("label", np.int32), ("awake", np.bool_)])
-#: What a vertex shows its neighbours: its label, the mass of all that have that label, and its *fence*. A
-#: vertex may join a neighbour only if their fences are equal.
-_SHOWN = np.dtype([("label", np.int32), ("mass", np.float32), ("fence", np.int32)])
-
-
-class PassGraph(NamedTuple):
-    """What one pass works on: the graph itself, or the coarser graph of the last pass's parts."""
-
-    steps: kg.Dataflow
-    #: It has each edge at both ends. Its loops are ignored.
-    graph: kg.Graph
-    masses: kg.VertexColumn
-
-
-class Goal(NamedTuple):
-    """The objective, and the salt of the random order in which it is pursued."""
-
-    name: str
-    #: The weight that the product of two masses in a community costs.
-    price: float
-    #: The weight of all edges' ends.
-    total: float
-    salt: int
+#: What a vertex shows its neighbours: its label, and the mass of all that have that label. Fetching it for
+#: each edge takes time in proportion to its size.
+_SHOWN = np.dtype([("label", np.int32), ("mass", np.float32)])
+#: Columns hold that record as one number, which NumPy copies many times as fast.
+_PACKED = np.int64
 
 
 class _Movers(NamedTuple):
@@ -72,12 +54,9 @@ class _Movers(NamedTuple):
     masses: np.ndarray
     #: The mass under the label that is each vertex's own index.
     homes: np.ndarray
-    #: Whether each vertex may still move.
-    free: np.ndarray
     #: By label, the mass that the moves in this window have added.
     changes: kg.Tally
     price: float
-    refining: bool
 
 
 class _Choice(NamedTuple):
@@ -98,10 +77,10 @@ def move(job: kg.Job, current: PassGraph, labels: kg.VertexColumn, goal: Goal) -
         before = _field(steps, state, "label")
         awake = _field(steps, state, "awake")
         salt = priority(goal.salt, superstep)
-        after, gain = _sweep(current, before, awake, None, goal._replace(salt=salt))
+        after, gain = _sweep(current, before, awake, goal._replace(salt=salt))
         moved = steps.map(bool, np.not_equal, before, after)
         moves = sum(steps.collect(np.count_nonzero, moved))
-        pays = 2 * gain > _TOLERANCE * goal.total or 0 < moves <= _FEW_MOVES
+        pays = 2 * gain > _tolerance(current, awake) * goal.total or 0 < moves <= _FEW_MOVES
         goes_on = pays and superstep + 1 < _MAX_SUPERSTEPS
         if goes_on and moves <= _MANY * current.graph.num_vertices:
             return steps.map(_STATE, _state, after, _woken(current, after, moved)), goes_on
@@ -111,20 +90,24 @@ def move(job: kg.Job, current: PassGraph, labels: kg.VertexColumn, goal: Goal) -
     return _field(steps, state, "label")
 
 
-def refine(job: kg.Job, current: PassGraph, communities: kg.VertexColumn, goal: Goal) -> kg.VertexColumn:
-    """Return the labels of connected parts of the communities. Only a vertex that is alone joins a part."""
+def share_of_movers(current: PassGraph, labels: kg.VertexColumn, goal: Goal) -> float:
+    """Return the share of a sample of the vertices that a superstep would move."""
     steps = current.steps
-    own = steps.map(np.int32, np.asarray, steps.indexes)
-    sizes = steps.gather(steps.group_by(communities, steps.column(np.int32, 1)), communities)
-    awake = steps.map(bool, lambda size: size > 1, sizes)
-    tries = _MOST_TRIES if steps.partitions > 1 and any(steps.collect(np.any, awake)) else 1
+    stride = max(current.graph.num_vertices // _SAMPLE, 1)
+    sample = steps.map(bool, lambda own: priority(own, goal.salt) % stride == 0, steps.indexes)
+    after, _ = _sweep(current, labels, sample, goal)
+    moves = sum(steps.collect(lambda old, new: np.count_nonzero(old != new), labels, after))
+    return moves / max(sum(steps.collect(np.count_nonzero, sample)), 1)
 
-    def refining(parts: kg.VertexColumn, superstep: int) -> tuple[kg.VertexColumn, bool]:
-        salt = priority(goal.salt, _MAX_SUPERSTEPS + superstep)
-        parts, gain = _sweep(current, parts, awake, communities, goal._replace(salt=salt))
-        return parts, not gain and superstep + 1 < tries
 
-    return job.iterate(current.graph, refining, own, tuple(goal))
+def _tolerance(current: PassGraph, awake: kg.VertexColumn) -> float:
+    """Return the gain in quality that makes a visit to the awake vertices worth its time."""
+    if current.steps.partitions == 1:  # every move truly gains, so they come to an end, and they cost little
+        return 0.0
+    if not current.is_large:
+        return TOLERANCE
+    share = sum(current.steps.collect(np.count_nonzero, awake)) / current.graph.num_vertices
+    return max(_LOOSE_TOLERANCE * share, TOLERANCE)
 
 
 def _field(steps: kg.Dataflow, state: kg.VertexColumn, name: str) -> kg.VertexColumn:
@@ -159,58 +142,61 @@ def _woken(current: PassGraph, after: kg.VertexColumn, moved: kg.VertexColumn) -
 
 
 def _sweep(
-    current: PassGraph,
-    labels: kg.VertexColumn,
-    awake: kg.VertexColumn,
-    fences: kg.VertexColumn | None,
-    goal: Goal,
+    current: PassGraph, labels: kg.VertexColumn, awake: kg.VertexColumn, goal: Goal
 ) -> tuple[kg.VertexColumn, float]:
-    """Visit each awake vertex, and return the new labels and the weight gained. With `fences`, it refines."""
+    """Visit each awake vertex, and return the new labels and the weight gained."""
     steps = current.steps
-    windows = _WINDOWS if steps.partitions > 1 else 1
     gains: dict[int, float] = {}  # by the first index of each partition
 
-    def in_window(window: int, own: np.ndarray, awake: np.ndarray) -> np.ndarray:
-        """Windows are ranges, so that a block of edges is read once. They start at a random place."""
-        inside = np.zeros(len(own), bool)
-        inside[len(own) * window // windows : len(own) * (window + 1) // windows] = True
-        return np.roll(inside, priority(int(own[0]), goal.salt)) & awake
+    def due_in(window: Window, own: np.ndarray, awake: np.ndarray) -> np.ndarray:
+        return in_window(window, int(own[0]), awake)
 
-    def visit(own: Any, shown: Any, masses: Any, homes: Any, due: Any, batches: Iterable[Any]) -> np.ndarray:
+    def visit(own: Any, packed: Any, masses: Any, homes: Any, due: Any, batches: Iterable[Any]) -> np.ndarray:
         start = int(own[0])
-        shown = shown.copy()
-        if fences:  # within a partition moves are seen at once, so the inverted fences are put back
-            shown["fence"] = np.maximum(shown["fence"], ~shown["fence"])
+        packed = packed.copy()
         changes = kg.new_tally(2 * int(np.count_nonzero(due)))  # a move changes two labels
-        movers = _Movers(start, shown, masses, homes, due.copy(), changes, goal.price, bool(fences))
+        movers = _Movers(start, packed.view(_SHOWN), masses, homes, changes, goal.price)
         for near in batches:
             tally = tally_for_edges(steps, near.offsets)
             room = steps.allocate(len(tally.keys), np.float32, "a vertex's edges")
-            gain = _visit(near, movers, tally, room, goal.salt)
+            gain = _visit(near._replace(items=near.items.view(_SHOWN)), movers, tally, room, goal.salt)
             gains[start] = gains.get(start, 0.0) + gain
-        return shown["label"]
+        return packed
 
-    for window in range(windows):
-        due = steps.map(bool, partial(in_window, window), steps.indexes, awake)
-        fenced = []
-        if fences:
-            sizes = steps.group_by(labels, steps.column(np.int32, 1))
-            due = steps.map(bool, lambda due, size: due & (size == 1), due, sizes)
-            # A part must stay connected, so no other partition may join a vertex that may be leaving.
-            fenced = [steps.map(np.int32, lambda due, fence: np.where(due, ~fence, fence), due, fences)]
-        homes = steps.group_by(labels, current.masses)
-        shown = steps.map(_SHOWN, _shown, labels, steps.gather(homes, labels), *fenced)
+    homes, shown = _weighed(current, labels)
+    masses_can_wait = current.is_large and _price_of(steps, homes, goal) < _SLIGHT_PRICE
+    for number in range(current.windows):
+        if number and not masses_can_wait:
+            homes, shown = _weighed(current, steps.map(np.int32, _labels_in, shown))
+        window = Window(number, current.windows, goal.salt)
+        due = steps.map(bool, partial(due_in, window), steps.indexes, awake)
         neighborhoods = steps.neighborhoods(current.graph, shown, due, EDGE_BYTES)
-        labels = steps.map(np.int32, visit, steps.indexes, shown, current.masses, homes, due, neighborhoods)
-    return labels, math.fsum(steps.collect(lambda own: gains.get(int(own[0]), 0.0), steps.indexes))
+        shown = steps.map(_PACKED, visit, steps.indexes, shown, current.masses, homes, due, neighborhoods)
+    gain = math.fsum(steps.collect(lambda own: gains.get(int(own[0]), 0.0), steps.indexes))
+    return steps.map(np.int32, _labels_in, shown), gain
 
 
-def _shown(labels: np.ndarray, masses: np.ndarray, fences: Any = 0) -> np.ndarray:
+def _price_of(steps: kg.Dataflow, homes: kg.VertexColumn, goal: Goal) -> float:
+    """Return what the communities' masses take from the quality."""
+    return goal.price * total_of(steps, homes, np.square) / goal.total
+
+
+def _weighed(current: PassGraph, labels: kg.VertexColumn) -> tuple[kg.VertexColumn, kg.VertexColumn]:
+    """Return the mass under each label, and what each vertex shows."""
+    steps = current.steps
+    homes = steps.group_by(labels, current.masses)
+    return homes, steps.map(_PACKED, _packed, labels, steps.gather(homes, labels))
+
+
+def _packed(labels: np.ndarray, masses: np.ndarray) -> np.ndarray:
     shown = np.empty(len(labels), _SHOWN)
     shown["label"] = labels
     shown["mass"] = masses
-    shown["fence"] = fences
-    return shown
+    return shown.view(_PACKED)
+
+
+def _labels_in(packed: np.ndarray) -> np.ndarray:
+    return packed.view(_SHOWN)["label"]
 
 
 @kg.kernel
@@ -223,10 +209,8 @@ def _visit(
     """
     near, movers, weights, label_masses = kg.borrowed((batch, partition, tally, room))
     gained = 0.0
-    for item in _shuffled(near.local, movers.start, salt):
+    for item in shuffled(near.local, movers.start, salt):
         vertex = near.local[item]
-        if not movers.free[vertex]:
-            continue
         _weigh_labels(near, item, movers, weights, label_masses)
         staying = _worth_of_staying(movers, vertex, weights)
         best = _best_choice(movers, vertex, staying, weights, label_masses)
@@ -236,21 +220,11 @@ def _visit(
     return gained
 
 
-def _shuffled(local: np.ndarray, start: int, salt: int) -> np.ndarray:
-    """Return the positions in `local` in a random order, by the shuffle of Fisher and Yates."""
-    order = np.arange(len(local))
-    for done in range(len(local)):
-        pick = done + below(priority(start + local[done], salt), len(local) - done)
-        order[done], order[pick] = order[pick], order[done]
-    return order
-
-
 def _weigh_labels(
     near: kg.Neighborhoods, item: int, movers: _Movers, weights: kg.Tally, label_masses: np.ndarray
 ) -> None:
     """Sum a vertex's edges in `weights` by their targets' labels, and note each label's mass by its place."""
     vertex = near.local[item]
-    fence = movers.shown[vertex].fence
     edges = range(np.uint64(near.offsets[item]), np.uint64(near.offsets[item + 1]))
     kg.clear_tally(weights, near.offsets[item + 1] - near.offsets[item])
     for edge in edges:
@@ -258,8 +232,7 @@ def _weigh_labels(
         if np.uint64(neighbor) < np.uint64(len(movers.shown)):  # it is in this partition, and may have moved
             near.items[edge] = movers.shown[np.uint64(neighbor)]
         theirs = near.items[edge]
-        may_join = (theirs.fence == fence) & (neighbor != vertex)
-        place = kg.tally_add(weights, theirs.label if may_join else _NO_LABEL, near.weights[edge])
+        place = kg.tally_add(weights, theirs.label if neighbor != vertex else NO_LABEL, near.weights[edge])
         label_masses[np.uint64(place)] = theirs.mass
 
 
@@ -276,14 +249,14 @@ def _best_choice(
     """Return the best of staying, being alone, and joining a neighbour's label."""
     own = movers.shown[vertex]
     price = movers.price * movers.masses[vertex]
-    best = _Choice(np.int64(own.label), own.mass, staying + _NOISE * price * own.mass)
+    best = _Choice(np.int64(own.label), own.mass, staying + NOISE * price * own.mass)
     if best.worth < 0 and movers.homes[vertex] == 0:
         best = _Choice(movers.start + vertex, np.float32(0), 0.0)
     for place in range(kg.tally_size(weights)):
         label = weights.keys[place]
         worth = weights.sums[place] - price * label_masses[place]
         # A label that only this window's moves have made worth joining can wait for the next superstep.
-        if (worth > best.worth) & (label != _NO_LABEL) & (label != own.label):
+        if (worth > best.worth) & (label != NO_LABEL) & (label != own.label):
             worth -= price * kg.tally_sum(movers.changes, label)
             if worth > best.worth:
                 best = _Choice(label, label_masses[place], worth)
@@ -296,6 +269,3 @@ def _join(movers: _Movers, vertex: int, choice: _Choice) -> None:
     kg.tally_add(movers.changes, choice.label, movers.masses[vertex])
     own.label = choice.label
     own.mass = choice.mass
-    joined = choice.label - movers.start
-    if movers.refining and 0 <= joined < len(movers.free):  # it is no longer alone
-        movers.free[joined] = False
