@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.contraction import EDGE_BYTES, tally_for_edges
+from kvgraph.algorithms.contraction import tally_for_edges
 from kvgraph.algorithms.leiden.passes import (
     NO_LABEL,
     NOISE,
@@ -170,7 +170,7 @@ def _sweep(
             homes, shown = _weighed(current, steps.map(np.int32, _labels_in, shown))
         window = Window(number, current.windows, goal.salt)
         due = steps.map(bool, partial(due_in, window), steps.indexes, awake)
-        neighborhoods = steps.neighborhoods(current.graph, shown, due, EDGE_BYTES)
+        neighborhoods = current.neighborhoods(shown, due)
         shown = steps.map(_PACKED, visit, steps.indexes, shown, current.masses, homes, due, neighborhoods)
     gain = math.fsum(steps.collect(lambda own: gains.get(int(own[0]), 0.0), steps.indexes))
     return steps.map(np.int32, _labels_in, shown), gain

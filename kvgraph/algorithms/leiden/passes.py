@@ -9,7 +9,7 @@ Partitions and windows depend on the graph and the seed alone, and so does the r
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,9 @@ NO_LABEL = -1
 _WINDOWS = 4
 #: A pass with more edges than this is *large*. It leaves small gains to the coarser passes, which cost less.
 _LARGE_EDGES = 1 << 19
+#: The most memory that a visit takes for an edge, with what its target shows. Moving asks for as much as
+#: refining, so that the first error names a budget that is enough for both.
+_VISIT_BYTES = 84
 
 
 class PassGraph(NamedTuple):
@@ -43,6 +46,11 @@ class PassGraph(NamedTuple):
     @property
     def windows(self) -> int:
         return _WINDOWS if self.steps.partitions > 1 else 1
+
+    def neighborhoods(self, shown: kg.VertexColumn, due: kg.VertexColumn) -> Any:
+        """Return an input for one step: the due vertices' edges, with what their targets show."""
+        extra = _VISIT_BYTES - shown.kind.dtype.itemsize
+        return self.steps.neighborhoods(self.graph, shown, due, extra)
 
 
 class Goal(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.contraction import EDGE_BYTES, tally_for_edges
+from kvgraph.algorithms.contraction import tally_for_edges
 from kvgraph.algorithms.leiden.passes import NO_LABEL, NOISE, Goal, PassGraph, Window, in_window, shuffled
 from kvgraph.algorithms.priorities import priority
 
@@ -85,7 +85,7 @@ def _sweep(current: PassGraph, communities: kg.VertexColumn, goal: Goal) -> kg.V
         window = Window(number, current.windows, goal.salt)
         shown = steps.map(_SHOWN, partial(open_window, window), steps.indexes, shown, *told)
         due = steps.map(bool, lambda own: own["state"] == _DUE, shown)
-        neighborhoods = steps.neighborhoods(current.graph, shown, due, EDGE_BYTES)
+        neighborhoods = current.neighborhoods(shown, due)
         shown = steps.map(_SHOWN, visit, steps.indexes, shown, neighborhoods)
         if number + 1 < current.windows:
             inputs = steps.indexes, shown, current.masses, due
