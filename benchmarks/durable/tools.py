@@ -19,8 +19,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-#: A peer for the fills alone.
-UNSORTED_SQLITE = "SQLite, unsorted"
 #: Our budget, and the size of the caches of SQLite and RocksDB.
 MEMORY = "64MB"
 _CACHE_BYTES = 64_000_000
@@ -40,8 +38,6 @@ def open_tool(tool: str, folder: Any, ids: str, mode: str = "write", message: st
         return SqliteObjects(Path(folder), ids, mode, message)
     if tool == "SQLite":
         return Sqlite(Path(folder), ids, mode, message)
-    if tool == UNSORTED_SQLITE:
-        return UnsortedSqlite(Path(folder), ids, mode, message)
     if tool == "py-lmdb":
         return RawLmdb(Path(folder), ids, mode)
     if tool == "rocksdict":
@@ -158,14 +154,6 @@ class Sqlite:
 
     def messages_in(self, answer: Any) -> list[Any]:
         return [row[-1] for row in answer]
-
-
-class UnsortedSqlite(Sqlite):
-    """Takes each batch in the order in which it comes, as kvgraph does."""
-
-    def add(self, ids: pa.Array, keys: np.ndarray, messages: np.ndarray) -> None:
-        rows = zip(ids.to_numpy(zero_copy_only=False).tolist(), keys.tolist(), messages.tolist(), strict=True)
-        self.db.executemany("INSERT INTO m VALUES (?, ?, ?)", rows)
 
 
 class SqliteObjects(Sqlite):

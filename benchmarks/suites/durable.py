@@ -9,7 +9,7 @@ import shutil
 from typing import NamedTuple
 
 from benchmarks.durable import grouping, jobs
-from benchmarks.durable.tools import MEMORY, UNSORTED_SQLITE
+from benchmarks.durable.tools import MEMORY
 from benchmarks.harness import Bench, Row
 from benchmarks.report import mib, resources
 from kvgraph.machine import default_threads
@@ -52,7 +52,6 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         found = {tool: _measure(bench, tool, ids) for tool in (*peers, *GOALS)}
         for backend in GOALS:
             _judge(bench, backend, ids, found[backend], found["SQLite"])
-        tables["durable writes"].append({"Ids": ids, "Tool": UNSORTED_SQLITE} | _unsorted_row(bench, ids))
         for tool, results in found.items():
             names = {"Ids": ids, "Tool": tool}
             tables["durable writes"].append(names | _writes_row(results))
@@ -79,16 +78,6 @@ def _measure(bench: Bench, tool: str, ids: str) -> Results:
     results["served"] = bench.must(jobs.serve, seconds=bench.pick(0.1, 1), **size)
     shutil.rmtree(folder)
     return results
-
-
-def _unsorted_row(bench: Bench, ids: str) -> Row:
-    folder = bench.data / "durable"
-    size = {"tool": UNSORTED_SQLITE, "ids": ids, "count": bench.pick(20_000, 5_000_000), "folder": folder}
-    bulk = bench.must(jobs.fill, bulk=True, **size)
-    scattered = bench.must(jobs.fill, bulk=False, **size)
-    shutil.rmtree(folder)
-    row = {"One bulk commit, s": bulk["seconds"], "50 commits, s": scattered["seconds"]}
-    return row | dict.fromkeys(["One add, µs", "One clear, µs", "Disk", "Peak memory"], "")
 
 
 def _judge(bench: Bench, backend: str, ids: str, ours: Results, sqlite: Results) -> None:
