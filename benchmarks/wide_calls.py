@@ -101,6 +101,7 @@ def operators(graph: kg.Graph, floats: int, folder: Path) -> Calls:
         "map_vertices": lambda: kg.map_vertices(graph, {"added": lambda v: _vectors(v.index)}),
         "map_edges": lambda: kg.map_edges(graph, {"added": lambda e: _vectors(e.weight)}),
         "join": lambda: kg.join(graph, graph.vertices()),
+        "union": lambda: kg.union(graph, graph),
         "reverse": lambda: kg.reverse(graph),
         "degrees": lambda: kg.degrees(graph),
         "merge_edges": lambda: kg.merge_edges(graph),

@@ -65,6 +65,7 @@ from kvgraph.operators.mapping import map_edges as map_edges, map_vertices as ma
 from kvgraph.operators.merging import merge_edges as merge_edges, order_pairs as order_pairs
 from kvgraph.operators.subgraph import subgraph as subgraph
 from kvgraph.operators.triplets import triplets as triplets
+from kvgraph.operators.union import union as union
 from kvgraph.options import RunOptions as RunOptions, whole_number as whole_number
 from kvgraph.storage.backend import Backend as Backend, DurableBackend as DurableBackend
 from kvgraph.stores.opening import open_store as open_store

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,11 @@ _MERGES = ("sum", "min", "max", "first", "last")
 
 
 @contextmanager
-def load(input: InputFlags, merge: str | None = "first") -> Iterator[kg.Graph]:
+def load(input: InputFlags, merge: str | None = "first", more: Sequence[str] = ()) -> Iterator[kg.Graph]:
     """Read the graph as the options describe it, on a cluster if they name one.
 
     `merge` picks the weight of a repeated pair that leaves the command's answer as it is. With None there
-    is no such rule, and repeats whose weights differ need `--merge`.
+    is no such rule, and repeats whose weights differ need `--merge`. `more` are further inputs.
     """
     if input.merge is not None and not input.order_pairs:
         raise InputError("--merge says what --order-pairs keeps of repeated edges: give that too")
@@ -33,7 +33,8 @@ def load(input: InputFlags, merge: str | None = "first") -> Iterator[kg.Graph]:
     settings = given(input.reading, input.resources)
     if input.no_weight and settings.setdefault("weight", False) is not False:
         raise InputError("--weight-column and --no-weight contradict each other")
-    with _cluster(input) as client, kg.read(input.graph, **settings, cluster=client) as graph:
+    data = [input.graph, *more] if more else input.graph
+    with _cluster(input) as client, kg.read(data, **settings, cluster=client) as graph:
         if not input.order_pairs:
             yield graph
             return

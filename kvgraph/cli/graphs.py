@@ -61,6 +61,7 @@ def _graph_facts(input: InputFlags) -> dict[str, Any]:
 
 def build(
     input: InputFlags,
+    more: list[str] | None = argument(None, metavar="[MORE]...", help="Files or saved graphs to add to it."),
     output: str = flag(
         ...,
         "-o",
@@ -73,9 +74,9 @@ def build(
 
     Example: kvgraph build edges.csv -o web.kvg
     """
-    files.check_outputs(input, output)
+    files.check_outputs(input, output, also_read=more or ())
     files.check_graph_output(output)
-    with files.load(input, merge=None) as graph:
+    with files.load(input, merge=None, more=more or ()) as graph:
         watch = Stopwatch()
         files.write_graph(graph, output)
         stats = {"vertices": graph.num_vertices, "edges": graph.num_edges, "load": graph.load_stats}

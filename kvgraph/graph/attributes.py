@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, text_to_ragged, to_arrow, to_numpy, vector_items
+from kvgraph.arrays.arrow import (
+    ARROW_MEMORY,
+    ragged_to_text,
+    text_to_ragged,
+    to_arrow,
+    to_numpy,
+    vector_items,
+)
 from kvgraph.arrays.cutting import BLOCK_BYTES, PYTHON_BYTES, block_limit, joined, python_items
 from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.ragged import Packed, Ragged
@@ -50,11 +57,11 @@ def place_rows(
             for name in kinds.keys() & table.schema.names:
                 yield name, indexes, table[name].cast(kinds[name])
 
-    def clash(partition: int, local: int) -> None:
+    def clash(name: str, partition: int, local: int) -> None:
         vertex = ids.item(partition, local)
         raise InputError(f"the vertex {vertex!r} is listed twice, with different attributes")
 
-    columns = _place(ctx, partitioning, kinds, tasks, columns_of, clash)
+    columns = place_columns(ctx, partitioning, kinds, tasks, columns_of, clash)
     return {name: _as_vectors(ctx, partitioning, column) for name, column in columns.items()}
 
 
@@ -105,20 +112,21 @@ def move_columns(
             yield from ((name, new[rows], chunk) for rows, chunk in column.placed_chunks(partition))
 
     kinds = {name: column.kind for name, column in columns.items()}
-    return _place(ctx, partitioning, kinds, sorted(indexes.blocks), columns_of, lambda *_: None)
+    return place_columns(ctx, partitioning, kinds, sorted(indexes.blocks), columns_of, lambda *_: None)
 
 
-def _place(
+def place_columns(
     ctx: ExecutionContext,
     partitioning: Partitioning,
     kinds: dict[str, Any],
     tasks: Sequence[int],
     columns_of: Callable[[int], Iterable[tuple[str, np.ndarray, Any]]],
-    clash: Callable[[int, int], None],
+    clash: Callable[[str, int, int], None],
 ) -> dict[str, VertexColumn]:
     """Return columns of these kinds, with the items that `columns_of` yields at their indexes.
 
     `columns_of(task)` yields a column's name, indexes, and their items. Negative indexes are skipped.
+    `clash(name, partition, local)` is told of a vertex with two different items.
     """
     columns = {name: VertexColumn(kind, {}) for name, kind in kinds.items()}
     sizes = dict.fromkeys(tasks, 0)
@@ -132,7 +140,8 @@ def _place(
 
     def receive(partition: int) -> None:
         for name, column in columns.items():
-            pieces = moved.take(name, partition, partitioning.size(partition), partial(clash, partition))
+            on_clash = partial(clash, name, partition)
+            pieces = moved.take(name, partition, partitioning.size(partition), on_clash)
             column.write(ctx.vertex_allocator, partition, pieces, block_limit(len(columns)))
 
     moved = ShuffledColumns(ctx, partitioning, kinds, tasks, items_of)
@@ -207,12 +216,20 @@ class RowCodec:
         chosen = np.full(size, null_row)
         chosen[positions] = np.arange(len(positions))
         arranged = rows[chosen] if self.kind.varying else rows.take(chosen, axis=0)
-        raw = Ragged(rows.offsets, rows.data) if self.kind.varying else rows  # objects compare as bytes
         passed_over = np.flatnonzero(chosen[positions] != np.arange(len(positions)))
-        for row in passed_over.tolist():
-            if not np.array_equal(raw[row], raw[chosen[positions[row]]]):
-                return arranged, int(positions[row])
+        if len(passed_over):
+            differs = _differing(rows[passed_over], rows[chosen[positions[passed_over]]])
+            if differs.any():
+                return arranged, int(positions[passed_over[differs.argmax()]])
         return arranged, None
+
+
+def _differing(left: Column, right: Column) -> np.ndarray:
+    """Return which rows of two new columns of one length differ in their bytes."""
+    if not isinstance(left, Ragged):
+        return (left.view(np.uint8) != right.view(np.uint8)).reshape(len(left), -1).any(axis=1)
+    sides = (Ragged(side.offsets * side.data.itemsize, side.data.view(np.uint8)) for side in (left, right))
+    return to_numpy(compute("not_equal", *map(ragged_to_text, sides)))
 
 
 class ShuffledColumns:

@@ -203,7 +203,7 @@ def build_graph(source: Source, options: Options) -> Graph:
     with ExecutionContext(options) as ctx:
         contents = load(ctx, source)
     spilled = BUFFER_POOL.traffic.spilled_bytes - spilled + ctx.budget.traffic.spilled_bytes
-    return _loaded(contents, options, watch.read(), spilled)
+    return loaded_graph(contents, options, watch.read(), spilled)
 
 
 def open_graph(path: str | os.PathLike[str], options: Options) -> Graph:
@@ -212,10 +212,11 @@ def open_graph(path: str | os.PathLike[str], options: Options) -> Graph:
     log(f"opening the saved graph {path}")
     watch = Stopwatch()
     with ExecutionContext(options) as ctx:
-        return _loaded(open_contents(path, ctx), options, watch.read(), 0)
+        return loaded_graph(open_contents(path, ctx), options, watch.read(), 0)
 
 
-def _loaded(contents: Contents, options: Options, times: Times, spilled: int) -> Graph:
+def loaded_graph(contents: Contents, options: Options, times: Times, spilled: int) -> Graph:
+    """Return a graph with the statistics of its load, and log them."""
     stats = {**times._asdict(), "peak_memory": peak_resident_bytes(), "spilled_bytes": spilled}
     graph = Graph(contents, options, stats)
     if contents.details:

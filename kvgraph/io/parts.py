@@ -61,12 +61,18 @@ def find_parts(data: PathLike | Sequence[PathLike]) -> list[str]:
     return list(dict.fromkeys(part for match in found for part in find_parts(os.path.normpath(match))))
 
 
+def holds_saved_graph(part: str) -> bool:
+    """Return whether a part is a saved graph. If it cannot be opened, reading it will say why."""
+    with suppress(OSError):
+        return part != STANDARD and is_saved_graph(part)
+    return False
+
+
 def refuse_saved_graphs(parts: Sequence[str], advice: str) -> None:
     """Refuse a saved graph among files that are to be read as rows."""
     for part in parts:
-        with suppress(OSError):  # reading it will say why it cannot be opened
-            if part != STANDARD and is_saved_graph(part):
-                raise InputError(f"{part} is a saved graph, which is only opened alone and whole. {advice}")
+        if holds_saved_graph(part):
+            raise InputError(f"{part} is a saved graph, which cannot be read as rows. {advice}")
 
 
 def _is_part(path: str) -> bool:

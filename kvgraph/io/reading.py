@@ -17,7 +17,6 @@ from typing import Any, Unpack
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import Source
 from kvgraph.graph.graph import Graph, build_graph, open_graph
-from kvgraph.graph.saved import is_saved_graph
 from kvgraph.io import tables
 from kvgraph.io.estimate import least_edges
 from kvgraph.io.folders import table_kind
@@ -25,7 +24,8 @@ from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.formats.registry import format_by_content, format_by_path, named_format
 from kvgraph.io.frames import is_instance, is_table, open_object
 from kvgraph.io.networks import read_networkx
-from kvgraph.io.parts import STANDARD, extension, find_parts, refuse_saved_graphs
+from kvgraph.io.parts import STANDARD, extension, find_parts
+from kvgraph.io.segments import Segment, find_segments, read_segments
 from kvgraph.io.settings import Batches, ColumnKey, ReadContext, ReadSettings
 from kvgraph.io.sparse import read_scipy
 from kvgraph.io.text.files import InputFiles, TextFile, open_texts
@@ -72,9 +72,9 @@ def read(
     """Read a graph under the memory budget. Whatever is not given is worked out from the input.
 
     Args:
-        data: A path, a folder or glob of part files, a list of these, or "-" for standard input; a
-            saved graph; an Arrow table, stream or dataset (pandas, Polars, DuckDB); a Polars LazyFrame; a
-            SciPy sparse matrix; a NetworkX graph; or a generator from `kvgraph.io.generate`.
+        data: A path, a folder or glob of part files, a saved graph, a list of these, or "-" for
+            standard input; an Arrow table, stream or dataset (pandas, Polars, DuckDB); a Polars LazyFrame;
+            a SciPy sparse matrix; a NetworkX graph; or a generator from `kvgraph.io.generate`.
         format: A name from the table in docs/reading.md, such as "delimited", "mtx" or "parquet".
         directed: Overrides the direction that the input states. Without either, a graph is directed.
         source, target, weight: Columns by name, or by position from 0. `weight=False` reads no weights.
@@ -102,12 +102,20 @@ def read(
     """
     _, settings = _input_of(locals())
     options = Options().updated(**run_options)
-    lone = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
-    if isinstance(lone, str | os.PathLike):
-        path = os.path.expanduser(lone)
-        if is_saved_graph(path):
-            settings.allow_only("", "a saved graph, which is opened as it was built")
-            return open_graph(path, options)
+    segments = find_segments(data)
+    if not any(segment.is_saved for segment in segments):
+        return _build(data, settings, options)
+    _refuse_second_pipe([path for segment in segments for path in segment.paths], settings)
+
+    def read_segment(segment: Segment, own_settings: ReadSettings) -> Graph:
+        if segment.is_saved:
+            return open_graph(segment.paths[0], options)
+        return _build(segment.paths, own_settings, options)
+
+    return read_segments(segments, settings, options, read_segment)
+
+
+def _build(data: Any, settings: ReadSettings, options: Options) -> Graph:
     opened = open_source(data, settings, options)
     with closing(opened.batches):  # type: ignore[type-var]
         return build_graph(opened, options)
@@ -122,9 +130,7 @@ def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
                 "a list given to read holds paths; for a list of edges use Graph.from_edge_tuples"
             )
         parts = find_parts(data)
-        vertex_paths = [settings.vertices] if isinstance(settings.vertices, str) else []
-        if [*parts, *vertex_paths].count(STANDARD) > 1:
-            raise InputError("standard input can be read only once")
+        _refuse_second_pipe(parts, settings)
         ctx.given = [os.fspath(path) for path in (data if isinstance(data, list | tuple) else [data])]
         edges = read_files(parts, ctx)
     else:
@@ -133,6 +139,12 @@ def open_source(data: Any, settings: ReadSettings, options: Options) -> Source:
         find_parts(settings.vertices)  # a wrong name should not wait for the edges
     ctx.source.batches = _with_vertices(edges, ctx)
     return ctx.source
+
+
+def _refuse_second_pipe(paths: list[str], settings: ReadSettings) -> None:
+    vertex_paths = [settings.vertices] if isinstance(settings.vertices, str) else []
+    if [*paths, *vertex_paths].count(STANDARD) > 1:
+        raise InputError("standard input can be read only once")
 
 
 def _with_vertices(edges: Batches, ctx: ReadContext) -> Batches:
@@ -179,11 +191,6 @@ def read_files(parts: list[str], ctx: ReadContext) -> Batches:
     """Yield the batches of some files, without those of `vertices=`."""
     others = f" and {counted(len(parts) - 1, 'more part')}" if len(parts) > 1 else ""
     log(f"reading {parts[0]}{others}")
-    refuse_saved_graphs(
-        parts,
-        "Give its own path as the only input. To read it with other files, first write its edges in their "
-        "format, with kg.write (kvgraph build GRAPH -o FILE).",
-    )
     settings = ctx.settings
     format = named_format(settings.format) if settings.format is not None else format_by_path(parts[0])
     whole = ctx.input_range is None  # a range of an input's parts may all be empty

@@ -108,3 +108,10 @@ def test_a_generated_file_keeps_its_direction(name, kvgraph):
 @pytest.mark.parametrize("size", ["rmat", "rmat --scale 3 --vertices 8", "uniform --scale 3"])
 def test_each_model_has_its_own_kind_of_size(size, kvgraph):
     assert "give a size" in kvgraph(f"generate {size} -o -").error
+
+
+def test_build_adds_files_to_a_saved_graph(kvgraph):
+    Path("day.csv").write_text("source,target\np,a\n")
+    assert kvgraph("build edges.csv -o old.kvg").status == 0
+    assert kvgraph("build old.kvg day.csv -o -").rows == [["p", "r"], ["p", "a"], ["q", "r"]]
+    assert "is an input" in kvgraph("build day.csv old.kvg -o old.kvg").error

@@ -175,3 +175,12 @@ def test_the_clients_own_data_is_uploaded(client, tmp_path):
     empty = kg.Graph.from_edges([], [], cluster=client)
     assert kg.pagerank(empty).to_dict() == {}
     assert os.path.basename(kg.pagerank(empty).write_parts(tmp_path)[0]) == "part-00000000.parquet"
+
+
+def test_saved_graphs_among_files(client, tmp_path, small_partitions):
+    parts = sorted(write_parts(tmp_path / "parts", chunks(4)).iterdir())
+    saved = tmp_path / "second.kvg"
+    with small_partitions():
+        kg.read(parts[1], header=False).save(saved)
+    found = assert_reads_alike([parts[0], saved, *parts[2:]], client, header=False)
+    assert_same_graph(found, kg.read(parts, header=False))

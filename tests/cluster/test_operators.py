@@ -99,3 +99,12 @@ def test_initial_values_are_matched_by_id(client, pair, value):
     assert kg.run(cut, program, initial=whole).to_dict() == expected
     if value is not object:
         assert kg.run(cut, program, initial=expected).to_dict() == expected
+
+
+def test_a_union_of_graphs_here_and_there(client, pair, small_partitions):
+    local, placed = pair
+    with small_partitions():
+        day = kg.Graph.from_edges([f"v{x}x" for x in range(9000)], ["v5"] * 9000, np.arange(9000))
+    found = kg.union(placed, day, placed)
+    assert found.options.cluster is client
+    assert_same_graph(found, kg.union(local, day, local))

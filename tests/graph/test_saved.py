@@ -101,11 +101,10 @@ def test_version_1_of_a_store_still_opens():
         assert list(store.read(3)) == [(-1, [{"b": 2}]), (7, [(1, "a"), {3}])]
 
 
-def test_a_saved_graph_among_other_inputs_is_named(tmp_path):
+def test_a_saved_graph_is_no_vertex_file(tmp_path):
     saved, text = tmp_path / "old.kvg", tmp_path / "new.txt"
     kg.Graph.from_edges([1], [2]).save(saved)
     text.write_text("2 3\n")
-    for data, settings in [([text, saved], {}), ([saved, text], {}), (text, {"vertices": saved})]:
-        with pytest.raises(kg.InputError, match=r"old\.kvg is a saved graph, which is only opened alone"):
-            kg.read(data, **settings)
+    with pytest.raises(kg.InputError, match=r"old\.kvg is a saved graph, which cannot be read as rows"):
+        kg.read(text, vertices=saved)
     assert kg.read([saved]).ids.tolist() == [1, 2]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from contextvars import Context
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from kvgraph.cluster.worker import shards
 from kvgraph.cluster.worker.migration import exchange
@@ -17,12 +17,13 @@ from kvgraph.cluster.worker.shards import Shard
 from kvgraph.cluster.worker.task import Task
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, Source
-from kvgraph.graph.graph import build_graph, open_graph
-from kvgraph.graph.saved import is_saved_graph
+from kvgraph.graph.contents import Contents
+from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.io.checks import Findings
 from kvgraph.io.formats.registry import companions, format_by_path
-from kvgraph.io.parts import find_parts, natural_order
+from kvgraph.io.parts import find_parts, holds_saved_graph, natural_order
 from kvgraph.io.reading import read_files
+from kvgraph.io.segments import Segment, group_segments, read_segments
 from kvgraph.io.settings import Batches, InputRange, ReadContext, ReadSettings, check_count
 from kvgraph.io.vertices import read_vertices
 from kvgraph.log import log
@@ -66,13 +67,21 @@ def load_files(
     if earlier and changed:
         raise InputError(f"{min(changed)} has gone, changed or appeared since the graph was loaded")
     parts = list(itertools.chain(*listed))
-    if len(parts) == 1 and any(task.all_gather(parts[0].path in paths and is_saved_graph(parts[0].path))):
-        settings.allow_only("", "a saved graph, which is opened as it was built")
-        return _open(task, parts[0], options), stamps
-    ctx = ReadContext(settings, options, given=paths)
-    ctx.source.batches = _read(task, parts, vertices, ctx)
-    with closing(ctx.source.batches):  # type: ignore[type-var]
-        return build_graph(ctx.source, options).contents, stamps
+    by_path = {part.path: part for part in parts}
+    visible = [part.path for part in parts if task.rank in part.readers]
+    saved = set(task.concatenate(list(filter(holds_saved_graph, visible))))
+
+    def read_segment(segment: Segment, own_settings: ReadSettings) -> Graph:
+        own_parts = [by_path[path] for path in segment.paths]
+        if segment.is_saved:
+            return Graph(cast(Contents, _open(task, own_parts[0], options)), options)
+        ctx = ReadContext(own_settings, options, given=paths)
+        ctx.source.batches = _read(task, own_parts, None if own_settings.vertices is None else vertices, ctx)
+        with closing(ctx.source.batches):  # type: ignore[type-var]
+            return build_graph(ctx.source, options)
+
+    segments = group_segments([part.path for part in parts], saved)
+    return read_segments(segments, settings, options, read_segment).contents, stamps
 
 
 def _find(task: Task, path: str, stamps: set[Stamp], earlier: set[Stamp]) -> list[InputFile]:
