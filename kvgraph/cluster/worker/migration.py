@@ -16,7 +16,7 @@ from kvgraph.cluster.transport.protocol import BlockRef, Key, Outcome
 from kvgraph.cluster.worker import shards
 from kvgraph.cluster.worker.shards import Header, Shard
 from kvgraph.cluster.worker.task import Task
-from kvgraph.engine.checkpoint.snapshot import Snapshot
+from kvgraph.engine.checkpoint.snapshot import RunSnapshot
 from kvgraph.engine.run import Run
 from kvgraph.options import Options
 from kvgraph.runtime.context import ExecutionContext
@@ -95,7 +95,7 @@ class MigratingTask(Task):
             return False
         directories = self.all_gather(staged.directory if staged else None)
         archives: list[Any] = [_StagedArchive(directory, self.read) for directory in directories if directory]
-        snapshot = Snapshot(run)
+        snapshot = RunSnapshot(run)
         snapshot.restore(archives, check_first=False)  # checking would fetch everything twice
         self.barrier()
         snapshot.adopt(archives)
@@ -112,7 +112,7 @@ class MigratingTask(Task):
         if options.store == "memory":  # that backend has no room for a second copy
             options = replace(options, store="file")
         staged: Any = StagingArea(self.member, (*self.call.key, "suspended"), BlockAllocator(Budget(options)))
-        Snapshot(run).write(staged)
+        RunSnapshot(run).write(staged)
         staged.directory["stage"] = stage
         self.keep(staged.key, staged)
         raise _Suspended
