@@ -10,23 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.compiler.kernels import UNSIZED, array_at, call, inlined, prefetch
+from kvgraph.compiler.kernels import UNSIZED, array_at, call, inlined
 from kvgraph.engine.delivery.kinds import KINDS
 from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.frontier.preloading import FEW_VERTICES, load_noted, note_item
 from kvgraph.engine.runners.frontier.state import (
     ADDRESS,
-    ALARMS,
     FIRST,
     MAX_DIGIT_BITS,
     MESSAGE_BYTES,
     OFFSETS,
-    PROGRAM_COLUMNS,
     TARGETS,
-    VALUES,
     WEIGHTS,
     any_carries,
     copy_bytes,
-    entry_at,
     integers_at,
     item_address,
     loaded,
@@ -49,8 +46,6 @@ _NO_MESSAGE = _POSITION_MASK
 _FEW_KEYS = 24
 #: The fewest bits of a digit in the radix sort.
 _MIN_DIGIT_BITS = 5
-#: Up to this many vertices gain nothing from prefetching.
-_FEW_VERTICES = 4
 
 
 @inlined
@@ -63,6 +58,7 @@ def make_batch(s: Any, r: np.ndarray) -> bool:
     for kind in range(_KINDS):
         if _edges_to_go(r, kind):
             for place in range(s.visited_count):
+                _preload_edges(s, r, kind, np.int64(s.visited[place]))
                 count = _add_broadcasts(s, r, kind, np.int64(s.visited[place]), count)
     for place in range(s.addressed_count):
         count = _add_direct_sends(s, r, np.int64(s.addressed[place]), count)
@@ -84,27 +80,18 @@ def messages_on_their_way(s: Any, r: np.ndarray) -> Any:
 
 
 @inlined
-def prefetch_edges(s: Any, r: np.ndarray, partition: int) -> None:
-    """Start loading the edges that a partition's broadcasts are to go along."""
-    if s.count <= _FEW_VERTICES:
+def _preload_edges(s: Any, r: np.ndarray, kind: int, partition: int) -> None:
+    """Bring into the cache the edges that a partition's broadcasts of one kind are to go along."""
+    row = _pending(r, kind, partition)
+    if row[COUNT] <= FEW_VERTICES:
         return
-    for kind in range(_KINDS):
-        if not _edges_to_go(r, kind):
-            continue
-        row = _pending(r, kind, partition)
-        columns = _STRUCTURE_COLUMNS[kind]
-        for item in range(row[COUNT]):
-            edge = integers_at(item_address(s, columns + OFFSETS, partition, _local(row, item), 8))[0]
-            _prefetch_item(s, columns + TARGETS, partition, edge, 4)
-            if _IS_WEIGHTED[kind]:
-                _prefetch_item(s, columns + WEIGHTS, partition, edge, 8)
-
-
-@inlined
-def _prefetch_item(s: Any, column: int, partition: int, position: int, size: int) -> None:
-    entry = entry_at(s, column, partition, position)
-    if entry[ADDRESS]:
-        prefetch(entry[ADDRESS] + (position - entry[FIRST]) * size)
+    columns = _STRUCTURE_COLUMNS[kind]
+    for item in range(row[COUNT]):
+        edge = integers_at(item_address(s, columns + OFFSETS, partition, _local(row, item), 8))[0]
+        note_item(s, columns + TARGETS, partition, edge, 4)
+        if _IS_WEIGHTED[kind]:
+            note_item(s, columns + WEIGHTS, partition, edge, 8)
+    load_noted(s)
 
 
 @inlined
@@ -272,7 +259,7 @@ def _gather(s: Any, bits: int, keys: np.ndarray) -> bool:
         if index != current:
             if any_carries(s.carries, s.carry_count):  # the last vertex's sum does not fit
                 return False
-            _add_vertex(s, bits, np.uint64(vertices), index, messages, len(keys) > _FEW_VERTICES)
+            _add_vertex(s, bits, np.uint64(vertices), index, messages)
             vertices += 1
             current = index
             its_first_message = messages
@@ -301,18 +288,11 @@ def _gather(s: Any, bits: int, keys: np.ndarray) -> bool:
 
 
 @inlined
-def _add_vertex(s: Any, bits: int, place: Any, index: int, first_message: int, prefetches: bool) -> None:
-    """Put a vertex at a place in the batch, and perhaps start loading what its program will read."""
-    partition = index >> bits
-    local = index & ((1 << bits) - 1)
+def _add_vertex(s: Any, bits: int, place: Any, index: int, first_message: int) -> None:
+    """Put a vertex at a place in the batch."""
     s.indexes[place] = index
-    s.ids[place] = local
+    s.ids[place] = index & ((1 << bits) - 1)
     s.offsets[place] = first_message
-    if prefetches:
-        _prefetch_item(s, VALUES, partition, local, s.value_size)
-        _prefetch_item(s, PROGRAM_COLUMNS + OFFSETS, partition, local, 8)
-        if s.sleeps:
-            _prefetch_item(s, ALARMS, partition, local, 8)
 
 
 @inlined

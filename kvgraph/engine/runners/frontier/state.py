@@ -18,6 +18,8 @@ MESSAGE_BYTES = FRONTIER_MESSAGE_BYTES
 MAX_DIGIT_BITS = 11
 #: The most supersteps in one call.
 MAX_STEPS = 1 << 14
+#: The most addresses that are preloaded at once.
+_MAX_NOTED = 1 << 10
 #: The block table's columns: the values, the alarms, and from there on those of the program.
 VALUES, ALARMS, PROGRAM_COLUMNS = range(3)
 #: The program's columns begin with these for the out-edges, and then the same for the in-edges.
@@ -73,6 +75,9 @@ STATE = np.dtype(
         ("horizon", np.float64),
         #: What `merge_at` takes: where to merge into, and the carries.
         ("merge_job", np.int64, 2),
+        # The addresses to preload, their number, and a sum of their bytes, which keeps the reads in the code.
+        ("noted", np.int64, _MAX_NOTED),
+        *_integers("noted_count", "noted_sum"),
         # The batch: each active vertex's index and local index, and its messages.
         ("indexes", np.int32, CAPACITY),
         ("ids", np.int64, CAPACITY),

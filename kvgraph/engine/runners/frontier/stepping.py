@@ -8,7 +8,8 @@ import numpy as np
 
 from kvgraph.compiler.kernels import UNSIZED, NativeFunction, array_at, call, inlined, kernel
 from kvgraph.engine.runners import registers as reg
-from kvgraph.engine.runners.frontier.batching import make_batch, messages_on_their_way, prefetch_edges
+from kvgraph.engine.runners.frontier.batching import make_batch, messages_on_their_way
+from kvgraph.engine.runners.frontier.preloading import preload_span
 from kvgraph.engine.runners.frontier.sleepers import set_alarm, wake_earliest
 from kvgraph.engine.runners.frontier.state import (
     ADDRESS,
@@ -96,6 +97,7 @@ def _begin_span(s: Any, r: np.ndarray) -> None:
     entry = loaded(s, VALUES, partition, local, local + 1)
     r[reg.VALUES] = entry[ADDRESS]
     r[reg.BASE] = entry[FIRST]
+    preload_span(s, partition)
     for register in range(s.first_column, s.end_of_columns):
         r[np.uint64(register)] = 0
     for register in range(reg.BROADCASTS + reg.LAST_SENDER, reg.AGGREGATORS, reg.GROUP):
@@ -117,7 +119,6 @@ def _end_span(s: Any, r: np.ndarray) -> None:
     if s.span_end == s.count or s.indexes[np.uint64(s.span_end)] >> r[reg.BITS] != partition:
         s.visited[np.uint64(s.visited_count)] = partition
         s.visited_count += 1
-        prefetch_edges(s, r, partition)
         for aggregator in aggregators_of(s):
             _add_subtotal(s, r[aggregator.register :], aggregator)
 
