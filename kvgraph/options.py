@@ -168,9 +168,14 @@ class Options:
         fitting = (self.working_memory + _SPARE) // max(size, 1)
         return max(min(self.workers, fitting), 1)
 
+    @property
+    def largest_array(self) -> int:
+        """The most that `require` allows."""
+        return max(self.room, _MIN_WORKSPACE)
+
     def require(self, size: int, what: str) -> None:
         """Refuse something that has to be in memory at once and is larger than the budget has room for."""
-        if size > max(self.room, _MIN_WORKSPACE):
+        if size > self.largest_array:
             left = f", which has room for {format_size(self.room)}" if self.room < self.memory else ""
             raise BudgetError(
                 f"{what} must fit in memory at once: that needs {format_size(size)}, and the budget is "

@@ -12,10 +12,18 @@ from benchmarks import data
 from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
 from benchmarks.report import resources
+from benchmarks.suites import deep
 
 MEMORY = "64MB"
 WIKI_VOTE = Path(__file__).parents[3] / "shared" / "data" / "Wiki-Vote.txt"
 _SOURCES, _LENGTH = 64, 40
+#: The call, and the shape and vertices of a graph from the suite `deep`.
+_DEEP_RACES = [
+    ("betweenness", "mesh", 10_000),
+    ("weighted betweenness", "mesh", 10_000),
+    ("harmonic", "mesh", 10_000),
+    ("harmonic", "triangles", 60_000),
+]
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
@@ -40,6 +48,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
             if row
             else []
         )
+    rows += _deep_races(bench)
     row = bench.must(iterations, text=data.rmat(bench.data, bench.pick(10, 22)), rounds=bench.pick(1, 3))
     for name in ("hits", "eigenvector"):
         bench.at_most(f"An iteration of {name}, against PageRank's", row[name] / row["pagerank"], 2.5)
@@ -57,6 +66,26 @@ def run(bench: Bench) -> dict[str, list[Row]]:
             }
         )
     return {"analysis": rows, "bounded-analysis": bounded}
+
+
+def _deep_races(bench: Bench) -> list[Row]:
+    """Exact centralities on graphs where a thread does one search at a time."""
+    rows = []
+    for name, shape, size in bench.pick([("weighted betweenness", "mesh", 100)], _DEEP_RACES):
+        graph = deep.saved(bench.data, shape, size)
+        row = bench.measure(deep_race, needs=["igraph"], name=name, graph=graph, rounds=bench.pick(1, 3))
+        if not row:
+            continue
+        where = f"{shape}, {size:,} vertices"
+        bench.faster(f"{name} on the {where}, against igraph", row, {"seconds": row["peer"]}, 1.5)
+        rows.append({"Call": name, "Graph": where, "kvgraph, s": row["seconds"], "igraph, s": row["peer"]})
+        if name == "harmonic" and shape == "mesh":
+            bench.at_most(
+                "Approximate harmonic on the mesh, against exact", row["estimate"] / row["seconds"], 1
+            )
+            bench.at_most("Mean error of approximate harmonic on the mesh", 100 * row["error"], 5, "%")
+            rows.append({"Call": "approximate harmonic", "Graph": where, "kvgraph, s": row["estimate"]})
+    return rows
 
 
 def _simple(folder: Path, shape: str, scale: int) -> Path:
@@ -126,6 +155,36 @@ def race(meter: Meter, name: str, edges: str, directed: bool, full: bool) -> Row
     if name == "harmonic":
         estimates = kg.harmonic(graph, approximate=True).values
         row["error"] = float(np.mean(abs(estimates[found > 0] / found[found > 0] - 1)))
+    return row
+
+
+def deep_race(meter: Meter, name: str, graph: str, rounds: int) -> Row:
+    """igraph takes seconds, and so runs once."""
+    import igraph
+
+    import kvgraph as kg
+
+    edges = np.load(Path(graph).with_suffix(".npz"))
+    peer = igraph.Graph(int(edges["size"]), np.stack([edges["sources"], edges["targets"]], axis=1))
+    weights = edges["weights"].tolist()
+    opened = kg.read(graph, threads=2, scratch=meter.scratch)
+    ours, theirs = {
+        "betweenness": (lambda: kg.betweenness(opened).values, peer.betweenness),
+        "weighted betweenness": (
+            lambda: kg.betweenness(opened, weighted=True).values,
+            lambda: peer.betweenness(weights=weights),
+        ),
+        "harmonic": (lambda: kg.harmonic(opened).values, lambda: peer.harmonic_centrality(normalized=False)),
+    }[name]
+    expected = np.array(meter.median_of(1, theirs))
+    row = {"peer": meter.row["seconds"]}
+    if name == "harmonic":
+        estimates = meter.median_of(rounds, lambda: kg.harmonic(opened, approximate=True).values)
+        row["estimate"] = meter.row["seconds"]
+        row["error"] = float(np.mean(abs(estimates[expected > 0] / expected[expected > 0] - 1)))
+    found = meter.median_of(rounds, ours)  # the first loads the kernels
+    meter.stop()
+    expect(np.allclose(found, expected, rtol=1e-9, atol=0), name)
     return row
 
 

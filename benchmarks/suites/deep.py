@@ -117,6 +117,11 @@ def _dag(size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray
     return sources[targets < size], targets[targets < size]
 
 
+def _triangles(size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    corners = np.arange(size).reshape(-1, 3)
+    return corners.ravel(), np.roll(corners, 1, axis=1).ravel()
+
+
 def _roads(size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     pairs = np.loadtxt(ROADS, np.int64, comments="%", usecols=(0, 1))[1:] - 1
     return pairs[:, 0], pairs[:, 1]
@@ -126,6 +131,7 @@ _SHAPES = {
     "mesh": _mesh,
     "dag": _dag,
     "roads": _roads,
+    "triangles": _triangles,
     "path": lambda size, _: (np.arange(size - 1), np.arange(1, size)),
 }
 

@@ -2,6 +2,9 @@
 
 As in the Pregel paper, a vertex tells its neighbours of each improvement. But distances fall into *buckets*
 of one step each, and it sleeps until the run has reached its own. By then few improvements are to come.
+
+A large, deep graph that fits in memory is searched in arrays instead. Both ways give the least sums, and so
+the same bits.
 """
 
 from __future__ import annotations
@@ -21,6 +24,8 @@ from kvgraph.algorithms.inputs import (
     refuse_unused_numbers,
     stored_edges,
 )
+from kvgraph.algorithms.searches.choice import is_deep
+from kvgraph.algorithms.searches.delta_stepping import distances_in_memory
 
 #: The typical weights that a bucket spans, before that is divided by the mean degree. Narrower buckets take
 #: more supersteps, and wider ones take more messages.
@@ -29,6 +34,8 @@ _STEP_IN_WEIGHTS = 12
 _STEP_ON_A_CLUSTER = 1024
 #: The most weights of each partition that are sampled to tell what is typical.
 _SAMPLE = 64
+#: With fewer vertices than this, a search in arrays does not repay the trial and the copy that it needs.
+_LARGE = 1 << 16
 #: Later buckets are all this one, since a sleep until inf never ends.
 LAST_BUCKET = 1e300
 #: In place of a vertex's predecessor: the search has not reached it.
@@ -54,13 +61,15 @@ def sssp(
     >>> result.to_dict("predecessor")
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
-    with kg.Job(graph, "sssp", version=2, **options) as job:
+    with kg.Job(graph, "sssp", version=3, **options) as job:
         starts = np.unique(job.indexes_of(id_list(source, "source")))
         refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
-        step = bucket_width(job, _STEP_IN_WEIGHTS if job.workers == 1 else _STEP_ON_A_CLUSTER)
         params = {"starts": starts}
-        distances = job.run(graph, _sssp, params, math.inf, last=not predecessors, tuning={"step": step})
+        distances = _search_in_arrays(job, starts)
+        if distances is None:
+            step = bucket_width(job, _STEP_IN_WEIGHTS if job.workers == 1 else _STEP_ON_A_CLUSTER)
+            distances = job.run(graph, _sssp, params, math.inf, last=not predecessors, tuning={"step": step})
         if job.converged and "weight" in graph.edge_attributes:
             _refuse_overflow(job, distances)
         if not predecessors:
@@ -68,6 +77,25 @@ def sssp(
         found = job.run(graph, _trace, params, {"distance": distances, "via": _UNSEEN}, last=True)
         vias = job.map(np.int32, lambda rows: np.maximum(rows["via"], kg.NO_VERTEX), found)
         return job.result(distances, {"predecessor": job.ids_at(vias)})
+
+
+def _search_in_arrays(job: kg.Job, starts: np.ndarray) -> kg.VertexColumn | None:
+    """Return the distances, or None if the program has to find them.
+
+    Whether the graph fits is decided within a stage, so that a checkpoint holds the decision.
+    """
+    graph = job.graph
+    if graph.num_vertices < _LARGE or "weight" not in graph.edge_attributes or not is_deep(job):
+        return None
+
+    def sssp(unreached: kg.VertexColumn, superstep: int) -> tuple[kg.VertexColumn, bool]:
+        found = distances_in_memory(job, starts, bucket_width(job))
+        if found is None:
+            return unreached, False
+        return job.map(np.float64, found.take, job.indexes), False
+
+    distances = job.iterate(graph, sssp, job.column(np.float64, math.inf), {"starts": starts})
+    return distances if any(job.collect(lambda own: own.min() == 0, distances)) else None
 
 
 @kg.program(combiner="min")

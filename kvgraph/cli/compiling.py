@@ -79,13 +79,14 @@ def compile() -> None:
     with (
         tempfile.TemporaryDirectory() as samples,
         ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool,
-        progress(Options(), "compiling", len(_CALLS) + 1) as update,
+        progress(Options(), "compiling", len(_CALLS) + 2) as update,
     ):
         paths = _write_samples(Path(samples))
         # Loading comes first and by itself, or every process would compile it.
         pool.submit(_load_and_write, paths).result()
         tasks = [pool.submit(_call, name, paths) for name in _CALLS]
         tasks.append(pool.submit(_call_past_the_budget))
+        tasks.append(pool.submit(_call_by_depth))
         try:
             for done, task in enumerate(as_completed(tasks), 1):
                 task.result()
@@ -141,6 +142,16 @@ def _call_past_the_budget() -> None:
     kg.sssp(graph, 0)
     kg.components(graph)
     kg.communities(graph, iterations=2)
+
+
+def _call_by_depth() -> None:
+    """Run the algorithms that have other kernels for a large graph that is shallow, or deep."""
+    from kvgraph.io.generate import uniform
+
+    kg.betweenness(kg.read(uniform(100_000, 6), progress=False), samples=3)
+    pairs = kg.Graph.from_edges(range(50_000), range(50_000, 100_000), [1.0] * 50_000, progress=False)
+    kg.harmonic(pairs)
+    kg.sssp(pairs, 0)
 
 
 def _review(graph: Any, clusters: Any) -> None:

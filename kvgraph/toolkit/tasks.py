@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvgraph.engine.dataflow import Dataflow, Input, Received
+from kvgraph.errors import BudgetError
 from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.mirror import mirror
+from kvgraph.options import format_size
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 
@@ -39,7 +41,8 @@ def whole_edges(steps: Dataflow, what: str, *, weights: bool = False, thread_byt
     starts = np.cumsum([0, *counts]).tolist()  # the position of each partition's first edge
     total = starts[-1]
     size = 8 * graph.num_vertices + (12 if weights else 4) * total
-    _make_room(ctx, size, thread_bytes, what)
+    largest = max(8 * graph.num_vertices + 8, (8 if weights else 4) * total)
+    _make_room(ctx, size, thread_bytes, largest, what)
     shifted = steps.map(np.int64, lambda edges, start: edges.offsets[:-1] + start, graph, starts.__getitem__)
     offsets = mirror(ctx, graph.contents.partitioning, shifted).items
     offsets[-1] = total
@@ -54,12 +57,19 @@ def whole_edges(steps: Dataflow, what: str, *, weights: bool = False, thread_byt
     return whole
 
 
-def _make_room(ctx: ExecutionContext, size: int, thread_bytes: int, what: str) -> None:
-    """Leave as many threads as can hold `thread_bytes` each beside `size` shared bytes, or raise."""
+def _make_room(ctx: ExecutionContext, size: int, thread_bytes: int, largest: int, what: str) -> None:
+    """Leave as many threads as can hold `thread_bytes` each beside `size` shared bytes, or raise.
+
+    `largest` is the size of the largest array. All workers raise, or none does.
+    """
     room = ctx.budget.for_one_thread
-    if size + thread_bytes > room:
-        held = ctx.options.for_one_thread - room  # what the memory backend cannot spill
-        ctx.options.require(held + size + thread_bytes, what)
+    held = ctx.options.for_one_thread - room  # what the memory backend cannot spill
+    fits = size + thread_bytes <= room and largest <= ctx.options.largest_array
+    if not all(ctx.comm.all_gather(fits)):
+        raise BudgetError(
+            f"{what} must fit in memory at once: that needs {format_size(held + size + thread_bytes)}, and "
+            f"the budget is {format_size(ctx.options.memory)}. Raise memory= (--memory)."
+        )
     fitting = (room - ctx.options.working_memory - size) // max(thread_bytes, 1)
     ctx.threads.count = min(ctx.threads.count, max(fitting, 1))
 

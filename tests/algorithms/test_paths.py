@@ -1,6 +1,7 @@
 """bfs and sssp."""
 
 import math
+from importlib import import_module
 from unittest import mock
 
 import igraph
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
+from kvgraph.algorithms.searches import delta_stepping
 from tests.algorithms.samples import graph_of, run_options, samples
 from tests.sweeps import examples
 
@@ -154,3 +156,36 @@ def test_a_vertex_may_have_more_edges_than_fit_in_the_budget(search):
     count = 2_200_000  # its targets alone are more than the least workspace
     graph = kg.Graph.from_edges(np.zeros(count, int), np.arange(count) % 1000 + 1, np.ones(count))
     assert search(graph, 0, memory="1MB").values.tolist() == [0] + [1] * 1000
+
+
+@settings(max_examples=examples(40))
+@given(samples(), st.integers(1, 3), run_options, st.sampled_from([2, 5, 1000]))
+def test_a_search_in_arrays_matches_networkx_or_is_given_up(
+    small_partitions, sample, count, options, capacity
+):
+    starts = sample.ids[:count]
+    with (
+        mock.patch.multiple(import_module("kvgraph.algorithms.sssp"), _LARGE=0, is_deep=lambda _: True),
+        mock.patch.object(delta_stepping, "_CAPACITY", capacity),
+    ):
+        result = kg.sssp(sample.graph(small_partitions), starts, **options)
+    expected = nx.multi_source_dijkstra_path_length(sample.network(), starts)
+    assert result.to_dict() == dict.fromkeys(sample.ids, math.inf) | expected
+
+
+def test_a_large_mesh_is_searched_in_one_superstep_if_it_fits(tmp_path):
+    peer = igraph.Graph.Lattice([260, 260], circular=False)
+    weights = np.random.default_rng(1).random(peer.ecount())
+    graph = kg.Graph.from_edges(*np.array(peer.get_edgelist()).T, weights, directed=False)
+    (expected,) = peer.distances(7, weights=weights)
+    result = kg.sssp(graph, 7)
+    assert result.values.tolist() == expected
+    assert result.stats.supersteps < 20
+    with (
+        mock.patch.object(kg, "whole_edges", side_effect=kg.BudgetError),
+        pytest.warns(kg.ConvergenceWarning),
+    ):
+        kg.sssp(graph, 7, checkpoint=tmp_path, max_supersteps=30)
+    resumed = kg.sssp(graph, 7, checkpoint=tmp_path)
+    assert resumed.values.tolist() == expected
+    assert resumed.stats.supersteps > 260

@@ -41,6 +41,13 @@ def test_searches_of_a_deep_graph(rig, small_partitions):
         assert_same(call(ring, cluster=rig.use(2)), call(ring))
 
 
+def test_a_large_chain_is_searched_in_arrays(rig):
+    weights = np.random.default_rng(1).random(70_000)
+    found = kg.sssp(kg.Graph.from_edges(range(70_000), range(1, 70_001), weights), 0, cluster=rig.use(2))
+    assert found.values.tolist() == [0, *weights.cumsum()]
+    assert found.stats.supersteps < 20
+
+
 def test_numbers_paths_and_graphs(rig, links):
     for call in (
         kg.diameter,
