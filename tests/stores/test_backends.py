@@ -139,7 +139,7 @@ def test_rocksdb_has_its_cache_when_it_is_opened_again(tmp_path, readonly):
     with opened("rocksdb", tmp_path) as backend:
         backend.commit(b"")
     with opened("rocksdb", tmp_path, readonly) as backend:
-        assert backend._db.property_int_value("rocksdb.block-cache-capacity") == 64 << 20
+        assert backend._db.property_int_value("rocksdb.block-cache-capacity") == 32 << 20
 
 
 @pytest.mark.parametrize("size", [1 << 20, (1 << 32) - 1])

@@ -19,6 +19,7 @@ def backend_from_the_guide():
     return namespace["SqliteBackend"]
 
 
+@pytest.mark.long
 class TestMemory(contract.BackendContract):
     backend = backend_class("memory")
 
@@ -31,6 +32,7 @@ class TestLmdb(contract.BackendContract, OrderedContract):
     backend = backend_class("lmdb")
 
 
+@pytest.mark.long
 class TestRocksDb(contract.BackendContract, OrderedContract):
     @pytest.fixture(autouse=True)
     def _backend(self):
