@@ -1,7 +1,8 @@
 """The graph of a graph's clusters.
 
-Each vertex sums its edges by their targets' clusters, and sends that list to its own cluster, which sums the
-lists as they stream past. So only the distinct edges of one cluster have to fit in memory.
+The vertices of a cluster that are read together sum their edges by their targets' clusters. They send that
+list to their own cluster, which sums the lists as they stream past. So only the distinct edges of one cluster
+have to fit in memory.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from kvgraph.algorithms.inputs import clusters_of, refuse_unused_strengths
 ALL, BETWEEN, ONCE = range(3)
 #: The most memory that an edge takes while it is summed: its share of a tally, and the copies around that.
 EDGE_BYTES = 72
+#: The most edges of several vertices that are summed as one list, so that its tally stays small.
+_LIST_EDGES = 1 << 12
 
 
 @kg.algorithm
@@ -62,8 +65,10 @@ def summed_edges(
         for near in batches:
             pairs = steps.allocate(2 * len(near.targets), np.float64, "a vertex's edges")
             homes = member[near.local]
-            offsets = _list_edges(near, own[near.local], homes, rule, pairs)
-            yield homes, summed(offsets, pairs)
+            order = np.argsort(homes, kind="stable")
+            offsets = _list_edges(near, order, own[near.local], homes, rule, pairs)
+            bounds = _list_bounds(homes[order], offsets)
+            yield homes[order[bounds[:-1]]], summed(offsets[bounds], pairs)
 
     def merge(received: Iterable[Any]) -> Iterator[Any]:
         # The last cluster of a batch may go on in the next, so it is held back and summed again.
@@ -91,12 +96,21 @@ def _as_edges(sources: np.ndarray, lists: kg.Ragged) -> tuple[np.ndarray, dict[s
 
 @kg.kernel
 def _list_edges(
-    near: kg.Neighborhoods, sources: np.ndarray, homes: np.ndarray, rule: int, pairs: np.ndarray
+    near: kg.Neighborhoods,
+    order: np.ndarray,
+    sources: np.ndarray,
+    homes: np.ndarray,
+    rule: int,
+    pairs: np.ndarray,
 ) -> np.ndarray:
-    """Write the target's cluster and the weight of each edge that counts. Return the lists' offsets."""
+    """Write the target's cluster and the weight of each edge that counts, for the vertices in `order`.
+
+    Return the offsets of the vertices' lists.
+    """
     ends = np.zeros(len(near.offsets), np.int64)
     filled = 0
-    for item in range(len(sources)):
+    for rank in range(len(order)):
+        item = order[rank]
         home = homes[item]
         for edge in range(np.uint64(near.offsets[item]), np.uint64(near.offsets[item + 1])):
             other = near.items[edge]
@@ -107,8 +121,22 @@ def _list_edges(
                 filled += 2 * ((home, sources[item]) <= (other, np.int64(near.targets[edge])))
             else:
                 filled += 2 * ((rule == ALL) | (other != home))
-        ends[item + 1] = filled
+        ends[rank + 1] = filled
     return ends
+
+
+@kg.kernel
+def _list_bounds(homes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Return the bounds of the runs of vertices whose lists are summed as one. `homes` ascend."""
+    bounds = np.zeros(len(homes) + 1, np.int64)
+    runs = 0
+    for item in range(1, len(homes)):
+        edges = (offsets[item + 1] - offsets[bounds[runs]]) // 2
+        if homes[item] != homes[item - 1] or edges > _LIST_EDGES:
+            runs += 1
+            bounds[runs] = item
+    bounds[runs + 1] = len(homes)
+    return bounds[: runs + 2]
 
 
 @kg.kernel

@@ -46,6 +46,15 @@ class EdgePartition:
     def blocks(self) -> int:
         return len(self.columns[TARGET])
 
+    @property
+    def most_edges(self) -> int:
+        """The greatest number of edges that one vertex has. It is found once."""
+        notes = self.index.notes or {}
+        if "most_edges" not in notes:
+            notes = notes | {"most_edges": int(np.diff(self.offsets).max())}
+            self.index.notes = notes
+        return notes["most_edges"]
+
     def dtype(self, name: str) -> np.dtype[Any]:
         """Return the type of a column's items, without reading it. The partition must have an edge."""
         dtype, shape = self.columns[name][0].layout[0]

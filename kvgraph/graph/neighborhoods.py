@@ -10,7 +10,7 @@ import numpy as np
 
 from kvgraph.arrays.cutting import cuts
 from kvgraph.cancellation import check_cancelled
-from kvgraph.compiler.kernels import kernel
+from kvgraph.compiler.kernels import frozen, kernel
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
@@ -51,7 +51,7 @@ def neighborhoods(
     partitions = graph.edges.partitions
     dtype = column.kind.dtype
     edge_bytes = _EDGE_BYTES + dtype.itemsize + extra
-    hubs = (int(np.diff(own.offsets).max()) for own in partitions.values() if own.count > _REQUEST)
+    hubs = (own.most_edges for own in partitions.values() if own.count > _REQUEST)
     ctx.limit_threads(edge_bytes * max(hubs, default=0))
     groups = partial(_groups, ctx, graph, wanted, edge_bytes)
 
@@ -89,14 +89,12 @@ def _groups(
 ) -> Iterator[_Group]:
     """Yield a partition's wanted vertices that have edges, in groups with about a block of edges."""
     edges = graph.edges.partitions[partition]
-    degrees = np.diff(edges.offsets)
-    chosen = degrees > 0
-    if wanted:
-        chosen = chosen & wanted.get(partition)
-    local = np.flatnonzero(chosen)
-    for rows in cuts(degrees[local], 1 << edges.edge_bits):
+    offsets = edges.offsets
+    chosen = wanted.get(partition) if wanted else np.ones(len(offsets) - 1, bool)
+    local, degrees = _with_edges(frozen(offsets), frozen(chosen))
+    for rows in cuts(degrees, 1 << edges.edge_bits):
         check_cancelled()
-        group = _Group(ctx, edges, local[rows], degrees[local[rows]])
+        group = _Group(ctx, edges, local[rows], degrees[rows])
         if group.count > _REQUEST:
             vertex = graph.id_at(graph.partitioning.start(partition) + int(group.local[0]))
             ctx.options.require(group.count * edge_bytes, f"the {group.count:,} edges of vertex {vertex!r}")
@@ -142,6 +140,19 @@ class _Group:
             starts = self._starts[first:stop] - (number << edges.edge_bits)
             _copy_ranges(edges.block(name, number), starts, self.offsets[first : stop + 1], found)
         return found
+
+
+@kernel
+def _with_edges(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the chosen local vertices that have edges, and their degrees."""
+    local = np.empty(len(chosen), np.int64)
+    degrees = np.empty(len(chosen), np.int64)
+    count = 0
+    for vertex in range(len(chosen)):
+        local[count] = vertex
+        degrees[count] = offsets[vertex + 1] - offsets[vertex]
+        count += chosen[vertex] & (degrees[count] > 0)  # one that is left out is overwritten, with no branch
+    return local[:count], degrees[:count]
 
 
 @kernel

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
+from random import seed as seed_python
 
 import igraph
 import networkx as nx
@@ -13,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
+from kvgraph.algorithms.leiden import moving, passes
 from tests.algorithms.samples import graph_of, run_options, samples, smallest_of
 from tests.sweeps import examples
 
@@ -176,6 +178,30 @@ def test_planted_communities_are_found_across_partitions_at_any_budget(small_par
         ample, tight = (kg.leiden(graph, levels=True, **given) for given in ({}, {"memory": 1, "threads": 3}))
     assert ample.to_dict() == smallest_of(ids.reshape(8, 40).tolist())
     assert (ample.to_arrow(), ample.aggregated) == (tight.to_arrow(), tight.aggregated)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("objective", "resolution"), [("modularity", 1), ("cpm", 0.01)])
+def test_large_passes_find_connected_communities_as_good_as_igraph_does(monkeypatch, objective, resolution):
+    monkeypatch.setattr(passes, "_LARGE_EDGES", 10_000)
+    monkeypatch.setattr(moving, "_SAMPLE", 2000)
+    count = 12_000
+    random = np.random.default_rng(0)
+    sources = random.integers(0, count, 60_000)
+    nearby = sources // 200 * 200 + random.integers(0, 200, len(sources))
+    targets = np.where(random.random(len(sources)) < 0.3, random.integers(0, count, len(sources)), nearby)
+    ends = random.permutation(count)[np.stack([sources, targets])]
+    graph = kg.Graph.from_edges(*ends, vertices=range(count))
+    ample = kg.leiden(graph, resolution, objective, threads=1)
+    tight = kg.leiden(graph, resolution, objective, threads=3, memory="2MB")
+    assert (ample.to_arrow(), ample.aggregated) == (tight.to_arrow(), tight.aggregated)
+
+    labels = ample.values
+    inner = igraph.Graph(count, ends.T[labels[ends[0]] == labels[ends[1]]])
+    assert len(inner.connected_components()) == len(set(labels))
+    seed_python(0)  # igraph draws from Python's generator
+    theirs = igraph.Graph(count, ends.T).community_leiden(objective, resolution=resolution, n_iterations=2)
+    assert ample.aggregated["quality"] >= theirs.quality - 0.005
 
 
 def test_no_pair_is_left_apart_because_its_ends_moved_at_once():
