@@ -205,7 +205,8 @@ def _count_at_or_below(ascending: Column, ids: Column) -> np.ndarray:
     """Return for each id how many of `ascending` are not above it."""
     if isinstance(ids, Ragged):
         return search_text(ascending, ids)
-    return np.searchsorted(ascending, ids, "right")
+    counts: np.ndarray = ascending.searchsorted(ids, "right")
+    return counts
 
 
 def _differ(left: Column, right: Column) -> np.ndarray:

@@ -65,7 +65,7 @@ class _Family:
 
 
 class RocksDbBackend(Backend):
-    """One lock covers every call. That costs little, as rocksdict holds the GIL anyway."""
+    """One lock covers all but the reading of a block. For the rest, rocksdict holds the GIL anyway."""
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
@@ -102,7 +102,10 @@ class RocksDbBackend(Backend):
             family = self._families.get(number)
             if family is None or partition not in family.live:
                 return None
-            return family.db.get(serial)
+        # Only for a list of keys does rocksdict release the GIL. A family that is dropped meanwhile can
+        # still be read through its handle.
+        with os_errors():
+            return family.db.get([serial])[0]
 
     def drop(self, partition: int) -> None:
         with self._lock, os_errors():
