@@ -73,6 +73,9 @@ class Bench:
         ratio = peer[key] / ours[key] if peer else None
         self._judge(what, f"at least {times:g}x", ratio, ratio and ratio >= times, "x")
 
+    def at_least(self, what: str, ratio: float, limit: float) -> None:
+        self._judge(what, f"at least {limit:g}x", ratio, ratio >= limit, "x")
+
     def at_most(self, what: str, ratio: float | None, limit: float, unit: str = "x") -> None:
         self._judge(what, f"at most {limit:g}{unit}", ratio, ratio is not None and ratio <= limit, unit)
 

@@ -34,6 +34,7 @@ from kvgraph.engine.dataflow import NO_VERTEX as NO_VERTEX, Dataflow as Dataflow
 from kvgraph.engine.runners.interpreted import Vertex as Vertex
 from kvgraph.engine.job import Job as Job, run as run
 from kvgraph.engine.master import Master as Master
+from kvgraph.engine.ranges import EdgeRange as EdgeRange
 from kvgraph.engine.runners.part import KernelOutbox as KernelOutbox, Part as Part
 from kvgraph.engine.program import Program as Program, program as program
 from kvgraph.errors import (
@@ -73,9 +74,11 @@ from kvgraph.stores.store import MessageStore as MessageStore
 from kvgraph.toolkit import algorithm as algorithm
 from kvgraph.toolkit.blocks import (
     BlockOfEdges as BlockOfEdges,
+    block_at as block_at,
     edge_block as edge_block,
     edge_blocks as edge_blocks,
     edges_in as edges_in,
+    first_index_at as first_index_at,
     has_earlier_edges as has_earlier_edges,
     has_later_edges as has_later_edges,
     vertices_in as vertices_in,

@@ -19,6 +19,8 @@ from benchmarks.report import resources
 from benchmarks.suites.store import add_and_read
 
 BACKENDS = ("file", "lmdb", "rocksdb")
+#: Each job runs on every backend with the first number of threads, and on one backend with the second.
+FEW_THREADS, MANY_THREADS = 2, 16
 FIRST_RUN = ("pagerank", "components", "scc", "leiden", "triangles", "communities", "bridges", "kcore")
 
 
@@ -39,11 +41,15 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     rows = []
     for name, (memory, stores, words) in bench.pick(dict(list(jobs.items())[1:3]), jobs).items():
         unbounded = bench.must(command, words=[*words, "--memory", "12GB"])
-        for store in bench.pick(stores[-1:], stores):
-            row = bench.must(command, words=[*words, "--memory", memory, "--store", store])
-            expect(row["digest"] == unbounded["digest"], f"{name} on {store} differs from the unbounded run")
-            bench.within_budget(name, row, memory)
-            rows.append({"Job": name, "Budget": memory, "Backend": store, **resources(row)})
+        settings = [(store, FEW_THREADS) for store in bench.pick(stores[-1:], stores)]
+        for store, threads in [*settings, (stores[0], MANY_THREADS)]:
+            row = bench.must(command, words=[*words, "--memory", memory, "--store", store], threads=threads)
+            what = f"{name} on {store} with {threads} threads"
+            expect(row["digest"] == unbounded["digest"], f"{what} differs from the unbounded run")
+            bench.within_budget(what, row, memory)
+            rows.append(
+                {"Job": name, "Budget": memory, "Backend": store, "Threads": threads, **resources(row)}
+            )
     size = bench.pick(1 << 22, 1 << 31)
     for store in bench.pick(BACKENDS[:1], BACKENDS):
         row = bench.must(add_and_read, store=store, size=size, partitions=1, memory="128MB")
@@ -51,27 +57,31 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         name = f"The store alone, {size / 1e9:.2g} GB in one partition"
         rows.append({"Job": name, "Budget": "128MB", "Backend": store, **resources(row)})
     if bench.full:
-        row = bench.must(first_run, graph=data.saved(data.rmat(bench.data, 20)), memory="256MB")
-        bench.within_budget("a first run", row, "256MB")
+        graph = data.saved(data.rmat(bench.data, 20))
         name = f"{len(FIRST_RUN)} algorithms in one process, R-MAT scale 20, empty code cache"
-        rows.append({"Job": name, "Budget": "256MB", "Backend": "file", **resources(row)})
+        for threads in (FEW_THREADS, MANY_THREADS):
+            row = bench.must(first_run, graph=graph, memory="256MB", threads=threads)
+            bench.within_budget(f"a first run with {threads} threads", row, "256MB")
+            rows.append(
+                {"Job": name, "Budget": "256MB", "Backend": "file", "Threads": threads, **resources(row)}
+            )
     return {"budget": rows}
 
 
-def first_run(meter: Meter, graph: str, memory: str) -> Row:
+def first_run(meter: Meter, graph: str, memory: str, threads: int) -> Row:
     """Run several algorithms in a process that has to compile them all."""
     import kvgraph as kg
 
     os.environ["NUMBA_CACHE_DIR"] = str(meter.scratch / "code")
     with meter.phase("run"):
-        loaded = kg.read(graph, memory=memory, threads=2, scratch=meter.scratch)
+        loaded = kg.read(graph, memory=memory, threads=threads, scratch=meter.scratch)
         for name in FIRST_RUN:
             getattr(kg, name)(loaded)
     meter.stop()
     return {}
 
 
-def run_command(meter: Meter, phase: str, words: list[Any]) -> int:
+def run_command(meter: Meter, phase: str, words: list[Any], threads: int = FEW_THREADS) -> int:
     """Run `kvgraph` with some words, and return its peak resident size."""
     line = [
         sys.executable,
@@ -79,7 +89,7 @@ def run_command(meter: Meter, phase: str, words: list[Any]) -> int:
         "kvgraph",
         *map(str, words),
         "--threads",
-        "2",
+        str(threads),
         "--scratch",
         str(meter.scratch),
     ]
@@ -89,9 +99,9 @@ def run_command(meter: Meter, phase: str, words: list[Any]) -> int:
     return usage.ru_maxrss * 1024
 
 
-def command(meter: Meter, words: list[str]) -> Row:
+def command(meter: Meter, words: list[str], threads: int = FEW_THREADS) -> Row:
     output, stats = meter.scratch / "result.parquet", meter.scratch / "stats.json"
-    peak = run_command(meter, "command", [*words, "-o", output, "--stats", stats])
+    peak = run_command(meter, "command", [*words, "-o", output, "--stats", stats], threads)
     meter.stop()
     expect(json.loads(stats.read_text())["converged"], "that the run converged")
     return {"peak_memory": peak, "digest": _digest(output)}

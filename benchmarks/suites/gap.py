@@ -20,7 +20,7 @@ from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
 
 #: For each algorithm, GAP's program and the most times as long as that which it may take.
-RACES = {"bfs": ("bfs", 3), "components": ("cc", 2), "pagerank": ("pr_spmv", 0.33)}
+RACES = {"bfs": ("bfs", 1.5), "components": ("cc", 1), "pagerank": ("pr_spmv", 0.33)}
 ITERATIONS, ROUNDS, STARTS = 20, 5, 8
 
 
@@ -32,7 +32,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
             bench.at_most(what, None, limit)
             rows.append({"Algorithm": name, "GAP, s": "skipped"})
             continue
-        graph = _saved(text, directed=name == "pagerank")
+        graph = simple_graph(text, directed=name == "pagerank")
         theirs = bench.must(peer, graph=graph, program=bench.gap / program)
         row = bench.must(ours, graph=graph, name=name, starts=theirs["starts"])
         expect(row["answer"] == theirs["answer"], f"{name}: {row['answer']}, and GAP has {theirs['answer']}")
@@ -41,7 +41,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     return {"gap": rows}
 
 
-def _saved(text: Path, directed: bool) -> Path:
+def simple_graph(text: Path, directed: bool) -> Path:
     """Save the graph for kvgraph, and beside it in GAP's serialized form: counts, then CSR arrays."""
     import kvgraph as kg
 

@@ -72,11 +72,11 @@ def _merge(seen: Any, offered: np.ndarray) -> int:
     for word in range(len(seen)):
         new = offered[word] & ~seen[word]
         seen[word] |= new
-        count += _count_bits(new)
+        count += count_bits(new)
     return np.int64(count)  # type: ignore[return-value]
 
 
-def _count_bits(word: np.uint64) -> np.uint64:
+def count_bits(word: np.uint64) -> np.uint64:
     """Count within pairs, nibbles and bytes, and add up the bytes."""
     pairs = word - ((word >> np.uint64(1)) & _OF_PAIRS)
     nibbles = (pairs & _OF_NIBBLES) + ((pairs >> np.uint64(2)) & _OF_NIBBLES)

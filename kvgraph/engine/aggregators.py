@@ -76,9 +76,12 @@ class Aggregate:
         """End a superstep, given the partitions' subtotals in order."""
         start = self.held if self.persistent else self.start()
         total = self._merged(None, start[0]) if start else None
-        for value, carries in subtotals:
-            total = self._merged(total, value)
-            total.carries[:] += carries
+        if self.combiner.identity is not None:  # a named combiner of numbers
+            total = self._merged_in_place([total, *subtotals] if total else list(subtotals))
+        else:
+            for value, carries in subtotals:
+                total = self._merged(total, value)
+                total.carries[:] += carries
         if total is None:
             self.held = []
         else:
@@ -90,6 +93,18 @@ class Aggregate:
         if total is None:
             return Subtotal(value, self.combiner.carries(1))
         return Subtotal(self.combiner.merge(total.value, value, total.carries), total.carries)
+
+    def _merged_in_place(self, subtotals: list[Subtotal]) -> Subtotal | None:
+        """Merge numbers by a named combiner. All threads wait for this, so it converts them only once."""
+        if not subtotals:
+            return None
+        values = np.array([subtotal.value for subtotal in subtotals], self.kind.dtype.base)
+        carries = np.sum([subtotal.carries for subtotal in subtotals], axis=0)
+        merge_into = self.combiner.merge_into
+        with np.errstate(all="ignore"):
+            for value in values[1:]:
+                merge_into(values, 0, value, carries)
+        return Subtotal(values[0].copy(), carries)
 
     def check(self, carries: np.ndarray) -> None:
         """Raise if the sum with these carries does not fit."""

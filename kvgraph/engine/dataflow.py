@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kvgraph.arrays.items import Column, ItemType
+from kvgraph.arrays.cutting import BLOCK_BYTES
+from kvgraph.arrays.items import Column, ItemType, concatenate
 from kvgraph.engine.initial import InitialValues
+from kvgraph.engine.ranges import OFFSET_BYTES, EdgeRange, ranges_of
 from kvgraph.engine.runners.part import ReadOnlyEdges, read_only
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
@@ -76,6 +78,40 @@ class Dataflow:
         """Return what `function` returns for each partition, in order and on every worker: for totals."""
         with self._step(function, inputs) as call:
             return for_all(self.ctx, by_partition(self.ctx, self._partitioning, call))
+
+    def map_ranges(
+        self, dtype: Any, function: Callable[..., Any], *inputs: VertexColumn | Graph
+    ) -> VertexColumn:
+        """`map`, with many neighbouring partitions at a call. A graph gives them as a `kg.EdgeRange`.
+
+        Where the ranges are cut depends on the threads and the budget, so no result may depend on it.
+        """
+        made = VertexColumn(ItemType.parse(dtype), {})
+        step = 1 << self._partitioning.bits
+
+        def write(partitions: range, shares: list[Any]) -> None:
+            items = made.kind.column(function(*shares))
+            size = sum(map(self._partitioning.size, partitions))
+            if len(items) != size:
+                raise InputError(f"map_ranges got {len(items)} items for a range of {size} vertices")
+            for number, partition in enumerate(partitions):
+                made.put(self.ctx.allocator, partition, items[number * step : (number + 1) * step].copy())
+
+        self._by_range(write, inputs, made.kind.dtype.itemsize)
+        return made
+
+    def collect_ranges(self, function: Callable[..., T], *inputs: VertexColumn | Graph) -> list[T]:
+        """`collect`, with an answer for each of the ranges that `map_ranges` describes."""
+        return for_all(self.ctx, self._by_range(lambda _, shares: function(*shares), inputs))
+
+    def merge_across_workers(self, array: np.ndarray, merge: np.ufunc) -> None:
+        """Replace each worker's flat array with the merge of all workers', taken in order of their ranks."""
+        if self.ctx.comm.size == 1:
+            return
+        step = max(BLOCK_BYTES // self.ctx.comm.size // array.itemsize, 1)
+        for start in range(0, len(array), step):
+            own = array[start : start + step]
+            own[:] = merge.reduce(self.ctx.comm.all_gather(own.copy()))
 
     def shuffle(
         self,
@@ -257,14 +293,42 @@ class Dataflow:
     @contextmanager
     def _step(self, function: Callable[..., T], inputs: Sequence[Input]) -> Iterator[Callable[[int], T]]:
         """Give a way to call `function` on a partition's shares, and free the shuffled rows afterwards."""
-        if any(
-            isinstance(each, Graph) and each.contents.ids is not self.graph.contents.ids for each in inputs
-        ):
-            raise InputError("a graph among a step's inputs must share the job's vertices")
+        self._check_graphs(inputs)
         yield lambda partition: function(*(_share(each, partition) for each in inputs))
         for each in inputs:
             if isinstance(each, Received):
                 each.rows.store.close()
+
+    def _by_range(
+        self, work: Callable[[range, list[Any]], T], inputs: Sequence[Input], made_bytes: int = 0
+    ) -> dict[int, T]:
+        """Return `work(partitions, shares)` for each range. It makes `made_bytes` for each vertex."""
+        self._check_graphs(inputs)
+        vertex_bytes = made_bytes
+        for each in inputs:
+            if isinstance(each, Graph):
+                vertex_bytes += OFFSET_BYTES
+            elif isinstance(each, VertexColumn):
+                vertex_bytes += max(map(each.nbytes, each.blocks), default=0) >> self._partitioning.bits
+            else:
+                raise InputError("a step over ranges of partitions takes only columns and graphs as inputs")
+        ranges = ranges_of(self.ctx, self._partitioning, max(vertex_bytes, 1))
+
+        def share(given: Any, partitions: range) -> Any:
+            if isinstance(given, Graph):
+                return EdgeRange(self.ctx, given.contents.edges, partitions)
+            items = concatenate([given.get(partition) for partition in partitions])
+            return read_only(items) if isinstance(items, np.ndarray) else items
+
+        def work_on(first: int) -> T:
+            return work(ranges[first], [share(each, ranges[first]) for each in inputs])
+
+        return self.ctx.threads.by_item(list(ranges), work_on)
+
+    def _check_graphs(self, inputs: Sequence[Input]) -> None:
+        for each in inputs:
+            if isinstance(each, Graph) and each.contents.ids is not self.graph.contents.ids:
+                raise InputError("a graph among a step's inputs must share the job's vertices")
 
 
 def _share(given: Input, partition: int) -> Any:

@@ -67,6 +67,12 @@ class InitialValues:
             self._given = _default_of(given, kind)
 
     @property
+    def column(self) -> VertexColumn:
+        """The first values, where they were given as a column."""
+        assert isinstance(self._given, VertexColumn)
+        return self._given
+
+    @property
     def _is_array(self) -> bool:
         return isinstance(self._given, np.ndarray) and self._given.ndim > len(self._kind.dtype.shape)
 

@@ -32,4 +32,4 @@ def as_program(advance: Round, kind: ItemType) -> Program:
                 run.steps[-1][name] += amount
 
     rest.__name__ = advance.__name__  # for the progress line
-    return Program(rest, kind, ItemType.parse("int32"), master=master, per_partition=True)
+    return Program(rest, kind, ItemType.parse("int32"), master=master, per_partition=True, master_only=True)

@@ -32,6 +32,8 @@ class Program:
     per_partition: bool = False
     missing_ids: str = "create"
     emits: RowType | None = None
+    #: Whether its master does all the work, as in `Job.iterate`. No vertex then changes its own value.
+    master_only: bool = False
 
     def __post_init__(self) -> None:
         kinds = [parameter.kind for parameter in inspect.signature(self.function).parameters.values()]

@@ -195,6 +195,9 @@ class Run:
         """Give every vertex its first value."""
         partitioning = self.graph.partitioning
         mine = partitioning.owned_by(self.ctx.comm.rank)
+        if self.program.master_only:
+            self.state.share(self.initial.column, partitioning.size)
+            return
         if self.first_awake is not None:
             ends = self.first_awake.searchsorted(np.arange(partitioning.partitions + 1) << partitioning.bits)
             for partition in mine:

@@ -56,22 +56,24 @@ class VertexState:
         """`start`, with only some local vertices awake. A block is not made until it is read."""
         kind = self.values.kind
         step = 1 << self.slice_bits
-
-        def lazy(dtype: np.dtype[Any], count: int, make: Callable[[], np.ndarray]) -> Block:
-            return Block(((dtype.base, (count, *dtype.shape)),), load=lambda: [make()])
-
         if kind.varying:
             self.start(partition, size, initial)
         else:
             slices = ((start, min(start + step, size)) for start in range(0, size, step))
             self.values.blocks[partition] = [
-                lazy(kind.dtype, stop - start, partial(initial, partition, start, stop))
+                _lazy(kind.dtype, stop - start, partial(initial, partition, start, stop))
                 for start, stop in slices
             ]
-        self.flags[partition] = lazy(np.dtype(np.uint8), size, partial(np.zeros, size, np.uint8))
+        self.flags[partition] = _all_halted(size)
         self.awake.pop(partition, None)
         if len(awake):
             self.set_flags(partition, np.bincount(awake, minlength=size).astype(np.uint8))
+
+    def share(self, column: VertexColumn, size_of: Callable[[int], int]) -> None:
+        """Take a column's own blocks as the values, all halted. Nothing may then change them in place."""
+        for partition, blocks in column.blocks.items():
+            self.values.blocks[partition] = list(blocks)
+            self.flags[partition] = _all_halted(size_of(partition))
 
     def get_slice(self, partition: int, number: int) -> Column:
         """Return a slice, to change in place and `set_slice` again."""
@@ -176,3 +178,12 @@ class VertexState:
             picks = np.arange(len(old))
             picks[rows] = len(old) + np.arange(len(part))
             self.set_slice(partition, number, concatenate([old, items[which[part]]])[picks])
+
+
+def _lazy(dtype: np.dtype[Any], count: int, make: Callable[[], np.ndarray]) -> Block:
+    """Return a block whose array is not made until it is read."""
+    return Block(((dtype.base, (count, *dtype.shape)),), load=lambda: [make()])
+
+
+def _all_halted(size: int) -> Block:
+    return _lazy(np.dtype(np.uint8), size, partial(np.zeros, size, np.uint8))

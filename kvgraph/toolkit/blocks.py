@@ -7,11 +7,12 @@ a block may have more edges in other blocks. These functions give each vertex th
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kvgraph.compiler.kernels import inlined
+from kvgraph.compiler.kernels import inlined, view_at
+from kvgraph.engine.ranges import EDGES, FIRST_EDGE, FIRST_INDEX, ITEMS, OFFSETS, VERTICES
 from kvgraph.graph.edges import TARGET, EdgePartition
 
 
@@ -36,6 +37,18 @@ def edge_blocks(edges: EdgePartition, name: str = TARGET) -> Iterator[BlockOfEdg
     offsets = edges.offsets
     for number in range(edges.blocks):
         yield BlockOfEdges(offsets, number << edges.edge_bits, edges.block(name, number))
+
+
+def block_at(table: np.ndarray, row: int, dtype: Any) -> BlockOfEdges:
+    """In a kernel, return a block of a table. `dtype` must be the column's: np.int32 for the targets."""
+    offsets = view_at(table[row, OFFSETS], table[row, VERTICES] + 1, np.int64)
+    items = view_at(table[row, ITEMS], table[row, EDGES], dtype)
+    return BlockOfEdges(offsets, table[row, FIRST_EDGE], items)
+
+
+def first_index_at(table: np.ndarray, row: int) -> int:
+    """Return the index of the first vertex of the partition that a block of a table belongs to."""
+    return table[row, FIRST_INDEX]
 
 
 def vertices_in(block: BlockOfEdges) -> range:
@@ -63,6 +76,8 @@ def has_later_edges(block: BlockOfEdges, vertex: int) -> bool:
 
 
 # Not as decorators, which would hide the signatures from editors.
+inlined(block_at)
+inlined(first_index_at)
 inlined(vertices_in)
 inlined(edges_in)
 inlined(has_earlier_edges)

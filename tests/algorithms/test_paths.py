@@ -52,28 +52,44 @@ def test_distances_match_networkx_and_predecessors_form_trees(
         assert reached[v] == reached[u] + min(edge["weight"] for edge in network[u][v].values())
 
 
+def bitmaps_on_any_graph():
+    return mock.patch.multiple("kvgraph.algorithms.bfs", _MIN_EDGES=0, _MIN_DEGREE=0)
+
+
 @settings(max_examples=examples(60))
 @given(
-    samples(directed=False), st.integers(1, 3), run_options, st.sampled_from([20, 3, 1]), st.integers(1, 3)
+    samples(directed=False), st.integers(1, 3), run_options, st.sampled_from([20, 1, 0]), st.integers(0, 4)
 )
-def test_bottom_up_levels_change_nothing(small_partitions, sample, count, options, wide, patience):
-    graph, starts = (
-        sample.graph(lambda: small_partitions(3, 1)),
-        sample.ids[:count],
-    )  # whole bytes of the bitmap
+def test_bitmaps_change_nothing(small_partitions, sample, count, options, wide, most_hops):
+    graph = sample.graph(lambda: small_partitions(3, 1))  # whole bytes of a bitmap
+    starts = sample.ids[:count]
     expected = kg.bfs(graph, starts, predecessors=True).to_arrow()
-    limits = {"_MIN_EDGES": 0, "_MIN_DEGREE": 0, "_WIDE": wide, "_PATIENCE": patience}
-    with mock.patch.multiple("kvgraph.algorithms.bfs", **limits):
+    limits = mock.patch.multiple("kvgraph.algorithms.bfs.bitmaps", _WIDE=wide, _MOST_HOPS=most_hops)
+    with bitmaps_on_any_graph(), limits:
         assert kg.bfs(graph, starts, predecessors=True, **options).to_arrow() == expected
         assert kg.bfs(graph, starts, **options).to_arrow() == expected.select(["id", "value"])
 
 
-def test_a_wide_graph_sends_along_few_of_its_edges():
+@pytest.mark.parametrize("cap", [1, 2, 4, 17, 20])
+def test_a_search_with_bitmaps_stops_at_a_cap_and_resumes(small_partitions, tmp_path, cap):
+    network = nx.lollipop_graph(9, 22)
+    with small_partitions(3, 2):
+        graph = kg.Graph.from_edge_tuples(network.edges, directed=False)
+    expected = nx.shortest_path_length(network, 0)
+    with bitmaps_on_any_graph():
+        with pytest.warns(kg.ConvergenceWarning):
+            stopped = kg.bfs(graph, 0, max_supersteps=cap, checkpoint=tmp_path)
+        resumed = kg.bfs(graph, 0, checkpoint=tmp_path)
+    last_hop = cap - 1 if cap <= 17 else cap - 2  # the second stage begins by sending from hop 16
+    assert stopped.to_dict() == {v: hops if hops <= last_hop else None for v, hops in expected.items()}
+    assert resumed.to_dict() == expected
+
+
+def test_a_wide_graph_needs_no_messages():
     ends = np.random.default_rng(0).integers(0, 20_000, (2, 300_000))
     result = kg.bfs(kg.Graph.from_edges(*ends, directed=False), 0)
     assert result.values.tolist() == igraph.Graph(ends.T.tolist()).distances(0)[0]
-    assert result.stats.messages < 600_000 and len(result.stats.steps) < 9
-    assert sum(step["messages"] for step in result.stats.steps[4:]) == 0
+    assert result.stats.messages == 0 and len(result.stats.steps) < 9
 
 
 def test_a_weighted_dag_takes_few_messages_for_each_edge():

@@ -10,6 +10,7 @@ Any others are a filter: each union that is new to them is sent on as a message.
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,9 @@ from kvgraph.algorithms.priorities import INDEX_BITS, INDEX_MASK, priority
 _AHEAD = 12
 #: In place of the number of each vertex's edges to unite.
 ALL_EDGES = 1 << 40
+#: In place of a block of weights and of a table of them, and read-only as those are.
+_NO_WEIGHTS = np.frombuffer(b"")
+_NO_TABLE = np.frombuffer(b"", np.int64).reshape(0, 0)
 
 
 class DisjointSets(NamedTuple):
@@ -85,11 +89,10 @@ def worker_sets(part: kg.Part, thresholds: tuple[float, ...]) -> DisjointSets:
 
 def unite_edges(part: kg.Part, sets: DisjointSets, weighted: bool, directed: bool, most: int) -> None:
     """Unite the ends of up to `most` of each vertex's edges in each block."""
-    no_weights = np.frombuffer(b"")  # read-only, as a block is, so that one kernel serves for both
+    weights = part.edge_tables("weight") if weighted else itertools.repeat(_NO_TABLE)
     with part.outbox() as outbox:
-        for number, targets in enumerate(kg.edge_blocks(part.edges)):
-            weights = part.edges.block("weight", number) if weighted else no_weights
-            _unite_block(sets, _Edges(part.start, targets, weights, directed), most, outbox)
+        for tables in zip(part.edge_tables(), weights, strict=False):
+            _unite_blocks(sets, tables, directed, most, outbox)
 
 
 @kg.kernel
@@ -149,14 +152,29 @@ def _mark(marks: np.ndarray, index: int) -> None:
 
 
 @kg.kernel
-def _unite_block(shared: DisjointSets, block: _Edges, most: int, outbox: kg.KernelOutbox) -> None:
+def _unite_blocks(
+    sets: DisjointSets,
+    tables: tuple[np.ndarray, np.ndarray],
+    directed: bool,
+    most: int,
+    outbox: kg.KernelOutbox,
+) -> None:
+    """Unite the edges in a table of targets. A second table has their weights, unless it is empty."""
+    targets, weights = tables
+    for row in range(len(targets)):
+        block = kg.block_at(targets, row, np.int32)
+        its_weights = kg.block_at(weights, row, np.float64).items if len(weights) else _NO_WEIGHTS
+        edges = _Edges(kg.first_index_at(targets, row), block, its_weights, directed)
+        _unite_block(kg.borrowed(sets), edges, most, outbox)
+
+
+def _unite_block(sets: DisjointSets, edges: _Edges, most: int, outbox: kg.KernelOutbox) -> None:
     """Choose a block's edges, and unite their ends in each tier whose threshold they meet.
 
     Choosing them first lets the second loop prefetch the parents that it is going to need.
     """
-    size = len(block.targets.items)
+    size = len(edges.targets.items)
     candidates = _Candidates(np.empty(size, np.int32), np.empty(size, np.int32))
-    sets, edges = kg.borrowed((shared, block))
     count = _choose(sets, edges, most, candidates)
     for tier in range(len(sets.parents)):
         if tier > 0:

@@ -16,12 +16,13 @@ from kvgraph.engine.aggregators import Subtotal
 from kvgraph.engine.delivery.inbox import Inbox
 from kvgraph.engine.delivery.kinds import BroadcastKind, as_direct_sends, kind_of
 from kvgraph.engine.emitting import UNDECLARED
+from kvgraph.engine.ranges import EdgeRange
 from kvgraph.engine.run import Run
 from kvgraph.engine.runners.runner import Runner
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import spans
 from kvgraph.graph.edge_types import NULLABLE_BOOLEAN, refuse_null_booleans
-from kvgraph.graph.edges import EdgeBlock, EdgePartition
+from kvgraph.graph.edges import TARGET, EdgeBlock, EdgePartition
 from kvgraph.graph.routing import mark_targets
 from kvgraph.storage.workspace import Use
 
@@ -127,6 +128,11 @@ class Part:
     @property
     def in_edges(self) -> EdgePartition:
         return ReadOnlyEdges(**vars(self._runner.edges(incoming=True)))
+
+    def edge_tables(self, name: str = TARGET) -> Iterator[np.ndarray]:
+        """Yield the blocks of a column of the out-edges, many at a time, as `kg.EdgeRange.tables` does."""
+        own = range(self.number, self.number + 1)
+        return EdgeRange(self._run.ctx, self._run.graph.edges, own).tables(name)
 
     def edge_ranges(
         self, *names: str, wanted: np.ndarray | None = None
