@@ -21,6 +21,7 @@ _SOURCES, _LENGTH = 64, 40
 _DEEP_RACES = [
     ("betweenness", "mesh", 10_000),
     ("weighted betweenness", "mesh", 10_000),
+    ("betweenness from 64 sources", "mesh", 250_000),
     ("harmonic", "mesh", 10_000),
     ("harmonic", "triangles", 60_000),
 ]
@@ -69,7 +70,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
 
 
 def _deep_races(bench: Bench) -> list[Row]:
-    """Exact centralities on graphs where a thread does one search at a time."""
+    """Centralities on graphs where a thread does one search at a time."""
     rows = []
     for name, shape, size in bench.pick([("weighted betweenness", "mesh", 100)], _DEEP_RACES):
         graph = deep.saved(bench.data, shape, size)
@@ -170,6 +171,10 @@ def deep_race(meter: Meter, name: str, graph: str, rounds: int) -> Row:
     opened = kg.read(graph, threads=2, scratch=meter.scratch)
     ours, theirs = {
         "betweenness": (lambda: kg.betweenness(opened).values, peer.betweenness),
+        "betweenness from 64 sources": (
+            lambda: kg.betweenness(opened, sources=range(_SOURCES)).values,
+            lambda: peer.betweenness(sources=range(_SOURCES)),
+        ),
         "weighted betweenness": (
             lambda: kg.betweenness(opened, weighted=True).values,
             lambda: peer.betweenness(weights=weights),

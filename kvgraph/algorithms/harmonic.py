@@ -60,8 +60,8 @@ def harmonic(graph: kg.Graph, approximate: bool = False, **options: Unpack[kg.Ru
 def _sum_singly(job: kg.Job, approximate: bool) -> kg.VertexColumn:
     sure_reach = _SURE_REACH if approximate else math.inf
 
-    def search(edges: kg.WholeEdges, space: SearchSpace, sources: np.ndarray) -> int:
-        return _add_inverse_hops(edges, space, sources, sure_reach)
+    def search(edges: kg.WholeEdges, space: SearchSpace, sources: np.ndarray, rank: int) -> int:
+        return _add_inverse_hops(edges, space, sources, rank, sure_reach)
 
     if approximate:
         return sum_of_searches(job, with_out_edges(job), search, "approximate harmonic centrality", "")
@@ -70,7 +70,7 @@ def _sum_singly(job: kg.Job, approximate: bool) -> kg.VertexColumn:
 
 @kg.kernel
 def _add_inverse_hops(
-    all_edges: kg.WholeEdges, own_space: SearchSpace, sources: np.ndarray, sure_reach: float
+    all_edges: kg.WholeEdges, own_space: SearchSpace, sources: np.ndarray, rank: int, sure_reach: float
 ) -> int:
     """Search from the first few sources, and return their number."""
     edges = kg.borrowed(all_edges)
@@ -78,17 +78,18 @@ def _add_inverse_hops(
     done = 0
     work = 0
     while done < len(sources) and work < REACH_AT_ONCE:
-        work += _search(edges, space, sources[done], sure_reach)
+        draw = priority(rank + done, 0) / (INDEX_MASK + 1)
+        work += _search(edges, space, sources[done], draw, sure_reach)
         done += 1
     return done
 
 
-def _search(edges: kg.WholeEdges, space: SearchSpace, source: int, sure_reach: float) -> int:
+def _search(edges: kg.WholeEdges, space: SearchSpace, source: int, draw: float, sure_reach: float) -> int:
     """Add 1/hops to the vertices that a search reaches, and return their number.
 
     Past `sure_reach` vertices, its chance to take each hop falls, and what it adds is divided by that chance.
+    It goes on while the chance is above `draw`, a random number from 0 to 1.
     """
-    draw = priority(np.int64(source), 0) / (INDEX_MASK + 1)
     start_at(space, source)
     start = 0
     stop = 1

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import kvgraph as kg
 from kvgraph.algorithms import bitsets, spectral
-from kvgraph.algorithms.searches import summing
+from kvgraph.algorithms.searches import renumbering, summing
 from kvgraph.algorithms.searches.choice import is_deep
 from kvgraph.clock import Times
 from kvgraph.toolkit import pacing
@@ -66,7 +66,7 @@ def test_betweenness_matches_igraph(small_partitions, sample, options, weighted,
         result = kg.betweenness(graph, **asked)
     assert result.values == pytest.approx(expected, rel=1e-12, abs=1e-12)
     if singly or weighted or some or len(ids) < 12:
-        with searching(singly):
+        with searching(singly), mock.patch.multiple(renumbering, _LARGE=0, _MANY_SOURCES=0):
             assert kg.betweenness(graph, **asked, **options).to_arrow().equals(result.to_arrow())
 
 
@@ -79,7 +79,8 @@ def test_betweenness_of_a_mesh_has_the_same_bits_after_stops_and_on_any_threads(
         expected = kg.betweenness(graph, weighted=weighted, threads=1).values
         with pytest.warns(kg.ConvergenceWarning):
             kg.betweenness(graph, weighted=weighted, threads=5, checkpoint=tmp_path, max_supersteps=3)
-        resumed = kg.betweenness(graph, weighted=weighted, checkpoint=tmp_path, message_memory=0)
+        with mock.patch.object(renumbering, "_LARGE", 0):
+            resumed = kg.betweenness(graph, weighted=weighted, checkpoint=tmp_path, message_memory=0)
     assert resumed.values.tolist() == expected.tolist()
     assert expected == pytest.approx(peer.betweenness(weights=weights if weighted else None), rel=1e-12)
 
@@ -106,6 +107,8 @@ def test_approximate_harmonic_centrality_of_deep_graphs_is_close_and_exact_in_sm
         exact = peer.harmonic_centrality(normalized=False)
         estimate = kg.harmonic(from_igraph(peer), approximate=True).values
         assert 0.001 < np.mean(abs(estimate / exact - 1)) < 0.03
+        with mock.patch.object(renumbering, "_LARGE", 0):
+            assert kg.harmonic(from_igraph(peer), approximate=True).values.tolist() == estimate.tolist()
     triples = np.arange(3000).reshape(-1, 3)
     paths = kg.Graph.from_edges(triples[:, :2].ravel(), triples[:, 1:].ravel())
     assert kg.harmonic(paths, approximate=True).values.tolist() == [0, 1, 1.5] * 1000

@@ -26,7 +26,9 @@ _TIE = 1 + 1e-12
 
 
 @kg.kernel
-def add_dependencies(all_edges: kg.WholeEdges, own_space: SearchSpace, sources: np.ndarray) -> int:
+def add_dependencies(
+    all_edges: kg.WholeEdges, own_space: SearchSpace, sources: np.ndarray, _rank: int
+) -> int:
     """Add to each vertex its part in the shortest paths from the first few sources. Return their number."""
     edges = kg.borrowed(all_edges)
     space = kg.borrowed(own_space)

@@ -64,7 +64,7 @@ def search_by_weights(edges: kg.WholeEdges, space: SearchSpace, source: int) -> 
             if known == math.inf:
                 space.heap_places[np.uint64(target)] = waiting
                 waiting += 1
-            _sift_up(space, np.int64(space.heap_places[np.uint64(target)]), target, offer)
+            _sift_up(space, int(space.heap_places[np.uint64(target)]), target, offer)
     return reached
 
 

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.searches.renumbering import renumbered
 from kvgraph.algorithms.searches.space import SearchSpace, new_space, space_bytes
 
 #: The groups of one superstep. The sources are cut into at least this many, to keep every thread busy.
@@ -20,8 +21,9 @@ _MAX_GROUPS = 2048
 #: The most sums that are sent at once.
 _SUMS_AT_ONCE = 1 << 16
 
-#: `search(edges, space, sources)` searches from one or more of the first sources, and returns how many.
-Search = Callable[[kg.WholeEdges, SearchSpace, np.ndarray], int]
+#: `search(edges, space, sources, rank)` searches from one or more of the first sources, and returns how many.
+#: `rank` is the first one's place among all sources. Vertices may have other numbers than their indexes.
+Search = Callable[[kg.WholeEdges, SearchSpace, np.ndarray, int], int]
 
 
 def sum_of_searches(
@@ -39,6 +41,7 @@ def sum_of_searches(
     needs = f"for {what}, the edges and one search"
     thread_bytes = space_bytes(job.graph.num_vertices, weighted) + sources.nbytes
     edges = kg.whole_edges(job, needs, weights=weighted, thread_bytes=thread_bytes)
+    edges, starts, indexes = renumbered(job, edges, sources)
     idle_spaces: SimpleQueue[SearchSpace] = SimpleQueue()
 
     def search_group(group: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -46,12 +49,14 @@ def sum_of_searches(
             space = idle_spaces.get_nowait()
         except Empty:
             space = new_space(job, weighted, needs)
-        left = sources[group * size : (group + 1) * size]
-        while len(left):
-            done = search(edges, space, left)
-            left = left[done:]
+        rank = group * size
+        stop = min(rank + size, len(starts))
+        while rank < stop:
+            done = search(edges, space, starts[rank:stop], rank)
+            rank += done
             countdown.add(done)
-        yield from _take_sums(space)
+        for vertices, sums in _take_sums(space):
+            yield vertices if indexes is None else indexes[vertices], sums
         idle_spaces.put(space)
 
     def searches(totals: kg.VertexColumn, superstep: int) -> tuple[kg.VertexColumn, bool]:
