@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
-from kvgraph.arrays.items import Batch, ItemType, Piece, concatenate
+from kvgraph.arrays.items import Batch, ItemType, Piece
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.sorting import group_pieces, sort_pieces
 from kvgraph.clock import Stopwatch
@@ -116,13 +116,15 @@ class Partition:
             return False
 
     def flush(self) -> None:
-        """Write the buffered messages out as runs. After an error they are still buffered."""
+        """Write the buffered messages out as sorted runs. After an error they are still buffered."""
+        setting = self._setting
         with self.lock:
             self._sorted_pieces = {}
             for key, pieces in self._pieces.items():
                 while pieces:
-                    count = _leading(pieces, self._setting.window())
-                    run = self._spilled(pieces[:count])
+                    count = _leading(pieces, setting.window())
+                    run = SpilledRun(setting.spill, self._backend_number, setting.kind)
+                    run.extend(self._sorted(pieces[:count]), setting.block_size())
                     self._runs.setdefault(key, []).append(run)
                     self._buffer(-_footprint(pieces[:count]))
                     del pieces[:count]
@@ -171,18 +173,6 @@ class Partition:
             windows = self._windows(self._sorted_runs())
         return map(grouped, filter(None, windows))
 
-    def _spilled(self, pieces: list[Piece]) -> SpilledRun:
-        """Write pieces as one run.
-
-        A partition that fits in a window is sorted whole when it is read, so sorting its runs would gain
-        nothing. If it grows larger, a read sorts these first runs, which together fit in a window.
-        """
-        setting = self._setting
-        sorts = self.nbytes > setting.window() or self._combines_early() or isinstance(pieces[0].ids, range)
-        run = SpilledRun(setting.spill, self._backend_number, setting.kind, is_sorted=sorts)
-        run.extend(self._sorted(pieces) if sorts else _joined(pieces), setting.block_size())
-        return run
-
     def _windows(self, runs: list[SortedRun]) -> Iterator[list[Piece]]:
         """`merge_windows`, in several passes if there is no room for a block of each run."""
         with ExitStack() as cleanup, self._setting.budget.reserve(Use.MERGE):
@@ -208,10 +198,7 @@ class Partition:
             parts = [part for _, part in self._parts()]
         # One slice of each part takes half of a window.
         slice_size = max(window // max(2 * len(parts), 1), _SMALLEST_SLICE)
-        return [
-            buffered_run(part, slice_size) if isinstance(part, Piece) else part.read(self._sorted)
-            for part in parts
-        ]
+        return [buffered_run(part, slice_size) if isinstance(part, Piece) else part.read() for part in parts]
 
     def _sort_buffered(self, key: int, window: int) -> None:
         """Replace a key's unsorted pieces with sorted ones of up to `window` bytes."""
@@ -241,19 +228,14 @@ class Partition:
                 block_size = min(setting.block_size(), window // 16)
                 for pieces in merge_windows([each.blocks for each in runs[start:stop]], window):
                     run.extend(self._sorted(pieces), block_size)
-                merged.append(run.read(self._sorted))
+                merged.append(run.read())
                 start = stop
         return merged
-
-    def _combines_early(self) -> bool:
-        """Return whether each vertex's messages can safely be combined before all have come."""
-        combiner = self._setting.combiner
-        return bool(combiner and combiner.exact and self._setting.combines_early(self.number))
 
     def _sorted(self, pieces: Sequence[Piece]) -> Piece:
         """Return pieces as one sorted piece. Each vertex's messages are combined if that is safe already."""
         combiner = self._setting.combiner
-        if not combiner or not self._combines_early():
+        if not combiner or not combiner.exact or not self._setting.combines_early(self.number):
             return self._timed(sort_pieces, pieces)
         if isinstance(pieces[0].ids, range):  # each vertex has only one message
             return self._timed(sort_pieces, pieces)
@@ -294,16 +276,8 @@ def _pieces_in(parts: list[tuple[int, Any]]) -> Iterator[tuple[int, Piece]]:
         if isinstance(part, Piece):
             yield key, part
         else:
-            for block in part.blocks():
+            for block in part.read().blocks:
                 yield key, block
-
-
-def _joined(pieces: list[Piece]) -> Piece:
-    """Return pieces as one, in their order. A lone piece is not copied."""
-    if len(pieces) == 1:
-        return pieces[0]
-    ids = np.concatenate([piece.id_array() for piece in pieces])
-    return Piece(ids, concatenate([piece.messages for piece in pieces]))
 
 
 def _as_one_window(scan: Iterator[tuple[int, Piece]]) -> Iterator[list[Piece]]:

@@ -1,4 +1,4 @@
-"""Runs of messages, cut into blocks, and their merge."""
+"""Sorted runs of messages, cut into blocks, and their merge."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import heapq
 import itertools
 import struct
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,11 +42,9 @@ class SpilledRun:
     there is an id for each message), and its messages.
     """
 
-    __slots__ = ("_firsts", "_kind", "_number", "_partition", "_sizes", "_spill", "is_sorted")
+    __slots__ = ("_firsts", "_kind", "_number", "_partition", "_sizes", "_spill")
 
-    def __init__(self, spill: Spill, partition: int, kind: ItemType, is_sorted: bool = True) -> None:
-        #: False if the messages are as they were added.
-        self.is_sorted = is_sorted
+    def __init__(self, spill: Spill, partition: int, kind: ItemType) -> None:
         self._spill = spill
         self._partition = partition
         self._kind = kind
@@ -57,7 +55,7 @@ class SpilledRun:
         self._sizes = array("q")
 
     def extend(self, piece: Piece, block_size: int) -> None:
-        """Write messages that follow those written so far."""
+        """Write sorted messages that follow those written so far."""
         for ids, messages in piece.split(block_size):
             self._firsts.append(int(ids[0]))
             if isinstance(ids, range):
@@ -70,19 +68,10 @@ class SpilledRun:
             size = self._spill.put(self._partition, self._key(len(self._sizes)), arrays)
             self._sizes.append(size)
 
-    def blocks(self) -> Iterator[Piece]:
-        """Yield the messages as they were written. Each block is loaded when it is asked for."""
-        return map(self._loaded, range(len(self._sizes)))
-
-    def read(self, sort: Callable[[Sequence[Piece]], Piece]) -> SortedRun:
-        """Return the messages by id. A run that is not sorted is loaded whole, and given to `sort`."""
-        if self.is_sorted:
-            return SortedRun(self.blocks(), max(self._sizes, default=0))
-
-        def sorted_blocks() -> Iterator[Piece]:
-            yield from sort(list(self.blocks())).split(max(self._sizes))
-
-        return SortedRun(sorted_blocks(), sum(self._sizes))
+    def read(self) -> SortedRun:
+        """Return the messages. Each block is loaded when it is asked for."""
+        blocks = map(self._loaded, range(len(self._sizes)))
+        return SortedRun(blocks, max(self._sizes, default=0))
 
     def _loaded(self, block: int) -> Piece:
         """Load a block. Its ids come as bytes, whose number shows their type."""

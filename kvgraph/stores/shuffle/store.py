@@ -30,7 +30,7 @@ class ShuffleStore:
 
     An id's messages come back by ordering key, and within a key as they were added. A read sees what was
     there when it began, even if the partition is cleared meanwhile. At the budget's limit the fullest
-    partition is spilled as runs. Nothing outlasts `close`.
+    partition is spilled as sorted runs. Nothing outlasts `close`.
     """
 
     def __init__(
