@@ -39,7 +39,10 @@ class VertexColumn:
 
     def put(self, allocator: BlockAllocator, partition: int, items: Any) -> None:
         """Set a partition's items: a column or an Arrow array, to match `kind`."""
-        self.write(allocator, partition, [items])
+        if type(items) is np.ndarray and items.nbytes <= BLOCK_BYTES:  # there is nothing to cut
+            self.blocks[partition] = [allocator.put(*self._arrays(items))]
+        else:
+            self.write(allocator, partition, [items])
 
     def write(
         self, allocator: BlockAllocator, partition: int, pieces: Iterable[Items], limit: int = BLOCK_BYTES

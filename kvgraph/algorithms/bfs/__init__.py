@@ -56,7 +56,7 @@ def bfs(
         if predecessors:
             found = job.map(np.int64, _with_predecessors, hops, graph, job.gather_targets(graph, hops))
         elif search.is_over:
-            return job.result(job.map(np.int64, np.asarray, hops), null_value=UNREACHED)
+            return job.result(job.map(np.int64, lambda own: own.astype(np.int64), hops), null_value=UNREACHED)
         else:
             found = job.map(np.int64, _without_predecessors, hops)
         if job.converged and not search.is_over:

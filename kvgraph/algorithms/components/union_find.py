@@ -213,6 +213,8 @@ def _choose(sets: DisjointSets, edges: _Edges, most: int, candidates: _Candidate
 def _first_tier_without_hub(sets: DisjointSets, index: int) -> int:
     """Return the first tier in which a vertex is not in the hub's set, or else the number of tiers."""
     for tier in range(len(sets.parents)):
+        if _is_marked(sets.marks[tier], index):
+            continue
         if _find(sets.parents[tier], index) != _find(sets.parents[tier], sets.hub):
             return tier
     return len(sets.parents)
@@ -248,10 +250,14 @@ def _unite_candidates(
         # An edge that comes again from its other end is left to that, where more of it is covered.
         if not edges.directed and target > source and target >= len(parents):
             continue
+        if sets.complete and is_target_marked:  # the hub stands in for it, and is in the cache
+            _link(parents, source, sets.hub, False)
+            _mark(marks, source)
+            continue
         later, earlier = _link(parents, source, target, not sets.complete)
         if later != earlier and not sets.complete:
             kg.send(outbox, later, union_message(tier, earlier))
-        if is_source_marked | is_target_marked:
+        if is_source_marked or is_target_marked or earlier == _find(parents, sets.hub):
             _mark(marks, source)
             _mark(marks, target)
 

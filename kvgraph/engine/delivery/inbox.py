@@ -53,7 +53,8 @@ class Inbox:
 
     def clear(self) -> None:
         """Drop the messages that are left."""
-        self._store.clear(self._direct)
+        if self._store.count(self._direct):
+            self._store.clear(self._direct)
         self._clear_broadcasts()
 
     def _folded(self, combiner: Combiner) -> Iterator[Batch]:
