@@ -56,7 +56,8 @@ def _saved_random(folder: Path, count: int) -> Path:
     import kvgraph as kg
 
     def make(path: Path) -> None:
-        kg.Graph.from_edges(*_random_edges(count), directed=False, vertices=np.arange(count)).save(path)
+        sources, targets = _random_edges(count)
+        kg.Graph.from_edges(sources, targets, directed=False, vertices=np.arange(count)).save(path)
 
     return data.made(folder / f"random{count}.kvg", make)
 

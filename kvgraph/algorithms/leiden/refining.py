@@ -80,7 +80,7 @@ def _sweep(current: PassGraph, communities: kg.VertexColumn, goal: Goal) -> kg.V
         return shown
 
     shown = steps.map(_SHOWN, _all_alone, steps.indexes, current.masses, communities)
-    told = []
+    told: list[Any] = []
     for number in range(current.windows):
         window = Window(number, current.windows, goal.salt)
         shown = steps.map(_SHOWN, partial(open_window, window), steps.indexes, shown, *told)
