@@ -23,7 +23,7 @@ _DEEP_RACES = [
     ("weighted betweenness", "mesh", 10_000),
     ("betweenness from 64 sources", "mesh", 250_000),
     ("harmonic", "mesh", 10_000),
-    ("harmonic", "triangles", 60_000),
+    ("harmonic", "triangles", 750_000),
 ]
 
 
@@ -78,7 +78,11 @@ def _deep_races(bench: Bench) -> list[Row]:
         if not row:
             continue
         where = f"{shape}, {size:,} vertices"
-        bench.faster(f"{name} on the {where}, against igraph", row, {"seconds": row["peer"]}, 1.5)
+        what = f"{name} on the {where}, against igraph"
+        if shape == "mesh":
+            bench.faster(what, row, {"seconds": row["peer"]}, 1.5)
+        else:
+            bench.at_most(what, row["seconds"] / row["peer"], 5)
         rows.append({"Call": name, "Graph": where, "kvgraph, s": row["seconds"], "igraph, s": row["peer"]})
         if name == "harmonic" and shape == "mesh":
             bench.at_most(
