@@ -209,3 +209,15 @@ def test_reading_saved_graphs_with_settings(days, tmp_path):
         kg.read([saved, saved], directed=False)
     with pytest.raises(kg.InputError, match=r"id type: ids with the parts \['bank', 'key'\] in graph 1"):
         kg.union(*(kg.read(days[0], **COLUMNS[name]) for name in ("parts", "bipartite")))
+
+
+def test_vectors_and_lists_as_attributes():
+    def graph(ids):
+        vectors = np.array([[ids[0], 0.5]], np.float32)
+        made = kg.Graph.from_edges(ids[:1], ids[1:], attributes={"place": vectors})
+        made = kg.map_vertices(made, {"pair": np.array([[n, -n] for n in ids])})
+        return kg.join(made, pa.table({"id": ids, "tags": [["x"] * n for n in ids]}))
+
+    union = kg.union(graph([1, 2]), graph([2, 3]), kg.Graph.from_edges([], [], vertices=[4]))
+    assert rows(union.edges()) == [(1, 2, [1, 0.5]), (2, 3, [2, 0.5])]
+    assert rows(union.vertices()) == [*((n, [n, -n], ["x"] * n) for n in (1, 2, 3)), (4, None, None)]
