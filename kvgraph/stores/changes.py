@@ -22,6 +22,7 @@ from kvgraph.stores.ids import EVERY_ID, Selection
 from kvgraph.stores.levels import ALL, TOMBSTONE, Level, Stack, StoreSetting, tombstones_for
 from kvgraph.stores.rows import Added, Grouped, common_ids, distinct, in_order, taken
 from kvgraph.stores.runs import LargeVertexError, StoreRun, View
+from kvgraph.stores.scratch import ScratchRun
 
 #: The most messages or ids in a small change, and the most bytes in its messages.
 SMALL_CHANGE = 1024
@@ -49,6 +50,7 @@ class Changer:
         count = sum([len(part.ids) for part in parts])
         size = sum([part.nbytes for part in parts])
         if count <= self._most_edits(stack) and size <= _SMALL_BYTES:
+            stack = self._settled(stack)
             levels = self._with_inserts(stack, parts, size)
             return Stack(levels, stack.size + count, stack.dead, stack.compacting)
         watch = Stopwatch()
@@ -96,10 +98,24 @@ class Changer:
             start = first + int(np.argmin(totals[width:] - totals[:-width]))
             stack = self._merging(stack, range(start, start + width), self._space.large_leaf, compiled=True)
 
+    def _settled(self, stack: Stack) -> Stack:
+        """Merge the outgrown levels in scratch space, if small changes have filled the newest.
+
+        Otherwise there would be a level for every few leaves, and a read of one id looks in each.
+        """
+        run = stack.levels[-1].messages if stack.levels else None
+        if not isinstance(run, ScratchRun) or not run.facts.edited or is_edited_in_memory(run, self._space):
+            return stack
+        stack = self.mergeable(stack)
+        levels = range(stack.first_to_merge(stack.first_in_scratch()), len(stack.levels))
+        if len(levels) < 2:
+            return stack
+        return self._merging(stack, levels, self._space.compact_leaf, compiled=False)
+
     def _most_edits(self, stack: Stack) -> int:
         """Return how many edits are quicker than a new level, now or in the reads that follow."""
         run = stack.levels[-1].messages if stack.levels else None
-        if isinstance(run, KeyedRun) and self.in_place_bytes < _IN_PLACE_BYTES:
+        if isinstance(run, KeyedRun) and self.in_place_bytes < _IN_PLACE_BYTES // 2:
             return min(max(run.facts.leaves, _FEW_EDITS), SMALL_CHANGE)
         return _FEW_EDITS
 
@@ -115,12 +131,13 @@ class Changer:
     def _can_edit(self, run: StoreRun | None, ids: list[Id], size: int) -> bool:
         if not isinstance(run, KeyedRun):
             return is_edited_in_memory(run, self._space)
-        if (
-            self.in_place_bytes >= _IN_PLACE_BYTES
-            or max(map(fence_length, ids)) > self._view.connection.ordered.longest_key
-        ):
+        if max(map(fence_length, ids)) > self._view.connection.ordered.longest_key:
             return False
-        self.in_place_bytes += len(ids) * run.facts.leaf_size + size
+        leaf_size = max(run.facts.leaf_size, run.facts.nbytes // run.facts.leaves)  # messages may be larger
+        in_place_bytes = self.in_place_bytes + len(ids) * leaf_size + size
+        if in_place_bytes > _IN_PLACE_BYTES:
+            return False
+        self.in_place_bytes = in_place_bytes
         return True
 
     def _with_inserts(self, stack: Stack, parts: Sequence[Added], size: int) -> tuple[Level, ...]:
@@ -187,7 +204,9 @@ class Changer:
 
     def _expired(self, stack: Stack, through: int) -> tuple[Stack, int]:
         count = sum(rows.size for rows in self._up_to(stack, EVERY_ID, through, compiled=False))
-        return Stack((*stack.levels, Level(expiry=through)), stack.size, stack.dead + count), count
+        if not count:
+            return stack, 0
+        return self._with_level(stack._replace(dead=stack.dead + count), Level(expiry=through)), count
 
     def _up_to(self, stack: Stack, ids: Selection, through: int, compiled: bool) -> Iterator[Grouped]:
         """Yield some ids with their messages' keys up to `through`, level by level. They are only counted."""

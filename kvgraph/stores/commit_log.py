@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kvgraph.errors import StorageError
+from kvgraph.storage.backend import Snapshot
 from kvgraph.storage.connection import Connection
 from kvgraph.storage.folder import FORMAT_VERSION
 from kvgraph.storage.interrupts import uninterrupted
@@ -186,33 +187,37 @@ class CommitLog:
             partitions[partition] = packed_stack(stack)
             if not stack.levels:
                 del partitions[partition]
+                del stacks[partition]
         state = {
             "format": FORMAT_VERSION,
             "partitions": partitions,
             "next_run": self._next_run,
             "garbage": list(garbage),
         }
-        self._commit_in_place(number, state, edited)
+        snapshot = self._commit_in_place(number, state, edited)
         for partition in {run.partition for run in edited}:
             stacks[partition] = _without_patches(stacks[partition])
         self._garbage = garbage
         self._earlier = [commit for commit in self._earlier if commit()]
         self._earlier.append(weakref.ref(last))
-        snapshot = self._connection.snapshot()
         self.last = Commit(self._connection, self._setting, snapshot, number, state, stacks, last.cache)
 
-    def _commit_in_place(self, number: int, state: dict[str, object], edited: list[KeyedRun]) -> None:
-        """Commit a state together with the changed leaves of some runs."""
+    def _commit_in_place(
+        self, number: int, state: dict[str, object], edited: list[KeyedRun]
+    ) -> Snapshot | None:
+        """Commit a state together with the changed leaves of some runs, and return its snapshot."""
         changes = dict(self._repairs)
         for run in edited:
             changes |= run.changes()
         try:
             self._connection.commit(number, state, list(changes.items()))
-        except StorageError:
-            for run in edited:  # a sync that fails may have written all the same
+            snapshot = self._connection.snapshot()
+        except Exception:
+            for run in edited:  # the leaves may have been written all the same
                 self._repairs |= run.undone(self.last)
             raise
         self._repairs = {}
+        return snapshot
 
     def _run_sizes(self, partition: int) -> dict[int, int]:
         """Return the bytes of each run that the last commit names in a partition, by number."""

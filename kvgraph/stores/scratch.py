@@ -161,9 +161,9 @@ class ScratchRun(EditableRun):
         except BaseException:
             free()
             raise
+        space.in_memory.discard(self)
         self.held = None
         if self._uncharge:
-            space.in_memory.discard(self)
             self._uncharge()
 
     def _put(self, leaf: Leaf) -> None:

@@ -8,6 +8,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from kvgraph.errors import InputError, KvgraphWarning, StorageError, warn_caller
@@ -21,14 +22,18 @@ from kvgraph.stores.levels import Stack, StoreSetting
 
 #: Freeing this many bytes is worth a commit of its own, at which the backend gives the space back.
 _MUCH_GARBAGE = MIB
+#: The seconds after which a waiting writer looks again. Ctrl-C may have kept a transaction from waking it.
+_LONGEST_WAIT = 1.0
 
 
 class Session(ABC):
     """A store from its opening to its closing."""
 
+    is_closed = False
+
     @abstractmethod
     def draft(self) -> Draft:
-        """Return what the calling thread sees."""
+        """Return what the caller sees."""
 
     def refresh(self) -> None:  # noqa: B027 - a writer is at the newest commit already
         """Move on to the newest commit."""
@@ -57,6 +62,7 @@ class Reader(Session):
         self._draft = Draft(self._setting, self._newest(self._connect()))
 
     def close(self, commit: bool) -> None:
+        self.is_closed = True
         with ExitStack() as cleanup:
             for connection in self._connections:
                 cleanup.callback(connection.close)
@@ -103,93 +109,161 @@ class Follower(Reader):
         return self._known[0]
 
 
+class _Transaction:
+    """A transaction's block. Its `draft` is None once it has ended."""
+
+    def __init__(self, outer: _Transaction | None, draft: Draft) -> None:
+        self.outer = outer
+        self.draft: Draft | None = draft
+        self.thread = threading.get_ident()
+
+
 class Writer(Session):
-    """Threads take turns to write. A transaction has a draft of its own, which replaces the shared one."""
+    """Callers take turns to write. A transaction has a draft of its own, which replaces the shared one.
+
+    A transaction belongs to a `contextvars` context, since asyncio tasks share a thread. No lock is held
+    across its block, since a generator may leave the block on another thread.
+    """
 
     def __init__(self, setting: StoreSetting, commit: Commit | None) -> None:
         self._setting = setting
-        #: Whoever changes the store holds this, for a call or for a whole transaction.
+        #: Whoever changes the store holds this for the call, and begins with `wait_to_write`.
         self.turn = threading.RLock()
+        self._ended = threading.Condition(self.turn)
         self._shared = Draft(setting, commit)
-        #: By thread, the draft of the transaction that is open, if one is.
-        self._private: dict[int, Draft] = {}
-        #: The drafts that the open transactions started from, outermost first.
-        self._starts: list[Draft] = []
-        self.is_closed = False
+        #: The open transactions, outermost first.
+        self._open: list[_Transaction] = []
+        #: The last transaction that the caller has entered, or has inherited from whoever started its task.
+        self._entered: ContextVar[_Transaction | None] = ContextVar("transaction", default=None)
 
     def draft(self) -> Draft:
-        return self._private.get(threading.get_ident(), self._shared)
+        return self._draft_in(self._entered.get())
 
-    def check_writable(self) -> None:
-        if self.is_closed:
-            raise InputError("the store is closed")
-
-    @property
-    def in_transaction(self) -> bool:
-        """Whether the thread whose turn it is has a transaction open."""
-        return bool(self._starts)
+    def wait_to_write(self) -> None:
+        """Wait until no transaction but the caller's is open. Raise if the store cannot be written."""
+        self._check_can_write()
+        if self._open:
+            self._wait_for_others()
+            self._check_can_write()
 
     @contextmanager
     def transaction(self, commits: bool) -> Iterator[None]:
         """Make the changes in a block all or none. The outermost transaction commits them if it `commits`."""
-        thread = threading.get_ident()
-        with self.turn:
-            self.check_writable()
-            before = self.draft()
-            depth = len(self._starts)
-            try:
-                self._private[thread] = before.copy()
-                self._starts.append(before)
-                yield
-                self.check_writable()
-                if depth:
-                    before = self._private[thread]
-                elif commits:
-                    self._commit(self._private[thread])
-                else:
-                    self._shared = self._private[thread]
-            finally:
-                del self._starts[depth:]
-                draft = self._private.pop(thread, before)
-                if depth:
-                    self._private[thread] = before
-                if draft is not self.draft():
-                    draft.discard()
-                del draft, before
-            if commits and not depth:
-                self._tidy()
+        transaction = None
+        token = None
+        try:
+            with self.turn:
+                self.wait_to_write()
+                transaction = _Transaction(self._callers_transaction(), self.draft().copy())
+                token = self._entered.set(transaction)
+                self._open.append(transaction)
+            yield
+            with self.turn:
+                self._keep(transaction, commits)
+                self._end(transaction)
+                if commits and not transaction.outer:
+                    self._tidy()
+        finally:
+            if transaction in self._open:
+                self._end(transaction)
+            if token:
+                with suppress(ValueError):  # the block may be left in another context
+                    self._entered.reset(token)
 
     def commit(self) -> None:
         with self.turn:
-            self.check_writable()
-            if self.in_transaction:
-                raise InputError(
-                    "a transaction commits when its block ends: do not commit or close inside it"
-                )
+            self.wait_to_write()
+            self._refuse_in_a_transaction()
             self._commit(self._shared)
             self._tidy()
 
     def rollback(self) -> None:
         with self.turn:
-            self.check_writable()
+            self.wait_to_write()
             self.draft().discard()
-            if self.in_transaction:
-                self._private[threading.get_ident()] = self._starts[-1].copy()
+            if self._open:
+                transaction = self._open[-1]
+                transaction.draft = self._draft_in(transaction.outer).copy()
             else:
                 self._shared = self._committed()
             self._setting.space.sweep()
 
     def compact(self, partition: int | None) -> None:
         with self.turn:
-            self.check_writable()
+            self.wait_to_write()
             # The draft has no name here, or its commit would keep the replaced runs from being dropped.
             self._compact(self.draft().partitions() if partition is None else [partition])
 
     def close(self, commit: bool) -> None:
         with self.turn:
+            self._wait_for_others(may_refuse=False)
             self.is_closed = True
-            self.draft().discard()
+            self._shared.discard()
             self._shared = Draft(self._setting, None)
+
+    def _check_can_write(self) -> None:
+        if self.is_closed:
+            raise InputError("the store is closed")
+
+    def _draft_in(self, transaction: _Transaction | None) -> Draft:
+        """Return the draft of a transaction, or else of the nearest open one around it, or the shared one."""
+        while transaction:
+            draft = transaction.draft
+            if draft:
+                return draft
+            transaction = transaction.outer
+        return self._shared
+
+    def _callers_transaction(self) -> _Transaction | None:
+        transaction = self._entered.get()
+        while transaction and not transaction.draft:
+            transaction = transaction.outer
+        return transaction
+
+    def _wait_for_others(self, may_refuse: bool = True) -> None:
+        """Wait for others' transactions. One of another task on this thread could never end meanwhile."""
+        while self._open and self._open[-1] is not self._callers_transaction():
+            if self._open[-1].thread != threading.get_ident():
+                self._ended.wait(_LONGEST_WAIT)
+            elif may_refuse:
+                raise InputError(
+                    "another task on this thread has a transaction open, and waiting for it would block it. "
+                    "Do not await inside a transaction, or have the tasks that write share an asyncio.Lock."
+                )
+            else:
+                return
+
+    def _refuse_in_a_transaction(self) -> None:
+        if self._open:
+            raise InputError("a transaction commits when its block ends: do not commit or close inside it")
+
+    def _keep(self, transaction: _Transaction, commits: bool) -> None:
+        """Hand a transaction's changes on to the one around it, or to the store."""
+        self._check_can_write()
+        draft = transaction.draft
+        if draft is None or transaction is not self._open[-1]:
+            raise InputError(
+                "a transaction ended before one that began inside it, so both are undone. "
+                "Do not yield inside a transaction."
+            )
+        if transaction.outer:
+            transaction.outer.draft = draft
+        elif commits:
+            self._commit(draft)
+        else:
+            self._shared = draft
+
+    def _end(self, transaction: _Transaction) -> None:
+        """End a transaction and any that are open inside it, and drop the changes that were not kept."""
+        with self.turn:
+            kept = self._draft_in(transaction.outer)
+            while transaction in self._open:
+                innermost = self._open[-1]
+                if innermost.draft and innermost.draft is not kept:
+                    innermost.draft.discard()
+                innermost.draft = None
+                self._open.pop()
+            self._ended.notify_all()
 
     @abstractmethod
     def _commit(self, draft: Draft) -> None:
@@ -248,17 +322,24 @@ class DurableWriter(Writer):
     def is_forked(self) -> bool:
         return os.getpid() != self._pid
 
-    def check_writable(self) -> None:
-        super().check_writable()
+    def _check_can_write(self) -> None:
+        super()._check_can_write()
         if os.getpid() != self._pid:
             raise InputError(f"a forked process cannot write to its parent's store {self._path}")
 
     def close(self, commit: bool) -> None:
         if self.is_forked:  # the turn may belong to a thread that the fork has left behind
             self.turn = threading.RLock()
+            self._open = []
         with self.turn:
+            commit = commit and not (self.is_forked or self.is_closed)
+            if commit:
+                self.wait_to_write()
+                self._refuse_in_a_transaction()  # which leaves the store open
+            else:
+                self._wait_for_others(may_refuse=False)
             try:
-                if commit and not (self.is_forked or self.is_closed):
+                if commit:
                     self.commit()
             finally:
                 super().close(commit)
@@ -291,7 +372,7 @@ class DurableWriter(Writer):
         changed = set(self.draft().changed())
         settled: dict[int, Stack] = {}
         for partition in partitions:
-            if partition in changed or self.in_transaction:
+            if partition in changed or self._open:
                 self.draft().compact(partition)
             elif not self._log.last.stack(partition).is_compact:
                 settled[partition] = self._log.last.stack(partition)._replace(compacting=True)

@@ -84,7 +84,7 @@ class MessageStore:
             raise InputError(f"got {len(ids)} vertex ids and {len(column)} messages")
         added = Added(ids, checked_keys(key, len(ids)), column)
         with writer.turn:
-            writer.check_writable()
+            writer.wait_to_write()
             if len(ids):
                 writer.draft().add(partition, added, copy)
 
@@ -219,7 +219,7 @@ class MessageStore:
         ids = None if vertex_ids is None else asked_ids(self._id_type, vertex_ids)
         greatest = GREATEST_KEY if through is None else checked_key(through, "through")
         with writer.turn:
-            writer.check_writable()
+            writer.wait_to_write()
             if ids is None or len(ids):
                 writer.draft().clear(partition, ids, greatest)
         self._setting.space.sweep()
@@ -315,8 +315,9 @@ class MessageStore:
         try:
             self._session.close(commit)
         finally:
-            self.closed = True
-            self._setting.space.spill.close()
+            if self._session.is_closed:
+                self.closed = True
+                self._setting.space.spill.close()
 
     def _check_open(self) -> None:
         if self.closed:
@@ -341,23 +342,16 @@ class MessageStore:
         )
 
     def _guarded(self, items: Iterator[T]) -> Iterator[T]:
-        """Return a read that fails once the store is closed, and frees cleared runs as soon as it ends."""
+        """Yield from a read, but fail once the store is closed. At its end, free the runs that it kept.
 
-        def guarded() -> Iterator[Any]:
-            nonlocal items
-            try:
-                yield None
-                self._check_open()
-                for item in items:
-                    yield item
-                    self._check_open()
-            finally:
-                del items
-                self._setting.space.sweep()
-
-        reading = guarded()
-        next(reading)  # into the `try`, so that the `finally` runs even if the read is never started
-        return reading
+        A read that is dropped leaves that to the next change: it may be collected under a backend's lock.
+        """
+        self._check_open()
+        for item in items:
+            yield item
+            self._check_open()
+        del items
+        self._setting.space.sweep()
 
 
 def _checked_last(last: Any) -> int:

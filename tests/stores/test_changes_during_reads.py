@@ -64,6 +64,9 @@ def test_cleared_blocks_are_freed_when_the_last_read_ends(ending):
         assert len(list(one)) == 1 and blocks
         ending(other)
         del other
+        # A read that is dropped must not call the backend: it may be collected under the backend's lock.
+        assert bool(blocks) == (ending is not list)
+        store.clear(1)
         assert not blocks
 
 

@@ -1,5 +1,6 @@
 """Transactions among threads, and changes that fail. The contract suite holds one thread's against a dict."""
 
+import asyncio
 import errno
 import itertools
 import os
@@ -14,6 +15,7 @@ import pytest
 
 import kvgraph as kg
 from kvgraph.storage.backends import backend_class
+from kvgraph.storage.backends.durable_lmdb import DurableLmdb
 from kvgraph.storage.backends.memory import MemoryBackend
 from kvgraph.stores.contract.model import contents
 
@@ -128,6 +130,96 @@ def test_another_threads_changes_outlive_a_failed_transaction(place):
             raise KeyError
         other.result(STUCK)
         assert contents(store, 0) == [(0, [5]), (2, [20])]
+
+
+def test_another_task_neither_sees_nor_joins_a_transaction(place):
+    async def other(started):
+        await started.wait()
+        assert store.count(0) == 0
+        with pytest.raises(kg.InputError, match="another task"):
+            store.add(0, [1], [-1])
+        with pytest.raises(kg.InputError, match="another task"), store.transaction():
+            pass
+
+    async def main():
+        started = asyncio.Event()
+        task = asyncio.create_task(other(started))
+        with store.transaction():
+            store.add(0, [1], [10])
+            started.set()
+            await task
+            await asyncio.to_thread(store.add, 0, [1], [20])
+
+    with kg.open_store(**place, message="int64") as store:
+        asyncio.run(main())
+        store.rollback()
+        assert store.get(0, 1).tolist() == [10, 20]
+
+
+def adding(store, message):
+    with store.transaction():
+        store.add(0, [1], [message])
+        yield
+
+
+def test_a_transaction_may_end_on_another_thread(place):
+    with kg.open_store(**place, message="int64") as store, ThreadPoolExecutor(1) as pool:
+        steps = adding(store, 10)
+        pool.submit(next, steps).result(STUCK)
+        list(steps)
+        store.add(0, [1], [20])
+        assert pool.submit(store.get, 0, 1).result(STUCK).tolist() == [10, 20]
+        store.rollback()
+        assert store.get(0, 1).tolist() == [10]
+
+
+def test_transactions_that_end_out_of_order_are_both_undone(tmp_path):
+    with kg.open_store(path=tmp_path, message="int64") as store:
+        both = [adding(store, 10), adding(store, 20)]
+        for steps in both:
+            next(steps)
+        for steps in both:
+            with pytest.raises(kg.InputError, match="both are undone"):
+                list(steps)
+        store.add(0, [1], [30])
+    with kg.open_store(path=tmp_path) as store:
+        assert store.get(0, 1).tolist() == [30]
+
+
+def test_a_close_inside_a_transaction_changes_nothing(tmp_path):
+    with kg.open_store(path=tmp_path, message="int64") as store:
+        store.add(0, [1], [10])
+        with pytest.raises(kg.InputError, match="do not commit or close"), store.transaction():
+            store.close()
+        assert store.get(0, 1).tolist() == [10]
+
+
+def test_a_commit_whose_snapshot_fails_is_undone_by_the_next(tmp_path, monkeypatch):
+    with kg.open_store("lmdb", path=tmp_path, message="int64") as store:
+        store.add(0, [1], [10])
+        store.commit()
+        with monkeypatch.context() as patch, pytest.raises(kg.StorageError), store.transaction():
+            store.add(0, [1], [20])
+            patch.setattr(DurableLmdb, "snapshot", lambda _: fail_with_a_full_disk())
+        store.add(1, [1], [30])
+    with kg.open_store(path=tmp_path) as store:
+        store.verify()
+        assert store.get(0, 1).tolist() == [10]
+
+
+@pytest.mark.parametrize("expires", [False, True])
+def test_many_small_changes_leave_few_levels(expires):
+    with kg.open_store(message="bytes", block_size=256 if expires else None) as store:
+        size = 8 if expires else 20_000  # a large message fills a level at once
+        for key in range(200):
+            with store.transaction():
+                store.add(0, [1] * 3, [bytes(size)] * 3, key=[key, 1000, 1000])
+                if expires:
+                    store.clear(0, through=key - 1)
+        keys, _ = store.get(0, 1, with_keys=True)
+        assert keys.tolist() == [*range(199 if expires else 0, 200), *[1000] * 400]
+        assert store.count(0) == len(keys)
+        assert len(store._draft().stack(0).levels) < 16
 
 
 @pytest.mark.parametrize("size", [1, 5000])
