@@ -151,6 +151,7 @@ def _call_by_depth() -> None:
     kg.betweenness(kg.read(uniform(100_000, 6), progress=False), samples=3)
     pairs = kg.Graph.from_edges(range(50_000), range(50_000, 100_000), [1.0] * 50_000, progress=False)
     kg.harmonic(pairs)
+    kg.leiden(pairs)
     kg.sssp(pairs, 0)
 
 
