@@ -142,6 +142,8 @@ def _call_past_the_budget() -> None:
     kg.sssp(graph, 0)
     kg.components(graph)
     kg.communities(graph, iterations=2)
+    wide = kg.read(uniform(20_000, 16), directed=False, progress=False)
+    kg.bfs(wide, 0, predecessors=True)
 
 
 def _call_by_depth() -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -27,7 +27,7 @@ class Meter:
 
     def traffic(self) -> dict[str, Any]:
         graph = BUFFER_POOL.traffic.since(self._graph)
-        messages = asdict(self._run.ctx.budget.traffic.since(self._messages))
+        messages = vars(self._run.ctx.budget.traffic.since(self._messages))
         return {**messages, "graph_spilled_bytes": graph.spilled_bytes, "graph_read_bytes": graph.read_bytes}
 
     def lap(self, phase: str) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import kvgraph as kg
@@ -107,3 +108,10 @@ def test_a_worker_is_killed_in_the_middle_of_a_superstep(rig, graph, expected, n
     assert "resuming at superstep" in capsys.readouterr().err
     assert_same(result, expected(name))
     assert not list((tmp_path / "saved").iterdir())
+
+
+def test_a_search_with_bitmaps_is_that_of_one_machine(rig):
+    ends = np.random.default_rng(0).integers(0, 20_000, (2, 300_000))
+    wide = kg.Graph.from_edges(*ends, directed=False)
+    expected = kg.bfs(wide, 0, predecessors=True).to_arrow()
+    assert kg.bfs(wide, 0, predecessors=True, cluster=rig.use(2)).to_arrow() == expected
