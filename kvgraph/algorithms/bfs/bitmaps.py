@@ -18,7 +18,7 @@ from kvgraph.algorithms.bitsets import count_bits
 #: The hops of a vertex that has not been reached.
 UNREACHED = -1
 #: A frontier is wide if its edges, times this, outnumber those of the unreached vertices.
-_WIDE = 10
+_WIDE = 4
 #: A graph counts as deep if its search takes more hops than this. Each costs a pass over the bitmaps.
 _MOST_HOPS = 16
 #: The first edges are prefetched for the vertex that comes this many after the current one.
