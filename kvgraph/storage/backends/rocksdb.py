@@ -105,7 +105,8 @@ class RocksDbBackend(Backend):
         # Only for a list of keys does rocksdict release the GIL. A family that is dropped meanwhile can
         # still be read through its handle.
         with os_errors():
-            return family.db.get([serial])[0]
+            (block,) = cast(list[bytes | None], family.db.get([serial]))
+        return block
 
     def drop(self, partition: int) -> None:
         with self._lock, os_errors():
