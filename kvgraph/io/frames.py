@@ -117,7 +117,8 @@ def _paged(fragment: Any, fields: list[Any], ctx: ReadContext) -> Iterator[Any]:
                 return batch[stored.index(field.name)].cast(field.type)
             return pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
 
-        for _, batch in paged_batches(file, stored, {group.id for group in fragment.row_groups}, ctx):
+        groups = {group.id for group in fragment.row_groups}
+        for _, batch in paged_batches(raw, file.metadata, stored, groups, ctx):
             yield pa.record_batch(
                 [column(batch, field) for field in fields], [field.name for field in fields]
             )

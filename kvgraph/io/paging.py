@@ -2,37 +2,65 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import deque
 from collections.abc import Container, Iterator
 from typing import Any
 
 from kvgraph.io.settings import ReadContext
 from kvgraph.io.tables import numbered, slice_rows
 from kvgraph.options import KIB
+from kvgraph.runtime.threads import ordered_map
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.workspace import Use
 
 #: The rows of a row group that are read to learn how long its rows are.
 _PROBE_ROWS = 256
+#: The most rows in a batch. Longer ones would leave the processor's cache while they are decoded.
+_MOST_ROWS = 1 << 16
 
 
-def open_paged(raw: Any) -> Any:
-    """Return a `ParquetFile` over one of Arrow's open files."""
+def open_paged(raw: Any, metadata: Any = None) -> Any:
+    """Return a `ParquetFile` over one of Arrow's open files. Its `metadata` is read, unless it is given."""
     from pyarrow.parquet import ParquetFile
 
-    return ParquetFile(raw, buffer_size=256 * KIB, pre_buffer=False, page_checksum_verification=True)
+    return ParquetFile(
+        raw, metadata=metadata, buffer_size=256 * KIB, pre_buffer=False, page_checksum_verification=True
+    )
 
 
 def paged_batches(
-    file: Any, names: list[str], groups: Container[int], ctx: ReadContext
+    raw: Any, metadata: Any, names: list[str], groups: Container[int], ctx: ReadContext
 ) -> Iterator[tuple[int, Any]]:
-    """Yield some columns of some row groups, each batch after the number of its first row in the file."""
+    """Yield some columns of some row groups, each batch after the number of its first row in the file.
+
+    Each thread reads ahead in a row group of its own, as far as it has room.
+    """
     distinct = list(dict.fromkeys(names))
-    stop = 0
-    for group in range(file.num_row_groups):
-        about = file.metadata.row_group(group)
-        start = stop
-        stop += about.num_rows
-        if about.num_rows and group in groups:
-            # Dictionary encoding hides how long the rows are, so look at a few.
-            probe = next(file.iter_batches(_PROBE_ROWS, [group], distinct, use_threads=False))
-            step = slice_rows(max(probe.nbytes // len(probe), about.total_byte_size // about.num_rows), ctx)
-            read = file.iter_batches(step, [group], distinct, use_threads=False)
-            yield from numbered((batch.select(names) for batch in read), start)
+    room = Budget(ctx.options).size_of(Use.PARSE)
+    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    starts = list(itertools.accumulate(sizes, initial=0))
+
+    def begin(group: int) -> tuple[deque[tuple[int, Any]], Iterator[tuple[int, Any]]]:
+        """Return a group's first batches, and an iterator over the rest."""
+        file = open_paged(raw, metadata)  # threads cannot share one
+        # Dictionary encoding hides how long the rows are, so look at a few.
+        probe = next(file.iter_batches(_PROBE_ROWS, [group], distinct, use_threads=False))
+        stored_width = metadata.row_group(group).total_byte_size // sizes[group]
+        step = slice_rows(max(probe.nbytes // len(probe), stored_width), ctx)
+        read = file.iter_batches(min(step, _MOST_ROWS), [group], distinct, use_threads=False)
+        rest = numbered((batch.select(names) for batch in read), starts[group])
+        ahead: deque[tuple[int, Any]] = deque()
+        held = 0
+        for start, batch in rest:
+            ahead.append((start, batch))
+            held += batch.nbytes
+            if held + batch.nbytes > room:
+                break
+        return ahead, rest
+
+    wanted = [group for group, size in enumerate(sizes) if size and group in groups]
+    for ahead, rest in ordered_map(begin, wanted, ctx.options.workers):
+        while ahead:
+            yield ahead.popleft()
+        yield from rest

@@ -36,6 +36,9 @@ INTERRUPTER: ContextVar[Interrupter] = ContextVar("interrupter")
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Like `map`, on threads, with at most `threads` results under way beside the one in use."""
+    if threads == 1:  # the caller's own is that one
+        yield from map(function, items)
+        return
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads, "kvgraph") as pool:
         for item in items:

@@ -25,7 +25,7 @@ class Use(enum.Enum):
     WAVE = 3 / 4, "the copies or folds of broadcasts for a wave of partitions"
     PROGRAM = 1 / 2, "a partition program's own arrays"
     PARSE = 1 / 2, "chunks of the input on their way through the parser"
-    ENCODE = 1, "the dictionary of one chunk's ids, or a bucket of ids that is being ranked"
+    ENCODE = 1, "a thread's share of the table of ids, or a bucket of ids that is being ranked"
     GATHER = 1 / 2, "edges that wait for their targets' values"
     ARRANGE = 1 / 4, "rows that are being put in order of their vertices"
 

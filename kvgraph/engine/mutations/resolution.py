@@ -146,19 +146,14 @@ def _create(run: Run, logs: Logs, ranking: Ranking, indexes: VertexColumn) -> No
 def _answer(
     ctx: ExecutionContext, logs: Logs, ranking: Ranking, indexes: VertexColumn, batches: list[Coded]
 ) -> None:
-    """Look up each chunk's distinct ids at once, and log the indexes of its batches."""
-    asking: dict[int, list[int]] = {}
-    for number, batch in enumerate(batches):
-        asking.setdefault(batch.chunk, []).append(number)
+    """Log the indexes of each batch's ids."""
 
-    def answer(chunk: int) -> None:
-        (by_code,) = gathered.arrays(chunk)
-        for number in asking[chunk]:
-            found = by_code[batches[number].block.get()[0]]
-            logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number, copy=False)
+    def answer(number: int) -> None:
+        (found,) = gathered.arrays(number)
+        logs.indexes.add(batches[number].part, np.zeros(len(found), np.uint16), found, number)
 
-    chunks = list(asking)
+    numbers = list(range(len(batches)))
     gathered = SparseGather(
-        ctx, ranking.partitioning, {"": indexes}, chunks, lambda c: ranking.indexes[c].get()
+        ctx, ranking.partitioning, {"": indexes}, numbers, lambda number: [ranking.of(batches[number])]
     )
-    ctx.threads.each(chunks, answer)
+    ctx.threads.each(numbers, answer)

@@ -1,7 +1,7 @@
 """Ranks ids that are all small whole numbers by a bitmap of them, which needs no hash table and no sort.
 
-Such an id is its own code, and its index is the count of the bits set before its own. That matters most past
-the budget: where edges have no locality, each chunk's dictionary would hold nearly every id again.
+Such an id is its own code, and its index is the count of the bits set before its own. A bit for each
+id also fits in budgets that a table would overflow.
 """
 
 from __future__ import annotations
@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.compiler.kernels import inlined, kernel
+from kvgraph.compiler.kernels import compare_and_swap, inlined, kernel
 from kvgraph.graph.build.dictionary import Coded, CodedInput, Encoder
 from kvgraph.graph.build.ranking import Keys, Ranking, rank_ids
-from kvgraph.graph.build.source import EdgeBatch, VertexBatch
+from kvgraph.graph.build.source import Ids
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.partitioning import MAX_VERTICES, Partitioning
 from kvgraph.runtime.context import ExecutionContext
@@ -23,26 +23,25 @@ from kvgraph.runtime.context import ExecutionContext
 _BITS_PER_ID = 256
 #: While reading, a bitmap of this size is always allowed: the first rows do not tell how many are to come.
 _BITS_AT_FIRST = 1 << 27
-#: The most rows in a stored block of a batch. Any hash table has room for their ids.
-_ROWS = 1 << 16
 
 
 class BitmapEncoder(Encoder):
-    """Keeps ids as they are while a bitmap can hold them. At the first that it cannot, it hashes them all."""
+    """Keeps ids as they are while a bitmap can hold them. If it cannot hold all, they are all hashed."""
 
     def __init__(self, ctx: ExecutionContext) -> None:
         super().__init__(ctx)
-        self._ctx = ctx
         #: How many ids have been read, with repeats.
         self._seen = 0
         #: The greatest id, plus one.
         self._span = 0
-        #: The bitmap, or None once it has been given up.
-        self._words: np.ndarray | None = np.zeros(0, np.uint64)
-        #: The vertices without attributes, which a hash table would have to be told of.
-        self._bare: list[Coded] = []
+        #: Whether the bitmap has every id so far.
+        self._is_usable = True
+        #: The batches whose ids are their own codes, each with its number of columns of ids.
+        self._unhashed: list[tuple[Coded, int]] = []
         # Each worker comes to hold the bitmaps of all, and then one with its counts.
         self._most_bits = min(self._room.size * 8 // (ctx.comm.size + 2), MAX_VERTICES)
+        #: The bitmap. It never moves, so threads need no lock for it. Pages without a bit take no memory.
+        self._words = np.zeros(self._most_bits // 64 + 1, np.uint64)
 
     def rank(self, num_edges: int | None = None) -> tuple[CodedInput, Ranking]:
         """Return all that was added, and the ranking of all workers' ids.
@@ -50,64 +49,53 @@ class BitmapEncoder(Encoder):
         It is partitioned for `num_edges`, or by default for the edges that were added.
         """
         comm = self._ctx.comm
-        mine = self._words is not None, self._seen, self._span
+        mine = self._is_usable, self._seen, self._span
         usable, seen, span = zip(*comm.all_gather(mine), strict=True)
         # The types count too, since an empty batch may have said that the ids are text.
         keys = Keys(set().union(*comm.all_gather(self._coded.id_types)))
         is_dense = 0 < max(span) <= _BITS_PER_ID * sum(seen)
+        if num_edges is None:
+            num_edges = sum(comm.all_gather(self._coded.num_edges))
+        own_words = self._words
+        del self._words
         if not all(usable) or keys.dtype is None or not is_dense:
-            self._hash_all()
-        coded = self.finish()
-        num_edges = sum(comm.all_gather(coded.num_edges)) if num_edges is None else num_edges
-        if self._words is None:
+            del own_words
+            self._ctx.threads.each(range(len(self._unhashed)), self._hash)
+            self._unhashed = []
+            coded = self.finish()
             return coded, rank_ids(self._ctx, coded, num_edges)
+        self._unhashed = []
         table = np.zeros((-(-max(span) // 64), 2), np.uint64)
-        for words in comm.all_gather(self._words[: len(table)]):
+        for words in comm.all_gather(own_words[: len(table)]):
             table[: len(words), 0] |= words
-        self._words = None
-        return coded, _ranking(self._ctx, table, keys, num_edges)
+        return self.finish(), _ranking(self._ctx, table, keys, num_edges)
 
-    def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
-        if self._words is None:
-            return super()._add_integers(ends, batch)
-        self._seen += len(ends) * len(ends[0])
-        self._span = max(self._span, *(int(end.view(np.uint64).max()) + 1 for end in ends))
-        if self._span > min(self._most_bits, max(_BITS_PER_ID * self._seen, _BITS_AT_FIRST)):
-            self._hash_all()
-            return super()._add_integers(ends, batch)
-        if self._span > 64 * len(self._words):
-            old = self._words
-            self._words = np.zeros(min(2 * self._span, self._most_bits) // 64 + 1, np.uint64)
-            self._words[: len(old)] = old
-        for start in range(0, len(ends[0]), _ROWS):
-            codes = [end[start : start + _ROWS].astype(np.int32) for end in ends]
-            for each in codes:
-                _mark(each, self._words)
-            self._store(codes, batch, start, start + len(codes[0]))
-            if isinstance(batch, VertexBatch) and not batch.attributes:
-                self._bare.append(Coded(0, self._allocator.put(*codes)))
+    def _store(self, ends: list[Ids], dtype: np.dtype[Any] | None, arrays: list[np.ndarray]) -> Coded:
+        if dtype is None or not self._is_usable or not self._has_bits_for(ends):
+            self._is_usable = False
+            return super()._store(ends, dtype, arrays)
+        codes = [end.astype(np.int32) for end in ends]
+        for each in codes:
+            _mark(each, self._words)
+        coded = Coded(self._ctx.allocator.put(*codes, *arrays), dtype)
+        self._unhashed.append((coded, len(ends)))
+        return coded
 
-    def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
-        self._hash_all()
-        super()._add_text(ends, batch)
+    def _has_bits_for(self, ends: list[np.ndarray]) -> bool:
+        """Count some ids as read, and return whether the bitmap may reach to the greatest."""
+        span = max(int(end.view(np.uint64).max()) + 1 for end in ends)
+        with self._lock:
+            self._seen += len(ends) * len(ends[0])
+            self._span = max(self._span, span)
+            return self._span <= min(self._most_bits, max(_BITS_PER_ID * self._seen, _BITS_AT_FIRST))
 
-    def _hash_all(self) -> None:
-        """Give up the bitmap, and replace the stored ids with codes."""
-        if self._words is None:
-            return
-        dtype = self._dtype
-        self._dtype = np.dtype(np.int64)
-        self._words = None
-        for ends, batches in (2, self._coded.edges), (1, self._coded.vertices + self._bare):
-            for batch in batches:
-                arrays = batch.block.get()
-                while self._free_codes < ends * len(arrays[0]):
-                    self._make_room()
-                codes = [self._codes(ids.astype(np.int64)) for ids in arrays[:ends]]
-                batch.chunk = len(self._coded.chunks)
-                batch.block = self._allocator.put(*codes, *arrays[ends:])
-        self._close_chunk()
-        self._dtype = dtype
+    def _hash(self, number: int) -> None:
+        """Replace the ids of one of the unhashed batches with codes."""
+        batch, ends = self._unhashed[number]
+        arrays = batch.block.get()
+        coded = super()._store([ids.astype(np.int64) for ids in arrays[:ends]], batch.dtype, [*arrays[ends:]])
+        batch.block = coded.block
+        batch.overflow = coded.overflow
 
 
 @dataclass
@@ -115,7 +103,7 @@ class BitmapRanking(Ranking):
     #: For each 64 ids, their bits and the count of those set before them.
     table: np.ndarray
 
-    def translate(self, chunk: int, codes: np.ndarray) -> np.ndarray:
+    def translate(self, batch: Coded, codes: np.ndarray) -> np.ndarray:
         indexes = np.empty_like(codes)
         _rank(self.table, codes, indexes)
         return indexes
@@ -134,13 +122,18 @@ def _ranking(ctx: ExecutionContext, table: np.ndarray, keys: Keys, num_edges: in
 
     ctx.threads.each(partitioning.owned_by(ctx.comm.rank), list_ids)
     column.blocks = dict(sorted(column.blocks.items()))
-    return BitmapRanking(partitioning, column, [], table)
+    return BitmapRanking(partitioning, column, {}, {}, table)
 
 
 @kernel
 def _mark(ids: np.ndarray, words: np.ndarray) -> None:
+    """Set the ids' bits, while other threads set theirs."""
     for position in range(len(ids)):
-        words[np.uint64(ids[position] >> 6)] |= np.uint64(1) << np.uint64(ids[position] & 63)
+        row = ids[position] >> 6
+        bit = np.uint64(1) << np.uint64(ids[position] & 63)
+        word = words[np.uint64(row)]
+        while not word & bit and not compare_and_swap(words, row, word, word | bit):
+            word = words[np.uint64(row)]
 
 
 @inlined

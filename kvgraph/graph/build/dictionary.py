@@ -1,25 +1,29 @@
-"""The first pass of loading: ids become small codes, a chunk of the input at a time.
+"""The first pass of loading: ids become small codes, on every thread.
 
-A chunk is as much of the input as has a dictionary that fits in a workspace. A graph that fits is the
-case with one chunk. `kvgraph.graph.build.ranking` then turns the chunks' codes into indexes.
+One hash table serves the whole input, and grows as far as the budget allows. Once it is full it still gives
+the codes of the ids that it has. A batch's other ids are its *overflow*, which is stored beside it.
+`kvgraph.graph.build.ranking` then turns the codes into indexes.
 """
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, ragged_to_text, serialize, text_to_ragged, to_numpy
+from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, ragged_to_text, serialize
 from kvgraph.arrays.items import Column, ItemType
 from kvgraph.arrays.ragged import Ragged
-from kvgraph.compiler.kernels import inlined, kernel, prefetch
 from kvgraph.errors import InputError
+from kvgraph.graph.build.id_table import NO_CODE, IdTable
 from kvgraph.graph.build.source import EdgeBatch, Ids, VertexBatch
 from kvgraph.graph.build.survey import Survey
 from kvgraph.runtime.context import ExecutionContext
+from kvgraph.runtime.threads import ordered_map
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.workspace import Use
 
@@ -33,31 +37,39 @@ SAMPLES_PER_WORKSPACE = 128
 _SHORT_ID = 128
 #: The most by which the rate is divided for longer ids.
 _MOST_WEIGHT = 8
-#: How many lookups ahead the hash table is prefetched.
-_AHEAD = 24
-#: How many lookups are grouped by region of the hash table at a time.
-_GROUPED = 1 << 18
-#: The number of those regions.
-_REGIONS = 128
+#: The most rows that are encoded at a time, and stored in one block.
+_ROWS = 1 << 16
+#: The table's shards for each thread, so that a thread seldom waits for one.
+_SHARDS_PER_THREAD = 4
+#: The share of the budget's spare bytes that the table may take, beside the threads' workspaces. It is more
+#: than an algorithm's, since no messages wait while ids are read.
+_SHARE_OF_SPARE = 3 / 2
 
 
 @dataclass
 class Chunk:
-    """A chunk's distinct ids, by code, and a sample of them. `dtype` is None for text."""
+    """Some ids to rank, and a sample of them: a part of the table, or a batch's overflow."""
 
+    #: None for text.
     dtype: np.dtype[Any] | None
     ids: Block
+    count: int
     sample: Column
     #: How many samples each one stands for. Samples stay in memory, so long ids give fewer.
     sample_weight: int
+    #: For a part of the table, the codes of its ids.
+    codes: slice | None
 
 
 @dataclass
 class Coded:
     """A batch of edges (codes of sources, codes of targets, attributes) or vertices (codes, a table)."""
 
-    chunk: int
     block: Block
+    #: The type of the ids, None for text. Each type has a table of its own.
+    dtype: np.dtype[Any] | None
+    #: The number of the chunk that is its overflow, if any. The code `~n` stands for that chunk's id `n`.
+    overflow: int | None = None
     part: int = 0
     #: The edge attributes that are stored as serialized Arrow arrays.
     serialized: tuple[str, ...] = ()
@@ -66,6 +78,8 @@ class Coded:
 @dataclass
 class CodedInput:
     chunks: list[Chunk] = field(default_factory=list)
+    #: By the type of the ids, a number above all the codes in their table.
+    code_limits: dict[np.dtype[Any] | None, int] = field(default_factory=dict)
     edges: list[Coded] = field(default_factory=list)
     vertices: list[Coded] = field(default_factory=list)
     num_edges: int = 0
@@ -80,36 +94,52 @@ class Encoder:
     """Takes batches in order, and stores them as codes."""
 
     def __init__(self, ctx: ExecutionContext) -> None:
-        self._allocator = ctx.allocator
-        self._room = ctx.budget.reserve(Use.ENCODE)
+        self._ctx = ctx
         self._coded = CodedInput()
-        self._dtype: np.dtype[Any] | None = None
-        #: An open-addressing hash table from int64 ids to codes. Its rows are (id, code + 1), or zeros.
-        self._table = np.empty((0, 2), np.int64)
-        self._count = 0
-        self._waiting: list[tuple[list[Any], EdgeBatch | VertexBatch]] = []  # text, coded a chunk at once
-        self._waiting_bytes = 0
+        self._tables: dict[np.dtype[Any] | None, IdTable] = {}
+        #: The tables' memory: its reservation, its bytes, and the most that they may be.
+        self._room = ctx.budget.reserve(Use.ENCODE)
+        self._room.hold(0)
+        self._table_bytes = 0
+        self._most_table_bytes = self._room.size * ctx.options.workers
+        if ctx.allocator.spill.on_disk:  # the blocks can make way
+            self._most_table_bytes += int(ctx.budget.spare * _SHARE_OF_SPARE)
+        #: Guards whatever the threads share, apart from the contents of the tables.
+        self._lock = threading.Lock()
 
     def add(self, batch: EdgeBatch | VertexBatch) -> None:
-        ends = [batch.sources, batch.targets] if isinstance(batch, EdgeBatch) else [batch.ids]
-        batch = self._note_types(batch, ends)
-        if not len(ends[0]):
-            return
-        dtype = common_dtype({end.dtype if isinstance(end, np.ndarray) else None for end in ends})
-        if dtype is not self._dtype:
-            self._close_chunk()
-            self._dtype = dtype
-        if dtype is None:
-            self._add_text([as_text(end) for end in ends], batch)
-        else:
-            self._add_integers([as_integers(end, dtype) for end in ends], batch)
+        """Store a batch, on this thread."""
+        self._keep(map(self._encode, self._pieces([batch])))
+
+    def add_all(self, batches: Iterable[EdgeBatch | VertexBatch]) -> None:
+        """Store batches on all threads, while further ones are read."""
+        self._keep(ordered_map(self._encode, self._pieces(batches), self._ctx.options.workers))
 
     def finish(self) -> CodedInput:
         """Return all that was added, and give the working memory back."""
-        self._close_chunk()
-        self._table = np.empty((0, 2), np.int64)
+        for dtype in list(self._tables):
+            self._store_table(dtype)
         self._room.hold(0)
         return self._coded
+
+    def _store_table(self, dtype: np.dtype[Any] | None) -> None:
+        """Turn a table into chunks."""
+        table = self._tables.pop(dtype)
+        self._coded.code_limits[dtype] = table.code_limit
+
+        def store(shard: int) -> None:
+            for codes, ids in table.drain(shard):
+                self._add_chunk(dtype, ids, codes)
+
+        self._ctx.threads.each(range(table.shards), store)
+
+    def _pieces(self, batches: Iterable[EdgeBatch | VertexBatch]) -> Iterator[tuple[Any, slice]]:
+        """Note each batch's types, and yield it with each slice of its rows."""
+        for given in batches:
+            ends = _ends(given)
+            batch = self._note_types(given, ends)
+            for start in range(0, len(ends[0]), _ROWS):
+                yield batch, slice(start, min(start + _ROWS, len(ends[0])))
 
     def _note_types(self, batch: EdgeBatch | VertexBatch, ends: list[Ids]) -> EdgeBatch | VertexBatch:
         """Return the batch with arrays for all its attributes."""
@@ -135,80 +165,92 @@ class Encoder:
             coded.vertex_schema = unified([coded.vertex_schema, schema])
         return batch
 
-    def _add_integers(self, ends: list[np.ndarray], batch: EdgeBatch | VertexBatch) -> None:
-        start = 0
-        total = len(ends[0])
-        while start < total:
-            room = self._free_codes // len(ends)
-            if room < min(total - start, max(len(self._table) // 32, 1)):
-                self._make_room()
-                continue
-            stop = min(start + room, total)
-            self._store([self._codes(end[start:stop]) for end in ends], batch, start, stop)
-            start = stop
-
-    @property
-    def _free_codes(self) -> int:
-        """How many more ids the table takes. It is kept at most five eighths full."""
-        return len(self._table) * 5 // 8 - self._count
-
-    def _codes(self, ids: np.ndarray) -> np.ndarray:
-        codes = np.empty(len(ids), np.int32)
-        self._count = _encode(ids, self._table, self._count, codes)
-        return codes
-
-    def _make_room(self) -> None:
-        """Double the table if the workspace allows that, and otherwise start a new chunk."""
-        if self._table.nbytes * 3 > self._room.size * 2:  # the table and its successor
-            return self._close_chunk()
-        old = self._table
-        self._table = np.zeros((max(len(self._table) * 2, 1 << 12), 2), np.int64)
-        _rehash(old, self._table)
-
-    def _add_text(self, ends: list[Any], batch: EdgeBatch | VertexBatch) -> None:
-        self._waiting.append((ends, batch))
-        self._waiting_bytes += sum(end.nbytes + SORT_BYTES * len(end) for end in ends)
-        self._waiting_bytes += sum(column.nbytes for column in batch.attributes.values())
-        if self._waiting_bytes * 2 > self._room.size:  # the text and its dictionary
-            self._close_chunk()
-
-    def _close_chunk(self) -> None:
-        ids: Column
-        if self._waiting:
-            import pyarrow.compute as pc
-
-            text = pa.chunked_array([end for ends, _ in self._waiting for end in ends])
-            encoded = pc.dictionary_encode(text, memory_pool=ARROW_MEMORY)
-            codes = iter(encoded.chunks)
-            for ends, batch in self._waiting:
-                self._store([to_numpy(next(codes).indices) for _ in ends], batch, 0, len(ends[0]))
-            ids = text_to_ragged(encoded.chunk(0).dictionary)
-            self._waiting = []
-            self._waiting_bytes = 0
-        elif self._count:
-            by_code = np.empty(self._count + 1, np.int64)
-            _collect(self._table, by_code)
-            ids = by_code[1:]
-            self._count = 0
-            self._table[:] = 0
-        else:
-            return
-        block = self._allocator.put(*(INTEGER if self._dtype else TEXT).flatten(ids))
-        weight = min(ids.nbytes // len(ids) // _SHORT_ID + 1, _MOST_WEIGHT)
-        self._coded.chunks.append(Chunk(self._dtype, block, _sample(ids, self._room.size * weight), weight))
-
-    def _store(self, codes: list[np.ndarray], batch: EdgeBatch | VertexBatch, start: int, stop: int) -> None:
-        chunk = len(self._coded.chunks)
+    def _encode(self, piece: tuple[EdgeBatch | VertexBatch, slice]) -> tuple[list[Coded] | None, Coded]:
+        """Return the list in which to keep some rows of a batch, and the rows. Any thread may call this."""
+        batch, rows = piece
+        ends = [end[rows] for end in _ends(batch)]
+        dtype = common_dtype({end.dtype if isinstance(end, np.ndarray) else None for end in ends})
+        if dtype is not None:
+            ends = [as_integers(end, dtype) for end in ends]
         if isinstance(batch, EdgeBatch):
-            columns = {name: column[start:stop] for name, column in batch.attributes.items()}
+            columns = {name: column[rows] for name, column in batch.attributes.items()}
             arrow = tuple(name for name, column in columns.items() if not isinstance(column, np.ndarray))
-            arrays = (
+            arrays = [
                 serialize(pa.table([x], [""])) if n in arrow else np.array(x) for n, x in columns.items()
-            )
-            self._coded.edges.append(Coded(chunk, self._allocator.put(*codes, *arrays), batch.part, arrow))
-        elif batch.attributes:
-            table = serialize(pa.table(batch.attributes).slice(start, stop - start))
-            self._coded.vertices.append(Coded(chunk, self._allocator.put(*codes, table)))
+            ]
+            coded = self._store(ends, dtype, arrays)
+            coded.part = batch.part
+            coded.serialized = arrow
+            return self._coded.edges, coded
+        if batch.attributes:
+            table = serialize(pa.table(batch.attributes)[rows])
+            return self._coded.vertices, self._store(ends, dtype, [table])
+        return None, self._store(ends, dtype, [])
+
+    def _keep(self, encoded: Iterable[tuple[list[Coded] | None, Coded]]) -> None:
+        for kept, coded in encoded:
+            if kept is not None:  # vertices without attributes leave only their ids
+                kept.append(coded)
+
+    def _store(self, ends: list[Ids], dtype: np.dtype[Any] | None, arrays: list[np.ndarray]) -> Coded:
+        """Return a block of the codes of some columns of ids, followed by `arrays`."""
+        columns = [_as_bytes(end, dtype) for end in ends]
+        table = self._table(dtype)
+        codes = [table.codes(ids) for ids in columns]
+        overflow = None
+        if any(each.min() == NO_CODE for each in codes):
+            overflow = self._add_overflow(dtype, columns, codes)
+        return Coded(self._ctx.allocator.put(*codes, *arrays), dtype, overflow)
+
+    def _table(self, dtype: np.dtype[Any] | None) -> IdTable:
+        with self._lock:
+            if dtype not in self._tables:
+                self._tables[dtype] = IdTable(_SHARDS_PER_THREAD * self._ctx.options.workers, self._take_room)
+            return self._tables[dtype]
+
+    def _take_room(self, size: int) -> bool:
+        """Reserve `size` more bytes for the tables, and return whether the budget had them."""
+        with self._lock:
+            if self._table_bytes + size > self._most_table_bytes:
+                return False
+            self._table_bytes += size
+            self._room.hold(self._table_bytes)
+            return True
+
+    def _add_overflow(
+        self, dtype: np.dtype[Any] | None, columns: list[Ragged], codes: list[np.ndarray]
+    ) -> int:
+        """Make a chunk of the distinct ids that have NO_CODE, fill in their codes, and return its number."""
+        lacking = [np.flatnonzero(each == NO_CODE) for each in codes]
+        distinct = IdTable(expected=sum(map(len, lacking)))
+        for ids, column_codes, rows in zip(columns, codes, lacking, strict=True):
+            column_codes[rows] = ~distinct.codes(ids[rows])
+        return self._add_chunk(dtype, Ragged.concatenate([ids for _, ids in distinct.drain(0)]), None)
+
+    def _add_chunk(self, dtype: np.dtype[Any] | None, as_bytes: Ragged, codes: slice | None) -> int:
+        """Store some ids as a chunk, and return its number."""
+        ids = as_bytes if dtype is None else as_bytes.data.view(np.int64)
+        block = self._ctx.allocator.put(*(TEXT if dtype is None else INTEGER).flatten(ids))
+        weight = min(ids.nbytes // len(ids) // _SHORT_ID + 1, _MOST_WEIGHT)
+        chunk = Chunk(dtype, block, len(ids), _sample(ids, self._room.size * weight), weight, codes)
+        with self._lock:
+            self._coded.chunks.append(chunk)
+            return len(self._coded.chunks) - 1
+
+
+def _ends(batch: EdgeBatch | VertexBatch) -> list[Ids]:
+    return [batch.sources, batch.targets] if isinstance(batch, EdgeBatch) else [batch.ids]
+
+
+def _as_bytes(ids: Ids, dtype: np.dtype[Any] | None) -> Ragged:
+    """Return the bytes of each of some int64s, or without a `dtype` of each id's text, without a copy."""
+    if dtype is not None:
+        return Ragged(np.arange(0, 8 * len(ids) + 1, 8), ids.view(np.uint8))
+    text = ids if isinstance(ids, pa.Array) and is_text(ids.type) else as_text(ids)
+    _, offsets, data = text.buffers()
+    offset_type = np.dtype(np.int32 if pa.types.is_string(text.type) else np.int64)
+    bounds = np.frombuffer(offsets, offset_type, len(text) + 1, text.offset * offset_type.itemsize)
+    return Ragged(bounds.astype(np.int64), np.frombuffer(data or b"", np.uint8))
 
 
 def unified(schemas: list[Any]) -> Any:
@@ -253,71 +295,3 @@ def _sample(ids: Column, workspace: int) -> Column:
     random = np.random.default_rng(int(costs[-1]))
     picks = random.integers(0, costs[-1], -(-costs[-1] * SAMPLES_PER_WORKSPACE // workspace))
     return ids[np.searchsorted(costs, picks)]
-
-
-@inlined
-def _hash(vertex: int) -> Any:
-    bits = np.uint64(vertex)
-    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return bits >> np.uint64(32)
-
-
-@kernel
-def _rehash(old: np.ndarray, table: np.ndarray) -> None:
-    mask = np.uint64(len(table) - 1)
-    for entry in range(len(old)):
-        if old[entry, 1]:
-            bucket = _hash(old[entry, 0]) & mask
-            while table[bucket, 1]:
-                bucket = (bucket + np.uint64(1)) & mask
-            table[bucket, 0] = old[entry, 0]
-            table[bucket, 1] = old[entry, 1]
-
-
-@kernel
-def _encode(ids: np.ndarray, table: np.ndarray, count: int, codes: np.ndarray) -> int:
-    """Look each id up, giving new ones the next codes. The table must have room for all of them.
-
-    Lookups are first grouped by region of the table, since a random one also misses the page tables' cache.
-    """
-    mask = np.uint64(len(table) - 1)
-    shift = np.uint64(0)
-    while mask >> shift >= _REGIONS:
-        shift += np.uint64(1)
-    lookups = np.empty((min(len(ids), _GROUPED), 2), np.int64)  # the id; the bucket and the position
-    for first in range(0, len(ids), _GROUPED):
-        size = min(_GROUPED, len(ids) - first)
-        starts = np.empty(_REGIONS + 1, np.int64)
-        starts[:] = 0
-        for position in range(first, first + size):
-            codes[np.uint64(position)] = bucket = _hash(ids[np.uint64(position)]) & mask
-            starts[(bucket >> shift) + np.uint64(1)] += 1
-        for region in range(_REGIONS):
-            starts[region + 1] += starts[region]
-        for position in range(first, first + size):
-            bucket = np.uint64(codes[np.uint64(position)])
-            place = np.uint64(starts[bucket >> shift])
-            starts[bucket >> shift] += 1
-            lookups[place, 0] = ids[np.uint64(position)]
-            lookups[place, 1] = np.int64(bucket) << 32 | position
-        for turn in range(size):
-            if turn + _AHEAD < size:
-                prefetch(np.int64(table.ctypes.data) + (lookups[np.uint64(turn + _AHEAD), 1] >> 32) * 16)
-            vertex = lookups[turn, 0]
-            bucket = np.uint64(lookups[turn, 1] >> 32)
-            while table[bucket, 0] != vertex and table[bucket, 1]:
-                bucket = (bucket + np.uint64(1)) & mask
-            if not table[bucket, 1]:
-                count += 1
-                table[bucket, 0] = vertex
-                table[bucket, 1] = count
-            codes[np.uint32(lookups[turn, 1])] = table[bucket, 1] - 1
-    return count
-
-
-@kernel
-def _collect(table: np.ndarray, ids: np.ndarray) -> None:
-    """Put each id at its code + 1."""
-    for bucket in range(len(table)):
-        ids[table[bucket, 1]] = table[bucket, 0]

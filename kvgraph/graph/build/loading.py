@@ -17,7 +17,7 @@ from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.build.bitmap import BitmapEncoder
 from kvgraph.graph.build.dictionary import CodedInput, unified
 from kvgraph.graph.build.ranking import Ranking
-from kvgraph.graph.build.source import EdgeBatch, Source
+from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
 from kvgraph.graph.build.survey import Survey
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
@@ -51,7 +51,7 @@ def load(ctx: ExecutionContext, source: Source) -> Contents:
         vertex_columns = _part_columns(ctx, coded, ranking) | _vertex_columns(ctx, coded, ranking)
         update(2, "sorting edges")
         edges = _edges(ctx, coded, ranking, surveys, source.directed)
-        ranking.indexes.clear()
+        ranking.forget_codes()
         update(3, "making routing tables")
         edges.routing(ctx)
     details = with_clocks(source.details, {name: survey.clock for name, survey in surveys.items()})
@@ -72,9 +72,10 @@ def both_ways(sources: np.ndarray, columns: EdgeColumns) -> tuple[np.ndarray, Ed
 def _read(ctx: ExecutionContext, source: Source) -> tuple[BitmapEncoder, set[str]]:
     """Return an encoder that has the input, with float64 weights, and the types that the weights came in."""
     encoder = BitmapEncoder(ctx)
-    count = 0
     weight_types = set()
-    with progress(ctx.options, "Reading") as update, ctx.budget.reserve(Use.PARSE):
+
+    def batches() -> Iterator[EdgeBatch | VertexBatch]:
+        count = 0
         for batch in source.batches:
             if isinstance(batch, EdgeBatch) and "weight" in batch.attributes:
                 weights = batch.attributes["weight"]
@@ -83,7 +84,7 @@ def _read(ctx: ExecutionContext, source: Source) -> tuple[BitmapEncoder, set[str
                 check_exact(weights)
                 widened = {"weight": weights.astype(np.float64, copy=False)}
                 batch = replace(batch, attributes=batch.attributes | widened)
-            encoder.add(batch)
+            yield batch
             if not count and isinstance(batch, EdgeBatch) and source.least_edges:
                 width = _LOADING_BYTES
                 if "weight" in batch.attributes:
@@ -93,6 +94,10 @@ def _read(ctx: ExecutionContext, source: Source) -> tuple[BitmapEncoder, set[str
             if isinstance(batch, EdgeBatch):
                 count += len(batch.sources)
             update(count, f"{count:,} edges")
+
+    with progress(ctx.options, "Reading") as update, ctx.budget.reserve(Use.PARSE) as parsing:
+        parsing.hold(2 * parsing.size * ctx.options.workers)  # each thread reads a batch and encodes another
+        encoder.add_all(batches())
     return encoder, weight_types
 
 
@@ -105,7 +110,7 @@ def _refuse_shared_ids(ctx: ExecutionContext, coded: CodedInput, ranking: Rankin
     def send(task: int, out: ShuffleWriter) -> None:
         batch = coded.edges[task]
         for end, codes in enumerate(batch.block.get()[:2]):
-            out.send(ranking.translate(batch.chunk, codes), np.full(len(codes), end, np.int32))
+            out.send(ranking.translate(batch, codes), np.full(len(codes), end, np.int32))
 
     def is_shared(partition: int) -> bool:
         is_end = np.zeros((2, ranking.partitioning.size(partition)), bool)
@@ -151,7 +156,7 @@ def _edges(
     def edges_of(task: int) -> Iterator[tuple[np.ndarray, EdgeColumns]]:
         batch = batches.pop(task)
         source_codes, target_codes, *columns = batch.block.get()
-        sources, targets = (ranking.translate(batch.chunk, codes) for codes in (source_codes, target_codes))
+        sources, targets = (ranking.translate(batch, codes) for codes in (source_codes, target_codes))
         seen = {
             name: deserialize(column).column(0).chunk(0) if name in batch.serialized else column
             for name, column in zip(surveys, columns, strict=True)

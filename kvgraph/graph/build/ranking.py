@@ -1,24 +1,23 @@
 """Gives every id its index: its rank among all the ids. This is a sample sort through the store.
 
-Samples of the chunks' dictionaries cut the ids into buckets that each fit in a workspace. Every chunk
-sends its ids to their buckets; a bucket sorts them, and answers each chunk with the ranks.
+Samples of the chunks cut the ids into buckets that each fit in a workspace. Every chunk sends its ids to
+their buckets, where equal ones meet. A bucket sorts them, and answers each chunk with the ranks.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, ragged_to_text, text_to_ragged, to_numpy
+from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, ragged_to_text, text_to_ragged
 from kvgraph.arrays.cutting import BLOCK_BYTES
-from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
-from kvgraph.arrays.ragged import Ragged
+from kvgraph.arrays.items import Column, ItemType, concatenate
 from kvgraph.arrays.sorting import search_text, stable_order
-from kvgraph.arrays.strings import compute
-from kvgraph.compiler.kernels import kernel
+from kvgraph.arrays.text_sorting import group_text
+from kvgraph.compiler.kernels import frozen, kernel
 from kvgraph.graph.build.dictionary import (
     INTEGER,
     SAMPLES_PER_WORKSPACE,
@@ -33,15 +32,19 @@ from kvgraph.graph.build.dictionary import (
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.partitioning import Partitioning
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
+from kvgraph.runtime.shuffle import RoundRobin, Shuffled, ShuffleWriter, shuffle, shuffle_into
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.workspace import Use
 
 #: A bucket is meant to fill half a workspace.
 _SAMPLES_PER_BUCKET = SAMPLES_PER_WORKSPACE // 2
-#: Tagging ids copies them this many times.
-_TAGGING_COPIES = 4
-#: Two int64s: a key with its tag, or a tag with its rank.
+#: Fewer ids are still cut into this number of buckets for each thread, if there are samples enough.
+_BUCKETS_PER_THREAD = 4
+#: The fewest samples for a bucket.
+_LEAST_SAMPLES = 8
+#: The working memory that an id takes while its rank is put in its place.
+_ANSWER_BYTES = 8
+#: Two int64s: a tag with its rank.
 PAIR = ItemType(np.dtype((np.int64, (2,))))
 #: The top bit. Flipping it makes uint64s sort as int64s do.
 _SIGN = np.int64(-(1 << 63))
@@ -53,7 +56,6 @@ class Keys:
     def __init__(self, id_types: set[Any]) -> None:
         self.dtype = common_dtype(id_types)
         self.kind = INTEGER if self.dtype else TEXT
-        self.tagged_kind = PAIR if self.dtype else TEXT
         if self.dtype is None:
             texts = {kind for kind in id_types if isinstance(kind, pa.DataType) and is_text(kind)}
             self.id_type = texts.pop() if len(texts) == 1 else pa.large_string()
@@ -77,20 +79,13 @@ class Keys:
             return ragged_to_text(keys.copy()).cast(self.id_type, memory_pool=ARROW_MEMORY)
         return (keys ^ _SIGN if self.dtype == np.uint64 else keys).astype(self.id_type.dtype)
 
-    def sorted(self, keys: Column) -> tuple[Column, np.ndarray]:
-        """Return the keys in order, and where each came from."""
-        if self.dtype:
-            order = stable_order(keys)
-        else:
-            order = to_numpy(compute("array_sort_indices", ragged_to_text(keys))).view(np.int64)
-        return keys[order], order
-
-    def firsts(self, keys: Column) -> np.ndarray:
-        """Return which of some sorted keys differ from the one before."""
-        if self.dtype:
-            return np.concatenate([[True], keys[1:] != keys[:-1]])
-        text = ragged_to_text(keys)
-        return np.concatenate([[True], to_numpy(compute("not_equal", text[1:], text[:-1]))])
+    def grouped(self, keys: Column) -> tuple[np.ndarray, np.ndarray]:
+        """Return the order of some keys, and where each distinct one starts in it, then their count."""
+        if self.dtype is None:
+            return group_text(keys)
+        order = stable_order(keys)
+        ordered = keys[order]
+        return order, np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
 
     def buckets(self, keys: Column, splitters: Column) -> np.ndarray:
         """Return how many splitters are at or below each key."""
@@ -99,18 +94,6 @@ class Keys:
         found = np.empty(len(keys), np.int32)
         _search_integers(keys, splitters, found)
         return found
-
-    def tagged(self, keys: Column, tags: np.ndarray) -> Column:
-        """Return messages of `tagged_kind`: each key, followed by an int64."""
-        if self.dtype:
-            return np.stack([keys, tags], axis=1)
-        return keys.followed_by(Ragged(np.arange(len(tags) + 1) * 8, tags.view(np.uint8)))
-
-    def untagged(self, messages: Column) -> tuple[Column, np.ndarray]:
-        if self.dtype:
-            return messages[:, 0].copy(), messages[:, 1].copy()
-        keys, tags = messages.without_last(8)
-        return keys, tags.data.view(np.int64)
 
 
 @kernel
@@ -128,91 +111,143 @@ def _search_integers(keys: np.ndarray, splitters: np.ndarray, found: np.ndarray)
 class Ranking:
     partitioning: Partitioning
     ids: VertexColumn
-    #: For each chunk, the index of each code.
-    indexes: list[Block]
+    #: By the type of the ids, the index of each code in their table.
+    by_code: dict[np.dtype[Any] | None, np.ndarray]
+    #: By the number of its chunk, the index of each id in an overflow.
+    overflows: dict[int, Block]
 
     def of(self, batch: Coded) -> np.ndarray:
         """Return the indexes of a batch's vertices, or of its edges' sources."""
-        return self.translate(batch.chunk, batch.block.get()[0])
+        return self.translate(batch, batch.block.get()[0])
 
-    def translate(self, chunk: int, codes: np.ndarray) -> np.ndarray:
-        """Return the indexes of some of a chunk's codes."""
+    def translate(self, batch: Coded, codes: np.ndarray) -> np.ndarray:
+        """Return the indexes of some of a batch's codes."""
         indexes = np.empty_like(codes)
-        _translate(self.indexes[chunk].get()[0], codes, indexes)
+        overflow = (
+            np.empty(0, np.int32) if batch.overflow is None else self.overflows[batch.overflow].get()[0]
+        )
+        _translate(self.by_code[batch.dtype], frozen(overflow), frozen(codes), indexes)
         return indexes
+
+    def forget_codes(self) -> None:
+        """Free what `translate` needs."""
+        self.by_code.clear()
+        self.overflows.clear()
 
 
 @kernel
-def _translate(indexes: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+def _translate(by_code: np.ndarray, overflow: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
     for position in range(len(codes)):
-        out[position] = indexes[np.uint32(codes[position])]
+        code = codes[position]
+        out[position] = by_code[np.uint32(code)] if code >= 0 else overflow[np.uint32(~code)]
+
+
+class _Place(NamedTuple):
+    """Where a chunk's ids stand among those whose ranks are sent back together."""
+
+    chunk: int
+    dtype: np.dtype[Any] | None
+    codes: slice | None
+    rows: slice
+
+
+def _answer_groups(ctx: ExecutionContext, chunks: list[Chunk]) -> dict[int, list[_Place]]:
+    """Return the chunks in groups, by the partition that gets their ranks. Workers take those in turn."""
+    most_ids = min(ctx.budget.size_of(Use.ARRANGE), BLOCK_BYTES) // _ANSWER_BYTES
+    groups: list[list[_Place]] = []
+    start = 0
+    for number, chunk in enumerate(chunks):
+        if not groups or start >= most_ids:
+            groups.append([])
+            start = 0
+        groups[-1].append(_Place(number, chunk.dtype, chunk.codes, slice(start, start + chunk.count)))
+        start += chunk.count
+    return {number * ctx.comm.size + ctx.comm.rank: group for number, group in enumerate(groups)}
 
 
 def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Ranking:
-    """Return the sorted ids and the index of each code. The chunks' dictionaries are consumed."""
+    """Return the sorted ids and the index of each code. The chunks are consumed."""
     comm = ctx.comm
     keys = Keys(set().union(*comm.all_gather(coded.id_types)))
     splitters = _splitters(ctx, keys, coded.chunks)
-    # Buckets and chunks are dealt out to the workers in turn.
-    unsent = {number * comm.size + comm.rank: chunk for number, chunk in enumerate(coded.chunks)}
-    chunks = list(unsent)
-    all_chunks = max(comm.all_gather(len(unsent))) * comm.size
+    groups = _answer_groups(ctx, coded.chunks)
+    all_groups = max(comm.all_gather(len(groups))) * comm.size
+    unsent = dict(enumerate(chunk.ids for chunk in coded.chunks))
     distinct: dict[int, tuple[int, Block]] = {}
+    overflows: dict[int, Block] = {}
     coded.chunks = []
 
-    def distribute(number: int, out: ShuffleWriter) -> None:
-        """Send each id to its bucket, tagged with its chunk and its code."""
-        chunk = unsent.pop(number)
-        ids = (INTEGER if chunk.dtype else TEXT).unflatten(chunk.ids.get())
-        with ctx.budget.reserve(Use.ARRANGE, _TAGGING_COPIES) as room:
-            for codes, part in Piece(range(len(ids)), ids).split(room.size):
-                found = keys.of(part, chunk.dtype)
-                tags = np.arange(codes.start, codes.stop) + (number << 32)
-                out.send(keys.buckets(found, splitters), keys.tagged(found, tags))
+    def distribute(group: int, keys_out: ShuffleWriter, tags_out: ShuffleWriter) -> None:
+        """Send each id to its bucket, and beside it a tag: its group and its row there."""
+        for place in groups[group]:
+            ids = (INTEGER if place.dtype else TEXT).unflatten(unsent.pop(place.chunk).get())
+            found = keys.of(ids, place.dtype)
+            buckets = keys.buckets(found, splitters)
+            keys_out.send(buckets, found)
+            tags_out.send(buckets, np.arange(place.rows.start, place.rows.stop) + (group << 32))
 
     def rank(bucket: int, out: ShuffleWriter) -> None:
-        """Send each tag back to its chunk, with the bucket and the id's rank in it."""
+        """Send each tag back to its group, with the bucket and the id's rank in it."""
         with ctx.budget.reserve(Use.ENCODE):
-            found, tags = keys.untagged(concatenate([piece.messages for piece in buckets.scan(bucket)]))
-            buckets.store.clear(bucket)
-            found, order = keys.sorted(found)
-            firsts = keys.firsts(found)
-            tags = tags[order]
-            ranks = np.cumsum(firsts) + ((bucket << 32) - 1)
-            out.send((tags >> 32).astype(np.int32), np.stack([tags, ranks], axis=1))
-            found = found[np.flatnonzero(firsts)]
+            found = _take_all(sent_keys, bucket)
+            order, firsts = keys.grouped(found)
+            found = found[order[firsts[:-1]]]
             distinct[bucket] = len(found), ctx.allocator.put(*keys.kind.flatten(found))
+            tags = _take_all(sent_tags, bucket)[order]
+            ranks = np.repeat(np.arange(len(found)) + (bucket << 32), np.diff(firsts))
+            out.send((tags >> 32).astype(np.int32), np.stack([tags, ranks], axis=1))
 
-    def translate(number: int) -> Block:
-        indexes = np.empty(answers.store.count(number), np.int32)
-        for piece in answers.scan(number):
+    def receive(group: int) -> None:
+        indexes = np.empty(answers.store.count(group), np.int32)
+        for piece in answers.scan(group):
             tags, ranks = piece.messages.T
             indexes[tags & 0xFFFFFFFF] = starts[ranks >> 32] + (ranks & 0xFFFFFFFF)
-        return ctx.allocator.put(indexes)
+        for place in groups.get(group, ()):
+            if place.codes is None:
+                overflows[place.chunk] = ctx.allocator.put(indexes[place.rows].copy())
+            else:
+                by_code[place.dtype][place.codes] = indexes[place.rows]
 
-    buckets = shuffle(ctx, RoundRobin(ctx, len(splitters) + 1), keys.tagged_kind, distribute, chunks)
-    answers = shuffle(ctx, RoundRobin(ctx, all_chunks), PAIR, rank, buckets.store.partitions())
-    buckets.store.close()
+    sent_keys = Shuffled(ctx, RoundRobin(ctx, len(splitters) + 1), keys.kind)
+    sent_tags = Shuffled(ctx, RoundRobin(ctx, len(splitters) + 1), INTEGER)
+    shuffle_into(ctx, [sent_keys, sent_tags], distribute, list(groups))
+    answers = shuffle(ctx, RoundRobin(ctx, all_groups), PAIR, rank, sent_keys.store.partitions())
+    sent_keys.store.close()
+    sent_tags.store.close()
     counts = np.zeros(len(splitters) + 1, np.int64)
     for found in comm.all_gather({bucket: count for bucket, (count, _) in distinct.items()}):
         counts[list(found)] = list(found.values())
     partitioning = Partitioning.choose(int(counts.sum()), num_edges, comm.size)
     starts = np.cumsum(counts) - counts
-    indexes = list(answers.each(translate).values())[: len(chunks)]
+    by_code = {
+        dtype: ctx.budget.allocate(limit, np.dtype(np.int32), "the indexes of the ids")
+        for dtype, limit in coded.code_limits.items()
+    }
+    answers.each(receive)
     ranked = {bucket: distinct.pop(bucket)[1] for bucket in sorted(distinct)}
-    return Ranking(partitioning, _id_column(ctx, keys, partitioning, ranked, starts), indexes)
+    return Ranking(partitioning, _id_column(ctx, keys, partitioning, ranked, starts), by_code, overflows)
+
+
+def _take_all(rows: Shuffled, bucket: int) -> Column:
+    """Remove a bucket's rows, and return them in the order in which they were sent."""
+    found = concatenate([piece.messages for piece in rows.scan(bucket)])
+    rows.store.clear(bucket)
+    return found
 
 
 def _splitters(ctx: ExecutionContext, keys: Keys, chunks: list[Chunk]) -> Any:
     """Return the keys at which one bucket ends and the next begins, from all workers' samples."""
     samples = [(keys.of(chunk.sample, chunk.dtype), chunk.sample_weight) for chunk in chunks]
     everyones = ctx.comm.concatenate(samples)
+    threads = sum(ctx.comm.all_gather(ctx.options.workers))
     if not everyones:
         return keys.kind.zeros(0)
     weights = np.repeat([weight for _, weight in everyones], [len(sample) for sample, _ in everyones])
-    ordered, order = keys.sorted(concatenate([sample for sample, _ in everyones]))
+    sampled = concatenate([sample for sample, _ in everyones])
+    order, _ = keys.grouped(sampled)
     ends = np.cumsum(weights[order])
-    return ordered[ends.searchsorted(np.arange(_SAMPLES_PER_BUCKET, ends[-1], _SAMPLES_PER_BUCKET), "right")]
+    step = min(max(ends[-1] // (_BUCKETS_PER_THREAD * threads), _LEAST_SAMPLES), _SAMPLES_PER_BUCKET)
+    return sampled[order[ends.searchsorted(np.arange(step, ends[-1], step), "right")]]
 
 
 def _id_column(

@@ -26,7 +26,7 @@ def open_parquet(path: str, ctx: ReadContext) -> Iterator[InputTable]:
 
     def batches(positions: list[int], wanted: RowFilter | None) -> Iterator[tuple[int, Any]]:
         names = [file.schema_arrow.names[position] for position in positions]
-        return paged_batches(file, names, _needed_groups(path, file, wanted), ctx)
+        return paged_batches(raw, file.metadata, names, _needed_groups(path, file, wanted), ctx)
 
     def first_cells(position: int) -> Any:
         name = file.schema_arrow.names[position]
