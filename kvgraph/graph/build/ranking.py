@@ -6,6 +6,8 @@ their buckets, where equal ones meet. A bucket sorts them, and answers each chun
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import ARROW_MEMORY, is_text, ragged_to_text, text_to_ragged
 from kvgraph.arrays.cutting import BLOCK_BYTES
-from kvgraph.arrays.items import Column, ItemType, concatenate
+from kvgraph.arrays.items import Column, ItemType, Piece, concatenate
 from kvgraph.arrays.sorting import search_text, stable_order
 from kvgraph.arrays.text_sorting import group_text
 from kvgraph.compiler.kernels import frozen, kernel
@@ -36,8 +38,8 @@ from kvgraph.runtime.shuffle import RoundRobin, Shuffled, ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.workspace import Use
 
-#: A bucket is meant to fill half a workspace.
-_SAMPLES_PER_BUCKET = SAMPLES_PER_WORKSPACE // 2
+#: A bucket is meant to fill three quarters of a workspace.
+_SAMPLES_PER_BUCKET = SAMPLES_PER_WORKSPACE * 3 // 4
 #: Fewer ids are still cut into this number of buckets for each thread, if there are samples enough.
 _BUCKETS_PER_THREAD = 4
 #: The fewest samples for a bucket.
@@ -218,7 +220,7 @@ def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Rankin
     for found in comm.all_gather({bucket: count for bucket, (count, _) in distinct.items()}):
         counts[list(found)] = list(found.values())
     partitioning = Partitioning.choose(int(counts.sum()), num_edges, comm.size)
-    starts = np.cumsum(counts) - counts
+    starts = np.append(0, np.cumsum(counts))
     by_code = {
         dtype: ctx.budget.allocate(limit, np.dtype(np.int32), "the indexes of the ids")
         for dtype, limit in coded.code_limits.items()
@@ -253,19 +255,36 @@ def _splitters(ctx: ExecutionContext, keys: Keys, chunks: list[Chunk]) -> Any:
 def _id_column(
     ctx: ExecutionContext, keys: Keys, partitioning: Partitioning, ranked: dict[int, Any], starts: np.ndarray
 ) -> VertexColumn:
-    """Move the sorted ids from their buckets to their partitions."""
+    """Move the sorted ids from their buckets to their partitions. `starts` ends with their count."""
     column = VertexColumn(keys.id_type, {})
-    size = sum(block.nbytes for block in ranked.values())
-
-    def send(bucket: int, out: ShuffleWriter) -> None:
-        ids = keys.kind.unflatten(ranked.pop(bucket).get())
+    size = sum(ctx.comm.all_gather(sum(block.nbytes for block in ranked.values())))
+    ctx.expect_blocks(min(size // max(partitioning.partitions, 1), BLOCK_BYTES))
+    # For each partition, this worker's buckets that reach into it, each with the index of its first id.
+    reaching: dict[int, list[tuple[int, Block]]] = defaultdict(list)
+    for bucket in list(ranked):
         first = int(starts[bucket])
-        for partition in range(first >> partitioning.bits, ((first + len(ids) - 1) >> partitioning.bits) + 1):
+        last = int(starts[bucket + 1]) - 1
+        for partition in range(first >> partitioning.bits, (last >> partitioning.bits) + 1):
+            reaching[partition].append((first, ranked[bucket]))
+        del ranked[bucket]
+
+    def own_pieces(partition: int) -> Iterator[Piece]:
+        for first, block in reaching.pop(partition):
+            ids = keys.kind.unflatten(block.get())
             start = max(partitioning.start(partition), first)
             stop = min(partitioning.start(partition + 1), first + len(ids))
-            out.add(partition, range(start, stop), ids[start - first : stop - first])
+            yield Piece(range(start, stop), ids[start - first : stop - first])
 
-    rows = shuffle(ctx, partitioning, keys.kind, send, list(ranked))
-    ctx.expect_blocks(min(sum(ctx.comm.all_gather(size)) // max(partitioning.partitions, 1), BLOCK_BYTES))
-    rows.each(lambda p: column.write(ctx.vertex_allocator, p, (keys.ids(ids) for _, ids in rows.scan(p))))
+    def send(partition: int, out: ShuffleWriter) -> None:
+        for indexes, ids in own_pieces(partition):
+            out.add(partition, indexes, ids)
+
+    def write(partition: int, pieces: Iterable[Column]) -> None:
+        column.write(ctx.vertex_allocator, partition, map(keys.ids, pieces))
+
+    if ctx.comm.size == 1:  # every id is here already
+        ctx.threads.each(sorted(reaching), lambda p: write(p, (ids for _, ids in own_pieces(p))))
+    else:
+        rows = shuffle(ctx, partitioning, keys.kind, send, sorted(reaching))
+        rows.each(lambda p: write(p, (batch.messages for batch in rows.batches(p))))
     return column
