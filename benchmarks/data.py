@@ -103,15 +103,20 @@ def ranks(text: str | Path, iterations: int, share_sinks: bool = True) -> np.nda
     """PageRank by LDBC's definition. GraphX instead lets the sinks' rank leak, and scales at the end."""
 
     def work(graph: dict[str, np.ndarray]) -> np.ndarray:
-        count, sources = len(graph["ids"]), graph["sources"]
-        degrees, rank = np.bincount(sources, minlength=count), np.full(count, 1 / count)
-        for _ in range(iterations):
-            received = np.bincount(graph["targets"], (rank / np.maximum(degrees, 1))[sources], count)
-            sinks = rank[degrees == 0].sum() * share_sinks
-            rank = (1 - DAMPING) / count + DAMPING * (received + sinks / count)
-        return rank / rank.sum()
+        return ranks_of(graph["sources"], graph["targets"], len(graph["ids"]), iterations, share_sinks)
 
     return reference(text, f"ranks{iterations}{'' if share_sinks else '-leaking'}", work)
+
+
+def ranks_of(sources: Any, targets: Any, count: int, iterations: int, share_sinks: bool = True) -> np.ndarray:
+    """`ranks`, for edges by index among `count` vertices."""
+    degrees = np.bincount(sources, minlength=count)
+    rank = np.full(count, 1 / count)
+    for _ in range(iterations):
+        received = np.bincount(targets, (rank / np.maximum(degrees, 1))[sources], count)
+        sinks = rank[degrees == 0].sum() * share_sinks
+        rank = (1 - DAMPING) / count + DAMPING * (received + sinks / count)
+    return rank / rank.sum()
 
 
 def check(text: str | Path, ids: Any, values: Any, expected: np.ndarray, tolerance: float = 1e-9) -> None:

@@ -100,26 +100,36 @@ def duckdb(meter: Meter, text: str, memory: str) -> Row:
         database.execute(
             "CREATE TABLE edges AS FROM read_csv(?, header = false, columns = {s: BIGINT, t: BIGINT})", [text]
         )
-        database.execute(
-            """CREATE TEMP TABLE vertices AS SELECT id, sum(out)::INTEGER AS degree
-               FROM (SELECT s AS id, 1 AS out FROM edges UNION ALL SELECT t, 0 FROM edges) GROUP BY id"""
-        )
+        count_degrees(database)
     with meter.phase("rank"):
-        ((count,),) = database.execute("SELECT count(*) FROM vertices").fetchall()
-        database.execute(f"CREATE TEMP TABLE ranks AS SELECT id, degree, 1 / {count} AS rank FROM vertices")
-        for _ in range(ITERATIONS):
-            database.execute(
-                """CREATE OR REPLACE TEMP TABLE ranks AS
-                   WITH shares AS (SELECT id, rank / degree AS share FROM ranks WHERE degree > 0),
-                        received AS (
-                            SELECT t, sum(share) AS total FROM edges JOIN shares ON s = id GROUP BY t),
-                        sinks AS (SELECT coalesce(sum(rank), 0) AS lost FROM ranks WHERE degree = 0)
-                   SELECT id, degree, (1 - $d) / $n + $d * (coalesce(total, 0) + lost / $n) AS rank
-                   FROM vertices LEFT JOIN received ON t = id CROSS JOIN sinks""",
-                {"d": DAMPING, "n": count},
-            )
+        iterate_ranks(database)
         found = database.execute("SELECT id, rank FROM ranks").fetchnumpy()
     return _finish(meter, text, found["id"], found["rank"])
+
+
+def count_degrees(database: Any) -> None:
+    """In DuckDB, make the table `vertices` from `edges`."""
+    database.execute(
+        """CREATE TEMP TABLE vertices AS SELECT id, sum(out)::INTEGER AS degree
+           FROM (SELECT s AS id, 1 AS out FROM edges UNION ALL SELECT t, 0 FROM edges) GROUP BY id"""
+    )
+
+
+def iterate_ranks(database: Any) -> None:
+    """In DuckDB, make the table `ranks` from `vertices` and `edges`."""
+    ((count,),) = database.execute("SELECT count(*) FROM vertices").fetchall()
+    database.execute(f"CREATE TEMP TABLE ranks AS SELECT id, degree, 1 / {count} AS rank FROM vertices")
+    for _ in range(ITERATIONS):
+        database.execute(
+            """CREATE OR REPLACE TEMP TABLE ranks AS
+               WITH shares AS (SELECT id, rank / degree AS share FROM ranks WHERE degree > 0),
+                    received AS (
+                        SELECT t, sum(share) AS total FROM edges JOIN shares ON s = id GROUP BY t),
+                    sinks AS (SELECT coalesce(sum(rank), 0) AS lost FROM ranks WHERE degree = 0)
+               SELECT id, degree, (1 - $d) / $n + $d * (coalesce(total, 0) + lost / $n) AS rank
+               FROM vertices LEFT JOIN received ON t = id CROSS JOIN sinks""",
+            {"d": DAMPING, "n": count},
+        )
 
 
 def networkit(meter: Meter, text: str) -> Row:
