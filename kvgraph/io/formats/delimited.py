@@ -313,17 +313,21 @@ def write_delimited(path: PathLike, schema: Any, batches: Iterable[Any]) -> None
 def _refuse_repeated_header(rows: TextRows, ends: tuple[int, int], names: list[str]) -> None:
     """Files joined with `cat` would otherwise gain an edge from "source" to "target"."""
     source, target = ends
-    if names[target] and rows.integers(target) is None:
-        same = equals(rows.text(target), names[target])
-        if same.any():
-            sources = compute("utf8_ltrim", rows.text(source), characters="\ufeff")
-            row = first(same & equals(sources, names[source]))
-            if row is not None:
-                raise rows.fail(
-                    row,
-                    "the header is repeated here. Remove it, or read the parts as separate files. "
-                    'If this row is an edge, pass ids="text" (--ids text).',
-                )
+    if not names[target] or rows.integers(target) is not None:
+        return
+    starts, stops = rows.spans(target).T
+    longest = len(names[target].encode()) + names[target].count('"')  # a quote may be written twice
+    short = rows.subset(stops - starts <= longest)
+    same = equals(short.text(target), names[target])
+    if same.any():
+        sources = compute("utf8_ltrim", short.text(source), characters="\ufeff")
+        row = first(same & equals(sources, names[source]))
+        if row is not None:
+            raise short.fail(
+                row,
+                "the header is repeated here. Remove it, or read the parts as separate files. "
+                'If this row is an edge, pass ids="text" (--ids text).',
+            )
 
 
 FORMAT = Format(
