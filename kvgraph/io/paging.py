@@ -9,7 +9,7 @@ from typing import Any
 
 from kvgraph.io.settings import ReadContext
 from kvgraph.io.tables import numbered, slice_rows
-from kvgraph.options import KIB
+from kvgraph.options import KIB, MIB
 from kvgraph.runtime.threads import ordered_map
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.workspace import Use
@@ -18,6 +18,8 @@ from kvgraph.storage.workspace import Use
 _PROBE_ROWS = 256
 #: The most rows in a batch. Longer ones would leave the processor's cache while they are decoded.
 _MOST_ROWS = 1 << 16
+#: The least memory for a thread that reads a row group. It holds a page and a dictionary of each column.
+_READER_BYTES = 12 * MIB
 
 
 def open_paged(raw: Any, metadata: Any = None) -> Any:
@@ -38,6 +40,7 @@ def paged_batches(
     """
     distinct = list(dict.fromkeys(names))
     room = Budget(ctx.options).size_of(Use.PARSE)
+    threads = min(max(room * ctx.options.workers // _READER_BYTES, 1), ctx.options.workers)
     sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     starts = list(itertools.accumulate(sizes, initial=0))
 
@@ -60,7 +63,7 @@ def paged_batches(
         return ahead, rest
 
     wanted = [group for group, size in enumerate(sizes) if size and group in groups]
-    for ahead, rest in ordered_map(begin, wanted, ctx.options.workers):
+    for ahead, rest in ordered_map(begin, wanted, threads):
         while ahead:
             yield ahead.popleft()
         yield from rest

@@ -12,6 +12,7 @@ from kvgraph.arrays.ragged import Bytes
 from kvgraph.graph.build import dictionary
 from kvgraph.graph.build.id_table import NO_CODE, IdTable
 from kvgraph.graph.build.source import EdgeBatch, Source
+from kvgraph.io import paging
 
 
 def near_twins():
@@ -64,8 +65,9 @@ def test_small_huge_and_text_ids_in_one_input(monkeypatch, threads, has_room):
     assert found == sorted(pairs, key=lambda pair: pair[0])
 
 
-def test_row_groups_keep_their_order_on_threads(tmp_path):
+def test_row_groups_keep_their_order_on_threads(monkeypatch, tmp_path):
     """The first groups are longer than a thread reads ahead."""
+    monkeypatch.setattr(paging, "_READER_BYTES", 1)
     targets = np.random.default_rng(0).integers(0, 1000, 700_000)
     table = pa.table({"source": np.zeros_like(targets), "target": targets})
     parquet.write_table(table, tmp_path / "edges.parquet", row_group_size=300_000)

@@ -41,9 +41,6 @@ _MOST_WEIGHT = 8
 _ROWS = 1 << 16
 #: The table's shards for each thread, so that a thread seldom waits for one.
 _SHARDS_PER_THREAD = 4
-#: The share of the budget's spare bytes that the table may take, beside the threads' workspaces. It is more
-#: than an algorithm's, since no messages wait while ids are read.
-_SHARE_OF_SPARE = 3 / 2
 
 
 @dataclass
@@ -103,7 +100,7 @@ class Encoder:
         self._table_bytes = 0
         self._most_table_bytes = self._room.size * ctx.options.workers
         if ctx.allocator.spill.on_disk:  # the blocks can make way
-            self._most_table_bytes += int(ctx.budget.spare * _SHARE_OF_SPARE)
+            self._most_table_bytes += ctx.budget.spare
         #: Guards whatever the threads share, apart from the contents of the tables.
         self._lock = threading.Lock()
 

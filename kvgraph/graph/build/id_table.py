@@ -32,6 +32,8 @@ _MOST_ENTRY_BYTES = _ALIGNMENT << 32
 _MOST_LOAD = 5 / 8
 #: The factor by which the room for entries grows. It is small, since unused room counts against the budget.
 _GROWTH = 1.25
+#: Less room than this doubles instead.
+_FEW_BYTES = 1 << 18
 #: The slots of a new shard.
 _FIRST_SLOTS = 1 << 8
 #: How many lookups ahead an entry is prefetched. Its slot is prefetched twice as far ahead.
@@ -90,7 +92,7 @@ class _Shard:
 
     def _add_bytes(self, lacking: int) -> bool:
         old = self.state.entries
-        size = int((len(old) + lacking) * (2 if len(old) < BLOCK_BYTES else _GROWTH))
+        size = int((len(old) + lacking) * (2 if len(old) < _FEW_BYTES else _GROWTH))
         if size > _MOST_ENTRY_BYTES or not self._take_room(size - len(old)):
             return False
         entries = np.empty(size, np.uint8)
