@@ -321,3 +321,12 @@ def unlinked_bytes() -> int:
             if status.st_nlink == 0:
                 sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
     return sum(sizes.values())
+
+
+def positioned_io_addresses() -> tuple[int, int]:
+    """Return the addresses of the C library's `pread` and `pwrite`, for compiled code to call."""
+    library = ctypes.CDLL(None)
+    pread = ctypes.cast(library.pread, ctypes.c_void_p).value
+    pwrite = ctypes.cast(library.pwrite, ctypes.c_void_p).value
+    assert pread and pwrite
+    return pread, pwrite

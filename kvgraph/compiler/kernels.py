@@ -195,6 +195,20 @@ def call(typing: Any, target: Any, first: Any, second: Any) -> Any:
     return types.int64(types.int64, types.int64, types.int64), build
 
 
+@intrinsic
+def transfer(typing: Any, target: Any, file: Any, start: Any, size: Any, offset: Any) -> Any:
+    """Return what the system's `pread` or `pwrite`, whose address is `target`, returns."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(64)
+        descriptor = ir.IntType(32)
+        kind = ir.FunctionType(word, [descriptor, word, word, word])
+        function = builder.inttoptr(args[0], kind.as_pointer())
+        return builder.call(function, [builder.trunc(args[1], descriptor), *args[2:]])
+
+    return types.int64(*[types.int64] * 5), build
+
+
 class CallbackFailed(Exception):
     """Unwinds a kernel after its callback raised. `Callback.reraise` has the real error."""
 

@@ -43,7 +43,7 @@ def save_contents(graph: Contents, ctx: ExecutionContext, path: str | os.PathLik
         partitions = []
         with progress(ctx.options, "Saving", total=partitioning.partitions) as update:
             for partition in range(partitioning.partitions):
-                partitions.append(export_partition(graph, partition, lambda block: archive.put(block.get())))
+                partitions.append(export_partition(graph, partition, lambda block: archive.put_paged(block.get())))
                 update(partition + 1)
         archive.directory.update(export_header(graph), partitions=partitions)
 

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,18 @@ from kvgraph.storage.spill import Spill
 _OVERHEAD = 400
 #: Each block has a number, by which the pool and the backend know it.
 _numbers = itertools.count()
+
+
+class PagedArray(NamedTuple):
+    """Where a file has an array that can be read a page at a time."""
+
+    #: It has a `descriptor`, which stays open while it lives, and a `path` for errors to name.
+    file: Any
+    offset: int
+    size: int
+    #: Where the file has the pages' checksums, or -1 if each follows its page; and their seed.
+    sums: int
+    seed: int
 
 
 class BlockAllocator:
@@ -60,6 +72,8 @@ class Block:
         "layout",
         "nbytes",
         "notes",
+        "on_evict",
+        "pages",
         "pinned",
     )
 
@@ -84,6 +98,10 @@ class Block:
         self.nbytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout)
         #: What readers have worked out from arrays that never change, to save reading them again.
         self.notes: dict[Any, Any] | None = None
+        #: Where a file has each of its arrays in pages, if one does.
+        self.pages: list[PagedArray] | None = None
+        #: What to tell the page readers that hold its arrays, when the pool wants the room.
+        self.on_evict: list[weakref.WeakMethod[Callable[[], None]]] | None = None
         #: On the memory backend a block has nowhere to go, and counts against the budget.
         self.pinned = allocator is not None and not allocator.spill.on_disk
         if allocator and self.pinned:
@@ -148,6 +166,12 @@ class Block:
                     size = self._allocator.spill.put(self._number, b"block", arrays)
                     self._load = partial(self._allocator.spill.get, self._number, b"block", size)
         self._arrays = None
+        told = self.on_evict or []
+        self.on_evict = None
+        for reference in told:
+            let_go = reference()
+            if let_go:
+                let_go()
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if exiting():  # the module's globals may be gone, and the backend is closed already

@@ -6,6 +6,7 @@ The layout is in docs/formats.md.
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import struct
 import threading
@@ -21,9 +22,9 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from kvgraph.arrays.objects import decode, encode
 from kvgraph.errors import CorruptionError, InputError, StorageError
-from kvgraph.storage.allocator import Block
+from kvgraph.storage.allocator import Block, PagedArray
 from kvgraph.storage.atomic import atomic_file
-from kvgraph.storage.blocks import BlockLayout, checksum_of, pack, shaped, unpack
+from kvgraph.storage.blocks import PAGE_SIZE, SUM_SIZE, BlockLayout, array_offsets, checksum_of, pack, shaped, unpack
 from kvgraph.storage.process import BUFFER_POOL
 
 #: The bytes with which an archive begins and ends.
@@ -35,7 +36,9 @@ _TRAILER = struct.Struct("<Q8s")  # the directory's size, magic
 
 #: Where a block is and what it holds: [offset, size, [[dtype, shape], ...]]. Keep these in the directory.
 Entry = list[Any]
-_CHECKSUMS = "checksums"  # the archive's own key in the directory
+#: The archive's own keys in the directory. Each has a number for some blocks, by their offsets.
+_CHECKSUMS = "checksums"
+_PAGE_SUMS = "page_sums"
 
 
 def archive_kind(path: str | os.PathLike[str]) -> str | None:
@@ -70,6 +73,16 @@ class ArchiveWriter:
         layout = [[dtype_to_descr(array.dtype), list(array.shape)] for array in arrays]
         return [offset, len(block), layout]
 
+    def put_paged(self, arrays: Sequence[np.ndarray]) -> Entry:
+        """`put`, followed by a block with the checksums of the arrays' pages."""
+        from kvgraph.storage.page_file import page_sums  # a message store needs no kernel
+
+        entry = self.put(arrays)
+        checksum = self.directory[_CHECKSUMS][entry[0]]
+        sums = self.put([page_sums(array, _seed(checksum, number)) for number, array in enumerate(arrays)])
+        self.directory.setdefault(_PAGE_SUMS, {})[entry[0]] = sums[0]
+        return entry
+
 
 @contextmanager
 def write_archive(path: str | os.PathLike[str], kind: str, version: int) -> Iterator[ArchiveWriter]:
@@ -98,11 +111,11 @@ class Archive:
     def __init__(self, path: str | os.PathLike[str], kind: str, newest_version: int) -> None:
         self.path = str(path)
         try:
-            self._file = os.open(path, os.O_RDONLY)
+            self.descriptor = os.open(path, os.O_RDONLY)
         except OSError as error:
             raise StorageError(f"cannot open {path}: {error.strerror}") from error
-        self.close = weakref.finalize(self, os.close, self._file)
-        size = os.fstat(self._file).st_size
+        self.close = weakref.finalize(self, os.close, self.descriptor)
+        size = os.fstat(self.descriptor).st_size
         if size < _HEADER.size + _TRAILER.size:
             raise CorruptionError(f"{path} is cut short, or is not a saved {kind}")
         header = self._read(0, _HEADER.size).tobytes()
@@ -120,6 +133,8 @@ class Archive:
             raise InputError(f"{newer}. Upgrade kvgraph to open it.")
         #: By offset, the checksum of each block.
         self._checksums: dict[int, int] = self.directory.pop(_CHECKSUMS, {})
+        #: By offset, where the checksums of a block's pages are.
+        self._page_sums: dict[int, int] = self.directory.pop(_PAGE_SUMS, {})
         if not self._checksums:  # the earliest archives list none
             for offset in _offsets(self.directory, size):
                 self._checksums[offset] = checksum_of(self._read(offset, 8).data)
@@ -144,7 +159,17 @@ class Archive:
     def block(self, entry: Entry) -> Block:
         """Return a block that is read when it is needed, and keeps the file open."""
         offset, size, _ = entry
-        return Block(_layout(entry), load=partial(self._counted, offset, size))
+        block = Block(_layout(entry), load=partial(self._counted, offset, size))
+        if offset in self._page_sums:
+            block.pages = self._pages(offset, block.layout)
+        return block
+
+    def _pages(self, offset: int, layout: BlockLayout) -> list[PagedArray]:
+        sizes = [dtype.itemsize * math.prod(shape) for dtype, shape in layout]
+        starts = array_offsets(offset, sizes)
+        sums = array_offsets(self._page_sums[offset], [SUM_SIZE * -(-size // PAGE_SIZE) for size in sizes])
+        seeds = [_seed(self._checksums[offset], number) for number in range(len(sizes))]
+        return [PagedArray(self, *place) for place in zip(starts, sizes, sums, seeds, strict=True)]
 
     def verify(self) -> None:
         """Read every block, and raise `CorruptionError` at the first that is damaged."""
@@ -171,7 +196,7 @@ class Archive:
         data = np.empty(size, np.uint8)
         filled = 0
         while filled < size:
-            count = os.preadv(self._file, [data[filled:].data], offset + filled)
+            count = os.preadv(self.descriptor, [data[filled:].data], offset + filled)
             if not count:
                 break
             filled += count
@@ -188,6 +213,11 @@ def _offsets(item: Any, end: int) -> Iterator[int]:
         case list() | tuple():
             for inner in item:
                 yield from _offsets(inner, end)
+
+
+def _seed(checksum: int, array: int) -> int:
+    """Return the seed for the pages of one of a block's arrays, with which those of any other fail."""
+    return (checksum + (array << 32)) % (1 << 64)
 
 
 def _layout(entry: Entry) -> BlockLayout:

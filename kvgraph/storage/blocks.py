@@ -18,6 +18,9 @@ from kvgraph.errors import CorruptionError
 
 #: The dtype and shape of each array in a block.
 BlockLayout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
+#: The bytes in a page, and in its checksum. Each array of a block starts a page, and its last may be short.
+PAGE_SIZE = 1024
+SUM_SIZE = 4
 #: The checksum and the number of arrays, with which a block begins.
 _START = struct.Struct("<2Q")
 #: The same, and the size of the first array.
@@ -80,6 +83,16 @@ def unpack_bytes(name: bytes, block: bytes | memoryview | None, place: str) -> b
     if checksum != xxhash.xxh3_64_intdigest(block[8:], xxhash.xxh3_64_intdigest(name)):
         raise CorruptionError(f"a block in {place} is damaged: its checksum does not match")
     return bytes(block[_START_OF_ONE.size : _START_OF_ONE.size + length])
+
+
+def array_offsets(start: int, sizes: Sequence[int]) -> list[int]:
+    """Return where arrays of these sizes lie, in a block that begins at `start`."""
+    offsets = []
+    offset = start + _START.size + 8 * len(sizes)
+    for size in sizes:
+        offsets.append(offset)
+        offset += size + -size % 8
+    return offsets
 
 
 def checksum_of(block: memoryview) -> int:
