@@ -43,7 +43,8 @@ def save_contents(graph: Contents, ctx: ExecutionContext, path: str | os.PathLik
         partitions = []
         with progress(ctx.options, "Saving", total=partitioning.partitions) as update:
             for partition in range(partitioning.partitions):
-                partitions.append(export_partition(graph, partition, lambda block: archive.put_paged(block.get())))
+                saved = export_partition(graph, partition, lambda block: archive.put_paged(block.get()))
+                partitions.append(saved)
                 update(partition + 1)
         archive.directory.update(export_header(graph), partitions=partitions)
 

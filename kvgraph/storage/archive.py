@@ -24,7 +24,16 @@ from kvgraph.arrays.objects import decode, encode
 from kvgraph.errors import CorruptionError, InputError, StorageError
 from kvgraph.storage.allocator import Block, PagedArray
 from kvgraph.storage.atomic import atomic_file
-from kvgraph.storage.blocks import PAGE_SIZE, SUM_SIZE, BlockLayout, array_offsets, checksum_of, pack, shaped, unpack
+from kvgraph.storage.blocks import (
+    PAGE_SIZE,
+    SUM_SIZE,
+    BlockLayout,
+    array_offsets,
+    checksum_of,
+    pack,
+    shaped,
+    unpack,
+)
 from kvgraph.storage.process import BUFFER_POOL
 
 #: The bytes with which an archive begins and ends.

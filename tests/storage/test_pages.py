@@ -74,7 +74,7 @@ def test_a_flipped_bit_is_an_error_in_its_page_alone(tmp_path):
                 reader = PageReader(0, tmp_path)
                 entry = reader.add([block])
                 assert reader.read(entry, 0, 2048).tobytes() == ARRAYS[0][:2048].tobytes()
-                with pytest.raises(kg.CorruptionError, match="a page in .*file"):
+                with pytest.raises(kg.CorruptionError, match=r"a page in .*file"):
                     reader.read(entry, byte, 1)
                 file.seek(offset)
                 file.write(sound[offset : offset + 1])
