@@ -8,6 +8,7 @@ import pytest
 
 import kvgraph as kg
 from kvgraph.graph import saved
+from kvgraph.storage.archive import Archive
 from kvgraph.storage import archive
 
 EDGES = [("a", "b", 1.5), ("b", "c", 2.0), ("a", "c", 4.0), ("d", "a", 1.0), ("e", "e", 1.0)]
@@ -42,11 +43,14 @@ def test_every_cut_is_an_error(path):
 
 
 def test_every_flipped_byte_is_an_error(path):
+    """A scan reads all but the pages' checksums, and so only `verify` finds a flip in those."""
     whole = path.read_bytes()
+    expected = everything(kg.read(path))
     for position in range(0, len(whole), 5):
         path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x10]) + whole[position + 1 :])
         with pytest.raises(kg.CorruptionError, match=r"graph\.kvg"):
-            everything(kg.read(path))
+            assert everything(kg.read(path)) == expected
+            Archive(path, "graph", saved.FORMAT_VERSION).verify()
 
 
 def test_a_newer_version_is_refused(path, monkeypatch):
