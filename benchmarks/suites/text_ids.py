@@ -13,6 +13,7 @@ from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
 from benchmarks.report import resources
 from benchmarks.suites import peers
+from kvgraph.options import parse_size
 
 #: The small budget.
 MEMORY = "256MB"
@@ -127,13 +128,29 @@ def load(meter: Meter, path: str, edges: int, vertices: int, memory: str | None 
 
 
 def _numbered(meter: Meter, path: str, memory: str | None) -> Any:
-    """Return a DuckDB database with the tables `ids` and `edges`, in which the ids are numbered in order."""
+    """Return a DuckDB database with the tables `ids` and `edges`, in which the ids are numbered in order.
+
+    If DuckDB runs out of memory it gets twice as much, and only the attempt that finishes is timed.
+    """
     import duckdb
 
     settings: Any = {"threads": peers.THREADS, "preserve_insertion_order": False}
-    if memory:
-        settings["memory_limit"] = memory
-    database = duckdb.connect(config=settings | {"temp_directory": str(meter.scratch)})
+    if memory is None:
+        database = duckdb.connect(config=settings)
+    else:
+        database = duckdb.connect(meter.scratch / f"{memory}.db", config=settings | {"memory_limit": memory})
+    try:
+        with meter.phase("load"):
+            _number(database, path)
+    except duckdb.OutOfMemoryException:
+        if memory is None:
+            raise
+        database.close()
+        return _numbered(meter, path, f"{2 * parse_size(memory)}B")
+    return database
+
+
+def _number(database: Any, path: str) -> None:
     database.execute("SET enable_progress_bar = false")
     database.read_parquet(path).create_view("given")
     database.execute(
@@ -144,12 +161,10 @@ def _numbered(meter: Meter, path: str, memory: str | None) -> Any:
         """CREATE TABLE edges AS SELECT a.id AS s, b.id AS t
            FROM given JOIN ids a ON source = a.name JOIN ids b ON target = b.name"""
     )
-    return database
 
 
 def number_in_duckdb(meter: Meter, path: str, edges: int, vertices: int, memory: str | None = None) -> Row:
-    with meter.phase("load"):
-        database = _numbered(meter, path, memory)
+    database = _numbered(meter, path, memory)
     meter.stop()
     found = np.concatenate([*database.execute("FROM edges").fetchnumpy().values()])
     expect(np.array_equal(np.bincount(found), np.bincount(_ends(edges, vertices).ravel())), "the degrees")
@@ -168,12 +183,11 @@ def ranks(meter: Meter, path: str, edges: int, vertices: int) -> Row:
 
 def rank_in_duckdb(meter: Meter, path: str, edges: int, vertices: int) -> Row:
     """The ids are numbered first, so that the iterations join integers."""
-    with meter.phase("load"):
-        database = _numbered(meter, path, RANKING_MEMORY)
-        peers.count_degrees(database)
+    database = _numbered(meter, path, RANKING_MEMORY)
     with meter.phase("rank"):
+        peers.count_degrees(database)
         peers.iterate_ranks(database)
-        table = database.execute("SELECT name, rank FROM ranks JOIN ids USING (id)").to_arrow_table()
+        table = database.sql("SELECT name, rank FROM ranks JOIN ids USING (id)").to_arrow_table()
     return _check_ranks(meter, table, edges, vertices)
 
 

@@ -251,7 +251,7 @@ def _probe(slots: np.ndarray, tag: Any, place: Any) -> Any:
 
 
 @inlined
-def _entry_at(shard: _ShardState, place: Any) -> int:
+def _entry_at(shard: _ShardState, place: Any) -> Any:
     """Return the address of the entry that a slot points to."""
     return np.int64(shard.entries.ctypes.data) + np.int64(shard.slots[place] & _NUMBER) * _ALIGNMENT
 

@@ -190,7 +190,8 @@ def rank_ids(ctx: ExecutionContext, coded: CodedInput, num_edges: int) -> Rankin
 
     def rank(bucket: int, out: ShuffleWriter) -> None:
         """Send each tag back to its group, with the bucket and the id's rank in it."""
-        with ctx.budget.reserve(Use.ENCODE):
+        with ctx.budget.reserve(Use.ENCODE) as room:
+            room.hold(2 * room.size)  # a thread's heap keeps the copies that each step frees
             found = _take_all(sent_keys, bucket)
             order, firsts = keys.grouped(found)
             found = found[order[firsts[:-1]]]
