@@ -50,6 +50,7 @@ from kvgraph.errors import (
     ProgramError as ProgramError,
     StorageError as StorageError,
     SumError as SumError,
+    UnknownIdError as UnknownIdError,
 )
 from kvgraph.graph.columns import VertexColumn as VertexColumn
 from kvgraph.graph.edges import EdgePartition as EdgePartition

@@ -18,6 +18,14 @@ class InputError(KvgraphError, ValueError):
     """A file, table, id or argument that cannot be used as given."""
 
 
+class UnknownIdError(InputError, KeyError):
+    """An id that no vertex has."""
+
+    def __str__(self) -> str:
+        """A `KeyError` would put the message in quotes."""
+        return printable(Exception.__str__(self), keep="\n\t")
+
+
 class BudgetError(KvgraphError, MemoryError):
     """Something that has to be in memory at once is larger than the budget allows."""
 

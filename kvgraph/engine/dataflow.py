@@ -21,7 +21,7 @@ from kvgraph.graph.deriving import by_partition, for_all, make_column, with_edge
 from kvgraph.graph.edges import EdgeColumns, EdgePartition
 from kvgraph.graph.gather import gather, gather_targets
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.lookup import ids_of, indexes_of
+from kvgraph.graph.lookup import id_lookup, ids_of
 from kvgraph.graph.neighborhoods import neighborhoods
 from kvgraph.graph.relabel import induced
 from kvgraph.graph.simplify import simplify
@@ -219,9 +219,12 @@ class Dataflow:
         """Return the ids at some indexes, on every worker."""
         return ids_of(self.ctx, self.graph.contents, indexes)
 
-    def indexes_of(self, ids: Sequence[Any]) -> np.ndarray:
-        """Return the index of each id, on every worker. A missing id is an error."""
-        return indexes_of(self.ctx, self.graph.contents, ids)
+    def indexes_of(self, ids: Sequence[Any], skip_unknown: bool = False) -> np.ndarray:
+        """Return the index of each id, on every worker.
+
+        An unknown id is an error. With `skip_unknown` it is left out, and a warning counts those.
+        """
+        return id_lookup(self.ctx, self.graph.contents).indexes_of(ids, skip_unknown)
 
     def simplify(self, graph: Graph, *, directed: bool = False, mutual: bool = False) -> Graph:
         """Return the graph without loops, repeated edges and attributes, and undirected unless `directed`.

@@ -36,11 +36,14 @@ class VertexColumn:
     has_null_booleans: bool = field(default=False, compare=False)
     #: Where `find_nulls` has found nulls in each block, so that it reads a block only once.
     null_paths: WeakKeyDictionary[Block, Any] = field(default_factory=WeakKeyDictionary, compare=False)
+    #: What `pages_of` has made for these blocks. Whoever changes them after that must drop it.
+    pages: Any = field(default=None, init=False, repr=False, compare=False)
 
     def put(self, allocator: BlockAllocator, partition: int, items: Any) -> None:
         """Set a partition's items: a column or an Arrow array, to match `kind`."""
         if type(items) is np.ndarray and items.nbytes <= BLOCK_BYTES:  # there is nothing to cut
             self.blocks[partition] = [allocator.put(*self._arrays(items))]
+            self.pages = None
         else:
             self.write(allocator, partition, [items])
 
@@ -49,6 +52,7 @@ class VertexColumn:
     ) -> None:
         """`put`, for items that come in pieces. They are stored in blocks of up to `limit` bytes."""
         self.blocks[partition] = [allocator.put(*self._arrays(items)) for items in in_blocks(pieces, limit)]
+        self.pages = None
 
     def _arrays(self, items: Items) -> tuple[np.ndarray, ...]:
         if self.is_plain:
@@ -56,7 +60,8 @@ class VertexColumn:
         # The shape of an empty array tells the number of items, without reading the block.
         return serialize(pa.table([items], [""])), np.empty((len(items), 0), np.uint8)
 
-    def _items(self, block: Block) -> Items:
+    def items_in(self, block: Block) -> Items:
+        """Return the items of one of its blocks, as they are stored. Do not change them."""
         if self.is_plain:
             return self.kind.unflatten(block.get())
         column = deserialize(block.get()[0]).column(0)
@@ -69,7 +74,7 @@ class VertexColumn:
             )  # offsets are one more than their items
         if len(block.layout) > 1:
             return block.length(1)  # the empty array that tells the number of items
-        return len(self._items(block))
+        return len(self.items_in(block))
 
     @property
     def is_plain(self) -> bool:
@@ -94,14 +99,14 @@ class VertexColumn:
     def chunks(self, partition: int, rows: slice | None = None) -> Iterator[Any]:
         """Yield a partition's items, or some `rows` of them, as they are stored. Do not change them."""
         if rows is None:
-            yield from map(self._items, self.blocks[partition])
+            yield from map(self.items_in, self.blocks[partition])
             return
         bounds = self.bounds(partition)
         for block, start, stop in zip(self.blocks[partition], bounds, bounds[1:], strict=False):
             if rows.start <= start and stop <= rows.stop:
-                yield self._items(block)
+                yield self.items_in(block)
             elif start < rows.stop and rows.start < stop:
-                yield copied(self._items(block)[max(rows.start - start, 0) : rows.stop - start])
+                yield copied(self.items_in(block)[max(rows.start - start, 0) : rows.stop - start])
 
     def placed_chunks(self, partition: int) -> Iterator[tuple[slice, Any]]:
         """Yield each block's items, after the slice of the partition's rows that they are."""

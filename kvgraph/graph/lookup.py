@@ -1,17 +1,14 @@
 """The lookup from ids to indexes, and back.
 
-Ids ascend, so a lookup has two steps. The partitions' first ids tell which partition may have an id, and
-`_search` then finds it among that partition's. Only `_search` and `ids_of` read a partition's ids.
-
-`indexes_of` takes ids that every worker knows, and reads as few partitions as it can. `RowLookup` takes
-any number of rows, from any workers, and shuffles each to its partition.
+Ids ascend, so they are found by bisection. `IdLookup` takes ids that every worker knows, and reads only the
+pages that it needs. `RowLookup` takes any number of rows, from any workers, shuffles each to the partition
+that may have its id, and scans that.
 """
 
 from __future__ import annotations
 
-import bisect
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -21,11 +18,15 @@ from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, text_to_r
 from kvgraph.arrays.cutting import take
 from kvgraph.arrays.sorting import search_text
 from kvgraph.arrays.strings import compute, from_strings
-from kvgraph.errors import InputError
+from kvgraph.errors import InputError, KvgraphWarning, UnknownIdError, warn_caller
 from kvgraph.graph.build.dictionary import as_text
 from kvgraph.graph.build.source import Ids, VertexBatch
+from kvgraph.graph.column_kernels import NOT_FOUND
+from kvgraph.graph.column_pages import offsets_of, pages_of
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.partitioning import Partitioning, checked_indexes
+from kvgraph.log import counted
+from kvgraph.runtime.communicator import COMMUNICATOR
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination
 
@@ -41,43 +42,144 @@ class SortedIds(Protocol):
     def partitioning(self) -> Partitioning: ...
 
 
+class IdLookup:
+    """Finds a few ids, or the ids at a few indexes, by pages. On a cluster all workers must ask the same."""
+
+    def __init__(self, ids: VertexColumn, bits: int, scratch: Path | None, owner: str = "graph") -> None:
+        """`bits` are those of the partitioning. `owner` is what errors say has no such vertex."""
+        self.pages = pages_of(ids, bits, scratch, are_ids=True)
+        self._ids = ids
+        self._bits = bits
+        self._owner = owner
+        #: The type of the ids if they are integers, and those that it can hold.
+        self._dtype = ids.kind.dtype if ids.is_plain else None
+        self._allowed = range(0)
+        if self._dtype is not None:
+            limits = np.iinfo(self._dtype)
+            self._allowed = range(limits.min, limits.max + 1)
+
+    def find(self, vertex: Any) -> int:
+        """Return the index of an id, or NOT_FOUND."""
+        key = self._key(vertex)
+        if key is None:
+            return NOT_FOUND
+        return int(_found_anywhere(self.pages.find(np.array((0, len(key))), key))[0])
+
+    def index_of(self, vertex: Any) -> int:
+        """Return the index of an id. One that no vertex has is an error."""
+        index = self.find(vertex)
+        if index == NOT_FOUND:
+            raise self.unknown(vertex)
+        return index
+
+    def find_all(self, ids: list[Any]) -> np.ndarray:
+        """Return the index of each id, or NOT_FOUND."""
+        are_integers = self._dtype is not None and set(map(type, ids)) == {int}
+        if are_integers and min(ids) in self._allowed and max(ids) in self._allowed:
+            array = np.array(ids, self._dtype)
+            return _found_anywhere(self.pages.find(np.arange(len(ids) + 1) * array.itemsize, array.tobytes()))
+        keys = list(map(self._key, ids))
+        possible = [key for key in keys if key is not None]
+        found = _found_anywhere(self.pages.find(offsets_of(list(map(len, possible))), b"".join(possible)))
+        if len(possible) == len(keys):
+            return found
+        indexes = np.full(len(keys), NOT_FOUND)
+        indexes[[key is not None for key in keys]] = found
+        return indexes
+
+    def indexes_of(self, ids: Any, skip_unknown: bool = False) -> np.ndarray:
+        """Return the index of each id, in order. Unknown ids are an error, or are left out with a warning."""
+        ids = listed_ids(ids)
+        indexes = self.find_all(ids)
+        is_known = indexes != NOT_FOUND
+        if is_known.all():
+            return indexes
+        if not skip_unknown:
+            raise self.unknown(ids[is_known.argmin()])
+        warn_caller(self.skipped(ids, is_known), KvgraphWarning)
+        return indexes[is_known]
+
+    def ids_of(self, indexes: np.ndarray) -> list[Any]:
+        """Return the id at each of some int64 indexes, which must be vertices'."""
+        comm = COMMUNICATOR.get(None)
+        if comm is None or comm.size == 1:
+            return self.pages.items(indexes)
+        mine = indexes[np.isin(indexes >> self._bits, list(self._ids.blocks))]
+        found = dict(comm.concatenate(list(zip(mine.tolist(), self.pages.items(mine), strict=True))))
+        return [found[index] for index in indexes.tolist()]
+
+    def unknown(self, vertex: Any) -> UnknownIdError:
+        """Return the error for an id that was not found."""
+        vertex = _python_value(vertex)
+        hint = ""
+        if self._dtype is not None and not isinstance(vertex, int):
+            hint = " (its ids are integers)"
+        if self._dtype is None and not isinstance(vertex, str):
+            hint = " (its ids are text)"
+        return UnknownIdError(f"the {self._owner} has no vertex with the id {vertex!r}{hint}")
+
+    def skipped(self, ids: list[Any], is_known: np.ndarray) -> str:
+        """Return the warning that says how many ids were not found."""
+        count = counted(len(ids) - int(is_known.sum()), "unknown id")
+        return f"skipped {count} of {len(ids):,}: {self.unknown(ids[is_known.argmin()])}"
+
+    def _key(self, vertex: Any) -> bytes | None:
+        """Return an id's bytes as the column would have them, or None if its type cannot hold it."""
+        if type(vertex) is not str and type(vertex) is not int:
+            vertex = _python_value(vertex)
+        if self._dtype is None:
+            # A lone surrogate becomes bytes that no id has.
+            return vertex.encode("utf-8", "surrogatepass") if isinstance(vertex, str) else None
+        if isinstance(vertex, bool) or not isinstance(vertex, int) or int(vertex) not in self._allowed:
+            return None
+        return vertex.to_bytes(self._dtype.itemsize, "little", signed=self._allowed.start < 0)
+
+
+def id_lookup(ctx: ExecutionContext, graph: SortedIds) -> IdLookup:
+    return IdLookup(graph.ids, graph.partitioning.bits, ctx.options.scratch)
+
+
 def indexes_of(ctx: ExecutionContext, graph: SortedIds, ids: Sequence[Any]) -> np.ndarray:
     """Return the index of each id, on every worker. An id that the graph lacks is an error."""
-    could_be_id = _id_test(graph.ids)
-    plain = int if graph.ids.is_plain else str
-    wanted = sorted({plain(vertex) for vertex in ids if could_be_id(vertex)})
-    sought = _by_own_partition(graph, wanted)
-
-    def search(partition: int) -> list[tuple[Any, int]]:
-        array = _id_array(graph.ids, sought[partition])
-        pairs: list[tuple[Any, int]] = []
-        for _, rows, indexes in _search(graph, partition, lambda: [(array, None)]):
-            pairs += zip(take(array, rows).tolist(), indexes.tolist(), strict=True)
-        return pairs
-
-    mine = [pair for pairs in ctx.threads.each(list(sought), search) for pair in pairs]
-    found = dict(ctx.comm.concatenate(mine))
-    for vertex in ids:
-        if not could_be_id(vertex) or vertex not in found:
-            raise _no_such_id(graph.ids, vertex)
-    return np.array([found[vertex] for vertex in ids], np.int64)
+    return id_lookup(ctx, graph).indexes_of(ids)
 
 
 def ids_of(ctx: ExecutionContext, graph: SortedIds, indexes: np.ndarray) -> list[Any]:
-    """Return the id at each index, on every worker. Only the partitions that hold one are read."""
-    partitioning = graph.partitioning
-    wanted = checked_indexes(indexes, partitioning, "ids_of")
+    """Return the id at each index, on every worker."""
+    checked_indexes(indexes, graph.partitioning, "ids_of")
+    return id_lookup(ctx, graph).ids_of(np.array(indexes, np.int64))
 
-    def read(partition: int) -> Iterator[tuple[int, Any]]:
-        for rows, chunk in graph.ids.placed_chunks(partition):
-            start = partitioning.start(partition) + rows.start
-            first, stop = wanted.searchsorted([start, start + len(chunk)])
-            here = wanted[first:stop]
-            yield from zip(here.tolist(), take(chunk, here - start).tolist(), strict=True)
 
-    mine = graph.ids.blocks.keys() & np.unique(wanted >> partitioning.bits).tolist()
-    found = dict(ctx.comm.concatenate([pair for partition in mine for pair in read(partition)]))
-    return [found[index] for index in np.asarray(indexes).tolist()]
+def listed_ids(given: Any) -> list[Any]:
+    """Return one id or several as a list of Python's own values."""
+    is_one = isinstance(given, str | bytes | pa.Scalar) or getattr(given, "ndim", None) == 0
+    if is_one or not isinstance(given, Iterable):
+        return [_python_value(given)]
+    if hasattr(given, "to_pylist"):
+        return given.to_pylist()
+    if isinstance(given, np.ndarray) and given.dtype.kind in "iuU":
+        return given.tolist()
+    ids = list(given)
+    if set(map(type, ids)) <= {str, int}:
+        return ids
+    return list(map(_python_value, ids))
+
+
+def _python_value(vertex: Any) -> Any:
+    """Return Python's value for a scalar of Arrow or NumPy. A time stays, since it might become an `int`."""
+    if isinstance(vertex, pa.Scalar):
+        return vertex.as_py()
+    if isinstance(vertex, np.generic | np.ndarray) and vertex.dtype.kind not in "mM":
+        return vertex.tolist()
+    return vertex
+
+
+def _found_anywhere(indexes: np.ndarray) -> np.ndarray:
+    """Return what all workers have found, given what this one has."""
+    comm = COMMUNICATOR.get(None)
+    if comm is None or comm.size == 1:
+        return indexes
+    return np.max(comm.all_gather(indexes), axis=0)
 
 
 class RowLookup:
@@ -128,26 +230,6 @@ def first_ids(ctx: ExecutionContext, graph: SortedIds) -> list[Any]:
     return sorted(ctx.comm.concatenate(mine))
 
 
-def _by_own_partition(graph: SortedIds, wanted: list[Any]) -> dict[int, list[Any]]:
-    """Group ascending ids by partition: each goes to the one of this worker's that could hold it.
-
-    It bisects the partitions, so a short list reads the first ids of only a few of them.
-    """
-    mine = sorted(graph.ids.blocks)
-    first_id = functools.cache(lambda partition: graph.ids.item(partition, 0))
-    sought = {}
-    start = 0
-    while start < len(wanted):
-        following = bisect.bisect_right(mine, wanted[start], key=first_id)
-        stop = len(wanted)
-        if following < len(mine):
-            stop = bisect.bisect_left(wanted, first_id(mine[following]))
-        if following > 0:
-            sought[mine[following - 1]] = wanted[start:stop]
-        start = stop
-    return sought
-
-
 def _search(
     graph: SortedIds, partition: int, batches: Callable[[], Iterable[tuple[Ids, T]]]
 ) -> Iterator[tuple[T, np.ndarray, np.ndarray]]:
@@ -189,26 +271,3 @@ def _comparable(column: VertexColumn, ids: Ids) -> tuple[Ids, np.ndarray]:
         raise InputError("the graph's ids are integers, and the ids to join are text: convert them first")
     limits = np.iinfo(column.kind.dtype)
     return ids.astype(limits.dtype), (ids >= limits.min) & (ids <= limits.max)
-
-
-def _id_test(column: VertexColumn) -> Callable[[Any], bool]:
-    """Return a test of whether the column's type can hold a Python value."""
-    if not column.is_plain:
-        return lambda vertex: isinstance(vertex, str)
-    limits = np.iinfo(column.kind.dtype)
-    allowed = range(limits.min, limits.max + 1)
-
-    def is_allowed(vertex: Any) -> bool:
-        is_integer = isinstance(vertex, int | np.integer) and not isinstance(vertex, bool)
-        return is_integer and int(vertex) in allowed
-
-    return is_allowed
-
-
-def _no_such_id(column: VertexColumn, vertex: Any) -> InputError:
-    hint = ""
-    if column.is_plain and not isinstance(vertex, int | np.integer):
-        hint = " (its ids are integers)"
-    if not column.is_plain and not isinstance(vertex, str):
-        hint = " (its ids are text)"
-    return InputError(f"the graph has no vertex with the id {vertex!r}{hint}")
