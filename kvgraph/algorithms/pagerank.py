@@ -37,13 +37,15 @@ def pagerank(
     iterations: int | None = None,
     weighted: bool = False,
     personalize: Any = None,
+    skip_unknown: bool = False,
     **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
     """Rank the vertices by how often a random walk is there. The ranks add up to 1.
 
     With the chance `damping` the walk follows an out-edge, chosen by weight if `weighted`; loops and
     parallel edges each count. Otherwise, or if there is no edge to follow, it restarts at any vertex, or
-    at those in `personalize`: an id, several ids, or a dict of id to weight.
+    at those in `personalize`: an id, several ids, or a dict of id to weight. `skip_unknown` leaves out
+    those that the graph lacks, with a warning.
 
     It stops when no rank changes by more than `tolerance` times the larger of itself and 1/n, or when
     only rounding is left to change them; or else after exactly `iterations` rounds.
@@ -76,7 +78,7 @@ def pagerank(
             "weighted": bool(weighted) or None,
         }
         if personalize is not None:
-            params["favored"], params["chances"] = _restarts(job, personalize)
+            params["favored"], params["chances"] = _restarts(job, personalize, skip_unknown)
         return job.result(job.run(graph, _pagerank, params, last=True, attributes=totals))
 
 
@@ -152,7 +154,7 @@ def _rounds_until_exact(num_vertices: int, damping: float) -> int:
     return math.ceil(math.log(error) / math.log(damping)) if damping else 1
 
 
-def _restarts(job: kg.Job, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
+def _restarts(job: kg.Job, personalize: Any, skip_unknown: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the indexes at which the walk restarts, ascending, and the chance of each."""
     if hasattr(personalize, "iloc"):
         raise kg.InputError("personalize is ambiguous as a pandas Series: pass its .tolist() or .to_dict()")
@@ -164,7 +166,9 @@ def _restarts(job: kg.Job, personalize: Any) -> tuple[np.ndarray, np.ndarray]:
             weights[place] = real_number(weight, name)
             if not is_summable(weights[place]):
                 raise kg.InputError(f"{name} must be from 0 to {MAX_WEIGHT_TEXT}, not {weight}")
+    favored, firsts = np.unique(job.indexes_of(ids, skip_unknown), return_index=True)
+    if skip_unknown:
+        weights = weights[job.has_ids(ids)]
     if not weights.any():
         raise kg.InputError("personalize needs a weight above 0")
-    favored, firsts = np.unique(job.indexes_of(ids), return_index=True)
     return favored, weights[firsts] / math.fsum(weights[firsts])

@@ -46,13 +46,19 @@ _NEAR_OVERFLOW = 2.0**970
 
 @kg.algorithm
 def sssp(
-    graph: kg.Graph, source: Any, *, predecessors: bool = False, **options: Unpack[kg.RunOptions]
+    graph: kg.Graph,
+    source: Any,
+    *,
+    predecessors: bool = False,
+    skip_unknown: bool = False,
+    **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
     """Find the least total weight of a path along out-edges from `source`, an id or several; else inf.
 
     Without weights each edge weighs 1. A negative or NaN weight is an error, and so is a distance past the
     largest float. An edge of infinite weight leads nowhere. `predecessors` adds the column "predecessor":
     the id before each vertex on a shortest path, or null. Following it leads to a start by the fewest edges.
+    `skip_unknown` leaves out the ids that the graph lacks, with a warning.
 
     >>> graph = kg.Graph.from_edge_tuples([("a", "b", 9), ("a", "b", 4), ("b", "c", 0), ("d", "a", 1)])
     >>> result = sssp(graph, "a", predecessors=True)
@@ -62,7 +68,7 @@ def sssp(
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
     with kg.Job(graph, "sssp", version=3, **options) as job:
-        starts = np.unique(job.indexes_of(id_list(source, "source")))
+        starts = np.unique(job.indexes_of(id_list(source, "source"), skip_unknown))
         refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
         params = {"starts": starts}

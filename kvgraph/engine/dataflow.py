@@ -222,9 +222,13 @@ class Dataflow:
     def indexes_of(self, ids: Sequence[Any], skip_unknown: bool = False) -> np.ndarray:
         """Return the index of each id, on every worker.
 
-        An unknown id is an error. With `skip_unknown` it is left out, and a warning counts those.
+        An unknown id is an error. `skip_unknown` leaves those out with a warning, unless no id is known.
         """
-        return id_lookup(self.ctx, self.graph.contents).indexes_of(ids, skip_unknown)
+        return id_lookup(self.ctx, self.graph.contents).indexes_of(ids, skip_unknown, needs_one=True)
+
+    def has_ids(self, ids: Sequence[Any]) -> np.ndarray:
+        """Return whether the graph has each id, on every worker."""
+        return id_lookup(self.ctx, self.graph.contents).find_all(list(ids)) >= 0
 
     def simplify(self, graph: Graph, *, directed: bool = False, mutual: bool = False) -> Graph:
         """Return the graph without loops, repeated edges and attributes, and undirected unless `directed`.

@@ -87,8 +87,12 @@ class IdLookup:
         indexes[[key is not None for key in keys]] = found
         return indexes
 
-    def indexes_of(self, ids: Any, skip_unknown: bool = False) -> np.ndarray:
-        """Return the index of each id, in order. Unknown ids are an error, or are left out with a warning."""
+    def indexes_of(self, ids: Any, skip_unknown: bool = False, needs_one: bool = False) -> np.ndarray:
+        """Return the index of each id, in order.
+
+        An unknown id is an error. `skip_unknown` leaves those out with a warning, unless it `needs_one` id
+        and none is known.
+        """
         ids = listed_ids(ids)
         indexes = self.find_all(ids)
         is_known = indexes != NOT_FOUND
@@ -96,7 +100,11 @@ class IdLookup:
             return indexes
         if not skip_unknown:
             raise self.unknown(ids[is_known.argmin()])
-        warn_caller(self.skipped(ids, is_known), KvgraphWarning)
+        first = self.unknown(ids[is_known.argmin()])
+        if needs_one and not is_known.any():
+            raise UnknownIdError(f"no id is left after skipping the unknown ones: {first}")
+        skipped = counted(len(ids) - int(is_known.sum()), "unknown id")
+        warn_caller(f"skipped {skipped} of {len(ids):,}. For one, {first}", KvgraphWarning)
         return indexes[is_known]
 
     def ids_of(self, indexes: np.ndarray) -> list[Any]:
@@ -117,11 +125,6 @@ class IdLookup:
         if self._dtype is None and not isinstance(vertex, str):
             hint = " (its ids are text)"
         return UnknownIdError(f"the {self._owner} has no vertex with the id {vertex!r}{hint}")
-
-    def skipped(self, ids: list[Any], is_known: np.ndarray) -> str:
-        """Return the warning that says how many ids were not found."""
-        count = counted(len(ids) - int(is_known.sum()), "unknown id")
-        return f"skipped {count} of {len(ids):,}: {self.unknown(ids[is_known.argmin()])}"
 
     def _key(self, vertex: Any) -> bytes | None:
         """Return an id's bytes as the column would have them, or None if its type cannot hold it."""

@@ -46,6 +46,8 @@ def betweenness(
     normalized: bool = False,
     weighted: bool = False,
     seed: int = 0,
+    *,
+    skip_unknown: bool = False,
     **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
     """Add up, over all pairs of other vertices, the fraction of their shortest paths that pass a vertex.
@@ -55,6 +57,7 @@ def betweenness(
 
     It takes a search from every vertex. `samples` estimates the result from that number of sources, drawn
     by `seed`. `sources` counts only the paths from those ids, by half in an undirected graph.
+    `skip_unknown` leaves out the ids that the graph lacks, with a warning.
 
     >>> graph = kg.Graph.from_edges([1, 2, 3], [2, 3, 4], directed=False)
     >>> betweenness(graph).to_dict()
@@ -72,7 +75,7 @@ def betweenness(
         if samples is not None:
             samples = kg.whole_number(samples, "samples", least=1)
         if sources is not None:
-            marks = _marked(job, job.indexes_of(id_list(sources, "sources")))
+            marks = _marked(job, job.indexes_of(id_list(sources, "sources"), skip_unknown))
         elif samples is not None and samples < count:
             random = np.random.default_rng(kg.whole_number(seed, "seed", least=0))
             marks = _marked(job, random.choice(count, samples, replace=False))

@@ -32,12 +32,18 @@ _MAX_VERTICES = 1 << 26
 
 @kg.algorithm
 def bfs(
-    graph: kg.Graph, source: Any, *, predecessors: bool = False, **options: Unpack[kg.RunOptions]
+    graph: kg.Graph,
+    source: Any,
+    *,
+    predecessors: bool = False,
+    skip_unknown: bool = False,
+    **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
     """Count the out-edges on a shortest path from `source`, an id or several. Weights are ignored.
 
     An unreached vertex has a null: -1 in NumPy, None in a dict. `predecessors` adds the column
     "predecessor": the smallest id one hop nearer the start, or null.
+    `skip_unknown` leaves out the ids that the graph lacks, with a warning.
 
     >>> graph = kg.Graph.from_edge_tuples([("a", "b"), ("b", "c"), ("d", "a")])
     >>> result = bfs(graph, "a", predecessors=True)
@@ -47,7 +53,7 @@ def bfs(
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
     with kg.Job(graph, "bfs", version=3, **options) as job:
-        starts = np.unique(job.indexes_of(id_list(source, "source")))
+        starts = np.unique(job.indexes_of(id_list(source, "source"), skip_unknown))
         if not _may_be_wide(graph):
             found = job.run(graph, _top_down, {"starts": starts, "level": 0}, UNREACHED, last=True)
             return _result(job, found, predecessors)
