@@ -39,8 +39,8 @@ def paged_batches(
     Each thread reads ahead in a row group of its own, as far as it has room.
     """
     distinct = list(dict.fromkeys(names))
-    room = Budget(ctx.options).size_of(Use.PARSE)
-    threads = min(max(room * ctx.options.workers // _READER_BYTES, 1), ctx.options.workers)
+    room = Budget(ctx.options).size_of(Use.PARSE) // 2  # the rest is for its reader's pages
+    threads = min(max(2 * room * ctx.options.workers // _READER_BYTES, 1), ctx.options.workers)
     sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     starts = list(itertools.accumulate(sizes, initial=0))
 

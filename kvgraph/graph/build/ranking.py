@@ -38,8 +38,8 @@ from kvgraph.runtime.shuffle import RoundRobin, Shuffled, ShuffleWriter, shuffle
 from kvgraph.storage.allocator import Block
 from kvgraph.storage.workspace import Use
 
-#: A bucket is meant to fill three quarters of a workspace.
-_SAMPLES_PER_BUCKET = SAMPLES_PER_WORKSPACE * 3 // 4
+#: A bucket is meant to fill half a workspace.
+_SAMPLES_PER_BUCKET = SAMPLES_PER_WORKSPACE // 2
 #: Fewer ids are still cut into this number of buckets for each thread, if there are samples enough.
 _BUCKETS_PER_THREAD = 4
 #: The fewest samples for a bucket.
