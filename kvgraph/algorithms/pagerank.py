@@ -28,7 +28,7 @@ from kvgraph.algorithms.inputs import (
 _MIN_TOTAL = 1e-300
 
 
-@kg.algorithm
+@kg.algorithm(tables=["initial"])
 def pagerank(
     graph: kg.Graph,
     *,
@@ -37,6 +37,7 @@ def pagerank(
     iterations: int | None = None,
     weighted: bool = False,
     personalize: Any = None,
+    initial: Any = None,
     skip_unknown: bool = False,
     **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
@@ -49,6 +50,9 @@ def pagerank(
 
     It stops when no rank changes by more than `tolerance` times the larger of itself and 1/n, or when
     only rounding is left to change them; or else after exactly `iterations` rounds.
+
+    `initial` has ranks to start from, as for `kg.run`: usually an earlier result or its file, which may be
+    of a graph with other vertices. The nearer they are, the fewer rounds it takes to the same tolerance.
 
     >>> graph = kg.Graph.from_edge_tuples([("p", "r"), ("q", "r")])
     >>> pagerank(graph).values.round(4).tolist()
@@ -79,7 +83,9 @@ def pagerank(
         }
         if personalize is not None:
             params["favored"], params["chances"] = _restarts(job, personalize, skip_unknown)
-        return job.result(job.run(graph, _pagerank, params, last=True, attributes=totals))
+        if initial is not None:
+            initial = _first_ranks(job, initial, params.get("favored"), params.get("chances"))
+        return job.result(job.run(graph, _pagerank, params, initial, last=True, attributes=totals))
 
 
 def _stop_when_settled(master: kg.Master) -> None:
@@ -103,8 +109,9 @@ def _pagerank(
     if favored is not None:
         place = np.searchsorted(favored, v.index)
         restart = chances[place] if place < len(favored) and favored[place] == v.index else 0.0
-    rank = restart
-    if v.superstep > 0:
+    if v.superstep == 0:
+        rank = v.value if v.value > 0 else restart
+    else:
         received = messages[0] if len(messages) else 0.0
         rank = (1.0 - damping) * restart + damping * (received + v.aggregated("sinks") * restart)
         v.aggregate("change", abs(rank - v.value) / max(rank, even))
@@ -126,6 +133,26 @@ def _pagerank(
         v.send_to_neighbors(rank / v.out_degree)
     else:
         v.aggregate("sinks", rank)
+
+
+def _first_ranks(job: kg.Job, initial: Any, favored: Any, chances: Any) -> kg.VertexColumn:
+    """Return earlier ranks, scaled to add up to 1. A vertex without one has its chance of a restart."""
+
+    def completed(ranks: np.ndarray, indexes: np.ndarray) -> np.ndarray:
+        is_valid = is_summable(ranks)
+        if not is_valid.all():
+            raise kg.InputError(
+                f"initial ranks must be from 0 to {MAX_WEIGHT_TEXT}, not {ranks[~is_valid][0]}"
+            )
+        if favored is None:
+            return np.where(ranks > 0, ranks, 1 / job.graph.num_vertices)
+        places = np.searchsorted(favored, indexes).clip(max=len(favored) - 1)
+        restarts = np.where(favored[places] == indexes, chances[places], 0.0)
+        return np.where(ranks > 0, ranks, restarts)
+
+    ranks = job.map(np.float64, completed, job.column(np.float64, initial, default=0.0), job.indexes)
+    total = math.fsum(job.collect(np.sum, ranks))
+    return job.map(np.float64, lambda own: own / total, ranks)
 
 
 def _total_weights(edges: kg.EdgePartition) -> np.ndarray:

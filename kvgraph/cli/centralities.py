@@ -36,6 +36,7 @@ def pagerank(
     starts: list[str] | None = flag(
         None, "--personalize", "--from", metavar="ID", help="Restart at this vertex alone. Repeatable."
     ),
+    initial: str | None = flag(None, metavar="FILE", help="Start from the ranks in an earlier output."),
 ) -> None:
     """Rank the vertices by PageRank.
 
@@ -44,6 +45,7 @@ def pagerank(
 
     def compute(graph: kg.Graph, **options: Any) -> kg.Result:
         options |= {"weighted": weighted, "personalize": typed_ids(graph, starts) if starts else None}
+        options["initial"] = initial
         return kg.pagerank(graph, damping=damping, tolerance=tolerance, iterations=iterations, **options)
 
     task.perform(compute, merge=None if weighted else "first")

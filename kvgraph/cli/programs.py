@@ -29,7 +29,13 @@ def run(
     params: list[str] | None = flag(
         None, "--param", metavar="NAME=VALUE", help="A parameter: a Python literal, or text. Repeatable."
     ),
-    initial: str | None = flag(None, metavar="VALUE", help="The first values: a literal or an attribute."),
+    initial: str | None = flag(
+        None, metavar="VALUE", help="The first values: a literal, an attribute or an earlier output."
+    ),
+    default: str | None = flag(None, metavar="VALUE", help="The first value where --initial has none."),
+    messages: str | None = flag(
+        None, metavar="FILE", help="A table of id and message, or a store's folder, to deliver first."
+    ),
     seed: int = flag(0, min=0, metavar="N", help="The key of v.random()."),
     graph_output: str | None = flag(None, metavar="FILE", help="Write the graph as the program leaves it."),
     emitted: str | None = flag(None, metavar="FILE", help="Write the rows of v.emit, in any format of -o."),
@@ -53,7 +59,8 @@ def run(
     start = None if initial is None else _literal(initial)
 
     def compute(graph: kg.Graph, **options: Any) -> kg.Result:
-        result = kg.run(graph, found, params=values, initial=start, seed=seed, compile=compile, **options)
+        options |= {"initial": start, "default": None if default is None else _literal(default)}
+        result = kg.run(graph, found, params=values, messages=messages, seed=seed, compile=compile, **options)
         try:
             result.batches().close()
         except InputError:
@@ -63,13 +70,16 @@ def run(
             result.columns["value"] = _as_text(result.columns["value"], graph)
         return result
 
+    also_read = [file]
+    if messages:
+        also_read.append(messages)
     task.perform(
         compute,
         lambda _, result: {f"aggregator {name}": value for name, value in result.aggregated.items()},
         merge=None,
         graph_output=graph_output,
         emitted=emitted,
-        also_read=[file],
+        also_read=also_read,
     )
 
 

@@ -55,9 +55,9 @@ class Dataflow:
         """As the input `job.indexes`, give a step the indexes of the partition's vertices."""
         return np.arange(self._partitioning.size(partition)) + self._partitioning.start(partition)
 
-    def column(self, dtype: Any, given: Any) -> VertexColumn:
-        """Return a column of anything that `kg.run` takes as `initial`."""
-        values = InitialValues(self.ctx, self.graph.contents, ItemType.parse(dtype), given)
+    def column(self, dtype: Any, given: Any, default: Any = None) -> VertexColumn:
+        """Return a column of anything that `kg.run` takes as `initial`, with its `default`."""
+        values = InitialValues(self.ctx, self.graph.contents, ItemType.parse(dtype), given, default)
         return self.map(dtype, lambda items: items, lambda p: values(p, 0, self._partitioning.size(p)))
 
     def map(self, dtype: Any, function: Callable[..., Any], *inputs: Input) -> VertexColumn:

@@ -2,69 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
+from kvgraph.arrays.arrow import to_numpy
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, concatenate
 from kvgraph.arrays.objects import encode
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
+from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.graph.lookup import indexes_of
-from kvgraph.graph.matching import values_for
+from kvgraph.graph.matching import matched, refuse_lacking, values_for
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.result import Result
+from kvgraph.io.frames import is_table
+from kvgraph.io.vertices import read_for_graph
 from kvgraph.runtime.context import ExecutionContext
 
 
 class InitialValues:
     """The first values of a run's vertices.
 
-    `initial=` may be a constant, an array by index, a dict by id, a vertex attribute's name or an earlier
-    result. For records it may also be a dict of those, by field.
+    `initial=` may be a constant, an array by index, a dict by id, a vertex attribute's name, or an earlier
+    result, its table or its file. For records it may also be a dict of those, by field. `default` is for the
+    vertices that it has no value for, or a null.
     """
 
-    def __init__(self, ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any) -> None:
+    def __init__(
+        self, ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any, default: Any = None
+    ) -> None:
         self._graph = graph
         self._kind = kind
+        #: A column of one item, or None without a default.
+        self._default = None if default is None else _one_default(kind, default)
         #: A constant, an array, a column, or None for zeros. With `_by_id`, it is for the other vertices.
-        self._given = given
+        self._given = default if given is None else given
         #: For a dict by field: each field's own first values.
         self._fields: dict[str, InitialValues] = {}
         #: For a dict by id: its vertices' indexes, ascending, and their values.
         self._by_id: tuple[np.ndarray, Column] | None = None
         if isinstance(given, Mapping):
-            self._take_dict(ctx, given)
-        elif isinstance(given, str):
-            self._given = _attribute(graph, given)
+            self._take_dict(ctx, given, default)
+        elif isinstance(given, str) and given in graph.attributes:
+            self._given = graph.attributes[given]
         elif isinstance(given, Result):
-            self._given = values_for(ctx, graph, given)
+            self._given = values_for(ctx, graph, given, default)
+        elif isinstance(given, str | os.PathLike) or is_table(given):
+            self._given = _read_values(ctx, graph, kind, given)
+            if default is None:
+                refuse_lacking(ctx, graph, self._given)
         elif self._is_array and len(given) != graph.partitioning.num_vertices:
             raise InputError(
                 f"initial has {len(given)} values for {graph.partitioning.num_vertices} vertices"
             )
         elif np.ma.isMaskedArray(given) and any(np.ma.getmaskarray(given).tobytes()):
             raise InputError("initial has masked items: give them a value with its .filled(value)")
-        if isinstance(self._given, VertexColumn):
+        if isinstance(self._given, VertexColumn) and default is None:
             name = given if isinstance(given, str) else "initial"
             find_nulls(ctx, {name: self._given})
 
-    def _take_dict(self, ctx: ExecutionContext, given: Mapping[Any, Any]) -> None:
+    def _take_dict(self, ctx: ExecutionContext, given: Mapping[Any, Any], default: Any) -> None:
         """A dict is a constant where values are objects. Otherwise its keys are all fields, or else ids."""
         kind = self._kind
         if kind.packed:
             _doubt_constant(ctx, self._graph, given)
         elif given and given.keys() <= set(kind.dtype.names or ()):
-            for name, part in given.items():
-                self._fields[name] = InitialValues(ctx, self._graph, ItemType(kind.dtype[name]), part)
+            for name in given if self._default is None else kind.dtype.names or ():
+                own = None if self._default is None else self._default[name][0]
+                field = ItemType(kind.dtype[name])
+                self._fields[name] = InitialValues(ctx, self._graph, field, given.get(name), own)
         else:
             self._by_id = _by_id(ctx, self._graph, kind, given)
-            self._given = _default_of(given, kind)
+            self._given = _default_of(given, kind) if default is None else default
 
     @property
     def column(self) -> VertexColumn:
@@ -100,6 +117,8 @@ class InitialValues:
             return values
         if isinstance(given, VertexColumn):
             rows = slice(start, stop)
+            if self._default is not None and not given.is_plain:
+                return self._filled(given.arrow(partition, rows), self._default)
             if kind.varying and not given.is_plain:
                 items = given.arrow(partition, rows).to_pylist()
             else:
@@ -114,8 +133,22 @@ class InitialValues:
             items = items.tolist()
         return kind.column(items).copy()
 
+    def _filled(self, array: Any, default: Column) -> Column:
+        """Return an Arrow array as values, with the default for its nulls."""
+        kind = self._kind
+        present = array.drop_null() if array.null_count else array
+        values = kind.zeros(0)
+        if len(present):
+            values = kind.column(present.to_pylist() if kind.varying else to_numpy(present))
+        if not array.null_count:
+            return values
+        is_valid = to_numpy(array.is_valid())
+        return concatenate([default, values])[np.cumsum(is_valid) * is_valid]
+
     def default(self) -> Column:
-        """Return the value of a vertex that a message or an edge creates: a constant, or else zeros."""
+        """Return the value of a vertex that the run creates: the default, a constant, or else zeros."""
+        if self._default is not None:
+            return self._default
         if self._fields:
             value = self._kind.zeros(1)
             for name, part in self._fields.items():
@@ -126,6 +159,11 @@ class InitialValues:
 
     def digest(self, partition: int) -> bytes:
         """Return what a checkpoint compares, to know that a run started from the same values."""
+        if self._default is None:
+            return self._given_digest(partition)
+        return self._given_digest(partition) + encode(self._kind.flatten(self._default))
+
+    def _given_digest(self, partition: int) -> bytes:
         if self._fields:
             return b"".join(name.encode() + part.digest(partition) for name, part in self._fields.items())
         if isinstance(self._given, VertexColumn):
@@ -139,10 +177,44 @@ class InitialValues:
         return next(parts) if count <= step else b"".join(map(xxhash.xxh3_128_digest, parts))
 
 
-def _attribute(graph: Contents, name: str) -> VertexColumn:
-    if name not in graph.attributes:
-        raise InputError(f"the graph has no vertex attribute {name!r}; it has {list(graph.attributes)}")
-    return graph.attributes[name]
+def _one_default(kind: ItemType, default: Any) -> Column:
+    try:
+        return kind.column([default])
+    except InputError as error:
+        raise InputError(f"default= (--default) must be one value: {error}") from None
+
+
+def _read_values(ctx: ExecutionContext, graph: Contents, kind: ItemType, data: Any) -> VertexColumn:
+    """Return the values in a result's table or file by vertex, with a null for each that has no row."""
+    if isinstance(data, str) and not os.path.exists(os.path.expanduser(data)):
+        raise InputError(
+            f"the graph has no vertex attribute {data!r}; it has {list(graph.attributes)}. Nor is that a file"
+        )
+
+    def batches() -> Iterator[VertexBatch]:
+        for batch in read_for_graph(ctx, graph, data):
+            yield VertexBatch(batch.ids, {"value": _value_column(kind, batch.attributes)})
+
+    columns = matched(ctx, graph, batches())
+    if not columns:
+        raise InputError("initial is a table without rows")
+    return columns["value"]
+
+
+def _value_column(kind: ItemType, columns: dict[str, Any]) -> Any:
+    """Return the values among a table's columns. A result writes a record's fields as columns."""
+    fields = kind.dtype.names or ()
+    names = [f"value_{field}" if f"value_{field}" in columns else field for field in fields]
+    if fields and columns.keys() >= set(names):
+        return pa.StructArray.from_arrays([columns[name] for name in names], list(fields))
+    if "value" in columns:
+        return columns["value"]
+    if len(columns) == 1 and not fields:
+        (column,) = columns.values()
+        return column
+    raise InputError(
+        f"initial must have the columns {names or ['value']} beside its ids, not {list(columns)}"
+    )
 
 
 def _default_of(given: Mapping[Any, Any], kind: ItemType) -> Any:

@@ -32,13 +32,15 @@ from kvgraph.options import RunOptions, whole_number
 from kvgraph.runtime.dispatch import clustered
 
 
-@clustered
+@clustered(tables=["initial", "messages"])
 def run(
     graph: Graph,
     program: Program,
     *,
     params: Mapping[str, Any] | None = None,
     initial: Any = None,
+    default: Any = None,
+    messages: Any = None,
     seed: int = 0,
     compile: bool | None = None,
     **options: Unpack[RunOptions],
@@ -46,14 +48,19 @@ def run(
     """Run a program until every vertex has halted and no message is left, or the master halts it.
 
     `params` gives the function's further arguments. Values start as zeros (None for objects), or from
-    `initial`: a constant, an array by index, a dict by id, a vertex attribute's name, a result of this graph
-    or of one that it was cut from, or for records a dict of those by field. `seed` keys `v.random()`.
-    `compile` overrides the program's own. There is no cap on supersteps but `max_supersteps`.
+    `initial`: a constant, an array by index, a dict by id, a vertex attribute's name, a result of any graph
+    or its table or file, or for records a dict of those by field. `default` is for the vertices that it
+    lacks. `seed` keys `v.random()`. `compile` overrides the program's own. There is no cap on supersteps but
+    `max_supersteps`.
+
+    `messages` is a `MessageStore` or its folder, a table or file of "id" and "message", or a dict by id. They
+    are delivered in the first superstep, in order, and only their targets start awake.
     """
     if compile is not None and isinstance(program, Program):
         program = replace(program, compile=compile)
     with Job(graph, **options) as job:
-        return job.result(job.run(graph, program, params, initial, seed, last=True))
+        values = job.run(graph, program, params, initial, seed, last=True, default=default, messages=messages)
+        return job.result(values)
 
 
 class Job(Dataflow):
@@ -103,6 +110,8 @@ class Job(Dataflow):
         attributes: Mapping[str, VertexColumn] = {},
         tuning: Mapping[str, Any] = {},
         awake: Any = None,
+        default: Any = None,
+        messages: Any = None,
     ) -> VertexColumn:
         """Run one stage as `kg.run` does, and return its values. `initial` may be a column too.
 
@@ -118,7 +127,7 @@ class Job(Dataflow):
         extended = contents
         if attributes:
             extended = replace(contents, attributes={**contents.attributes, **attributes})
-        run = Run(self.ctx, extended, program, params or {}, initial, seed, awake)
+        run = Run(self.ctx, extended, program, params or {}, initial, seed, awake, default, messages)
         checkpoints = self._checkpoints_of(run, contents)  # before the tuning, which they must not compare
         run.params = program.bind(run.params | dict(tuning))
         run.broadcast_params |= tuning.keys()

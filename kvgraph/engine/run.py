@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from kvgraph.engine.aggregators import Aggregate, Aggregates
 from kvgraph.engine.delivery.channels import Channels, SuperstepCounts, partition_of
 from kvgraph.engine.delivery.mail import Mail
 from kvgraph.engine.emitting import Emitter
+from kvgraph.engine.first_messages import FirstMessages
 from kvgraph.engine.initial import InitialValues
 from kvgraph.engine.program import Program
 from kvgraph.engine.requests import METHODS, Logs
@@ -68,6 +69,8 @@ class Run:
         initial: Any,
         seed: int,
         awake: Any = None,
+        default: Any = None,
+        messages: Any = None,
     ) -> None:
         if not isinstance(program, Program):
             raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
@@ -77,7 +80,13 @@ class Run:
         self.code = UserCode(program.function)
         self.code.refuse_unseeded_draws()
         _warn_if_interpreted(program)
-        self.initial = InitialValues(ctx, graph, program.value, initial)
+        self.initial = InitialValues(ctx, graph, program.value, initial, default)
+        if awake is not None and messages is not None:
+            raise InputError("give awake= or messages=, not both: the messages' targets start awake")
+        #: The messages of the first superstep, if the run was given any.
+        self.first_messages: FirstMessages | None = None
+        if messages is not None:
+            self.first_messages = FirstMessages(ctx, graph, program.message, messages)
         #: The indexes of the vertices that start awake, ascending, unless all do.
         self.first_awake = None if awake is None else checked_indexes(awake, graph.partitioning, "awake")
         self.uses_in_edges = bool(self.code.names & _IN_EDGE_NAMES)
@@ -188,6 +197,8 @@ class Run:
     def close(self) -> None:
         self.channels.close()
         self.cache.clear()
+        if self.first_messages:
+            self.first_messages.close()
         if self.logs:
             self.logs.close()
 
@@ -210,6 +221,17 @@ class Run:
         self.ctx.threads.each(
             mine, lambda partition: self.state.start(partition, partitioning.size(partition), self.initial)
         )
+        if self.first_messages:
+            self._post(self.first_messages, mine)
+
+    def _post(self, messages: FirstMessages, mine: Sequence[int]) -> None:
+        """Hand the first superstep its messages, and leave only their targets awake."""
+        direct = sum(map(messages.count, mine))
+        self.ctx.threads.each(
+            mine, lambda partition: self.state.set_flags(partition, messages.post(partition, self.channels))
+        )
+        own = SuperstepCounts(awake=sum(self.state.awake.values()), direct=direct)
+        self.counts = sum(self.ctx.comm.all_gather(own), SuperstepCounts())
 
     def wake_sleepers(self) -> None:
         """If nothing else is left to do, go on to the least priority that any vertex sleeps until."""

@@ -188,11 +188,15 @@ def _found_anywhere(indexes: np.ndarray) -> np.ndarray:
 class RowLookup:
     """Sends each row to the partition that may have its id, where it is found. Every worker must take part.
 
-    The batches are read at once, and on this thread, to which a reader may be tied.
+    The batches are read at once, and on this thread, to which a reader may be tied. A row whose id the
+    graph lacks is dropped, or if `strict`, is an error.
     """
 
-    def __init__(self, ctx: ExecutionContext, graph: SortedIds, batches: Iterable[VertexBatch]) -> None:
+    def __init__(
+        self, ctx: ExecutionContext, graph: SortedIds, batches: Iterable[VertexBatch], strict: bool = False
+    ) -> None:
         self._graph = graph
+        self._strict = strict
         self._tables = Shuffled(ctx, graph.partitioning, "uint8[]")
         firsts = _id_array(graph.ids, first_ids(ctx, graph))
         out = ShuffleWriter(ctx, self._tables, ctx.comm.rank, 1)
@@ -201,6 +205,8 @@ class RowLookup:
                 continue
             ids, in_range = _comparable(graph.ids, batch.ids)
             homes = np.where(in_range, _last_at_or_below(firsts, ids), -1)
+            if strict and homes.min() < 0:
+                raise _unknown_at(batch.ids, int(homes.argmin()))
             table = pa.table({"id": to_arrow(ids) if graph.ids.is_plain else ids, **batch.attributes})
             for home, rows in by_destination(homes):
                 if home >= 0:
@@ -211,6 +217,9 @@ class RowLookup:
         """Yield, once, the rows whose ids a partition has: their indexes, and a table of their attributes."""
         if not self._tables.store.count(partition):
             return
+        if self._strict:
+            for ids, _ in self._received(partition):
+                self._refuse_unknown(partition, ids)
         for table, rows, indexes in _search(self._graph, partition, lambda: self._received(partition)):
             yield indexes, compute("take", table, to_arrow(rows))
         self._tables.store.clear(partition)
@@ -218,13 +227,25 @@ class RowLookup:
     def close(self) -> None:
         self._tables.store.close()
 
+    def _refuse_unknown(self, partition: int, ids: Ids) -> None:
+        is_known = np.zeros(len(ids), bool)
+        for _, rows, _ in _search(self._graph, partition, lambda: [(ids, None)]):
+            is_known[rows] = True
+        if not is_known.all():
+            raise _unknown_at(ids, int(is_known.argmin()))
+
     def _received(self, partition: int) -> Iterator[tuple[Ids, Any]]:
-        for piece in self._tables.scan(partition):
-            for table in map(deserialize, piece.messages):
+        for batch in self._tables.batches(partition):  # in the order of the rows
+            for table in map(deserialize, batch.messages):
                 ids = table["id"].combine_chunks(ARROW_MEMORY)
                 if self._graph.ids.is_plain:
                     ids = to_numpy(ids)
                 yield ids, table.drop_columns("id")
+
+
+def _unknown_at(ids: Ids, row: int) -> UnknownIdError:
+    (vertex,) = ids[row : row + 1].tolist()
+    return UnknownIdError(f"the graph has no vertex with the id {vertex!r}")
 
 
 def first_ids(ctx: ExecutionContext, graph: SortedIds) -> list[Any]:

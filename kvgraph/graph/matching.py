@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import to_numpy
 from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.objects import encode
 from kvgraph.arrays.ragged import Packed
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.attributes import place_rows
@@ -23,8 +24,11 @@ from kvgraph.graph.result import Result
 from kvgraph.runtime.context import ExecutionContext
 
 
-def values_for(ctx: ExecutionContext, graph: Contents, result: Result) -> VertexColumn:
-    """Return a result's values for a graph that has all or some of its vertices."""
+def values_for(ctx: ExecutionContext, graph: Contents, result: Result, default: Any = None) -> VertexColumn:
+    """Return a result's values by the vertices of a graph, which may be another than its own.
+
+    A vertex that it lacks is an error without a `default`. With one, it has a null, or among objects that.
+    """
     ids = result.columns["id"]
     values = result.columns["value"]
     if all(ctx.comm.all_gather(result.is_of(graph))):
@@ -33,23 +37,39 @@ def values_for(ctx: ExecutionContext, graph: Contents, result: Result) -> Vertex
         raise InputError("that result is of another graph: one has ids that are text, and the other integers")
     # Objects travel as their bytes, since Arrow would change their types.
     sent = VertexColumn(ItemType.parse("uint8[]"), values.blocks) if values.holds_objects else values
-    found, moved = matched_columns(ctx, graph, ids, {"found": ids, "value": sent}, warn=False).values()
+    columns = {"value": sent}
+    if default is None and not values.is_plain:  # its own nulls must be told from the vertices that it lacks
+        columns["found"] = ids
+    moved = matched_columns(ctx, graph, ids, columns, warn=default is not None)
+    if default is None:
+        refuse_lacking(ctx, graph, moved.get("found", moved["value"]))
+    if not values.holds_objects:
+        return moved["value"]
+    lacking = encode(default)
+
+    def objects_in(chunk: Any) -> Packed:
+        return Packed.of_bytes(
+            [row.values.to_numpy().tobytes() if row.is_valid else lacking for row in chunk]
+        )
+
+    objects = VertexColumn(values.kind, {})
+    for partition in moved["value"].blocks:
+        objects.write(ctx.allocator, partition, map(objects_in, moved["value"].chunks(partition)))
+    return objects
+
+
+def refuse_lacking(ctx: ExecutionContext, graph: Contents, column: VertexColumn) -> None:
+    """Raise an error that names the first vertex whose initial value is a null, if there is one."""
 
     def first_missing(partition: int) -> list[Any]:
-        nulls = np.concatenate([to_numpy(chunk.is_null()) for chunk in found.chunks(partition)])
+        nulls = np.concatenate([to_numpy(chunk.is_null()) for chunk in column.arrow_chunks(partition)])
         return [graph.id_at(graph.partitioning.start(partition) + int(nulls.argmax()))] if nulls.any() else []
 
     for missing in filter(None, for_all(ctx, by_partition(ctx, graph.partitioning, first_missing))):
         raise InputError(
-            f"that result has no value for the vertex {missing[0]!r}: use kg.join, which gives it a null"
+            f"initial has no value for the vertex {missing[0]!r}: give kg.run one for such vertices with "
+            "default= (--default)"
         )
-    if not values.holds_objects:
-        return moved
-    objects = VertexColumn(values.kind, {})
-    for partition in moved.blocks:
-        chunks = ([each.values.to_numpy().tobytes() for each in chunk] for chunk in moved.chunks(partition))
-        objects.write(ctx.allocator, partition, map(Packed.of_bytes, chunks))
-    return objects
 
 
 def matched_columns(
@@ -107,7 +127,7 @@ def matched(
     any_match = any(ctx.comm.all_gather(bool(with_matches)))
     if warn and all_examples and graph.partitioning.num_vertices and not any_match:
         warn_caller(
-            f"no row matches a vertex, so all that is joined is null: the rows have ids such as "
+            f"no row matches a vertex, so none is used: the rows have ids such as "
             f"{all_examples[0]!r}, and the graph such as {first_ids(ctx, graph)[0]!r}",
             KvgraphWarning,
         )

@@ -17,7 +17,8 @@ from kvgraph.arrays.arrow import is_text, to_arrow
 from kvgraph.arrays.strings import as_text, compute, first, matches, quoted
 from kvgraph.errors import InputError
 from kvgraph.graph.build.sequences import in_lists, native
-from kvgraph.graph.build.source import VertexBatch
+from kvgraph.graph.build.source import Source, VertexBatch
+from kvgraph.graph.contents import Contents
 from kvgraph.graph.id_parts import ID_PARTS, KINDS, id_pattern, split_ids
 from kvgraph.io import tables
 from kvgraph.io.edges import InputRows, vertices_of
@@ -28,7 +29,7 @@ from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, id_array, is_number, python_ids
 from kvgraph.io.names import names_vertices
 from kvgraph.io.parts import extension, find_parts, refuse_saved_graphs
-from kvgraph.io.settings import Batches, ReadContext
+from kvgraph.io.settings import Batches, ReadContext, ReadSettings
 from kvgraph.io.text.files import TextFile, open_texts
 from kvgraph.io.text.layout import (
     TextLayout,
@@ -42,6 +43,7 @@ from kvgraph.io.text.separators import guess_separator
 from kvgraph.io.vertex_columns import VertexRoles, vertex_columns
 from kvgraph.io.workbooks import VERTEX_SHEETS, open_text
 from kvgraph.log import log
+from kvgraph.runtime.context import ExecutionContext
 
 #: The types that an attribute from text may have, beside text itself.
 _NUMBERS = frozenset([cells.INTEGER, cells.FLOAT, cells.TEXT, pa.null()])
@@ -51,6 +53,17 @@ Types = dict[str, frozenset[Any]]
 _SEPARATOR_LINES = 100
 #: What an id takes as a Python object, while it is in a batch.
 _BYTES_PER_ID = 128
+
+
+def read_for_graph(ctx: ExecutionContext, graph: Contents, data: Any, on: Any = None) -> Batches:
+    """Yield a table's or a file's rows, with ids that are made as a graph's are. `on` names their columns.
+
+    Only the first worker yields any, since every worker is given the same data.
+    """
+    if ctx.comm.rank == 0:
+        made_of = {key: graph.details[key] for key in (ID_PARTS, KINDS) if key in graph.details}
+        how = ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
+        yield from read_vertices(data, ReadContext(how, ctx.options, Source((), details=made_of)))
 
 
 def read_vertices(data: Any, ctx: ReadContext) -> Batches:

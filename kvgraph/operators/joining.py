@@ -9,17 +9,15 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from kvgraph.errors import InputError
-from kvgraph.graph.build.source import Source
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for, derived
 from kvgraph.graph.graph import Graph
-from kvgraph.graph.id_parts import ID_PARTS, KINDS
+from kvgraph.graph.id_parts import ID_PARTS
 from kvgraph.graph.matching import matched, matched_columns
 from kvgraph.graph.result import Result
-from kvgraph.io import settings
 from kvgraph.io.frames import is_instance, is_table
-from kvgraph.io.vertices import read_vertices
+from kvgraph.io.vertices import read_for_graph
 from kvgraph.options import RunOptions
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
@@ -101,7 +99,7 @@ def _series_frame(series: Any) -> Any:
 
 
 def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterator[Any]:
-    """Yield the data's batches on the first worker alone, since every worker is given the same data."""
+    """Return the batches of a table, a file or a dict."""
     if isinstance(data, Mapping):
         try:
             ids = pa.array(list(data), pa.uint64() if graph.ids.arrow_type == pa.uint64() else None)
@@ -110,7 +108,4 @@ def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterato
             raise InputError(f"the dict's ids and its values must each be of one type: {error}") from error
     elif not (isinstance(data, str) or hasattr(data, "__fspath__") or is_table(data)):
         raise InputError(f"expected a result, a table, a path or a dict, not {type(data).__name__}")
-    if ctx.comm.rank == 0:
-        made_of = {key: graph.details[key] for key in (ID_PARTS, KINDS) if key in graph.details}
-        how = settings.ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
-        yield from read_vertices(data, settings.ReadContext(how, ctx.options, Source((), details=made_of)))
+    return read_for_graph(ctx, graph, data, on)

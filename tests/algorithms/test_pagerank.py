@@ -80,3 +80,25 @@ def test_iterations_are_exact():
 def test_bad_arguments_are_named(edges, arguments, message):
     with pytest.raises(kg.InputError, match=message):
         kg.pagerank(graph_of(edges), **arguments)
+
+
+@pytest.mark.parametrize("personalize", [None, {3: 1.0, 300: 2.0}])
+def test_earlier_ranks_of_other_vertices_give_the_same_ranks_sooner(small_partitions, personalize):
+    old = nx.DiGraph(nx.watts_strogatz_graph(300, 4, 0.05, seed=1))
+    new = old.copy()
+    new.add_edge(7, 300)
+    new.remove_node(150)
+    with small_partitions(5, 6):
+        earlier = kg.pagerank(kg.Graph.from_edge_tuples(old.edges), personalize=personalize and 3)
+        graph = kg.Graph.from_edge_tuples(new.edges)
+    warm = kg.pagerank(graph, initial=earlier, personalize=personalize)
+    expected = nx.pagerank(new, personalization=personalize, tol=1e-14, max_iter=1000)
+    assert warm.to_dict() == pytest.approx(expected, rel=2e-5, abs=1e-7)
+    assert math.fsum(warm.values) == pytest.approx(1, abs=1e-12)
+    assert kg.pagerank(graph, initial=warm, personalize=personalize).stats["supersteps"] == 2
+
+
+@pytest.mark.parametrize("rank", [-1.0, math.nan, math.inf])
+def test_earlier_ranks_must_be_ranks(rank):
+    with pytest.raises(kg.InputError, match="initial ranks must be from 0"):
+        kg.pagerank(kg.Graph.from_edges([1], [2]), initial={1: rank})

@@ -71,6 +71,9 @@ def test_a_result_of_the_graph_that_this_one_was_cut_from(ring, value, make):
     cut = kg.subgraph(ring, vertices=lambda v: v.id % 30 > 0)
     found = start(cut, kg.run(ring, program), value, message_memory=0)
     assert repr(found.to_dict()) == repr(kg.run(cut, program).to_dict())
+    grown = start(ring, found, value, default=make(1)).to_dict()
+    expected = start(ring, make(1), value).to_dict() | found.to_dict()
+    assert repr(grown) == repr(expected)
 
 
 def test_a_result_must_have_every_vertex(ring):
@@ -78,6 +81,39 @@ def test_a_result_must_have_every_vertex(ring):
         start(ring, start(kg.subgraph(ring, vertices={0, 10, 30}), 1.0))
     with pytest.raises(kg.InputError, match="text"):
         start(kg.Graph.from_edges(["0"], ["10"]), start(ring, 1.0))
+
+
+@pytest.mark.parametrize("name", ["old.parquet", "old.csv"])
+@pytest.mark.parametrize(
+    ("value", "given", "default"),
+    [
+        ("int64", {0: 2**60 + 1, 30: -1}, 7),
+        ("float64", {0: 0.1 + 0.2, 30: math.inf}, -1.0),
+        ([("id", "int64"), ("b", "float64")], {0: (1, 0.5), 30: (2**60 + 1, 2.0)}, (-1, math.inf)),
+    ],
+    ids=["integer", "float", "record"],
+)
+def test_a_results_file(ring, tmp_path, name, value, given, default):
+    path = tmp_path / name
+    start(kg.Graph.from_edges([0, 5], [30, 0]), given, value).write(path)
+    expected = dict.fromkeys(range(0, 200, 10), default) | given
+    assert start(ring, str(path), value, default=default).to_dict() == expected
+    with pytest.raises(kg.InputError, match=r"no value for the vertex 10.*default="):
+        start(ring, path, value)
+
+
+def test_the_default_is_for_whatever_initial_lacks(ring):
+    nines = dict.fromkeys(range(0, 200, 10), 9)
+    assert start(ring, None, default=9).to_dict() == nines
+    assert start(ring, {10: 1}, default=9).to_dict() == nines | {10: 1}
+    joined = kg.join(ring, {10: 2**60 + 1}, "big")
+    assert start(joined, "big", "int64", default=9).to_dict() == nines | {10: 2**60 + 1}
+    pair = [("a", "int64"), ("z", "int64")]
+    assert start(ring, {"a": {0: 1}}, pair, default=(2, 3)).values.tolist() == [(1, 3)] + [(2, 3)] * 19
+    with pytest.raises(kg.InputError, match=r"default=.*would change"):
+        start(ring, {}, "int64", default=0.5)
+    with pytest.raises(kg.InputError, match=r"no vertex attribute 'old\.csv'.*Nor is that a file"):
+        start(ring, "old.csv")
 
 
 def test_a_checkpoint_compares_the_dict(ring, tmp_path):

@@ -8,8 +8,8 @@ import pytest
 
 import kvgraph as kg
 from kvgraph.graph import saved
-from kvgraph.storage.archive import Archive
 from kvgraph.storage import archive
+from kvgraph.storage.archive import Archive
 
 EDGES = [("a", "b", 1.5), ("b", "c", 2.0), ("a", "c", 4.0), ("d", "a", 1.0), ("e", "e", 1.0)]
 FORMATS = Path(__file__).parent / "formats"

@@ -18,6 +18,7 @@ from kvgraph.cluster.client.workers import Workers
 from kvgraph.cluster.transport import pickling
 from kvgraph.cluster.transport.protocol import WorkerLost
 from kvgraph.cluster.worker import loading
+from kvgraph.engine.first_messages import store_rows
 from kvgraph.errors import ClusterError, KvgraphError
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.result import Result
@@ -27,6 +28,7 @@ from kvgraph.io.settings import ReadSettings
 from kvgraph.machine import OWN_DESCRIPTORS
 from kvgraph.options import Options
 from kvgraph.runtime.dispatch import Declaration
+from kvgraph.stores.store import MessageStore
 
 
 def dispatch(
@@ -49,12 +51,19 @@ def dispatch(
         build = partial(function, *args, **(kwargs | {"scratch": None}))
         return _load(workers, files, build, given)
     for name in bound.arguments.keys() & declared.tables:
-        bound.arguments[name] = _portable(bound.arguments[name])
+        if not _names_attribute(bound.args[0], bound.arguments[name]):
+            bound.arguments[name] = _portable(bound.arguments[name])
     return Call(workers, function, bound.args, bound.kwargs).perform()
 
 
+def _names_attribute(graph: Any, data: Any) -> bool:
+    return isinstance(data, str) and isinstance(graph, Graph) and data in graph.vertex_attributes
+
+
 def _portable(data: Any) -> Any:
-    """Return a path or a table in a form that means the same in another process."""
+    """Return a path, a table or a store in a form that means the same in another process."""
+    if isinstance(data, MessageStore):
+        return store_rows(data).read_all()
     if _is_path(data):
         return _absolute(data)
     if is_instance(data, "pandas", "Series"):  # its stream leaves out the index, which has the ids

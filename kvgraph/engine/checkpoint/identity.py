@@ -16,6 +16,7 @@ from kvgraph.graph.contents import Contents, column_digest
 # Checkpoints hold their digests under such names, and errors quote them.
 _PARAMETERS = "set of parameters"
 _INITIAL = "set of initial values"
+_MESSAGES = "set of first messages"
 
 
 class _Format1Types(NamedTuple):
@@ -58,6 +59,7 @@ class Identity:
             "program": [*(code.stable if code else None for code in own), *declared],
             _PARAMETERS: [_parameters(run, functions), run.seed],
             _INITIAL: _initial_values(run),
+            _MESSAGES: _first_messages(run),
             "set of awake vertices": run.first_awake,
             "set of globals": _globals([*own, *_combiners_code(run), *functions.values()]),
             "set of attributes": _added_attributes(run, graph),
@@ -70,6 +72,7 @@ class Identity:
         their_digests = dict(saved["identity"])
         if "job" not in saved and self._is_format_1_of_program(saved):
             del their_digests["program"]
+        their_digests.setdefault(_MESSAGES, _digest(None))  # a checkpoint that lacks the part had none
         parts = [part for part, own in self.job.items() if their_job[part] != own]
         for part, digest in self.digests.items():
             # An older format may lack a part, and then it cannot differ.
@@ -152,6 +155,14 @@ def _initial_values(run: Run) -> list[tuple[int, str]]:
     mine = run.graph.partitioning.owned_by(run.ctx.comm.rank)
     digests = [(partition, xxhash.xxh3_128_hexdigest(run.initial.digest(partition))) for partition in mine]
     return sorted(run.ctx.comm.concatenate(digests))
+
+
+def _first_messages(run: Run) -> list[tuple[int, bytes]] | None:
+    """Return a digest of each partition's first messages, from all workers, or None if none were given."""
+    if run.first_messages is None:
+        return None
+    mine = run.graph.partitioning.owned_by(run.ctx.comm.rank)
+    return sorted(run.ctx.comm.concatenate([(p, run.first_messages.digest(p)) for p in mine]))
 
 
 def _added_attributes(run: Run, graph: Contents) -> list[tuple[str, int, bytes]]:
