@@ -86,8 +86,6 @@ def copy_items(pages: int, column: int, indexes: np.ndarray, sizes: np.ndarray) 
     for row in range(len(indexes)):
         numbers[row] = _block_with(state, indexes[row])
         block = _visited(state, numbers[row], 1)
-        if not block.first <= indexes[row] < block.first + block.count:
-            raise IndexError("that vertex is on another worker")
         starts[row], sizes[row] = _span(pages, state, block, indexes[row] - block.first)
         total += sizes[row]
     data = np.empty(total, np.uint8)

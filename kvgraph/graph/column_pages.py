@@ -59,7 +59,7 @@ class ColumnPages:
         #: The NumPy type of an item, if Python's value is the same through NumPy as through Arrow.
         self._number_type = _number_type(column)
         self._blocks = list(column.all_blocks())
-        self._nbytes = sum(block.nbytes for block in self._blocks)
+        self.nbytes = sum(block.nbytes for block in self._blocks)
         self._reader = PageReader(CACHE_BYTES, scratch)
         #: The offsets and the bytes of all fences, to which the blocks' records point.
         self._fences: list[np.ndarray] = []
@@ -76,10 +76,11 @@ class ColumnPages:
         return indexes
 
     def items(self, indexes: np.ndarray) -> list[Any]:
-        """Return Python's values for the items at some int64 indexes. A null is None."""
+        """Return Python's values for the items at some int64 indexes of this worker's. A null is None."""
+        if self._column.is_plain and self._number_type is None:
+            plain = self._plain(*self._copy(indexes))
+            return (self._column.as_objects([plain]) if self._is_varying else plain).tolist()
         if not self._is_text and self._number_type is None:
-            if self._column.holds_objects:
-                return list(self._plain(*self._copy(indexes)))
             return self.arrow(indexes).to_pylist()
         data, size_array = self._copy(indexes)
         sizes = size_array.tolist()
@@ -107,8 +108,6 @@ class ColumnPages:
 
     def _copy(self, indexes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sizes = np.empty(len(indexes), np.int64)
-        if len(indexes) and not self._blocks:
-            raise IndexError("that vertex is on another worker")
         return self._call(copy_items, indexes, sizes), sizes
 
     def _call(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
@@ -235,7 +234,7 @@ class ColumnPages:
         record = self._records[number]
         block = self._blocks[number]
         ids = self._column.items_in(block)
-        spacing = max(PAGE_SIZE // 2, self._nbytes * block.nbytes // len(ids) // _FENCE_BYTES)
+        spacing = max(PAGE_SIZE // 2, self.nbytes * block.nbytes // len(ids) // _FENCE_BYTES)
         stride = 1 << (spacing * len(ids) // block.nbytes).bit_length()
         if not self._is_text:
             fences = ids[::stride].copy()

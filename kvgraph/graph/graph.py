@@ -10,13 +10,15 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from kvgraph.clock import Stopwatch, Times
+from kvgraph.compiler.kernels import frozen
 from kvgraph.errors import InputError
 from kvgraph.graph.build.loading import load
 from kvgraph.graph.build.sequences import Batcher
 from kvgraph.graph.build.source import Source
 from kvgraph.graph.columns import table_reader
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.lookup import indexes_of
+from kvgraph.graph.lookup import IdLookup
+from kvgraph.graph.out_edges import edges_from, out_edges
 from kvgraph.graph.saved import open_contents, save_contents
 from kvgraph.graph.views import describe, edge_batches, has_parallel_edges
 from kvgraph.log import budget_split, counted, log
@@ -41,6 +43,7 @@ class Graph:
     ) -> None:
         self._contents: Contents | None = contents
         self._multigraph: bool | None = None
+        self._ids: np.ndarray | None = None
         #: The options that runs on this graph inherit.
         self.options = options
         #: The time, peak memory and spilled bytes of loading.
@@ -133,8 +136,10 @@ class Graph:
 
     @property
     def ids(self) -> np.ndarray:
-        """A new array of all ids, ascending: `graph.ids[index]` is that vertex's id."""
-        return self.contents.ids.to_numpy()
+        """All ids, ascending, in a read-only array that is kept, outside the budget. For one, use `id_at`."""
+        if self._ids is None:
+            self._ids = frozen(self.contents.ids.to_numpy())
+        return self._ids
 
     @property
     def edge_attributes(self) -> list[str]:
@@ -144,21 +149,63 @@ class Graph:
     def vertex_attributes(self) -> list[str]:
         return list(self.contents.attributes)
 
+    def __contains__(self, vertex: object) -> bool:
+        return self._lookup().find(vertex) >= 0
+
     def index_of(self, vertex: int | str) -> int:
         """Return the index of the vertex with this id."""
-        with self.context() as ctx:
-            return int(indexes_of(ctx, self.contents, [vertex])[0])
+        return self._lookup().index_of(vertex)
 
-    def edges(self, *, both_ways: bool = False, indexes: bool = False) -> Any:
+    def indexes_of(self, ids: Any, *, skip_unknown: bool = False) -> np.ndarray:
+        """Return the index of each id. `skip_unknown` leaves out unknown ones, with a warning."""
+        return self._lookup().indexes_of(ids, skip_unknown)
+
+    def id_at(self, index: int) -> Any:
+        """Return the id of the vertex with this index."""
+        return self._lookup().id_at(index, self.num_vertices)
+
+    def neighbors(self, vertex: int | str) -> list[Any]:
+        """Return the id at the far end of each of a vertex's out-edges, in the edges' order.
+
+        >>> Graph.from_edge_tuples([("a", "c"), ("a", "b"), ("b", "c")]).neighbors("a")
+        ['c', 'b']
+        """
+        lookup = self._lookup()
+        targets = out_edges(self.contents, self.options.scratch).targets(lookup.index_of(vertex))
+        return lookup.pages.items(targets.astype(np.int64))
+
+    def edges(
+        self,
+        *,
+        both_ways: bool = False,
+        indexes: bool = False,
+        sources: Any = None,
+        skip_unknown: bool = False,
+    ) -> Any:
         """Stream the edges as an Arrow reader, ascending by source: source, target, attributes.
 
         An undirected edge comes once, from its smaller end, unless `both_ways` is set.
-        """
-        return edge_batches(self.contents, self.context, both_ways, indexes)
 
-    def vertices(self) -> Any:
-        """Stream the vertices as an Arrow reader, ascending: id, attributes."""
-        return table_reader({"id": self.contents.ids, **self.contents.attributes})
+        With `sources` it has the out-edges of those ids alone, in the order asked. In an undirected graph
+        those are all their edges. `skip_unknown` leaves out the ids that the graph lacks, with a warning.
+        """
+        if sources is None:
+            return edge_batches(self.contents, self.context, both_ways, indexes)
+        lookup = self._lookup()
+        edges = out_edges(self.contents, self.options.scratch)
+        vertices = lookup.indexes_of(sources, skip_unknown)
+        return edges_from(self.contents, edges, None if indexes else lookup.pages, vertices)
+
+    def _lookup(self) -> IdLookup:
+        contents = self.contents
+        return IdLookup(contents.ids, contents.partitioning.bits, self.options.scratch)
+
+    def vertices(self, *, ids: Any = None, skip_unknown: bool = False) -> Any:
+        """Stream the vertices as an Arrow reader: id, attributes. They ascend, or are `ids` in order."""
+        columns = {"id": self.contents.ids, **self.contents.attributes}
+        if ids is None:
+            return table_reader(columns)
+        return self._lookup().rows(columns, ids, skip_unknown)
 
     def describe(self) -> dict[str, Any]:
         """Return counts of vertices, edges and loops, and the spread of the degrees. It reads all edges."""
@@ -180,6 +227,7 @@ class Graph:
     def close(self) -> None:
         """Free the graph's memory and scratch space, but for what its results and derived graphs share."""
         self._contents = None
+        self._ids = None
         BUFFER_POOL.sweep()
 
     def __enter__(self) -> Self:

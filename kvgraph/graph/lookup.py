@@ -7,6 +7,7 @@ that may have its id, and scans that.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -18,7 +19,7 @@ from kvgraph.arrays.arrow import ARROW_MEMORY, deserialize, serialize, text_to_r
 from kvgraph.arrays.cutting import take
 from kvgraph.arrays.sorting import search_text
 from kvgraph.arrays.strings import compute, from_strings
-from kvgraph.errors import InputError, KvgraphWarning, UnknownIdError, warn_caller
+from kvgraph.errors import ClusterError, InputError, KvgraphWarning, UnknownIdError, warn_caller
 from kvgraph.graph.build.dictionary import as_text
 from kvgraph.graph.build.source import Ids, VertexBatch
 from kvgraph.graph.column_kernels import NOT_FOUND
@@ -50,13 +51,11 @@ class IdLookup:
         self.pages = pages_of(ids, bits, scratch, are_ids=True)
         self._ids = ids
         self._bits = bits
+        self._scratch = scratch
         self._owner = owner
         #: The type of the ids if they are integers, and those that it can hold.
         self._dtype = ids.kind.dtype if ids.is_plain else None
-        self._allowed = range(0)
-        if self._dtype is not None:
-            limits = np.iinfo(self._dtype)
-            self._allowed = range(limits.min, limits.max + 1)
+        self._allowed = _range_of(self._dtype)
 
     def find(self, vertex: Any) -> int:
         """Return the index of an id, or NOT_FOUND."""
@@ -116,6 +115,26 @@ class IdLookup:
         found = dict(comm.concatenate(list(zip(mine.tolist(), self.pages.items(mine), strict=True))))
         return [found[index] for index in indexes.tolist()]
 
+    def id_at(self, index: Any, count: int) -> Any:
+        """Return the id at a caller's index, given the `count` of vertices."""
+        index = _python_value(index)
+        if type(index) is not int or not 0 <= index < count:
+            raise InputError(f"an index is a whole number of at least 0 and below {count:,}, not {index!r}")
+        return self.ids_of(np.array((index,)))[0]
+
+    def rows(self, columns: dict[str, VertexColumn], ids: Any, skip_unknown: bool) -> Any:
+        """Return an Arrow reader of what some columns have for each id, in order."""
+        require_one_worker("the rows of ids")
+        indexes = self.indexes_of(ids, skip_unknown)
+        arrays = [pages_of(column, self._bits, self._scratch).arrow(indexes) for column in columns.values()]
+        batch = pa.record_batch(arrays, list(columns))
+        return pa.RecordBatchReader.from_batches(batch.schema, [batch])
+
+    def item(self, column: VertexColumn, vertex: Any) -> Any:
+        """Return Python's value for what a column has for an id."""
+        require_one_worker("an id's value")
+        return pages_of(column, self._bits, self._scratch).items(np.array((self.index_of(vertex),)))[0]
+
     def unknown(self, vertex: Any) -> UnknownIdError:
         """Return the error for an id that was not found."""
         vertex = _python_value(vertex)
@@ -166,6 +185,22 @@ def listed_ids(given: Any) -> list[Any]:
     if set(map(type, ids)) <= {str, int}:
         return ids
     return list(map(_python_value, ids))
+
+
+def require_one_worker(what: str) -> None:
+    """Refuse a question whose answer may be on another worker than the one that asks it."""
+    comm = COMMUNICATOR.get(None)
+    if comm is not None and comm.size > 1:
+        raise ClusterError(f"on a cluster, ask for {what} on the client, and not inside an algorithm")
+
+
+@functools.cache
+def _range_of(dtype: np.dtype[Any] | None) -> range:
+    """Return the integers that a type of ids can hold. None stands for text."""
+    if dtype is None:
+        return range(0)
+    limits = np.iinfo(dtype)
+    return range(limits.min, limits.max + 1)
 
 
 def _python_value(vertex: Any) -> Any:

@@ -15,11 +15,14 @@ import pyarrow as pa
 
 from kvgraph import wiring
 from kvgraph.arrays.arrow import to_arrow, to_numpy
+from kvgraph.arrays.cutting import joined
+from kvgraph.arrays.strings import compute, decoded
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents, column_digest
 from kvgraph.graph.graph import Graph
 from kvgraph.graph.id_parts import ID_PARTS
+from kvgraph.graph.lookup import IdLookup
 from kvgraph.graph.nulls import to_masked
 from kvgraph.graph.stats import Stats
 from kvgraph.graph.table import Table
@@ -52,6 +55,7 @@ class Result(Table):
         parts = [name for name in graph.details.get(ID_PARTS, ()) if name in graph.attributes]
         keep = list(dict.fromkeys([*parts, *keep]))
         super().__init__(own | _kept(graph, keep, own), graph.partitioning.num_vertices)
+        self._partition_bits = graph.partitioning.bits
         #: What stands for a null among the values in NumPy, in place of a mask, if no value can equal it.
         self._null_value = null_value
         #: Totals for the run, and a row for each superstep under "steps".
@@ -120,9 +124,32 @@ class Result(Table):
             values = table_reader({"": found}).read_all().column(0).to_pylist()
         return dict(zip(self.to_numpy("id").tolist(), values, strict=True))
 
+    def __contains__(self, vertex: object) -> bool:
+        return self._lookup().find(vertex) >= 0
+
+    def __getitem__(self, vertex: int | str) -> Any:
+        """Return the value of one id, as `to_dict` would have it."""
+        return self._lookup().item(self.columns["value"], vertex)
+
+    #: Otherwise Python would iterate by asking for the ids 0, 1, 2 and so on.
+    __iter__ = None
+
+    def get(self, ids: Any, *, skip_unknown: bool = False) -> Any:
+        """Return an Arrow table of the rows of some ids, in the order asked.
+
+        `skip_unknown` leaves out the ids that the result lacks, with a warning.
+        """
+        return self._flattened(self._lookup().rows(self.columns, ids, skip_unknown)).read_all()
+
+    def _lookup(self) -> IdLookup:
+        return IdLookup(self.columns["id"], self._partition_bits, self.options.scratch, "result")
+
     def batches(self) -> Any:
         """Stream the rows as an Arrow reader. A record's fields become columns."""
-        reader = table_reader(self.columns)
+        return self._flattened(table_reader(self.columns))
+
+    def _flattened(self, reader: Any) -> Any:
+        """Return a reader of the stored columns with a record's fields as columns, and with `made_by`."""
         metadata = {MADE_BY_KEY: json.dumps(self.made_by)}
         if not _fields(self.columns["value"]):
             return pa.RecordBatchReader.from_batches(reader.schema.with_metadata(metadata), reader)
@@ -136,19 +163,36 @@ class Result(Table):
         )
         return pa.RecordBatchReader.from_batches(schema, flat)
 
-    def top(self, count: int = 10, largest: bool = True) -> Any:
-        """Return an Arrow table of the rows with the largest or smallest values, or the first if unordered.
+    def top(
+        self,
+        count: int = 10,
+        largest: bool | None = None,
+        *,
+        column: str | None = None,
+        ascending: bool | None = None,
+    ) -> Any:
+        """Return an Arrow table of the rows with the largest values, or with `ascending` the smallest.
 
-        Nulls and NaNs come last either way.
+        Nulls and NaNs come last either way. `largest=False` is `ascending=True`. `column` names another
+        column to order by. Without it, values that are no numbers give the first rows.
         """
+        if largest is None:
+            largest = not ascending
+        elif ascending is not None and bool(largest) == bool(ascending):
+            raise InputError(f"largest={largest} and ascending={ascending} contradict each other")
         reader = self.batches()
+        names = reader.schema.names
+        if column is not None and column not in names:
+            raise InputError(f"the result has no column {column!r}; it has {names}")
+        field = reader.schema.field(1 if column is None else column)
         best = pa.Table.from_batches([], reader.schema)
-        kind = reader.schema.field(1).type
         for batch in reader:
             best = pa.concat_tables([best, pa.Table.from_batches([batch])])
-            if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-                order = _best_first(pa.concat_arrays(best.column(1).chunks), count, largest)
+            if _is_number(field.type):
+                order = _best_first(pa.concat_arrays(best.column(field.name).chunks), count, largest)
                 best = best.take(to_arrow(order[:count]))
+            elif column is not None:
+                best = best.take(_sorted_rows(best, column, largest)[:count])
             elif len(best) >= count:
                 break
         return best.slice(0, count)
@@ -229,6 +273,19 @@ def _kept(graph: Contents, keep: Sequence[str], own: dict[str, VertexColumn]) ->
         kept[name] = graph.attributes[attribute]
         taken.add(name)
     return kept
+
+
+def _is_number(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def _sorted_rows(table: Any, column: str, largest: bool) -> Any:
+    """Return the positions of a table's rows, ordered by a column of text or times. Nulls are last."""
+    kind = table.schema.field(column).type
+    if pa.types.is_nested(kind):
+        raise InputError(f"the column {column!r} has no order: its type is {kind}")
+    keys = decoded(joined(table.column(column).chunks))
+    return compute("array_sort_indices", keys, order="descending" if largest else "ascending")
 
 
 def _best_first(column: Any, count: int, largest: bool) -> np.ndarray:

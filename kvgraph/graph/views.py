@@ -30,6 +30,17 @@ class _EdgesWithEnds(NamedTuple):
     at_targets: dict[str, Any]
 
 
+def edge_schema(graph: Contents, indexes: bool) -> Any:
+    """Return the Arrow schema of source, target and the edge attributes."""
+    id_type = pa.int32() if indexes else graph.ids.arrow_type
+    clocks = graph.details.get(CLOCKS, {})
+    attributes = [
+        (name, stored_to_arrow(np.empty(0, dtype), clocks.get(name)).type)
+        for name, dtype in graph.edges.attributes.items()
+    ]
+    return pa.schema([("source", id_type), (TARGET, id_type), *attributes])
+
+
 def edge_batches(
     graph: Contents,
     new_context: Callable[[], ExecutionContext],
@@ -41,13 +52,8 @@ def edge_batches(
     columns = {} if indexes else {"id": graph.ids}
     if vertex_attributes:
         columns |= graph.attributes
-    id_type = pa.int32() if indexes else graph.ids.arrow_type
-    fields = [("source", id_type), (TARGET, id_type)]
     clocks = graph.details.get(CLOCKS, {})
-    fields += [
-        (name, stored_to_arrow(np.empty(0, dtype), clocks.get(name)).type)
-        for name, dtype in graph.edges.attributes.items()
-    ]
+    fields = list(edge_schema(graph, indexes))
     extras = [name for name in columns if name != "id"]
     fields += [(f"{end}_{name}", columns[name].arrow_type) for end in ("source", TARGET) for name in extras]
     schema = pa.schema(fields)

@@ -115,10 +115,6 @@ class ClusterGraph(_Handle, Graph):
         return contents
 
     @clustered
-    def index_of(self, vertex: int | str) -> int:
-        return Graph.index_of(self, vertex)
-
-    @clustered
     def describe(self) -> dict[str, Any]:
         return Graph.describe(self)
 
