@@ -40,6 +40,8 @@ class VertexState:
         #: else inf; and the least of them.
         self.alarms: dict[int, Block] = {}
         self.earliest: dict[int, float] = {}
+        #: The partitions whose alarms have been set since the small-frontier loop last left.
+        self.changed_alarms: set[int] = set()
         #: For the partitions that have removed vertices: which they are, and how many.
         self.removed: dict[int, tuple[Block, int]] = {}
 
@@ -109,6 +111,7 @@ class VertexState:
         return np.full(self.flags[partition].nbytes, math.inf)
 
     def set_alarms(self, partition: int, alarms: np.ndarray) -> None:
+        self.changed_alarms.add(partition)
         earliest = float(alarms.min(initial=math.inf))
         if earliest < math.inf:
             self._update(self.alarms, partition, alarms)

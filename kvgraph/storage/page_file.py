@@ -51,8 +51,8 @@ class PageFile:
         """False in a forked child, which may read its parent's file but must not add to it."""
         return os.getpid() == self._pid
 
-    def put(self, array: np.ndarray) -> PagedArray:
-        """Append an array, each of its pages followed by its checksum."""
+    def put(self, array: np.ndarray, over: PagedArray | None = None) -> PagedArray:
+        """Write an array, each page followed by its checksum: at the end, or `over` one of its size."""
         seed = secrets.randbits(64)
         sums = page_sums(array, seed)
         padded = np.zeros(len(sums) * PAGE_SIZE, np.uint8)
@@ -60,7 +60,7 @@ class PageFile:
         frames = np.zeros((len(sums), FRAME_SIZE), np.uint8)
         frames[:, :PAGE_SIZE] = padded.reshape(-1, PAGE_SIZE)
         frames[:, PAGE_SIZE : PAGE_SIZE + SUM_SIZE] = sums.view(np.uint8).reshape(-1, SUM_SIZE)
-        offset = self._end
+        offset = over.offset if over else self._end
         data = frames.reshape(-1).data
         written = 0
         try:
@@ -68,7 +68,7 @@ class PageFile:
                 written += os.pwrite(self.descriptor, data[written:], offset + written)
         except OSError as error:
             raise storage_error(error, self.path, ADVICE) from error
-        self._end += written
+        self._end = max(self._end, offset + written)
         return PagedArray(self, offset, array.nbytes, -1, seed)
 
     def get(self, place: PagedArray) -> np.ndarray:

@@ -60,7 +60,9 @@ class PageReader:
         #: Whether a kernel is reading, and whether the pool has asked for a block's memory meanwhile.
         self._is_reading = False
         self._must_let_go = False
-        self._added: list[_Added] = []
+        #: By entry: what `add` was given. Entries past `_count` are room for more.
+        self._added: dict[int, _Added] = {}
+        self._count = 0
         self._entries = np.empty(0, ENTRY)
         #: By entry: the arrays that it reads in memory, and where it reads the others.
         self._held: dict[int, np.ndarray] = {}
@@ -92,11 +94,24 @@ class PageReader:
         A `writable` array is copied to scratch space when it is first used. `changed` returns the outcome.
         """
         with self._lock:
-            first = len(self._added)
-            self._added += [_Added(block, array, writable) for block in blocks]
-            self._entries = np.concatenate([self._entries, np.full(len(self._added) - first, _UNOPENED)])
-            self._state["entries"] = address(self._entries)
+            first = self._count
+            for block in blocks:
+                self._added[self._new_entry()] = _Added(block, array, writable)
             return first
+
+    def add_place(self, place: PagedArray) -> int:
+        """Return an entry for an array in a file. If that is a `PageFile`, kernels may change it there."""
+        with self._lock:
+            entry = self._new_entry()
+            self._point_at(entry, place)
+            return entry
+
+    def _new_entry(self) -> int:
+        if self._count == len(self._entries):
+            self._entries = np.concatenate([self._entries, np.full(self._count + 1, _UNOPENED)])
+            self._state["entries"] = address(self._entries)
+        self._count += 1
+        return self._count - 1
 
     def call(self, kernel: Callable[..., T], *arguments: Any) -> T:
         """Return `kernel(pages, *arguments)`. The arrays that it reads in memory stay until it returns."""
@@ -152,6 +167,9 @@ class PageReader:
             if block.pages is None:
                 block.pages = [self._page_file().put(each) for each in block.get()]
             place = block.pages[array]
+        self._point_at(entry, place)
+
+    def _point_at(self, entry: int, place: PagedArray) -> None:
         self._places[entry] = place
         self._entries[entry] = 0, place.file.descriptor, place.offset, place.sums, place.size, place.seed
 

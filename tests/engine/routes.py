@@ -15,9 +15,11 @@ from kvgraph.engine.runners.frontier.runner import FrontierRunner
 WIDTHS = st.sampled_from([2, 1, 3, 5, 16])
 STRIPES = st.sampled_from([2, 1, 6])
 MAY_FOLD = st.sampled_from([True, True, False])
-#: The small-frontier loop leaves because supersteps are too large, blocks do not fit or buffers overflow.
+#: The small-frontier loop leaves when supersteps are too large, buffers overflow or the heap runs out; and
+#: it goes by pages for some blocks, or for all.
 TIGHT_LIMITS = {
-    "capacity": FrontierLimits(capacity=25),
+    "pages": FrontierLimits(block_bytes=0, cache_bytes=0),
+    "capacity": FrontierLimits(capacity=25, sleepers=8),
     "blocks": FrontierLimits(block_bytes=300),
     "buffers": FrontierLimits(buffer_bytes=100),
 }
@@ -29,6 +31,7 @@ PLANS = {
     "copying waves": st.builds(Plan, st.just(Route.COPYING_WAVES), MAY_FOLD, width=WIDTHS),
     "folding waves": st.builds(Plan, st.just(Route.FOLDING_WAVES), width=WIDTHS, stripe=STRIPES),
     "frontier": st.just(Plan(Route.SMALL_FRONTIER)),
+    "pages": st.just(Plan(Route.SMALL_FRONTIER, frontier=TIGHT_LIMITS["pages"])),
     "tight frontier": st.sampled_from(
         [Plan(Route.SMALL_FRONTIER, frontier=limits) for limits in TIGHT_LIMITS.values()]
     ),

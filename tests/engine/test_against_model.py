@@ -104,7 +104,7 @@ def test_messages_arrive_in_one_order(small_partitions, name, combiner):
             assert result.to_dict() == model.by_id()
         _, compiled_routes = runs[0]
         supersteps = compiled_routes[plan.route if plan else Route.TABLES]
-        if name == "frontier":
+        if name in ("frontier", "pages"):
             assert supersteps == len(model.steps)
         if supersteps:
             taken.add(share)
@@ -113,7 +113,7 @@ def test_messages_arrive_in_one_order(small_partitions, name, combiner):
 
     run_case()
     assert taken >= {100, 60}
-    assert partly_taken or name == "frontier"
+    assert partly_taken or name in ("frontier", "pages")
 
 
 @settings(max_examples=examples(14))

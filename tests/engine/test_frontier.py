@@ -58,8 +58,9 @@ def test_statistics_stay_bounded_over_many_supersteps():
         ("aggregator", kg.SumError, "the aggregator 'total'"),
     ],
 )
-def test_errors_are_worded_as_ever(fault, error, text):
-    with frontier() as done, pytest.raises(error, match=text):
+@pytest.mark.parametrize("mode", ["on", "pages"])
+def test_errors_are_worded_as_ever(mode, fault, error, text):
+    with frontier(mode) as done, pytest.raises(error, match=text):
         kg.run(path(100), relay, params={"fault": fault, "at": 70})
     assert done == ([71, 0] if fault == "messages" else [])
 
@@ -89,13 +90,37 @@ def test_sends_that_only_a_parameter_names_are_delivered():
 
 
 @takes_a_function
-def test_converted_ids_count_against_the_memory_backend():
-    """They are widened from int32, so the loop holds copies of its own, and has to leave to free them."""
+@pytest.mark.parametrize("store", ["memory", "file"])
+def test_converted_ids_that_do_not_fit_keep_the_loop_going(store):
+    """They are widened from int32, so the loop has copies of its own, which it pages or makes again."""
     ids = np.arange(100, dtype=np.int32)
-    graph = kg.Graph.from_edges(ids[:-1], ids[1:], store="memory")
-    with frontier("blocks") as done:
-        kg.run(graph, delegate, params={"step": pass_on})
-    assert max(done) == 1
+    graph = kg.Graph.from_edges(ids[:-1], ids[1:], store=store)
+    with frontier("pages") as done:
+        result = kg.run(graph, delegate, params={"step": pass_on}, max_supersteps=200)
+    assert len(done) == 1
+    assert result.values.tolist() == [0, *range(3, 102)]
+
+
+@pytest.fixture
+def saved_path(tmp_path):
+    """The file of a path whose blocks are large enough to be worth reading by pages."""
+    path(600_000).save(tmp_path / "path.kvg")
+    return tmp_path / "path.kvg"
+
+
+@pytest.mark.parametrize("mode", ["on", "pages"])
+def test_a_flipped_byte_fails_only_the_run_that_reaches_its_page(saved_path, mode):
+    targets = kg.read(saved_path).contents.edges.partitions[0].columns["target"][0].pages[0]
+    data = bytearray(saved_path.read_bytes())
+    data[targets.offset + 4 * 3000] ^= 1  # in the edge from vertex 3000
+    saved_path.write_bytes(data)
+    graph = kg.read(saved_path)
+    params = {"fault": "", "at": 0}
+    with frontier(mode), warnings.catch_warnings(action="ignore"):
+        result = kg.run(graph, relay, params=params, max_supersteps=10)
+        assert result.values[:11].tolist() == [*range(1, 11), 0]
+        with pytest.raises(kg.CorruptionError, match=r"path\.kvg"):
+            kg.run(graph, relay, params=params)
 
 
 def test_ctrl_c_stops_an_endless_run():
@@ -122,10 +147,22 @@ def doze(v, messages, alarms):
 
 
 @pytest.mark.parametrize("count", [500, 40_000, 70_000])
-def test_more_sleepers_than_the_heap_holds(count):
+@pytest.mark.parametrize("mode", ["on", "pages"])
+def test_more_sleepers_than_the_heap_holds(mode, count):
     alarms = np.random.default_rng(count).integers(1, 40, count).astype(float)
     alarms[::7] = math.inf
-    with frontier() as done:
+    with frontier(mode) as done:
         result = kg.run(path(count), doze, params={"alarms": alarms})
     assert sum(done) >= 39 and len(done) < 5
+    assert np.array_equal(result.values, np.where(alarms < math.inf, alarms + alarms / 1000, 0))
+
+
+@pytest.mark.parametrize("mode", ["on", "pages"])
+def test_more_sleepers_wake_together_than_a_superstep_holds(mode):
+    """The heap has all 70,000 of them, since it grows with the graph."""
+    alarms = np.full(600_000, math.inf)
+    alarms[:70_000] = 2
+    alarms[-2:] = 1, 3
+    with frontier(mode):
+        result = kg.run(path(len(alarms)), doze, params={"alarms": alarms})
     assert np.array_equal(result.values, np.where(alarms < math.inf, alarms + alarms / 1000, 0))

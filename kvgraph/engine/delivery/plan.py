@@ -35,6 +35,18 @@ _PATIENCE_ON_SMALL_GRAPHS = 256
 _SPARSENESS = 16
 #: With this many partitions even a small superstep is slow, so that loop takes over at once.
 _MANY_PARTITIONS = 24
+#: That loop's cache of pages gets this share of its memory, up to a size that holds a few supersteps' pages.
+_CACHE_SHARE = 0.1
+_MAX_CACHE_BYTES = 16 << 20
+#: Its heap gets at most this share, and an entry has an alarm and an index.
+_HEAP_SHARE = 0.05
+_SLEEPER_BYTES = 8 + 4
+#: A heap with an entry for this share of the vertices lasts long enough to repay the pass that fills it.
+_SLEEPING_SHARE = 0.25
+#: Reading one page takes as long as reading this many bytes of a whole block.
+_PAGE_COST = 4096
+#: A block that costs less than this many pages is read whole at once.
+_FEW_PAGES = 16
 
 #: The bytes of a slot's number, which goes with each copy unless every slot gets one.
 _SLOT_BYTES = 4
@@ -61,14 +73,29 @@ _THROUGH_TABLES = (Route.TABLES, Route.COPYING_WAVES, Route.FOLDING_WAVES)
 
 
 class FrontierLimits(NamedTuple):
-    """The small-frontier loop hands the run back when it passes one of these, or the budget."""
+    """The small-frontier loop's limits, beside the budget."""
 
-    #: A superstep's messages and awake vertices.
+    #: A superstep's messages and awake vertices. With more, it hands the run back.
     capacity: int = FRONTIER_CAPACITY
-    #: The bytes of one send buffer.
+    #: The bytes of one send buffer. It hands the run back when one is full.
     buffer_bytes: int = sys.maxsize
-    #: The bytes of the blocks that it holds.
+    #: The bytes of the blocks that it holds, and of its cache of pages for the other blocks.
     block_bytes: int = sys.maxsize
+    cache_bytes: int = _MAX_CACHE_BYTES
+    #: The entries in its heap of sleepers.
+    sleepers: int = sys.maxsize
+
+
+class FrontierRoom(NamedTuple):
+    """How the small-frontier loop divides its memory. The fields are those of `FrontierLimits`."""
+
+    block_bytes: int
+    cache_bytes: int
+    sleepers: int
+
+    @property
+    def heap_bytes(self) -> int:
+        return self.sleepers * _SLEEPER_BYTES
 
 
 class Plan(NamedTuple):
@@ -223,6 +250,36 @@ def streak_after_frontier(streak: Streak, supersteps: int, was_stopped: bool) ->
     if was_stopped:
         return streak
     return Streak(length=0, backoff=2 * streak.backoff)
+
+
+def frontier_room(limits: FrontierLimits, memory: int, may_sleep: int) -> FrontierRoom:
+    """Divide the loop's bytes of `memory`. `may_sleep` is the number of vertices that may sleep."""
+    memory = max(memory, 0)
+    cache_bytes = min(int(memory * _CACHE_SHARE), limits.cache_bytes)
+    sleepers = int(min(may_sleep * _SLEEPING_SHARE, memory * _HEAP_SHARE / _SLEEPER_BYTES))
+    sleepers = min(max(sleepers, FRONTIER_CAPACITY), limits.sleepers)
+    block_bytes = max(memory - cache_bytes - sleepers * _SLEEPER_BYTES, 0)
+    return FrontierRoom(min(block_bytes, limits.block_bytes), cache_bytes, sleepers)
+
+
+def column_allowances(room: FrontierRoom, column_bytes: dict[int, int]) -> dict[int, int]:
+    """Return the bytes of each column that the loop may hold. Room is kept for all of the earlier ones."""
+    allowances = {}
+    left = room.block_bytes
+    for column, size in column_bytes.items():
+        allowances[column] = min(size, left)
+        left -= allowances[column]
+    return allowances
+
+
+def reads_before_loading(block_bytes: int) -> int:
+    """Return how often the loop reads pages of a block on disk, before it reads and holds the whole block.
+
+    By then the pages have cost as much as the block. So a run that uses little of a block never reads it,
+    and one that uses much pays at most twice.
+    """
+    pages = block_bytes // _PAGE_COST
+    return pages if pages >= _FEW_PAGES else 0
 
 
 def _frontier_limits(sizes: Sizes) -> FrontierLimits | None:

@@ -13,10 +13,9 @@ import numpy as np
 from kvgraph.compiler.kernels import UNSIZED, array_at, call, inlined
 from kvgraph.engine.delivery.kinds import KINDS
 from kvgraph.engine.runners import registers as reg
+from kvgraph.engine.runners.frontier.columns import ADDRESS, entry_at, items_address
 from kvgraph.engine.runners.frontier.preloading import FEW_VERTICES, load_noted, note_item
 from kvgraph.engine.runners.frontier.state import (
-    ADDRESS,
-    FIRST,
     MAX_DIGIT_BITS,
     MESSAGE_BYTES,
     OFFSETS,
@@ -25,8 +24,6 @@ from kvgraph.engine.runners.frontier.state import (
     any_carries,
     copy_bytes,
     integers_at,
-    item_address,
-    loaded,
     structure_column,
 )
 from kvgraph.runtime.buffers import COUNT, HEAP, HEAP_USED, IDS, ROWS, buffer_at
@@ -83,11 +80,12 @@ def messages_on_their_way(s: Any, r: np.ndarray) -> Any:
 def _preload_edges(s: Any, r: np.ndarray, kind: int, partition: int) -> None:
     """Bring into the cache the edges that a partition's broadcasts of one kind are to go along."""
     row = _pending(r, kind, partition)
-    if row[COUNT] <= FEW_VERTICES:
-        return
     columns = _STRUCTURE_COLUMNS[kind]
+    offsets = entry_at(s, columns + OFFSETS, partition, 0)[ADDRESS]
+    if row[COUNT] <= FEW_VERTICES or not offsets:
+        return
     for item in range(row[COUNT]):
-        edge = integers_at(item_address(s, columns + OFFSETS, partition, _local(row, item), 8))[0]
+        edge = integers_at(offsets)[np.uint64(_local(row, item))]
         note_item(s, columns + TARGETS, partition, edge, 4)
         if _IS_WEIGHTED[kind]:
             note_item(s, columns + WEIGHTS, partition, edge, 8)
@@ -147,20 +145,21 @@ def _add_broadcasts(s: Any, r: np.ndarray, kind: int, partition: int, count: int
     block_bits = integers_at(s.shifts)[columns + TARGETS]
     for item in range(row[COUNT]):
         source, size = _message(s, row, item)
-        bounds = integers_at(item_address(s, columns + OFFSETS, partition, _local(row, item), 8))
+        local = _local(row, item)
+        bounds = integers_at(items_address(s, columns + OFFSETS, partition, local, local + 2, 8))
         start, end = bounds[0], bounds[1]
         while start < end:  # a block of the sender's edges at a time
             stop = min(end, ((start >> block_bits) + 1) << block_bits)
-            entry = loaded(s, columns + TARGETS, partition, start, stop)
-            targets = array_at(entry[ADDRESS] + 4 * (start - entry[FIRST]), stop - start, np.int32)
+            first_target = items_address(s, columns + TARGETS, partition, start, stop, 4)
+            targets = array_at(first_target, stop - start, np.int32)
             for edge in range(stop - start):
                 position = np.uint64(count + edge)
                 keys[position] = _key(np.int64(targets[np.uint64(edge)]), count + edge)
                 s.sources[position, 0] = source
                 s.sources[position, 1] = size
             if _IS_WEIGHTED[kind]:
-                entry = loaded(s, columns + WEIGHTS, partition, start, stop)
-                weights = array_at(entry[ADDRESS] + 8 * (start - entry[FIRST]), stop - start, np.float64)
+                first_weight = items_address(s, columns + WEIGHTS, partition, start, stop, 8)
+                weights = array_at(first_weight, stop - start, np.float64)
                 for edge in range(stop - start):
                     _weigh(s, count + edge, weights[np.uint64(edge)], _MULTIPLIES[kind])
             count += stop - start

@@ -8,39 +8,67 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvgraph.compiler.kernels import Callback, address
+from kvgraph.engine.delivery.plan import FrontierRoom, column_allowances, reads_before_loading
 from kvgraph.engine.runners.compiled import CompiledRunner
+from kvgraph.engine.runners.frontier.columns import ENTRY_LENGTH
+from kvgraph.engine.runners.frontier.paging import PagedBlocks
 from kvgraph.engine.runners.frontier.state import ALARMS, OFFSETS, VALUES, structure_column
 from kvgraph.engine.runners.schema import ColumnKey
+from kvgraph.storage.allocator import Block, PagedArray
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.workspace import Use
 
 #: The shift of a column that has one entry for each partition.
 _WHOLE = 62
+#: The kinds of column, from the most often touched to the least. The earlier ones get room first.
+_BY_USE = ("values", "alarms", "offsets", "vertex", "edge")
+#: The reads left to a block that is to stay paged.
+_NO_END = -1
 
 
-class _Held(NamedTuple):
+class _Part(NamedTuple):
+    """The positions of a column that one array covers."""
+
     column: int
     partition: int
+    first: int
+    stop: int
+
+    def covers(self, other: _Part) -> bool:
+        if (self.column, self.partition) != (other.column, other.partition):
+            return False
+        return self.first <= other.first and other.stop <= self.stop
+
+
+class _HeldPart(NamedTuple):
+    part: _Part
     array: np.ndarray
-    #: The bytes that the table counts for it: none if the memory backend has counted them.
+    #: The bytes that it takes of its column's allowance.
     cost: int
+
+
+class _PagedPart(NamedTuple):
+    part: _Part
+    place: PagedArray
+    in_reader: int
 
 
 class BlockTable:
     """It has an entry for each block of each column. An entry is loaded when first needed, until `release`.
 
-    What it holds counts against the budget. Past its limit it holds only the latest further block of each
-    column, and has the loop leave at the next barrier.
+    Blocks are held while their column's allowance lasts, and the others are read and written by pages.
+    Each column also has a *spare* entry, for its latest array that can be neither held nor paged.
     """
 
-    def __init__(self, runner: CompiledRunner, state: Any, most_bytes: int) -> None:
-        """The limit is `most_bytes`, or what the budget has for one thread if that is less."""
+    def __init__(self, runner: CompiledRunner, state: Any, room: FrontierRoom) -> None:
         self._runner: CompiledRunner = weakref.proxy(runner)
         self._run = run = runner.run
         self._state = state
-        self._most_bytes = most_bytes
         self._edge_bits = run.graph.partitioning.edge_bits
         self._keys = [ColumnKey("values"), ColumnKey("alarms"), *runner.types.columns]
+        self._dtypes = [run.program.value.dtype, np.dtype(np.float64), *runner.types.columns.values()]
+        #: The memory backend has no scratch space to copy arrays to.
+        self._has_scratch = run.ctx.allocator.spill.on_disk
 
         #: For each column, the shift that turns a position into the number of its block.
         shifts = {"values": run.state.slice_bits, "edge": self._edge_bits}
@@ -51,112 +79,218 @@ class BlockTable:
         )
         partitions = range(run.graph.partitioning.partitions)
         counts = np.array([self._count(key, partition) for key in self._keys for partition in partitions])
-        #: The first entry for each column and partition.
+        #: The first entry for each column and partition, and the first of the spare ones.
         self._first_entries = np.cumsum(counts) - counts
-        self._entries = np.zeros((counts.sum(), 3), np.int64)
+        self._first_spare = int(counts.sum())
+        self._entries = np.zeros((self._first_spare + len(self._keys), ENTRY_LENGTH), np.int64)
 
-        self._held: dict[int, _Held] = {}
+        self._held: dict[int, _HeldPart] = {}
         self._held_bytes = 0
-        #: By column: the entry that was loaded past the limit.
-        self._passing: dict[int, int] = {}
+        #: An entry has several of these only if a partition's vertex attribute has several blocks.
+        self._paged: dict[int, list[_PagedPart]] = {}
+        item_sizes = [dtype.itemsize for dtype in self._dtypes]
+        self._pages = PagedBlocks(state, item_sizes, room.cache_bytes, run.ctx.options.scratch)
+        by_use = sorted(range(len(self._keys)), key=self._rank)
+        #: By column: the bytes of further blocks that may be held.
+        self._allowances = column_allowances(room, {column: self._bytes_of(column) for column in by_use})
         #: The weights of any block, in a graph without weights.
         self._ones = np.empty(0)
+        self._other_bytes = state.nbytes + room.heap_bytes
         self._reservation = run.ctx.budget.reserve(Use.ARRANGE)
         self._reservation.hold(0)
         this = weakref.proxy(self)
-        self.callback = Callback(lambda column, partition: this._load(column, partition))
+        self._callback = Callback(lambda column, partition: this._load(column, partition))
 
         state["entries"] = address(self._entries)
         state["first_entries"] = address(self._first_entries)
         state["shifts"] = address(self._shifts)
         state["offset_columns"] = address(self._offset_columns)
-        state["load"] = self.callback.address
+        state["load"] = self._callback.address
 
     def values_of(self, partition: int, local: int) -> np.ndarray:
-        """Return a vertex's value, as an array of one. Its slice must be loaded."""
-        values = self._held[self._entry(VALUES, partition, local)].array
+        """Return the value of one of the span's vertices, as an array of one."""
+        entry = self._entry(VALUES, partition, local)
         position = local % (1 << self._run.state.slice_bits)
-        return values[position : position + 1]
+        if entry in self._held:
+            return self._held[entry].array[position : position + 1]
+        dtype = self._dtypes[VALUES]
+        return np.frombuffer(self._pages.shadow(VALUES), dtype, 1, position * dtype.itemsize)
+
+    def reraise(self) -> None:
+        """Raise the error of a block or a page that could not be loaded, if there is one."""
+        self._callback.reraise()
+        self._pages.reraise()
 
     def release(self) -> None:
         """Give the values and alarms back to the run's state, and let go of everything."""
+        self._pages.close()
         for entry in list(self._held):
             self._drop(entry)
-        self._passing.clear()
+            self._reservation.hold(self._held_bytes)
         self._reservation.hold(0)
+        for entry, (paged, *_) in self._paged.items():
+            self._entries[entry] = 0
+            if paged.part.column in (VALUES, ALARMS):
+                dtype = self._dtypes[paged.part.column]
+                data = paged.place.file.get(paged.place)
+                self._give_back(paged.part, data.view(dtype.base).reshape(-1, *dtype.shape))
+        self._paged.clear()
+
+    def _rank(self, column: int) -> tuple[int, int]:
+        """Return a column's place in the order of getting room. Narrow ones save the most reads."""
+        return _BY_USE.index(self._keys[column].of), self._dtypes[column].itemsize
+
+    def _is_used(self, key: ColumnKey) -> bool:
+        if key.of == "alarms":
+            return self._run.sleeps
+        return self._run.uses_in_edges or not key.incoming
 
     def _count(self, key: ColumnKey, partition: int) -> int:
         """Return how many entries a column has in a partition."""
         if key.of == "values":
             return len(self._run.state.values.blocks[partition])
-        if key.of == "edge" and (self._run.uses_in_edges or not key.incoming):
+        if key.of == "edge" and self._is_used(key):
             return self._run.adjacency(key.incoming).partitions[partition].blocks
         return 1
+
+    def _bytes_of(self, column: int) -> int:
+        """Return the bytes that it would take to hold all of a column."""
+        key = self._keys[column]
+        if not self._is_used(key) or (key.of == "values" and not self._has_scratch):
+            return 0
+        if key.of not in ("offsets", "edge"):
+            return self._run.graph.partitioning.num_vertices * self._dtypes[column].itemsize
+        total = 0
+        for edges in self._run.adjacency(key.incoming).partitions.values():
+            blocks = [edges.index] if key.of == "offsets" else edges.columns.get(key.name, [])
+            total += sum(block.nbytes for block in blocks if not block.pinned)
+        return total
 
     def _entry(self, column: int, partition: int, position: int) -> int:
         first = self._first_entries[column * self._run.graph.partitioning.partitions + partition]
         return int(first + (position >> self._shifts[column]))
 
     def _load(self, column: int, partition: int) -> None:
-        """Load the entry for the positions that the state asks for."""
-        start = int(self._state["wanted_start"])
-        stop = int(self._state["wanted_stop"])
-        entry = self._entry(column, partition, start)
-        self._drop(entry)
-        if column in self._passing:
-            self._drop(self._passing.pop(column))
-        first, array, is_counted = self._fetch(column, partition, start, stop)
-        self._held[entry] = _Held(column, partition, array, 0 if is_counted else array.nbytes)
-        self._entries[entry] = address(array), first, first + len(array)
-        self._held_bytes += self._held[entry].cost
-        room = self._run.ctx.budget.for_one_thread - self._state.nbytes
-        if self._held_bytes > min(room, self._most_bytes):
-            self._passing[column] = entry
-            self._state["leaving"] = 1
-        self._reservation.hold(self._held_bytes + self._state.nbytes)
+        """Load an entry for the positions that the state asks for, and tell the state which it is."""
+        wanted = _Part(column, partition, int(self._state["wanted_start"]), int(self._state["wanted_stop"]))
+        spare = self._held.get(self._first_spare + column)
+        if spare and spare.part.covers(wanted):
+            self._state["found"] = self._first_spare + column
+            return
+        entry = self._entry(column, partition, wanted.first)
+        self._runner.move_to(partition)
+        if column in (VALUES, ALARMS):
+            self._load_state(entry, wanted)
+        elif self._keys[column].of == "vertex":
+            self._load_attribute(entry, wanted)
+        else:
+            self._load_edges(entry, wanted)
+        self._reservation.hold(self._held_bytes + self._pages.nbytes + self._other_bytes)
         BUFFER_POOL.trim()
 
-    def _fetch(self, column: int, partition: int, start: int, stop: int) -> tuple[int, np.ndarray, bool]:
-        """Return an array's first position, the array, and whether the memory backend has counted it."""
+    def _load_state(self, entry: int, wanted: _Part) -> None:
+        """Load a slice of the values, or a partition's alarms."""
         state = self._run.state
-        if column == VALUES:
-            number = start >> state.slice_bits
-            pinned = state.values.blocks[partition][number].pinned
-            return number << state.slice_bits, state.get_slice(partition, number), pinned
-        if column == ALARMS:
-            return 0, state.get_alarms(partition), False
-        self._runner.move_to(partition)
-        key = self._keys[column]
-        if key.of == "vertex":  # it may be a converted copy
-            return *self._runner.fetch(key, start), False
-        if key.of == "offsets":
-            edges = self._runner.edges(key.incoming)
-            return 0, edges.offsets, edges.index.pinned
-        return self._fetch_edges(key, start, stop)
+        if wanted.column == VALUES:
+            number = wanted.first >> state.slice_bits
+            first = number << state.slice_bits
+            array = state.get_slice(wanted.partition, number)
+        else:
+            first = 0
+            array = state.get_alarms(wanted.partition)
+        part = wanted._replace(first=first, stop=first + len(array))
+        if not self._has_scratch:  # the memory backend has counted the values
+            self._hold(entry, part, array, 0 if wanted.column == VALUES else array.nbytes)
+        elif array.nbytes <= self._allowances[wanted.column]:
+            self._hold(entry, part, array, array.nbytes)
+        else:
+            self._page(entry, part, self._pages.copy(part, array))
 
-    def _fetch_edges(self, key: ColumnKey, start: int, stop: int) -> tuple[int, np.ndarray, bool]:
-        """`_fetch`, for a column of the edges of the runner's partition."""
+    def _load_attribute(self, entry: int, wanted: _Part) -> None:
+        """Load a block of the ids or of a vertex attribute. It may be a converted copy."""
+        self._drop(entry)
+        for paged in self._paged.get(entry, ()):
+            if paged.part.covers(wanted):
+                self._point_at_pages(entry, paged, _NO_END)
+                return
+        first, array = self._runner.fetch(self._keys[wanted.column], wanted.first)
+        part = wanted._replace(first=first, stop=first + len(array))
+        if array.nbytes <= self._allowances[wanted.column]:
+            self._hold(entry, part, array, array.nbytes)
+        elif self._has_scratch:
+            self._page(entry, part, self._pages.copy(part, array))
+        else:
+            self._hold_as_spare(part, array)
+
+    def _load_edges(self, entry: int, wanted: _Part) -> None:
+        """Load a partition's offsets, or some of a column of its edges."""
+        key = self._keys[wanted.column]
         edges = self._runner.edges(key.incoming)
-        number = start >> self._edge_bits
-        if (stop - 1) >> self._edge_bits != number:  # the edges of one vertex, across blocks
-            local = int(edges.offsets.searchsorted(start, "right")) - 1
-            return *self._runner.fetch(key, local), False
+        number = wanted.first >> self._edge_bits
         first = number << self._edge_bits
-        if key.name in edges.columns:
-            return first, edges.block(key.name, number), edges.columns[key.name][number].pinned
-        if not len(self._ones):
-            self._ones = np.ones(1 << self._edge_bits)
-        return first, self._ones, True
+        if key.of == "offsets":
+            self._load_block(entry, wanted._replace(first=0), edges.index)
+        elif (wanted.stop - 1) >> self._edge_bits != number:  # the edges of one vertex, across blocks
+            local = int(edges.offsets.searchsorted(wanted.first, "right")) - 1
+            first, array = self._runner.fetch(key, local)
+            self._hold_as_spare(wanted._replace(first=first, stop=first + len(array)), array)
+        elif key.name in edges.columns:
+            self._load_block(entry, wanted._replace(first=first), edges.columns[key.name][number])
+        else:
+            if not len(self._ones):
+                self._ones = np.ones(1 << self._edge_bits)
+            self._hold(entry, wanted._replace(first=first, stop=first + len(self._ones)), self._ones, 0)
+
+    def _load_block(self, entry: int, start: _Part, block: Block) -> None:
+        """Load one of the graph's own blocks, which begins at the first position of `start`."""
+        part = start._replace(stop=start.first + block.length())
+        fits = block.nbytes <= self._allowances[part.column]
+        reads = 0
+        if block.pages and not block.in_memory and entry not in self._paged:
+            reads = reads_before_loading(block.nbytes)
+        if block.pinned:
+            self._hold(entry, part, block.get()[0], 0)
+        elif fits and not reads:
+            self._hold(entry, part, block.get()[0], block.nbytes)
+        elif block.pages or self._has_scratch:
+            self._page(entry, part, self._pages.place_of(block), reads if fits else _NO_END)
+        else:
+            self._hold_as_spare(part, block.get()[0])
+
+    def _hold(self, entry: int, part: _Part, array: np.ndarray, cost: int) -> None:
+        self._held[entry] = _HeldPart(part, array, cost)
+        self._held_bytes += cost
+        self._allowances[part.column] -= cost
+        self._entries[entry] = address(array), part.first, part.stop, part.column, 0, 0
+        self._state["found"] = entry
+
+    def _hold_as_spare(self, part: _Part, array: np.ndarray) -> None:
+        self._drop(self._first_spare + part.column)
+        self._hold(self._first_spare + part.column, part, array, 0)
+
+    def _page(self, entry: int, part: _Part, place: PagedArray, reads: int = _NO_END) -> None:
+        paged = _PagedPart(part, place, self._pages.open(part.column, place))
+        self._paged.setdefault(entry, []).append(paged)
+        self._point_at_pages(entry, paged, reads)
+
+    def _point_at_pages(self, entry: int, paged: _PagedPart, reads: int) -> None:
+        self._entries[entry] = 0, paged.part.first, paged.part.stop, paged.part.column, paged.in_reader, reads
+        self._state["found"] = entry
 
     def _drop(self, entry: int) -> None:
-        """Unload an entry, if it is loaded."""
+        """Unload an entry, if it is held."""
         held = self._held.pop(entry, None)
         if held is None:
             return
-        if held.column == VALUES:
-            number = entry - self._entry(VALUES, held.partition, 0)
-            self._run.state.set_slice(held.partition, number, held.array)
-        elif held.column == ALARMS:
-            self._run.state.set_alarms(held.partition, held.array)
+        self._give_back(held.part, held.array)
         self._entries[entry] = 0
         self._held_bytes -= held.cost
+        self._allowances[held.part.column] += held.cost
+
+    def _give_back(self, part: _Part, array: np.ndarray) -> None:
+        """Hand an array to the run's state, if it is of the values or the alarms."""
+        state = self._run.state
+        if part.column == VALUES:
+            state.set_slice(part.partition, part.first >> state.slice_bits, array)
+        elif part.column == ALARMS:
+            state.set_alarms(part.partition, array)

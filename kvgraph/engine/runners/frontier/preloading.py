@@ -11,16 +11,8 @@ from typing import Any
 import numpy as np
 
 from kvgraph.compiler.kernels import array_at, inlined
-from kvgraph.engine.runners.frontier.state import (
-    ADDRESS,
-    ALARMS,
-    FIRST,
-    OFFSETS,
-    PROGRAM_COLUMNS,
-    STOP,
-    VALUES,
-    entry_at,
-)
+from kvgraph.engine.runners.frontier.columns import ADDRESS, FIRST, STOP, entry_at
+from kvgraph.engine.runners.frontier.state import ALARMS, OFFSETS, PROGRAM_COLUMNS, VALUES
 
 #: Up to this many vertices gain nothing from preloading.
 FEW_VERTICES = 1
@@ -42,9 +34,9 @@ def preload_span(s: Any, partition: int) -> None:
 
 @inlined
 def note_item(s: Any, column: int, partition: int, position: int, size: int) -> None:
-    """Note an item of `size` bytes for `load_noted`, if the block table has it."""
+    """Note an item of `size` bytes for `load_noted`, if the block table holds it."""
     entry = entry_at(s, column, partition, position)
-    if entry[FIRST] <= position < entry[STOP] and s.noted_count < len(s.noted):
+    if entry[ADDRESS] and entry[FIRST] <= position < entry[STOP] and s.noted_count < len(s.noted):
         s.noted[np.uint64(s.noted_count)] = entry[ADDRESS] + (position - entry[FIRST]) * size
         s.noted_count += 1
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from typing import Any
 
@@ -13,19 +12,17 @@ from kvgraph.arrays.ragged import Ragged
 from kvgraph.compiler.kernels import address
 from kvgraph.engine.delivery.channels import CHANNELS, DIRECT, PENDING, SuperstepCounts, channel_of, number_of
 from kvgraph.engine.delivery.kinds import PLAIN, BroadcastKind, weighted_part
-from kvgraph.engine.delivery.plan import FrontierLimits
+from kvgraph.engine.delivery.plan import FrontierLimits, frontier_room
 from kvgraph.engine.run import Run
 from kvgraph.engine.runners import registers as reg
 from kvgraph.engine.runners.compiled import CompiledRunner
 from kvgraph.engine.runners.frontier.aggregators import AggregatorTable
 from kvgraph.engine.runners.frontier.blocks import BlockTable
+from kvgraph.engine.runners.frontier.heap import SleeperHeap
 from kvgraph.engine.runners.frontier.state import CAPACITY, MAX_STEPS, MESSAGE_BYTES, STATE
 from kvgraph.engine.runners.frontier.stepping import advance, fill_column
 from kvgraph.runtime.buffers import SendBuffers
 from kvgraph.storage.workspace import Use
-
-#: The most sleepers that the heap starts with. When those have woken, the loop leaves and enters again.
-_FIRST_SLEEPERS = CAPACITY // 2
 
 
 class FrontierRunner(CompiledRunner):
@@ -37,7 +34,10 @@ class FrontierRunner(CompiledRunner):
         self._limits = limits
         self._record = np.zeros(1, STATE)
         self._state = self._record[0]
-        self._blocks = BlockTable(self, self._state, limits.block_bytes)
+        sleepers = run.graph.partitioning.num_vertices if run.sleeps else 0
+        room = frontier_room(limits, run.ctx.budget.for_one_thread - self._record.nbytes, sleepers)
+        self._blocks = BlockTable(self, self._state, room)
+        self._heap = SleeperHeap(run, self._state, room.sleepers)
         self._aggregators = AggregatorTable(self, self._state)
         self._describe_run()
         self._describe_messages()
@@ -60,7 +60,7 @@ class FrontierRunner(CompiledRunner):
         self.registers[reg.REPEATED] = counts.repeated
         self.registers[reg.ALL_EDGES] = counts.broadcasts
         self._fill("awake", self._take_awake())
-        self._fill_heap()
+        self._heap.catch_up()
         self.is_entered = True
 
     def run_supersteps(self, count: int) -> np.ndarray:
@@ -101,6 +101,7 @@ class FrontierRunner(CompiledRunner):
         run = self.run
         self.is_entered = False
         self._blocks.release()
+        run.state.changed_alarms.clear()  # the heap has them
         for buffers in self.all_buffers():
             buffers.release()
         run.channels.swap()
@@ -119,7 +120,7 @@ class FrontierRunner(CompiledRunner):
         self.run.channels.to_incoming.add(partition, vertex_ids, messages, key, copy=copy)
 
     def raise_callback_errors(self) -> None:
-        self._blocks.callback.reraise()
+        self._blocks.reraise()
         super().raise_callback_errors()
 
     def _buffers(self, channel: int, kind: BroadcastKind = PLAIN) -> SendBuffers:
@@ -137,6 +138,7 @@ class FrontierRunner(CompiledRunner):
     def _describe_run(self) -> None:
         run = self.run
         s = self._state
+        s["address"] = address(self._record)
         s["registers"] = address(self.registers)
         s["first_column"] = self.types.first_column
         s["end_of_columns"] = len(self.registers)
@@ -211,31 +213,6 @@ class FrontierRunner(CompiledRunner):
         """Fill one of the state's arrays, and set its count."""
         self._state[name][: len(items)] = items
         self._state[f"{name}_count"] = len(items)
-
-    def _fill_heap(self) -> None:
-        """Put the earliest sleepers into the heap: all whose alarms are below a horizon."""
-        state = self.run.state
-        horizon = math.inf
-        alarms = np.empty(0)
-        indexes = np.empty(0, np.int64)
-        for partition in state.alarms:
-            if state.earliest[partition] >= horizon:
-                continue
-            own = state.get_alarms(partition)
-            local = np.flatnonzero(own < horizon)
-            alarms = np.append(alarms, own[local])
-            indexes = np.append(indexes, local + self.run.graph.partitioning.start(partition))
-            if len(alarms) > _FIRST_SLEEPERS:
-                horizon = np.partition(alarms, _FIRST_SLEEPERS)[_FIRST_SLEEPERS]
-                kept = alarms < horizon
-                alarms = alarms[kept]
-                indexes = indexes[kept]
-        order = np.argsort(alarms)  # a sorted array is a heap
-        s = self._state
-        s["heap_alarms"][: len(order)] = alarms[order]
-        s["heap_indexes"][: len(order)] = indexes[order]
-        s["heap_count"] = len(order)
-        s["horizon"] = horizon
 
     def _catch_up(self) -> None:
         """Bring the run's superstep, priority and aggregators to where compiled code is."""

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kvgraph.compiler.kernels import UNSIZED, array_at, call_back, inlined, item_like
+from kvgraph.compiler.kernels import UNSIZED, array_at, inlined, item_like
 from kvgraph.engine.delivery.plan import FRONTIER_CAPACITY, FRONTIER_MESSAGE_BYTES
 from kvgraph.graph.partitioning import MAX_BITS
 
-#: The most messages and awake vertices of a superstep together, and the most sleepers that the heap holds.
+#: The most messages and awake vertices of a superstep together.
 CAPACITY = FRONTIER_CAPACITY
 #: The most bytes of a superstep's messages.
 MESSAGE_BYTES = FRONTIER_MESSAGE_BYTES
@@ -24,9 +24,6 @@ _MAX_NOTED = 1 << 10
 VALUES, ALARMS, PROGRAM_COLUMNS = range(3)
 #: The program's columns begin with these for the out-edges, and then the same for the in-edges.
 OFFSETS, TARGETS, WEIGHTS = range(3)
-#: An entry of that table: the address of an array, and the positions of its column that it covers.
-ADDRESS, FIRST, STOP = range(3)
-_ENTRY_BYTES = 24
 
 
 def structure_column(incoming: bool) -> int:
@@ -52,17 +49,19 @@ AGGREGATOR = np.dtype(
 )
 STATE = np.dtype(
     [
-        # The registers' address, and the range of those that belong to columns.
-        *_integers("registers", "first_column", "end_of_columns"),
+        # Its own address, the registers', and the range of those that belong to columns.
+        *_integers("address", "registers", "first_column", "end_of_columns"),
         # The run's sizes, the plan's capacity, and whether the program may sleep.
         *_integers("slice_bits", "value_size", "partitions", "capacity", "sleeps"),
         # A message's size, or an item's in a list; and the floats in it that a weight changes.
         *_integers("size", "is_list", "float_offset", "float_count", "float_size"),
         # The combiner's `merge_at` and its carries, and the table of aggregators.
         *_integers("merge", "carries", "carry_count", "aggregators", "aggregator_count"),
-        # The block table's arrays, its callback, and the positions that this is asked for.
+        # The block table's arrays, its callback, the positions that this is asked for, and its answer.
         *_integers("entries", "first_entries", "shifts", "offset_columns"),
-        *_integers("load", "wanted_start", "wanted_stop"),
+        *_integers("load", "wanted_start", "wanted_stop", "found"),
+        # For paged blocks: the reader, the functions that copy items, and two arrays by column.
+        *_integers("pages", "read_items", "write_items", "shadows", "item_sizes"),
         # The supersteps done in this call, and the most; their vertices and messages; whether to leave.
         *_integers("steps", "max_steps", "work", "leaving"),
         # The active vertices; where the span being computed starts and ends among them.
@@ -71,6 +70,8 @@ STATE = np.dtype(
         *_integers("direct", "overflowed"),
         # The items in use in the arrays of these names.
         *_integers("awake_count", "visited_count", "addressed_count", "heap_count"),
+        # The arrays of a binary heap of sleepers. An entry is stale if its vertex has another alarm by now.
+        *_integers("heap_alarms", "heap_indexes", "heap_capacity"),
         #: The heap has every alarm that is below this.
         ("horizon", np.float64),
         #: What `merge_at` takes: where to merge into, and the carries.
@@ -94,9 +95,6 @@ STATE = np.dtype(
         ("awake", np.int32, CAPACITY),
         ("visited", np.int32, CAPACITY),
         ("addressed", np.int32, CAPACITY),
-        # A binary heap of sleepers. An entry is stale if its vertex has another alarm by now.
-        ("heap_alarms", np.float64, CAPACITY),
-        ("heap_indexes", np.int32, CAPACITY),
         # What the kernel leaves for the span's vertices, by local index.
         ("flags", np.uint8, 1 << MAX_BITS),
         ("alarms", np.float64, 1 << MAX_BITS),
@@ -122,32 +120,6 @@ def aggregators_of(s: Any) -> np.ndarray:
 @inlined
 def integers_at(address: int) -> np.ndarray:
     return array_at(address, UNSIZED, np.int64)
-
-
-@inlined
-def entry_at(s: Any, column: int, partition: int, position: int) -> np.ndarray:
-    """Return the block table's entry for a position in a column. It may not be loaded."""
-    first = integers_at(s.first_entries)[np.uint64(column * s.partitions + partition)]
-    block = position >> integers_at(s.shifts)[np.uint64(column)]
-    return integers_at(s.entries + _ENTRY_BYTES * (first + block))
-
-
-@inlined
-def loaded(s: Any, column: int, partition: int, start: int, stop: int) -> np.ndarray:
-    """Return an entry that covers some positions."""
-    entry = entry_at(s, column, partition, start)
-    if start < entry[FIRST] or stop > entry[STOP]:
-        s.wanted_start = start
-        s.wanted_stop = stop
-        call_back(s.load, column, partition)
-    return entry
-
-
-@inlined
-def item_address(s: Any, column: int, partition: int, position: int, size: int) -> Any:
-    """Return the address of an item of `size` bytes in a column, which is loaded if need be."""
-    entry = loaded(s, column, partition, position, position + 1)
-    return entry[ADDRESS] + (position - entry[FIRST]) * size
 
 
 @inlined

@@ -9,24 +9,34 @@ import numpy as np
 from kvgraph.compiler.kernels import UNSIZED, NativeFunction, array_at, call, inlined, kernel
 from kvgraph.engine.runners import registers as reg
 from kvgraph.engine.runners.frontier.batching import make_batch, messages_on_their_way
+from kvgraph.engine.runners.frontier.columns import (
+    ADDRESS,
+    FIRST,
+    STOP,
+    array_address,
+    entry_at,
+    items_address,
+    loaded,
+    span_address,
+    write_back,
+)
 from kvgraph.engine.runners.frontier.preloading import preload_span
 from kvgraph.engine.runners.frontier.sleepers import set_alarm, wake_earliest
 from kvgraph.engine.runners.frontier.state import (
-    ADDRESS,
-    FIRST,
+    OFFSETS,
     PROGRAM_COLUMNS,
-    STOP,
     VALUES,
     aggregators_of,
     any_carries,
     copy_bytes,
     integers_at,
-    item_address,
-    loaded,
     state_at,
+    structure_column,
 )
 from kvgraph.runtime.buffers import COUNT, buffer_at, ever_used
 
+#: The columns of the offsets of the out-edges and of the in-edges.
+_OFFSET_COLUMNS = structure_column(False) + OFFSETS, structure_column(True) + OFFSETS
 #: The vertices and messages after which a call returns, so that progress can be shown.
 _WORK_AT_ONCE = 1 << 22
 
@@ -46,21 +56,28 @@ def advance(address: int, _: int) -> int:
 def fill_column(register: int, address: int) -> int:
     """Fill the registers of one of the program's columns for the current vertex, from the block table."""
     s = state_at(address)
-    r = integers_at(s.registers)
+    try:
+        _fill_column(s, integers_at(s.registers), register)
+    except Exception:  # a callback has failed, and keeps its error
+        return 0
+    return 1
+
+
+@inlined
+def _fill_column(s: Any, r: np.ndarray, register: int) -> None:
     column = PROGRAM_COLUMNS + (register - s.first_column) // reg.GROUP
     offsets_column = integers_at(s.offset_columns)[column]
     start, stop = r[reg.LOCAL], r[reg.LOCAL] + 1
-    try:
-        if offsets_column:  # it is a column of edges
-            bounds = integers_at(item_address(s, offsets_column, r[reg.PARTITION], start, 8))
-            start, stop = bounds[0], bounds[1]
-        entry = loaded(s, column, r[reg.PARTITION], start, stop)
-    except Exception:  # a callback has failed, and keeps its error
-        return 0
-    r[register + reg.ADDRESS] = entry[ADDRESS]
+    if offsets_column:  # it is a column of edges
+        bounds = integers_at(items_address(s, offsets_column, r[reg.PARTITION], start, start + 2, 8))
+        start, stop = bounds[0], bounds[1]
+    entry = loaded(s, column, r[reg.PARTITION], start, stop)
     r[register + reg.FIRST] = entry[FIRST]
-    r[register + reg.STOP] = entry[STOP]
-    return 1
+    r[register + reg.STOP] = entry[STOP] if entry[ADDRESS] else stop  # the span's later vertices ask again
+    if column in _OFFSET_COLUMNS:  # the program asks for offsets only once in a span
+        r[register + reg.ADDRESS] = span_address(s, entry, 2)
+    else:
+        r[register + reg.ADDRESS] = array_address(s, entry, start, stop)
 
 
 @inlined
@@ -95,7 +112,7 @@ def _begin_span(s: Any, r: np.ndarray) -> None:
     r[reg.START] = partition << r[reg.BITS]
     local = index - r[reg.START]
     entry = loaded(s, VALUES, partition, local, local + 1)
-    r[reg.VALUES] = entry[ADDRESS]
+    r[reg.VALUES] = span_address(s, entry, 1)
     r[reg.BASE] = entry[FIRST]
     preload_span(s, partition)
     for register in range(s.first_column, s.end_of_columns):
@@ -107,7 +124,10 @@ def _begin_span(s: Any, r: np.ndarray) -> None:
 @inlined
 def _end_span(s: Any, r: np.ndarray) -> None:
     """Note which of the span's vertices stay awake or sleep. After a partition's last span, finish that."""
+    partition = r[reg.PARTITION]
+    values = entry_at(s, VALUES, partition, r[reg.BASE])
     for place in range(s.span_start, s.span_end):
+        write_back(s, values, s.ids[np.uint64(place)])
         local = np.uint64(s.ids[np.uint64(place)])
         index = np.int64(s.indexes[np.uint64(place)])
         # Each index is written, and kept only by counting it: no branch is mispredicted.
@@ -115,7 +135,6 @@ def _end_span(s: Any, r: np.ndarray) -> None:
         s.awake_count += s.flags[local]
         if s.sleeps:
             set_alarm(s, r[reg.BITS], index, s.alarms[local])
-    partition = r[reg.PARTITION]
     if s.span_end == s.count or s.indexes[np.uint64(s.span_end)] >> r[reg.BITS] != partition:
         s.visited[np.uint64(s.visited_count)] = partition
         s.visited_count += 1
