@@ -38,7 +38,7 @@ _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
         clusters.spanning_forest,
     ),
     "Describe, save or make a graph; run your own program; compile ahead": (
-        graphs.info, graphs.build, graphs.generate, programs.run, compiling.compile,
+        graphs.info, graphs.show, graphs.build, graphs.generate, programs.run, compiling.compile,
     ),
 }  # fmt: skip
 

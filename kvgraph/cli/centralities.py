@@ -9,7 +9,7 @@ from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli.computation import Computation, typed_ids
-from kvgraph.cli.flags import flag
+from kvgraph.cli.flags import flag, skip_unknown_flag
 
 
 @dataclass
@@ -36,6 +36,7 @@ def pagerank(
     starts: list[str] | None = flag(
         None, "--personalize", "--from", metavar="ID", help="Restart at this vertex alone. Repeatable."
     ),
+    skip_unknown: bool = skip_unknown_flag(),
     initial: str | None = flag(None, metavar="FILE", help="Start from the ranks in an earlier output."),
 ) -> None:
     """Rank the vertices by PageRank.
@@ -45,6 +46,7 @@ def pagerank(
 
     def compute(graph: kg.Graph, **options: Any) -> kg.Result:
         options |= {"weighted": weighted, "personalize": typed_ids(graph, starts) if starts else None}
+        options["skip_unknown"] = skip_unknown
         options["initial"] = initial
         return kg.pagerank(graph, damping=damping, tolerance=tolerance, iterations=iterations, **options)
 
@@ -57,6 +59,7 @@ def betweenness(
     sources: list[str] | None = flag(
         None, "--source", "--from", metavar="ID", help="Count only the paths from this vertex. Repeatable."
     ),
+    skip_unknown: bool = skip_unknown_flag(),
     normalized: bool = flag(False, "--normalized", help="Divide by the number of pairs."),
     weighted: bool = flag(False, "--weighted", help="Take the weights as lengths."),
     seed: int = flag(0, metavar="N", help="Another seed draws other samples."),
@@ -69,6 +72,7 @@ def betweenness(
     def compute(graph: kg.Graph, **options: Any) -> kg.Result:
         task.warn_if_reoriented(graph)
         ids = typed_ids(graph, sources) if sources else None
+        options["skip_unknown"] = skip_unknown
         return kg.betweenness(graph, samples, ids, normalized, weighted, seed, **options)
 
     task.perform(compute, merge="min")

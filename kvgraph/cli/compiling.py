@@ -119,6 +119,8 @@ def _load_and_write(paths: list[Path]) -> None:
         kg.read(path, directed=False, message_memory=0, progress=False)
         degrees = kg.degrees(graph)
         degrees.top()
+        graph.neighbors(graph.id_at(0))
+        graph.edges(sources=graph.id_at(0)).read_all()
         degrees.write(path.with_suffix(".out.csv"))
 
 

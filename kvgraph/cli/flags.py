@@ -147,6 +147,11 @@ def given(*groups: Any) -> dict[str, Any]:
     return {name: value for group in groups for name, value in vars(group).items() if value is not None}
 
 
+def skip_unknown_flag() -> Any:
+    """Return the option of each command that takes a list of start ids."""
+    return flag(False, "--skip-unknown", help="Leave out ids that the graph lacks, with a warning.")
+
+
 def command_name(function: Callable[..., None]) -> str:
     return function.__name__.replace("_", "-")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli import files, summary
+from kvgraph.cli.computation import typed_ids
 from kvgraph.cli.flags import InputFlags, Resources, argument, flag, given
 from kvgraph.clock import Stopwatch
 from kvgraph.errors import InputError
@@ -57,6 +58,32 @@ def _graph_facts(input: InputFlags) -> dict[str, Any]:
             "vertex_attributes": graph.vertex_attributes,
             "load": graph.load_stats,
         }
+
+
+def show(
+    input: InputFlags,
+    vertex: str = argument(
+        ..., metavar="ID", help="The vertex. Put -- before an id that starts with a dash."
+    ),
+    top: int = flag(20, min=0, metavar="N", help="How many of its edges to list."),
+) -> None:
+    """Print a vertex's attributes and its out-edges.
+
+    Example: kvgraph show follows.csv alice
+    """
+    files.check_outputs(input)
+    with files.load(input, merge=None) as graph:
+        ids = typed_ids(graph, [vertex])
+        count = sum(map(len, graph.edges(sources=ids, indexes=True)))
+        facts = {"index": graph.index_of(ids[0]), "out-edges" if graph.directed else "edges": count}
+        files.write_stats(input.stats, {"index": facts["index"], "edges": count, "load": graph.load_stats})
+        if input.stats == "-":
+            return
+        summary.show_facts({"graph": summary.sizes(graph), **facts})
+        summary.show_table(graph.vertices(ids=ids).read_all())
+        summary.show_first(graph.edges(sources=ids), top)
+        if count > top:
+            print(f"\n--top {count} lists all its edges.")
 
 
 def build(

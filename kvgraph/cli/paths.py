@@ -10,7 +10,7 @@ from typing import Any
 import kvgraph as kg
 from kvgraph.cli import walks as walk_files
 from kvgraph.cli.computation import Computation, typed_ids
-from kvgraph.cli.flags import flag
+from kvgraph.cli.flags import flag, skip_unknown_flag
 from kvgraph.cli.summary import present_values
 
 
@@ -20,11 +20,13 @@ class PathSearch:
 
     starts: list[str] = flag(..., "--from", metavar="ID", help="The start vertex. Repeat it for several.")
     predecessors: bool = flag(False, "--predecessors", help="Add a column with the vertex before each.")
+    skip_unknown: bool = skip_unknown_flag()
 
     def perform(self, task: Computation, algorithm: Callable[..., kg.Result]) -> None:
         def compute(graph: kg.Graph, **options: Any) -> kg.Result:
             task.warn_if_reoriented(graph)
-            return algorithm(graph, typed_ids(graph, self.starts), predecessors=self.predecessors, **options)
+            options |= {"predecessors": self.predecessors, "skip_unknown": self.skip_unknown}
+            return algorithm(graph, typed_ids(graph, self.starts), **options)
 
         task.perform(compute, _reach, largest=False, merge="min")
 

@@ -26,10 +26,14 @@ def show_result(
 
 def show_emitted(graph: kg.Graph, result: kg.Result, rows: kg.Table, top: int) -> None:
     """Print the run's figures, and the first of the rows that it emitted."""
+    _show_run(graph, result.stats, {}, {"rows": len(rows)})
+    show_first(rows.batches(), top)
+
+
+def show_first(batches: Any, top: int) -> None:
+    """Print the first rows of an Arrow reader, if it has any."""
     import pyarrow as pa
 
-    _show_run(graph, result.stats, {}, {"rows": len(rows)})
-    batches = rows.batches()
     first = batches.schema.empty_table()
     for batch in batches:
         first = pa.concat_tables([first, pa.Table.from_batches([batch])])[:top]

@@ -1,4 +1,4 @@
-"""`kvgraph info` on a store's folder, and `--verify`."""
+"""`kvgraph info` on a store's folder, `--verify`, and questions about ids."""
 
 import json
 from pathlib import Path
@@ -56,3 +56,28 @@ def test_a_backend_in_the_current_folder(kvgraph):
         store.add(0, [1], [0.5])
     assert "my_backend:Mine" in kvgraph("info inbox").error
     assert kvgraph("info inbox --store my_backend:Mine").facts["messages"] == "1"
+
+
+def test_show_prints_a_vertex_and_its_edges_as_text(kvgraph):
+    Path("pay.csv").write_text("source,target,note\n007,b,[red]x\n007,\x1b[2Jc,=1+1\nb,007,back\n")
+    Path("people.csv").write_text("id,name\n007,Ann\nb,Bo\n\x1b[2Jc,Cy\n")
+    command = "show pay.csv 007 --vertices people.csv --edge-attribute note"
+    lines = [line.split() for line in kvgraph(command).out.splitlines()]
+    assert ["out-edges", "2"] in lines
+    assert ["007", "Ann"] in lines
+    assert lines[-2:] == [["007", "b", "[red]x"], ["007", "\\x1b[2Jc", "=1+1"]]
+    assert kvgraph(f"{command} --top 1").out.endswith("[red]x\n\n--top 2 lists all its edges.\n")
+    assert "no vertex with the id '7'" in kvgraph("show pay.csv 7").error
+
+
+def test_show_takes_a_negative_id(kvgraph):
+    Path("edges.txt").write_text("-5 1000\n")
+    assert kvgraph("show edges.txt -- -5").out.split()[-2:] == ["-5", "1000"]
+
+
+@pytest.mark.parametrize("command", ["bfs", "sssp", "pagerank", "betweenness"])
+def test_unknown_starts_are_skipped_on_request(kvgraph, command):
+    Path("edges.txt").write_text("1 2\n2 3\n")
+    skipping = kvgraph(f"{command} edges.txt --from 9 --from 1 --skip-unknown -o -")
+    assert "skipped 1 unknown id of 2" in skipping.err
+    assert skipping.out == kvgraph(f"{command} edges.txt --from 1 -o -").out

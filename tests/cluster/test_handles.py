@@ -55,6 +55,21 @@ def test_a_result_has_the_usual_surface(spread, graph, tmp_path):
     assert (tmp_path / "found.csv").read_bytes() == (tmp_path / "expected.csv").read_bytes()
 
 
+def test_small_questions_have_the_local_answers(spread, graph):
+    ids = graph.ids[[250, 3, -1]].tolist()
+    assert ids[0] in spread
+    assert spread.id_at(3) == ids[1]
+    assert spread.neighbors(ids[0]) == graph.neighbors(ids[0])
+    assert spread.edges(sources=ids).read_all() == graph.edges(sources=ids).read_all()
+    with pytest.warns(kg.KvgraphWarning, match="skipped 1 unknown id"):
+        found = kg.bfs(spread, [1, *ids], skip_unknown=True)
+    expected = kg.bfs(graph, ids).to_dict()
+    assert {vertex: found[vertex] for vertex in expected} == expected
+    assert found.get(ids).to_pydict() == {"id": ids, "value": [0, 0, 0]}
+    with pytest.raises(KeyError, match="no vertex with the id 1"):
+        kg.bfs(spread, 1)
+
+
 def test_workers_write_a_result_in_parts(rig, graph, tmp_path):
     with rig.moving():
         result = kg.run(graph, programs.paths, cluster=rig.client)
