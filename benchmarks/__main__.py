@@ -15,7 +15,8 @@ from kvgraph.storage.scratch import Scratch
 SUITES = (
     "peers", "supersteps", "algorithms", "analysis", "deep", "gap", "clusters", "spilling", "store",
     "durable", "waves", "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster",
-    "questions", "union", "updating", "text_ids", "dispatch", "cores", "leiden", "large_leiden", "billion",
+    "questions", "union", "updating", "text_ids", "dispatch", "cores", "leiden", "large_leiden",
+    "searches", "billion",
 )  # fmt: skip
 
 

@@ -73,6 +73,7 @@ from kvgraph.storage.backend import Backend as Backend, DurableBackend as Durabl
 from kvgraph.stores.opening import open_store as open_store
 from kvgraph.stores.store import MessageStore as MessageStore
 from kvgraph.toolkit import algorithm as algorithm
+from kvgraph.toolkit.arrays import ArrayRoom as ArrayRoom
 from kvgraph.toolkit.blocks import (
     BlockOfEdges as BlockOfEdges,
     block_at as block_at,
@@ -104,8 +105,11 @@ from kvgraph.toolkit.tally import (
 )
 from kvgraph.toolkit.tasks import (
     WholeEdges as WholeEdges,
+    room_for_each_thread as room_for_each_thread,
+    room_for_tasks as room_for_tasks,
     shuffle_tasks as shuffle_tasks,
     whole_edges as whole_edges,
+    whole_indexes as whole_indexes,
 )
 
 __version__: str

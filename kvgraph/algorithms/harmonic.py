@@ -101,8 +101,8 @@ def _search(edges: kg.WholeEdges, space: SearchSpace, source: int, draw: float, 
         reached = reach_next_hop(edges, space, start, stop)
         hops += 1
         amount = 1 / (hops * chance)
-        for vertex in space.order[stop:reached]:
-            add_amount(space, vertex, amount)
+        for place in range(stop, reached):
+            add_amount(space, space.order[np.uint64(place)], amount)
         start = stop
         stop = reached
     forget_search(space, stop)

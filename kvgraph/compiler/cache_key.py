@@ -63,7 +63,7 @@ def cache_key(function: Callable[..., Any], variant: str, signature: Any, contex
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
     settings = [getattr(numba.config, setting) for setting in _NUMBA_SETTINGS]
     processor = context.codegen().magic_tuple()
-    return repr([name, origin, _source_digest(modules), _described(signature), versions, settings, processor])
+    return repr([name, origin, source_digest(modules), _described(signature), versions, settings, processor])
 
 
 def has_source_changed() -> bool:
@@ -127,7 +127,7 @@ def _read_sources() -> dict[str, bytes]:
 _SOURCES = _read_sources()
 
 
-def _source_digest(modules: set[str]) -> str:
+def source_digest(modules: set[str]) -> str:
     """Return a digest of the code of some modules, and of all that they import."""
     reached: set[str] = set()
     waiting = list(modules)

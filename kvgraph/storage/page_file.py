@@ -18,11 +18,13 @@ from kvgraph.errors import CorruptionError
 from kvgraph.storage.allocator import PagedArray
 from kvgraph.storage.atomic import storage_error
 from kvgraph.storage.blocks import PAGE_SIZE, SUM_SIZE
-from kvgraph.storage.page_kernels import FRAME_SIZE, checksum_factors, fill_page_sums
+from kvgraph.storage.page_kernels import FRAME_SIZE, checksum_factors, fill_page_sums, seed_from
 from kvgraph.storage.scratch import default_parent
 
 FACTORS = checksum_factors()
 ADVICE = "Make room there, or name another folder with scratch= (--scratch)."
+#: The pages that `put_copies` writes at once.
+_PAGES_AT_ONCE = 256
 
 
 def page_sums(array: np.ndarray, seed: int) -> np.ndarray:
@@ -53,14 +55,26 @@ class PageFile:
 
     def put(self, array: np.ndarray, over: PagedArray | None = None) -> PagedArray:
         """Write an array, each page followed by its checksum: at the end, or `over` one of its size."""
-        seed = secrets.randbits(64)
+        offset = over.offset if over else self._end
+        place = PagedArray(self, offset, array.nbytes, -1, secrets.randbits(64))
+        self._write(array, place.seed, offset)
+        return place
+
+    def put_copies(self, item: np.ndarray, count: int) -> PagedArray:
+        """Append an array of `count` equal numbers, without ever holding all of it."""
+        place = PagedArray(self, self._end, count * item.nbytes, -1, secrets.randbits(64))
+        part = np.full(_PAGES_AT_ONCE * PAGE_SIZE // item.nbytes, item)
+        for number, start in enumerate(range(0, count, len(part))):
+            self._write(part[: count - start], seed_from(place.seed, number * _PAGES_AT_ONCE), self._end)
+        return place
+
+    def _write(self, array: np.ndarray, seed: int, offset: int) -> None:
         sums = page_sums(array, seed)
         padded = np.zeros(len(sums) * PAGE_SIZE, np.uint8)
         padded[: array.nbytes] = array.reshape(-1).view(np.uint8)
         frames = np.zeros((len(sums), FRAME_SIZE), np.uint8)
         frames[:, :PAGE_SIZE] = padded.reshape(-1, PAGE_SIZE)
         frames[:, PAGE_SIZE : PAGE_SIZE + SUM_SIZE] = sums.view(np.uint8).reshape(-1, SUM_SIZE)
-        offset = over.offset if over else self._end
         data = frames.reshape(-1).data
         written = 0
         try:
@@ -69,7 +83,6 @@ class PageFile:
         except OSError as error:
             raise storage_error(error, self.path, ADVICE) from error
         self._end = max(self._end, offset + written)
-        return PagedArray(self, offset, array.nbytes, -1, seed)
 
     def get(self, place: PagedArray) -> np.ndarray:
         """Return the bytes of an array, as they are now."""

@@ -103,6 +103,38 @@ def held_address(pages: int, entry: int) -> int:
     return int(_opened(array_at(pages, 1, _PAGES)[0], entry).address)
 
 
+@inlined
+def page_name(entry: int, byte: int) -> int:
+    """Return the number by which the cache knows the page that has a byte of an array."""
+    return entry << 32 | byte >> _PAGE_BITS
+
+
+@inlined
+def cached_address(pages: int, entry: int, byte: int, changing: bool) -> int:
+    """Return the address of a byte of an array if its page is in the cache, and otherwise 0."""
+    state = array_at(pages, 1, _PAGES)[0]
+    name = page_name(entry, byte)
+    frame = _frame_for(state, name)
+    if _names(state)[np.uint64(frame)] != name:
+        return 0
+    if changing:
+        _changed(state)[np.uint64(frame)] = 1
+    return int(state.frames + frame * FRAME_SIZE + (byte & (PAGE_SIZE - 1)))
+
+
+def load_page(pages: int, name: int) -> int:
+    """As a `NativeFunction`, bring a page into the cache. Return 0 if the reader's callback has raised."""
+    try:
+        return _address_of(pages, name >> 32, (name & (_OF_SUMS - 1)) << _PAGE_BITS, False)
+    except Exception:
+        return 0
+
+
+def seed_from(seed: int, page: int) -> int:
+    """Return the seed that gives an array's part from a page on the checksums that it has in the whole."""
+    return (seed + page * int(_GOLDEN)) % (1 << 64)
+
+
 @kernel
 def copy_from_pages(pages: int, entry: int, start: int, out: np.ndarray) -> None:
     read_pages(pages, entry, start, len(out), np.int64(out.ctypes.data))

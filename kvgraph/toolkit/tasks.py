@@ -1,23 +1,24 @@
 """Work that is shared out by task and not by partition, such as a search from each of many sources.
 
-A task may go anywhere in the graph, so every worker holds all the edges.
+A task may go anywhere in the graph, so every worker has all the edges, in memory or in pages.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kvgraph.engine.dataflow import Dataflow, Input, Received
-from kvgraph.errors import BudgetError
+from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import TARGET, WEIGHT
-from kvgraph.graph.graph import Graph
-from kvgraph.graph.mirror import mirror
-from kvgraph.options import format_size
-from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
+from kvgraph.toolkit.arrays import ArrayRoom, LargeArray
+
+#: A thread that works by pages needs this many bytes for its cache to hold a large search's frontier.
+_PAGING_THREAD_BYTES = 12 << 20
 
 
 class WholeEdges(NamedTuple):
@@ -29,73 +30,89 @@ class WholeEdges(NamedTuple):
     weights: np.ndarray
 
 
-def whole_edges(steps: Dataflow, what: str, *, weights: bool = False, thread_bytes: int = 0) -> WholeEdges:
-    """Return a copy of the edges of the job's graph, on every worker.
+def room_for_tasks(steps: Dataflow) -> int:
+    """Return the bytes that all `ArrayRoom`s together may have on this worker, if one thread works."""
+    return max(steps.ctx.budget.for_one_thread, 0)
 
-    From now on, only as many threads work as have room to allocate `thread_bytes` each beside it. If not even
-    one has, the error names `what`.
+
+def room_for_each_thread(steps: Dataflow, taken: int, needed: int) -> int:
+    """Return the bytes for each thread's `ArrayRoom` beside `taken` bytes, and limit the threads.
+
+    Each gets the `needed` bytes if one thread can have them. Otherwise several threads share what there is.
     """
     ctx = steps.ctx
+    left = room_for_tasks(steps) - taken
+    shared = max(left - ctx.options.working_memory, 0)
+    least = needed if needed <= left else _PAGING_THREAD_BYTES
+    ctx.threads.count = min(ctx.threads.count, max(shared // max(least, 1), 1))
+    return needed if needed <= left else shared // max(ctx.threads.count, 1)
+
+
+def whole_edges(steps: Dataflow, room: ArrayRoom, *, weights: bool = False) -> WholeEdges:
+    """Return a copy of the edges of the job's graph, in a room of every worker."""
     graph = steps.graph
-    counts = steps.collect(lambda edges: edges.count, graph)
-    starts = np.cumsum([0, *counts]).tolist()  # the position of each partition's first edge
-    total = starts[-1]
-    size = 8 * graph.num_vertices + (12 if weights else 4) * total
-    largest = max(8 * graph.num_vertices + 8, (8 if weights else 4) * total)
-    _make_room(ctx, size, thread_bytes, largest, what)
-    shifted = steps.map(np.int64, lambda edges, start: edges.offsets[:-1] + start, graph, starts.__getitem__)
-    offsets = mirror(ctx, graph.contents.partitioning, shifted).items
-    offsets[-1] = total
-    whole = WholeEdges(
-        offsets,
-        steps.allocate(total, np.int32, what),
-        steps.allocate(total if weights else 0, np.float64, what),
-    )
-    _copy_column(ctx, graph, TARGET, starts, whole.targets)
-    if len(whole.weights):
-        _copy_column(ctx, graph, WEIGHT, starts, whole.weights)
-    return whole
-
-
-def _make_room(ctx: ExecutionContext, size: int, thread_bytes: int, largest: int, what: str) -> None:
-    """Leave as many threads as can hold `thread_bytes` each beside `size` shared bytes, or raise.
-
-    `largest` is the size of the largest array. All workers raise, or none does.
-    """
-    room = ctx.budget.for_one_thread
-    held = ctx.options.for_one_thread - room  # what the memory backend cannot spill
-    fits = size + thread_bytes <= room and largest <= ctx.options.largest_array
-    if not all(ctx.comm.all_gather(fits)):
-        raise BudgetError(
-            f"{what} must fit in memory at once: that needs {format_size(held + size + thread_bytes)}, and "
-            f"the budget is {format_size(ctx.options.memory)}. Raise memory= (--memory)."
-        )
-    fitting = (room - ctx.options.working_memory - size) // max(thread_bytes, 1)
-    ctx.threads.count = min(ctx.threads.count, max(fitting, 1))
-
-
-def _copy_column(
-    ctx: ExecutionContext, graph: Graph, name: str, starts: list[int], whole: np.ndarray
-) -> None:
-    """Fill `whole` with a column of every partition's edges."""
     partitions = graph.contents.edges.partitions
+    starts = _starts(steps.collect(lambda edges: edges.count, graph))
+    first_indexes = [graph.contents.partitioning.start(number) for number in range(steps.partitions)]
+    offsets = room.full(graph.num_vertices + 1, np.int64)
+    targets = room.full(starts[-1], np.int32)
+    lengths = room.full(starts[-1] if weights else 0, np.float64)
+    room.write(offsets, graph.num_vertices, np.array(starts[-1:]))
+    _fill(steps, room, offsets, first_indexes, lambda own: [partitions[own].offsets[:-1] + starts[own]])
+    _fill(steps, room, targets, starts, lambda own: partitions[own].column(TARGET))
+    if len(lengths):
+        _fill(steps, room, lengths, starts, lambda own: partitions[own].column(WEIGHT))
+    return WholeEdges(offsets, targets, lengths)
+
+
+def whole_indexes(steps: Dataflow, room: ArrayRoom, marks: VertexColumn) -> Any:
+    """Return the ascending indexes that a column of booleans marks, in a room of every worker."""
+    starts = _starts(steps.collect(np.count_nonzero, marks))
+    indexes = room.full(starts[-1], np.int32)
+    _fill(steps, room, indexes, starts, lambda own: [steps.indexes(own)[marks.get(own)].astype(np.int32)])
+    return indexes
+
+
+def _starts(counts: list[int]) -> list[int]:
+    """Return the position of each partition's first item, and then the number of all items."""
+    return [0, *itertools.accumulate(map(int, counts))]
+
+
+def _fill(
+    steps: Dataflow,
+    room: ArrayRoom,
+    whole: LargeArray,
+    starts: list[int],
+    blocks_of: Callable[[int], Iterable[np.ndarray]],
+) -> None:
+    """Fill `whole` on every worker with the blocks of each partition, from that partition's start on."""
+    ctx = steps.ctx
     others = [worker for worker in range(ctx.comm.size) if worker != ctx.comm.rank]
 
     def place(partition: int, out: ShuffleWriter) -> None:
         start = starts[partition]
-        for block in partitions[partition].column(name):
+        for block in filter(len, blocks_of(partition)):
             stop = start + len(block)
-            whole[start:stop] = block
+            room.write(whole, start, block)
             for worker in others:
                 out.add(worker, range(start, stop), block)
             start = stop
 
     def receive(worker: int) -> None:
         for positions, items in sent.scan(worker):
-            whole[positions] = items
+            for start, stop in _runs(positions):
+                room.write(whole, int(positions[start]), items[start:stop])
 
-    sent = shuffle(ctx, RoundRobin(ctx, ctx.comm.size), whole.dtype, place, sorted(partitions))
+    own = steps.graph.contents.partitioning.owned_by(ctx.comm.rank)
+    sent = shuffle(ctx, RoundRobin(ctx, ctx.comm.size), whole.dtype, place, own)
     sent.each(receive)
+    room.release()
+
+
+def _runs(positions: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Return where each run of consecutive numbers starts and stops."""
+    breaks = np.flatnonzero(np.diff(positions) != 1) + 1
+    return itertools.pairwise([0, *breaks.tolist(), len(positions)])
 
 
 def shuffle_tasks(

@@ -16,8 +16,10 @@ import kvgraph as kg
 from kvgraph.algorithms import bitsets, spectral
 from kvgraph.algorithms.searches import renumbering, summing
 from kvgraph.algorithms.searches.choice import is_deep
+from kvgraph.algorithms.searches.space import new_space
 from kvgraph.clock import Times
-from kvgraph.toolkit import pacing
+from kvgraph.storage.budget import Budget
+from kvgraph.toolkit import arrays, pacing
 from tests.algorithms.samples import Sample, graph_of, run_options, samples
 from tests.engine.routes import frontier
 from tests.sweeps import examples
@@ -95,11 +97,60 @@ def test_meshes_and_small_components_are_deep_and_a_random_graph_is_not():
     assert not deep(kg.Graph.from_edges(*np.random.default_rng(1).integers(0, 5000, (2, 15_000))))
 
 
-def test_a_search_that_does_not_fit_names_the_size_that_it_needs():
-    graph = kg.Graph.from_edges([0], [1], [1.0], vertices=np.arange(1_500_000))
-    with pytest.raises(kg.BudgetError, match=r"the edges and one search must fit .* needs 84MB"):
-        kg.betweenness(graph, weighted=True, memory="8MB", threads=1)
-    assert not kg.betweenness(graph, weighted=True, memory="85MB", threads=1).values.any()
+def test_searches_whose_arrays_are_larger_than_the_budget_finish():
+    graph = kg.Graph.from_edges([0, 700_000], [700_000, 9], [1.0, 1.0], vertices=np.arange(1_500_000))
+    scores = kg.betweenness(graph, weighted=True, memory="8MB").values
+    assert np.flatnonzero(scores).tolist() == [700_000]
+    assert scores[700_000] == 1
+
+
+@pytest.mark.parametrize("room", [0, 100_000, 400_000])
+@pytest.mark.parametrize("renumbers", [False, True])
+def test_searches_by_pages_give_the_bits_of_those_in_memory(room, renumbers):
+    peer = igraph.Graph.Lattice([50, 50], circular=False) + igraph.Graph.Ring(9) + igraph.Graph(3)
+    weights = np.random.default_rng(2).integers(1, 4, peer.ecount()).astype(float)
+    graph = from_igraph(peer, weights)
+    sources = list(range(0, peer.vcount(), 209))
+
+    def results():
+        by_hops = kg.betweenness(graph, sources=sources)
+        by_weights = kg.betweenness(graph, sources=sources, weighted=True)
+        return by_hops.values.tolist(), by_weights.values.tolist()
+
+    expected = results()
+    with (
+        mock.patch.object(Budget, "for_one_thread", room),
+        mock.patch.object(arrays, "_LEAST_CACHE", 0),
+        mock.patch.multiple(renumbering, _LARGE=0 if renumbers else math.inf, _PATCH=50),
+    ):
+        assert results() == expected
+    assert expected[1] == pytest.approx(peer.betweenness(sources=sources, weights=weights), rel=1e-12)
+
+
+def test_harmonic_centrality_by_pages_matches_igraph():
+    peer = igraph.Graph.Lattice([20, 20], circular=False) + igraph.Graph.Ring(100)
+    graph = from_igraph(peer)
+    with mock.patch.object(Budget, "for_one_thread", 0):
+        scores = kg.harmonic(graph).values
+    assert scores.tolist() == kg.harmonic(graph).values.tolist()
+    assert scores == pytest.approx(peer.harmonic_centrality(normalized=False), rel=1e-12)
+
+
+def test_a_flipped_byte_in_a_search_s_pages_is_an_error():
+    graph = from_igraph(igraph.Graph.Ring(500))
+
+    def damaged_space(*arguments):
+        space = new_space(*arguments)
+        place = space.notes.place
+        os.pwrite(place.file.descriptor, b"x", place.offset + 5)
+        return space
+
+    with (
+        mock.patch.object(Budget, "for_one_thread", 0),
+        mock.patch.object(summing, "new_space", damaged_space),
+        pytest.raises(kg.CorruptionError, match="damaged"),
+    ):
+        kg.betweenness(graph)
 
 
 def test_approximate_harmonic_centrality_of_deep_graphs_is_close_and_exact_in_small_components():

@@ -198,7 +198,7 @@ def test_a_large_mesh_is_searched_in_one_superstep_if_it_fits(tmp_path):
     assert result.values.tolist() == expected
     assert result.stats.supersteps < 20
     with (
-        mock.patch.object(kg, "whole_edges", side_effect=kg.BudgetError),
+        mock.patch.object(kg, "room_for_tasks", return_value=0),
         pytest.warns(kg.ConvergenceWarning),
     ):
         kg.sssp(graph, 7, checkpoint=tmp_path, max_supersteps=30)

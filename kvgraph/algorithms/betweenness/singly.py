@@ -16,9 +16,8 @@ from kvgraph.algorithms.searches.space import (
     REACH_AT_ONCE,
     SearchSpace,
     add_amount,
+    edges_of,
     forget_search,
-    targets_of,
-    weights_of,
 )
 
 #: Lengths that differ by less than this factor are equal but for rounding, as 0.1 + 0.2 and 0.3 are.
@@ -50,13 +49,14 @@ def add_dependencies(
 def _count_paths(edges: kg.WholeEdges, space: SearchSpace, reached: int) -> None:
     """Note the number of shortest paths to each vertex. One beyond too light an edge gets the sum -inf."""
     space.notes[space.order[0]] = ONE_PATH
-    for vertex in space.order[:reached]:
+    for place in range(reached):
+        vertex = space.order[np.uint64(place)]
         near = space.distances[np.uint64(vertex)]
         paths = space.notes[np.uint64(vertex)]
-        weights = weights_of(edges, vertex)
-        for edge, target in enumerate(targets_of(edges, vertex)):
+        for edge in edges_of(edges, vertex):
+            target = edges.targets[np.uint64(edge)]
             far = space.distances[np.uint64(target)]
-            offer = near + _length(weights, edge)
+            offer = near + _length(edges.weights, edge)
             space.notes[np.uint64(target)] += paths if _leads(near, offer, far) else 0.0
             if (offer == near) & (far == near):  # the weight is lost in rounding
                 add_amount(space, target, -math.inf)
@@ -67,12 +67,12 @@ def _hand_back(edges: kg.WholeEdges, space: SearchSpace, reached: int) -> None:
     for place in range(reached - 1, 0, -1):
         vertex = space.order[np.uint64(place)]
         near = space.distances[np.uint64(vertex)]
-        weights = weights_of(edges, vertex)
         shares = 0.0
-        for edge, target in enumerate(targets_of(edges, vertex)):
+        for edge in edges_of(edges, vertex):
+            target = edges.targets[np.uint64(edge)]
             far = space.distances[np.uint64(target)]
             share = space.notes[np.uint64(target)]
-            shares += share if _leads(near, near + _length(weights, edge), far) else 0.0
+            shares += share if _leads(near, near + _length(edges.weights, edge), far) else 0.0
         paths = space.notes[np.uint64(vertex)]
         if paths == math.inf:
             add_amount(space, vertex, math.inf)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.searches.space import targets_of, weights_of
+from kvgraph.algorithms.searches.space import edge_bytes, edges_of
 
 _OFFER = np.dtype([("vertex", np.int64), ("distance", np.float64)])
 #: The most offers that may wait. A search with more is wide enough for supersteps on all threads.
@@ -29,13 +29,14 @@ def distances_in_memory(job: kg.Job, starts: np.ndarray, step: float) -> np.ndar
     count = job.graph.num_vertices
     if len(starts) > _CAPACITY:
         return None
-    own_bytes = 8 * count + 2 * _CAPACITY * _OFFER.itemsize
-    try:
-        edges = kg.whole_edges(job, "the edges", weights=True, thread_bytes=own_bytes)
-    except kg.BudgetError:
+    needed = edge_bytes(job.graph, True) + 8 * count
+    if needed + 2 * _CAPACITY * _OFFER.itemsize > kg.room_for_tasks(job):
         return None
-    distances = job.allocate(count, np.float64, "the distances")
-    distances[:] = math.inf
+    room = kg.ArrayRoom(job, needed, needed)
+    distances = room.full(count, np.float64, math.inf)
+    edges = kg.whole_edges(job, room, weights=True)
+    if room.held < sum(array.nbytes for array in (distances, *edges)):
+        return None
     distances[starts] = 0.0
     offers = np.zeros(_CAPACITY, _OFFER)
     offers["vertex"][: len(starts)] = starts
@@ -89,11 +90,11 @@ def _prefetch(edges: kg.WholeEdges, distances: np.ndarray, due: np.ndarray, plac
     if place + 3 * _AHEAD >= len(due):
         return
     kg.prefetch_item(edges.offsets, due[np.uint64(place + 3 * _AHEAD)].vertex)
-    later = due[np.uint64(place + 2 * _AHEAD)].vertex
-    kg.prefetch_item(targets_of(edges, later), 0)
-    kg.prefetch_item(weights_of(edges, later), 0)
-    for target in targets_of(edges, due[np.uint64(place + _AHEAD)].vertex):
-        kg.prefetch_item(distances, target)
+    later = edges.offsets[np.uint64(due[np.uint64(place + 2 * _AHEAD)].vertex)]
+    kg.prefetch_item(edges.targets, later)
+    kg.prefetch_item(edges.weights, later)
+    for edge in edges_of(edges, due[np.uint64(place + _AHEAD)].vertex):
+        kg.prefetch_item(distances, edges.targets[np.uint64(edge)])
 
 
 def _relax(
@@ -104,11 +105,12 @@ def _relax(
         _prefetch(edges, distances, due, place)
         if offer.distance > distances[np.uint64(offer.vertex)]:  # it has had a better one since
             continue
-        weights = weights_of(edges, offer.vertex)
-        if waiting + len(weights) > len(offers):
+        own_edges = edges_of(edges, offer.vertex)
+        if waiting + len(own_edges) > len(offers):
             return -1
-        for edge, target in enumerate(targets_of(edges, offer.vertex)):
-            distance = offer.distance + weights[np.uint64(edge)]
+        for edge in own_edges:
+            target = edges.targets[np.uint64(edge)]
+            distance = offer.distance + edges.weights[np.uint64(edge)]
             known = distances[np.uint64(target)]
             distances[np.uint64(target)] = np.fmin(known, distance)
             offers[np.uint64(waiting)].vertex = target

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.searches.space import SearchSpace, targets_of, weights_of
+from kvgraph.algorithms.searches.space import SearchSpace, edges_of
 
 
 def start_at(space: SearchSpace, source: int) -> None:
@@ -19,8 +19,9 @@ def reach_next_hop(edges: kg.WholeEdges, space: SearchSpace, start: int, stop: i
     """Append the new neighbours of the vertices from `start` to `stop` in `order`. Return its new length."""
     hops = space.distances[space.order[start]] + 1
     reached = stop
-    for vertex in space.order[start:stop]:
-        for target in targets_of(edges, vertex):
+    for place in range(start, stop):
+        for edge in edges_of(edges, space.order[np.uint64(place)]):
+            target = edges.targets[np.uint64(edge)]
             known = space.distances[np.uint64(target)]
             space.distances[np.uint64(target)] = np.fmin(known, hops)
             # Each target is written, and kept only by counting it: no branch is mispredicted.
@@ -54,9 +55,9 @@ def search_by_weights(edges: kg.WholeEdges, space: SearchSpace, source: int) -> 
         _pop(space, waiting)
         space.order[np.uint64(reached)] = vertex
         reached += 1
-        weights = weights_of(edges, vertex)
-        for edge, target in enumerate(targets_of(edges, vertex)):
-            offer = distance + weights[np.uint64(edge)]
+        for edge in edges_of(edges, vertex):
+            target = edges.targets[np.uint64(edge)]
+            offer = distance + edges.weights[np.uint64(edge)]
             known = space.distances[np.uint64(target)]
             if offer >= known:
                 continue

@@ -1,4 +1,7 @@
-"""What one search works with: the edges of a vertex, and a thread's arrays."""
+"""What one search works with: the edges of a vertex, and a thread's arrays.
+
+Any of those arrays may be in pages, so kernels use them one item at a time.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.inputs import stored_edges
 
 #: A kernel returns once its searches have reached this many vertices, so that progress can be shown.
 REACH_AT_ONCE = 1 << 18
 
 
-def targets_of(edges: kg.WholeEdges, vertex: int) -> np.ndarray:
-    """Return the targets of a vertex's edges. Searches read edges only here and in `weights_of`."""
-    return edges.targets[edges.offsets[np.uint64(vertex)] : edges.offsets[np.uint64(vertex + 1)]]
+def edges_of(edges: kg.WholeEdges, vertex: int) -> range:
+    """Return the positions of a vertex's edges."""
+    return range(edges.offsets[np.uint64(vertex)], edges.offsets[np.uint64(vertex + 1)])
 
 
-def weights_of(edges: kg.WholeEdges, vertex: int) -> np.ndarray:
-    """Return the weights of a vertex's edges, which are empty in a search by hops."""
-    return edges.weights[edges.offsets[np.uint64(vertex)] : edges.offsets[np.uint64(vertex + 1)]]
+def edge_bytes(graph: kg.Graph, weighted: bool) -> int:
+    """Return the most bytes that a graph's `kg.WholeEdges` take."""
+    return 8 * (graph.num_vertices + 1) + (12 if weighted else 4) * stored_edges(graph)
 
 
 class SearchSpace(NamedTuple):
@@ -45,27 +49,23 @@ class SearchSpace(NamedTuple):
 
 def space_bytes(num_vertices: int, weighted: bool) -> int:
     """Return the size of a `SearchSpace`."""
-    return num_vertices * (48 if weighted else 32)
+    return num_vertices * (48 if weighted else 32) + 4
 
 
-def new_space(job: kg.Job, weighted: bool, what: str) -> SearchSpace:
-    count = job.graph.num_vertices
+def new_space(room: kg.ArrayRoom, count: int, weighted: bool) -> SearchSpace:
+    """Return the arrays for `count` vertices. Those that are used most come first, to be in memory."""
     heap_count = count if weighted else 0
-    space = SearchSpace(
-        distances=job.allocate(count, np.float64, what),
-        order=job.allocate(count + 1, np.int32, what),  # `reach_next_hop` writes one past the end
-        notes=job.allocate(count, np.float64, what),
-        sums=job.allocate(count, np.float64, what),
-        summed=job.allocate(count, np.int32, what),
+    return SearchSpace(
+        distances=room.full(count, np.float64, math.inf),
+        notes=room.full(count, np.float64, 0.0),
+        heap_distances=room.full(heap_count, np.float64),
+        heap=room.full(heap_count, np.int32),
+        heap_places=room.full(heap_count, np.int32),
+        order=room.full(count + 1, np.int32),  # `reach_next_hop` writes one past the end
+        sums=room.full(count, np.float64, 0.0),
+        summed=room.full(count, np.int32),
         summed_count=np.zeros(1, np.int64),
-        heap=job.allocate(heap_count, np.int32, what),
-        heap_distances=job.allocate(heap_count, np.float64, what),
-        heap_places=job.allocate(heap_count, np.int32, what),
     )
-    space.distances[:] = math.inf
-    space.notes[:] = 0
-    space.sums[:] = 0
-    return space
 
 
 def add_amount(space: SearchSpace, vertex: int, amount: float) -> None:
@@ -79,6 +79,7 @@ def add_amount(space: SearchSpace, vertex: int, amount: float) -> None:
 
 def forget_search(space: SearchSpace, reached: int) -> None:
     """Clear what a search has left at the vertices that it reached."""
-    for vertex in space.order[:reached]:
+    for place in range(reached):
+        vertex = space.order[np.uint64(place)]
         space.distances[np.uint64(vertex)] = math.inf
         space.notes[np.uint64(vertex)] = 0.0

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.searches.renumbering import renumbered
-from kvgraph.algorithms.searches.space import SearchSpace, new_space, space_bytes
+from kvgraph.algorithms.searches.renumbering import renumbered_edges, renumbering_pays
+from kvgraph.algorithms.searches.space import SearchSpace, edge_bytes, new_space, space_bytes
 
 #: The groups of one superstep. The sources are cut into at least this many, to keep every thread busy.
 _GROUPS_AT_ONCE = 64
@@ -20,10 +22,24 @@ _USUAL_GROUP = 64
 _MAX_GROUPS = 2048
 #: The most sums that are sent at once.
 _SUMS_AT_ONCE = 1 << 16
+#: Where not all fits, what the threads share gets this part of the room.
+_SHARED_PART = 1 / 4
 
 #: `search(edges, space, sources, rank)` searches from one or more of the first sources, and returns how many.
 #: `rank` is the first one's place among all sources. Vertices may have other numbers than their indexes.
 Search = Callable[[kg.WholeEdges, SearchSpace, np.ndarray, int], int]
+
+
+class _SearchInputs(NamedTuple):
+    """What all threads read."""
+
+    edges: kg.WholeEdges
+    sources: np.ndarray
+    #: The index that each vertex's number stands for. It is empty if the numbers are the indexes.
+    indexes: np.ndarray
+    #: The bytes of these arrays that are in memory, and in pages.
+    held_bytes: int
+    paged_bytes: int
 
 
 def sum_of_searches(
@@ -33,31 +49,29 @@ def sum_of_searches(
 
     `what` names the work to the user, and `advice` says how to shorten it.
     """
-    found = job.collect(lambda own, marked: own[marked].astype(np.int32), job.indexes, marks)
-    sources = np.concatenate([np.empty(0, np.int32), *found])
-    del found
+    count = job.graph.num_vertices
+    edges, sources, indexes, held_bytes, paged_bytes = _inputs(job, marks, weighted)
     size = _group_size(len(sources))
     groups = range(math.ceil(len(sources) / size))
-    needs = f"for {what}, the edges and one search"
-    thread_bytes = space_bytes(job.graph.num_vertices, weighted) + sources.nbytes
-    edges = kg.whole_edges(job, needs, weights=weighted, thread_bytes=thread_bytes)
-    edges, starts, indexes = renumbered(job, edges, sources)
-    idle_spaces: SimpleQueue[SearchSpace] = SimpleQueue()
+    needed = space_bytes(count, weighted) + paged_bytes
+    thread_bytes = kg.room_for_each_thread(job, held_bytes, needed)
+    idle_spaces: SimpleQueue[tuple[kg.ArrayRoom, SearchSpace]] = SimpleQueue()
 
     def search_group(group: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         try:
-            space = idle_spaces.get_nowait()
+            room, space = idle_spaces.get_nowait()
         except Empty:
-            space = new_space(job, weighted, needs)
+            room = kg.ArrayRoom(job, thread_bytes, needed)
+            space = new_space(room, count, weighted)
         rank = group * size
-        stop = min(rank + size, len(starts))
-        while rank < stop:
-            done = search(edges, space, starts[rank:stop], rank)
+        starts = room.read(sources, rank, min(rank + size, len(sources)))
+        while len(starts):
+            done = room.call(search, edges, space, starts, rank)
+            starts = starts[done:]
             rank += done
             countdown.add(done)
-        for vertices, sums in _take_sums(space):
-            yield vertices if indexes is None else indexes[vertices], sums
-        idle_spaces.put(space)
+        yield from _take_sums(room, space, indexes)
+        idle_spaces.put((room, space))
 
     def searches(totals: kg.VertexColumn, superstep: int) -> tuple[kg.VertexColumn, bool]:
         first = superstep * _GROUPS_AT_ONCE
@@ -67,7 +81,7 @@ def sum_of_searches(
         return job.map(np.float64, _add_in_order, totals, sums), stop < len(groups)
 
     with kg.countdown(job, what, len(sources), advice) as countdown:
-        params = {"what": what, "weighted": weighted, "sources": sources}
+        params = {"what": what, "weighted": weighted, "sources": _digest(job, marks)}
         return job.iterate(job.graph, searches, job.column(np.float64, 0.0), params)
 
 
@@ -76,14 +90,54 @@ def _group_size(sources: int) -> int:
     return max(usual, math.ceil(sources / _MAX_GROUPS), 1)
 
 
-def _take_sums(space: SearchSpace) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield vertices and their sums, and clear those."""
-    summed = space.summed[: space.summed_count[0]]
-    for start in range(0, len(summed), _SUMS_AT_ONCE):
-        vertices = summed[start : start + _SUMS_AT_ONCE]
-        yield vertices, space.sums[vertices]
-        space.sums[vertices] = 0
-    space.summed_count[0] = 0
+def _inputs(job: kg.Job, marks: kg.VertexColumn, weighted: bool) -> _SearchInputs:
+    count = job.graph.num_vertices
+    num_sources = int(sum(job.collect(np.count_nonzero, marks)))
+    whole_room = kg.room_for_tasks(job)
+    beside_one_thread = whole_room - space_bytes(count, weighted)
+    needed = edge_bytes(job.graph, weighted) + 4 * num_sources
+    renumbers = renumbering_pays(count, num_sources, needed <= beside_one_thread)
+    if renumbers:
+        needed += 4 * count
+    size = needed if needed <= beside_one_thread else int(whole_room * _SHARED_PART)
+    room = kg.ArrayRoom(job, size, needed)
+    sources = kg.whole_indexes(job, room, marks)
+    if renumbers:
+        edges, indexes = renumbered_edges(job, room, sources, weighted)
+    else:
+        edges = kg.whole_edges(job, room, weights=weighted)
+        indexes = np.empty(0, np.int32)
+    total = sum(array.nbytes for array in (*edges, sources, indexes))
+    return _SearchInputs(edges, sources, indexes, room.held, total - room.held)
+
+
+def _digest(job: kg.Job, marks: kg.VertexColumn) -> str:
+    """Return a text by which a checkpoint tells these sources from others."""
+    digests = job.collect(lambda marked: hashlib.sha256(np.packbits(marked).tobytes()).digest(), marks)
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _take_sums(
+    room: kg.ArrayRoom, space: SearchSpace, indexes: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield vertices' indexes and their sums, and clear those."""
+    while space.summed_count[0]:
+        count = min(space.summed_count[0], _SUMS_AT_ONCE)
+        vertices = np.empty(count, np.int32)
+        sums = np.empty(count, np.float64)
+        room.call(_move_last_sums, space, indexes, vertices, sums)
+        yield vertices, sums
+
+
+@kg.kernel
+def _move_last_sums(space: SearchSpace, indexes: np.ndarray, vertices: np.ndarray, sums: np.ndarray) -> None:
+    first = space.summed_count[0] - len(sums)
+    for place in range(len(sums)):
+        vertex = space.summed[np.uint64(first + place)]
+        vertices[place] = indexes[np.uint64(vertex)] if len(indexes) else vertex
+        sums[place] = space.sums[np.uint64(vertex)]
+        space.sums[np.uint64(vertex)] = 0.0
+    space.summed_count[0] = first
 
 
 def _add_in_order(before: np.ndarray, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
