@@ -160,7 +160,7 @@ def test_more_sleepers_than_the_heap_holds(mode, count):
 @pytest.mark.parametrize("mode", ["on", "pages"])
 def test_more_sleepers_wake_together_than_a_superstep_holds(mode):
     """The heap has all 70,000 of them, since it grows with the graph."""
-    alarms = np.full(600_000, math.inf)
+    alarms = np.full(2_400_000, math.inf)
     alarms[:70_000] = 2
     alarms[-2:] = 1, 3
     with frontier(mode):

@@ -36,13 +36,13 @@ _SPARSENESS = 16
 #: With this many partitions even a small superstep is slow, so that loop takes over at once.
 _MANY_PARTITIONS = 24
 #: That loop's cache of pages gets this share of its memory, up to a size that holds a few supersteps' pages.
-_CACHE_SHARE = 0.1
+_CACHE_SHARE = 0.05
 _MAX_CACHE_BYTES = 16 << 20
 #: Its heap gets at most this share, and an entry has an alarm and an index.
 _HEAP_SHARE = 0.05
 _SLEEPER_BYTES = 8 + 4
 #: A heap with an entry for this share of the vertices lasts long enough to repay the pass that fills it.
-_SLEEPING_SHARE = 0.25
+_SLEEPING_SHARE = 1 / 16
 #: Reading one page takes as long as reading this many bytes of a whole block.
 _PAGE_COST = 4096
 #: A block that costs less than this many pages is read whole at once.
