@@ -11,9 +11,11 @@ from kvgraph.algorithms.diameter import diameter as diameter
 from kvgraph.algorithms.harmonic import harmonic as harmonic
 from kvgraph.algorithms.kcore import core_subgraph as core_subgraph, kcore as kcore
 from kvgraph.algorithms.leiden import leiden as leiden
+from kvgraph.algorithms.local_pagerank import local_pagerank as local_pagerank
 from kvgraph.algorithms.metrics import cluster_metrics as cluster_metrics, modularity as modularity
 from kvgraph.algorithms.nearby import neighborhood as neighborhood, shortest_path as shortest_path
 from kvgraph.algorithms.pagerank import pagerank as pagerank
+from kvgraph.algorithms.sampling import sample_neighbors as sample_neighbors
 from kvgraph.algorithms.scc import scc as scc
 from kvgraph.algorithms.similar import similar as similar
 from kvgraph.algorithms.spanning_forest import spanning_forest as spanning_forest
@@ -53,6 +55,7 @@ from kvgraph.errors import (
     UnknownIdError as UnknownIdError,
 )
 from kvgraph.graph.columns import VertexColumn as VertexColumn
+from kvgraph.graph.edge_lookup import EdgeLookup as EdgeLookup
 from kvgraph.graph.edges import EdgePartition as EdgePartition
 from kvgraph.graph.graph import Graph as Graph
 from kvgraph.graph.neighborhoods import Neighborhoods as Neighborhoods
@@ -88,6 +91,11 @@ from kvgraph.toolkit.blocks import (
 from kvgraph.toolkit.edges import select_edges as select_edges, undirected as undirected
 from kvgraph.toolkit.grouping import group_vertices as group_vertices
 from kvgraph.toolkit.linking import with_links as with_links
+from kvgraph.toolkit.lookups import (
+    edge_lookup as edge_lookup,
+    id_table as id_table,
+    small_subgraph as small_subgraph,
+)
 from kvgraph.toolkit.pacing import Countdown as Countdown, countdown as countdown
 from kvgraph.toolkit.prefetching import prefetch_item as prefetch_item
 from kvgraph.toolkit.sending import send as send, send_list as send_list

@@ -20,6 +20,12 @@ from kvgraph.algorithms.sssp import LAST_BUCKET, WAY, bucket_width
 
 #: The priority at which the search is over, and the path is followed back from its end.
 _BACK = 2 * LAST_BUCKET
+#: By direction. A checkpoint tells a neighbourhood's searches apart by the job's name.
+_JOB_NAMES = {"out": "neighborhood", "in": "neighborhood inwards", "both": "neighborhood both ways"}
+#: A search that crosses more edges than this is left to supersteps, which spill and are compiled whole.
+_MOST_PAGED_EDGES = 1 << 16
+#: A hop's own cost counts as this many edges, so that a deep search is left to them too.
+_EDGES_FOR_A_HOP = 1 << 8
 
 
 @kg.algorithm
@@ -93,38 +99,110 @@ def _search(v: kg.Vertex, messages: np.ndarray, end: int, step: float, weighted:
 
 @kg.algorithm
 def neighborhood(
-    graph: kg.Graph, ids: Any, hops: int = 1, *, directed: bool = True, **options: Unpack[kg.RunOptions]
+    graph: kg.Graph,
+    ids: Any,
+    hops: int = 1,
+    *,
+    direction: str = "out",
+    directed: bool = True,
+    max_degree: int | None = None,
+    skip_unknown: bool = False,
+    **options: Unpack[kg.RunOptions],
 ) -> kg.Graph:
-    """Return the vertices within `hops` out-edges of an id or several, with all edges among them.
+    """Return the vertices within `hops` edges of an id or several, with all edges among them.
 
-    Unless `directed`, the hops may also go against an edge. Edges keep their direction, and all attributes
-    are kept.
+    The hops follow "out" edges, "in" edges or "both", as `direction` says; `directed=False` means both. A
+    vertex with more than `max_degree` such edges is kept, but the search goes on from it only if it is one of
+    `ids`. Edges keep their direction, and all attributes are kept. `skip_unknown` leaves out ids that the
+    graph lacks, with a warning.
 
     >>> graph = kg.Graph.from_edges([1, 2, 3, 4], [2, 3, 4, 5])
-    >>> neighborhood(graph, 2, 2).ids.tolist(), neighborhood(graph, 2, 1, directed=False).ids.tolist()
-    ([2, 3, 4], [1, 2, 3])
+    >>> neighborhood(graph, 2, 2).ids.tolist(), neighborhood(graph, 2, direction="in").ids.tolist()
+    ([2, 3, 4], [1, 2])
     """
-    params = {"hops": min(kg.whole_number(hops, "hops", least=0), 1 << 31)}
-    # A checkpoint tells the two programs apart by the job's name alone.
-    name, program = "neighborhood", _reach
-    if graph.directed and not directed:
-        name, program = "neighborhood both ways", _reach_both_ways
-    with kg.Job(graph, name, version=1, **options) as job:
-        reached = job.run(graph, program, params, last=True, awake=job.indexes_of(id_list(ids, "ids")))
-        return job.result_graph(job.subgraph(reached))
+    hops = min(kg.whole_number(hops, "hops", least=0), 1 << 31)
+    if direction not in ("in", "out", "both"):
+        raise kg.InputError(f'direction must be "in", "out" or "both", not {direction!r}')
+    if direction == "in" and not directed:
+        raise kg.InputError('directed=False means direction="both", so it cannot go with direction="in"')
+    if max_degree is not None:
+        max_degree = min(kg.whole_number(max_degree, "max_degree", least=0), 1 << 62)
+    if not directed:
+        direction = "both"
+    if isinstance(graph, kg.Graph) and not graph.directed:
+        direction = "out"
+    with kg.Job(graph, _JOB_NAMES[direction], version=1, **options) as job:
+        starts = job.indexes_of(id_list(ids, "ids"), skip_unknown)
+        around = None
+        if not job.needs_supersteps:
+            around = _around_by_pages(job, starts, hops, direction, max_degree)
+        if around is None:
+            around = _around_by_supersteps(job, starts, hops, direction, max_degree)
+        return job.result_graph(around)
+
+
+def _around_by_pages(
+    job: kg.Job, starts: np.ndarray, hops: int, direction: str, max_degree: int | None
+) -> kg.Graph | None:
+    """Return a small neighbourhood, or None once it turns out to be large."""
+    lookups = [
+        kg.edge_lookup(job, reverse=way == "in") for way in ("out", "in") if direction in (way, "both")
+    ]
+    reached = np.unique(starts)
+    frontier = reached
+    room = _MOST_PAGED_EDGES
+    for hop in range(hops):
+        degrees = np.sum([edges.degrees(frontier) for edges in lookups], axis=0)
+        if hop > 0 and max_degree is not None:
+            frontier = frontier[degrees <= max_degree]
+            degrees = degrees[degrees <= max_degree]
+        if not degrees.any():
+            break
+        room -= int(degrees.sum()) + _EDGES_FOR_A_HOP
+        if room < 0:
+            return None
+        found = [columns["target"] for edges in lookups for _, columns in edges.batches(frontier)]
+        frontier = np.setdiff1d(np.unique(np.concatenate(found)), reached, assume_unique=True)
+        reached = np.concatenate([reached, frontier])
+    return kg.small_subgraph(job, reached)
+
+
+def _around_by_supersteps(
+    job: kg.Job, starts: np.ndarray, hops: int, direction: str, max_degree: int | None
+) -> kg.Graph:
+    """Return a neighbourhood of any size."""
+    graph = job.reversed() if direction == "in" else job.graph
+    program = _reach_both_ways if direction == "both" else _reach
+    params: dict[str, Any] = {"hops": hops}
+    attributes = {}
+    if max_degree is not None:
+        params["max_degree"] = max_degree
+        followed = [graph, job.reversed()] if direction == "both" else [graph]
+        attributes["degree"] = job.map(np.int64, _degrees, *followed)
+    return job.subgraph(job.run(graph, program, params, last=True, attributes=attributes, awake=starts))
+
+
+def _degrees(*followed: kg.EdgePartition) -> np.ndarray:
+    return np.sum([np.diff(edges.offsets) for edges in followed], axis=0)
 
 
 @kg.program(value="bool", message="bool", combiner="max")
-def _reach(v: kg.Vertex, messages: np.ndarray, hops: int) -> None:
-    if not v.value and v.superstep < hops:
+def _reach(v: kg.Vertex, messages: np.ndarray, hops: int, max_degree: Any = None) -> None:
+    goes_on = not v.value and v.superstep < hops
+    if max_degree is not None:
+        goes_on = goes_on and (v.superstep == 0 or v.attribute("degree") <= max_degree)
+    if goes_on:
         v.send_to_neighbors(True)
     v.value = True
     v.vote_to_halt()
 
 
 @kg.program(value="bool", message="bool", combiner="max")
-def _reach_both_ways(v: kg.Vertex, messages: np.ndarray, hops: int) -> None:
-    if not v.value and v.superstep < hops:
+def _reach_both_ways(v: kg.Vertex, messages: np.ndarray, hops: int, max_degree: Any = None) -> None:
+    goes_on = not v.value and v.superstep < hops
+    if max_degree is not None:
+        goes_on = goes_on and (v.superstep == 0 or v.attribute("degree") <= max_degree)
+    if goes_on:
         v.send_both_ways(True)
     v.value = True
     v.vote_to_halt()

@@ -28,7 +28,7 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
         kg.bfs(graph, start, predecessors=True),
         kg.sssp(graph, start),
         kg.sssp(graph, start, predecessors=True),
-        kg.neighborhood(graph, [start]),
+        kg.neighborhood(graph, [start], max_supersteps=2),  # as for a large one
         kg.diameter(graph),
     ],
     "components": lambda graph, start: [
@@ -44,6 +44,11 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
         kg.pagerank(graph, iterations=3, personalize=[start]),
         kg.eigenvector(graph, iterations=3),
         kg.hits(graph, iterations=3),
+    ],
+    "local": lambda graph, start: [
+        kg.neighborhood(graph, [start]),
+        kg.sample_neighbors(graph, [start], [2, 2]),
+        kg.local_pagerank(graph, [start], tolerance=0.01),
     ],
     "betweenness": lambda graph, start: [
         kg.betweenness(graph, samples=3),

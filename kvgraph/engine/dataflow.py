@@ -237,6 +237,11 @@ class Dataflow:
         """
         return Graph(simplify(self.ctx, graph.contents, directed=directed, mutual=mutual), graph.options)
 
+    def reversed(self) -> Graph:
+        """Return the graph with its edges turned around. They are sorted once, and the graph keeps them."""
+        contents = self.graph.contents
+        return Graph(replace(contents, edges=contents.in_edges(self.ctx)), self.graph.options)
+
     def subgraph(self, vertices: VertexColumn) -> Graph:
         """Return the graph of the vertices that a column of booleans marks, and the edges between them."""
         return Graph(induced(self.ctx, self.graph.contents, vertices), self.graph.options)

@@ -99,6 +99,12 @@ class Job(Dataflow):
         self._watch = Stopwatch()
         self._cleanup = ExitStack()
 
+    @property
+    def needs_supersteps(self) -> bool:
+        """Whether the call has a cluster, checkpoints or a cap on supersteps, which only stages serve."""
+        options = self.ctx.options
+        return self.workers > 1 or bool(options.checkpoint) or options.max_supersteps is not None
+
     def run(
         self,
         graph: Graph | Contents,

@@ -106,6 +106,10 @@ class ColumnPages:
         text = pa.Array.from_buffers(pa.large_string(), len(sizes), buffers)
         return text if text.type == self._column.kind else text.cast(self._column.kind)
 
+    def stored(self, indexes: np.ndarray) -> Any:
+        """Return the items at some int64 indexes in the form that the column's `put` takes."""
+        return self._plain(*self._copy(indexes)) if self._column.is_plain else self.arrow(indexes)
+
     def _copy(self, indexes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sizes = np.empty(len(indexes), np.int64)
         return self._call(copy_items, indexes, sizes), sizes
