@@ -37,6 +37,7 @@ def _late(module: str, name: str) -> Any:
 wiring.call_on_cluster = _late("kvgraph.cluster.client.entry", "dispatch")
 wiring.write_table = _late("kvgraph.io.export", "write_table")
 wiring.plot = _late("kvgraph.plotting", "plot")
+wiring.plot_graph = _late("kvgraph.plotting", "plot_graph")
 
 
 def __dir__() -> list[str]:

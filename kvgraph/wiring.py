@@ -14,3 +14,5 @@ call_on_cluster: Callable[..., Any]
 write_table: Callable[..., None]
 #: `plot(result, path, column, labels, options)` draws a result.
 plot: Callable[..., Any]
+#: `plot_graph(graph, path, layout, labels)` draws a small graph.
+plot_graph: Callable[..., Any]

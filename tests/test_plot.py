@@ -169,3 +169,31 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 def test_specks_share_the_first_bin_with_zeros():
     found = summed_up(holding([0.0, 1e-70, 1e-30] * 9 + [0.01, 1.0]))
     assert (found.bins.ticks[0.5], found.bins.edges[0], found.counts[0]) == ("<1e-9", 1e-9, 27)
+
+
+@pytest.mark.parametrize(
+    "layout", ["spring", "forceatlas2", "kamada_kawai", "spectral", "circular", "spiral"]
+)
+def test_a_graph_is_drawn_with_its_ids_as_they_are(layout, tmp_path):
+    ids = ["$\\frac{$", "$x^2$", "a_b", "alone"]
+    graph = kg.Graph.from_edges(
+        [ids[0], ids[0], ids[1], ids[2]], [ids[1], ids[1], ids[2], ids[2]], vertices=ids
+    )
+    (axes,) = graph.plot(tmp_path / "graph.png", layout=layout).axes
+    assert [(text.get_text(), text.get_parse_math()) for text in axes.texts] == [
+        (each, False) for each in ids
+    ]
+    places = [list(text.xy) for text in axes.texts]
+    lines = [line.tolist() for line in axes.collections[0].get_segments()]
+    assert lines == [places[:2], places[1:3]]
+    assert (tmp_path / "graph.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_graph_may_be_empty_but_not_large(tmp_path):
+    assert not kg.Graph.from_edges([], []).plot(tmp_path / "empty.svg").axes[0].texts
+    with pytest.raises(kg.InputError, match=r"has 501\. .*kg\.neighborhood"):
+        kg.Graph.from_edges(range(500), range(1, 501)).plot()
+    with pytest.raises(kg.InputError, match=r"kg\.merge_edges"):
+        kg.Graph.from_edges([1] * 20_001, [2] * 20_001).plot()
+    with pytest.raises(kg.InputError, match="layout must be one of spring"):
+        kg.Graph.from_edges([1], [2]).plot(layout="neat")

@@ -23,7 +23,7 @@ MEMORY = "256MB"
 
 def run(bench: Bench) -> dict[str, list[Row]]:
     edges = bench.pick(20_000, 20_000_000)
-    saved = data.made(bench.data / f"union{edges}-old.kvg", lambda path: _save(path, edges), 20 * edges)
+    saved = data.made(bench.data / f"union{edges}-old.kvg", lambda path: save(path, edges), 20 * edges)
     day = data.made(bench.data / f"union{edges}-day.parquet", lambda path: _write_day(path, edges))
     whole = data.made(bench.data / f"union{edges}-all.parquet", lambda path: _write_all(path, edges))
     integers = bench.must(load, repeats=3, paths=[whole], edges=edges)
@@ -63,7 +63,7 @@ def _text_table(ends: np.ndarray, edges: int) -> Any:
     return pa.table([pa.DictionaryArray.from_arrays(end, names) for end in ends], ["source", "target"])
 
 
-def _save(path: Path, edges: int) -> None:
+def save(path: Path, edges: int) -> None:
     import kvgraph as kg
 
     kg.read(_text_table(_ends(edges)[:, :edges], edges)).save(path)

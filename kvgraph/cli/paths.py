@@ -71,16 +71,27 @@ def neighborhood(
     starts: list[str] = flag(..., "--from", metavar="ID", help="The vertex in the middle. Repeatable."),
     hops: int = flag(1, min=0, metavar="N", help="How far to go."),
     both_ways: bool = flag(False, "--both-ways", help="Go against the edges too. They keep their direction."),
+    inwards: bool = flag(False, "--inwards", help="Go only against the edges."),
+    max_degree: int | None = flag(
+        None, min=0, metavar="N", help="Go no further from a vertex with more edges."
+    ),
 ) -> None:
     """Keep only the vertices within some hops of a vertex, with all edges among them.
 
     Example: kvgraph neighborhood follows.csv --from alice --hops 2 -o around.graphml
     """
+    if inwards and both_ways:
+        raise kg.InputError("give either --inwards or --both-ways")
+    direction = "both" if both_ways else "out"
+    if inwards:
+        direction = "in"
 
     def compute(graph: kg.Graph, **options: Any) -> kg.Graph:
         if not both_ways:
             task.warn_if_reoriented(graph)
-        return kg.neighborhood(graph, typed_ids(graph, starts), hops, directed=not both_ways, **options)
+        return kg.neighborhood(
+            graph, typed_ids(graph, starts), hops, direction=direction, max_degree=max_degree, **options
+        )
 
     task.derive("neighborhood", compute, merge=None)
 

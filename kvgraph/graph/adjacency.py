@@ -31,7 +31,7 @@ class Adjacency:
     count: int
     routes: dict[int, Routes] | None = None
     flipped: Adjacency | None = None
-    #: What an `EdgeLookup` has made for these partitions.
+    #: What `reader_of` has made, to read a few vertices' edges.
     pages: Any = field(default=None, init=False, repr=False, compare=False)
     #: What `routed_weights` has made for these `routes`. A graph with other weights may share those.
     _weights: dict[int, list[Block]] = field(default_factory=dict, init=False, repr=False, compare=False)

@@ -25,8 +25,6 @@ class Contents:
     num_edges: int
     directed: bool
     details: dict[str, Any] = field(default_factory=dict)
-    #: What `out_edges` has made, to read a few vertices' edges.
-    out_edges: Any = field(default=None, init=False, repr=False, compare=False)
     _fingerprint: str = field(default="", init=False, repr=False, compare=False)
 
     @property

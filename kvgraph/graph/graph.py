@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
+from kvgraph import wiring
 from kvgraph.clock import Stopwatch, Times
 from kvgraph.compiler.kernels import frozen
 from kvgraph.errors import InputError
@@ -211,6 +212,15 @@ class Graph:
         """Return counts of vertices, edges and loops, and the spread of the degrees. It reads all edges."""
         with self.context() as ctx:
             return describe(self.contents, ctx)
+
+    def plot(
+        self, path: str | os.PathLike[str] | None = None, *, layout: str = "spring", labels: bool = True
+    ) -> Any:
+        """Return a Matplotlib figure of a graph of up to 500 vertices, and write it to any `path`.
+
+        `layout` names one of NetworkX's, such as "circular" or "kamada_kawai". `labels` shows the ids.
+        """
+        return wiring.plot_graph(self, path, layout, labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `kg.read` opens at once. Only a saved graph is ever overwritten."""

@@ -1,4 +1,4 @@
-"""The out-edges of a few vertices, for `Graph.neighbors` and `Graph.edges(sources=)`."""
+"""The out-edges of a few vertices, for `Graph.neighbors`, `Graph.edges(sources=)` and `EdgeLookup`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from kvgraph.arrays.arrow import take_rows, to_arrow
 from kvgraph.arrays.cutting import BLOCK_BYTES
-from kvgraph.compiler.kernels import kernel
+from kvgraph.compiler.kernels import borrowed, kernel
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.column_pages import CACHE_BYTES, ColumnPages, offsets_of
 from kvgraph.graph.contents import Contents
@@ -27,7 +27,7 @@ _TARGET_TYPE = np.dtype(np.int32)
 
 
 class OutEdges:
-    """Reads edges by pages. Any thread may call it."""
+    """Reads edges by pages. Any thread may call it. `ranges` and `column` give zeros for other workers'."""
 
     def __init__(self, edges: Adjacency, scratch: Path | None) -> None:
         self._reader = PageReader(CACHE_BYTES, scratch)
@@ -40,14 +40,14 @@ class OutEdges:
 
     def ranges(self, vertices: np.ndarray) -> np.ndarray:
         """Return a row for each vertex: where its edges start and stop in its partition."""
-        ranges = np.empty((len(vertices), 2), np.int64)
+        ranges = np.zeros((len(vertices), 2), np.int64)
         self._reader.call(_fill_ranges, self._columns[TARGET], vertices, ranges)
         return ranges
 
     def column(self, name: str, vertices: np.ndarray, ranges: np.ndarray) -> np.ndarray:
         """Return a column of the edges in a range of each vertex."""
         dtype = self._dtypes[name]
-        rows = np.empty((np.diff(ranges).sum(), dtype.itemsize), np.uint8)
+        rows = np.zeros((np.diff(ranges).sum(), dtype.itemsize), np.uint8)
         self._reader.call(_copy_ranges, self._columns[name], vertices, ranges, rows)
         return rows.reshape(-1).view(dtype.base).reshape(-1, *dtype.shape)
 
@@ -55,9 +55,14 @@ class OutEdges:
 def out_edges(graph: Contents, scratch: Path | None) -> OutEdges:
     """Return the reader of a graph's edges, which the graph keeps."""
     require_one_worker("a vertex's edges")
-    if graph.out_edges is None:
-        graph.out_edges = OutEdges(graph.edges, scratch)
-    found: OutEdges = graph.out_edges
+    return reader_of(graph.edges, scratch)
+
+
+def reader_of(edges: Adjacency, scratch: Path | None) -> OutEdges:
+    """Return the reader of this worker's share of some edges, which they keep."""
+    if edges.pages is None:
+        edges.pages = OutEdges(edges, scratch)
+    found: OutEdges = edges.pages
     return found
 
 
@@ -70,7 +75,8 @@ def edges_from(graph: Contents, edges: OutEdges, ids: ColumnPages | None, vertic
         row_size += 2 * ids.nbytes // max(graph.partitioning.num_vertices, 1)
 
     def batches() -> Iterator[Any]:
-        for sources, ranges in _cut(vertices, edges.ranges(vertices), max(BLOCK_BYTES // row_size, 1)):
+        for some, ranges in cut_ranges(edges.ranges(vertices), max(BLOCK_BYTES // row_size, 1)):
+            sources = vertices[some]
             owners = np.arange(len(sources)).repeat(np.diff(ranges)[:, 0])
             targets = edges.column(TARGET, sources, ranges)
             if ids is None:
@@ -84,8 +90,8 @@ def edges_from(graph: Contents, edges: OutEdges, ids: ColumnPages | None, vertic
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _cut(vertices: np.ndarray, ranges: np.ndarray, limit: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield vertices with their ranges, `limit` edges at a time. A hub's edges may be in several parts."""
+def cut_ranges(ranges: np.ndarray, limit: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield slices of the rows with their ranges, `limit` edges at a time. A hub may be in several."""
     before = offsets_of(np.diff(ranges)[:, 0])
     for start in range(0, before[-1], limit):
         stop = min(start + limit, before[-1])
@@ -94,7 +100,7 @@ def _cut(vertices: np.ndarray, ranges: np.ndarray, limit: int) -> Iterator[tuple
         part = ranges[first:end].copy()
         part[0, 0] += start - before[first]
         part[-1, 1] -= before[end] - stop
-        yield vertices[first:end], part
+        yield slice(first, end), part
 
 
 @kernel
@@ -108,15 +114,19 @@ def _read_targets(pages: int, edges: PagedEdges, vertex: int) -> np.ndarray:
 @kernel
 def _fill_ranges(pages: int, edges: PagedEdges, vertices: np.ndarray, ranges: np.ndarray) -> None:
     for row in range(len(vertices)):
-        ranges[row, 0], ranges[row, 1] = edge_range(pages, edges, vertices[row])
+        if edges.offsets[vertices[row] >> edges.bits] >= 0:
+            ranges[row, 0], ranges[row, 1] = edge_range(pages, edges, vertices[row])
 
 
 @kernel
 def _copy_ranges(
     pages: int, edges: PagedEdges, vertices: np.ndarray, ranges: np.ndarray, out: np.ndarray
 ) -> None:
+    edges = borrowed(edges)
+    out = borrowed(out)
     done = 0
     for row in range(len(vertices)):
         count = ranges[row, 1] - ranges[row, 0]
-        read_edges(pages, edges, vertices[row], ranges[row, 0], out[done : done + count])
+        if edges.blocks[vertices[row] >> edges.bits] >= 0:
+            read_edges(pages, edges, vertices[row], ranges[row, 0], out[done : done + count])
         done += count

@@ -22,7 +22,7 @@ from kvgraph.terminal import printable
 
 _SPILLS = {"spilled_bytes": "messages", "graph_spilled_bytes": "edges, ids and values"}
 #: Keeps Matplotlib from typesetting a user's text as mathematics.
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: An axis is logarithmic if its largest count over its least is above this. The least would not show.
 _STEEP = 200
 #: The characters of an id or a name that are shown.
@@ -44,7 +44,7 @@ def draw(result: Result, distribution: Distribution) -> Plot:
     """Return the supersteps on the left, and the distribution on the right."""
     stats = result.stats
     figure = Plot(figsize=(12, 7), dpi=110, layout="constrained")
-    figure.suptitle(_headline(result), **_PLAIN)
+    figure.suptitle(_headline(result), **PLAIN)
     halves: Any = figure.subfigures(1, 2, wspace=0.04)
     heights = (3, 3, 3 if any(stats[key] for key in _SPILLS) else 1)
     _supersteps(stats, *halves[0].subplots(3, sharex=True, height_ratios=heights))
@@ -64,7 +64,7 @@ def _headline(result: Result) -> str:
         text += f" and {_duration(stats['compile_seconds'])} of compiling"
     if not result.converged:
         text += ", NOT converged"
-    name = _legible(result.name)
+    name = legible(result.name)
     return f"{name}: {text}" if name else text
 
 
@@ -158,9 +158,9 @@ def _area(axes: Axes, heights: np.ndarray, edges: np.ndarray, base: Any, color: 
 
 
 def _histogram(axes: Axes, found: Distribution) -> None:
-    others = ", ".join(f"{count:,} {_legible(name)}" for name, count in found.others.items() if count)
+    others = ", ".join(f"{count:,} {legible(name)}" for name, count in found.others.items() if count)
     if not found.counts:
-        _title(axes, f"No {_legible(found.quantity)} to draw")
+        _title(axes, f"No {legible(found.quantity)} to draw")
         _say(axes, others or "no rows")
         return
     counts = np.array(found.counts)
@@ -169,23 +169,23 @@ def _histogram(axes: Axes, found: Distribution) -> None:
     axes.set_xticks(list(found.bins.ticks), list(found.bins.ticks.values()))
     axes.set(xlim=(-margin, len(counts) + margin), ylabel=found.unit)
     _count_axis(axes, counts)
-    quantity = _legible(found.quantity)
-    axes.set_xlabel(f"{quantity}, logarithmic" if found.bins.logarithmic else quantity, **_PLAIN)
+    quantity = legible(found.quantity)
+    axes.set_xlabel(f"{quantity}, logarithmic" if found.bins.logarithmic else quantity, **PLAIN)
     _title(axes, f"{counts.sum():,} {found.unit} by {quantity}", pad=18)
     if others:
-        axes.text(0, 1.015, f"not drawn: {others}", transform=axes.transAxes, fontsize=9, **_PLAIN)
+        axes.text(0, 1.015, f"not drawn: {others}", transform=axes.transAxes, fontsize=9, **PLAIN)
 
 
 def _top(axes: Axes, found: Distribution) -> None:
     if not found.top:
         axes.set_axis_off()
         return
-    _title(axes, f"The largest, by {_legible(found.quantity)}")
+    _title(axes, f"The largest, by {legible(found.quantity)}")
     ids, values = zip(*found.top, strict=True)
     scale = max(map(abs, values)) or 1
     bars = axes.barh(range(len(ids)), [value / scale for value in values], height=0.7)
     axes.bar_label(bars, [number(value) for value in values], padding=3, fontsize="small")
-    axes.set_yticks(range(len(ids)), [_legible(each) for each in ids], fontsize="small", **_PLAIN)
+    axes.set_yticks(range(len(ids)), [legible(each) for each in ids], fontsize="small", **PLAIN)
     axes.set(ylabel=found.key, xticks=[], ylim=(max(len(ids), 5) - 0.5, -0.5))
     axes.set_xlim(-1.4 if min(values) < 0 else 0, 1.2)
     axes.spines["bottom"].set_visible(False)
@@ -206,7 +206,7 @@ def _logarithmic(axes: Axes) -> None:
 
 
 def _title(axes: Axes, text: str, pad: int = 6) -> None:
-    axes.set_title(text, loc="left", pad=pad, fontsize="medium", fontweight="bold", **_PLAIN)
+    axes.set_title(text, loc="left", pad=pad, fontsize="medium", fontweight="bold", **PLAIN)
 
 
 def _legend(axes: Axes) -> None:
@@ -219,7 +219,7 @@ def _legend(axes: Axes) -> None:
 
 
 def _say(axes: Axes, text: str, keep_x: bool = False) -> None:
-    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color="gray", **_PLAIN)
+    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color="gray", **PLAIN)
     axes.set_yticks([])
     if not keep_x:
         axes.set_xticks([])
@@ -234,7 +234,7 @@ def _duration(seconds: float) -> str:
     return f"{number(seconds, digits=3)} s"
 
 
-def _legible(value: Any) -> str:
+def legible(value: Any) -> str:
     """Return a user's text with what the fonts cannot show spelled out, and without a long one's middle."""
     families = (font_manager.FontProperties(family=[name]) for name in rcParams["font.family"])
     fonts = [font_manager.get_font(font_manager.findfont(family)) for family in families]

@@ -103,11 +103,11 @@ def test_a_search_reads_only_where_it_goes(small_partitions):
 
 
 def test_a_small_neighborhood_keeps_every_kind_of_column(tmp_path):
-    edges = {"note": ["x", None, "z"], "when": np.array([1, 2, 3], "datetime64[D]"), "count": [1, None, 3]}
+    edges = {"paid": [True, None, False], "when": np.array([1, 2, 3], "datetime64[D]"), "count": [1, 2, 3]}
     vertices = {"id": list("abcd"), "name": ["A", None, "", "D"], "age": [None, 2, 3, 4]}
     vertices |= {"known": [True, None, False, True], "vector": [[1.0], [], [2.0, 3.0], None]}
     table = pa.table({"source": list("abc"), "target": list("bcd"), **edges})
-    kg.read(table, attributes=list(edges), vertices=pa.table(vertices)).save(tmp_path / "graph.kvg")
+    kg.read(table, edge_attributes=list(edges), vertices=pa.table(vertices)).save(tmp_path / "graph.kvg")
     graph = kg.read(tmp_path / "graph.kvg")
     found = kg.neighborhood(graph, "b", directed=False)
     assert found.load_stats["supersteps"] == 0

@@ -40,6 +40,7 @@ def write(edges):
         ("shortest-path --from 1 --to 3 --unweighted", "1>2:1 2>3:1 1>3:5", "0,1 1,3"),
         ("shortest-path --from 7 --to 007", "007>7", ""),
         ("neighborhood --from 2 --hops 2", "1>2 2>3 3>4 4>5", "2,3 3,4"),
+        ("neighborhood --from 4 --hops 3 --inwards --max-degree 1", "1>2 2>3 5>3 3>4 4>6", "3,4"),
         ("neighborhood --from 2 --both-ways", "1>2 2>3 3>4", "1,2 2,3"),
         ("similar --top 1", "a>x b>x b>y c>x", "a,c,1 b,a,0.5 c,a,1"),
         ("similar --top 1 --all --measure common", "a>x b>x c>x", "a,b,1 a,c,1 b,a,1 b,c,1 c,a,1 c,b,1"),
