@@ -7,6 +7,7 @@ that may have its id, and scans that.
 
 from __future__ import annotations
 
+import bisect
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -276,6 +277,27 @@ class RowLookup:
                 if self._graph.ids.is_plain:
                     ids = to_numpy(ids)
                 yield ids, table.drop_columns("id")
+
+
+def shared_ids(
+    graph: SortedIds, partition: int, other: VertexColumn, firsts: list[Any]
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield where a partition's ids are among another graph's, which must all be on this worker.
+
+    `firsts` are the least ids of that one's partitions. Each item is one of those partitions, some local
+    indexes there, and the indexes of the same ids in `graph`. All these ascend.
+    """
+    least = graph.ids.item(partition, 0)
+    greatest = graph.ids.item(partition, graph.partitioning.size(partition) - 1)
+    theirs = range(max(bisect.bisect_right(firsts, least) - 1, 0), bisect.bisect_right(firsts, greatest))
+
+    def batches() -> Iterator[tuple[Ids, tuple[int, int]]]:
+        for number in theirs:
+            for held, chunk in other.placed_chunks(number):
+                yield chunk if other.is_plain else as_text(chunk), (number, held.start)
+
+    for (number, start), rows, indexes in _search(graph, partition, batches):
+        yield number, rows + start, indexes
 
 
 def _unknown_at(ids: Ids, row: int) -> UnknownIdError:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import to_numpy
+from kvgraph.arrays.arrow import to_arrow, to_numpy
+from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.objects import encode
 from kvgraph.arrays.ragged import Packed
+from kvgraph.arrays.strings import compute
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.attributes import place_rows
 from kvgraph.graph.build.dictionary import unified
@@ -19,7 +21,8 @@ from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.columns import VertexColumn, table_reader
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all
-from kvgraph.graph.lookup import RowLookup, first_ids
+from kvgraph.graph.lookup import RowLookup, first_ids, shared_ids
+from kvgraph.graph.partitioning import MAX_BITS
 from kvgraph.graph.result import Result
 from kvgraph.runtime.context import ExecutionContext
 
@@ -35,12 +38,17 @@ def values_for(ctx: ExecutionContext, graph: Contents, result: Result, default: 
         return values
     if ids.is_plain == graph.has_text_ids:
         raise InputError("that result is of another graph: one has ids that are text, and the other integers")
+    if _can_merge(ctx, graph, ids, values):
+        merged = _merged(ctx, graph, ids, values)
+        if default is None:
+            refuse_lacking(ctx, graph, merged)
+        return merged
     # Objects travel as their bytes, since Arrow would change their types.
     sent = VertexColumn(ItemType.parse("uint8[]"), values.blocks) if values.holds_objects else values
     columns = {"value": sent}
     if default is None and not values.is_plain:  # its own nulls must be told from the vertices that it lacks
         columns["found"] = ids
-    moved = matched_columns(ctx, graph, ids, columns, warn=default is not None)
+    moved = matched_columns(ctx, graph, ids, columns, warn=False)
     if default is None:
         refuse_lacking(ctx, graph, moved.get("found", moved["value"]))
     if not values.holds_objects:
@@ -56,6 +64,37 @@ def values_for(ctx: ExecutionContext, graph: Contents, result: Result, default: 
     for partition in moved["value"].blocks:
         objects.write(ctx.allocator, partition, map(objects_in, moved["value"].chunks(partition)))
     return objects
+
+
+def _can_merge(ctx: ExecutionContext, graph: Contents, ids: VertexColumn, values: VertexColumn) -> bool:
+    """Whether one worker has all ids, of one type, and a partition of the values fits in a block."""
+    if ctx.comm.size > 1 or ids.arrow_type != graph.ids.arrow_type:
+        return False
+    if not values.is_plain or values.kind.varying or not graph.partitioning.num_vertices:
+        return False
+    return bool(values.kind.dtype.itemsize << MAX_BITS <= BLOCK_BYTES)
+
+
+def _merged(ctx: ExecutionContext, graph: Contents, ids: VertexColumn, values: VertexColumn) -> VertexColumn:
+    """Return what `matched_columns` would. Both graphs' ids ascend, so one pass does it without a shuffle."""
+    firsts = [ids.item(partition, 0) for partition in sorted(ids.blocks) if ids.bounds(partition)[-1]]
+    merged = VertexColumn(values.arrow_type, {})
+
+    def merge(partition: int) -> None:
+        start = graph.partitioning.start(partition)
+        items = values.kind.zeros(graph.partitioning.size(partition))
+        is_found = np.zeros(len(items), bool)
+        for theirs, rows, indexes in shared_ids(graph, partition, ids, firsts):
+            local = indexes - start
+            items[local] = values.get(theirs)[rows]
+            is_found[local] = True
+        array = to_arrow(items)
+        if not is_found.all():
+            array = compute("take", array, to_arrow(np.arange(len(items)), is_found))
+        merged.put(ctx.allocator, partition, array)
+
+    ctx.threads.each(sorted(graph.ids.blocks), merge)
+    return merged
 
 
 def refuse_lacking(ctx: ExecutionContext, graph: Contents, column: VertexColumn) -> None:

@@ -218,7 +218,7 @@ class Result(Table):
         theirs = graph.ids
         return ours is theirs or (
             ours.blocks.keys() == theirs.blocks.keys()
-            and all(column_digest(ours, p) == column_digest(theirs, p) for p in ours.blocks)
+            and all(_have_same_ids(ours, theirs, partition) for partition in ours.blocks)
         )
 
     def column_for(self, graph: Contents) -> VertexColumn:
@@ -248,6 +248,15 @@ class Result(Table):
             f'<table class="tex2jax_ignore mathjax_ignore"><caption>{html.escape(repr(self)[1:-1])}</caption>'
             f"{body}</table>"
         )
+
+
+def _have_same_ids(ours: VertexColumn, theirs: VertexColumn, partition: int) -> bool:
+    """Compare a partition's ids: block by block where they are text and cut alike, whose digest is slow."""
+    are_text = not ours.is_plain and not theirs.is_plain and ours.kind == theirs.kind
+    if not are_text or ours.bounds(partition) != theirs.bounds(partition):
+        return column_digest(ours, partition) == column_digest(theirs, partition)
+    pairs = zip(ours.chunks(partition), theirs.chunks(partition), strict=True)
+    return all(own.equals(other) for own, other in pairs)
 
 
 def _fields(column: VertexColumn) -> list[str]:

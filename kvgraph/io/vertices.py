@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -55,7 +55,9 @@ _SEPARATOR_LINES = 100
 _BYTES_PER_ID = 128
 
 
-def read_for_graph(ctx: ExecutionContext, graph: Contents, data: Any, on: Any = None) -> Batches:
+def read_for_graph(
+    ctx: ExecutionContext, graph: Contents, data: Any, on: Any = None
+) -> Iterator[VertexBatch]:
     """Yield a table's or a file's rows, with ids that are made as a graph's are. `on` names their columns.
 
     Only the first worker yields any, since every worker is given the same data.
@@ -63,7 +65,9 @@ def read_for_graph(ctx: ExecutionContext, graph: Contents, data: Any, on: Any = 
     if ctx.comm.rank == 0:
         made_of = {key: graph.details[key] for key in (ID_PARTS, KINDS) if key in graph.details}
         how = ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
-        yield from read_vertices(data, ReadContext(how, ctx.options, Source((), details=made_of)))
+        for batch in read_vertices(data, ReadContext(how, ctx.options, Source((), details=made_of))):
+            assert isinstance(batch, VertexBatch)
+            yield batch
 
 
 def read_vertices(data: Any, ctx: ReadContext) -> Batches:

@@ -76,6 +76,22 @@ def test_a_result_of_the_graph_that_this_one_was_cut_from(ring, value, make):
     assert repr(grown) == repr(expected)
 
 
+@pytest.mark.parametrize("name", [int, str])
+def test_a_result_of_a_graph_that_overlaps(small_partitions, name):
+    def graph_of(ids):
+        with small_partitions():
+            return kg.Graph.from_edges([name(i) for i in ids], [name(i) for i in reversed(ids)])
+
+    old = [*range(20, 40), *range(60, 90, 3)]
+    earlier = start(graph_of(old), {name(i): i for i in old}, "int64")
+    for new in (old, range(100), range(0, 100, 17), range(21, 41), [95], [*old[:-1], 99]):
+        expected = {name(i): i if i in old else -1 for i in new}
+        assert start(graph_of(new), earlier, "int64", default=-1).to_dict() == expected
+    empty = kg.subgraph(graph_of(old), vertices=lambda v: v.index < 0)
+    assert start(graph_of([1]), start(empty, 0), default=-1).to_dict() == {name(1): -1}
+    assert start(empty, earlier).to_dict() == {}
+
+
 def test_a_result_must_have_every_vertex(ring):
     with pytest.raises(kg.InputError, match="no value for the vertex 20"):
         start(ring, start(kg.subgraph(ring, vertices={0, 10, 30}), 1.0))
