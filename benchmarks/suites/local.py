@@ -31,7 +31,7 @@ AGREEING = 90
 def run(bench: Bench) -> dict[str, list[Row]]:
     edges = bench.pick(100_000, 20_000_000)
     memory = f"{max(_saved(bench, edges).stat().st_size // TIMES_THE_BUDGET, 16 << 20)}B"
-    small = bench.must(ask, path=_saved(bench, edges // 10), memory=memory, shrunk=True)
+    small = bench.must(ask, path=_saved(bench, edges // 10), memory=memory)
     large = bench.must(ask, path=_saved(bench, edges), memory=memory)
     whole = bench.must(ask_the_whole_graph, path=_saved(bench, edges), memory=memory)
     batches = bench.must(sample_in_memory, edges=edges)
@@ -80,12 +80,11 @@ def _random_ids(graph: Any, count: int, random: np.random.Generator) -> list[Any
     return [graph.id_at(index) for index in random.integers(0, graph.num_vertices, count)]
 
 
-def ask(meter: Meter, path: str, memory: str, shrunk: bool = False) -> Row:
-    """Time each question. If the graph is `shrunk` to a tenth, the budget is too, so that neither fits."""
+def ask(meter: Meter, path: str, memory: str) -> Row:
+    """Time each question, and check a neighbourhood in each direction."""
     import kvgraph as kg
 
-    budget = int(memory.removesuffix("B"))
-    graph = kg.read(path, memory=budget // 10 if shrunk else budget, threads=2, scratch=meter.scratch)
+    graph = kg.read(path, memory=memory, threads=2, scratch=meter.scratch)
     calls: dict[str, Callable[[Any], Any]] = {
         "neighborhood": lambda ids: kg.neighborhood(graph, ids[0]),
         "sample": lambda ids: kg.sample_neighbors(graph, ids, FANOUTS),

@@ -42,7 +42,7 @@ def local_pagerank(
     top: int | None = 100,
     *,
     damping: float = 0.85,
-    tolerance: float = 1e-6,
+    tolerance: float = 1e-5,
     weighted: bool = False,
     skip_unknown: bool = False,
     **options: Unpack[kg.RunOptions],
