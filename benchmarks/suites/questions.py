@@ -24,7 +24,7 @@ DEGREE = 10
 ASKED = 1000
 ROUNDS = 21
 #: The least budget, for the small graphs.
-LEAST_MEMORY = 16_000_000
+LEAST_MEMORY = 1_000_000
 #: The questions about one id, and those about all of a round's at once.
 SINGLE = ("id in graph", "index_of", "id_at", "result[id]", "neighbors")
 BATCHED = ("indexes_of", "result.get", "edges(sources=)")
@@ -39,11 +39,11 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     for kind in ("text", "integer"):
         saved = _saved(bench, kind, count)
         database = data.made(saved.with_suffix(".sqlite"), partial(_fill, kind, count), 1000 * count)
-        memory = max(saved.stat().st_size // 5, LEAST_MEMORY)
+        memory = _fifth(saved)
         ours = bench.must(ask_kvgraph, path=saved, kind=kind, count=count, memory=memory)
         peer = bench.must(ask_sqlite, path=database, kind=kind, count=count, memory=memory)
         tenth = _saved(bench, kind, count // 10)
-        smaller = bench.must(ask_kvgraph, path=tenth, kind=kind, count=count // 10, memory=LEAST_MEMORY)
+        smaller = bench.must(ask_kvgraph, path=tenth, kind=kind, count=count // 10, memory=_fifth(tenth))
         bench.within_budget("Small questions", ours, str(memory))
         for name in (*SINGLE, *BATCHED):
             what = f"`{name}` with {kind} ids"
@@ -59,6 +59,10 @@ def run(bench: Bench) -> dict[str, list[Row]]:
                 }
             )
     return {"questions": rows}
+
+
+def _fifth(saved: Path) -> int:
+    return max(saved.stat().st_size // 5, LEAST_MEMORY)
 
 
 class _Model:

@@ -28,7 +28,7 @@ from kvgraph.storage.blocks import PAGE_SIZE, layout_of
 from kvgraph.storage.pages import PageReader
 
 #: The cache of a column's pages. It takes memory only as questions fill it.
-CACHE_BYTES = 2 * MIB
+CACHE_BYTES = 4 * MIB
 #: About the most that the fences of a column take.
 _FENCE_BYTES = 16 * MIB
 #: Reading a block whole takes as long as reading one in this many of its pages singly.
@@ -238,6 +238,11 @@ class ColumnPages:
         record = self._records[number]
         block = self._blocks[number]
         ids = self._column.items_in(block)
+        if record["data_entry"] == number:  # it is not read from a copy
+            # A new entry reads the block in memory, for as long as the pool keeps it there.
+            block.promote()
+            record["data_entry"] = self._reader.add([block])
+            record["offsets_entry"] = record["data_entry"]
         spacing = max(PAGE_SIZE // 2, self.nbytes * block.nbytes // len(ids) // _FENCE_BYTES)
         stride = 1 << (spacing * len(ids) // block.nbytes).bit_length()
         if not self._is_text:

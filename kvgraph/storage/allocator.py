@@ -144,6 +144,12 @@ class Block:
             self._read()
             BUFFER_POOL.admit(self._number, self, self.nbytes + _OVERHEAD)
 
+    def promote(self) -> None:
+        """Take the block off probation: it was not read by a scan, but because it is in demand."""
+        self._on_probation = False
+        if self.in_memory:
+            self.get()
+
     def _read(self) -> tuple[np.ndarray, ...]:
         with self._moving:
             arrays = self._arrays
