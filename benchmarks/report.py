@@ -34,7 +34,9 @@ def write(results: Results, out: Path, judge: bool) -> str:
 def publish(results: Results, docs: Path) -> None:
     """Replace what stands between <!-- name --> and <!-- end --> with the table of that name."""
     page = (docs / "benchmarks.md").read_text()
-    for name, table in _sections(results).items():
+    sections = _sections(results)
+    sections["targets"] = _with_earlier_targets(sections["targets"], page, results)
+    for name, table in sections.items():
         page = re.sub(
             rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", lambda m, t=table: f"{m[1]}{t}\n{m[2]}", page
         )
@@ -43,15 +45,28 @@ def publish(results: Results, docs: Path) -> None:
     _plot(results, docs / "plots")
 
 
+def _with_earlier_targets(table: str, page: str, results: Results) -> str:
+    """Return the table of targets, with the page's rows of the suites that were not run."""
+
+    def suite_of(line: str) -> str:
+        return line.split("|")[1].strip()
+
+    published = page.partition("<!-- targets -->\n")[2].partition("<!-- end -->")[0].splitlines()
+    kept = [line for line in published[2:] if suite_of(line) not in results]
+    rows = sorted([*kept, *table.splitlines()[2:]], key=suite_of)
+    return "\n".join([*published[:2], *rows])
+
+
 def _sections(results: Results) -> dict[str, str]:
     machine = next(iter(results.values()))["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     hardware = (
         f"{machine['system']}, {machine['cores']} cores, {machine['memory'] / 2**30:.0f} GiB of memory."
     )
+    targets = [{"Suite": name} | target for name, suite in results.items() for target in suite["targets"]]
     return {
         "machine": f"{hardware} Python {machine['python']}, {versions}.",
-        "targets": _table([target for suite in results.values() for target in suite["targets"]]),
+        "targets": _table(targets),
         **{name: _table(rows) for suite in results.values() for name, rows in suite["tables"].items()},
     }
 
