@@ -16,8 +16,7 @@ SUITES = (
     "peers", "supersteps", "algorithms", "analysis", "deep", "gap", "clusters", "spilling", "store",
     "durable", "waves", "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster",
     "questions", "union", "updating", "text_ids", "dispatch", "cores", "leiden", "large_leiden",
-    "local",
-    "searches", "billion",
+    "local", "deep_cliffs", "searches", "billion",
 )  # fmt: skip
 
 

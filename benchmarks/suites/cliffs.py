@@ -1,4 +1,7 @@
-"""Whether time jumps as the budget shrinks: every algorithm by halves, loading, and a deep graph's scc."""
+"""Whether time jumps as the budget shrinks: every algorithm by halves, and loading.
+
+The suites `deep_cliffs` and `searches` do the same on deep graphs.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,9 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from benchmarks import data
 from benchmarks.harness import Bench, Row
 from benchmarks.meter import Meter, expect
-from benchmarks.suites import deep
 
 BUDGETS = ("2048MB", "1024MB", "512MB", "256MB", "128MB", "64MB", "32MB")
 #: Each algorithm's arguments, and whether it changes its method when the graph no longer fits.
@@ -38,7 +38,7 @@ ALGORITHMS: dict[str, tuple[dict[str, Any], bool]] = {
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
-    return {"sweep": _sweep(bench), "cliffs": _loading(bench) + _deep_scc(bench)}
+    return {"sweep": _sweep(bench), "cliffs": _loading(bench)}
 
 
 def _sweep(bench: Bench) -> list[Row]:
@@ -71,18 +71,6 @@ def _loading(bench: Bench) -> list[Row]:
     return [{"Job": f"Loading {free['edges']:,} edges", "none": free["seconds"], "256MB": bounded["seconds"]}]
 
 
-def _deep_scc(bench: Bench) -> list[Row]:
-    size = bench.pick(1000, 1_000_000)
-    seconds = {}
-    for memory in bench.pick([], ["256MB", "128MB", "64MB"]):
-        row = bench.must(scc_of_a_dag, graph=deep.saved(bench.data, "dag", size), memory=memory)
-        bench.within_budget("scc of a DAG", row, memory)
-        seconds[memory] = row["seconds"]
-    if bench.full:
-        bench.at_most("scc of a DAG in 128MB, against 256MB", seconds["128MB"] / seconds["256MB"], 10)
-    return [{"Job": f"scc of a DAG of {size:,} vertices", **seconds}]
-
-
 def algorithm(meter: Meter, graph: str, small: str, name: str, memory: str) -> Row:
     """One call on a saved graph, after one on a small graph that takes the spilling paths too."""
     import kvgraph as kg
@@ -111,13 +99,3 @@ def load(meter: Meter, text: str, memory: str) -> Row:
     ranks = kg.pagerank(graph, iterations=1)
     meter.stop()
     return {"edges": graph.num_edges, "digest": hashlib.sha256(ranks.values).hexdigest()}
-
-
-def scc_of_a_dag(meter: Meter, graph: str, memory: str) -> Row:
-    import kvgraph as kg
-
-    opened = kg.read(graph, memory=memory, threads=2, scratch=meter.scratch)
-    result = meter.median_of(3, lambda: kg.scc(opened))  # the first loads the kernels
-    meter.stop()
-    expect(np.array_equal(result.values, result.ids), "a component for each vertex")
-    return {}

@@ -8,6 +8,7 @@ Widom's "finishing computations serially" (VLDB 2014). The edges travel, and are
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +20,17 @@ _MEASURE, _SEND, _SOLVE, _LABEL = range(4)
 #: The number of answers that a solver yields at once.
 ANSWERS_AT_ONCE = 1 << 16
 
-#: `solve(part, words)` yields indexes, and an int32 for each.
-Solve = Callable[[kg.Part, np.ndarray], Iterable[tuple[np.ndarray, np.ndarray]]]
+#: `solve(part, room, words)` yields indexes, and an int32 for each. The room is for its own arrays.
+Solve = Callable[[kg.Part, kg.ArrayRoom, Any], Iterable[tuple[np.ndarray, np.ndarray]]]
 
 
-def run_serially(job: kg.Job, graph: kg.Graph, program: kg.Program) -> kg.VertexColumn | None:
+def run_serially(job: kg.Job, graph: kg.Graph, program: kg.Program, **params: Any) -> kg.VertexColumn | None:
     """Return the values of a `serial_program`; or None, if the graph is too large.
 
     Whether it fits is decided within the stage, so that a checkpoint holds the decision.
     """
     senders = sum(job.collect(lambda edges: edges.senders, graph))
-    values = job.run(graph, program, {"senders": senders, "edges": stored_edges(graph)})
+    values = job.run(graph, program, {"senders": senders, "edges": stored_edges(graph), **params})
     return values if job.converged and job.aggregated["fits"] else None
 
 
@@ -48,36 +49,42 @@ serial_program = kg.program(
 )
 
 
-def serial_superstep(part: kg.Part, length: int, solve: Solve, table_bytes: int) -> None:
+def serial_superstep(
+    part: kg.Part, length: int, solve: Solve, table_bytes: int, by_pages: bool = False
+) -> None:
     """Take a step with a graph of `length` words. A vertex that gets no answer keeps its value.
 
-    `table_bytes` is the memory that `solve` needs beside the words.
+    `table_bytes` is the memory that `solve` needs beside the words. With `by_pages`, a graph that does not
+    fit is solved all the same, if there is a disk for what does not.
     """
     # Measure again before solving: a run may have been resumed under a smaller budget.
     solving = part.number == 0 and part.superstep in (_MEASURE, _SOLVE)
-    if solving and 4 * length + table_bytes > part.room:
+    has_disk = part.room > part.spare
+    if solving and 4 * length + table_bytes > part.room and not (by_pages and has_disk):
         part.aggregate("fits", 0)
     elif part.superstep == _SEND:
         _send_edges(part)
     elif part.superstep == _SOLVE and part.number == 0:
-        _solve(part, length, solve)
+        _solve(part, length, solve, table_bytes)
     elif part.superstep == _LABEL:
         for targets, lists in part.pieces():
             part.values[targets] = lists.used
         part.vote_to_halt()
 
 
-def _solve(part: kg.Part, length: int, solve: Solve) -> None:
+def _solve(part: kg.Part, length: int, solve: Solve, table_bytes: int) -> None:
     """Join the words that have arrived, and send out the answers."""
-    words = part.allocate(length + 1, np.int32)
+    needed = 4 * (length + 1) + table_bytes
+    room = kg.ArrayRoom(part, max(kg.room_for_tasks(part), part.room), needed)
+    words = room.full(length + 1, np.int32, kept_free=table_bytes)
     filled = 0
     for _, lists in part.pieces():
-        words[filled : filled + len(lists.used)] = lists.used
+        room.write(words, filled, lists.used)
         filled += len(lists.used)
     if filled != length:
         raise kg.KvgraphError(f"{filled:,} words of the graph have arrived, in place of {length:,}")
-    words[length] = -1
-    for indexes, answers in solve(part, words):
+    room.write(words, length, np.array([-1]))
+    for indexes, answers in solve(part, room, words):
         lists_of_one = kg.Ragged(np.arange(len(answers) + 1), answers)
         part.send(indexes, lists_of_one)
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from kvgraph.compiler.kernels import address, kernel
 from kvgraph.engine.dataflow import Dataflow
+from kvgraph.engine.runners.part import Part
+from kvgraph.runtime.context import ExecutionContext
 from kvgraph.storage.allocator import PagedArray
 from kvgraph.storage.page_file import PageFile
 from kvgraph.storage.page_kernels import write_pages
@@ -22,6 +24,10 @@ T = TypeVar("T")
 _CACHE_SHARE = 1 / 3
 #: The bytes of the smallest cache, however little room there is.
 _LEAST_CACHE = 1 << 20
+
+
+def context_of(owner: Dataflow | Part) -> ExecutionContext:
+    return owner._run.ctx if isinstance(owner, Part) else owner.ctx
 
 
 class ArrayInPages:
@@ -47,8 +53,8 @@ class ArrayRoom:
     written to pages only after `release`.
     """
 
-    def __init__(self, steps: Dataflow, size: int, needed: int) -> None:
-        self._ctx = steps.ctx
+    def __init__(self, steps: Dataflow | Part, size: int, needed: int) -> None:
+        self._ctx = context_of(steps)
         self.size = size
         self._most_held = size if needed <= size else int(size * (1 - _CACHE_SHARE))
         #: The bytes of the arrays that it has made in memory.
@@ -58,11 +64,14 @@ class ArrayRoom:
         self._entries: dict[ArrayInPages, int] = {}
         self._lock = threading.RLock()
 
-    def full(self, count: int, dtype: Any, value: float | None = None) -> Any:
-        """Return a new array of `value`, or of any items: in memory if it still fits, and else in pages."""
+    def full(self, count: int, dtype: Any, value: float | None = None, kept_free: int = 0) -> Any:
+        """Return a new array of `value`, or of any items: in memory if it still fits, and else in pages.
+
+        To fit, it must leave `kept_free` bytes for busier arrays that are made later.
+        """
         dtype = np.dtype(dtype)
         size = count * dtype.itemsize
-        if size == 0 or size <= min(self._most_held - self.held, self._ctx.options.largest_array):
+        if size == 0 or size <= min(self._most_held - self.held - kept_free, self._ctx.options.largest_array):
             array = self._ctx.budget.allocate(count, dtype, "an array")
             self.held += size
             if value is not None:

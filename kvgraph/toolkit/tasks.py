@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvgraph.engine.dataflow import Dataflow, Input, Received
+from kvgraph.engine.runners.part import Part
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
-from kvgraph.toolkit.arrays import ArrayRoom, LargeArray
+from kvgraph.toolkit.arrays import ArrayRoom, LargeArray, context_of
 
 #: A thread that works by pages needs this many bytes for its cache to hold a large search's frontier.
 _PAGING_THREAD_BYTES = 12 << 20
@@ -30,9 +31,9 @@ class WholeEdges(NamedTuple):
     weights: np.ndarray
 
 
-def room_for_tasks(steps: Dataflow) -> int:
+def room_for_tasks(steps: Dataflow | Part) -> int:
     """Return the bytes that all `ArrayRoom`s together may have on this worker, if one thread works."""
-    return max(steps.ctx.budget.for_one_thread, 0)
+    return max(context_of(steps).budget.for_one_thread, 0)
 
 
 def room_for_each_thread(steps: Dataflow, taken: int, needed: int) -> int:

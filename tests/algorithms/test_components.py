@@ -155,6 +155,19 @@ def test_scc_does_not_walk_along_chains(shape, memory):
     assert result.stats["messages"] < 50 * edges.shape[1]
 
 
+@pytest.mark.parametrize("room", [0, 50_000])
+def test_scc_goes_through_a_deep_graph_by_pages(monkeypatch, room):
+    """Each vertex has edges to the next few, so no chain can be contracted, and some lead back."""
+    random = np.random.default_rng(0)
+    sources = np.arange(3_000).repeat(4)
+    steps = np.where(random.random(len(sources)) < 0.03, -7, random.integers(1, 6, len(sources)))
+    edges = random.permutation(3_000)[np.stack([sources, np.clip(sources + steps, 0, 2_999)])]
+    monkeypatch.setattr(kg, "room_for_tasks", lambda part: room)
+    result = kg.scc(kg.Graph.from_edges(*edges), memory="20kB", max_supersteps=60)
+    assert result.converged
+    assert np.array_equal(result.values, labels_by_igraph(edges, "strong"))
+
+
 @pytest.mark.parametrize("memory", [None, "150kB"])
 def test_a_larger_random_graph_matches_igraph(memory):
     edges = np.random.default_rng(3).integers(0, 10_000, (2, 14_000))

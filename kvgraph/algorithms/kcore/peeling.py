@@ -24,7 +24,7 @@ def peeling(part: kg.Part, senders: int, edges: int) -> None:
     serial_superstep(part, senders + edges, _cores, _VERTEX_BYTES * part.num_vertices)
 
 
-def _cores(part: kg.Part, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _cores(part: kg.Part, room: kg.ArrayRoom, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield all indexes with their core numbers."""
     starts = part.allocate(part.num_vertices, np.int64)
     degrees = part.allocate(part.num_vertices + 1, np.int32)

@@ -6,8 +6,9 @@ time (`tarjan`). Under an ample budget that is all there is to it.
 The cutting is Orzan's colouring (2004). Each vertex takes the colour of the first vertex that reaches it,
 in a scrambled order. Those that reach that vertex in turn are its component, and leave the graph with
 all edges between two colours. A few rounds remove nearly everything, but each takes a superstep per hop.
-So a colouring that drags on is dropped, the chains are contracted (`contraction`), and the next gets twice
-the patience.
+So a colouring that drags on is dropped, and the chains are contracted (`contraction`). What is left then
+is deep, and Tarjan's search goes through it by pages. Only the memory backend, which has no disk for those,
+colours again with twice the patience.
 """
 
 from __future__ import annotations
@@ -26,8 +27,8 @@ from kvgraph.algorithms.serial import run_serially
 
 #: The supersteps that the first colouring may take: enough for social and web graphs.
 _PATIENCE = 32
-#: The rounds of contraction after a colouring is dropped. They leave a twenty-fifth of a chain.
-_CONTRACTION_ROUNDS = 8
+#: A round of contraction pays if it takes out a vertex for this many edges. Of a chain it takes a third.
+_EDGES_PER_CONTRACTED = 16
 
 
 @kg.algorithm
@@ -41,7 +42,7 @@ def scc(graph: kg.Graph, **options: Unpack[kg.RunOptions]) -> kg.Result:
     """
     if isinstance(graph, kg.Graph) and not graph.directed:
         return kg.components(graph, **options)
-    with kg.Job(graph, "scc", version=1, **options) as job:
+    with kg.Job(graph, "scc", version=2, **options) as job:
         return job.result(job.ids_at(least_indexes(job, _leaders(job))), labels=True)
 
 
@@ -51,19 +52,19 @@ def _leaders(job: kg.Job) -> kg.VertexColumn:
     leaders = job.map(np.int32, lambda own: own, job.indexes)
     contracted: kg.VertexColumn | None = None
     patience = _PATIENCE
-    rounds_left = 0  # of contraction, before the next colouring
+    is_deep = False
+    is_contracting = False
     turns = 0  # the rounds of contraction so far
     while left.num_edges and job.converged:
-        found = run_serially(job, left, tarjan)
+        found = run_serially(job, left, tarjan, by_pages=is_deep and not is_contracting)
         if found is not None:
             leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)
             break
-        if rounds_left:
+        if is_contracting:
             chosen = job.run(left, contracting, {"turn": turns + 1})
-            if not (job.converged and job.aggregated["removed"]):
-                rounds_left = 0
+            if not job.converged or job.aggregated["removed"] * _EDGES_PER_CONTRACTED < left.num_edges:
+                is_contracting = False
                 continue
-            rounds_left -= 1
             turns += 1
             contracted = job.map(CONTRACTED, _with_chosen, contracted or chosen, chosen)
             groups = job.map(np.int32, lambda rows: np.where(rows["turn"], kg.NO_VERTEX, 0), chosen)
@@ -72,7 +73,8 @@ def _leaders(job: kg.Job) -> kg.VertexColumn:
         colors = job.run(left, _coloring, {"patience": patience})
         if not job.converged or job.aggregated["dropped"]:
             patience *= 2
-            rounds_left = _CONTRACTION_ROUNDS
+            is_deep = True
+            is_contracting = True
             continue
         found = job.map(np.int32, lambda rows: _color_where(rows, rows["found"]), colors)
         leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)

@@ -1,12 +1,14 @@
-"""Finds the strong components of a graph that fits in one worker's budget, by Tarjan's search (1972).
+"""Finds the strong components of a graph on one thread, by Tarjan's search (1972).
 
 It is Pearce's variant (2016), which needs one number for each vertex, and one array for both of the stacks.
+Any of the arrays may be in pages, so kernels use them one item at a time.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,29 +24,40 @@ _DONE = 1 << 31
 
 
 @serial_program
-def tarjan(part: kg.Part, senders: int, edges: int) -> None:
+def tarjan(part: kg.Part, senders: int, edges: int, by_pages: bool) -> None:
     """Give each vertex the index of a leader in its component."""
     part.values = part.indexes.astype(np.int32)
-    serial_superstep(part, senders + edges, partial(_search, senders), _VERTEX_BYTES * senders)
+    serial_superstep(
+        part, senders + edges, partial(_search, senders), _VERTEX_BYTES * (senders + 1), by_pages
+    )
 
 
-def _search(senders: int, part: kg.Part, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _search(
+    senders: int, part: kg.Part, room: kg.ArrayRoom, words: Any
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the indexes of the vertices that another leads, with their leaders'."""
-    cursors = part.allocate(senders, np.int64)
-    indexes = part.allocate(senders + 1, np.int32)
-    buckets = part.allocate(senders + 1, np.int32)
-    _list_senders(words, cursors, indexes)
+    # The search takes over the arrays that numbering has used, so the indexes are listed again after it.
+    ranks = buckets = room.full(senders + 1, np.uint32)
+    stacks = indexes = room.full(senders + 1, np.int32)
+    cursors = room.full(senders, np.int64)
+    room.call(_list_senders, words, cursors, indexes)
     if senders < part.num_vertices:
-        _renumber(words, part.num_vertices, indexes, buckets)
-    # The search borrows the memory of both arrays, so the indexes are listed again after it.
-    ranks = buckets.view(np.uint32)
-    _depth_first(words, cursors, ranks, indexes)
-    _list_senders(words, cursors, indexes)
+        room.call(_renumber, words, part.num_vertices, indexes, buckets)
+    room.call(_depth_first, words, cursors, ranks, stacks)
+    room.call(_list_senders, words, cursors, indexes)
     for start in range(0, senders, ANSWERS_AT_ONCE):
-        span = slice(start, min(start + ANSWERS_AT_ONCE, senders))
-        leaders = indexes[ranks[span] - _DONE]
-        led = np.flatnonzero(leaders != indexes[span])
-        yield indexes[span][led], leaders[led]
+        own = room.read(indexes, start, min(start + ANSWERS_AT_ONCE, senders))
+        leaders = np.empty(len(own), np.int32)
+        room.call(_look_up_leaders, ranks, indexes, start, leaders)
+        led = np.flatnonzero(leaders != own)
+        yield own[led], leaders[led]
+
+
+@kg.kernel
+def _look_up_leaders(ranks: np.ndarray, indexes: np.ndarray, start: int, leaders: np.ndarray) -> None:
+    """Fill `leaders` with the indexes of the leaders of the vertices from number `start` on."""
+    for place in range(len(leaders)):
+        leaders[place] = indexes[ranks[start + place] - _DONE]
 
 
 @kg.kernel
@@ -74,7 +87,7 @@ def _renumber(words: np.ndarray, num_vertices: int, indexes: np.ndarray, buckets
     for position in range(len(words) - 1):
         target = words[position]
         if target >= 0:
-            first = buckets[target >> shift]
+            first = np.int64(buckets[target >> shift])
             size = 1 << shift
             while size > 1:  # a binary search without a branch
                 size >>= 1
@@ -90,7 +103,8 @@ def _depth_first(words: np.ndarray, cursors: np.ndarray, ranks: np.ndarray, stac
     The path of the search grows from the front of `stacks`, with the complement of a vertex that is known to
     reach an earlier one. Those that have left the path, and wait for their leader, grow from the back.
     """
-    ranks[:] = _UNSEEN
+    for number in range(len(cursors)):
+        ranks[number] = _UNSEEN
     ranks[len(cursors)] = _DONE  # it stands for all vertices without edges
     seen = 0
     waiting = len(stacks)
