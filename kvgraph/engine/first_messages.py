@@ -49,8 +49,9 @@ class FirstMessages:
         self._rows = Shuffled(ctx, graph.partitioning, kind)
         try:
             lookup = RowLookup(ctx, graph, _batches(ctx, graph, kind, given), strict=True)
-            mine = graph.partitioning.owned_by(ctx.comm.rank)
-            ctx.threads.each(mine, lambda partition: self._keep(partition, lookup))
+            # On one thread: a short inbox is all Python here, at which threads would only take turns.
+            for partition in graph.partitioning.owned_by(ctx.comm.rank):
+                self._keep(partition, lookup)
         except InputError as error:
             raise type(error)(f"messages= (--messages): {error}") from None
         lookup.close()

@@ -227,9 +227,8 @@ class Run:
     def _post(self, messages: FirstMessages, mine: Sequence[int]) -> None:
         """Hand the first superstep its messages, and leave only their targets awake."""
         direct = sum(map(messages.count, mine))
-        self.ctx.threads.each(
-            mine, lambda partition: self.state.set_flags(partition, messages.post(partition, self.channels))
-        )
+        for partition in mine:
+            self.state.set_flags(partition, messages.post(partition, self.channels))
         own = SuperstepCounts(awake=sum(self.state.awake.values()), direct=direct)
         self.counts = sum(self.ctx.comm.all_gather(own), SuperstepCounts())
 

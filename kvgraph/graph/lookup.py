@@ -253,11 +253,22 @@ class RowLookup:
         """Yield, once, the rows whose ids a partition has: their indexes, and a table of their attributes."""
         if not self._tables.store.count(partition):
             return
-        if self._strict:
+        received = 0
+
+        def batches() -> Iterator[tuple[Ids, Any]]:
+            nonlocal received
+            received = 0
+            for ids, table in self._received(partition):
+                received += len(ids)
+                yield ids, table
+
+        found = 0
+        for table, rows, indexes in _search(self._graph, partition, batches):
+            found += len(rows)
+            yield indexes, table if len(rows) == len(table) else compute("take", table, to_arrow(rows))
+        if self._strict and found < received:
             for ids, _ in self._received(partition):
                 self._refuse_unknown(partition, ids)
-        for table, rows, indexes in _search(self._graph, partition, lambda: self._received(partition)):
-            yield indexes, compute("take", table, to_arrow(rows))
         self._tables.store.clear(partition)
 
     def close(self) -> None:

@@ -118,15 +118,17 @@ def test_what_is_refused(ring, messages, words):
 
 
 def test_a_program_by_partition_gets_them_combined_in_order(ring):
-    @kg.program(per_partition=True, combiner="sum")
+    @kg.program(per_partition=True, combiner="sum", aggregators={"awake": "sum"})
     def keep(part):
-        assert part.awake.sum() == 1
+        part.aggregate("awake", part.awake.sum())
         for batch in part.messages():
             part.set_values(batch.ids, batch.messages)
         part.vote_to_halt()
 
     inbox = pa.table({"id": [70, 70, 70, 190], "message": [1e16, -1e16, 1.0, 5.0]})
-    assert kg.run(ring, keep, messages=inbox).to_dict() == dict.fromkeys(IDS, 0) | {70: 1, 190: 5}
+    result = kg.run(ring, keep, messages=inbox)
+    assert result.aggregated == {"awake": 2}
+    assert result.to_dict() == dict.fromkeys(IDS, 0) | {70: 1, 190: 5}
 
 
 @pytest.mark.parametrize("plan", [None, Plan(Route.SMALL_FRONTIER)])
