@@ -2,7 +2,7 @@
 
 A block is *located* at its first use, which finds where its buffers are. Ids are searched by bisection. Once
 a block of ids has cost as much in pages as it would to read it whole, it is *surveyed*: some of its ids are
-kept in memory as fences, after which a search reads a page or two.
+kept in memory as fences, after which a search reads a page or two, or none while the pool keeps the block.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ class ColumnPages:
             return pa.Array.from_buffers(self._column.kind, len(sizes), [validity, pa.py_buffer(data)])
         buffers = [validity, pa.py_buffer(offsets_of(sizes.clip(0))), pa.py_buffer(data)]
         text = pa.Array.from_buffers(pa.large_string(), len(sizes), buffers)
-        return text if text.type == self._column.kind else text.cast(self._column.kind)
+        return text.cast(self._column.kind, memory_pool=ARROW_MEMORY)
 
     def stored(self, indexes: np.ndarray) -> Any:
         """Return the items at some int64 indexes in the form that the column's `put` takes."""

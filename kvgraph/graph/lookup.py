@@ -74,7 +74,12 @@ class IdLookup:
 
     def find_all(self, ids: list[Any]) -> np.ndarray:
         """Return the index of each id, or NOT_FOUND."""
-        are_integers = self._dtype is not None and set(map(type, ids)) == {int}
+        types = set(map(type, ids))
+        if self._dtype is None and types == {str}:
+            text = "".join(ids)
+            if text.isascii():  # then each letter is a byte
+                return _found_anywhere(self.pages.find(offsets_of(list(map(len, ids))), text.encode()))
+        are_integers = self._dtype is not None and types == {int}
         if are_integers and min(ids) in self._allowed and max(ids) in self._allowed:
             array = np.array(ids, self._dtype)
             return _found_anywhere(self.pages.find(np.arange(len(ids) + 1) * array.itemsize, array.tobytes()))

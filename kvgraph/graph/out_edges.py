@@ -82,12 +82,19 @@ def edges_from(graph: Contents, edges: OutEdges, ids: ColumnPages | None, vertic
             if ids is None:
                 arrays = [to_arrow(sources[owners].astype(_TARGET_TYPE)), to_arrow(targets)]
             else:
-                arrays = [take_rows(ids.arrow(sources), owners), ids.arrow(targets.astype(np.int64))]
+                arrays = _ids_at(ids, sources, owners, targets)
             for name in graph.edges.attributes:
                 arrays.append(stored_to_arrow(edges.column(name, sources, ranges), clocks.get(name)))
             yield pa.record_batch(arrays, schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _ids_at(ids: ColumnPages, sources: np.ndarray, owners: np.ndarray, targets: np.ndarray) -> list[Any]:
+    """Return the ids of `sources[owners]` and of `targets`. Reading each once, in order, is quickest."""
+    distinct, places = np.unique(np.concatenate([sources, targets]), return_inverse=True)
+    found = ids.arrow(distinct)
+    return [take_rows(found, places[owners]), take_rows(found, places[len(sources) :])]
 
 
 def cut_ranges(ranges: np.ndarray, limit: int) -> Iterator[tuple[slice, np.ndarray]]:

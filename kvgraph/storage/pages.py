@@ -60,6 +60,8 @@ class PageReader:
         #: Whether a kernel is reading, and whether the pool has asked for a block's memory meanwhile.
         self._is_reading = False
         self._must_let_go = False
+        #: The entries that read pages only because they were opened while the pool was waiting.
+        self._put_off: list[int] = []
         #: By entry: what `add` was given. Entries past `_count` are room for more.
         self._added: dict[int, _Added] = {}
         self._count = 0
@@ -167,6 +169,8 @@ class PageReader:
             if block.pages is None:
                 block.pages = [self._page_file().put(each) for each in block.get()]
             place = block.pages[array]
+            if block.in_memory and self._must_let_go:
+                self._put_off.append(entry)
         self._point_at(entry, place)
 
     def _point_at(self, entry: int, place: PagedArray) -> None:
@@ -190,6 +194,8 @@ class PageReader:
                 self._must_let_go = False
                 self._entries["address"] = 0
                 self._held = {}
+                self._entries["file"][self._put_off] = -1  # they are opened again
+                self._put_off = []
         finally:
             self._lock.release()
 
