@@ -141,8 +141,12 @@ def _call(name: str, paths: list[Path]) -> None:
 
 def _call_past_the_budget() -> None:
     """Run the algorithms that have other kernels for a graph of several partitions, which does not fit."""
+    from kvgraph.engine.delivery.plan import FrontierLimits, Plan, Route
+    from kvgraph.engine.delivery.planner import asking_for
     from kvgraph.io.generate import uniform
 
+    with asking_for(Plan(Route.SMALL_FRONTIER, frontier=FrontierLimits(block_bytes=0))):  # all by pages
+        kg.bfs(kg.Graph.from_edges([0], [1], progress=False), 0)
     graph = kg.read(uniform(100_000, 4, weights=True), memory="1MB", progress=False)
     for name in ("ranks", "cores"):
         _CALLS[name](graph, 0)

@@ -40,8 +40,8 @@ class _IndexedType(types.Type):
 def index_in_kernels(cls: Any, locate: Callable[[Any, int, bool], int]) -> None:
     """Give kernels `view[i]`, `view[i] = item` and `len(view)` for the instances of one dataclass.
 
-    It has a `dtype`, a `length`, and further fields that are integers. `locate(view, byte, changing)` is
-    an inlined function that returns the address of one of the view's bytes.
+    It has a `dtype`, a `length`, an `address`, and further fields that are integers.
+    `locate(view, byte, changing)` is an inlined function that returns the address of one of the view's bytes.
     """
     names = [field.name for field in dataclasses.fields(cls) if field.name != "dtype"]
     digest = source_digest({__name__, locate.__module__})
@@ -71,6 +71,19 @@ def index_in_kernels(cls: Any, locate: Callable[[Any, int, bool], int]) -> None:
     @overload(len, jit_options=HELPER)
     def length(view):  # type: ignore[no-untyped-def]
         return (lambda view: view.length) if isinstance(view, _IndexedType) else None
+
+
+def item_address(array: Any, position: int) -> int:
+    """In a kernel, return where an item of a flat array or of a view is, if all its items are in memory."""
+    raise NotImplementedError("only kernels can call it")
+
+
+@overload(item_address, jit_options=HELPER)
+def _item_address(array, position):  # type: ignore[no-untyped-def]
+    if isinstance(array, _IndexedType):
+        size = array.item.bitwidth // 8
+        return lambda array, position: array.address + size * position
+    return lambda array, position: numba.int64(array.ctypes.data) + array.itemsize * position
 
 
 def _pass_as_integers(names: list[str]) -> None:

@@ -197,6 +197,13 @@ def test_a_large_mesh_is_searched_in_one_superstep_if_it_fits(tmp_path):
     result = kg.sssp(graph, 7)
     assert result.values.tolist() == expected
     assert result.stats.supersteps < 20
+    with (  # there is room for the offers, and for all arrays but the weights
+        mock.patch.object(kg, "room_for_tasks", return_value=7_000_000),
+        mock.patch.object(delta_stepping, "_CACHE_BYTES", 0),
+    ):
+        paged = kg.sssp(graph, 7)
+    assert paged.values.tolist() == expected
+    assert paged.stats.supersteps < 20
     with (
         mock.patch.object(kg, "room_for_tasks", return_value=0),
         pytest.warns(kg.ConvergenceWarning),
