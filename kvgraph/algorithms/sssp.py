@@ -3,8 +3,8 @@
 As in the Pregel paper, a vertex tells its neighbours of each improvement. But distances fall into *buckets*
 of one step each, and it sleeps until the run has reached its own. By then few improvements are to come.
 
-A large, deep graph that fits in memory is searched in arrays instead. Both ways give the least sums, and so
-the same bits.
+A large, deep graph is searched in arrays instead, by pages if they do not fit. Both ways give the least sums,
+and so the same bits.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from kvgraph.algorithms.inputs import (
     stored_edges,
 )
 from kvgraph.algorithms.searches.choice import is_deep
-from kvgraph.algorithms.searches.delta_stepping import distances_in_memory
+from kvgraph.algorithms.searches.delta_stepping import distances_in_arrays
 
 #: The typical weights that a bucket spans, before that is divided by the mean degree. Narrower buckets take
 #: more supersteps, and wider ones take more messages.
@@ -88,17 +88,15 @@ def sssp(
 def _search_in_arrays(job: kg.Job, starts: np.ndarray) -> kg.VertexColumn | None:
     """Return the distances, or None if the program has to find them.
 
-    Whether the graph fits is decided within a stage, so that a checkpoint holds the decision.
+    Whether the search is given up is decided within a stage, so that a checkpoint holds the decision.
     """
     graph = job.graph
     if graph.num_vertices < _LARGE or "weight" not in graph.edge_attributes or not is_deep(job):
         return None
 
     def sssp(unreached: kg.VertexColumn, superstep: int) -> tuple[kg.VertexColumn, bool]:
-        found = distances_in_memory(job, starts, bucket_width(job))
-        if found is None:
-            return unreached, False
-        return job.map(np.float64, found.take, job.indexes), False
+        found = distances_in_arrays(job, starts, bucket_width(job))
+        return unreached if found is None else found, False
 
     distances = job.iterate(graph, sssp, job.column(np.float64, math.inf), {"starts": starts})
     return distances if any(job.collect(lambda own: own.min() == 0, distances)) else None

@@ -20,8 +20,10 @@ from kvgraph.storage.page_views import LOAD_PAGE, ArrayView
 from kvgraph.storage.pages import PageReader
 
 T = TypeVar("T")
-#: Where not all arrays fit, the cache of pages gets at least this share of the room.
-_CACHE_SHARE = 1 / 3
+#: Where not all arrays fit, a room keeps this many bytes for the cache. They hold a large search's frontier.
+USUAL_CACHE = 12 << 20
+#: A large room keeps this share of its bytes instead.
+_CACHE_SHARE = 1 / 8
 #: The bytes of the smallest cache, however little room there is.
 _LEAST_CACHE = 1 << 20
 
@@ -56,7 +58,9 @@ class ArrayRoom:
     def __init__(self, steps: Dataflow | Part, size: int, needed: int) -> None:
         self._ctx = context_of(steps)
         self.size = size
-        self._most_held = size if needed <= size else int(size * (1 - _CACHE_SHARE))
+        self._most_held = size
+        if needed > size:
+            self._most_held -= max(int(size * _CACHE_SHARE), USUAL_CACHE)
         #: The bytes of the arrays that it has made in memory.
         self.held = 0
         self._file: PageFile | None = None

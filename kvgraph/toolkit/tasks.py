@@ -16,10 +16,7 @@ from kvgraph.engine.runners.part import Part
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import TARGET, WEIGHT
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
-from kvgraph.toolkit.arrays import ArrayRoom, LargeArray, context_of
-
-#: A thread that works by pages needs this many bytes for its cache to hold a large search's frontier.
-_PAGING_THREAD_BYTES = 12 << 20
+from kvgraph.toolkit.arrays import USUAL_CACHE, ArrayRoom, LargeArray, context_of
 
 
 class WholeEdges(NamedTuple):
@@ -44,7 +41,7 @@ def room_for_each_thread(steps: Dataflow, taken: int, needed: int) -> int:
     ctx = steps.ctx
     left = room_for_tasks(steps) - taken
     shared = max(left - ctx.options.working_memory, 0)
-    least = needed if needed <= left else _PAGING_THREAD_BYTES
+    least = needed if needed <= left else USUAL_CACHE
     ctx.threads.count = min(ctx.threads.count, max(shared // max(least, 1), 1))
     return needed if needed <= left else shared // max(ctx.threads.count, 1)
 

@@ -120,7 +120,7 @@ def test_searches_by_pages_give_the_bits_of_those_in_memory(room, renumbers):
     expected = results()
     with (
         mock.patch.object(Budget, "for_one_thread", room),
-        mock.patch.object(arrays, "_LEAST_CACHE", 0),
+        mock.patch.multiple(arrays, _LEAST_CACHE=0, USUAL_CACHE=0),
         mock.patch.multiple(renumbering, _LARGE=0 if renumbers else math.inf, _PATCH=50),
     ):
         assert results() == expected

@@ -189,7 +189,7 @@ def test_a_search_in_arrays_matches_networkx_or_is_given_up(
     assert result.to_dict() == dict.fromkeys(sample.ids, math.inf) | expected
 
 
-def test_a_large_mesh_is_searched_in_one_superstep_if_it_fits(tmp_path):
+def test_a_large_mesh_is_searched_in_one_superstep_in_memory_or_by_pages(tmp_path):
     peer = igraph.Graph.Lattice([260, 260], circular=False)
     weights = np.random.default_rng(1).random(peer.ecount())
     graph = kg.Graph.from_edges(*np.array(peer.get_edgelist()).T, weights, directed=False)
@@ -197,15 +197,12 @@ def test_a_large_mesh_is_searched_in_one_superstep_if_it_fits(tmp_path):
     result = kg.sssp(graph, 7)
     assert result.values.tolist() == expected
     assert result.stats.supersteps < 20
-    with (  # there is room for the offers, and for all arrays but the weights
-        mock.patch.object(kg, "room_for_tasks", return_value=7_000_000),
-        mock.patch.object(delta_stepping, "_CACHE_BYTES", 0),
-    ):
-        paged = kg.sssp(graph, 7)
-    assert paged.values.tolist() == expected
-    assert paged.stats.supersteps < 20
+    with mock.patch.object(kg, "room_for_tasks", return_value=0):
+        by_pages = kg.sssp(graph, 7)
+    assert by_pages.values.tolist() == expected
+    assert by_pages.stats.supersteps < 20
     with (
-        mock.patch.object(kg, "room_for_tasks", return_value=0),
+        mock.patch.object(delta_stepping, "_CAPACITY", 0),
         pytest.warns(kg.ConvergenceWarning),
     ):
         kg.sssp(graph, 7, checkpoint=tmp_path, max_supersteps=30)

@@ -41,6 +41,14 @@ def test_searches_of_a_deep_graph(rig, small_partitions):
         assert_same(call(ring, cluster=rig.use(2)), call(ring))
 
 
+def test_searches_by_pages(rig):
+    ends = np.random.default_rng(1).choice(2_000_000, 300, replace=False)
+    graph = kg.Graph.from_edges(ends[:-1], ends[1:], np.ones(299), vertices=np.arange(2_000_000))
+    scores = kg.betweenness(graph, weighted=True, memory="8MB", cluster=rig.use(2)).values
+    assert scores[ends].tolist() == [place * (299 - place) for place in range(300)]
+    assert np.count_nonzero(scores) == 298
+
+
 def test_a_large_chain_is_searched_in_arrays(rig):
     weights = np.random.default_rng(1).random(70_000)
     found = kg.sssp(kg.Graph.from_edges(range(70_000), range(1, 70_001), weights), 0, cluster=rig.use(2))

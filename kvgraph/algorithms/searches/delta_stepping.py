@@ -20,42 +20,35 @@ _CAPACITY = 1 << 17
 _MOST_LOOKS = 16
 #: A kernel returns after this many looks, so that Ctrl-C is noticed.
 _LOOKS_AT_ONCE = 1 << 22
-#: The fewest bytes for the cache of pages, where the weights do not fit.
-_CACHE_BYTES = 4 << 20
 #: The offers between one stage of prefetching and the next.
 _AHEAD = 4
 
 
-def distances_in_memory(job: kg.Job, starts: np.ndarray, step: float) -> np.ndarray | None:
-    """Return every vertex's distance; or None, if the graph does not fit or the search is given up.
-
-    The weights need not fit, since each vertex's are read about once. They then go by pages.
-    """
+def distances_in_arrays(job: kg.Job, starts: np.ndarray, step: float) -> kg.VertexColumn | None:
+    """Return every vertex's distance, or None if the search is given up."""
     count = job.graph.num_vertices
     if len(starts) > _CAPACITY:
         return None
-    free = kg.room_for_tasks(job) - 2 * _CAPACITY * _OFFER.itemsize
-    whole = edge_bytes(job.graph, True) + 8 * count
-    least = edge_bytes(job.graph, False) + 8 * count + _CACHE_BYTES
-    has_disk = job.graph.options.store != "memory"
-    if whole > free and not (has_disk and least <= free):
-        return None
-    size = min(whole, free)
-    room = kg.ArrayRoom(job, size, size)  # whatever the arrays in memory leave is the cache
-    distances = room.full(count, np.float64, math.inf)
-    edges = kg.whole_edges(job, room, weights=True)
-    if room.held < sum(array.nbytes for array in (distances, edges.offsets, edges.targets)):
-        return None
-    distances[starts] = 0.0
     offers = np.zeros(_CAPACITY, _OFFER)
     offers["vertex"][: len(starts)] = starts
     due = np.empty_like(offers)
+    needed = edge_bytes(job.graph, True) + 8 * count
+    size = min(needed, kg.room_for_tasks(job) - offers.nbytes - due.nbytes)
+    room = kg.ArrayRoom(job, size, needed)
+    distances = room.full(count, np.float64, math.inf)
+    edges = kg.whole_edges(job, room, weights=True)
+    for start in starts.tolist():
+        room.write(distances, start, np.zeros(1))
     waiting = len(starts)
     for _ in range(math.ceil(_MOST_LOOKS * (count + len(edges.targets)) / _LOOKS_AT_ONCE)):
         waiting = room.call(_do_rounds, edges, distances, offers, waiting, due, step)
         if waiting <= 0:
             break
-    return distances if waiting == 0 else None
+    if waiting:
+        return None
+    del edges
+    room.release()
+    return job.map(np.float64, lambda own: room.read(distances, own[0], own[-1] + 1), job.indexes)
 
 
 @kg.kernel
