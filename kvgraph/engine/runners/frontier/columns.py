@@ -50,7 +50,7 @@ def array_address(s: Any, entry: np.ndarray, start: int, stop: int) -> Any:
         return entry[ADDRESS]
     s.wanted_start = start
     s.wanted_stop = stop
-    call_back(s.read_items, s.address, np.int64(entry.ctypes.data))
+    call_back(s.items_reader, s.address, np.int64(entry.ctypes.data))
     return integers_at(s.shadows)[entry[COLUMN]]
 
 
@@ -78,7 +78,7 @@ def write_back(s: Any, entry: np.ndarray, position: int) -> None:
     if not entry[ADDRESS]:
         s.wanted_start = position
         s.wanted_stop = position + 1
-        call_back(s.write_items, s.address, np.int64(entry.ctypes.data))
+        call_back(s.items_writer, s.address, np.int64(entry.ctypes.data))
 
 
 @NativeFunction

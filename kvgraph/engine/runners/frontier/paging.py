@@ -55,7 +55,7 @@ class PagedBlocks:
 
     def copy(self, name: Any, array: np.ndarray) -> PagedArray:
         """Write an array to scratch space, over any earlier one of that name, and return where it is."""
-        self._state["write_items"] = write_items.address
+        self._state["items_writer"] = write_items.address
         self._copies[name] = self._run_file.put(array, over=self._copies.get(name))
         return self._copies[name]
 
@@ -64,7 +64,7 @@ class PagedBlocks:
         if self._reader is None:
             self._reader = PageReader(self._cache_bytes, self._scratch)
             self._state["pages"] = self._reader.address
-            self._state["read_items"] = read_items.address
+            self._state["items_reader"] = read_items.address
         if column not in self._shadows or self._shadows[column].nbytes < place.size:
             self._shadows[column] = np.empty(place.size, np.uint8)
             self._shadow_addresses[column] = address(self._shadows[column])

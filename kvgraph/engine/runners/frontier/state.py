@@ -61,7 +61,7 @@ STATE = np.dtype(
         *_integers("entries", "first_entries", "shifts", "offset_columns"),
         *_integers("load", "wanted_start", "wanted_stop", "found"),
         # For paged blocks: the reader, the functions that copy items, and two arrays by column.
-        *_integers("pages", "read_items", "write_items", "shadows", "item_sizes"),
+        *_integers("pages", "items_reader", "items_writer", "shadows", "item_sizes"),
         # The supersteps done in this call, and the most; their vertices and messages; whether to leave.
         *_integers("steps", "max_steps", "work", "leaving"),
         # The active vertices; where the span being computed starts and ends among them.
