@@ -35,6 +35,10 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     large = bench.must(ask, path=_saved(bench, edges), memory=memory)
     whole = bench.must(ask_the_whole_graph, path=_saved(bench, edges), memory=memory)
     batches = bench.must(sample_in_memory, edges=edges)
+    huge_path = data.made(
+        bench.data / f"local{10 * edges}-integers.kvg", lambda path: _save(path, 10 * edges), 100 * edges
+    )
+    huge = bench.must(rank_locally, path=huge_path, memory=memory)
     bench.within_budget("Local questions", large, memory)
     bench.at_least("One hop by pages, against supersteps", whole["neighborhood"] / large["neighborhood"], 10)
     bench.at_least("local_pagerank, against pagerank", whole["pagerank"] / large["local_pagerank"], 20)
@@ -46,12 +50,15 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         "local_pagerank": "local_pagerank of one seed",
     }
     rows = []
+    ratio = huge["local_pagerank"] / large["local_pagerank"]
+    bench.at_most(f"local_pagerank on {10 * edges:,} edges, against {edges:,}", ratio, 2)
     for key, name in names.items():
-        bench.at_most(f"{name}, at ten times the graph", large[key] / small[key], 2)
+        bench.at_most(f"{name}, on {edges:,} edges against {edges // 10:,}", large[key] / small[key], 2)
         rows.append({"Question": name, "ms": 1e3 * large[key], "ms at a tenth": 1e3 * small[key]})
     others = {
         'The first call with direction="in"': large["first inwards"],
         "neighborhood by supersteps": whole["neighborhood"],
+        "local_pagerank on ten times the graph, with integer ids": huge["local_pagerank"],
         "pagerank(personalize=)": whole["pagerank"],
         f"sample_neighbors of {BATCH:,} ids, in memory": batches["ours"],
         "The same in NumPy": batches["numpy"],
@@ -62,6 +69,25 @@ def run(bench: Bench) -> dict[str, list[Row]]:
 
 def _saved(bench: Bench, edges: int) -> Path:
     return data.made(bench.data / f"local{edges}.kvg", lambda path: union.save(path, edges), 20 * edges)
+
+
+def _save(path: Path, edges: int) -> None:
+    """Save a random graph with integer ids, which is made a hundredth at a time."""
+    import pyarrow as pa
+
+    import kvgraph as kg
+
+    random = np.random.default_rng(5)
+    count = edges // union.DEGREE
+
+    def part(number: int) -> Any:
+        sources = random.integers(number * count // 100, (number + 1) * count // 100, edges // 100)
+        return pa.record_batch(
+            {"source": np.sort(sources), "target": random.integers(0, count, edges // 100)}
+        )
+
+    schema = pa.schema({"source": pa.int64(), "target": pa.int64()})
+    kg.read(pa.RecordBatchReader.from_batches(schema, map(part, range(100))), memory="1GB").save(path)
 
 
 def _seconds(call: Callable[[Any], Any], argument: Any) -> float:
@@ -109,6 +135,17 @@ def ask(meter: Meter, path: str, memory: str) -> Row:
         among = np.isin(targets[np.isin(sources, kept)], kept)
         expect(found.num_edges == among.sum(), "a neighbourhood's edges")
     return row
+
+
+def rank_locally(meter: Meter, path: str, memory: str) -> Row:
+    import kvgraph as kg
+
+    graph = kg.read(path, memory=memory, threads=2, scratch=meter.scratch)
+    seeds = _random_ids(graph, 2 * ASKED["local_pagerank"], np.random.default_rng(3))
+    seconds = _median_seconds(lambda seed: kg.local_pagerank(graph, seed), seeds)
+    meter.stop()
+    expect(kg.local_pagerank(graph, seeds[0], top=1)["id"].to_pylist() == seeds[:1], "the best vertex")
+    return {"local_pagerank": seconds}
 
 
 def ask_the_whole_graph(meter: Meter, path: str, memory: str) -> Row:

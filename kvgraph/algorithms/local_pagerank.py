@@ -122,11 +122,16 @@ class _ForwardPush:
     def _look_up_degrees(self, places: np.ndarray) -> None:
         new = places[self._degrees[places] == _UNKNOWN]
         if len(new):
+            new = self._by_index(new)
             self._degrees[new] = self._edges.degrees(self._residuals.keys[new])
+
+    def _by_index(self, places: np.ndarray) -> np.ndarray:
+        """Return places in the order of their vertices, in which neighbours share pages."""
+        return places[self._residuals.keys[places].argsort()]
 
     def _push(self, places: np.ndarray) -> None:
         """Pass on the residuals at some places. A vertex with no edge to follow sends its to the seed."""
-        places = places[self._residuals.keys[places].argsort()]  # neighbouring indexes share pages
+        places = self._by_index(places)
         vertices = self._residuals.keys[places]
         self._pushed[places] += self._residuals.sums[places]
         passed = self._damping * self._residuals.sums[places]

@@ -194,15 +194,13 @@ def _offset(pages: int, state: Any, block: Any, position: int) -> Any:
 @inlined
 def _block_with(state: Any, index: int) -> int:
     """Return the number of the last block that starts at or before an index, or else 0."""
-    low = 1
-    high = state.block_count
-    while low < high:
-        middle = (low + high) >> 1
-        if _block(state, middle).first <= index:
-            low = middle + 1
-        else:
-            high = middle
-    return low - 1
+    low = 0
+    count = state.block_count
+    while count > 1:
+        half = count >> 1
+        low += half * (_block(state, low + half).first <= index)  # a branch would often be mispredicted
+        count -= half
+    return low
 
 
 @inlined

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,9 @@ class Contents:
         parts: list[Any] = [self.ids, *self.attributes.values(), self.edges]
         return sum(block.nbytes for part in parts for block in part.all_blocks() if block.pinned)
 
-    @property
+    @cached_property
     def block_bytes(self) -> int:
-        """About the most bytes of the graph that are read at once."""
+        """About the most bytes of the graph that are read at once. It is kept, since every call asks."""
         return max(self.edges.block_bytes, span_bytes([self.ids, *self.attributes.values()]))
 
     def in_edges(self, ctx: ExecutionContext) -> Adjacency:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kvgraph.arrays.arrow import ARROW_MEMORY, to_arrow
+from kvgraph.arrays.arrow import ARROW_MEMORY, take_rows, to_arrow
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.engine.dataflow import Dataflow
 from kvgraph.graph.adjacency import Adjacency
@@ -43,9 +43,12 @@ def id_table(steps: Dataflow, columns: Mapping[str, np.ndarray], vertices: Colle
     def ids_at(indexes: np.ndarray) -> Any:
         if len(indexes) and not 0 <= indexes.min() <= indexes.max() < steps.graph.num_vertices:
             checked_indexes(indexes, graph.partitioning, "id_table")
-        if steps.ctx.comm.size == 1:
-            return lookup.pages.arrow(indexes)
-        return pa.array(lookup.ids_of(indexes), graph.ids.arrow_type, memory_pool=ARROW_MEMORY)
+        if steps.ctx.comm.size > 1:
+            return pa.array(lookup.ids_of(indexes), graph.ids.arrow_type, memory_pool=ARROW_MEMORY)
+        is_new = np.diff(indexes, prepend=-1) != 0
+        if 2 * np.count_nonzero(is_new) < len(indexes):  # a column of sources: look each run up once
+            return take_rows(lookup.pages.arrow(indexes[is_new]), is_new.cumsum() - 1)
+        return lookup.pages.arrow(indexes)
 
     arrays = {}
     for name, column in columns.items():
