@@ -204,6 +204,9 @@ def _timed(
     meter: Meter, questions: dict[str, Question], path: str, kind: str, count: int, order: Any = list
 ) -> Row:
     """Return the microseconds for each id in each question's first and median round, and check its last."""
+    with open(path, "rb") as file:  # so that the system has it in its cache
+        while file.read(1 << 20):
+            pass
     rounds = iter(json.loads(Path(path).with_suffix(".json").read_text()))
     row = {}
     last_rounds = {}
