@@ -84,7 +84,7 @@ class ColumnPages:
             return self.arrow(indexes).to_pylist()
         data, size_array = self._copy(indexes)
         sizes = size_array.tolist()
-        if self._is_text:
+        if self._number_type is None:
             return _strings(data.tobytes(), sizes)
         numbers = data.view(self._number_type).tolist()
         if -1 in sizes:
