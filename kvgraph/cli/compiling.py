@@ -166,6 +166,11 @@ def _call_by_depth() -> None:
     kg.harmonic(pairs)
     kg.leiden(pairs)
     kg.sssp(pairs, 0)
+    # A float for each of these vertices is more than the least budget holds, so the searches go by pages.
+    sparse = kg.Graph.from_edges([0], [1], [1.0], vertices=range(1_100_000), memory="1MB", progress=False)
+    kg.betweenness(sparse)
+    kg.harmonic(sparse)
+    kg.sssp(sparse, 0)
 
 
 def _review(graph: Any, clusters: Any) -> None:
