@@ -75,6 +75,7 @@ def neighborhood(
     max_degree: int | None = flag(
         None, min=0, metavar="N", help="Go no further from a vertex with more edges."
     ),
+    skip_unknown: bool = skip_unknown_flag(),
 ) -> None:
     """Keep only the vertices within some hops of a vertex, with all edges among them.
 
@@ -89,6 +90,7 @@ def neighborhood(
     def compute(graph: kg.Graph, **options: Any) -> kg.Graph:
         if not both_ways:
             task.warn_if_reoriented(graph)
+        options["skip_unknown"] = skip_unknown
         return kg.neighborhood(
             graph, typed_ids(graph, starts), hops, direction=direction, max_degree=max_degree, **options
         )

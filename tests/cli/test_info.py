@@ -75,7 +75,7 @@ def test_show_takes_a_negative_id(kvgraph):
     assert kvgraph("show edges.txt -- -5").out.split()[-2:] == ["-5", "1000"]
 
 
-@pytest.mark.parametrize("command", ["bfs", "sssp", "pagerank", "betweenness"])
+@pytest.mark.parametrize("command", ["bfs", "sssp", "pagerank", "betweenness", "neighborhood"])
 def test_unknown_starts_are_skipped_on_request(kvgraph, command):
     Path("edges.txt").write_text("1 2\n2 3\n")
     skipping = kvgraph(f"{command} edges.txt --from 9 --from 1 --skip-unknown -o -")

@@ -162,6 +162,21 @@ def test_an_unknown_id_is_a_key_error_and_an_input_error():
         list(kg.degrees(graph))
 
 
+def test_questions_after_a_program_has_changed_the_ids():
+    @kg.program(compile=False)
+    def change(v, messages):
+        if v.id == 2 and v.superstep == 0:
+            v.remove_vertex(v.index)
+            v.add_vertex(-7, 5.0)
+        v.vote_to_halt()
+
+    graph = kg.Graph.from_edges([1, 1, 2], [2, 3, 3])
+    result = kg.run(graph, change, initial={1: 1.0, 2: 2.0, 3: 3.0})
+    assert rows(result.get([3, -7, 1])) == [(3, 3.0), (-7, 5.0), (1, 1.0)]
+    assert 2 not in result
+    assert (result.graph.neighbors(1), graph.neighbors(1)) == ([3], [2, 3])
+
+
 def test_an_empty_graph_and_an_empty_list():
     empty = kg.Graph.from_edges([], [])
     assert 1 not in empty
