@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import statistics
 import time
 from collections.abc import Callable
@@ -90,6 +92,15 @@ def _save(path: Path, edges: int) -> None:
     kg.read(pa.RecordBatchReader.from_batches(schema, map(part, range(100))), memory="1GB").save(path)
 
 
+def _opened(meter: Meter, path: str, memory: str) -> Any:
+    """Return a saved graph, whose file has first been read into the system's page cache."""
+    import kvgraph as kg
+
+    with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+        shutil.copyfileobj(file, nowhere)
+    return kg.read(path, memory=memory, threads=2, scratch=meter.scratch)
+
+
 def _seconds(call: Callable[[Any], Any], argument: Any) -> float:
     started = time.perf_counter()
     call(argument)
@@ -110,7 +121,7 @@ def ask(meter: Meter, path: str, memory: str) -> Row:
     """Time each question, and check a neighbourhood in each direction."""
     import kvgraph as kg
 
-    graph = kg.read(path, memory=memory, threads=2, scratch=meter.scratch)
+    graph = _opened(meter, path, memory)
     calls: dict[str, Callable[[Any], Any]] = {
         "neighborhood": lambda ids: kg.neighborhood(graph, ids[0]),
         "sample": lambda ids: kg.sample_neighbors(graph, ids, FANOUTS),
@@ -140,7 +151,7 @@ def ask(meter: Meter, path: str, memory: str) -> Row:
 def rank_locally(meter: Meter, path: str, memory: str) -> Row:
     import kvgraph as kg
 
-    graph = kg.read(path, memory=memory, threads=2, scratch=meter.scratch)
+    graph = _opened(meter, path, memory)
     seeds = _random_ids(graph, 2 * ASKED["local_pagerank"], np.random.default_rng(3))
     seconds = _median_seconds(lambda seed: kg.local_pagerank(graph, seed), seeds)
     meter.stop()
@@ -152,7 +163,7 @@ def ask_the_whole_graph(meter: Meter, path: str, memory: str) -> Row:
     """Time the methods that take supersteps, and check the local scores against the ranks."""
     import kvgraph as kg
 
-    graph = kg.read(path, memory=memory, threads=2, scratch=meter.scratch)
+    graph = _opened(meter, path, memory)
     ids = _random_ids(graph, 40, np.random.default_rng(3))
     hop = _median_seconds(lambda each: kg.neighborhood(graph, each, max_supersteps=2), ids)
     kg.pagerank(graph, personalize=ids[0], iterations=2)  # it compiles, and makes the routing tables

@@ -64,12 +64,15 @@ def test_numbers_paths_and_graphs(rig, links):
         partial(kg.shortest_path, source="v1", target="v99"),
     ):
         assert call(links) == call(links, cluster=rig.use(2)) is not None
+    for hops in (1, 3):
+        assert_same_graph(
+            kg.neighborhood(links, "v1", hops, cluster=rig.use(2)), kg.neighborhood(links, "v1", hops)
+        )
+
+
+def test_local_questions(rig, links):
     for call in (
         partial(kg.sample_neighbors, ids=["v1", "v99"], fanouts=[2, 2]),
         partial(kg.local_pagerank, seeds=["v1", "v99"], tolerance=1e-3, weighted=True),
     ):
         assert call(links).equals(call(links, cluster=rig.use(2)))
-    for hops in (1, 3):
-        assert_same_graph(
-            kg.neighborhood(links, "v1", hops, cluster=rig.use(2)), kg.neighborhood(links, "v1", hops)
-        )
