@@ -53,8 +53,15 @@ def draw_graph(graph: Graph, layout: str, labels: bool) -> Plot:
     if graph.directed:
         _arrowheads(axes, lines, point=2.3 / (72 * side))
     loops = points[pairs[is_loop, 0]]
-    axes.scatter(*loops.T, s=(2 * _VERTEX_POINTS) ** 2, facecolors="none", edgecolors=_EDGE_COLOR, zorder=1)
-    axes.scatter(*points.T, s=_VERTEX_POINTS**2, zorder=2)
+    axes.scatter(
+        loops[:, 0],
+        loops[:, 1],
+        s=(2 * _VERTEX_POINTS) ** 2,
+        facecolors="none",
+        edgecolors=_EDGE_COLOR,
+        zorder=1,
+    )
+    axes.scatter(points[:, 0], points[:, 1], s=_VERTEX_POINTS**2, zorder=2)
     if labels:
         above: dict[str, Any] = {"xytext": (0, _VERTEX_POINTS), "textcoords": "offset points", "ha": "center"}
         for vertex, (x, y) in zip(graph.ids.tolist(), points, strict=True):

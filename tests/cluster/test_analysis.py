@@ -76,3 +76,5 @@ def test_local_questions(rig, links):
         partial(kg.local_pagerank, seeds=["v1", "v99"], tolerance=1e-3, weighted=True),
     ):
         assert call(links).equals(call(links, cluster=rig.use(2)))
+    inwards = partial(kg.neighborhood, links, "v1", 3, direction="in", max_degree=4)
+    assert_same_graph(inwards(cluster=rig.use(2)), inwards())
