@@ -75,6 +75,7 @@ def test_shortening_chains_keeps_strong_components(small_partitions, sample, mem
     expected = smallest_of(nx.strongly_connected_components(sample.network()))
     with pytest.MonkeyPatch.context() as patch, small_partitions():
         patch.setattr("kvgraph.algorithms.scc._PATIENCE", 1)
+        patch.setattr("kvgraph.algorithms.scc._PATIENCE_IF_DEEP", 1)
         graph = sample.graph(lambda: small_partitions(4, 3))
         assert kg.scc(graph, memory=memory).to_dict() == expected
 

@@ -23,10 +23,13 @@ from kvgraph.algorithms.pointer_jumping import least_indexes
 from kvgraph.algorithms.priorities import INDEX_BITS, INDEX_MASK, priority
 from kvgraph.algorithms.scc.contraction import CONTRACTED, contracting, restoring, shortcuts
 from kvgraph.algorithms.scc.tarjan import tarjan
+from kvgraph.algorithms.searches.choice import is_deep
 from kvgraph.algorithms.serial import run_serially
 
 #: The supersteps that the first colouring may take: enough for social and web graphs.
 _PATIENCE = 32
+#: The same where a trial search finds the graph deep: enough if it is only made of tiny components.
+_PATIENCE_IF_DEEP = 6
 #: A round of contraction pays if it takes out a vertex for this many edges. Of a chain it takes a third.
 _EDGES_PER_CONTRACTED = 16
 
@@ -51,12 +54,12 @@ def _leaders(job: kg.Job) -> kg.VertexColumn:
     left = job.graph
     leaders = job.map(np.int32, lambda own: own, job.indexes)
     contracted: kg.VertexColumn | None = None
-    patience = _PATIENCE
-    is_deep = False
+    patience = 0
+    has_dragged = False
     is_contracting = False
     turns = 0  # the rounds of contraction so far
     while left.num_edges and job.converged:
-        found = run_serially(job, left, tarjan, by_pages=is_deep and not is_contracting)
+        found = run_serially(job, left, tarjan, by_pages=has_dragged and not is_contracting)
         if found is not None:
             leaders = job.map(np.int32, _with_found, leaders, found, job.indexes)
             break
@@ -70,10 +73,12 @@ def _leaders(job: kg.Job) -> kg.VertexColumn:
             groups = job.map(np.int32, lambda rows: np.where(rows["turn"], kg.NO_VERTEX, 0), chosen)
             left = _pruned(job, left, groups, chosen)
             continue
+        if not patience:
+            patience = _PATIENCE_IF_DEEP if is_deep(job) else _PATIENCE
         colors = job.run(left, _coloring, {"patience": patience})
         if not job.converged or job.aggregated["dropped"]:
             patience *= 2
-            is_deep = True
+            has_dragged = True
             is_contracting = True
             continue
         found = job.map(np.int32, lambda rows: _color_where(rows, rows["found"]), colors)
