@@ -87,7 +87,7 @@ def _renumber(words: np.ndarray, num_vertices: int, indexes: np.ndarray, buckets
     for position in range(len(words) - 1):
         target = words[position]
         if target >= 0:
-            first = np.int64(buckets[target >> shift])
+            first: Any = np.int64(buckets[target >> shift])
             size = 1 << shift
             while size > 1:  # a binary search without a branch
                 size >>= 1
