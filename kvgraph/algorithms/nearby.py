@@ -131,7 +131,7 @@ def neighborhood(
         direction = "both"
     if isinstance(graph, kg.Graph) and not graph.directed:
         direction = "out"
-    with kg.Job(graph, _JOB_NAMES[direction], version=1, **options) as job:
+    with kg.Job(graph, _JOB_NAMES[direction], version=2, **options) as job:
         starts = job.indexes_of(id_list(ids, "ids"), skip_unknown)
         around = None
         if not job.needs_supersteps:
