@@ -23,6 +23,8 @@ _CASES = [
 ]
 #: The supersteps of the call that loads the kernels. By then a search has begun to read pages.
 _WARMING_SUPERSTEPS = 60
+#: Once a call takes more seconds than this, the smaller budgets skip that one: it would hardly show.
+_SLOW = 5
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
@@ -32,9 +34,10 @@ def run(bench: Bench) -> dict[str, list[Row]]:
         graph = deep.saved(bench.data, shape, size)
         if shape == "mesh":
             bench.measure(deep.peer, needs=["scipy"], graph=graph, name=name, rounds=1)  # saves the answer
-        seconds = {}
+        seconds: dict[str, float] = {}
         for memory in bench.pick(BUDGETS[::6], BUDGETS):
-            row = bench.must(search, graph=graph, name=name, memory=memory)
+            warms = max(seconds.values(), default=0) < _SLOW
+            row = bench.must(search, graph=graph, name=name, memory=memory, warms=warms)
             bench.within_budget(what, row, memory)
             seconds[memory] = row["seconds"]
         worst = max(after / before for before, after in itertools.pairwise(seconds.values()))
@@ -45,7 +48,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
     return {"deep_cliffs": rows}
 
 
-def search(meter: Meter, graph: str, name: str, memory: str) -> Row:
+def search(meter: Meter, graph: str, name: str, memory: str, warms: bool) -> Row:
     """One call on a saved graph that has just been opened."""
     import kvgraph as kg
 
@@ -58,7 +61,8 @@ def search(meter: Meter, graph: str, name: str, memory: str) -> Row:
             return kg.run(opened, hops, params={"start": start}, initial=math.inf, **options)
         return kg.scc(opened, **options) if name == "scc" else getattr(kg, name)(opened, start, **options)
 
-    call(max_supersteps=_WARMING_SUPERSTEPS)
+    if warms:
+        call(max_supersteps=_WARMING_SUPERSTEPS)
     with meter.phase("call"):
         result = call()
     meter.stop()
