@@ -143,6 +143,7 @@ class CommitLog:
             return run
         facts = RunFacts(run.facts.leaf_size)
         facts.least_key = run.facts.least_key
+        facts.greatest_key = run.facts.greatest_key
         facts.longest_fence = run.facts.longest_fence
         lots = (LeafLot.of([leaf]) for leaf in run.all_leaves(None))
         return self._write_leaves(partition, run.codec, facts, lots, facts.longest_fence)

@@ -59,6 +59,7 @@ class Editor:
         self._replace(old, self._split(leaf.with_message(vertex, key, message)))
         facts = self.run.facts
         facts.least_key = min(facts.least_key, key)
+        facts.greatest_key = max(facts.greatest_key, key)
         if not isinstance(vertex, int):
             facts.longest_fence = max(facts.longest_fence, fence_length(vertex))
 

@@ -117,10 +117,16 @@ class Stack(NamedTuple):
         """Return each level's `StoreRun.spans`, newest level first, less what newer levels have cleared."""
         spans: list[Span] = []
         size = 0
+        # The tombstones of the levels that have been passed. They are read only if an older run is.
+        unread: list[StoreRun] = []
         for messages, tombstones, expiry in reversed(self.levels):
+            if spans and most != ALL:
+                least = max(least, _least_among_last(spans, most))
+            while unread and messages and least <= messages.facts.greatest_key:
+                least = max(least, _least_uncleared(unread.pop(), view, vertex, prefix))
             if least > greatest:
                 break
-            if messages:
+            if messages and least <= messages.facts.greatest_key:
                 found = messages.spans(view, vertex, prefix, least, greatest, most)
                 spans += found
                 if len(found) > 2:  # the leaves between the first and the last hold this id alone
@@ -130,8 +136,7 @@ class Stack(NamedTuple):
             if expiry is not None:
                 least = max(least, expiry + 1)
             if tombstones:
-                for leaf, row, _ in tombstones.spans(view, vertex, prefix, LEAST_KEY, GREATEST_KEY, 1):
-                    least = max(least, leaf.key_at(row) + 1)
+                unread.append(tombstones)
         return spans
 
     def streams(
@@ -209,6 +214,20 @@ class Stack(NamedTuple):
         middle = () if level.is_empty else (level,)
         kept = (*self.levels[: levels.start], *middle, *self.levels[levels.stop :])
         return Stack(kept, self.size, self.dead - (old.stored - survivors), self.compacting)
+
+
+def _least_among_last(spans: list[Span], most: int) -> int:
+    """Return the least key with which an older message could be among the last `most`, beside these."""
+    if sum([stop - start for _, start, stop in spans]) < most:
+        return LEAST_KEY
+    return min([leaf.key_at(start) for leaf, start, _ in spans]) + 1
+
+
+def _least_uncleared(tombstones: StoreRun, view: View, vertex: Id, prefix: bytes) -> int:
+    """Return the least key of an id that a run of tombstones does not clear."""
+    for leaf, row, _ in tombstones.spans(view, vertex, prefix, LEAST_KEY, GREATEST_KEY, 1):
+        return leaf.key_at(row) + 1
+    return LEAST_KEY
 
 
 def tombstones_for(ids: Column, keys: int | np.ndarray) -> Grouped:

@@ -14,6 +14,7 @@ from kvgraph.stores.fences import (
     BOTTOM,
     END_OF_ID,
     GREATEST_KEY,
+    LEAST_KEY,
     TOP,
     Id,
     after_key,
@@ -48,6 +49,7 @@ class RunFacts:
     #: Bounds, which removing messages does not tighten.
     largest_leaf: int = 0
     least_key: int = GREATEST_KEY
+    greatest_key: int = LEAST_KEY
     longest_fence: int = 0
     #: Whether single leaves have been changed since it was written.
     edited: bool = False
@@ -56,7 +58,9 @@ class RunFacts:
         """Yield the messages of a new run, and note their bounds."""
         for rows in batches:
             least = rows.keys if isinstance(rows.keys, int) else int(rows.keys.min())
+            greatest = rows.keys if isinstance(rows.keys, int) else int(rows.keys.max())
             self.least_key = min(self.least_key, least)
+            self.greatest_key = max(self.greatest_key, greatest)
             self.longest_fence = max(self.longest_fence, longest_fence(rows.ids))
             yield rows
 
