@@ -16,7 +16,15 @@ BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^\1```", re.MULTILINE | re.DOTALL
 #: Setting up, testing and benchmarking, with any lines that continue the command.
 LEFT_OUT = re.compile(r"^(make|git|pip|python -m (benchmarks|pytest))\b(.*\\\n)*.*", re.MULTILINE)
 #: CI runs the other pages in an install with no extras too.
-NEED_AN_EXTRA = {"backends.md", "cluster.md", "commands.md", "networkx.md", "reading.md", "running.md"}
+NEED_AN_EXTRA = {
+    "backends.md",
+    "cluster.md",
+    "commands.md",
+    "networkx.md",
+    "questions.md",
+    "reading.md",
+    "running.md",
+}
 #: These start many processes, or compile many programs.
 SLOW = {"checkpoints.md", "cluster.md", "commands.md", "programs.md", "records.md"}
 

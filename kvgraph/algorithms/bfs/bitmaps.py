@@ -36,7 +36,8 @@ class BitmapSearch:
         self._frontier = self._no_vertices()
         self._unreached = ~self._frontier
         self._frontier_edges = 0
-        self._unreached_edges = job.graph.contents.edges.count
+        #: It only steers the search, so it does no harm that a loop counts twice.
+        self._unreached_edges = 2 * job.graph.num_edges
         self._merging = threading.Lock()
 
     def run(self) -> kg.VertexColumn:
