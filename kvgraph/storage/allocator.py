@@ -42,6 +42,9 @@ class BlockAllocator:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.spill = Spill(budget, BUFFER_POOL.traffic)
+        #: For the blocks' finalisers. A reference that was made in one would not be cleared with a cycle
+        #: that is being collected, and could then give a spill that is half taken apart.
+        self.weak_spill = weakref.ref(self.spill)
 
     def put(self, *arrays: np.ndarray) -> Block:
         """Take arrays over. A view would keep all of its base alive, so pass copies of small slices."""
@@ -187,7 +190,7 @@ class Block:
         if allocator and self.pinned:
             free = partial(allocator.budget.keep, -self.nbytes)
         elif allocator and self._load:
-            free = partial(_drop, weakref.ref(allocator.spill), self._number)
+            free = partial(_drop, allocator.weak_spill, self._number)
         BUFFER_POOL.dead.append((self._number, free))
 
 

@@ -138,7 +138,7 @@ def test_an_edit_recompiles_only_the_code_that_it_changes(package):
         path.write_text(f"{source}\n# A new comment.\n")
     edit(package / "engine" / "runners" / "vertex.py", "\n\n\n", "\n\n\n# This moves every line below it.\n")
     edit(package / "cli" / "walks.py", "\n\n\n", "\n\nUNUSED = 1\n\n\n")
-    edit(package / "algorithms" / "bfs.py", "\n\n\n", "\n\nUNUSED = 1\n\n\n")
+    edit(package / "algorithms" / "sssp.py", "\n\n\n", "\n\nUNUSED = 1\n\n\n")
     assert printed(package, DRAWING) == "drawn False False"
 
     edit(package / "arrays" / "splitmix.py", "/ 9007199254740992.0", "/ -9007199254740992.0")

@@ -1,5 +1,6 @@
 """What the buffer pool keeps when more is read than it holds, and what is asked of the disk beforehand."""
 
+import gc
 import shutil
 import threading
 from unittest import mock
@@ -11,8 +12,11 @@ import kvgraph as kg
 from kvgraph.io import export, generate
 from kvgraph.options import Options
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.storage.allocator import Block
+from kvgraph.storage.allocator import Block, BlockAllocator
 from kvgraph.storage.blocks import layout_of
+from kvgraph.storage.budget import Budget
+from kvgraph.storage.process import BUFFER_POOL
+from kvgraph.storage.spill import Spill
 
 BLOCK = np.zeros(50_000, np.uint8)
 
@@ -86,3 +90,22 @@ def test_a_job_that_the_disk_cannot_hold_is_refused_at_once(tmp_path):
     ):
         kg.run(graph, program, memory="1GB", scratch=scratch)
     assert not scratch.exists()
+
+
+def test_a_block_in_a_cycle_does_not_free_a_spill_that_is_being_collected(tmp_path, monkeypatch):
+    dropped = []
+
+    class Sweeper:
+        def __del__(self):
+            monkeypatch.setattr(Spill, "drop", lambda spill, partition: dropped.append(partition))
+            BUFFER_POOL.sweep()
+
+    gc.collect()
+    BUFFER_POOL.sweep()
+    block = BlockAllocator(Budget(Options(scratch=tmp_path))).put(np.arange(10))
+    block.evict()
+    cycle = [block, Sweeper()]
+    cycle.append(cycle)
+    del block, cycle
+    gc.collect()
+    assert not BUFFER_POOL.dead and dropped == []
