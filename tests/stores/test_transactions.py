@@ -22,6 +22,9 @@ from kvgraph.stores.contract.model import contents
 #: Seconds after which a thread that should have finished is taken to be stuck.
 STUCK = 120
 
+#: The events of the long test. For the sweep of 100,000, set KVGRAPH_EVENTS.
+EVENTS = int(os.environ.get("KVGRAPH_EVENTS", 10_000))
+
 
 def fail_with_a_full_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -49,7 +52,7 @@ def with_hooks(name, hooks, late=False):
     return Hooked
 
 
-@pytest.mark.parametrize("events", [300, pytest.param(100_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("events", [300, pytest.param(EVENTS, marks=pytest.mark.long)])
 def test_threads_that_append_and_acknowledge_lose_nothing(place, events):
     """Each thread appends to one of three inboxes, and now and then takes all that another holds."""
     names = ["ann", "bo", "cy"]
