@@ -29,6 +29,10 @@ from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.dispatch import clustered
 from kvgraph.storage.process import BUFFER_POOL
 
+#: A load has a thread for each such part of the budget. Ids are ranked in buckets of a workspace, and every
+#: thread spills its own blocks to every bucket. Small workspaces would make too many blocks to list.
+_BUDGET_FOR_A_LOADING_THREAD = 128_000_000
+
 
 class Graph:
     """An immutable graph. Its scratch space lasts until it is closed or collected.
@@ -258,7 +262,8 @@ def build_graph(source: Source, options: Options) -> Graph:
     log(budget_split(options))
     watch = Stopwatch()
     spilled = BUFFER_POOL.traffic.spilled_bytes
-    with ExecutionContext(options) as ctx:
+    threads = min(options.threads, max(options.memory // _BUDGET_FOR_A_LOADING_THREAD, 2))
+    with ExecutionContext(options.updated(threads=threads)) as ctx:
         contents = load(ctx, source)
     spilled = BUFFER_POOL.traffic.spilled_bytes - spilled + ctx.budget.traffic.spilled_bytes
     return loaded_graph(contents, options, watch.read(), spilled)
