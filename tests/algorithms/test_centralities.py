@@ -56,6 +56,7 @@ def matrix_of(sample, weighted):
 
 @settings(max_examples=examples(30))
 @given(samples(), run_options, st.booleans(), st.booleans(), st.booleans())
+@pytest.mark.long
 def test_betweenness_matches_igraph(small_partitions, sample, options, weighted, some, singly):
     sample = positive(sample)
     graph, peer, ids = sample.graph(small_partitions), sample.igraph(), sorted(sample.ids)
@@ -97,6 +98,7 @@ def test_meshes_and_small_components_are_deep_and_a_random_graph_is_not():
     assert not deep(kg.Graph.from_edges(*np.random.default_rng(1).integers(0, 5000, (2, 15_000))))
 
 
+@pytest.mark.long
 def test_searches_whose_arrays_are_larger_than_the_budget_finish():
     graph = kg.Graph.from_edges([0, 700_000], [700_000, 9], [1.0, 1.0], vertices=np.arange(1_500_000))
     scores = kg.betweenness(graph, weighted=True, memory="8MB").values

@@ -32,6 +32,7 @@ def assert_settled(result, edges, directed, weighted=False):
 
 @settings(max_examples=examples(50))
 @given(samples(), st.integers(0, 4), st.sampled_from([3, 1 << 17]), run_options)
+@pytest.mark.long
 def test_rounds_follow_ldbc(small_partitions, sample, iterations, max_hashed, options):
     labels = {vertex: vertex for vertex in sample.ids}
     for _ in range(iterations):

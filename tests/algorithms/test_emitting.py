@@ -38,6 +38,7 @@ def rows_of(result):
     st.sampled_from(list(SCORES)),
     st.integers(0, 3),
 )
+@pytest.mark.long
 def test_similar_pairs_are_those_of_comparing_all_sets(small_partitions, sample, options, top, measure, hubs):
     spokes = [(v, hub, 1.0) for n, hub in enumerate(sample.ids[:hubs]) for v in sample.ids[n * 5 :]]
     sample = Sample(sample.ids, sample.edges + spokes, sample.directed)

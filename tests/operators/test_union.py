@@ -78,6 +78,7 @@ def inputs(draw):
 
 @settings(max_examples=40)
 @given(inputs(), st.booleans(), st.sampled_from([2, 3, 12]), run_options)
+@pytest.mark.long
 def test_against_reading_in_turn(small_partitions, inputs, directed, bits, options):
     with small_partitions(3):
         graphs = [kg.read(Source(batches, directed)) for batches in inputs]

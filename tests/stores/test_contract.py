@@ -28,6 +28,7 @@ class TestFile(contract.BackendContract):
     backend = backend_class("file")
 
 
+@pytest.mark.long
 class TestLmdb(contract.BackendContract, OrderedContract):
     backend = backend_class("lmdb")
 
