@@ -85,7 +85,7 @@ class Changer:
         return self._merging(stack, range(len(stack.levels)), self._space.compact_leaf, compiled)
 
     def mergeable(self, stack: Stack) -> Stack:
-        """Return a stack with so few levels in scratch space that a merge has room for a leaf of each."""
+        """Merge a stack's levels in scratch space until a leaf of each fits in `merge_room`."""
         while True:
             first = stack.first_in_scratch()
             leaf_sizes = [level.largest_leaf for level in stack.levels[first:]]

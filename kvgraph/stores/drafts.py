@@ -53,7 +53,7 @@ class Draft:
         return self.stacks.get(partition, _EMPTY)
 
     def mergeable_stack(self, partition: int) -> Stack:
-        """`stack`, with so few levels that one merge can read them all."""
+        """Return `stack`, with its levels merged until one more merge can read them all."""
         stack = self.stack(partition)
         if len(stack.levels) <= 2 or partition not in self.stacks:
             return stack

@@ -1,4 +1,4 @@
-"""A store's combiner. It folds with NumPy where that is plainly right, so few calls need the compiler."""
+"""A store's combiner. It folds with NumPy where that is plainly right, which needs no compiler."""
 
 from __future__ import annotations
 

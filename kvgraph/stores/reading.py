@@ -78,7 +78,7 @@ class StackReader:
         return sum(rows.size for rows in self.rows(_column_of(vertex)))
 
     def streamed(self, vertex: Id, least: int, most: int, with_keys: bool) -> tuple[Any, Any]:
-        """`joined_spans` for an id with so many messages that they have to be read under the budget."""
+        """`joined_spans` under the budget, for an id past `MAX_POINT_READ` or one that needs the combiner."""
         total = (
             sum(rows.size for rows in self._from_key(vertex, least, 0)) if most < self._stack.stored else 0
         )

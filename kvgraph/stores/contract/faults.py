@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from kvgraph.errors import CorruptionError, StorageError
+from kvgraph.storage.backend import Backend
 from kvgraph.stores.contract.model import Fixtures, Model, Opener, contents, scanned_contents
 
 #: What comes back in place of a block, given that block and another of about its size.
@@ -24,6 +25,21 @@ _DAMAGE: dict[str, Any] = {
     "last-byte": lambda block, other: block[:-1] + bytes([block[-1] ^ 128]),
     "swapped": lambda block, other: other,
 }
+
+
+def filling(backend: type[Backend]) -> Any:
+    """Return a subclass of a backend whose disk is full once it has taken `room` more blocks."""
+
+    class Filling(backend):  # type: ignore[valid-type, misc]
+        room = 1000
+
+        def put(self, partition: int, key: bytes, block: memoryview) -> None:
+            Filling.room -= 1
+            if Filling.room < 0:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            super().put(partition, key, block)
+
+    return Filling
 
 
 class FaultContract(Fixtures):
@@ -74,22 +90,13 @@ class FaultContract(Fixtures):
         assert contents(store, 0) == model.read(0)
 
     def test_a_refused_block_loses_nothing_added_before(self, new_store: Opener, tmp_path: Path) -> None:
-        room = 1000
-
-        class Filling(self.backend):  # type: ignore[name-defined]
-            def put(self, partition: int, key: bytes, block: memoryview) -> None:
-                nonlocal room
-                room -= 1
-                if room < 0:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                super().put(partition, key, block)
-
-        store = new_store(Filling, message="int64", block_size=256)
+        backend = filling(self.backend)
+        store = new_store(backend, message="int64", block_size=256)
         store.add(0, [1], [10])
-        room = 2
+        backend.room = 2
         with pytest.raises(StorageError, match="is full") as caught:
             store.add(0, np.arange(500), np.arange(500))
         assert str(tmp_path) in str(caught.value)
-        room = 1000
+        backend.room = 1000
         store.add(0, [1], [11])
         assert contents(store, 0) == [(1, [10, 11])]

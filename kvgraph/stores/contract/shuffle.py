@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -20,6 +18,7 @@ from kvgraph.options import Options
 from kvgraph.storage.archive import Archive, write_archive
 from kvgraph.storage.backend import Backend
 from kvgraph.storage.budget import Budget
+from kvgraph.stores.contract.faults import filling
 from kvgraph.stores.shuffle.store import ShuffleStore
 
 #: Each id, ascending, with its messages.
@@ -217,22 +216,13 @@ class ShuffleContract:
                 read(store, 0)
 
     def test_shuffle_loses_nothing_to_a_refused_block(self, new_shuffle: _Opener) -> None:
-        room = 1000
-
-        class RunningOut(self.backend):  # type: ignore[name-defined]
-            def put(self, partition: int, key: bytes, block: memoryview) -> None:
-                nonlocal room
-                room -= 1
-                if room < 0:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                super().put(partition, key, block)
-
-        store = new_shuffle(store=RunningOut, block_size=256)
+        backend = filling(self.backend)
+        store = new_shuffle(store=backend, block_size=256)
         store.add(0, [1], [10])
-        room = 2
+        backend.room = 2
         with pytest.raises(StorageError, match="is full"):
             store.add(0, np.arange(500), np.arange(500))
-        room = 1000
+        backend.room = 1000
         store.add(0, [1], [11])
         assert _read(store, 0) == [(1, [10, 11])]
 
