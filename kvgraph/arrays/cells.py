@@ -21,7 +21,7 @@ TEXT = pa.string()
 
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
-_ZONE = "(Z|[+-][0-9]{2}(:?[0-9]{2})?)"
+_ZONE = "(Z| UTC|[+-][0-9]{2}(:?[0-9]{2})?)"
 #: A column gets the first type that holds all its cells, or else stays text.
 _PATTERNS = {
     INTEGER: "0|-?[1-9][0-9]{0,18}",
@@ -63,7 +63,8 @@ class Notation(NamedTuple):
 class Untyped(NamedTuple):
     """Some cells of a column, whose type is settled when all of its cells have been seen."""
 
-    #: Arrow strings, or int64 if each is a plain decimal. An empty cell is null.
+    #: Arrow strings, int64 if each is a plain decimal, or times if a format has read them.
+    #: An empty cell is null.
     cells: Any
     #: The types that can hold them.
     types: frozenset[Any]
@@ -92,7 +93,10 @@ def parsed(text: Any, kind: Any, notation: Notation) -> Any:
     if kind == TEXT:
         return text
     text = notation.plain(text) if kind == FLOAT else text
-    return compute("cast", only(text, matches(text, _PATTERNS[kind])), kind)
+    text = only(text, matches(text, _PATTERNS[kind]))
+    if getattr(kind, "tz", None):
+        text = replaced(text, " UTC", "Z")
+    return compute("cast", text, kind)
 
 
 def possible_types(text: Any, notation: Notation) -> frozenset[Any]:

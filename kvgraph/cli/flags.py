@@ -48,6 +48,10 @@ class Reading:
     edge_attributes: list[str] | None = _reading(
         "--edge-attribute", metavar="COLUMN", help="Another column to keep. Repeatable."
     )
+    time_format: list[str] | None = _reading(
+        metavar="FORMAT",
+        help="How times are spelled, such as '%d/%m/%Y %H:%M', or 'COLUMN=FORMAT' for one. Repeatable.",
+    )
     where: list[str] | None = _reading(
         metavar="CONDITION",
         help="Keep the rows that meet it, such as type=KNOWS or 'time>=2024-01-01'. Repeatable.",

@@ -103,6 +103,19 @@ def with_edges(ctx: ExecutionContext, graph: Contents, edges: Adjacency, directe
     return replace(graph, edges=edges, directed=directed, num_edges=count)
 
 
+def with_an_edge(ctx: ExecutionContext, graph: Contents) -> VertexColumn:
+    """Mark the vertices that are an end of some edge."""
+    routes = graph.edges.routing(ctx) if graph.directed else None
+
+    def marks(partition: int) -> np.ndarray:
+        degrees = np.diff(graph.edges.partitions[partition].offsets)
+        if routes is not None:
+            degrees += routes[partition].in_degrees(len(degrees))
+        return degrees > 0
+
+    return make_column(ctx, graph.partitioning, bool, marks)
+
+
 def spans(offsets: np.ndarray, edge_bits: int) -> Iterator[tuple[int, int]]:
     """Cut the local vertices into ranges with about a block of edges each, or with one hub's."""
     first = 0

@@ -21,7 +21,7 @@ from kvgraph.graph.sparse_gather import SparseGather
 from kvgraph.runtime.context import ExecutionContext
 
 
-class _EdgesWithEnds(NamedTuple):
+class EdgesWithEnds(NamedTuple):
     """Some edges: their sources' indexes, their own columns, and vertex columns at each end, in Arrow."""
 
     sources: np.ndarray
@@ -87,7 +87,7 @@ def _shown_blocks(
 
 def _with_ends(
     ctx: ExecutionContext, graph: Contents, columns: dict[str, VertexColumn], both_ways: bool
-) -> Iterator[_EdgesWithEnds]:
+) -> Iterator[EdgesWithEnds]:
     """Yield all edges in batches, with `columns` at each of their ends."""
     mine = sorted(graph.edges.partitions)
 
@@ -100,15 +100,15 @@ def _with_ends(
     for partition in mine:
         answers = found.columns(partition) if found else itertools.repeat({})
         blocks = zip(answers, _shown_blocks(graph, partition, both_ways), strict=False)
-        yield from _with_sources(graph, partition, columns, blocks)
+        yield from with_sources(graph, partition, columns, blocks)
 
 
-def _with_sources(
+def with_sources(
     graph: Contents,
     partition: int,
     columns: dict[str, VertexColumn],
     blocks: Iterable[tuple[dict[str, VertexColumn], EdgeBlock]],
-) -> Iterator[_EdgesWithEnds]:
+) -> Iterator[EdgesWithEnds]:
     """Yield a partition's edges in batches. `blocks` pairs the targets' `columns` with each edge block."""
     near_spans = spans(columns.values(), partition, graph.partitioning.size(partition))
 
@@ -125,7 +125,7 @@ def _with_sources(
             local = sources[span] - vertices.start
             for cut in cuts(sizes[local]):  # each edge repeats its source's items, however long they are
                 rows = slice(span.start + cut.start, span.start + cut.stop)
-                yield _EdgesWithEnds(
+                yield EdgesWithEnds(
                     sources[rows] + graph.partitioning.start(partition),
                     {name: column[rows] for name, column in edges.items()},
                     {name: take(array, local[cut]) for name, array in near.items()},

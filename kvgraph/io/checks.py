@@ -14,6 +14,7 @@ from kvgraph.arrays.cells import NULL_WORDS
 from kvgraph.arrays.strings import first, matches, quoted
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.io.ids import DROP_ADVICE, FLOAT_ADVICE, NUMBER, Fail
+from kvgraph.io.time_formats import TimeFormats
 
 #: What a spreadsheet shows, and exports, for a formula that failed.
 SHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")
@@ -22,6 +23,8 @@ MISSING = "|".join([NULL_WORDS, "nan", "NaN", *map(re.escape, SHEET_ERRORS)])
 is_null_word = re.compile(f"|{MISSING}").fullmatch
 #: The words that open a row of totals.
 FOOTERS = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|mean):?"
+#: The warning for a filter that leaves nothing.
+NO_ROW_MEETS = "no row meets every condition of where= (--where)"
 #: A number behind a comment's mark.
 _COMMENTED = "[#%] ?[0-9]+"
 #: The words that may stand among numbers and be no ids.
@@ -112,6 +115,53 @@ def _no_vertex(word: str, column: str | int | None) -> str:
     return f"{cause} {'Remove the row.' if column is None else advice}"
 
 
+@dataclass
+class TimeCheck:
+    """Refuses a column of which only some batches match a time format, and a format that reads nothing."""
+
+    #: The keys of the setting `time_format` for which there was a column to try.
+    asked: set[str | None] = field(default_factory=set)
+    #: The columns that have had times.
+    matched: set[Any] = field(default_factory=set)
+    #: For each column that has had a batch of other values: the error for one of those.
+    others: dict[Any, InputError] = field(default_factory=dict)
+    #: One of those errors that is about a value like a time, and so the one to show if no column matches.
+    likely: InputError | None = None
+
+    def note_match(self, column: Any) -> None:
+        self.matched.add(column)
+        self._refuse_mixed(column)
+
+    def note_other(self, column: Any, error: InputError, looks_like_time: bool) -> None:
+        self.others.setdefault(column, error)
+        if looks_like_time:
+            self.likely = self.likely or error
+        self._refuse_mixed(column)
+
+    def _refuse_mixed(self, column: Any) -> None:
+        if column in self.matched and column in self.others:
+            raise self.others[column]
+
+    def merge(self, other: TimeCheck) -> None:
+        self.asked |= other.asked
+        self.matched |= other.matched
+        self.others = other.others | self.others
+        self.likely = self.likely or other.likely
+
+    def finish(self, formats: TimeFormats) -> None:
+        for column in self.others:
+            self._refuse_mixed(column)
+        for name in formats:
+            if name not in self.asked:
+                what = "no column" if name is None else f"no column {name!r}"
+                raise InputError(
+                    f"time_format= (--time-format) has {what} to read. It reads the attributes of edges and "
+                    "vertices, and the columns of where=. Keep one with edge_attributes= (--edge-attribute)."
+                )
+        if None in formats and self.others and not self.matched:
+            raise self.likely or next(iter(self.others.values()))
+
+
 class RowCounts(NamedTuple):
     """What became of the rows of one batch."""
 
@@ -132,6 +182,7 @@ class Findings:
     marked_ids: set[str] = field(default_factory=set)
     marked_rows: dict[str, tuple[int, InputError]] = field(default_factory=dict)
     counts: list[RowCounts] = field(default_factory=list)
+    times: TimeCheck = field(default_factory=TimeCheck)
 
     def id_check(self, space: int = 0) -> IdCheck:
         return self.ids.setdefault(space, IdCheck())
@@ -149,15 +200,17 @@ class Findings:
             whole.marked_ids |= each.marked_ids
             whole.marked_rows = each.marked_rows | whole.marked_rows
             whole.counts += each.counts
+            whole.times.merge(each.times)
         return whole
 
-    def finish(self) -> dict[str, int]:
+    def finish(self, time_formats: TimeFormats | None) -> dict[str, int]:
         """Raise the doubts that stand, and return what to add to the graph's details."""
         if doubtful_marks := self.marked_ids & self.marked_rows.keys():
             _, error = self.marked_rows[min(doubtful_marks)]
             raise error
         for _, check in sorted(self.ids.items()):
             check.finish()
+        self.times.finish(time_formats or {})
         edges = sum(counts.edges for counts in self.counts)
         unwanted = sum(counts.unwanted for counts in self.counts)
         dropped = sum(counts.dropped for counts in self.counts)
@@ -165,5 +218,5 @@ class Findings:
             rows = "1 row" if dropped == 1 else f"{dropped:,} rows"
             warn_caller(f"skipped {rows} without an id or a weight", KvgraphWarning)
         if unwanted and not edges + dropped:
-            warn_caller("no row meets every condition of where= (--where)", KvgraphWarning)
+            warn_caller(NO_ROW_MEETS, KvgraphWarning)
         return {"dropped_rows": dropped} if dropped else {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,10 +19,11 @@ from kvgraph.graph.id_parts import KIND_AND_KEY, joined_ids, part_type
 from kvgraph.graph.weights import check_exact
 from kvgraph.io.checks import RowCounts, is_number_or_odd
 from kvgraph.io.columns import ColumnRoles, edge_columns, two_kinds_question, unused_numbers
-from kvgraph.io.filters import RowFilter
+from kvgraph.io.filters import RowFilter, tested_columns
 from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, check_lengths
 from kvgraph.io.settings import ReadContext
+from kvgraph.io.time_columns import TimeColumns
 
 #: The kinds of vertex in a matrix that is read as bipartite.
 MATRIX_KINDS = ("row", "column")
@@ -65,9 +67,12 @@ class EdgeReader:
     ) -> None:
         self._heading = heading
         self._ctx = ctx
-        self.filter = RowFilter(ctx.settings.where, heading, notation or Notation())
+        self._notation = notation or Notation()
         roles = roles or edge_columns(heading, ctx.settings)
         self.roles = roles
+        facts = [*roles.attributes.values(), *tested_columns(ctx.settings.where, heading)]
+        self._times = TimeColumns(heading, (i for i in facts if i not in roles.required), ctx, "edge")
+        self.filter = RowFilter(ctx.settings.where, heading, self._notation, self._times)
         #: The columns that are read.
         self.columns = list(
             dict.fromkeys([*roles.required, *roles.attributes.values(), *self.filter.columns])
@@ -101,7 +106,8 @@ class EdgeReader:
         settings = self._ctx.settings
         read = rows.count
         if settings.where:
-            rows.keep(self.filter.mask(rows.column, rows.count, rows.fail))
+            column_at = partial(self._times.read, column_at=rows.column, fail=rows.fail)
+            rows.keep(self.filter.mask(column_at, rows.count, rows.fail))
         wanted = rows.count
         if settings.drop_missing:
             rows.keep(~self._missing(rows))
@@ -130,6 +136,9 @@ class EdgeReader:
             if name == "weight":
                 batch.attributes[name] = rows.weights(column)
                 check_exact(batch.attributes[name], rows.fail)
+            elif (times := self._times.times(column, rows.column, rows.fail)) is not None:
+                # Untyped, since a batch without a value in the column does not know that it has times.
+                batch.attributes[name] = Untyped(times, frozenset([times.type]), self._notation)
             else:
                 batch.attributes[name] = _attribute(rows, column, name)
         return batch

@@ -18,11 +18,13 @@ import pyarrow as pa
 from kvgraph.arrays import cells
 from kvgraph.arrays.arrow import is_text, to_arrow, to_numpy
 from kvgraph.arrays.cells import Notation
-from kvgraph.arrays.strings import compute, decoded, first, from_strings, quoted
+from kvgraph.arrays.strings import compute, decoded, first, from_strings, matches, quoted
 from kvgraph.errors import InputError
 from kvgraph.io.conditions import COMPARISONS, Condition
 from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, is_number
+from kvgraph.io.time_columns import TimeColumns
+from kvgraph.io.time_formats import OTHER_DATE, TIME_ADVICE
 
 #: The types as which a cell of text is tried, when it is compared with a date or a time.
 _TIMES = (pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("us", "UTC"), pa.timestamp("ns", "UTC"))
@@ -30,12 +32,31 @@ _TIMES = (pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("us", "UTC"), pa.
 _ROW = "kvgraph row"
 
 
-class RowFilter:
-    """Conditions on the columns of one heading."""
+def tested_columns(conditions: Sequence[Any], heading: Heading) -> list[int]:
+    """Return the columns that some conditions name. For an expression, they are those within its text."""
+    columns = []
+    for condition in conditions:
+        if isinstance(condition, Condition):
+            columns.append(heading.find(condition.column))
+        else:
+            written = repr(str(condition))
+            columns += [i for i, name in enumerate(heading.names) if name and repr(name)[1:-1] in written]
+    return list(dict.fromkeys(columns))
 
-    def __init__(self, conditions: Sequence[Any], heading: Heading, notation: Notation) -> None:
+
+class RowFilter:
+    """Conditions on the columns of one heading. `times` has the columns that `time_format=` may read."""
+
+    def __init__(
+        self,
+        conditions: Sequence[Any],
+        heading: Heading,
+        notation: Notation,
+        times: TimeColumns | None = None,
+    ) -> None:
         self._heading = heading
         self._notation = notation
+        self._times = times
         self._conditions = [(heading.find(c.column), c) for c in conditions if isinstance(c, Condition)]
         expressions = [c for c in conditions if not isinstance(c, Condition)]
         self._expression = functools.reduce(operator.and_, expressions) if expressions else None
@@ -62,8 +83,12 @@ class RowFilter:
             return any(
                 not self._meets(constants[name], condition, np.zeros(1, bool), lambda *_: InputError())[0]
                 for position, condition in self._conditions
-                if (name := self._heading.names[position]) in constants
+                if (name := self._heading.names[position]) in constants and self._is_as_stored(position)
             )
+
+    def _is_as_stored(self, column: int) -> bool:
+        """Whether a column is tested as its table has it, and not as the times that it may spell."""
+        return self._times is None or not self._times.may_hold_times(column)
 
     def pushdown(self, schema: Any) -> Any:
         """Return an expression on a typed table's own columns that every wanted row meets, or None."""
@@ -71,10 +96,11 @@ class RowFilter:
 
         names = self._heading.names
         terms = []
-        if self._expression is not None and all(names[i] in schema.names for i in self._types):
+        is_stored = (names[i] in schema.names and self._is_as_stored(i) for i in self._types)
+        if self._expression is not None and all(is_stored):
             terms.append(self._expression)
         for position, (_, comparison, values) in self._conditions:
-            if schema.names.count(names[position]) != 1:
+            if schema.names.count(names[position]) != 1 or not self._is_as_stored(position):
                 continue
             kind = schema.field(names[position]).type
             if pa.types.is_dictionary(kind):
@@ -94,7 +120,10 @@ class RowFilter:
             yield
         except (pa.ArrowException, OverflowError) as error:
             cause = str(error).partition("\n")[0][:200]
-            raise self._heading.error(f"where= (--where) does not suit its column: {cause}.") from None
+            advice = f" {TIME_ADVICE}" if re.search(r"\(.*string, (timestamp|date)", cause) else ""
+            raise self._heading.error(
+                f"where= (--where) does not suit its column: {cause}.{advice}"
+            ) from None
 
     def _meets(self, column: Any, condition: Condition, wanted: np.ndarray, fail: Fail) -> np.ndarray:
         """Return the rows that meet a condition. Cells that it cannot order are an error in `wanted` rows."""
@@ -111,13 +140,10 @@ class RowFilter:
                 )
                 continue
             found, compared = self._compare_text(column, comparison, value)
-            if (
-                comparison != "=="
-                and (row := first(wanted & ~compared & cells.has_value(column))) is not None
-            ):
-                raise fail(row, f"where= (--where) cannot order {quoted(column[row].as_py())} and {value}")
+            if (unread := wanted & ~compared).any():
+                _refuse_unread(column, unread, comparison, value, fail)
             met |= found
-        return ~met & to_numpy(column.is_valid()) if condition.operator == "!=" else met
+        return ~met & _is_present(column, condition.values) if condition.operator == "!=" else met
 
     def _compare_text(self, text: Any, comparison: str, value: Any) -> tuple[np.ndarray, np.ndarray]:
         """Compare cells as what the value is: a number, a time or text. Also return which could be."""
@@ -125,6 +151,12 @@ class RowFilter:
         if _is_boolean(value):
             text = compute("utf8_lower", text)
             value = str(value).lower()
+        if comparison != "==" and re.fullmatch(
+            OTHER_DATE, str(value)
+        ):  # its order as text is not that of time
+            raise self._heading.error(
+                f"where= (--where) needs a date such as 2024-01-31, not {quoted(value)}. {TIME_ADVICE}"
+            )
         if comparison != "==" and _is_integer(value):  # as a bound, 03 is the number 3
             value = int(value)
         for kind, typed in _typed_forms(value) or [(cells.TEXT, from_strings([str(value)])[0])]:
@@ -137,10 +169,8 @@ class RowFilter:
 
     def _read_by_expression(self) -> dict[int, Any]:
         """Find the columns by leaving each out in turn, since an expression does not list them."""
-        heading = self._heading
-        written = str(self._expression)
-        named = [i for i, name in enumerate(heading.names) if name and repr(name)[1:-1] in repr(written)]
-        types = {i: heading.types[i] if heading.types else self._sampled_type(i) for i in named}
+        named = tested_columns([self._expression], self._heading)
+        types = {i: self._sampled_type(i) for i in named}
         empty = {i: decoded(pa.nulls(0, kind)) for i, kind in types.items()}
         with self._explained():
             self._evaluate(empty, 0)
@@ -151,6 +181,10 @@ class RowFilter:
         return types
 
     def _sampled_type(self, column: int) -> Any:
+        if self._times and (kind := self._times.sampled_type(column)):
+            return kind
+        if self._heading.types:
+            return self._heading.types[column]
         values = self._heading.values(column)
         return (
             cells.best_type(cells.possible_types(from_strings(values), self._notation))
@@ -161,7 +195,11 @@ class RowFilter:
     def _typed(self, column: Any, position: int, fail: Fail) -> Any:
         """Return cells of text in the type of the column's first rows. Integers may turn into floats."""
         kind = self._types[position]
-        if self._heading.types or kind == cells.TEXT:
+        if (
+            not is_text(column.type)
+            or (self._heading.types and not pa.types.is_temporal(kind))
+            or kind == cells.TEXT
+        ):
             return column
         for wider in [kind, cells.FLOAT] if kind == cells.INTEGER else [kind]:
             typed = cells.parsed(column, wider, self._notation)
@@ -178,6 +216,31 @@ class RowFilter:
         names = [self._heading.names[i] for i in columns]
         table = pa.table([*columns.values(), to_arrow(np.arange(count))], [*names, _ROW])
         return to_numpy(table.filter(self._expression)[_ROW].combine_chunks())
+
+
+def _refuse_unread(text: Any, unread: np.ndarray, comparison: str, value: Any, fail: Fail) -> None:
+    """Raise for a cell that is not of the value's kind, if it has to be ordered or may be an equal time."""
+    is_time = any(pa.types.is_timestamp(kind) for kind, _ in _typed_forms(value))
+    if comparison != "==":
+        doubtful = cells.has_value(text)
+    elif is_time:
+        doubtful = matches(text, OTHER_DATE)
+    else:
+        return
+    if (row := first(unread & doubtful)) is not None:
+        verb = "compare" if comparison == "==" else "order"
+        advice = f". {TIME_ADVICE}" if is_time else ""
+        raise fail(row, f"where= (--where) cannot {verb} {quoted(text[row].as_py())} and {value}{advice}")
+
+
+def _is_present(column: Any, values: Sequence[Any]) -> np.ndarray:
+    """Return which cells are no nulls. As in a graph, NaN is one, and so is NA beside numbers or times."""
+    present = to_numpy(column.is_valid())
+    if pa.types.is_floating(column.type):
+        return present & ~np.isnan(to_numpy(column, copy=False))
+    if is_text(column.type) and any(map(_typed_forms, values)):
+        return present & ~matches(column, f"{cells.NULL_WORDS}|(?i:nan)")
+    return present
 
 
 def _arrow_can_test(comparison: str, values: Sequence[Any], kind: Any) -> bool:

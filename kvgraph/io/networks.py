@@ -24,9 +24,11 @@ from kvgraph.graph.graph import Graph
 from kvgraph.graph.weights import rounded_weight
 from kvgraph.io.checks import is_null_word
 from kvgraph.io.columns import ColumnRoles
+from kvgraph.io.heading import Heading
 from kvgraph.io.ids import DROP_ADVICE, python_ids
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.tables import SAMPLE_ROWS, InputTable, explained, numbered, python_column, table_edges
+from kvgraph.io.time_columns import TimeColumns
 
 #: What an edge takes as Python objects, while it is in a batch.
 _BYTES_PER_EDGE = 256
@@ -82,7 +84,7 @@ def read_network(
     )
     yield from table_edges(table, ctx, roles)
     step = ctx.batch_bytes // _BYTES_PER_EDGE
-    attributes = _node_attributes(nodes.values())
+    attributes = _with_times(_node_attributes(nodes.values()), ctx, name)
     for start in range(0, len(nodes), step):
         span = slice(start, start + step)
         yield VertexBatch(ids[span], {name: values[span] for name, values in attributes.items()})
@@ -191,6 +193,18 @@ def _node_attributes(nodes: Collection[Attributes]) -> dict[str, Any]:
         except (pa.ArrowException, OverflowError, ValueError) as error:
             warnings.warn(f"the node attribute {key!r} is left out: {error}", KvgraphWarning, stacklevel=2)
     return attributes
+
+
+def _with_times(attributes: dict[str, Any], ctx: ReadContext, name: str) -> dict[str, Any]:
+    """Return the nodes' attributes, with times for the text that `time_format=` reads."""
+
+    def fail(row: int, cause: str) -> InputError:
+        return InputError(f"{name}, node {row + 1}: {cause}")
+
+    columns = list(attributes.values())
+    heading = Heading(name, list(attributes), types=[column.type for column in columns])
+    times = TimeColumns(heading, range(len(columns)), ctx, "vertex")
+    return {key: times.read(i, columns.__getitem__, fail) for i, key in enumerate(attributes)}
 
 
 def to_networkx(graph: Graph) -> Any:

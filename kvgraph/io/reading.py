@@ -53,6 +53,7 @@ def read(
     bipartite: bool | None = None,
     weight: ColumnKey | bool | None = None,
     edge_attributes: Sequence[ColumnKey] = (),
+    time_format: str | Sequence[str] | Mapping[Any, str] | None = None,
     where: Any = None,
     drop_missing: bool = False,
     vertices: Any = None,
@@ -81,8 +82,10 @@ def read(
             Lists for `source` and `target` make each id of several columns, joined by colons.
         bipartite: Whether each of the two columns has ids of its own, which become "column:value".
         edge_attributes: Further columns to keep: numbers, text, dates or times.
+        time_format: How times are spelled, if not as in ISO 8601: a format of `strptime` such as
+            "%d/%m/%Y %H:%M", or a dict with one for each column.
         where: The rows to keep: a PyArrow expression, a tuple (column, operator, value), text such as
-            "time>=2024-01-01", or a list of these, which must all hold.
+            "time>=2024-01-01", or a list of these, which must all hold. It filters a saved graph too.
         drop_missing: Skip the rows that lack an id or a weight, with a warning that counts them.
         vertices: A file, a table or a sequence of ids: vertices that exist with or without edges. Its
             column `vertex_id` holds the ids, and the others become vertex attributes.
@@ -151,12 +154,14 @@ def _with_vertices(edges: Batches, ctx: ReadContext) -> Batches:
     yield from edges
     if ctx.settings.vertices is not None:
         yield from read_vertices(ctx.settings.vertices, ctx)
-    ctx.source.details.update(ctx.findings.finish())
+    ctx.source.details.update(ctx.findings.finish(ctx.settings.time_format))
 
 
 def _begin(ctx: ReadContext, format: str, allowed: str) -> None:
     """Note the format, and refuse the settings that do not apply to it."""
     allowed += " directed vertices vertex_id vertex_header"
+    if "edge_attributes" in allowed or ctx.settings.vertices is not None:
+        allowed += " time_format"
     if isinstance(ctx.settings.vertices, str | os.PathLike):
         allowed += " encoding decimal quotes"
     ctx.settings.allow_only(allowed, f"{format} input")

@@ -17,6 +17,7 @@ from kvgraph.graph.graph import Graph, loaded_graph
 from kvgraph.graph.union.agreement import NamedGraph
 from kvgraph.graph.union.assembly import union_context, unite
 from kvgraph.io.frames import is_table
+from kvgraph.io.graph_filters import as_if_read_with
 from kvgraph.io.parts import find_parts, holds_saved_graph
 from kvgraph.io.settings import ReadSettings
 from kvgraph.options import Options
@@ -60,10 +61,30 @@ def read_segments(
     options: Options,
     read_segment: Callable[[Segment, ReadSettings], Graph],
 ) -> Graph:
-    """Return the union of the segments' graphs. The settings apply to the files that are not saved graphs."""
+    """Return the union of the segments' graphs.
+
+    The settings apply to the files that are not saved graphs. If there are none, `where` filters the union.
+    """
+    if not all(segment.is_saved for segment in segments):
+        return _union(segments, settings, options, read_segment)
+    settings.allow_only("where", "a saved graph, which is opened as it was built")
+    if not settings.where:
+        return _union(segments, settings, options, read_segment)
+    watch = Stopwatch()
+    spilled_before = BUFFER_POOL.traffic.spilled_bytes
+    with _union(segments, settings, options, read_segment) as whole, whole.context() as ctx:
+        filtered = as_if_read_with(ctx, whole.contents, settings.where, segments[0].paths[0])
+    spilled = BUFFER_POOL.traffic.spilled_bytes - spilled_before + ctx.budget.traffic.spilled_bytes
+    return loaded_graph(filtered, options, watch.read(), spilled)
+
+
+def _union(
+    segments: list[Segment],
+    settings: ReadSettings,
+    options: Options,
+    read_segment: Callable[[Segment, ReadSettings], Graph],
+) -> Graph:
     unsaved = [segment for segment in segments if not segment.is_saved]
-    if not unsaved:
-        settings.allow_only("", "a saved graph, which is opened as it was built")
     if len(segments) == 1:
         return read_segment(segments[0], settings)
     watch = Stopwatch()

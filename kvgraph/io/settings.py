@@ -18,6 +18,7 @@ from kvgraph.graph.build.source import EdgeBatch, Source, VertexBatch
 from kvgraph.graph.partitioning import MAX_VERTICES
 from kvgraph.io.checks import Findings
 from kvgraph.io.conditions import parse_conditions
+from kvgraph.io.time_formats import parse_time_formats
 from kvgraph.options import MIB, Options, whole_number
 from kvgraph.storage.budget import Budget
 from kvgraph.storage.workspace import Use
@@ -46,6 +47,7 @@ class ReadSettings:
     bipartite: bool | None = None
     weight: ColumnKey | bool | None = None
     edge_attributes: tuple[ColumnKey, ...] = ()
+    time_format: Any = None
     where: Any = ()
     drop_missing: bool | None = None
     vertices: Any = None
@@ -91,6 +93,7 @@ class ReadSettings:
             "target": _columns("target", self.target) or None,
             "vertex_id": _columns("vertex_id", self.vertex_id) or None,
             "edge_attributes": _columns("edge_attributes", self.edge_attributes),
+            "time_format": None if self.time_format is None else parse_time_formats(self.time_format) or None,
             "where": parse_conditions(self.where),
             "drop_missing": self.drop_missing or None,
             "separator": None if self.separator is None else _separator(self.separator),

@@ -40,6 +40,7 @@ from kvgraph.io.text.layout import (
 )
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
 from kvgraph.io.text.separators import guess_separator
+from kvgraph.io.time_columns import TimeColumns
 from kvgraph.io.vertex_columns import VertexRoles, vertex_columns
 from kvgraph.io.workbooks import VERTEX_SHEETS, open_text
 from kvgraph.log import log
@@ -145,8 +146,13 @@ def _check_parts(ids: Any, fail: Fail, details: dict[str, Any]) -> None:
 
 def _read_table(table: tables.InputTable, ctx: ReadContext) -> Batches:
     roles = vertex_columns(table.heading, ctx.settings, ctx.source.details, _index_names(table.schema))
+    times = TimeColumns(table.heading, roles.attributes.values(), ctx, "vertex")
     for rows in tables.table_rows(table, [*roles.ids, *roles.attributes.values()], ctx):
-        yield _batch(rows, roles, {name: rows.column(i) for name, i in roles.attributes.items()}, ctx)
+        attributes = {name: times.read(i, rows.column, rows.fail) for name, i in roles.attributes.items()}
+        for name, column in roles.attributes.items():
+            if times.may_hold_times(column) and attributes[name].null_count == rows.count:
+                attributes[name] = pa.nulls(rows.count)  # later rows tell whether it has text or times
+        yield _batch(rows, roles, attributes, ctx)
 
 
 def _index_names(schema: Any) -> list[str]:
@@ -202,14 +208,17 @@ def _each_chunk(text: TextFile, given: str, ctx: ReadContext, types: Types | Non
     if types is None and not roles.attributes:
         return ()
     notation = number_notation(text, layout, list(roles.attributes.values()), ctx.settings.decimal)
+    time_columns = TimeColumns(heading, roles.attributes.values(), ctx, "vertex")
 
     def convert(rows: TextRows) -> Any:
+        # The first pass reads the times too, so that the second knows their columns from its first row.
+        times = {name: time_columns.times(i, rows.column, rows.fail) for name, i in roles.attributes.items()}
         if types is None:
             return {name: rows.attribute(column).types for name, column in roles.attributes.items()}
         attributes = {}
         for name, column in roles.attributes.items():
             kind = cells.best_type(types.get(name, frozenset()))
-            attributes[name] = _column(rows, column, kind, notation)
+            attributes[name] = _column(rows, column, kind, notation) if times[name] is None else times[name]
         return _batch(rows, roles, attributes, ctx)
 
     least = max((column for column in roles.ids if column < width), default=0) + 1

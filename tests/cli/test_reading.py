@@ -196,3 +196,12 @@ def test_every_flag_that_the_code_names_exists():
     }
     assert "--weight-column" in named
     assert named - flags <= {"--help", "--version", "--memory-limit"}  # the last is Dask's
+
+
+def test_times_in_another_spelling_filter_a_file_and_its_saved_graph(kvgraph):
+    Path("paid.csv").write_text("from,to,at\na,b,31/01/2022\nb,c,01/02/2022\n")
+    reading = "paid.csv --edge-attribute at --time-format at=%d/%m/%Y"
+    assert kvgraph(f"build {reading} -o paid.kvg").status == 0
+    for graph in (reading, "paid.kvg"):
+        assert kvgraph(f"components {graph} --where at>=2022-02-01 -o -").rows == [["b", "b"], ["c", "b"]]
+    assert "--time-format" in kvgraph("components paid.csv --where at>=2022-02-01").error

@@ -184,3 +184,14 @@ def test_saved_graphs_among_files(client, tmp_path, small_partitions):
         kg.read(parts[1], header=False).save(saved)
     found = assert_reads_alike([parts[0], saved, *parts[2:]], client, header=False)
     assert_same_graph(found, kg.read(parts, header=False))
+
+
+def test_times_in_some_parts_and_a_filter_of_the_saved_graph(client, tmp_path):
+    header = "source,target,at\n"
+    texts = [header + "1,2,NA\n" * 9, header + "2,3,31/01/2022\n" * 4, header + "3,4,01/02/2022\n" * 4]
+    how = {"edge_attributes": "at", "time_format": "%d/%m/%Y"}
+    assert_reads_alike(write_parts(tmp_path / "good", texts), client, **how).save(tmp_path / "g.kvg")
+    assert assert_reads_alike(tmp_path / "g.kvg", client, where="at>2022-01-31").ids.tolist() == [3, 4]
+    texts[0] = header + "1,2,soon\n" * 8
+    with pytest.raises(kg.InputError, match=r"part-0\.csv, line 2: 'soon'"):
+        kg.read(write_parts(tmp_path / "bad", texts), cluster=client, **how)

@@ -23,6 +23,7 @@ OPERATORS = {
     "order_pairs": lambda g: kg.order_pairs(g, "sum", directed=False),
     "core_subgraph": lambda g: kg.core_subgraph(g, 5),
     "subgraph": lambda g: kg.subgraph(g, vertices=lambda v: v.index % 3 > 0, edges=lambda e: e.target_x > 9),
+    "subgraph where": lambda g: kg.subgraph(g, where=["weight>0.8", "target<v5"], drop_isolated=True),
     "map_edges": lambda g: kg.map_edges(g, {"weight": lambda e: e.target_x}),
     "map_vertices": lambda g: kg.map_vertices(g, {"degree": kg.degrees(g), "name": lambda v: v.id + "!"}),
     "join a stream": lambda g: kg.join(g, pa.table({"id": ["v5", "v12"], "age": [1, 2]}).to_reader()),

@@ -154,7 +154,8 @@ def _read(
     _check_edge_count(paths[first], [read.input_range for read in ranges])
     if vertices:
         yield from _read_vertices(task, vertices, whole)
-    whole.source.details.update(Findings.merged(task.all_gather(whole.findings)).finish())
+    findings = Findings.merged(task.all_gather(whole.findings))
+    whole.source.details.update(findings.finish(settings.time_format))
 
 
 def _counted(batches: Batches, read: _ReadRange) -> Batches:
