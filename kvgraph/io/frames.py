@@ -18,7 +18,15 @@ from kvgraph.io.filters import RowFilter
 from kvgraph.io.folders import DELTA, table_kind
 from kvgraph.io.paging import open_paged, paged_batches
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.tables import InputTable, explained, numbered, slice_rows, stream_table, top_cells
+from kvgraph.io.tables import (
+    SAMPLE_ROWS,
+    InputTable,
+    explained,
+    numbered,
+    slice_rows,
+    stream_table,
+    top_cells,
+)
 
 #: The bytes that a column is taken to have in a row, where nothing tells before it is read.
 _COLUMN_BYTES = 64
@@ -134,21 +142,23 @@ def _lazy_frame(frame: Any, name: str, ctx: ReadContext) -> InputTable:
 
     sampled = False
 
-    def run(positions: list[int]) -> Iterator[Any]:
-        query = frame.select(sys.modules["polars"].nth(positions))
+    def run(rows: Any, positions: list[int]) -> Iterator[Any]:
+        query = rows.select(sys.modules["polars"].nth(positions))
         for chunk in query.collect_batches(chunk_size=slice_rows(_COLUMN_BYTES * len(positions), ctx)):
             yield from chunk.to_arrow().to_batches()
 
-    # A query may read a stream, which a second run would find partly consumed. So a run that has given a
-    # sample gives the rows too.
-    whole = stream_table(name, schema, run(list(range(len(schema)))))
+    # A query may be slow to start, or read a stream that a second run would find partly consumed. So a run
+    # that has given a sample gives the rows too, though Polars then reads ahead in every column.
+    whole = stream_table(name, schema, run(frame, list(range(len(schema)))))
 
     def first_cells(position: int) -> Any:
         nonlocal sampled
+        if frame.explain().startswith("Parquet SCAN"):  # a query that does no more is quick to run again
+            return top_cells(run(frame.head(SAMPLE_ROWS), [position]))
         sampled = True
         return whole.first_cells(position)
 
     def batches(positions: list[int], _: RowFilter | None) -> Iterable[tuple[int, Any]]:
-        return whole.batches(positions, None) if sampled else numbered(run(positions))
+        return whole.batches(positions, None) if sampled else numbered(run(frame, positions))
 
     return InputTable(name, schema, batches, first_cells)

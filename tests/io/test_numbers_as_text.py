@@ -39,6 +39,7 @@ FORMS = {
     "polars": lambda _: pl.from_arrow(TABLE),
     "lazy": lambda _: pl.from_arrow(TABLE).lazy(),
     "lazy stream": lambda _: pl.scan_arrow_c_stream(FORMS["stream"](None)),
+    "lazy scan": lambda folder: pl.scan_parquet(FORMS["parquet"](folder)),
     "dataset": lambda _: pyarrow.dataset.dataset(TABLE),
     "networkx": lambda _: nx.from_pandas_edgelist(pd.DataFrame(TABLE.to_pydict()), edge_attr=True),
     "parquet": saved(pyarrow.parquet.write_table, "g.parquet"),
