@@ -21,7 +21,7 @@ from kvgraph.machine import require_supported_system
 _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
     "Which vertices matter most": (
         centralities.pagerank, centralities.betweenness, centralities.harmonic, centralities.hits,
-        centralities.eigenvector,
+        centralities.eigenvector, centralities.degrees,
     ),
     "Distances, paths and walks": (
         paths.sssp, paths.bfs, paths.shortest_path, paths.neighborhood, paths.diameter, paths.random_walks,

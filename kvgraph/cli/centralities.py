@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
 from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli.computation import Computation, typed_ids
 from kvgraph.cli.flags import flag, skip_unknown_flag
+
+
+class Direction(StrEnum):
+    IN = "in"
+    OUT = "out"
+    BOTH = "both"
 
 
 @dataclass
@@ -25,6 +32,19 @@ class PowerIteration:
     def perform(self, task: Computation, algorithm: Callable[..., kg.Result]) -> None:
         compute = partial(algorithm, **vars(self))
         task.perform(compute, lambda _, result: result.aggregated, merge="sum" if self.weighted else "first")
+
+
+def degrees(
+    task: Computation,
+    direction: Direction = flag(Direction.BOTH, metavar="NAME", help="The edges to count: in, out or both."),
+    weighted: bool = flag(False, "--weighted", help="Add up their weights instead."),
+) -> None:
+    """Count each vertex's edges.
+
+    Example: kvgraph degrees payments.csv --direction in --weighted --top 20
+    """
+    compute = partial(kg.degrees, direction=direction.value, weighted=weighted)
+    task.perform(compute, merge="sum" if weighted else "first")
 
 
 def pagerank(

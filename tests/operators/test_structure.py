@@ -37,6 +37,22 @@ def test_degrees(small_partitions, model, options):
 
 @few
 @given(models(), run_options)
+def test_weighted_degrees(small_partitions, model, options):
+    graph = model.load(small_partitions)
+    for direction, ends in {"out": [0], "in": [1], "both": [0, 1] if model.directed else [0]}.items():
+        sums = [sum(edge[2] for edge in model.stored() for end in ends if edge[end] == v) for v in model.ids]
+        found = kg.degrees(graph, direction, weighted=True, **options).values
+        assert found.tolist() == pytest.approx(sums, rel=1e-12)
+        assert found.tolist() == kg.degrees(graph, direction, weighted=True).values.tolist()
+
+
+def test_weighted_degrees_need_weights():
+    with pytest.raises(kg.InputError, match="needs weights"):
+        kg.degrees(kg.Graph.from_edges([1], [2]), weighted=True)
+
+
+@few
+@given(models(), run_options)
 def test_reverse(small_partitions, model, options):
     turned = [(t, s, w) for s, t, w in model.shown()] if model.directed else model.edges
     assert_is(kg.reverse(model.load(small_partitions), **options), Model(model.ids, turned, model.directed))
