@@ -97,6 +97,7 @@ from kvgraph.toolkit.lookups import (
     small_subgraph as small_subgraph,
 )
 from kvgraph.toolkit.pacing import Countdown as Countdown, countdown as countdown
+from kvgraph.toolkit.pairs import read_pairs as read_pairs
 from kvgraph.toolkit.prefetching import prefetch_item as prefetch_item
 from kvgraph.toolkit.sending import send as send, send_list as send_list
 from kvgraph.toolkit.tally import (

@@ -28,7 +28,7 @@ _DEEP_RACES = [
 
 
 def run(bench: Bench) -> dict[str, list[Row]]:
-    rmat, uniform = (_simple(bench.data, shape, bench.pick(9, 20)) for shape in ("rmat", "uniform"))
+    rmat, uniform = (simple_pairs(bench.data, shape, bench.pick(9, 20)) for shape in ("rmat", "uniform"))
     races = [("betweenness", rmat, False, 4), ("betweenness", uniform, False, 4), ("walks", rmat, False, 1)]
     if WIKI_VOTE.exists():
         wiki = data.made(bench.data / "Wiki-Vote.npy", _copy_wiki_vote)
@@ -93,7 +93,7 @@ def _deep_races(bench: Bench) -> list[Row]:
     return rows
 
 
-def _simple(folder: Path, shape: str, scale: int) -> Path:
+def simple_pairs(folder: Path, shape: str, scale: int) -> Path:
     """Distinct pairs of indexes, about 9 for each of 2^scale."""
 
     def make(path: Path) -> None:

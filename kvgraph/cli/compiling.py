@@ -59,8 +59,13 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
     "cores": lambda graph, start: [kg.kcore(graph), kg.scc(graph)],
     "likeness": lambda graph, start: [
         kg.similar(graph),
-        kg.random_walks(graph, 3),
-        kg.random_walks(graph, 3, weighted=_is_weighted(graph)),
+        kg.similar(graph, measure="adamic_adar", pairs=graph.edges()),
+    ],
+    "walks": lambda graph, start: [
+        kg.random_walks(graph, 3, weighted=weighted, q=q, sources=sources)
+        for weighted in (False, _is_weighted(graph))
+        for q in (1, 2)
+        for sources in (None, [start])
     ],
 }
 #: The vertices of a sample graph's dense core.

@@ -120,6 +120,12 @@ def random_walks(
     walks: int = flag(1, min=1, metavar="N", help="How many start at each vertex."),
     seed: int = flag(0, min=0, metavar="N", help="The same seed gives the same walks."),
     weighted: bool = flag(False, "--weighted", help="Follow edges in proportion to their weights."),
+    p: float = flag(1.0, "--p", metavar="NUMBER", help="node2vec's p: above 1, a step back is rarer."),
+    q: float = flag(1.0, "--q", metavar="NUMBER", help="node2vec's q: above 1, a walk stays nearer."),
+    sources: list[str] | None = flag(
+        None, "--source", "--from", metavar="ID", help="Start only at this vertex. Repeatable."
+    ),
+    skip_unknown: bool = skip_unknown_flag(),
 ) -> None:
     """Walk at random from every vertex. A .txt file, or -o -, gets a line of ids for each, for word2vec.
 
@@ -129,7 +135,9 @@ def random_walks(
     def compute(graph: kg.Graph, **options: Any) -> kg.Result:
         task.warn_if_reoriented(graph)
         walk_files.check_ids(graph, task.output.output)
-        return kg.random_walks(graph, length, walks, seed, weighted=weighted, **options)
+        ids = typed_ids(graph, sources) if sources else None
+        options |= {"sources": ids, "skip_unknown": skip_unknown}
+        return kg.random_walks(graph, length, walks, seed, weighted=weighted, p=p, q=q, **options)
 
     task.perform(compute, merge="sum" if weighted else "first", write_emitted=walk_files.write)
 

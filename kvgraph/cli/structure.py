@@ -9,8 +9,9 @@ from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli.computation import Computation
-from kvgraph.cli.flags import flag
+from kvgraph.cli.flags import flag, skip_unknown_flag
 from kvgraph.cli.summary import present_values
+from kvgraph.errors import InputError
 
 
 class Measure(StrEnum):
@@ -18,6 +19,7 @@ class Measure(StrEnum):
     COSINE = "cosine"
     OVERLAP = "overlap"
     COMMON = "common"
+    ADAMIC_ADAR = "adamic_adar"
 
 
 def kcore(task: Computation) -> None:
@@ -46,15 +48,22 @@ def lcc(task: Computation) -> None:
 
 def similar(
     task: Computation,
-    measure: Measure = flag(Measure.JACCARD, metavar="NAME", help="jaccard, cosine, overlap or common."),
+    measure: Measure = flag(
+        Measure.JACCARD, metavar="NAME", help="jaccard, cosine, overlap, common or adamic_adar."
+    ),
     every: bool = flag(False, "--all", help="Give every pair that shares one, in place of --top."),
+    pairs: str | None = flag(None, metavar="FILE", help="Score the pair of ids in each row, in their order."),
+    skip_unknown: bool = skip_unknown_flag(),
 ) -> None:
     """List for each vertex the --top others whose out-neighbours are most like its own.
 
     Example: kvgraph similar purchases.csv --bipartite --top 5 -o pairs.csv
     """
-    compute = partial(kg.similar, top=None if every else task.output.top, measure=measure.value)
-    task.perform(compute, write_emitted=kg.Table.write)
+    if every and pairs is not None:
+        raise InputError("give --all or --pairs, not both")
+    top = None if every or pairs is not None else task.output.top
+    compute = partial(kg.similar, top=top, measure=measure.value, pairs=pairs, skip_unknown=skip_unknown)
+    task.perform(compute, write_emitted=kg.Table.write, also_read=[pairs] if pairs else [])
 
 
 def assortativity(task: Computation) -> None:

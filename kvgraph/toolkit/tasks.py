@@ -15,6 +15,7 @@ from kvgraph.engine.dataflow import Dataflow, Input, Received
 from kvgraph.engine.runners.part import Part
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.edges import TARGET, WEIGHT
+from kvgraph.graph.graph import Graph
 from kvgraph.runtime.shuffle import RoundRobin, ShuffleWriter, shuffle
 from kvgraph.toolkit.arrays import USUAL_CACHE, ArrayRoom, LargeArray, context_of
 
@@ -46,9 +47,11 @@ def room_for_each_thread(steps: Dataflow, taken: int, needed: int) -> int:
     return needed if needed <= left else shared // max(ctx.threads.count, 1)
 
 
-def whole_edges(steps: Dataflow, room: ArrayRoom, *, weights: bool = False) -> WholeEdges:
-    """Return a copy of the edges of the job's graph, in a room of every worker."""
-    graph = steps.graph
+def whole_edges(
+    steps: Dataflow, room: ArrayRoom, *, weights: bool = False, graph: Graph | None = None
+) -> WholeEdges:
+    """Return a copy of the edges of the job's graph, or of a derived `graph`, in a room of every worker."""
+    graph = steps.graph if graph is None else graph
     partitions = graph.contents.edges.partitions
     starts = _starts(steps.collect(lambda edges: edges.count, graph))
     first_indexes = [graph.contents.partitioning.start(number) for number in range(steps.partitions)]

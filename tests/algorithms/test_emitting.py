@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvgraph as kg
-from kvgraph.algorithms import similar, walks
+from kvgraph.algorithms import walks
+from kvgraph.algorithms.similar import best
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.graph.columns import VertexColumn
 from tests.algorithms.samples import Sample, graph_of, run_options, samples
@@ -48,7 +49,7 @@ def test_similar_pairs_are_those_of_comparing_all_sets(small_partitions, sample,
         scored = [(-SCORES[measure](own, sets[v]), v) for v in sets if v != vertex and own & sets[v]]
         expected += [(vertex, other, -score) for score, other in sorted(scored)[:top]]
     options = {} if options.get("memory") else options
-    with mock.patch.object(similar, "_LEAST_TURN", 1), small_partitions(4, 4):
+    with mock.patch.object(best, "_LEAST_TURN", 1), small_partitions(4, 4):
         graph = kg.Graph.from_edge_tuples(sample.edges, sample.directed, vertices=sample.ids)
         result = kg.similar(graph, top, measure, **options)
     assert rows_of(result) == expected

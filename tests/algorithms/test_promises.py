@@ -35,6 +35,7 @@ ALGORITHMS = {
     "hits": partial(kg.hits, iterations=3, weighted=True),
     "eigenvector": partial(kg.eigenvector, iterations=4),
     "random_walks": partial(kg.random_walks, length=5, walks=2),
+    "node2vec": partial(kg.random_walks, length=5, walks=2, p=0.5, q=4, sources=["v3", "v20", "v7"]),
 }
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
 

@@ -34,6 +34,8 @@ def write(edges):
         ("lcc --undirected", TANGLE, f"a,1 b,1 c,{1 / 3} d,0 e,0"),
         ("betweenness", "a>b b>c c>d", "a,0 b,2 c,2 d,0"),
         ("betweenness --source 1 --normalized", "1>2 2>3 3>4 4>5", f"1,0 2,0.25 3,{1 / 6} 4,{1 / 12} 5,0"),
+        ("degrees", TANGLE, "a,4 b,4 c,5 d,1 e,2"),
+        ("degrees --direction in --weighted", "a>b:2 a>b:0.5 b>c:1", "a,0 b,2.5 c,1"),
         ("harmonic", "a>b b>c", "a,0 b,1 c,1.5"),
         ("hits --weighted", "a>b:1 a>c:4", "a,0,1 b,0.25,0 c,1,0"),
         ("shortest-path --from 1 --to 3", "1>2:1 2>3:1 1>3:5", "0,1 1,2 2,3"),
@@ -49,6 +51,25 @@ def write(edges):
 def test_known_answers(words, edges, rows, kvgraph):
     write(edges)
     assert kvgraph(words, "edges.csv", "-o", "-").rows == [row.split(",") for row in rows.split()]
+
+
+def test_similar_scores_a_file_of_pairs(kvgraph):
+    write("a>x b>x b>y c>y")
+    Path("pairs.csv").write_text("source,target\nc,a\nb,z\nb,a\n")
+    command = "similar edges.csv --pairs pairs.csv --measure adamic_adar"
+    assert "'z'" in kvgraph(command).error
+    rows = kvgraph(command, "--skip-unknown", "-o", "-").rows
+    assert [(a, b, round(float(score), 6)) for a, b, score in rows] == [("c", "a", 0), ("b", "a", 1.442695)]
+    assert "not both" in kvgraph(command, "--all").error
+    assert "pairs.csv" in kvgraph(command, "-o", "pairs.csv").error
+
+
+@pytest.mark.long
+def test_walks_take_biases_and_sources(kvgraph):
+    write("1>2 2>3 3>4 4>5")
+    command = "random-walks edges.csv --undirected --length 4 --source 1 -o -"
+    assert kvgraph(command, "--p", 100, "--q", 0.01).out == "1 2 3 4\n"
+    assert kvgraph(command, "--p", 0.01, "--q", 100).out == "1 2 1 2\n"
 
 
 def test_pagerank_can_be_personalised_and_weighted(kvgraph):

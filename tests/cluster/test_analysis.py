@@ -28,6 +28,11 @@ def test_results_and_their_rows(rig, links):
         partial(kg.eigenvector, iterations=3),
         partial(kg.similar, top=2),
         partial(kg.random_walks, length=4, walks=2, weighted=True),
+        partial(kg.random_walks, length=4, walks=2, weighted=True, p=0.5, q=2),
+        partial(kg.random_walks, length=4, q=0.5, sources=["v1", "v99"]),
+        partial(kg.similar, top=2, measure="adamic_adar"),
+        partial(kg.similar, measure="adamic_adar", pairs=kg.reverse(links).edges().read_all()),
+        partial(kg.degrees, weighted=True),
     ):
         expected, found = call(links), call(links, cluster=rig.use(2))
         assert_same(found, expected)

@@ -1,8 +1,8 @@
-"""The most similar vertices, by the out-neighbours that they share.
+"""For each vertex, the others that are most like it.
 
-A vertex's *members* are those with an edge to it. It sends each of them the list of all, and a member counts
-how often it meets each other one: that is the number of out-neighbours that the two share. The lists add up
-to the square of the members, so the members take *turns*, each with lists about as large as the graph.
+A vertex sends each of its members the list of all, and a member adds up the worths of the lists in which it
+meets each other one: those are the out-neighbours that the two share. The lists add up to the square of the
+members, so the members take *turns*, each with lists about as large as the graph.
 
 The few largest *hubs* send nothing. Instead, a vertex's *entry* in a list says which hubs it has. Among the
 vertices that share only hubs with it, a few *representatives* of each combination are as good as any.
@@ -15,15 +15,13 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.priorities import INDEX_BITS
+from kvgraph.algorithms.similar.measures import SCORED_PAIR, Scoring, count_members, score, worth, worths_of
 
-MEASURES = "jaccard", "cosine", "overlap", "common"
-_JACCARD, _COSINE, _OVERLAP, _COMMON = range(4)
 #: An entry is an int64. Its high half is an index. Its low half is the degree, and then a bit for each hub.
 _HALF_BITS = 32
 _LOW_HALF = (1 << _HALF_BITS) - 1
@@ -41,66 +39,58 @@ _RANKING_BYTES = 56
 _PAIR_BYTES = 16
 #: A vertex's entry, and its *load*: the number of entries that it will get.
 _SURVEY = np.dtype([("entry", "int64"), ("load", "int64")])
-#: An edge to a member, with the member's entry and turn. Checkpoints know the turn as "wave".
-_MEMBER = np.dtype([("target", "int32"), ("entry", "int64"), ("wave", "int32")])
+#: An edge to a member, with the member's entry and turn.
+_MEMBER = np.dtype([("target", "int32"), ("entry", "int64"), ("turn", "int32")])
 
 
-@kg.algorithm
-def similar(
-    graph: kg.Graph, top: int | None = 10, measure: str = "jaccard", **options: Unpack[kg.RunOptions]
-) -> kg.Result:
-    """Emit rows of source, target and score: for each vertex the `top` others that are most like it.
+def rank_others(
+    job: kg.Job, simple: kg.Graph, most: int, scoring: Scoring, greatest_degree: int
+) -> kg.VertexColumn:
+    """Emit each vertex's best pairs, `most` of them or fewer. Return how many each has."""
+    sizes = count_members(job, simple)
+    largest = max(job.collect(lambda own: int(own.max()), sizes), default=0)
+    job.require_scratch(largest * min(largest - 1, most) * _PAIR_BYTES, "the similar pairs")
 
-    Two vertices with `a` and `b` distinct out-neighbours, of which they share `c`, score `c / (a + b - c)` by
-    "jaccard", `c / sqrt(a * b)` by "cosine", `c / min(a, b)` by "overlap", and `c` by "common". Loops and
-    weights are ignored. The best come first, and the smallest id in a tie. Pairs that share nothing are left
-    out, and `top=None` gives all the others, both ways round. The result's values count each vertex's rows.
+    hubs, hub_sizes = _choose_hubs(job, sizes, most, greatest_degree)
+    sizes_at_targets = job.gather_targets(simple, sizes)
+    survey = job.map(_SURVEY, partial(_survey, hubs), job.indexes, simple, sizes_at_targets)
+    _make_room(job, survey, most)
+    to_members = _edges_to_members(job, simple, survey, hubs)
 
-    >>> graph = kg.Graph.from_edge_tuples([("ann", "tea"), ("bob", "tea"), ("bob", "jam")])
-    >>> similar(graph).emitted.to_arrow().to_pydict()
-    {'source': ['ann', 'bob'], 'target': ['bob', 'ann'], 'score': [0.5, 0.5]}
-    """
-    if measure not in MEASURES:
-        raise kg.InputError(f"measure must be one of {', '.join(MEASURES)}, not {measure!r}")
-    with kg.Job(graph, "similar", version=1, **options) as job:
-        most = graph.num_vertices
-        if top is not None:
-            most = min(kg.whole_number(top, "top", least=1), 1 << INDEX_BITS)
-        simple = job.simplify(graph, directed=graph.directed)
-        sizes = _count_members(job, simple)
-        largest = max(job.collect(lambda own: int(own.max()), sizes), default=0)
-        job.require_scratch(largest * min(largest - 1, most) * _PAIR_BYTES, "the similar pairs")
-
-        hubs = _choose_hubs(job, simple, sizes, most)
-        sizes_at_targets = job.gather_targets(simple, sizes)
-        survey = job.map(_SURVEY, partial(_survey, hubs), job.indexes, simple, sizes_at_targets)
-        _make_room(job, survey, most)
-        to_members = _edges_to_members(job, simple, survey, hubs)
-
-        entries = job.map(np.int64, lambda rows: rows["entry"], survey)
-        is_idle = job.map(bool, lambda rows: rows["load"] == 0, survey)
-        params = {
-            "representatives": _representatives(job, entries, len(hubs), most),
-            "how": (len(hubs), MEASURES.index(measure), most),
-        }
-        attributes = {"entry": entries, "idle": is_idle}
-        return job.result(job.run(to_members, _compare, params, last=True, attributes=attributes))
+    entries = job.map(np.int64, lambda rows: rows["entry"], survey)
+    is_idle = job.map(bool, lambda rows: rows["load"] == 0, survey)
+    params = {
+        "representatives": _representatives(job, entries, len(hubs), most),
+        "hub_worths": worths_of(hub_sizes, scoring),
+        "most": most,
+        **scoring._asdict(),  # a checkpoint takes no named tuple
+    }
+    attributes = {"entry": entries, "idle": is_idle}
+    return job.run(to_members, _compare, params, last=True, attributes=attributes)
 
 
-@kg.program(
-    value="int64", message="int64[]", emits=[("source", "vertex"), ("target", "vertex"), ("score", "f8")]
-)
-def _compare(v: kg.Vertex, lists: Any, representatives: np.ndarray, how: tuple[int, int, int]) -> None:
+@kg.program(value="int64", message="int64[]", emits=SCORED_PAIR)
+def _compare(
+    v: kg.Vertex,
+    lists: Any,
+    representatives: np.ndarray,
+    hub_worths: np.ndarray,
+    most: int,
+    measure: int,
+    unit: float,
+) -> None:
     """A vertex ranks the others when its lists come, and sends its own list to each member in its turn.
 
     The priority is the turn. An idle vertex gets no list, so it ranks the representatives at the start.
     """
     if len(lists) or (v.superstep == 0 and v.attribute("idle")):
-        for score, negated_index in _most_similar(lists, v.attribute("entry"), representatives, how):
-            v.emit((v.index, -negated_index, score))
+        scoring = Scoring(measure, unit)
+        best = _most_similar(lists, v.attribute("entry"), representatives, hub_worths, most, scoring)
+        for likeness, negated_index in best:
+            v.emit((v.index, -negated_index, likeness))
             v.value += 1
     members = v.neighbors
-    turns = v.edge_attribute("wave")
+    turns = v.edge_attribute("turn")
     next_turn = math.inf
     for edge in range(len(members)):
         if turns[edge] > v.priority:
@@ -111,20 +101,27 @@ def _compare(v: kg.Vertex, lists: Any, representatives: np.ndarray, how: tuple[i
 
 
 @kg.kernel
-def _most_similar(lists: Any, own: int, representatives: np.ndarray, how: tuple[int, int, int]) -> Any:
+def _most_similar(
+    lists: Any,
+    own: int,
+    representatives: np.ndarray,
+    hub_worths: np.ndarray,
+    most: int,
+    scoring: Scoring,
+) -> Any:
     """Return the scores and negated indexes of the vertices most like the one with this entry, best first."""
-    hub_count, measure, most = how
+    hub_count = len(hub_worths)
     if not _hubs_of(own, hub_count):
         representatives = representatives[:0]
-    meetings = _count_meetings(lists, representatives)
+    meetings = _add_meetings(lists, representatives, scoring)
     best = [(0.0, 0) for _ in range(0)]  # an empty heap, whose type Numba can see
     for place in range(kg.tally_size(meetings)):
         other = meetings.keys[place]
-        common = int(meetings.sums[place]) + _count_bits(_hubs_of(own & other, hub_count))
-        if common == 0 or other == own:
+        shared = meetings.sums[place] + _worth_of_hubs(_hubs_of(own & other, hub_count), hub_worths)
+        if shared == 0 or other == own:
             continue
-        score = _score(_degree_of(own, hub_count), _degree_of(other, hub_count), common, measure)
-        pair = (score, -_index_of(other))  # so that the smaller index wins a tie
+        likeness = score(_degree_of(own, hub_count), _degree_of(other, hub_count), shared, scoring)
+        pair = (likeness, -_index_of(other))  # so that the smaller index wins a tie
         if len(best) < most:
             heapq.heappush(best, pair)
         elif pair > best[0]:
@@ -133,29 +130,19 @@ def _most_similar(lists: Any, own: int, representatives: np.ndarray, how: tuple[
     return worst_first[::-1]
 
 
-def _count_meetings(lists: Any, representatives: np.ndarray) -> kg.Tally:
-    """Return a tally of how many lists have each entry. It has the representatives too, if need be with 0."""
+def _add_meetings(lists: Any, representatives: np.ndarray, scoring: Scoring) -> kg.Tally:
+    """Return a tally of the worth of the lists that have each entry, and of the representatives."""
     capacity = len(representatives)
     for entries in lists:
         capacity += len(entries)
     meetings = kg.new_tally(capacity)
     for entries in lists:
+        list_worth = worth(len(entries), scoring)
         for entry in entries:
-            kg.tally_add(kg.borrowed(meetings), entry, 1.0)
+            kg.tally_add(kg.borrowed(meetings), entry, list_worth)
     for entry in representatives:
         kg.tally_add(kg.borrowed(meetings), entry, 0.0)
     return meetings
-
-
-def _score(a: int, b: int, common: int, measure: int) -> float:
-    """Each measure divides integers once, so scores that are equal have the same bits."""
-    if measure == _JACCARD:
-        return common / (a + b - common)
-    if measure == _COSINE:
-        return math.sqrt(common * common / (a * b))
-    if measure == _OVERLAP:
-        return common / min(a, b)
-    return float(common)
 
 
 def _index_of(entry: Any) -> Any:
@@ -170,48 +157,36 @@ def _hubs_of(entry: Any, hub_count: int) -> Any:
     return entry & ((1 << hub_count) - 1)
 
 
-def _count_bits(bits: int) -> int:
-    count = 0
-    while bits:
-        bits &= bits - 1  # clears the lowest
-        count += 1
-    return count
+def _worth_of_hubs(bits: int, hub_worths: np.ndarray) -> float:
+    total = 0.0
+    hub = 0
+    while bits >> hub:
+        if bits >> hub & 1:
+            total += hub_worths[hub]
+        hub += 1
+    return total
 
 
-def _count_members(job: kg.Job, simple: kg.Graph) -> kg.VertexColumn:
-    """Return the number of each vertex's members."""
-
-    def send(edges: kg.EdgePartition) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for targets in edges.column("target"):
-            yield targets, np.ones(len(targets), bool)
-
-    def count(own: np.ndarray, arrivals: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        counts = np.zeros(len(own), np.int64)
-        for local, _ in arrivals:
-            counts += np.bincount(local, minlength=len(own))
-        return counts
-
-    return job.map(np.int32, count, job.indexes, job.shuffle(bool, send, simple, ascending=False))
-
-
-def _choose_hubs(job: kg.Job, simple: kg.Graph, sizes: kg.VertexColumn, most: int) -> np.ndarray:
-    """Return the indexes, ascending, of the vertices whose members outnumber the representatives."""
+def _choose_hubs(
+    job: kg.Job, sizes: kg.VertexColumn, most: int, greatest_degree: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ascending indexes, and the sizes, of vertices with more members than representatives."""
 
     def largest(own: np.ndarray, size: np.ndarray) -> list[tuple[int, int]]:
         """Return negated sizes and indexes, which sort with the largest vertex first."""
         order = np.argsort(-size, kind="stable")
         return [(-int(size[local]), int(own[local])) for local in order[:_MAX_HUBS]]
 
-    greatest_degree = max(job.collect(lambda edges: int(np.diff(edges.offsets).max()), simple), default=0)
     spare_bits = _HALF_BITS - greatest_degree.bit_length()
     candidates = sorted(itertools.chain.from_iterable(job.collect(largest, job.indexes, sizes)))
-    hubs: list[int] = []
+    hubs: dict[int, int] = {}
     for negated_size, index in candidates[: min(_MAX_HUBS, spare_bits)]:
         combinations = 2 ** (len(hubs) + 1)
         representatives = combinations * 2 * (most + 1)
         if representatives < min(-negated_size, _MAX_CANDIDATES // job.partitions):
-            hubs.append(index)
-    return np.array(sorted(hubs), np.int64)
+            hubs[index] = -negated_size
+    indexes = sorted(hubs)
+    return np.array(indexes, np.int64), np.array([hubs[index] for index in indexes], np.int32)
 
 
 def _survey(
@@ -248,17 +223,17 @@ def _edges_to_members(job: kg.Job, simple: kg.Graph, survey: kg.VertexColumn, hu
         members["entry"] = rows["entry"]
         # Each turn gets a like share of every partition's load.
         load_before = rows["load"].cumsum() - rows["load"]
-        members["wave"] = load_before * (turns / max(rows["load"].sum(), 1))
+        members["turn"] = load_before * (turns / max(rows["load"].sum(), 1))
         for sources, columns in edges.batches():
             kept = ~np.isin(columns["target"], hubs)
             yield columns["target"][kept], members[sources[kept]]
 
     def as_edges(received: Iterable[Any]) -> Iterator[Any]:
         for local, rows in received:
-            yield local, {"target": rows["target"], "entry": rows["entry"], "wave": rows["wave"]}
+            yield local, {"target": rows["target"], "entry": rows["entry"], "turn": rows["turn"]}
 
     sent = job.shuffle(_MEMBER, send, job.indexes, simple, survey)
-    return job.with_edges(as_edges, sent, attributes={"entry": np.int64, "wave": np.int32})
+    return job.with_edges(as_edges, sent, attributes={"entry": np.int64, "turn": np.int32})
 
 
 def _representatives(job: kg.Job, entries: kg.VertexColumn, hub_count: int, most: int) -> np.ndarray:

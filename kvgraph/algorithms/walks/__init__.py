@@ -1,26 +1,41 @@
-"""Random walks, as DeepWalk (Perozzi, Al-Rfou and Skiena, 2014) feeds them to word2vec.
+"""Random walks, as DeepWalk (Perozzi, Al-Rfou and Skiena, 2014) and node2vec feed them to word2vec.
 
-A walker is a message that moves one edge in each superstep. It carries no path: each vertex emits the visits
-that it gets, and one shuffle takes those to the walks' starts.
+A walker is a message that moves along the edges. It carries no path: each vertex emits the visits that it
+gets, and one shuffle takes those to the walks' starts.
+
+Steps by weight need running totals of the weights, and node2vec's need sorted edges. For many walks the whole
+graph is *prepared* in that way. For a few, each vertex prepares its own edges when a walker comes. The walks
+are the same.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 import kvgraph as kg
-from kvgraph.algorithms.inputs import MAX_WEIGHT_TEXT, check_weights, is_summable, require_weights
+from kvgraph.algorithms.inputs import (
+    MAX_WEIGHT_TEXT,
+    check_weights,
+    id_list,
+    is_summable,
+    real_number,
+    require_weights,
+    stored_edges,
+)
+from kvgraph.algorithms.ordering import with_ascending_targets
+from kvgraph.algorithms.walks.node2vec import biased_walk
+from kvgraph.algorithms.walks.steps import VISIT, walk, with_running_totals
 
 #: The most ids in all walks from one vertex.
 _MAX_PLACES = 1 << 24
-#: A walker has its start, and its place among the ids of the walks from there.
-_WALKER = [("start", "int32"), ("place", "int32")]
-_VISIT = np.dtype([*_WALKER, ("at", "int32")])
 #: The most places that are filled at once, unless one vertex's walks have more.
 _PLACES_AT_ONCE = 1 << 20
+#: The greatest p or q, and the inverse of the least. The trials for a step grow with their distance from 1.
+_MAX_BIAS = 100
 
 
 @kg.algorithm
@@ -31,12 +46,18 @@ def random_walks(
     seed: int = 0,
     *,
     weighted: bool = False,
+    p: float = 1.0,
+    q: float = 1.0,
+    sources: Any = None,
+    skip_unknown: bool = False,
     **options: Unpack[kg.RunOptions],
 ) -> kg.Result:
     """Emit `walks` walks from every vertex, in the column "walk": lists of `length` ids, the start first.
 
-    Each step takes any out-edge alike, or by its weight if `weighted`. A walk ends early where there is no
-    edge to take. The result's values count each vertex's visits.
+    Each step takes any out-edge alike, or by its weight if `weighted`. As in node2vec, that chance is divided
+    by `p` for an edge back to the previous vertex, and by `q` for an edge to any other vertex that the
+    previous one has no edge to. A walk ends early where there is no edge to take. With `sources`, only those
+    ids start walks. The result's values count each vertex's visits.
 
     >>> result = random_walks(kg.Graph.from_edges([1, 2, 4], [2, 1, 3]), 3)
     >>> result.emitted.to_arrow()["walk"].to_pylist()
@@ -46,29 +67,57 @@ def random_walks(
     walks = kg.whole_number(walks, "walks", least=1)
     if length * walks > _MAX_PLACES:
         raise kg.InputError(f"length times walks can be at most {_MAX_PLACES:,}, not {length * walks:,}")
+    biases = {"p": _bias(p, "p"), "q": _bias(q, "q")}
+    is_biased = biases != {"p": 1, "q": 1}
 
-    def assemble(visits: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
-        """Yield the walks from some starts at a time, given the visits in order of their starts."""
-        starts_at_once = max(_PLACES_AT_ONCE // (walks * length), 1)
-        for local, rows in visits:
-            cuts = range(local[0] + starts_at_once, local[-1] + 1, starts_at_once)
-            for some in np.split(rows, local.searchsorted(cuts)):
-                starts = some["start"][-1] - some["start"][0] + 1
-                paths = np.full((starts, walks * length), kg.NO_VERTEX, np.int32)
-                _place(some, paths)
-                yield {"walk": paths.reshape(-1, length)}
-
-    with kg.Job(graph, "random_walks", version=1, **options) as job:
+    with kg.Job(graph, "random_walks", version=2, **options) as job:
+        starts = None
+        if sources is not None:
+            starts = np.unique(job.indexes_of(id_list(sources, "sources"), skip_unknown))
         params: dict[str, Any] = {"length": length, "walks": walks}
-        if weighted and graph.num_edges:
+        if is_biased:
+            params |= biases
+        weighted = weighted and graph.num_edges > 0
+        if weighted:
             require_weights(graph, "weighted= (--weighted)")
             check_weights(job, is_summable, f"a walk needs weights from 0 to {MAX_WEIGHT_TEXT}")
-            graph = job.with_edges(_with_running_totals, graph, attributes={"weight": np.float64})
             params["weighted"] = True
-        counts = job.run(graph, _walk, params, seed=seed, last=True)
-        visits = job.shuffle(_VISIT, _to_starts, job.emitted, whole=True)
-        job.emit([("walk", ("vertex", length))], assemble, visits)
+
+        if (is_biased or weighted) and starts is not None and _are_few(job, len(starts) * walks * length):
+            params["unprepared"] = True
+        else:
+            if is_biased:
+                graph = with_ascending_targets(job, graph, weighted)
+            if weighted:
+                graph = with_running_totals(job, graph)
+
+        program = biased_walk if is_biased else walk
+        counts = job.run(graph, program, params, seed=seed, last=True, awake=starts)
+        visits = job.shuffle(VISIT, _to_starts, job.emitted, whole=True)
+        job.emit([("walk", ("vertex", length))], partial(_assemble, length, walks), visits)
         return job.result(counts)
+
+
+def _bias(given: Any, name: str) -> float:
+    """Return the argument `p` or `q`, checked."""
+    bias = real_number(given, name)
+    if not 1 / _MAX_BIAS <= bias <= _MAX_BIAS:
+        raise kg.InputError(f"{name} must be from {1 / _MAX_BIAS} to {_MAX_BIAS}, not {given!r}")
+    return bias
+
+
+def _are_few(job: kg.Job, visits: int) -> bool:
+    """Return whether some visits are likely to meet fewer edges than the graph has.
+
+    A walk comes to a vertex about in proportion to its degree.
+    """
+
+    def squared_degrees(edges: kg.EdgePartition) -> float:
+        return float(np.square(np.diff(edges.offsets), dtype=np.float64).sum())
+
+    edges = stored_edges(job.graph)
+    usual_degree = sum(job.collect(squared_degrees, job.graph)) / max(edges, 1)
+    return visits * usual_degree < edges
 
 
 def _to_starts(emitted: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -76,59 +125,27 @@ def _to_starts(emitted: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.n
         yield visits["start"], visits
 
 
-@kg.program(value="int64", message=_WALKER, emits=_VISIT)
-def _walk(v: kg.Vertex, walkers: np.ndarray, length: int, walks: int, weighted: Any = None) -> None:
-    count = len(walkers) if v.superstep else walks
-    v.value += count
-    goes_on = v.superstep + 1 < length and v.out_degree > 0
-    if weighted is not None:
-        goes_on = goes_on and v.weights[-1] > 0
-    for number in range(count):
-        if v.superstep == 0:
-            start = v.index
-            place = number * length
-        else:
-            start = walkers[number].start
-            place = walkers[number].place
-        v.emit((start, place, v.index))
-        if goes_on and weighted is None:
-            v.send(v.neighbors[int(v.random() * v.out_degree)], (start, place + 1))
-        elif goes_on:
-            v.send(v.neighbors[_edge_at(v.weights, v.random())], (start, place + 1))
-    v.vote_to_halt()
-
-
-@kg.kernel
-def _edge_at(totals: np.ndarray, share: float) -> int:
-    """Return the first edge whose running total is above that share of the last."""
-    low = 0
-    high = len(totals) - 1
-    while low < high:
-        middle = (low + high) >> 1
-        if totals[middle] / totals[-1] > share:
-            high = middle
-        else:
-            low = middle + 1
-    return low
-
-
-def _with_running_totals(edges: kg.EdgePartition) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """Yield the edges, each with the sum of its source's weights up to its own."""
-    totals = np.zeros(len(edges.offsets))
-    for sources, columns in edges.batches(["target", "weight"]):
-        yield sources, columns | {"weight": _accumulate(sources, columns["weight"], totals)}
-
-
-@kg.kernel
-def _accumulate(sources: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    running = np.empty(len(weights))
-    for edge in range(len(weights)):
-        totals[sources[edge]] += weights[edge]
-        running[edge] = totals[sources[edge]]
-    return running
+def _assemble(
+    length: int, walks: int, visits: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yield the walks from some starts at a time, given the visits in order of their starts."""
+    starts_at_once = max(_PLACES_AT_ONCE // (walks * length), 1)
+    for local, rows in visits:
+        firsts = np.append(0, np.flatnonzero(local[1:] != local[:-1]) + 1)  # each start's first visit
+        for number, some in enumerate(np.split(rows, firsts[starts_at_once::starts_at_once])):
+            starts = min(starts_at_once, len(firsts) - number * starts_at_once)
+            paths = np.full((starts, walks * length), kg.NO_VERTEX, np.int32)
+            _place(some, paths)
+            yield {"walk": paths.reshape(-1, length)}
 
 
 @kg.kernel
 def _place(visits: np.ndarray, paths: np.ndarray) -> None:
+    """Write the visits to `paths`, which has a row for each of their starts."""
+    row = 0
+    start = visits[0].start
     for visit in visits:
-        paths[visit.start - visits[0].start, visit.place] = visit.at
+        if visit.start != start:
+            start = visit.start
+            row += 1
+        paths[row, visit.place] = visit.at
