@@ -23,10 +23,11 @@ NEED_AN_EXTRA = {
     "networkx.md",
     "questions.md",
     "reading.md",
+    "recipes.md",
     "running.md",
 }
 #: These start many processes, or compile many programs.
-SLOW = {"checkpoints.md", "cluster.md", "commands.md", "programs.md", "records.md"}
+SLOW = {"checkpoints.md", "cluster.md", "commands.md", "programs.md", "recipes.md", "records.md"}
 
 
 def marks_of(page):
