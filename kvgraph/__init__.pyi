@@ -15,6 +15,7 @@ from kvgraph.algorithms.local_pagerank import local_pagerank as local_pagerank
 from kvgraph.algorithms.metrics import cluster_metrics as cluster_metrics, modularity as modularity
 from kvgraph.algorithms.nearby import neighborhood as neighborhood, shortest_path as shortest_path
 from kvgraph.algorithms.pagerank import pagerank as pagerank
+from kvgraph.algorithms.reachable import reachable as reachable
 from kvgraph.algorithms.sampling import sample_neighbors as sample_neighbors
 from kvgraph.algorithms.scc import scc as scc
 from kvgraph.algorithms.similar import similar as similar
@@ -88,6 +89,7 @@ from kvgraph.toolkit.blocks import (
     has_later_edges as has_later_edges,
     vertices_in as vertices_in,
 )
+from kvgraph.toolkit.bounds import lower_bound as lower_bound
 from kvgraph.toolkit.edges import select_edges as select_edges, undirected as undirected
 from kvgraph.toolkit.grouping import group_vertices as group_vertices
 from kvgraph.toolkit.linking import with_links as with_links

@@ -24,7 +24,8 @@ _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
         centralities.eigenvector, centralities.degrees,
     ),
     "Distances, paths and walks": (
-        paths.sssp, paths.bfs, paths.shortest_path, paths.neighborhood, paths.diameter, paths.random_walks,
+        paths.sssp, paths.bfs, paths.reachable, paths.shortest_path, paths.neighborhood, paths.diameter,
+        paths.random_walks,
     ),
     "Cores, triangles, local clustering and likeness": (
         structure.kcore, structure.triangles, structure.lcc, structure.similar, structure.assortativity,

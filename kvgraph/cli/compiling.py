@@ -28,6 +28,7 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
         kg.bfs(graph, start, predecessors=True),
         kg.sssp(graph, start),
         kg.sssp(graph, start, predecessors=True),
+        kg.reachable(kg.map_edges(graph, {"time": 0}), start),
         kg.neighborhood(graph, [start], max_supersteps=2),  # as for a large one
         kg.diameter(graph),
     ],

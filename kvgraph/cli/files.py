@@ -46,6 +46,15 @@ def load(input: InputFlags, merge: str | None = "first", more: Sequence[str] = (
             yield ordered
 
 
+def is_saved(path: str) -> bool:
+    """Whether an input is made of saved graphs, whose columns were chosen when they were built."""
+    from kvgraph.io.parts import find_parts, holds_saved_graph
+
+    with suppress(InputError):  # reading will say so, unless a cluster's workers have it
+        return all(map(holds_saved_graph, find_parts(path)))
+    return False
+
+
 def _cluster(input: InputFlags) -> AbstractContextManager[Any]:
     if not input.clustered:
         return nullcontext()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, concatenate
@@ -61,18 +62,35 @@ class Dataflow:
         return self.map(dtype, lambda items: items, lambda p: values(p, 0, self._partitioning.size(p)))
 
     def map(self, dtype: Any, function: Callable[..., Any], *inputs: Input) -> VertexColumn:
-        """Return a column of what `function` returns: an array with an item for each vertex."""
-        kind = ItemType.parse(dtype)
+        """Return a column of what `function` returns: an array with an item for each vertex.
 
-        def items_of(partition: int) -> Column:
+        For a column of a result, `dtype` may be an Arrow type. `function` then returns Arrow arrays.
+        """
+
+        def items_of(partition: int) -> Any:
             items = call(partition)
             size = self._partitioning.size(partition)
             if len(items) != size:
                 raise InputError(f"map got {len(items)} items for a partition of {size} vertices")
-            return kind.column(items).copy()
+            return items
 
         with self._step(function, inputs) as call:
-            return make_column(self.ctx, self._partitioning, kind, items_of)
+            if isinstance(dtype, pa.DataType):
+                return self._arrow_column(dtype, items_of)
+            kind = ItemType.parse(dtype)
+            return make_column(self.ctx, self._partitioning, kind, lambda p: kind.column(items_of(p)).copy())
+
+    def _arrow_column(self, kind: Any, items_of: Callable[[int], Any]) -> VertexColumn:
+        column = VertexColumn(kind, {})
+
+        def write(partition: int) -> None:
+            items = items_of(partition)
+            if not isinstance(items, pa.Array) or items.type != kind:
+                raise InputError(f"map needs an Arrow array of {kind} for each partition")
+            column.write(self.ctx.allocator, partition, [items])
+
+        by_partition(self.ctx, self._partitioning, write)
+        return column
 
     def collect(self, function: Callable[..., T], *inputs: Input) -> list[T]:
         """Return what `function` returns for each partition, in order and on every worker: for totals."""

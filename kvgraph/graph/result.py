@@ -174,7 +174,7 @@ class Result(Table):
         """Return an Arrow table of the rows with the largest values, or with `ascending` the smallest.
 
         Nulls and NaNs come last either way. `largest=False` is `ascending=True`. `column` names another
-        column to order by. Without it, values that are no numbers give the first rows.
+        column to order by. Without it, values that are neither numbers nor times give the first rows.
         """
         if largest is None:
             largest = not ascending
@@ -191,8 +191,8 @@ class Result(Table):
             if _is_number(field.type):
                 order = _best_first(pa.concat_arrays(best.column(field.name).chunks), count, largest)
                 best = best.take(to_arrow(order[:count]))
-            elif column is not None:
-                best = best.take(_sorted_rows(best, column, largest)[:count])
+            elif column is not None or pa.types.is_temporal(field.type):
+                best = best.take(_sorted_rows(best, field.name, largest)[:count])
             elif len(best) >= count:
                 break
         return best.slice(0, count)

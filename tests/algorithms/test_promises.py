@@ -23,6 +23,7 @@ ALGORITHMS = {
     "pagerank-personal": partial(kg.pagerank, damping=0.2, weighted=True, personalize={"v3": 1, "v20": 2}),
     "sssp": partial(kg.sssp, source=["v3", "v20"], predecessors=True),
     "bfs": partial(kg.bfs, source=["v3", "v20"], predecessors=True),
+    "reachable": partial(kg.reachable, sources=["v3", "v20"], time="weight"),
     "components": partial(kg.components, threshold=0.5),
     "scc": kg.scc,
     "communities": kg.communities,

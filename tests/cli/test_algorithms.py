@@ -21,6 +21,7 @@ def write(edges):
     ("words", "edges", "rows"),
     [
         ("sssp --from a", "a>b:9 a>b:4 b>c:0 d>a:1", "a,0 b,4 c,4 d,inf"),
+        ("reachable --from a --time weight --after 2", "a>b:1 a>b:4 b>c:3 b>d:4", "a,2 b,4 c, d,4"),
         ("sssp --from -3 --from 7 --predecessors", "-3>1:2.5 7>1:4 7>8:1", "-3,0, 1,2.5,-3 7,0, 8,1,7"),
         ("bfs --from 007", "007>7 7>8 9>7", "007,0 7,1 8,2 9,"),
         ("bfs --from 7", "007>7 7>8 9>7", "007, 7,0 8,1 9,"),

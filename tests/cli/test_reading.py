@@ -205,3 +205,16 @@ def test_times_in_another_spelling_filter_a_file_and_its_saved_graph(kvgraph):
     for graph in (reading, "paid.kvg"):
         assert kvgraph(f"components {graph} --where at>=2022-02-01 -o -").rows == [["b", "b"], ["c", "b"]]
     assert "--time-format" in kvgraph("components paid.csv --where at>=2022-02-01").error
+
+
+def test_reachable_reads_its_column_of_times(kvgraph):
+    Path("paid.csv").write_text("from,to,At\na,b,01/02/2022\nb,c,31/01/2022\n")
+    reading = "paid.csv --time-format %d/%m/%Y"
+    assert kvgraph(f"build {reading} --edge-attribute at -o paid.kvg").status == 0
+    for graph in (reading, "paid.kvg"):
+        rows = kvgraph(f"reachable {graph} --from a --time at -o -").rows
+        assert rows == [["a", "2022-01-31"], ["b", "2022-02-01"], ["c", ""]]
+    assert kvgraph("reachable paid.kvg --from a --time at").facts["reached"] == "2"
+    assert "--time-format" in kvgraph("reachable paid.csv --from a --time at").error
+    Path("log.txt").write_text("1 2 100\n2 3 99\n")
+    assert kvgraph("reachable log.txt --from 1 --time 2 -o -").rows == [["1", "99"], ["2", "100"], ["3", ""]]

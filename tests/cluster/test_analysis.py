@@ -1,11 +1,13 @@
 """Centralities, searches, similar pairs and walks give one machine's bits on several workers."""
 
 from functools import partial
+from random import Random
 
 import numpy as np
 import pytest
 
 import kvgraph as kg
+from tests.algorithms.test_reachable import TIMES, check_a_random_case
 from tests.cluster.rig import assert_same, assert_same_graph
 
 pytestmark = pytest.mark.long
@@ -83,3 +85,8 @@ def test_local_questions(rig, links):
         assert call(links).equals(call(links, cluster=rig.use(2)))
     inwards = partial(kg.neighborhood, links, "v1", 3, direction="in", max_degree=4)
     assert_same_graph(inwards(cluster=rig.use(2)), inwards())
+
+
+def test_earliest_arrivals_equal_the_model(rig, small_partitions):
+    for seed, kind in enumerate([*TIMES] * 2):
+        check_a_random_case(Random(seed), kind, small_partitions, cluster=rig.use(2))
