@@ -15,6 +15,7 @@ from kvgraph.algorithms.local_pagerank import local_pagerank as local_pagerank
 from kvgraph.algorithms.metrics import cluster_metrics as cluster_metrics, modularity as modularity
 from kvgraph.algorithms.nearby import neighborhood as neighborhood, shortest_path as shortest_path
 from kvgraph.algorithms.pagerank import pagerank as pagerank
+from kvgraph.algorithms.patterns import count as count, find as find
 from kvgraph.algorithms.reachable import reachable as reachable
 from kvgraph.algorithms.sampling import sample_neighbors as sample_neighbors
 from kvgraph.algorithms.scc import scc as scc
@@ -78,6 +79,13 @@ from kvgraph.stores.opening import open_store as open_store
 from kvgraph.stores.store import MessageStore as MessageStore
 from kvgraph.toolkit import algorithm as algorithm
 from kvgraph.toolkit.arrays import ArrayRoom as ArrayRoom
+from kvgraph.toolkit.attributes import (
+    EdgeAttribute as EdgeAttribute,
+    VertexAttribute as VertexAttribute,
+    edge_attributes as edge_attributes,
+    id_attribute as id_attribute,
+    vertex_attributes as vertex_attributes,
+)
 from kvgraph.toolkit.blocks import (
     BlockOfEdges as BlockOfEdges,
     block_at as block_at,
@@ -91,6 +99,13 @@ from kvgraph.toolkit.blocks import (
 )
 from kvgraph.toolkit.bounds import lower_bound as lower_bound
 from kvgraph.toolkit.edges import select_edges as select_edges, undirected as undirected
+from kvgraph.toolkit.conditions import RowCondition as RowCondition
+from kvgraph.toolkit.edges import (
+    edge_ranges as edge_ranges,
+    in_edges as in_edges,
+    select_edges as select_edges,
+    undirected as undirected,
+)
 from kvgraph.toolkit.grouping import group_vertices as group_vertices
 from kvgraph.toolkit.linking import with_links as with_links
 from kvgraph.toolkit.lookups import (
@@ -102,6 +117,7 @@ from kvgraph.toolkit.pacing import Countdown as Countdown, countdown as countdow
 from kvgraph.toolkit.pairs import read_pairs as read_pairs
 from kvgraph.toolkit.prefetching import prefetch_item as prefetch_item
 from kvgraph.toolkit.sending import send as send, send_list as send_list
+from kvgraph.toolkit.tables import TableWriter as TableWriter
 from kvgraph.toolkit.tally import (
     Tally as Tally,
     allocate_tally as allocate_tally,

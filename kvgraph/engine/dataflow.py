@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, concatenate
+from kvgraph.cancellation import check_cancelled
 from kvgraph.engine.initial import InitialValues
 from kvgraph.engine.ranges import OFFSET_BYTES, EdgeRange, ranges_of
 from kvgraph.engine.runners.part import ReadOnlyEdges, read_only
@@ -27,7 +28,7 @@ from kvgraph.graph.neighborhoods import neighborhoods
 from kvgraph.graph.relabel import induced
 from kvgraph.graph.simplify import simplify
 from kvgraph.runtime.context import ExecutionContext
-from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination, shuffle
+from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination, shuffle, shuffle_into
 
 T = TypeVar("T")
 Input = VertexColumn | Graph | Callable[[int], Any]
@@ -146,17 +147,39 @@ class Dataflow:
         are `ascending` unless that is waived, which saves a sort. `whole` keeps each vertex's rows in one
         batch. With `to`, the vertices are its.
         """
+
+        def numbered(*shares: Any) -> Iterator[tuple[int, np.ndarray, Any]]:
+            for indexes, rows in function(*shares):
+                yield 0, indexes, rows
+
+        (sent,) = self.shuffles([dtype], numbered, *inputs, to=to)
+        return replace(sent, ascending=ascending or whole, whole=whole)
+
+    def shuffles(
+        self,
+        dtypes: Sequence[Any],
+        function: Callable[..., Iterable[Any]],
+        *inputs: Input,
+        to: Dataflow | None = None,
+    ) -> list[Received]:
+        """Do a `shuffle` for each dtype in one step. `function` yields (which shuffle, indexes, rows)."""
         homes = (to or self)._partitioning
 
-        def send(partition: int, out: ShuffleWriter) -> None:
-            for indexes, rows in call(partition):
+        def send(partition: int, *writers: ShuffleWriter) -> None:
+            for number, indexes, rows in call(partition):
                 if len(indexes) and indexes.max() >= homes.num_vertices:
                     raise InputError(f"cannot shuffle to {indexes.max()}: no vertex has that index")
-                out.send(indexes, rows)
+                writers[number].send(indexes, rows)
 
         with self._step(function, inputs) as call:
-            sent = shuffle(self.ctx, homes, dtype, send, self._partitioning.owned_by(self.ctx.comm.rank))
-        return Received(sent, ascending or whole, whole)
+            outputs = [Shuffled(self.ctx, homes, dtype) for dtype in dtypes]
+            shuffle_into(self.ctx, outputs, send, self._partitioning.owned_by(self.ctx.comm.rank))
+        return [Received(sent, ascending=True) for sent in outputs]
+
+    def count_rows(self, sent: Received) -> int:
+        """Return how many rows a shuffle has for all workers, before they are read."""
+        store = sent.rows.store
+        return sum(self.ctx.comm.all_gather(sum(map(store.count, store.partitions()))))
 
     def sort(self, dtype: Any, function: Callable[..., Iterable[Any]], *inputs: Input) -> Received:
         """Send the (indexes, keys, rows) that `function` yields to those vertices' partitions.
@@ -315,6 +338,15 @@ class Dataflow:
     def require_scratch(self, size: int, what: str) -> None:
         """Raise a `StorageError` that names `what`, if the budget and the disk cannot hold `size` bytes."""
         self.ctx.require_scratch(size // self.ctx.comm.size, what)
+
+    @property
+    def spare(self) -> int:
+        """The bytes that an algorithm may choose to `allocate`, and still leave as much for its rows."""
+        return min(self.ctx.comm.all_gather(self.ctx.budget.spare))
+
+    def check_cancelled(self) -> None:
+        """In a long step, stop if the user has interrupted the job or another thread has failed."""
+        check_cancelled()
 
     def limit_threads(self, size: int) -> None:
         """From now on, let only as many threads work as have room to allocate `size` bytes each."""

@@ -90,6 +90,8 @@ class Job(Dataflow):
         self.changed: Graph | None = None
         #: The rows of the latest stage that emits, or of `emit`: an input for steps, and the result's.
         self.emitted: Any = None
+        #: The names of the vertex attributes that `keep=` asks for.
+        self.kept = self.ctx.options.keep
         #: How many workers share the job: 1 without a cluster.
         self.workers = self.ctx.comm.size
         self._steps: list[dict[str, Any]] = []

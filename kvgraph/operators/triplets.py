@@ -70,6 +70,21 @@ def end_columns(graph: Contents) -> EndColumns:
     return {name: found for name, found in named.items() if name not in graph.edges.attributes}
 
 
+def filled_edges(stored: np.ndarray, clock: str | None, fill: Any) -> np.ndarray:
+    """Return an attribute of some edges for NumPy, with `fill` in place of its nulls."""
+    if stored.dtype.kind == "f":
+        return np.where(np.isnan(stored), fill, stored)
+    return without_nulls(stored_to_arrow(stored, clock), fill)
+
+
+def refuse_filling(name: str) -> None:
+    """Raise the error for `fill=` on a vertex's attribute, in a function that is not of vertices."""
+    raise InputError(
+        f"fill= takes an edge's own attribute, and {name!r} is a vertex's: "
+        "fill its nulls with kg.map_vertices"
+    )
+
+
 def _narrow_and_wide(
     columns: dict[str, VertexColumn],
 ) -> tuple[dict[str, VertexColumn], dict[str, VertexColumn]]:
@@ -175,14 +190,8 @@ class EdgeRows:
 
         def filled(name: str, fill: Any) -> np.ndarray:
             if name in self._ends:
-                raise InputError(
-                    f"fill= takes an edge's own attribute, and {name!r} is a vertex's: "
-                    "fill its nulls with kg.map_vertices"
-                )
-            stored = fetch(name)
-            if stored.dtype.kind == "f":
-                return np.where(np.isnan(stored), fill, stored)
-            return without_nulls(stored_to_arrow(stored, self._clocks.get(name)), fill)
+                refuse_filling(name)
+            return filled_edges(fetch(name), self._clocks.get(name), fill)
 
         return Rows("edges", self._names, count, shown, self._clocks, filled)
 

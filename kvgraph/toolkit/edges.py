@@ -1,20 +1,21 @@
-"""A graph's edges from both of their ends, and the graph of some that were chosen there."""
+"""A graph's edges from their targets or from both ends, and the graph of some that were chosen there."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kvgraph.engine.dataflow import Dataflow
+from kvgraph.engine.runners.part import whole_ranges
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.build.loading import both_ways
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import with_edges
-from kvgraph.graph.edges import TARGET, EdgeBlock
+from kvgraph.graph.edges import TARGET, EdgeBlock, EdgePartition
 from kvgraph.graph.graph import Graph
 from kvgraph.runtime.shuffle import by_destination
 
@@ -46,6 +47,27 @@ def undirected(steps: Dataflow, graph: Graph, *, weights: bool = True, traced: b
     partitioning = edges.partitioning.for_edges_with(attributes.values())
     both = Adjacency.sorted(steps.ctx, partitioning, attributes, sorted(edges.partitions), ends)
     return Graph(replace(contents, edges=both, directed=False), graph.options)
+
+
+def in_edges(steps: Dataflow, attributes: Collection[str]) -> Graph:
+    """Return the job's graph with its edges turned around, and with at least these attributes.
+
+    Each vertex has its edges by ascending target, in an undirected graph too, and parallel ones in order.
+    """
+    graph = steps.graph
+    edges = graph.contents.edges
+    kept = {name: dtype for name, dtype in edges.attributes.items() if name in attributes}
+    if graph.directed and (edges.flipped or kept == edges.attributes):
+        return steps.reversed()  # which the graph keeps for the next call
+    turned = replace(_with_only(edges, kept), flipped=None).reverse(steps.ctx)
+    return Graph(replace(graph.contents, edges=turned), graph.options)
+
+
+def edge_ranges(
+    steps: Dataflow, edges: EdgePartition, *names: str, wanted: np.ndarray | None = None
+) -> Iterator[tuple[slice, np.ndarray, list[np.ndarray]]]:
+    """In a step, yield a partition's edges as `Part.edge_ranges` does. The columns are as they are stored."""
+    return whole_ranges(steps.ctx.budget, EdgePartition(**vars(edges)), names, wanted)
 
 
 def _with_only(edges: Adjacency, attributes: dict[str, np.dtype[Any]]) -> Adjacency:

@@ -24,6 +24,7 @@ from kvgraph.graph.deriving import spans
 from kvgraph.graph.edge_types import NULLABLE_BOOLEAN, refuse_null_booleans
 from kvgraph.graph.edges import TARGET, EdgeBlock, EdgePartition
 from kvgraph.graph.routing import mark_targets
+from kvgraph.storage.budget import Budget
 from kvgraph.storage.workspace import Use
 
 
@@ -63,6 +64,21 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def whole_ranges(
+    budget: Budget, edges: EdgePartition, names: Iterable[str], wanted: np.ndarray | None
+) -> Iterator[tuple[slice, np.ndarray, list[np.ndarray]]]:
+    """Yield what `Part.edge_ranges` describes."""
+    offsets = edges.offsets
+    for first, stop in spans(offsets, edges.edge_bits):
+        start = int(offsets[first])
+        end = int(offsets[stop])
+        if start < end and (wanted is None or wanted[first:stop].any()):
+            check_cancelled()
+            found = [edges.covering(name, start, end, budget, "a vertex's edges") for name in names]
+            columns = [read_only(column[start - base : end - base]) for base, column in found]
+            yield slice(first, stop), offsets[first : stop + 1] - start, columns
 
 
 class Part:
@@ -142,16 +158,7 @@ class Part:
         Each item is a slice of the local vertices, their offsets into the named columns, and those columns.
         Ranges are skipped if they have no edge, or no vertex that is true in `wanted`.
         """
-        edges = self.edges
-        offsets = edges.offsets
-        budget = self._run.ctx.budget
-        for first, stop in spans(offsets, edges.edge_bits):
-            start, end = int(offsets[first]), int(offsets[stop])
-            if start < end and (wanted is None or wanted[first:stop].any()):
-                check_cancelled()
-                found = [edges.covering(name, start, end, budget, "a vertex's edges") for name in names]
-                columns = [read_only(column[start - base : end - base]) for base, column in found]
-                yield slice(first, stop), offsets[first : stop + 1] - start, columns
+        return whole_ranges(self._run.ctx.budget, self.edges, names, wanted)
 
     def attribute(self, name: str, fill: Any = None) -> Column:
         """Return a vertex attribute, with `fill` for nulls."""

@@ -1,0 +1,160 @@
+"""Takes one partition's matches through the steps of a plan, until they are complete or have to move."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+import kvgraph as kg
+from kvgraph.algorithms.patterns import steps
+from kvgraph.algorithms.patterns.lists import Probes, Spans, edges_of, edges_to
+from kvgraph.algorithms.patterns.matches import Matches
+from kvgraph.algorithms.patterns.steps import Neighbors, Step, index_of
+from kvgraph.algorithms.patterns.thinning import Thinning
+
+#: The column of a list that holds the neighbours, whichever way its edges point.
+_NEIGHBOR = "target"
+
+
+@dataclass
+class LocalJoin:
+    """The join in one partition. Matches come and go in ascending order of the vertex that they are at."""
+
+    job: kg.Job
+    #: The index of the partition's first vertex.
+    start: int
+    #: Its edges, by whether they are incoming.
+    edges: dict[bool, kg.EdgePartition]
+    #: Its share of `Query.allowed`.
+    allowed: dict[str, np.ndarray]
+    sketch: np.ndarray
+    thinning: Thinning
+    #: The most matches that a step makes at a time.
+    size: int
+
+    def follow(self, plan: list[Step], matches: Matches) -> Iterator[tuple[Step, Matches]]:
+        """Yield the matches that reach a `Move` or a `Finish` of the plan, each time after that step."""
+        if not matches.count:
+            return
+        step, *rest = plan
+        if isinstance(step, steps.Move | steps.Finish):
+            yield step, matches
+        elif isinstance(step, steps.Choose):
+            yield from self._choose(step, matches)
+        else:
+            only_counted = isinstance(rest[0], steps.Finish) and not rest[0].columns
+            for kept in self._apply(step, matches, only_counted):
+                yield from self.follow(rest, kept)
+
+    def _apply(self, step: Step, matches: Matches, only_counted: bool) -> Iterator[Matches]:
+        match step:
+            case steps.Propose():
+                yield from self._propose(step, matches, only_counted)
+            case steps.Intersect():
+                yield from self._intersect(step, matches, only_counted)
+            case steps.Exclude():
+                yield matches.where(~self._has_edge(step, matches))
+            case steps.Read():
+                yield matches.with_columns(self._read(step, matches))
+            case steps.Allow(vertex):
+                yield matches.where(self.allowed[vertex].take(self._local(matches, vertex)))
+            case steps.Filter(condition):
+                yield matches.where(condition.mask(matches.count, matches.__getitem__))
+            case steps.Differ(vertex, others):
+                own = matches[index_of(vertex)]
+                yield matches.where(np.all([own != matches[index_of(other)] for other in others], axis=0))
+
+    def _choose(self, step: steps.Choose, matches: Matches) -> Iterator[tuple[Step, Matches]]:
+        """Send each match along the branch of its shortest list. This is what bounds the join's work."""
+        costs = [matches[branch.neighbors.degree] + branch.penalty for branch in step.branches]
+        least = reduce(np.minimum, costs)
+        is_open = np.ones(matches.count, bool)
+        for branch, cost in zip(step.branches, costs, strict=True):
+            is_chosen = is_open & (cost == least)
+            is_open &= ~is_chosen
+            yield from self.follow(branch.plan, matches.where(is_chosen))
+
+    def _propose(self, step: steps.Propose, matches: Matches, only_counted: bool) -> Iterator[Matches]:
+        columns = {index_of(step.vertex): _NEIGHBOR, **step.attributes}
+        for rows, spans, arrays in self._lists(step.neighbors, matches, columns):
+            targets = arrays[index_of(step.vertex)]
+            some = matches.between(rows)
+            yield from self._extend(step, some, spans, targets, arrays, only_counted)
+
+    def _intersect(self, step: steps.Intersect, matches: Matches, only_counted: bool) -> Iterator[Matches]:
+        sources = matches[index_of(step.source)]
+        for rows, spans, arrays in self._lists(step.neighbors, matches, {"": _NEIGHBOR, **step.attributes}):
+            targets = arrays.pop("")
+            some = matches.between(rows)
+            yield from self._extend(
+                step, some, edges_to(spans, targets, sources[rows]), targets, arrays, only_counted
+            )
+
+    def _has_edge(self, step: steps.Exclude, matches: Matches) -> np.ndarray:
+        if step.other is None:
+            return self._degrees(step.neighbors, matches) > 0
+        others = matches[index_of(step.other)]
+        has_edge = np.zeros(matches.count, bool)
+        for rows, spans, arrays in self._lists(step.neighbors, matches, {"": _NEIGHBOR}):
+            found = edges_to(spans, arrays[""], others[rows])
+            has_edge[rows] = found.starts < found.stops
+        return has_edge
+
+    def _extend(
+        self,
+        step: steps.Propose | steps.Intersect,
+        matches: Matches,
+        spans: Spans,
+        targets: np.ndarray,
+        arrays: dict[str, np.ndarray],
+        only_counted: bool,
+    ) -> Iterator[Matches]:
+        """Yield each match once for every edge of its span, with the edge's items of the `arrays`."""
+        matches, spans = self.thinning.thin(self.start, step, matches, spans)
+        if only_counted:
+            yield Matches(int((spans.stops - spans.starts).sum()))
+            return
+        probes = self._probes(step.probes if isinstance(step, steps.Propose) else [], matches)
+        for rows, positions in edges_of(spans, targets, probes, self.size):
+            self.job.check_cancelled()
+            yield matches.take(rows).with_columns(arrays, positions)
+
+    def _probes(self, probes: list[steps.Probe], matches: Matches) -> Probes:
+        vertices = np.empty((len(probes), matches.count), np.int32)
+        degrees = np.empty((len(probes), matches.count), np.int32)
+        for number, (neighbors, _) in enumerate(probes):
+            vertices[number] = matches[index_of(neighbors.vertex)]
+            degrees[number] = matches[neighbors.degree]
+        incoming = np.array([probe.neighbors.incoming for probe in probes], bool)
+        return Probes(self.sketch, incoming, vertices, degrees)
+
+    def _lists(
+        self, neighbors: Neighbors, matches: Matches, columns: dict[str, str]
+    ) -> Iterator[tuple[slice, Spans, dict[str, np.ndarray]]]:
+        """Yield some rows of the matches at a time, their lists, and the edges' arrays for some columns."""
+        edges = self.edges[neighbors.incoming]
+        local = self._local(matches, neighbors.vertex)
+        wanted = np.zeros(len(edges.offsets) - 1, bool)
+        wanted[local] = True
+        for vertices, offsets, arrays in kg.edge_ranges(self.job, edges, *columns.values(), wanted=wanted):
+            rows = slice(*local.searchsorted([vertices.start, vertices.stop]).tolist())
+            own = local[rows] - vertices.start
+            yield rows, Spans(offsets.take(own), offsets[1:].take(own)), dict(zip(columns, arrays, strict=True))
+
+    def _read(self, step: steps.Read, matches: Matches) -> dict[str, np.ndarray]:
+        indexes = matches[index_of(step.vertex)]
+        attributes = {name: attribute.at(indexes) for name, attribute in step.attributes.items()}
+        return attributes | {each.degree: self._degrees(each, matches) for each in step.lists}
+
+    def _degrees(self, neighbors: Neighbors, matches: Matches) -> np.ndarray:
+        return self._all_degrees[neighbors.incoming].take(self._local(matches, neighbors.vertex))
+
+    @cached_property
+    def _all_degrees(self) -> dict[bool, np.ndarray]:
+        return {incoming: np.diff(edges.offsets).astype(np.int32) for incoming, edges in self.edges.items()}
+
+    def _local(self, matches: Matches, vertex: str) -> np.ndarray:
+        return np.subtract(matches[index_of(vertex)], self.start, dtype=np.int64)
