@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperGroup
 
 from kvgraph import __version__
-from kvgraph.cli import centralities, clusters, compiling, graphs, paths, programs, structure
+from kvgraph.cli import centralities, clusters, compiling, graphs, paths, patterns, programs, structure
 from kvgraph.cli.flags import add_commands, command_name, flag
 from kvgraph.machine import require_supported_system
 
@@ -27,8 +27,8 @@ _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
         paths.sssp, paths.bfs, paths.reachable, paths.shortest_path, paths.neighborhood, paths.diameter,
         paths.random_walks,
     ),
-    "Cores, triangles, local clustering and likeness": (
-        structure.kcore, structure.triangles, structure.lcc, structure.similar, structure.assortativity,
+    "Patterns, cores, triangles, local clustering and likeness": (
+        patterns.find, structure.kcore, structure.triangles, structure.lcc, structure.similar, structure.assortativity,
     ),
     "Find components and communities": (
         clusters.components, clusters.scc, clusters.leiden, clusters.communities,

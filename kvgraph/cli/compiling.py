@@ -57,6 +57,7 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
     ],
     "harmonic": lambda graph, start: [kg.harmonic(graph), kg.harmonic(graph, approximate=True)],
     "triangles": lambda graph, start: [kg.triangles(graph), kg.lcc(graph), kg.assortativity(graph)],
+    "patterns": lambda graph, start: kg.find(graph, "(a)-[x]->(b); (b)-[y]->(c); (c)-[z]->(a)"),
     "cores": lambda graph, start: [kg.kcore(graph), kg.scc(graph)],
     "likeness": lambda graph, start: [
         kg.similar(graph),

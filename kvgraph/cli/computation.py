@@ -128,6 +128,24 @@ class Computation:
             if self.input.stats != "-":
                 summary.show_answer(graph, name, repr(number))
 
+    def tabulate(self, name: str, compute: Callable[..., kg.Table]) -> None:
+        """Compute a table, and write it. The summary has its length under `name`, and its first rows."""
+        from kvgraph.io.export import check_output
+
+        path = self.output.output
+        stats = self.input.stats
+        self._refuse_plot("a table")
+        if path is not None:
+            check_output(path)
+        files.check_outputs(self.input, path)
+        with self._computed(compute, "first") as (graph, table), table:
+            if path is not None:
+                table.write(path)
+            files.write_stats(stats, {name: len(table), "load": graph.load_stats})
+            if path is None and stats != "-":
+                summary.show_answer(graph, name, f"{len(table):,}")
+                summary.show_first(table.batches(), self.output.top)
+
     def trace(self, compute: Callable[..., list[Any] | None]) -> None:
         """Compute the ids along a path, and print or write them all. Without a path there are no rows."""
         import pyarrow as pa

@@ -142,7 +142,11 @@ class LocalJoin:
         for vertices, offsets, arrays in kg.edge_ranges(self.job, edges, *columns.values(), wanted=wanted):
             rows = slice(*local.searchsorted([vertices.start, vertices.stop]).tolist())
             own = local[rows] - vertices.start
-            yield rows, Spans(offsets.take(own), offsets[1:].take(own)), dict(zip(columns, arrays, strict=True))
+            yield (
+                rows,
+                Spans(offsets.take(own), offsets[1:].take(own)),
+                dict(zip(columns, arrays, strict=True)),
+            )
 
     def _read(self, step: steps.Read, matches: Matches) -> dict[str, np.ndarray]:
         indexes = matches[index_of(step.vertex)]

@@ -158,7 +158,9 @@ class PatternSearch:
         return build_sketch(self.job, lists)
 
 
-def _at_vertex(vertex: str, indexes: np.ndarray, batches: Iterable[Any] | None, size: int) -> Iterator[Matches]:
+def _at_vertex(
+    vertex: str, indexes: np.ndarray, batches: Iterable[Any] | None, size: int
+) -> Iterator[Matches]:
     """Yield the matches in a shuffle's batches, `size` at a time. With None, each vertex starts one."""
     indexes = indexes.astype(np.int32)
     if batches is None:
