@@ -16,7 +16,7 @@ SUITES = (
     "peers", "supersteps", "algorithms", "analysis", "deep", "gap", "clusters", "spilling", "store",
     "durable", "waves", "cliffs", "growth", "loading", "budget", "widths", "startup", "cluster",
     "questions", "union", "updating", "text_ids", "dispatch", "cores", "leiden", "large_leiden",
-    "local", "deep_cliffs", "searches", "node2vec", "billion",
+    "local", "deep_cliffs", "searches", "node2vec", "patterns", "billion",
 )  # fmt: skip
 
 

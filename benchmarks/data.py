@@ -133,8 +133,10 @@ def digest(answer: Any) -> str:
     import kvgraph as kg
 
     found = xxhash.xxh3_64()
-    if not isinstance(answer, kg.Graph | kg.Result):
+    if not isinstance(answer, kg.Graph | kg.Table):
         return repr(answer)
-    for batch in answer.edges() if isinstance(answer, kg.Graph) else (answer.emitted or answer).batches():
+    if isinstance(answer, kg.Result):
+        answer = answer.emitted or answer
+    for batch in answer.edges() if isinstance(answer, kg.Graph) else answer.batches():
         found.update(batch.serialize())
     return found.hexdigest()

@@ -28,7 +28,8 @@ _GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
         paths.random_walks,
     ),
     "Patterns, cores, triangles, local clustering and likeness": (
-        patterns.find, structure.kcore, structure.triangles, structure.lcc, structure.similar, structure.assortativity,
+        patterns.find, structure.kcore, structure.triangles, structure.lcc, structure.similar,
+        structure.assortativity,
     ),
     "Find components and communities": (
         clusters.components, clusters.scc, clusters.leiden, clusters.communities,

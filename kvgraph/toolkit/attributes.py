@@ -42,12 +42,21 @@ class EdgeAttribute:
 class VertexAttribute:
     """An attribute of the vertices, or their ids or indexes. Rows carry the items that `at` returns."""
 
-    def __init__(self, steps: Dataflow, name: str, column: VertexColumn) -> None:
+    def __init__(self, steps: Dataflow, name: str, column: VertexColumn | None) -> None:
+        """Without a column it holds the indexes."""
         self._steps = steps
         self.name = name
-        self.column = column
-        self.clock = None if column.is_plain else clock_of(column.kind)
-        self._is_text = not column.is_plain and is_text(decoded(pa.nulls(0, column.kind)).type)
+        self._stored = column
+        self.clock = None
+        self._is_text = False
+        if column and not column.is_plain:
+            self.clock = clock_of(column.kind)
+            self._is_text = is_text(decoded(pa.nulls(0, column.kind)).type)
+
+    @cached_property
+    def column(self) -> VertexColumn:
+        """Its column. That of the indexes takes a step, so all workers must ask for it."""
+        return self._stored or self._steps.map(np.int64, np.asarray, self._steps.indexes)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -117,10 +126,11 @@ def edge_attributes(steps: Dataflow) -> dict[str, EdgeAttribute]:
 
 
 def vertex_attributes(steps: Dataflow) -> dict[str, VertexAttribute]:
-    """Return the attributes of the job's vertices by name, without the ids."""
+    """Return the attributes of the job's vertices by name, and "index" unless one has that name."""
     attributes = steps.graph.contents.attributes
     find_nulls(steps.ctx, attributes)
-    return {name: VertexAttribute(steps, name, column) for name, column in attributes.items()}
+    columns = {"index": None, **attributes}
+    return {name: VertexAttribute(steps, name, column) for name, column in columns.items()}
 
 
 def id_attribute(steps: Dataflow) -> VertexAttribute:

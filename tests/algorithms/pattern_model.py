@@ -48,7 +48,7 @@ class Sample:
 
 @dataclass
 class Question:
-    """A term is (source, edge, target), where "" is no name. A comparison is (column, operator, column or 1)."""
+    """A term is (source, edge, target), with "" for no name. A comparison is with a column, or with 1."""
 
     present: list
     absent: list

@@ -100,16 +100,18 @@ def test_cycles_and_cliques_are_those_of_sql(payments, terms):
     assert rows_of(kg.find(graph, pattern, where=where)) == expected
 
 
-@pytest.mark.parametrize("limit", [None, 500])
-def test_no_budget_changes_the_rows_or_their_order(payments, monkeypatch, limit):
+@pytest.mark.parametrize(
+    ("pattern", "limit"), [(RING, None), (RING, 500), (f"{RING}; (a)-[]->(d)<-[]-(b); (c)-[]->(d)", 500)]
+)
+def test_no_budget_changes_the_rows_or_their_order(payments, monkeypatch, pattern, limit):
     graph, _ = payments
     monkeypatch.setattr(patterns, "_FIRST_TRY", 50)
-    expected = kg.find(graph, RING, where=IN_ORDER, limit=limit, threads=1).to_arrow()
+    expected = kg.find(graph, pattern, where=IN_ORDER, limit=limit, threads=1).to_arrow()
     assert len(expected) >= 500
     monkeypatch.setattr(search, "_MOST_MATCHES", 1000)
     monkeypatch.setattr(sketch, "_BYTES_PER_EDGE", 0)  # so every proposal passes
     options = {"memory": "1MB", "message_memory": 0, "block_size": 4096, "threads": 3}
-    assert kg.find(graph, RING, where=IN_ORDER, limit=limit, **options).to_arrow() == expected
+    assert kg.find(graph, pattern, where=IN_ORDER, limit=limit, **options).to_arrow() == expected
 
 
 @pytest.fixture

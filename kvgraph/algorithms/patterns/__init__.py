@@ -1,11 +1,12 @@
 """Finds a pattern of vertices and edges, by generic join (Ngo, Ré and Rudra, 2013).
 
-A match grows one vertex at a time. The next vertex is taken from the *intersection* of the neighbour lists that
-it must be in, at the cost of the shortest, so a cycle never lists its open paths. As in BiGJoin (Ammar, McSherry,
-Salihoglu and Joglekar, 2018), the partial matches travel to the lists, here through the store.
+A match grows one vertex at a time. The next vertex is taken from the *intersection* of the neighbour lists
+that it must be in, at the cost of the shortest, so a cycle never lists its open paths. As in BiGJoin (Ammar,
+McSherry, Salihoglu and Joglekar, 2018), the partial matches travel to the lists, here through the store.
 
-`language` and `query` read what was asked. `planning` turns it into `steps`. `join` does the steps in one
-partition, with the loops of `lists`, and `search` moves the matches between partitions.
+`language` and `query` read what was asked, and `planning` turns it into `steps`. `join` does those in one
+partition, with the loops of `lists` and the `sketch`. `search` moves the `matches` between partitions.
+`thinning` makes a search smaller, for a limit or an estimate.
 """
 
 from __future__ import annotations

@@ -87,7 +87,7 @@ def _prefetch(probes: Probes, probe: int, match: int) -> None:
 def _keep_probable(
     probes: Probes, probe: int, match: int, targets: np.ndarray, positions: np.ndarray, start: int, stop: int
 ) -> int:
-    """Of the positions from `start` to `stop`, keep those whose targets may be in a list. Return their stop."""
+    """Keep the positions from `start` to `stop` whose targets may be in a list. Return their stop."""
     vertex = probes.vertices[probe, match]
     region = region_of(probes.sketch, vertex, probes.incoming[probe], probes.degrees[probe, match])
     kept = start

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ class Matches:
     def between(self, rows: slice) -> Matches:
         return Matches(rows.stop - rows.start, tuple(each.between(rows) for each in self._taken))
 
-    def records(self, dtype: np.dtype[Any], columns: list[str]) -> np.ndarray:
+    def records(self, dtype: np.dtype[Any], columns: Sequence[str]) -> np.ndarray:
         """Return a record for each match, whose fields hold these columns."""
         records = np.empty(self.count, dtype)
         for field, column in zip(dtype.names or (), columns, strict=True):

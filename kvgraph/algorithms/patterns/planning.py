@@ -95,8 +95,12 @@ class Planner:
     def __init__(self, query: Query, order: list[str], output: list[str]) -> None:
         self._query = query
         self._order = order
-        self._output = output
-        self._wanted = {*output, *(name for condition in query.conditions for name in condition.reads)}
+        self._output = []
+        for name in output:
+            owner = query.columns[name].owner
+            # For a column of a vertex, a table takes the vertex's index.
+            self._output.append(steps.index_of(owner) if owner in order else name)
+        self._wanted = {*self._output, *(name for condition in query.conditions for name in condition.reads)}
         #: The lists that are intersected with others. Matches carry their degrees.
         self._measured: list[Neighbors] = []
         for position, vertex in enumerate(order):

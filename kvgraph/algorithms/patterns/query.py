@@ -19,6 +19,8 @@ class MatchColumn(NamedTuple):
 
 
 class Query:
+    """What `find` or `count` was asked. `where` is a function of many matches, a list of them, or None."""
+
     def __init__(self, job: kg.Job, pattern: Pattern, where: Any, distinct: bool) -> None:
         self.pattern = pattern
         self.distinct = distinct
@@ -60,9 +62,8 @@ def _functions(where: Any) -> list[Callable[[Any], Any]]:
 
 
 def _columns(job: kg.Job, pattern: Pattern) -> dict[str, MatchColumn]:
-    """Return every column of a match by name: `a`, `a_index` and `a_risk` of a vertex, `x_time` of an edge."""
-    indexes = kg.VertexAttribute(job, "index", job.map(np.int64, np.asarray, job.indexes))
-    of_vertices = {"index": indexes, **kg.vertex_attributes(job)}
+    """Return a match's columns by name: `a`, `a_index` and `a_risk` of a vertex, `x_time` of an edge."""
+    of_vertices = kg.vertex_attributes(job)
     of_edges = kg.edge_attributes(job)
     columns: dict[str, MatchColumn] = {}
     for owner in pattern.names:

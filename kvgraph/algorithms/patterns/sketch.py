@@ -1,11 +1,11 @@
 """A Bloom filter of neighbour lists, of which every worker has a copy.
 
 Two lists to intersect usually lie in different partitions. So a proposed vertex is first looked up in the
-sketch of the other list, and only the few that may be in it travel there to make sure. The sketch never misses
-a vertex, so its size changes the time alone.
+sketch of the other list, and only the few that may be in it travel there to make sure. The sketch never
+misses a vertex, so its size changes the time alone.
 
-Each vertex sets three bits of one word, and a list's words lie together. So all proposals for one match read the
-same one or two cache lines.
+Each vertex sets three bits of one word, and a list's words lie together. So all proposals for one match
+usually read the same one or two cache lines.
 """
 
 from __future__ import annotations
@@ -16,17 +16,21 @@ from typing import NamedTuple
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.patterns.steps import Probe
 
 #: The sketch's bytes for each edge, if the budget allows. About one wrong vertex in a hundred then passes.
 _BYTES_PER_EDGE = 2
-#: The words of a cache line.
+#: The bytes of a cache line.
+_LINE_BYTES = 64
+#: Its words.
 _LINE_WORDS = 8
 #: A list has a line for each of this number of its edges, and shares those lines with other lists.
 _EDGES_PER_LINE = 16
-#: The most words, so that 32 bits of a hash can choose one.
-_MAX_WORDS = 1 << 31
-#: Odd numbers whose products have well mixed high bits.
+#: The most bytes, so that 32 bits of a hash can choose a word.
+_MAX_BYTES = 1 << 34
+#: An odd number whose multiples have well mixed high bits. It hashes a list.
 _LIST_MIXER = 0x9E3779B97F4A7C15
+#: Another, which hashes a vertex in a list.
 _VERTEX_MIXER = 0xBF58476D1CE4E5B9
 
 
@@ -38,37 +42,37 @@ class Region(NamedTuple):
     salt: np.uint64
 
 
-def build_sketch(job: kg.Job, lists: dict[bool, tuple[kg.Graph, int]]) -> np.ndarray:
-    """Return the sketch's words. `lists` has, by whether they are incoming, edges and the least degree to add."""
-    if not lists:
-        return np.zeros(_LINE_WORDS, np.uint64)
+def build_sketch(job: kg.Job, graphs: dict[bool, kg.Graph], probes: list[Probe]) -> np.ndarray:
+    """Return the words of a sketch of the lists that may be probed. `graphs` has the out- and in-edges."""
+    least_degrees: dict[bool, int] = {}
+    for neighbors, least in probes:
+        least_degrees[neighbors.incoming] = min(least, least_degrees.get(neighbors.incoming, least))
 
-    def count_edges(edges: kg.EdgePartition, least_degree: int) -> int:
+    def count_edges(incoming: bool, edges: kg.EdgePartition) -> int:
         degrees = np.diff(edges.offsets)
-        return int(degrees[degrees >= least_degree].sum())
+        return int(degrees[degrees >= least_degrees[incoming]].sum())
 
-    def add(indexes: np.ndarray, edges: kg.EdgePartition, incoming: bool, least_degree: int) -> None:
-        wanted = np.diff(edges.offsets) >= least_degree
+    def add(incoming: bool, indexes: np.ndarray, edges: kg.EdgePartition) -> None:
+        wanted = np.diff(edges.offsets) >= least_degrees[incoming]
         for local, offsets, (targets,) in kg.edge_ranges(job, edges, "target", wanted=wanted):
-            _add_lists(
-                words, indexes[local][wanted[local]], indexes[local.start], (offsets, targets), incoming
-            )
+            vertices = indexes[local][wanted[local]]
+            _add_lists(words, vertices, indexes[local.start], (offsets, targets), incoming)
 
     count = 0
-    for graph, least_degree in lists.values():
-        count += sum(job.collect(partial(count_edges, least_degree=least_degree), graph))
-    size = min(count * _BYTES_PER_EDGE, job.spare)
-    lines = min(size // 8, _MAX_WORDS) // _LINE_WORDS + 1
-    words = _aligned(job.allocate((lines + 1) * _LINE_WORDS, np.uint64, "the sketch of the edges"), lines)
-    words[:] = 0
-    for incoming, (graph, least_degree) in lists.items():
-        job.collect(partial(add, incoming=incoming, least_degree=least_degree), job.indexes, graph)
+    for incoming in least_degrees:
+        count += sum(job.collect(partial(count_edges, incoming), graphs[incoming]))
+    size = min(count * _BYTES_PER_EDGE, job.spare, _MAX_BYTES)
+    words = _empty_lines(job, size // _LINE_BYTES + 1)
+    for incoming in least_degrees:
+        job.collect(partial(add, incoming), job.indexes, graphs[incoming])
     job.merge_across_workers(words, np.bitwise_or)
     return words
 
 
-def _aligned(words: np.ndarray, lines: int) -> np.ndarray:
-    """Return `lines` whole cache lines from an array that has one more."""
+def _empty_lines(job: kg.Job, lines: int) -> np.ndarray:
+    """Return zeroed words that fill whole cache lines."""
+    words = job.allocate((lines + 1) * _LINE_WORDS, np.uint64, "the sketch of the edges")
+    words[:] = 0
     start = -words.ctypes.data // words.itemsize % _LINE_WORDS
     return words[start : start + lines * _LINE_WORDS]
 

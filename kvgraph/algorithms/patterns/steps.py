@@ -178,3 +178,23 @@ def steps_in(plan: list[Step], past_moves: bool = True) -> list[Step]:
         case Move(plan=rest) if past_moves:
             steps += steps_in(rest)
     return steps
+
+
+def lists_read(step: Step) -> list[Neighbors]:
+    """Return the lists whose edges or degrees a step reads."""
+    match step:
+        case Read(lists=lists):
+            return lists
+        case Propose(neighbors=neighbors) | Intersect(neighbors=neighbors) | Exclude(neighbors=neighbors):
+            return [neighbors]
+    return []
+
+
+def in_edge_attributes(steps: list[Step]) -> set[str]:
+    """Return the attributes that some steps read of in-edges."""
+    binding = [step for step in steps if isinstance(step, Propose | Intersect)]
+    return {name for step in binding if step.neighbors.incoming for name in step.attributes.values()}
+
+
+def probes_in(steps: list[Step]) -> list[Probe]:
+    return [probe for step in steps if isinstance(step, Propose) for probe in step.probes]

@@ -10,20 +10,20 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.patterns.lists import Spans
 from kvgraph.algorithms.patterns.matches import Matches
-from kvgraph.algorithms.patterns.steps import Step
+from kvgraph.algorithms.patterns.steps import Intersect, Step
 
 #: The column that says how many matches a walk stands for.
-_WEIGHT = "(weight"
+_WEIGHT = "weight()"
 
 
 class Thinning:
     """The whole search, which follows every edge."""
 
     #: The columns that it adds to the matches, with their types.
-    columns: dict[str, Any] = {}
+    fields: tuple[tuple[str, np.dtype[Any]], ...] = ()
 
     def thin(self, partition: int, step: Step, matches: Matches, spans: Spans) -> tuple[Matches, Spans]:
-        """Return the matches, and the part of each one's span that a step follows in some partition."""
+        """Return the matches, and the part of each span to follow. `partition` is its first index."""
         return matches, spans
 
     def note(self, step: Step, matches: Matches, row_bytes: int) -> None:
@@ -35,13 +35,21 @@ class FirstEdges(Thinning):
 
     def __init__(self, count: int) -> None:
         self._count = count
+        #: The edges that each step has had before it, by partition.
         self._offered: Counter[tuple[int, Step]] = Counter()
 
     def thin(self, partition: int, step: Step, matches: Matches, spans: Spans) -> tuple[Matches, Spans]:
         lengths = spans.stops - spans.starts
-        before = self._offered[partition, step] + lengths.cumsum() - lengths
-        self._offered[partition, step] += int(lengths.sum())
-        return matches, Spans(spans.starts, spans.starts + np.clip(self._count - before, 0, lengths))
+        key = partition, step
+        if isinstance(step, Intersect):
+            # Which matches get here depends on the size of the sketch, so each has an allowance of its own.
+            followed = np.minimum(lengths, self._count)
+            self._offered[key] = max(self._offered[key], int(lengths.max()))
+        else:
+            before = self._offered[key] + lengths.cumsum() - lengths
+            followed = np.clip(self._count - before, 0, lengths)
+            self._offered[key] += int(lengths.sum())
+        return matches, Spans(spans.starts, spans.starts + followed)
 
     def has_left_out(self, job: kg.Job) -> bool:
         """Return whether any worker has left out an edge."""
@@ -56,7 +64,7 @@ class RandomWalks(Thinning):
     A walk stands for the product of the choices that it had (Knuth, 1975).
     """
 
-    columns = {_WEIGHT: np.float64}
+    fields = ((_WEIGHT, np.dtype(np.float64)),)
 
     def __init__(self, share: float, seed: int) -> None:
         self._share = share
