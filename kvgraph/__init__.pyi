@@ -98,7 +98,6 @@ from kvgraph.toolkit.blocks import (
     vertices_in as vertices_in,
 )
 from kvgraph.toolkit.bounds import lower_bound as lower_bound
-from kvgraph.toolkit.edges import select_edges as select_edges, undirected as undirected
 from kvgraph.toolkit.conditions import RowCondition as RowCondition
 from kvgraph.toolkit.edges import (
     edge_ranges as edge_ranges,
