@@ -49,7 +49,7 @@ def run(bench: Bench) -> dict[str, list[Row]]:
 
 
 def _edges(folder: Path, kind: str, size: int) -> Path:
-    """Return a Parquet file of edges, each with a random direction and its own time. A .kvg lies beside it."""
+    """Return a Parquet file of edges, each with a random direction and its own time. A .kvg is beside it."""
     import pyarrow as pa
     from pyarrow import parquet
 

@@ -169,6 +169,14 @@ class Computation:
                 if ids:
                     summary.show_table(table)
 
+    def read_times(self, column: str) -> None:
+        """Have the edges' times read from a column, as --edge-attribute would."""
+        if self.input.order_pairs:
+            raise InputError("--order-pairs would drop repeated edges, each of which has its own time")
+        reading = self.input.reading
+        if column != "weight" and not files.is_saved(self.input.graph):
+            reading.edge_attributes = [*(reading.edge_attributes or ()), column]
+
     def warn_if_reoriented(self, graph: kg.Graph) -> None:
         """Warn that --order-pairs changes the directions, for a command that follows them."""
         if self.input.order_pairs and graph.directed:
@@ -213,6 +221,13 @@ def typed_ids(graph: kg.Graph, typed: list[str]) -> list[int | str]:
     """Return ids in the graph's own type. What is no integer stays text, for the graph to refuse."""
     integers = not graph.contents.has_text_ids
     return [int(text) if integers and re.fullmatch("[-+]?[0-9]{1,20}", text) else text for text in typed]
+
+
+def attribute_of(graph: kg.Graph, column: str) -> str:
+    """Return the edge attribute that an input's column became, which is given by its name or position."""
+    origins = graph.details.get("columns", {})
+    made = (name for name in graph.edge_attributes if str(origins.get(name)).lower() == column.lower())
+    return column if column in graph.edge_attributes else next(made, column)
 
 
 def _claim(folder: Path | None, and_clear: bool = False) -> None:

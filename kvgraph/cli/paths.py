@@ -9,8 +9,7 @@ from typing import Any
 
 import kvgraph as kg
 from kvgraph.cli import walks as walk_files
-from kvgraph.cli.computation import Computation, typed_ids
-from kvgraph.cli.files import is_saved
+from kvgraph.cli.computation import Computation, attribute_of, typed_ids
 from kvgraph.cli.flags import flag, skip_unknown_flag
 from kvgraph.cli.summary import present_values
 
@@ -59,27 +58,16 @@ def reachable(
 
     Example: kvgraph reachable payments.csv --from alice --time paid_at --after 2024-01-31 -o arrivals.csv
     """
-    if task.input.order_pairs:
-        raise kg.InputError("--order-pairs would drop repeated edges, each of which has its own time")
-    reading = task.input.reading
-    if time != "weight" and not is_saved(task.input.graph):
-        reading.edge_attributes = [*(reading.edge_attributes or ()), time]
+    task.read_times(time)
 
     def compute(graph: kg.Graph, **options: Any) -> kg.Result:
         options |= {"after": after, "skip_unknown": skip_unknown}
-        return kg.reachable(graph, typed_ids(graph, starts), time=_attribute_of(graph, time), **options)
+        return kg.reachable(graph, typed_ids(graph, starts), time=attribute_of(graph, time), **options)
 
     def facts(_: kg.Graph, result: kg.Result) -> dict[str, Any]:
         return {"reached": sum(len(rows) - rows[1].null_count for rows in result.batches())}
 
     task.perform(compute, facts, largest=False)
-
-
-def _attribute_of(graph: kg.Graph, column: str) -> str:
-    """Return the edge attribute that an input's column became, which is given by its name or position."""
-    origins = graph.details.get("columns", {})
-    made = (name for name in graph.edge_attributes if str(origins.get(name)).lower() == column.lower())
-    return column if column in graph.edge_attributes else next(made, column)
 
 
 def shortest_path(

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import kvgraph as kg
-from kvgraph.cli.computation import Computation
+from kvgraph.cli.computation import Computation, attribute_of
 from kvgraph.cli.flags import argument, flag
 from kvgraph.errors import InputError
 
@@ -36,11 +36,11 @@ def find(
             raise InputError(
                 "--increasing compares the pattern's named edges: name two or more, as in -[x]->"
             )
-        task.input.read_edge_attribute(increasing)
+        task.read_times(increasing)
 
     def search(function: Callable[..., Any], graph: kg.Graph, **options: Any) -> Any:
         task.warn_if_reoriented(graph)
-        where = [] if increasing is None else _in_order(graph, edges, increasing)
+        where = [] if increasing is None else _in_order(graph, edges, attribute_of(graph, increasing))
         return function(graph, pattern, where=where, distinct=distinct, limit=limit, **options)
 
     if count:
@@ -51,6 +51,15 @@ def find(
 
 def _in_order(graph: kg.Graph, edges: list[str], column: str) -> list[Callable[[Any], Any]]:
     """Return the conditions that a column's value rises from each edge to the next."""
+    if column not in graph.edge_attributes:
+        raise InputError(
+            f"--increasing names {column!r}, and the edge attributes are {graph.edge_attributes}"
+        )
+    if graph.edges().schema.field(column).type == "string":
+        raise InputError(
+            f"--increasing names {column!r}, which is text. To read it as times, give its spelling with "
+            "--time-format, such as '%d/%m/%Y %H:%M'."
+        )
     return [
         partial(_rises, f"{one}_{column}", f"{other}_{column}") for one, other in itertools.pairwise(edges)
     ]
