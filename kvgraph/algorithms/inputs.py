@@ -63,6 +63,11 @@ def stored_edges(graph: kg.Graph) -> int:
     return graph.num_edges if graph.directed else 2 * graph.num_edges
 
 
+def greatest_degree(job: kg.Job, graph: kg.Graph) -> int:
+    """Return the most out-edges that one vertex has."""
+    return max(job.collect(lambda edges: edges.most_edges, graph), default=0)
+
+
 def require_weights(graph: kg.Graph, argument: str) -> None:
     """Refuse an argument that asks for weights where there are none."""
     if "weight" in graph.edge_attributes or not graph.num_edges:

@@ -29,14 +29,3 @@ def with_ascending_targets(job: kg.Job, graph: kg.Graph, weights: bool = False) 
 
     in_order = job.sort(np.float64 if weights else bool, send, job.indexes, graph)
     return job.with_edges(as_edges, in_order, attributes=attributes)
-
-
-def place_among(ascending: np.ndarray, index: int) -> int:
-    """In compiled code, return how many of some ascending indexes are below one. There must be some."""
-    low = 0
-    count = len(ascending)
-    while count > 1:
-        half = count >> 1
-        low += half * (ascending[np.uint64(low + half - 1)] < index)  # a branch here would be mispredicted
-        count -= half
-    return low + (ascending[np.uint64(low)] < index)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-import numpy as np
-
 import kvgraph as kg
+from kvgraph.algorithms.inputs import greatest_degree
 from kvgraph.algorithms.priorities import INDEX_BITS
 from kvgraph.algorithms.similar.best import rank_others
 from kvgraph.algorithms.similar.given import score_pairs
@@ -46,8 +45,7 @@ def similar(
             most = min(kg.whole_number(top, "top", least=1), 1 << INDEX_BITS)
         given = None if pairs is None else kg.read_pairs(job, pairs, skip_unknown)
         simple = job.simplify(graph, directed=graph.directed)
-        greatest_degree = max(job.collect(lambda edges: int(np.diff(edges.offsets).max()), simple), default=0)
-        scoring = scoring_for(measure, greatest_degree)
+        scoring = scoring_for(measure, greatest_degree(job, simple))
         if given is None:
-            return job.result(rank_others(job, simple, most, scoring, greatest_degree))
+            return job.result(rank_others(job, simple, most, scoring))
         return job.result(score_pairs(job, simple, given, scoring))

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.inputs import greatest_degree
 from kvgraph.algorithms.similar.measures import SCORED_PAIR, Scoring, count_members, score, worth, worths_of
 
 #: An entry is an int64. Its high half is an index. Its low half is the degree, and then a bit for each hub.
@@ -43,15 +44,13 @@ _SURVEY = np.dtype([("entry", "int64"), ("load", "int64")])
 _MEMBER = np.dtype([("target", "int32"), ("entry", "int64"), ("turn", "int32")])
 
 
-def rank_others(
-    job: kg.Job, simple: kg.Graph, most: int, scoring: Scoring, greatest_degree: int
-) -> kg.VertexColumn:
+def rank_others(job: kg.Job, simple: kg.Graph, most: int, scoring: Scoring) -> kg.VertexColumn:
     """Emit each vertex's best pairs, `most` of them or fewer. Return how many each has."""
     sizes = count_members(job, simple)
     largest = max(job.collect(lambda own: int(own.max()), sizes), default=0)
     job.require_scratch(largest * min(largest - 1, most) * _PAIR_BYTES, "the similar pairs")
 
-    hubs, hub_sizes = _choose_hubs(job, sizes, most, greatest_degree)
+    hubs, hub_sizes = _choose_hubs(job, simple, sizes, most)
     sizes_at_targets = job.gather_targets(simple, sizes)
     survey = job.map(_SURVEY, partial(_survey, hubs), job.indexes, simple, sizes_at_targets)
     _make_room(job, survey, most)
@@ -168,7 +167,7 @@ def _worth_of_hubs(bits: int, hub_worths: np.ndarray) -> float:
 
 
 def _choose_hubs(
-    job: kg.Job, sizes: kg.VertexColumn, most: int, greatest_degree: int
+    job: kg.Job, simple: kg.Graph, sizes: kg.VertexColumn, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ascending indexes, and the sizes, of vertices with more members than representatives."""
 
@@ -177,7 +176,7 @@ def _choose_hubs(
         order = np.argsort(-size, kind="stable")
         return [(-int(size[local]), int(own[local])) for local in order[:_MAX_HUBS]]
 
-    spare_bits = _HALF_BITS - greatest_degree.bit_length()
+    spare_bits = _HALF_BITS - greatest_degree(job, simple).bit_length()
     candidates = sorted(itertools.chain.from_iterable(job.collect(largest, job.indexes, sizes)))
     hubs: dict[int, int] = {}
     for negated_size, index in candidates[: min(_MAX_HUBS, spare_bits)]:

@@ -20,6 +20,7 @@ import kvgraph as kg
 from kvgraph.algorithms.inputs import (
     MAX_WEIGHT_TEXT,
     check_weights,
+    greatest_degree,
     id_list,
     is_summable,
     real_number,
@@ -36,6 +37,8 @@ _MAX_PLACES = 1 << 24
 _PLACES_AT_ONCE = 1 << 20
 #: The greatest p or q, and the inverse of the least. The trials for a step grow with their distance from 1.
 _MAX_BIAS = 100
+#: The memory that a vertex needs for each of its edges, to sort them and to add up their weights.
+_PREPARING_BYTES = 32
 
 
 @kg.algorithm
@@ -84,6 +87,7 @@ def random_walks(
             params["weighted"] = True
 
         if (is_biased or weighted) and starts is not None and _are_few(job, len(starts) * walks * length):
+            _make_room_to_prepare(job)
             params["unprepared"] = True
         else:
             if is_biased:
@@ -118,6 +122,13 @@ def _are_few(job: kg.Job, visits: int) -> bool:
     edges = stored_edges(job.graph)
     usual_degree = sum(job.collect(squared_degrees, job.graph)) / max(edges, 1)
     return visits * usual_degree < edges
+
+
+def _make_room_to_prepare(job: kg.Job) -> None:
+    """Check that any vertex can prepare its own edges in the budget, and run no more threads than can."""
+    size = greatest_degree(job, job.graph) * _PREPARING_BYTES
+    job.require(size, "walking through the vertex that has the most edges")
+    job.limit_threads(size)
 
 
 def _to_starts(emitted: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
