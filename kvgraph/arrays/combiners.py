@@ -14,7 +14,8 @@ import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, ItemType
 from kvgraph.arrays.named_combiners import check_named, field_types, is_exact
-from kvgraph.arrays.numbers import arithmetic, operand
+from kvgraph.arrays.numbers import arithmetic
+from kvgraph.arrays.time_operands import time_operand
 from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
 from kvgraph.compiler.kernels import NativeFunction, array_at, inlined, item_like
 from kvgraph.compiler.rules import generated
@@ -37,7 +38,8 @@ class Combiner:
     """A way to merge two messages of one type.
 
     The named ones work on numbers, and on vectors item by item. On records, sum and "or" go field by
-    field, and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0.
+    field, and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0. Among times
+    and durations, a null loses.
 
     An integer sum is judged on its total, so that no order of folding changes the outcome. On the way it
     wraps around, and counts in its *carries* how often it has: the total fits if they come back to zero.
@@ -46,7 +48,7 @@ class Combiner:
     def __init__(self, spec: Any, kind: ItemType, compiled: bool = True) -> None:
         self.spec = spec
         self.kind = kind
-        self.code = UserCode(spec) if callable(spec) else None
+        self.code = UserCode(spec, kind.timeline) if callable(spec) else None
         if self.code:
             self.code.refuse_unseeded_draws()
         else:
@@ -101,7 +103,7 @@ class Combiner:
         if self.kind.has_python_items:
             return (self.spec if self.code else _ON_OBJECTS[self.spec])(first, second)
         if self.code:
-            return self.kind.readable(self.kind.column([self._users(first, second)]))[0]
+            return self.kind.readable(self.kind.accepted([self._users(first, second)]))[0]
         pair = np.array([first, second], self.kind.dtype.base)
         with np.errstate(all="ignore"):
             self.merge_into(pair, 0, pair[1], carries)
@@ -109,7 +111,9 @@ class Combiner:
 
     def _users(self, first: Any, second: Any) -> Any:
         with arithmetic():
-            return self.spec(*(operand(each.copy(), writable=True) for each in (first, second)))
+            return self.spec(
+                *(time_operand(each.copy(), self.kind.timeline, writable=True) for each in (first, second))
+            )
 
     def compiling(self) -> AbstractContextManager[None]:
         """Return the context in which to call a kernel that uses `merge_into`."""
@@ -184,6 +188,8 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
     """Return the number that a named combiner can merge into any other without changing it."""
     if dtype.kind == "f":
         return {"sum": -0.0, "min": math.inf, "max": -math.inf}[name]
+    if dtype.kind in "mM":
+        return np.array("NaT", dtype)[()]
     if name in ("sum", "or"):
         return False  # the zero of every type
     if dtype.kind == "b":
@@ -254,9 +260,30 @@ def _record_lines(name: str, dtype: np.dtype[Any]) -> list[str]:
             lines += [f"old{number}, new{number} = {cell}, message[{field!r}]"]
             lines += _sum(cell, f"old{number}", f"new{number}", dtype[field], str(number))
         return lines
+    if any(dtype[field].kind in "mM" for field in fields):
+        return _ranking_lines(name, dtype)
     new = "".join(f"message[{field!r}], " for field in fields)
     old = "".join(f"array[position][{field!r}], " for field in fields)
     return [f"if ({new}) {_BETTER[name]} ({old}): array[position] = message"]
+
+
+def _ranking_lines(name: str, dtype: np.dtype[Any]) -> list[str]:
+    """Return the lines that keep the better of two records, by the first field in which one is better."""
+    lines = []
+    for number, field in enumerate(dtype.names or ()):
+        old, new = f"old{number}", f"new{number}"
+        lines.append(f"{old}, {new} = array[position][{field!r}], message[{field!r}]")
+        lines.append(f"if {_beats(name, new, old, dtype[field])}: array[position] = message; return")
+        lines.append(f"if {_beats(name, old, new, dtype[field])}: return")
+    return lines
+
+
+def _beats(name: str, first: str, second: str, dtype: np.dtype[Any]) -> str:
+    """Return the test of whether one number or time is better than another. Any time beats a null."""
+    test = f"{first} {_BETTER[name]} {second}"
+    if dtype.kind in "mM":
+        return f"({test} or (np.isnat({second}) and not np.isnat({first})))"
+    return test
 
 
 def _number_lines(name: str, dtype: np.dtype[Any]) -> list[str]:
@@ -276,6 +303,6 @@ def _number_lines(name: str, dtype: np.dtype[Any]) -> list[str]:
         body.append(f"best = new if (new {_BETTER[name]} old) | (new != new) else old")
         body.append(f"{cell} = {zero} if (old == 0) & (new == 0) else best")
     else:
-        body.append(f"{cell} = new if new {_BETTER[name]} old else old")
+        body.append(f"{cell} = new if {_beats(name, 'new', 'old', dtype.base)} else old")
     loops = [f"{'    ' * axis}for i{axis} in range({dtype.shape[axis]}):" for axis in axes]
     return loops + ["    " * len(loops) + line for line in body]

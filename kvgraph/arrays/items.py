@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
@@ -17,6 +17,8 @@ from kvgraph.errors import InputError
 
 #: Many messages: a NumPy array with a row each, or a `Ragged`.
 Column = Any
+#: Returns what a user gave for times ("M") or for durations ("m") as an array of them.
+TimeReader = Callable[[Any, str], Any]
 #: For each kind of NumPy type, the kinds that may be cast to it.
 _SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "m": "mi", "M": "Mi"}
 #: For each kind of type, the kinds that NumPy may give a list when it has not kept its numbers exact.
@@ -52,6 +54,8 @@ class ItemType:
     dtype: np.dtype[Any]
     varying: bool = False
     packed: bool = False
+    #: Where a program's type has times, the `Timeline` that they are on. See `TimedType`.
+    timeline = cast(Any, None)
 
     @classmethod
     def parse(cls, spec: Any) -> ItemType:
@@ -95,6 +99,10 @@ class ItemType:
         lengths = np.array([len(item) for item in lists], np.int64)
         return Ragged.from_lengths(lengths, np.concatenate([np.empty(0, self.dtype), *lists]))
 
+    def accepted(self, items: Any, exact: bool = False) -> Column:
+        """`column`, for items that a program or its caller gives. A `TimedType` puts them on its timeline."""
+        return self.column(items, exact)
+
     def items_in(self, data: bytes, bounds: Sequence[int]) -> list[Any]:
         """Return the items of a varying type that lie between each bound and the next, counted in bytes."""
         if self.packed:
@@ -109,6 +117,10 @@ class ItemType:
         if self.varying:
             return Ragged(np.zeros(count + 1, np.int64), np.empty(0, self.dtype))
         return np.zeros(count, self.dtype)
+
+    def field_type(self, name: str) -> ItemType:
+        """Return the type of one of a record's fields."""
+        return ItemType(self.dtype[name])
 
     def readable(self, column: Column) -> Column:
         """Return a view for a user's Python code, in which a record's fields are attributes."""
@@ -127,22 +139,26 @@ class ItemType:
         return arrays[0].view(self.dtype.base).reshape(-1, *self.dtype.shape)
 
 
-def converted(items: Any, dtype: np.dtype[Any], exact: bool = False) -> np.ndarray:
+def converted(
+    items: Any, dtype: np.dtype[Any], exact: bool = False, times: TimeReader | None = None
+) -> np.ndarray:
     """Return a contiguous array with a row of `dtype` for each item.
 
     Integers, times and text must keep their values, and no item may be masked. Floats are rounded to a
     narrower float. So are integers, as in Python's arithmetic, unless `exact` is set. That also refuses
     a float that would become infinite, a null that would become NaN, and a number given as a time.
     """
-    if type(items) is np.ndarray and items.ndim == 1 and items.dtype == dtype:
+    if type(items) is np.ndarray and items.ndim == 1 and items.dtype == dtype and not times:
         return np.ascontiguousarray(items)
     target = dtype.base
     try:
         if type(items) is list and len(items) <= _SHORT_LIST and _are_plain_numbers(items, dtype):
             return np.array(items, dtype)
         _refuse_missing(items, exact)
-        if dtype.names and not (isinstance(items, np.ndarray) and items.dtype == dtype):
-            return _records(items, dtype, exact)
+        if dtype.names and (times or not (isinstance(items, np.ndarray) and items.dtype == dtype)):
+            return _records(items, dtype, exact, times)
+        if times and target.kind in "mM":
+            items = times(items, target.kind)
         given = _as_array(items, target)
         if given.shape == (0,):
             return np.empty(0, dtype)
@@ -263,7 +279,7 @@ def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndar
     return np.array([int(item) for item in numbers.flat], target).reshape(numbers.shape)
 
 
-def _records(items: Any, dtype: np.dtype[Any], exact: bool) -> np.ndarray:
+def _records(items: Any, dtype: np.dtype[Any], exact: bool, times: TimeReader | None) -> np.ndarray:
     """Convert tuples, or records of another type, checking field by field."""
     require_sequence(items)
     names = dtype.names or ()
@@ -279,7 +295,7 @@ def _records(items: Any, dtype: np.dtype[Any], exact: bool) -> np.ndarray:
         if len(items) and len(fields) != len(names):
             raise ValueError(f"a record takes a tuple of {len(names)} items")
     for name, field in zip(names, fields, strict=False):
-        records[name] = converted(field, dtype[name], exact)
+        records[name] = converted(field, dtype[name], exact, times)
     return records
 
 

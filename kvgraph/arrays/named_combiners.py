@@ -30,7 +30,8 @@ def check_named(name: Any, kind: ItemType) -> None:
     if kind.packed:
         return
     letters = {field.kind for field in field_types(kind.dtype.base)}
-    if kind.varying or not letters <= set("biuf"):
+    allowed = "biufmM" if name in ("min", "max") else "biuf"
+    if kind.varying or not letters <= set(allowed):
         raise InputError(f"cannot take the {name} of messages of type {kind}: give a function instead")
     if name == "sum" and "b" in letters:
         raise InputError('a sum does not fit in bool: use an integer type, or "or" for "any"')

@@ -60,9 +60,6 @@ _OPERATORS = {
 #: Patterns in a report, in order, and what each means. A group named `type...` is a Numba type.
 _CAUSES = {
     r"scipy [\d.]+\+ is required": "compiled code needs SciPy for this part of np.linalg: install it",
-    r">>> (lt|le|gt|ge|eq|ne)\((datetime64\S*, (u?int|float|Literal.int).*|(u?int|float|Literal.int).*, "
-    r"datetime64\S*)\)": "a time cannot be compared with an integer or a float: compare it with an "
-    'np.datetime64, such as np.datetime64("2024-01-31") in a global or a parameter',
     r"use of yield in a closure": "a generator expression must be written inside sum, min, max, any, all, "
     "next or sorted: elsewhere, put it in square brackets",
     r"Cannot modify readonly array": "messages, edges, parameters and globals are read-only: change a copy",

@@ -31,7 +31,7 @@ from kvgraph.compiler.rules import (
 from kvgraph.compiler.scalars import IN_PLACE, wrapping_power
 
 #: The ufunc that each operator applies to arrays.
-_UFUNCS = {
+UFUNCS = {
     operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply,
     operator.truediv: np.true_divide, operator.floordiv: np.floor_divide, operator.mod: np.remainder,
     operator.pow: np.power, operator.lshift: np.left_shift, operator.rshift: np.right_shift,
@@ -41,7 +41,7 @@ _UFUNCS = {
     operator.abs: np.absolute,
 }  # fmt: skip
 #: NumPy's ufuncs that have one result.
-_ALL_UFUNCS = {each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1}
+ALL_UFUNCS = {each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1}
 #: These never leave the range of their arrays' type.
 CLOSED = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.minimum, np.maximum}
 #: The second operands that Numba lets through, when both are integers: a test for them, and the error.
@@ -84,13 +84,13 @@ def _truth(operation: Any, *operands: Any) -> Any:
     return None
 
 
-@rule(*_UFUNCS, *(each for each in _ALL_UFUNCS if not each.signature))
+@rule(*UFUNCS, *(each for each in ALL_UFUNCS if not each.signature))
 def _elementwise(operation: Any, *operands: Any) -> Any:
     """Return a ufunc that converts operands as NumPy does and checks integers; or None if Numba's will do.
 
     Numba takes a Python number beside an array for a 64-bit one, and NumPy for one of the array's type.
     """
-    ufunc = _UFUNCS.get(operation, operation)
+    ufunc = UFUNCS.get(operation, operation)
     arrays = _array_items(operands, is_operator=operation is not ufunc)
     items = [_item(each) for each in operands]
     if not arrays or len(operands) != ufunc.nin or not all(isinstance(each, REALS) for each in items):
@@ -246,7 +246,7 @@ def _in_place(operation: Any, target: Any, operand: Any) -> Any:
         is_alike and target.dtype == types.int64 and plain in (operator.add, operator.sub, operator.mul)
     )
     if is_checked:  # beforehand, so that it needs no spare array
-        lines += _for_each_item(OVERFLOWING[_UFUNCS[plain]], "target", {"target": target, "operand": operand})
+        lines += _for_each_item(OVERFLOWING[UFUNCS[plain]], "target", {"target": target, "operand": operand})
         scope["overflow"] = overflow
     needs_no_rule = not replaced and is_alike and plain is not operator.truediv
     if is_float or is_checked or needs_no_rule:

@@ -15,8 +15,9 @@ from numba.np.arrayobj import compute_memory_extents, offset_bounds_from_strides
 
 from kvgraph.compiler.advice import described
 from kvgraph.compiler.codegen import HELPER
-from kvgraph.compiler.kernels import inlined
-from kvgraph.compiler.rules import generated, refusal, rule
+from kvgraph.compiler.kernels import inlined, unchanged
+from kvgraph.compiler.rules import TIMES, generated, refusal, rule
+from kvgraph.compiler.ticks import NULL
 
 #: The size of the room that `stack_room` gives.
 STACK_BYTES = 8192
@@ -58,7 +59,8 @@ def writer(arguments: str, target: str, kind: Any, given: Any) -> Any:
         writes = [f"if item.shape != {target}.shape: {_WRONG_LENGTH}", f"move({target}, item)"]
     else:
         writes = _statements(target, kind, "item", given, target, reads)
-    return generated("assign", arguments, reads + writes, unaliased=unaliased, assign=assign, move=_move)
+    helpers = {"unaliased": unaliased, "move": _move, "null_like": _null_like, "present": _present}
+    return generated("assign", arguments, reads + writes, assign=assign, **helpers)
 
 
 def _has_same_layout(kind: Any, given: Any) -> bool:
@@ -133,6 +135,10 @@ def _statements(target: str, kind: Any, source: str, given: Any, whole: str, rea
     `target` is a part of `whole`. The lines that must run before any write are appended to `reads`.
     """
     given = types.unliteral(given)
+    if isinstance(kind, TIMES):
+        name = f"part{len(reads)}"
+        reads.append(f"{name} = {source}")
+        return _time_statements(target, kind, name, given)
     if isinstance(given, types.Optional):
         given = given.type
     if isinstance(kind, types.Record) and isinstance(given, types.Record | types.BaseTuple):
@@ -185,6 +191,8 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
             body = _copy(f"{target}[{i}]", _row(kind), f"{source}[{i}]", _row(given))
         loop = f"for {i} in range(len({source})):"
         return [_length_check(target, source), loop, *(f"    {line}" for line in body)]
+    if isinstance(kind, TIMES):
+        return _time_statements(target, kind, source, given)
     loses_imaginary = isinstance(given, types.Complex) and not isinstance(kind, types.Complex)
     if isinstance(kind, _NUMBERS) and isinstance(given, _NUMBERS) and not loses_imaginary:
         return number_statements(target, kind, source, given)
@@ -192,6 +200,30 @@ def _copy(target: str, kind: Any, source: str, given: Any) -> list[str]:
     if isinstance(kind, types.Record):
         declared = f"a record of {', '.join(kind.fields)}: give a tuple, which for one field is (x,)"
     raise refusal(f"{described(given)} does not fit the declared type, {declared}")
+
+
+def _time_statements(target: str, kind: Any, source: str, given: Any) -> list[str]:
+    """Return the lines that set `target` to a time or a duration. None is the null."""
+    null = f"{target} = null_like({target})"
+    if given == kind:
+        return [f"{target} = {source}"]
+    if given == types.none:
+        return [null]
+    if given == types.Optional(kind):
+        return [f"if {source} is None: {null}", f"else: {target} = present({source})"]
+    raise refusal(f"{described(given)} does not fit the declared type, {described(kind)}")
+
+
+@intrinsic
+def _null_like(typing: Any, time: Any) -> Any:
+    """Return the null of a time's or a duration's type."""
+    return time(time), lambda context, builder, _, args: args[0].type(NULL)
+
+
+@intrinsic
+def _present(typing: Any, optional: Any) -> Any:
+    """Return a value that may be None as one that is not."""
+    return optional.type(optional.type), unchanged
 
 
 def number_statements(target: str, kind: Any, source: str, given: Any) -> list[str]:

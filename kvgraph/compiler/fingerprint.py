@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import datetime
 import enum
 import functools
 import inspect
@@ -27,6 +28,8 @@ _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"
 _NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
 #: The types whose `repr` says all about a value.
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum, range, slice)
+#: The classes of single times and durations. pandas' are subclasses.
+TIME_CLASSES = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
 
 
 class Fingerprinted:
@@ -43,6 +46,8 @@ class Fingerprinted:
         self.names: set[str] = set()
         #: The objects that `digest` does not see into: tables, say, or helpers that Numba has compiled.
         self.opaque: list[Any] = []
+        #: The times and durations among the values that they read.
+        self.times: list[Any] = []
         self._digest = xxhash.xxh3_128()
         self._seen: set[int] = set()
         self._with_exports = with_exports
@@ -52,8 +57,8 @@ class Fingerprinted:
         self.digest = self._digest.hexdigest()
         #: The same, whichever of kvgraph's names the process has used so far.
         self.stable: str = Fingerprinted(function, False).digest if self._has_exports else self.digest
-        #: The key of its compiled code. An opaque object is known by its address, so in this process alone.
-        self.fingerprint = self.stable + "".join(f"_{THIS_PROCESS}_{id(each)}" for each in self.opaque)
+        #: The key of its compiled code.
+        self.fingerprint = self.stable + "".join(map(_opaque_key, self.opaque))
 
     def opaque_digest(self) -> str:
         """Return a digest of what the opaque objects hold now. It reads all of them."""
@@ -66,6 +71,8 @@ class Fingerprinted:
         """
         update = self._digest.update
         update(type(value).__name__.encode())
+        if isinstance(value, TIME_CLASSES):
+            self.times.append(value)
         if isinstance(value, _PLAIN):
             self._add_plain(value)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -170,6 +177,13 @@ class Fingerprinted:
         cells = tuple(map(cell_contents, function.__closure__ or ()))
         defaults = function.__defaults__, function.__kwdefaults__
         self._add((function.__code__, defaults, tuple(used.items()), cells), mentioned)
+
+
+def _opaque_key(value: Any) -> str:
+    """Return a time's digest. Any other opaque object is known by its address, so in this process alone."""
+    if isinstance(value, TIME_CLASSES):
+        return "_" + xxhash.xxh3_64_hexdigest(f"{value!r} {value}".encode())
+    return f"_{THIS_PROCESS}_{id(value)}"
 
 
 def is_users(value: Any) -> bool:

@@ -14,7 +14,16 @@ from kvgraph.compiler.advice import described
 from kvgraph.compiler.kernels import inlined
 from kvgraph.compiler.loops import COMPENSATES, corrected, rounding_error
 from kvgraph.compiler.overflow import checked_abs, checked_add, checked_multiply, checked_subtract
-from kvgraph.compiler.rules import INTEGERS, REALS, generated, implementation, is_unsigned, refusal, rule
+from kvgraph.compiler.rules import (
+    INTEGERS,
+    REALS,
+    generated,
+    holds_times,
+    implementation,
+    is_unsigned,
+    refusal,
+    rule,
+)
 from kvgraph.compiler.scalars import EXACT
 
 #: The functions of `math` that raise for some finite arguments.
@@ -174,6 +183,8 @@ def _divmod(function: Any, left: Any, right: Any) -> Any:
 @rule(min, max)
 def _extreme(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Numba lacks `default`, and takes a mix of int64 and uint64 through floats."""
+    if any(map(holds_times, arguments)):  # `times` has the rule for those
+        return None
     if len(arguments) == 1 and list(keywords) == ["default"]:
         return generated(
             "extreme", "items, default", ["return f(items) if len(items) else default"], f=function

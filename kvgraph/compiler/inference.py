@@ -17,6 +17,7 @@ from kvgraph.compiler.containers import SET_ORDER, shows_set_order
 from kvgraph.compiler.fingerprint import is_users
 from kvgraph.compiler.rules import REALS, implementation, is_narrow, is_unsigned, refusal, wide
 from kvgraph.compiler.scalars import IN_PLACE
+from kvgraph.compiler.times import refuse_member
 
 #: The key in a compilation's metadata of its operations, by the name of the variable that gets the result.
 OPERATIONS = "kvgraph_operations"
@@ -162,6 +163,7 @@ class _Context:
         fields = getattr(owner.dtype, "fields", ()) if isinstance(owner, types.Array) else ()
         if name in fields and hasattr(np.ndarray, name):
             raise refusal(f"an array has a .{name} of its own: write [{name!r}] for the field")
+        refuse_member(owner, name)
         return self._context.resolve_getattr(owner, name)
 
     def unify_types(self, *kinds: Any) -> Any:

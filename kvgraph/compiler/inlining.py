@@ -49,6 +49,23 @@ def inline_all(function: Any, nones: list[bool]) -> None:
     function._definitions = ir_utils.build_definitions(function.blocks)
 
 
+def remove_unread(blocks: Blocks, names: set[str]) -> None:
+    """Remove the assignments to those of these variables that nothing reads, until none is left."""
+    while True:
+        statements = [each for block in blocks.values() for each in block.body]
+        read = {name for each in statements for name in read_by(each)}
+        unused = names - read
+        if not unused:
+            return
+        _remove(blocks, unused)
+        names = names - unused
+
+
+def _remove(blocks: Blocks, names: Collection[str]) -> None:
+    for block in blocks.values():
+        block.body = [s for s in block.body if not (isinstance(s, ir.Assign) and s.target.name in names)]
+
+
 class _Inliner:
     def __init__(self, function: Any, nones: list[bool]) -> None:
         self.function = function
@@ -114,22 +131,7 @@ class _Inliner:
             is_code = isinstance(origin, ir.Const) and isinstance(origin.value, types.CodeType)
             if is_code or any(origin is each for each in parts):
                 names.add(statement.target.name)
-        self._remove_unread(names)
-
-    def _remove_unread(self, names: set[str]) -> None:
-        """Remove the assignments to those of these variables that nothing reads, until none is left."""
-        while True:
-            statements = [each for block in self.blocks.values() for each in block.body]
-            read = {name for each in statements for name in read_by(each)}
-            unused = names - read
-            if not unused:
-                return
-            self._remove(unused)
-            names -= unused
-
-    def _remove(self, names: Collection[str]) -> None:
-        for block in self.blocks.values():
-            block.body = [s for s in block.body if not (isinstance(s, ir.Assign) and s.target.name in names)]
+        remove_unread(self.blocks, names)
 
     def _inline_call(self, label: int, statement: Any) -> bool:
         """Inline a call of a closure or of a built-in function. Return whether anything changed."""
@@ -219,7 +221,7 @@ class _Inliner:
             if form(each.value) == "pair_first":
                 each.value = item
             elif form(each.value) in ("iternext", "pair_second"):
-                self._remove([each.target.name])
+                _remove(self.blocks, [each.target.name])
         header.body[-1] = ir.Jump(header.terminator.truebr, place)
         self._spent.update(chain)  # Python may have copied this loop into both arms of a condition
         self.blocks |= body

@@ -20,6 +20,8 @@ from kvgraph.compiler.fingerprint import cell_contents, is_kernel, is_ours, is_u
 
 #: In the metadata of its dtype, this marks an array that stands for a user's list.
 LIST = "kvgraph_list"
+#: The global under which a copy has the timeline for its constant times, if there is one.
+TIMELINE = "__kvgraph_timeline__"
 #: Registers a helper that follows Numba's rules.
 as_in_numba = register_jitable(**HELPER)
 #: In a byte of an exception table: the bits that hold a part of a number.
@@ -30,16 +32,19 @@ _MORE_FOLLOW = 64
 _ENTRY_STARTS = 128
 
 
-def linked(function: Any, tag: str, register: Callable[[Any], Any] = as_in_numba) -> Any:
+def linked(
+    function: Any, tag: str, register: Callable[[Any], Any] = as_in_numba, timeline: Any = None
+) -> Any:
     """Return a copy of a function. It and its plain helpers go to `register`, and are named with `tag`."""
-    return _Linker(tag).copied(function, set(), register)
+    return _Linker(tag, timeline).copied(function, set(), register)
 
 
 class _Linker:
     """Copies the values that one function reaches."""
 
-    def __init__(self, tag: str) -> None:
+    def __init__(self, tag: str, timeline: Any) -> None:
         self._tag = tag
+        self._timeline = timeline
         #: The copy of each function, by the original's `id` and by how the copy is registered.
         self._copies: dict[tuple[int, Any], Any] = {}
 
@@ -75,8 +80,10 @@ class _Linker:
             return self._copies[key]
         original_cells = function.__closure__ or ()
         cells = tuple(types.CellType() for _ in original_cells)
-        scope = {"__name__": __name__, "__builtins__": function.__builtins__}
+        scope = {"__name__": __name__, "__builtins__": function.__builtins__, TIMELINE: self._timeline}
         copy = renamed(function, f"{self._tag}_{len(self._copies)}", scope, cells)
+        if self._timeline and copy.__defaults__:
+            copy.__defaults__ = self._timeline.constant(copy.__defaults__)
         self._copies[key] = copy  # before its globals are filled in, since it may be among them
         register(copy)
         mentioned = mentioned_names(function.__code__)

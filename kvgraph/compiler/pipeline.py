@@ -20,12 +20,13 @@ from kvgraph.compiler.codegen import HELPER, Lowering, Pipeline
 from kvgraph.compiler.functions import any_text
 from kvgraph.compiler.inference import infer, mark_reads
 from kvgraph.compiler.inlining import form, inline_all
-from kvgraph.compiler.linking import LIST
+from kvgraph.compiler.linking import LIST, TIMELINE
 from kvgraph.compiler.lowering import CheckedLower
 from kvgraph.compiler.members import is_nothing
 from kvgraph.compiler.reductions import ARITHMETIC_METHODS, AXIS_METHODS
 from kvgraph.compiler.rules import refusal
 from kvgraph.compiler.scalars import negative_power
+from kvgraph.compiler.time_constants import place_times
 from kvgraph.compiler.translation import Translator, changed_outside
 from kvgraph.errors import KvgraphError
 
@@ -66,6 +67,9 @@ class _Prepare(untyped_passes.MakeFunctionToJitFunction):
 
     def run_pass(self, state: Any) -> bool:
         function = state.func_ir
+        timeline = state.func_id.func.__globals__.get(TIMELINE)
+        if timeline:
+            place_times(function, timeline)
         statements = _assignments(function)
         closures = [each for each in statements if form(each.value) == "make_function"]
         super().run_pass(state)

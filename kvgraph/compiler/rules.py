@@ -22,6 +22,7 @@ Rule = Callable[..., Function | None]
 
 INTEGERS = types.Integer | types.Boolean
 REALS = types.Integer | types.Boolean | types.Float
+TIMES = types.NPDatetime | types.NPTimedelta
 
 _rules: dict[Any, list[Rule]] = defaultdict(list)
 
@@ -93,6 +94,11 @@ def is_narrow(kind: Any) -> bool:
 def is_unsigned(kind: Any) -> bool:
     """Is this uint64, the one integer type that int64 cannot hold?"""
     return bool(types.unliteral(kind) == types.uint64)
+
+
+def holds_times(kind: Any) -> bool:
+    """Is this a time or a duration, or an array, a list or a tuple of them?"""
+    return isinstance(getattr(kind, "dtype", kind), TIMES)
 
 
 def wide(kind: Any) -> Any:

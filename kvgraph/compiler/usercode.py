@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import xxhash
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from kvgraph.compiler.advice import reason
@@ -54,6 +55,13 @@ def specialized(write: Callable[..., Any], *parts: Any) -> Any:
 class UserCode(Fingerprinted):
     """A function that kernels can call, and whose errors can be traced to its lines."""
 
+    def __init__(self, function: Callable[..., Any], timeline: Any = None) -> None:
+        """With a timeline, the times that the function writes out or reads from outside are put on it."""
+        super().__init__(function)
+        self.timeline = timeline
+        if timeline:
+            self.fingerprint += "_" + xxhash.xxh3_64_hexdigest(repr(timeline).encode())
+
     def __repr__(self) -> str:
         return self.fingerprint
 
@@ -67,7 +75,7 @@ class UserCode(Fingerprinted):
 
         def link() -> Any:
             self.refuse_unseeded_draws()
-            return linked(self.function, self.fingerprint, as_in_python)
+            return linked(self.function, self.fingerprint, as_in_python, self.timeline)
 
         return _memoized((self.fingerprint, self.places), link)
 

@@ -11,6 +11,8 @@ import numpy as np
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.objects import decode, encode
+from kvgraph.arrays.time_operands import time_operand
+from kvgraph.arrays.timeline import with_time_words
 from kvgraph.errors import InputError
 
 
@@ -28,6 +30,10 @@ class Aggregator:
     persistent: bool = False
     initial: Any = None
 
+    @property
+    def kind(self) -> ItemType:
+        return ItemType.parse(with_time_words(self.value))
+
 
 class Subtotal(NamedTuple):
     """Some contributions merged into one, with the carries of an integer sum."""
@@ -43,7 +49,7 @@ class Aggregate:
         self.name = name
         self.persistent = declared.persistent
         self._initial = declared.initial
-        self.kind = ItemType.parse(declared.value)
+        self.kind = declared.kind
         self.combiner = Combiner(declared.merge, self.kind, compiled)
         #: The value, in a list; or an empty list while nothing has been contributed.
         self.held: list[Any] = self.start()
@@ -51,16 +57,29 @@ class Aggregate:
 
     @property
     def value(self) -> Any:
-        """The value as programs and the master see it."""
+        """The value as the engine holds it."""
         value = self.checked(self.held[0]) if self.held else self.blank
-        return value.item() if isinstance(value, np.number | np.bool_) and not self.kind.packed else value
+        if self.kind.packed or self.kind.timeline:
+            return value
+        return value.item() if isinstance(value, np.number | np.bool_) else value
+
+    @property
+    def readable(self) -> Any:
+        """The value as a user's Python code sees it."""
+        return time_operand(self.value, self.kind.timeline) if self.kind.timeline else self.value
+
+    @property
+    def final(self) -> Any:
+        """The value as a result has it, with times as Python's."""
+        return self.readable.as_python() if self.kind.timeline else self.value
 
     @property
     def blank(self) -> Any:
         """What it reads as while it holds nothing."""
         if self.combiner.identity is None:
             return self.kind.readable(self.kind.zeros(1))[0]
-        return np.full(self.kind.dtype.shape, self.combiner.identity or 0, self.kind.dtype.base)[()]
+        identity = self.combiner.identity if self.kind.timeline else self.combiner.identity or 0
+        return np.full(self.kind.dtype.shape, identity, self.kind.dtype.base)[()]
 
     def checked(self, value: Any) -> Any:
         """Return a private copy of a value, in the declared type."""
@@ -68,9 +87,13 @@ class Aggregate:
             return decode(encode(value))
         return self.kind.readable(self.kind.column([value]))[0]
 
+    def accepted(self, value: Any) -> Any:
+        """Return a value that a user has given, with any times on the timeline."""
+        return self.kind.accepted([value])[0] if self.kind.timeline else value
+
     def contribute(self, subtotals: dict[str, Subtotal], value: Any) -> None:
         """Merge a contribution into this aggregator's entry among a partition's subtotals."""
-        subtotals[self.name] = self._merged(subtotals.get(self.name), value)
+        subtotals[self.name] = self._merged(subtotals.get(self.name), self.accepted(value))
 
     def advance(self, subtotals: Iterable[Subtotal]) -> None:
         """End a superstep, given the partitions' subtotals in order."""
@@ -112,7 +135,7 @@ class Aggregate:
 
     def start(self) -> list[Any]:
         """Return what a superstep starts from, in a list; or an empty list."""
-        return [] if self._initial is None else [self.checked(self._initial)]
+        return [] if self._initial is None else [self.checked(self.accepted(self._initial))]
 
 
 class Aggregates(dict[str, Aggregate]):

@@ -15,11 +15,13 @@ import pyarrow as pa
 from kvgraph.arrays.arrow import to_arrow
 from kvgraph.arrays.cutting import BLOCK_BYTES, cuts
 from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.timeline import with_time_words
 from kvgraph.errors import InputError, ProgramError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, for_all
 from kvgraph.graph.gather import gather
+from kvgraph.graph.nulls import times_column
 from kvgraph.graph.partitioning import MAX_BITS
 from kvgraph.graph.table import Table
 from kvgraph.runtime.buffers import SendBuffers
@@ -54,7 +56,7 @@ class RowType:
             raise InputError(f"{_USAGE}, not {spec!r}")
         fields = []
         vertices = []
-        for name, *declared in spec:
+        for name, *declared in with_time_words(spec):
             # A vector is declared as (name, type, length) or as (name, (type, length)).
             is_pair = len(declared) == 1 and isinstance(declared[0], tuple) and declared[0]
             base, *shape = declared[0] if is_pair else declared
@@ -67,9 +69,9 @@ class RowType:
         except (TypeError, ValueError) as error:
             raise InputError(f"{_USAGE}, not {spec!r}: {error}") from None
         for name in dtype.names or ():
-            if dtype[name].base.kind not in "biuf" or dtype[name].ndim > 1 or not dtype[name].itemsize:
+            if dtype[name].base.kind not in "biufmM" or dtype[name].ndim > 1 or not dtype[name].itemsize:
                 raise InputError(
-                    f'the emitted field {name!r} must be a number, a "vertex", or a vector of those'
+                    f'the emitted field {name!r} must be a number, a time, a "vertex", or a vector of those'
                 )
         return cls(ItemType.parse(dtype), tuple(vertices))
 
@@ -169,7 +171,9 @@ class EmittedRows:
                 yield own[own >= 0] if is_vector else own
 
         if name not in self._declared.vertices:
-            return self._column(ItemType(dtype), items)
+            kind = self._declared.kind.field_type(name)
+            column = self._column(kind, items)
+            return times_column(self._ctx, column) if kind.timeline else column
         graph = self._graph
         ids = gather(self._ctx, graph.partitioning, graph.ids, self._column(_INDEX, indexes), arrow=True)
         if not is_vector:

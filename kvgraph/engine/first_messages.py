@@ -15,6 +15,7 @@ import xxhash
 from kvgraph.arrays.arrow import take_rows, to_arrow, to_numpy
 from kvgraph.arrays.items import Batch, Column, ItemType
 from kvgraph.arrays.message_types import SchemaType
+from kvgraph.arrays.timeline import has_time_leaves
 from kvgraph.engine.delivery.channels import DIRECT, Channels, number_of
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import VertexBatch
@@ -156,13 +157,21 @@ def _converted(kind: ItemType, batch: VertexBatch) -> Iterator[Column]:
     """Yield a batch's messages as the program's type, in one or more columns."""
     if _ENCODED in batch.attributes:
         objects = _from_bytes(_OBJECTS, batch.attributes[_ENCODED])
-        yield objects if kind.packed else kind.column(list(objects), exact=True)
+        yield objects if kind.packed else kind.accepted(list(objects), exact=True)
         return
-    table = pa.table({"id": pa.nulls(len(batch.ids)), **batch.attributes})
+    columns = {name: _on_timeline(kind, name, column) for name, column in batch.attributes.items()}
+    table = pa.table({"id": pa.nulls(len(batch.ids)), **columns})
     if not kind.dtype.names and _MESSAGE not in batch.attributes and len(batch.attributes) > 1:
         raise InputError(f"one of the columns {list(batch.attributes)} must be named {_MESSAGE!r}")
     for _, messages, _ in table_pieces(kind, table, "id", None):
         yield messages
+
+
+def _on_timeline(kind: ItemType, name: str, column: Any) -> Any:
+    """Return a table's column with any times in the unit and zone of the program's messages."""
+    if not kind.timeline or not has_time_leaves(column.type):
+        return column
+    return to_arrow(kind.timeline.column(name, to_numpy(column), column.type))
 
 
 def _to_bytes(kind: ItemType, messages: Column) -> Any:

@@ -15,6 +15,7 @@ from kvgraph.arrays.arrow import to_numpy
 from kvgraph.arrays.cutting import BLOCK_BYTES
 from kvgraph.arrays.items import Column, ItemType, concatenate
 from kvgraph.arrays.objects import encode
+from kvgraph.arrays.time_operands import time_operand
 from kvgraph.errors import InputError, KvgraphWarning, warn_caller
 from kvgraph.graph.build.source import VertexBatch
 from kvgraph.graph.columns import VertexColumn
@@ -40,6 +41,7 @@ class InitialValues:
         self, ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any, default: Any = None
     ) -> None:
         self._graph = graph
+        is_time = isinstance(given, str) and kind.timeline and kind.timeline.is_constant(given)
         self._kind = kind
         #: A column of one item, or None without a default.
         self._default = None if default is None else _one_default(kind, default)
@@ -55,6 +57,8 @@ class InitialValues:
             self._given = graph.attributes[given]
         elif isinstance(given, Result):
             self._given = values_for(ctx, graph, given, default)
+        elif is_time:
+            self._given = given
         elif isinstance(given, str | os.PathLike) or is_table(given):
             self._given = _read_values(ctx, graph, kind, given)
             if default is None:
@@ -77,7 +81,9 @@ class InitialValues:
         elif given and given.keys() <= set(kind.dtype.names or ()):
             for name in given if self._default is None else kind.dtype.names or ():
                 own = None if self._default is None else self._default[name][0]
-                field = ItemType(kind.dtype[name])
+                field = kind.field_type(name)
+                if field.timeline:
+                    own = time_operand(own, field.timeline)
                 self._fields[name] = InitialValues(ctx, self._graph, field, given.get(name), own)
         else:
             self._by_id = _by_id(ctx, self._graph, kind, given)
@@ -117,21 +123,28 @@ class InitialValues:
             return values
         if isinstance(given, VertexColumn):
             rows = slice(start, stop)
-            if self._default is not None and not given.is_plain:
+            if self._default is not None and (kind.timeline or not given.is_plain):
                 return self._filled(given.arrow(partition, rows), self._default)
             if kind.varying and not given.is_plain:
                 items = given.arrow(partition, rows).to_pylist()
             else:
-                items = given.get(partition, rows=rows)
+                items = self._on_timeline(given.get(partition, rows=rows))
         elif self._is_array:
             first = self._graph.partitioning.start(partition)
             items = given[first + start : first + stop]
         else:
-            one = kind.column([given])
+            one = kind.accepted([given])
             return one[np.zeros(stop - start, np.int64)] if kind.varying else one.repeat(stop - start, axis=0)
         if kind.packed and isinstance(items, np.ndarray):
             items = items.tolist()
-        return kind.column(items).copy()
+        return kind.accepted(items).copy()
+
+    def _on_timeline(self, items: Column) -> Column:
+        """Return items of the column that was given, on the values' timeline if they have one."""
+        timeline = self._kind.timeline
+        if timeline is None:
+            return items
+        return time_operand(timeline.column("initial", items, self.column.arrow_type), timeline)
 
     def _filled(self, array: Any, default: Column) -> Column:
         """Return an Arrow array as values, with the default for its nulls."""
@@ -139,7 +152,9 @@ class InitialValues:
         present = array.drop_null() if array.null_count else array
         values = kind.zeros(0)
         if len(present):
-            values = kind.column(present.to_pylist() if kind.varying else to_numpy(present))
+            values = kind.accepted(
+                present.to_pylist() if kind.varying else self._on_timeline(to_numpy(present))
+            )
         if not array.null_count:
             return values
         is_valid = to_numpy(array.is_valid())
@@ -179,7 +194,7 @@ class InitialValues:
 
 def _one_default(kind: ItemType, default: Any) -> Column:
     try:
-        return kind.column([default])
+        return kind.accepted([default])
     except InputError as error:
         raise InputError(f"default= (--default) must be one value: {error}") from None
 
@@ -240,7 +255,7 @@ def _by_id(
         raise InputError(f"{subject} is a dict by id, and {error}") from None
     order = indexes.argsort()
     values = list(given.values())
-    return indexes[order], kind.column([values[position] for position in order])
+    return indexes[order], kind.accepted([values[position] for position in order])
 
 
 def _doubt_constant(ctx: ExecutionContext, graph: Contents, given: Mapping[Any, Any]) -> None:

@@ -25,6 +25,7 @@ from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import context_for, derived
 from kvgraph.graph.graph import Graph
+from kvgraph.graph.nulls import times_column
 from kvgraph.graph.result import Result
 from kvgraph.graph.stats import Stats, add_row, count_supersteps
 from kvgraph.log import budget_split, log
@@ -169,8 +170,8 @@ class Job(Dataflow):
         for step in run.steps:
             add_row(self._steps, step | {"superstep": done + step["superstep"]})
         self.converged &= run.finished
-        self.aggregated = {name: aggregate.value for name, aggregate in run.aggregates.items()}
-        return values
+        self.aggregated = {name: aggregate.final for name, aggregate in run.aggregates.items()}
+        return times_column(self.ctx, values) if run.program.value.timeline else values
 
     def iterate(
         self, graph: Graph, advance: Round, initial: VertexColumn, params: Any = None

@@ -32,12 +32,12 @@ class Master:
 
     def aggregated(self, name: str) -> Any:
         """Return an aggregator's value."""
-        return self._run.aggregates[name].value
+        return self._run.aggregates[name].readable
 
     def set_aggregated(self, name: str, value: Any) -> None:
         """Replace the value that vertices will read, and that a persistent aggregator goes on from."""
         aggregate = self._run.aggregates[name]
-        aggregate.held = [aggregate.checked(value)]
+        aggregate.held = [aggregate.checked(aggregate.accepted(value))]
 
     def broadcast(self, **params: Any) -> None:
         """Give the program's parameters new values, from the next superstep on."""

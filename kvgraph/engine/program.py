@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
+from kvgraph.arrays.timeline import Timeline, with_time_words
 from kvgraph.engine.aggregators import Aggregator
 from kvgraph.engine.emitting import RowType
 from kvgraph.errors import InputError
@@ -64,11 +65,30 @@ class Program:
         if self.message.packed:
             kinds["its message"] = self.message
         for name, aggregator in self.aggregators.items():
-            kinds[f"the aggregator {name!r}"] = ItemType.parse(aggregator.value)
+            kinds[f"the aggregator {name!r}"] = aggregator.kind
         for role, kind in kinds.items():
             if kind.varying:
                 return f"{role} has the type {kind}"
         return None
+
+    @property
+    def declared_types(self) -> list[np.dtype[Any]]:
+        """The types of its values, messages, aggregators and rows."""
+        kinds = [self.value, self.message, *(aggregator.kind for aggregator in self.aggregators.values())]
+        if self.emits:
+            kinds.append(self.emits.kind)
+        return [kind.dtype for kind in kinds]
+
+    def on(self, timeline: Timeline) -> Program:
+        """Return the program with the times in all those types on a timeline."""
+        aggregators = {
+            name: replace(aggregator, value=timeline.typed(aggregator.kind))
+            for name, aggregator in self.aggregators.items()
+        }
+        emits = replace(self.emits, kind=timeline.typed(self.emits.kind)) if self.emits else None
+        value = timeline.typed(self.value)
+        message = timeline.typed(self.message)
+        return replace(self, value=value, message=message, aggregators=aggregators, emits=emits)
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return all parameters in the function's order. An integer becomes a float where one is meant."""
@@ -123,9 +143,11 @@ def program(
 ) -> Any:
     """Declare `function(v, messages, ...)` a vertex program, for `kg.run`.
 
-    `value` and `message` are NumPy dtypes, "int64[]" and the like for lists, or `object`. `combiner` is
-    "sum", "min", "max", "or" or a function of two messages. `aggregators` maps names to an `Aggregator`,
-    or to just a merge of float64 values. `master(m)` runs after each superstep. With `compile=False` the
+    `value` and `message` are NumPy dtypes, "time", "duration", "int64[]" and the like for lists, or `object`.
+    `combiner` is "sum", "min", "max", "or" or a function of two messages. `aggregators` maps names to an
+    `Aggregator`, or to just a merge of float64 values. `master(m)` runs after each superstep.
+
+    With `compile=False` the
     function stays plain Python, for a debugger. With `per_partition=True` it is `function(part, ...)`,
     and works on a whole partition's arrays at a time. A message to an id that no vertex has creates that
     vertex, unless `missing_ids` is "error". `emits` lists the names and types of the fields of `v.emit`.
@@ -134,7 +156,7 @@ def program(
         name: each if isinstance(each, Aggregator) else Aggregator(each)
         for name, each in (aggregators or {}).items()
     }
-    kinds = ItemType.parse(value), ItemType.parse(message)
+    kinds = ItemType.parse(with_time_words(value)), ItemType.parse(with_time_words(message))
     rows = None if emits is None else RowType.parse(emits)
 
     def declare(function: Function) -> Program:

@@ -23,6 +23,7 @@ from kvgraph.engine.initial import InitialValues
 from kvgraph.engine.program import Program
 from kvgraph.engine.requests import METHODS, Logs
 from kvgraph.engine.state import VertexState
+from kvgraph.engine.times import placed_parameters, program_times
 from kvgraph.errors import (
     BudgetError,
     CompileError,
@@ -75,10 +76,17 @@ class Run:
         if not isinstance(program, Program):
             raise InputError(f"{program!r} is not a program: decorate the function with @kg.program")
         self.ctx = ctx
-        self.program = program
         self.seed = whole_number(seed, "seed", least=0) % (1 << 63)
         self.code = UserCode(program.function)
         self.code.refuse_unseeded_draws()
+        self.params = program.bind(params)
+        self.times = program_times(graph, program, self.code, self.params, (initial, default))
+        if self.times.timeline:
+            program = program.on(self.times.timeline)
+            self.code = UserCode(program.function, self.times.timeline)
+        self.program = program
+        #: The parameters that `arguments` was last asked about, and its answer.
+        self._placed: tuple[Any, dict[str, Any]] = None, {}
         _warn_if_interpreted(program)
         self.initial = InitialValues(ctx, graph, program.value, initial, default)
         if awake is not None and messages is not None:
@@ -103,7 +111,6 @@ class Run:
 
         self.graph = graph
         self.num_removed = 0
-        self.params = program.bind(params)
         self.aggregates = Aggregates(
             (name, Aggregate(name, declared, program.compiled))
             for name, declared in program.aggregators.items()
@@ -139,6 +146,15 @@ class Run:
         if self.logs and "remove_vertex" in self.code.names:
             combiner.exact = False  # messages combined early could not be counted when they are dropped
         return combiner
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The parameters, with their times on the run's timeline."""
+        params, placed = self._placed
+        if params is not self.params:
+            placed = placed_parameters(self.program.function, self.params, self.times.timeline)
+            self._placed = self.params, placed
+        return placed
 
     @property
     def finished(self) -> bool:

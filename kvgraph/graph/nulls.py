@@ -76,6 +76,18 @@ def _with_floats(kind: Any, paths: set[Path], path: Path = ()) -> Any:
     return pa.float64() if path in paths and pa.types.is_integer(kind) else kind
 
 
+def times_column(ctx: ExecutionContext, column: VertexColumn) -> VertexColumn:
+    """Return a column of a `TimedType` as Arrow's, whose times have their zone and their nulls."""
+    kind = column.kind
+    shown = VertexColumn(kind.to_arrow(kind.zeros(0)).type, {})
+
+    def convert(partition: int) -> None:
+        shown.write(ctx.allocator, partition, map(kind.to_arrow, column.chunks(partition)))
+
+    ctx.threads.each(sorted(column.blocks), convert)
+    return shown
+
+
 def to_masked(chunks: Iterable[Any], kind: Any) -> np.ndarray:
     """Return Arrow arrays of one type as a new NumPy array.
 

@@ -17,11 +17,14 @@ import numpy as np
 from kvgraph.arrays.arrow import packed, to_arrow
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.named_combiners import CHOICES
+from kvgraph.arrays.timeline import TimedType, with_time_words
+from kvgraph.compiler.fingerprint import Fingerprinted
 from kvgraph.engine.job import Job
 from kvgraph.engine.program import program
 from kvgraph.engine.runners.part import Part
+from kvgraph.engine.times import TimeColumns, given_values
 from kvgraph.errors import InputError
-from kvgraph.graph.columns import VertexColumn, records
+from kvgraph.graph.columns import VertexColumn, no_items, records, row_type
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.deriving import by_partition, make_column
 from kvgraph.graph.edges import TARGET, EdgePartition
@@ -63,9 +66,9 @@ def aggregate_messages(
 ) -> Result:
     """Call the compiled function `send(e, ...)` on every edge, and merge the messages at each vertex.
 
-    `e` has the columns of `kg.triplets` that hold numbers, `source_index` and `target_index`, and the methods
-    `send_to_source(message)` and `send_to_target(message)`. `values`, a result say, adds `e.source_value`
-    and `e.target_value`. An undirected edge is visited from each of its ends, and a loop once.
+    `e` has the columns of `kg.triplets` that hold numbers or times, `source_index` and `target_index`, and
+    the methods `send_to_source(message)` and `send_to_target(message)`. `values`, a result say, adds
+    `e.source_value` and `e.target_value`. An undirected edge is visited from each end, and a loop once.
 
     `merge` is "sum", "min", "max", "or" or a function of two messages. A vertex that gets none has the value
     `default`; without one, zero for "sum" and "or", and otherwise null. With `active`, a condition as for
@@ -78,18 +81,15 @@ def aggregate_messages(
     >>> aggregate_messages(graph, heavier, values=np.array([10.0, 1.0, 0.0])).to_dict()
     {1: 0.0, 2: 0.0, 3: 7.0}
     """
-    kind = ItemType.parse(message)
+    kind = ItemType.parse(with_time_words(message))
     if kind.varying:
-        raise InputError(f"aggregate_messages takes numbers, records or vectors, not {kind}: use kg.run")
+        raise InputError(
+            f"aggregate_messages takes numbers, times, records or vectors, not {kind}: use kg.run"
+        )
     if active_end not in _ACTIVE_ENDS:
         raise InputError(f"active_end must be one of {', '.join(_ACTIVE_ENDS)}, not {active_end!r}")
     if merge is None:
         raise InputError(f"merge must be {CHOICES}")
-    fill = None
-    if default is not None:
-        fill = kind.column([default])
-    elif merge in ("sum", "or"):
-        fill = kind.zeros(1)
     arguments = _arguments(send, params or {})
     with Job(graph, "aggregate_messages", version=2, **options) as job:
         ctx = job.ctx
@@ -103,10 +103,15 @@ def aggregate_messages(
             names, needed = _ACTIVE_ENDS[active_end]
             flags = dict.fromkeys(names, vertex_mask(ctx, contents, active, "active"))
         find_nulls(ctx, contents.attributes)
-        function = EdgeFunction(send, arguments, contents, kind, flags, needed)
+        times = _times(contents, send, kind, [arguments, default])
+        if times.timeline:
+            kind = times.timeline.typed(kind)
+            contents = _on_timeline(ctx, contents, times)
+        fill = _fill(kind, merge, default)
+        function = EdgeFunction(send, arguments, contents, kind, flags, needed, times)
         if max(function.near_type.itemsize, function.far_type.itemsize) > NARROW_BYTES:
             contents = _onto_edges(ctx, contents, function)
-            function = EdgeFunction(send, arguments, contents, kind, flags, needed)
+            function = EdgeFunction(send, arguments, contents, kind, flags, needed, times)
 
         @program(
             value=[("merged", kind.dtype), ("got", bool)], message=kind, combiner=merge, per_partition=True
@@ -121,8 +126,9 @@ def aggregate_messages(
             part.vote_to_halt()
 
         prepared = _with_ends(ctx, contents, function)
-        identity = [function.identity, *arguments]
-        found = job.run(prepared, aggregate_messages, {"identity": identity, "send": send}, last=True)
+        found = job.run(
+            prepared, aggregate_messages, {"identity": function.identity, "send": send}, last=True
+        )
         return job.result(_filled(ctx, contents, found, kind, fill))
 
 
@@ -139,6 +145,35 @@ def _arguments(send: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
     if bound.kwargs:
         raise InputError(f"{send.__name__} must take its parameters as plain arguments")
     return bound.args[1:]
+
+
+def _times(graph: Contents, send: Any, kind: ItemType, given: Any) -> TimeColumns:
+    """Return the times that a function of one edge reads. `given` has the values that the call passes."""
+    code = Fingerprinted(getattr(send, "py_func", send))
+    at_ends = {name for name in graph.attributes if {f"{SOURCE}_{name}", f"{TARGET}_{name}"} & code.names}
+    times = TimeColumns(graph, at_ends, code.names)
+    times.choose_timeline([kind.dtype], [*code.times, *given_values(given)], compiled=True)
+    return times
+
+
+def _on_timeline(ctx: ExecutionContext, graph: Contents, times: TimeColumns) -> Contents:
+    """Return the graph with the vertex attributes among `times` on their timeline."""
+
+    def placed(name: str, partition: int) -> Any:
+        return times.vertex_items(name, graph.attributes[name].get(partition))
+
+    attributes = dict(graph.attributes)
+    for name in times.of_vertices:
+        dtype = times.resolved(row_type(no_items(attributes[name])))
+        attributes[name] = make_column(ctx, graph.partitioning, dtype, partial(placed, name))
+    return replace(graph, attributes=attributes)
+
+
+def _fill(kind: ItemType, merge: Any, default: Any) -> Any:
+    """Return the value of a vertex that gets no message, as a column of one; or None for a null."""
+    if default is not None:
+        return kind.accepted([default])
+    return kind.zeros(1) if merge in ("sum", "or") else None
 
 
 def _onto_edges(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:
@@ -189,15 +224,18 @@ def _filled(
     ctx: ExecutionContext, graph: Contents, found: VertexColumn, kind: ItemType, fill: Any
 ) -> VertexColumn:
     """Return the merged messages, with `fill` or else a null where there was none."""
-    column = VertexColumn(to_arrow(kind.zeros(0)).type if fill is None else kind, {})
+    as_arrow = kind.to_arrow if isinstance(kind, TimedType) else to_arrow
+    is_plain = fill is not None and not kind.timeline
+    column = VertexColumn(kind if is_plain else as_arrow(kind.zeros(0)).type, {})
 
     def finish(records: np.ndarray) -> Any:
         merged = records["merged"].copy()
         got = records["got"].copy()
         if fill is None:
-            return to_arrow(merged).take(to_arrow(np.arange(len(got)), valid=got))
+            merged[~got] = kind.zeros(1)
+            return as_arrow(merged).take(to_arrow(np.arange(len(got)), valid=got))
         merged[~got] = fill
-        return merged
+        return merged if is_plain else as_arrow(merged)
 
     by_partition(
         ctx, graph.partitioning, lambda p: column.write(ctx.allocator, p, map(finish, found.chunks(p)))

@@ -17,6 +17,7 @@ from kvgraph.compiler.kernels import array_at, borrowed, item_like, raw_rows
 from kvgraph.compiler.members import RecordClass
 from kvgraph.compiler.usercode import UserCode, kernel_arguments, specialized
 from kvgraph.engine.runners.part import Part
+from kvgraph.engine.times import TimeColumns, placed_parameters
 from kvgraph.errors import KvgraphError, ProgramError
 from kvgraph.graph.columns import VertexColumn, no_items, packed, record_type
 from kvgraph.graph.contents import Contents
@@ -31,8 +32,8 @@ NEAR, FAR = "_near", "_far"
 SOURCE_ACTIVE, TARGET_ACTIVE = "_source_active", "_target_active"
 #: For each name under which a user reads an end's index: the field that always has it.
 _INDEXES = {f"{SOURCE}_index": "_source", f"{TARGET}_index": "_target"}
-#: NumPy's kinds for what compiled code can read: numbers and records.
-_NUMERIC = "biufcV"
+#: NumPy's kinds for what compiled code can read: numbers, times and records.
+_NUMERIC = "biufcmMV"
 _NO_ROWS = np.empty(0, np.uint8)
 _EDGE = RecordClass("Edge")
 _as_edge = _EDGE.of
@@ -73,8 +74,10 @@ class EdgeFunction:
         message: ItemType,
         flags: dict[str, VertexColumn],
         needed: int,
+        times: TimeColumns,
     ) -> None:
-        self._code = UserCode(getattr(function, "py_func", function))
+        self._code = UserCode(getattr(function, "py_func", function), times.timeline)
+        self._times = times
         self._graph = graph
         self._flags = flags
         self._needed = needed
@@ -88,7 +91,7 @@ class EdgeFunction:
         if TARGET_ACTIVE in flags:
             self.far[TARGET_ACTIVE] = flags[TARGET_ACTIVE]
         own = {
-            name: dtype
+            name: times.resolved(dtype)
             for name, dtype in graph.edges.attributes.items()
             if name in names and dtype.base.kind in _NUMERIC
         }
@@ -102,11 +105,15 @@ class EdgeFunction:
         indexes = {name: _INDEXES[name] for name, (_, column) in ends.items() if column is None}
         self._unweighted = WEIGHT not in graph.edges.attributes
         self._record, self._places = _record_type(message, rows, indexes, self._unweighted)
-        self._advice = _advice(graph, names)
+        self._advice = _advice(graph)
         params = dict(zip(self._code.function.__code__.co_varnames[1:], arguments, strict=False))
-        self._arguments = kernel_arguments(params, self._advice)
+        self._arguments = kernel_arguments(
+            placed_parameters(self._code.function, params, times.timeline), self._advice
+        )
         #: What a checkpoint compares, beside the function.
-        self.identity = f"{self._record} {needed}"
+        self.identity = [f"{self._record} {needed}", *arguments]
+        if times.timeline:
+            self.identity = [f"{self._record} {needed} {times.timeline}", *self._arguments]
 
     def requires(self, flag: str) -> bool:
         """Is no edge visited that lacks this flag?"""
@@ -138,7 +145,9 @@ class EdgeFunction:
             far = edges.block(FAR, number) if self.far else None
             if far is not None and not len(far):  # none of the block's targets is active
                 continue
-            columns = {name: edges.block(name, number) for name in self.attributes}
+            columns = {
+                name: self._times.edge_items(name, edges.block(name, number)) for name in self.attributes
+            }
             own = packed(columns) if columns else None
             rows = tuple(_NO_ROWS if each is None else raw_rows(each) for each in (near, far, own))
             block = part.start, edges.offsets, number << edges.edge_bits, edges.block(TARGET, number)
@@ -164,7 +173,7 @@ class EdgeFunction:
 
 
 def _columns_read(ends: EndColumns, end: str, names: set[str]) -> dict[str, VertexColumn]:
-    """Return one end's columns of numbers that are among the names which a function mentions."""
+    """Return one end's columns of numbers or times that are among the names which a function mentions."""
     return {
         name: column
         for name, (of, column) in ends.items()
@@ -172,25 +181,17 @@ def _columns_read(ends: EndColumns, end: str, names: set[str]) -> dict[str, Vert
     }
 
 
-def _advice(graph: Contents, names: set[str]) -> str:
-    """Return what to tell a user whose function, which mentions these names, does not compile."""
+def _advice(graph: Contents) -> str:
+    """Return what to tell a user whose function does not compile."""
     ends = end_columns(graph)
     indexes = [name for name, (_, column) in ends.items() if column is None]
     kinds = {name: no_items(column).dtype.kind for name, (_, column) in ends.items() if column}
     kinds |= {name: dtype.base.kind for name, dtype in graph.edges.attributes.items()}
     numeric = [name for name, kind in kinds.items() if kind in _NUMERIC]
     usable = ", ".join(dict.fromkeys([*indexes, *numeric, WEIGHT]))
-    advice = (
-        "Compiled code uses numbers, tuples, math and NumPy, and cannot read text. An edge here has "
-        f"{usable}, send_to_source and send_to_target."
-    )
-    times = [name for name, kind in kinds.items() if kind in "mM" and name in names]
-    if not times:
-        return advice
     return (
-        f"{times[0]!r} holds times, which compiled code can neither read nor compare with a number. "
-        "Compare them first, in kg.subgraph or kg.map_edges, with a time such as "
-        f'np.datetime64("2024-02-01"). {advice}'
+        "Compiled code uses numbers, times, tuples, math and NumPy, and cannot read text. An edge here has "
+        f"{usable}, send_to_source and send_to_target."
     )
 
 

@@ -422,6 +422,5 @@ def before_five(v, messages):
 @pytest.mark.parametrize("function", [after_five, before_five])
 def test_a_time_compared_with_an_integer_is_named(graph, compiled, function):
     timed = kg.map_vertices(graph, {"seen": np.full(2, np.datetime64("2024-01-31", "ns"))})
-    reason = "a time cannot be compared with an integer" if compiled else "DateTime64"
-    with pytest.raises(kg.KvgraphError, match=reason):
+    with pytest.raises(kg.KvgraphError, match="a time cannot be compared with an integer"):
         run(timed, function, compiled)

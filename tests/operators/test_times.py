@@ -95,10 +95,10 @@ def test_a_time_is_no_number(graph, condition, words):
         kg.subgraph(graph, edges=condition)
 
 
-def test_a_function_of_one_edge_says_that_it_reads_no_time(graph):
+def test_a_function_of_one_edge_compares_no_time_with_a_number(graph):
     def recent(e):
         if e.ts > 1_700_000_000:
             e.send_to_target(1)
 
-    with pytest.raises(kg.CompileError, match="'ts' holds times"):
+    with pytest.raises(kg.CompileError, match="a time cannot be compared with an integer"):
         kg.aggregate_messages(graph, recent)

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from kvgraph.arrays.objects import encode
-from kvgraph.compiler.fingerprint import Fingerprinted
+from kvgraph.compiler.fingerprint import TIME_CLASSES, Fingerprinted
 from kvgraph.engine.run import Run
 from kvgraph.errors import InputError
 from kvgraph.graph.contents import Contents, column_digest
@@ -129,6 +129,8 @@ def _declarations(run: Run) -> list[Any]:
     ]
     if program.emits:
         declared += [str(program.emits.kind), program.emits.vertices]
+    if run.times.timeline and run.times.timeline.zones:
+        declared.append(run.times.timeline.zones)
     return declared
 
 
@@ -176,6 +178,8 @@ def _added_attributes(run: Run, graph: Contents) -> list[tuple[str, int, bytes]]
 
 
 def _parameter(name: str, value: Any) -> bytes:
+    if type(value).__module__.startswith("pandas") and isinstance(value, TIME_CLASSES):
+        value = repr(value)
     plain = np.asarray(value) if isinstance(value, np.ndarray) else value
     return encoded(plain, f"compare the parameter {name!r}")
 

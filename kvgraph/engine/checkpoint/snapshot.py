@@ -63,7 +63,7 @@ class RunSnapshot:
         plain = counts.pop("broadcast", 0)  # the one kind before format 3
         run.counts = SuperstepCounts(**counts)
         run.counts.broadcasts[PLAIN.number] += plain
-        run.params |= progress["params"]
+        run.params = run.params | progress["params"]
         run.broadcast_params = set(progress["params"])
         run.master_state = progress["master"]
         run.steps = [{"supersteps": 1} | decode(row) for row in progress["steps"]]

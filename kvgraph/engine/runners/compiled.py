@@ -85,7 +85,7 @@ class CompiledRunner(VertexRunner):
         r.view(np.float64)[reg.PRIORITY] = run.priority
         for name, held in self.aggregators.items():
             held[reg.PREVIOUS] = run.aggregates[name].value
-        self._params = kernel_arguments(run.params, _ADVICE)
+        self._params = kernel_arguments(run.arguments, _ADVICE)
 
     def enter_partition(self) -> None:
         r = self.registers

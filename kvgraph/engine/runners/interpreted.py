@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, ItemType
-from kvgraph.arrays.numbers import arithmetic, operand, widened
+from kvgraph.arrays.numbers import arithmetic, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
+from kvgraph.arrays.time_operands import time_operand
+from kvgraph.arrays.timeline import time_types
 from kvgraph.engine import requests as log
 from kvgraph.engine.aggregators import Subtotal
 from kvgraph.engine.delivery.kinds import BroadcastKind, Weighting, kind_of
@@ -51,15 +53,15 @@ class Vertex:
         kind = self._runner.run.program.value
         if kind.packed:
             return self._value
-        return operand(self._value if kind.varying else self._value[0], writable=True)
+        return time_operand(self._value if kind.varying else self._value[0], kind.timeline, writable=True)
 
     @value.setter
     def value(self, value: Any) -> None:
         kind = self._runner.run.program.value
         if kind.varying:
-            self._value = value if kind.packed else kind.column([value])[0]
+            self._value = value if kind.packed else kind.accepted([value])[0]
         else:
-            self._value[:] = kind.column([value])
+            self._value[:] = kind.accepted([value])
 
     @property
     def id(self) -> Any:
@@ -117,7 +119,7 @@ class Vertex:
         return self._runner.edge_array(True, WEIGHT, self._local)
 
     def attribute(self, name: str) -> Any:
-        """Return a vertex attribute. A null reads as NaN."""
+        """Return a vertex attribute. A null reads as NaN, or among times as NaT."""
         return self._runner.vertex_item(name, self._local)
 
     def edge_attribute(self, name: str) -> np.ndarray:
@@ -192,7 +194,11 @@ class Vertex:
     def aggregated(self, name: str) -> Any:
         """Return an aggregator's value after the last superstep."""
         aggregate = self._runner.run.aggregates[name]
-        return aggregate.value if aggregate.kind.packed else operand(aggregate.value)
+        return (
+            aggregate.value
+            if aggregate.kind.packed
+            else time_operand(aggregate.value, aggregate.kind.timeline)
+        )
 
     def random(self) -> float:
         """Return a float in [0, 1), fixed by the seed, the vertex, the superstep and the draw's number."""
@@ -246,13 +252,10 @@ def _is_sequence(items: Any) -> bool:
     return isinstance(items, np.ndarray | Sequence)
 
 
-def _as_read(column: np.ndarray) -> Any:
-    """Return a column of ids or of an attribute, as a sequence of what a program reads."""
-    if column.ndim > 1 or column.dtype.names:
-        return widened(column)
-    if column.dtype.kind in "mM" and np.datetime_data(column.dtype)[0] == "ns":
-        return column  # Python has no type for these, and `tolist` would give integers
-    return column.tolist()
+def _refuse_unnamed(name: str, items: np.ndarray, named: Collection[str]) -> None:
+    """Raise if an attribute has times that the run's timeline was not made for."""
+    if name not in named and time_types(items.dtype):
+        raise InputError(f"a program that reads the times in {name!r} must name it in its code or its params")
 
 
 class InterpretedRunner(VertexRunner):
@@ -261,6 +264,7 @@ class InterpretedRunner(VertexRunner):
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)
         self._broadcasts: dict[BroadcastKind, Outbox] = {}
+        self._timeline = run.times.timeline
         self._open_outboxes(None, None)
         self.enter_partition()
 
@@ -268,7 +272,7 @@ class InterpretedRunner(VertexRunner):
         self._open_outboxes(self.direct, self.log)
 
     def enter_partition(self) -> None:
-        self._params = [operand(value) for value in self.run.params.values()]
+        self._params = [time_operand(value, self._timeline) for value in self.run.arguments.values()]
         self.subtotals: dict[str, Subtotal] = {}
         #: The parts of columns that the partition has read: see `vertex_item`, `edge_range`, `edge_array`.
         self._loaded: dict[Any, Any] = {}
@@ -320,7 +324,9 @@ class InterpretedRunner(VertexRunner):
             messages = list(messages) if kind.packed else [widened(message) for message in messages]
         vertex = Vertex(self, local, value)
         with arithmetic():
-            self.run.program.function(vertex, messages if kind.varying else widened(messages), *self._params)
+            self.run.program.function(
+                vertex, messages if kind.varying else self._read(messages), *self._params
+            )
         return vertex
 
     def send(self, targets: list[int], message: Any) -> None:
@@ -335,7 +341,9 @@ class InterpretedRunner(VertexRunner):
         if not first <= local < first + len(items):
             first, items = self.vertex_column(name, local)
             if isinstance(items, np.ndarray):
-                items = _as_read(items)
+                _refuse_unnamed(name, items, self.run.times.of_vertices)
+                is_of_numbers = items.ndim == 1 and not items.dtype.names and items.dtype.kind not in "mM"
+                items = items.tolist() if is_of_numbers else self._read(items)
             self._loaded[name] = first, items
         return items[local - first]
 
@@ -348,12 +356,18 @@ class InterpretedRunner(VertexRunner):
         wanted = self.edge_range(incoming, local)
         if not wanted:
             dtype = np.int32 if name == TARGET else self.run.graph.edges.attributes.get(name, np.float64)
-            return widened(np.empty(0, dtype))
+            return self._read(np.empty(0, self.run.times.resolved(np.dtype(dtype))))
         first, array = self._loaded.get((incoming, name), (0, ()))
         if wanted.start < first or wanted.stop > first + len(array):
             first, array = self.edge_column(incoming, name, local)
+            _refuse_unnamed(name, array, self.run.times.of_edges)
             self._loaded[incoming, name] = first, array
-        return widened(array[wanted.start - first : wanted.stop - first])
+        return self._read(array[wanted.start - first : wanted.stop - first])
+
+    def _read(self, array: np.ndarray) -> Any:
+        """Return an array as the program reads it."""
+        found = widened(array)
+        return time_operand(found, self._timeline) if self._timeline else found
 
     def broadcasts(self, kind: BroadcastKind) -> Outbox:
         if kind not in self._broadcasts:

@@ -28,7 +28,7 @@ _REQUEST = struct.Struct("=iiid")
 def to_bytes(kind: ItemType, item: Any) -> bytes:
     if kind.packed:
         return encode(item)
-    column = kind.column([item])
+    column = kind.accepted([item])
     data: bytes = (column.used if kind.varying else column).tobytes()
     return data
 

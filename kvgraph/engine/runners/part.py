@@ -19,6 +19,7 @@ from kvgraph.engine.emitting import UNDECLARED
 from kvgraph.engine.ranges import EdgeRange
 from kvgraph.engine.run import Run
 from kvgraph.engine.runners.runner import Runner
+from kvgraph.engine.times import TimeColumns
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.deriving import spans
 from kvgraph.graph.edge_types import NULLABLE_BOOLEAN, refuse_null_booleans
@@ -42,14 +43,28 @@ class KernelOutbox(NamedTuple):
 class ReadOnlyEdges(EdgePartition):
     """Keeps a program from changing the graph's own arrays, and from computing with null booleans."""
 
+    def __init__(self, edges: EdgePartition, times: TimeColumns) -> None:
+        super().__init__(**vars(edges))
+        self._stored = edges
+        self._times = times
+
     @property
     def offsets(self) -> np.ndarray:
         return read_only(super().offsets)
 
     def block(self, name: str, number: int) -> np.ndarray:
         block = super().block(name, number)
-        refuse_null_booleans(name, block.dtype)
-        return read_only(block)
+        return self._read(name, block)
+
+    def covering(self, name: str, start: int, stop: int, budget: Budget, what: str) -> tuple[int, np.ndarray]:
+        first, items = self._stored.covering(name, start, stop, budget, what)
+        return first, self._read(name, items)
+
+    def _read(self, name: str, items: np.ndarray) -> np.ndarray:
+        refuse_null_booleans(name, items.dtype)
+        if name in self._times.of_edges:
+            items = self._times.readable(self._times.edge_items(name, items))
+        return read_only(items)
 
     def column(self, name: str) -> Iterator[np.ndarray]:
         return (self.block(name, number) for number in range(self.blocks))
@@ -123,15 +138,15 @@ class Part:
         """The vertices' values. Change them in place, or assign new ones."""
         values = self._run.state.values
         if len(values.blocks[self.number]) == 1:
-            return values.get(self.number)
-        return self._whole(values, None, f"the values of partition {self.number}")
+            return self._run.times.readable(values.get(self.number))
+        return self._run.times.readable(self._whole(values, None, f"the values of partition {self.number}"))
 
     def set_values(self, local: np.ndarray, values: Column) -> None:
         """Give some local vertices, ascending, new values. Use it in place of `values` if those are wide."""
         if "values" in vars(self):
             raise ValueError("use either part.values or part.set_values in one call, not both")
         local = np.asarray(local)
-        values = self._run.program.value.column(values)
+        values = self._run.program.value.accepted(values)
         _check_range(local, self.size, "vertex")
         if len(local) != len(values) or (local[1:] <= local[:-1]).any():
             raise ValueError("set_values takes ascending vertices, and a value for each")
@@ -139,11 +154,11 @@ class Part:
 
     @property
     def edges(self) -> EdgePartition:
-        return ReadOnlyEdges(**vars(self._runner.edges(incoming=False)))
+        return ReadOnlyEdges(self._runner.edges(incoming=False), self._run.times)
 
     @property
     def in_edges(self) -> EdgePartition:
-        return ReadOnlyEdges(**vars(self._runner.edges(incoming=True)))
+        return ReadOnlyEdges(self._runner.edges(incoming=True), self._run.times)
 
     def edge_tables(self, name: str = TARGET) -> Iterator[np.ndarray]:
         """Yield the blocks of a column of the out-edges, many at a time, as `kg.EdgeRange.tables` does."""
@@ -162,19 +177,27 @@ class Part:
 
     def attribute(self, name: str, fill: Any = None) -> Column:
         """Return a vertex attribute, with `fill` for nulls."""
-        return self._whole(self._run.graph.attributes[name], fill, f"{name!r} in partition {self.number}")
+        times = self._run.times
+        column = self._run.graph.attributes[name]
+        what = f"{name!r} in partition {self.number}"
+        if name not in times.of_vertices:
+            return self._whole(column, fill, what)
+        items = times.readable(times.vertex_items(name, self._whole(column, None, what)))
+        if fill is not None:
+            items[np.isnat(items)] = fill
+        return items
 
     def messages(self) -> Iterator[Batch]:
         """Yield the messages, grouped by ascending local index and combined. They can be read once."""
         for batch in self._inbox.batches():
             self.active[batch.ids] = 1
-            yield batch._replace(offsets=batch.offsets.copy())
+            yield Batch(batch.ids, batch.offsets.copy(), self._run.times.readable(batch.messages))
 
     def pieces(self) -> Iterator[Piece]:
         """Yield the messages with their local targets, without the cost of grouping. Do not change them."""
         for piece in self._inbox.pieces():
             mark_targets(piece.ids, self.active)
-            yield piece
+            yield Piece(piece.ids, self._run.times.readable(piece.messages))
 
     def send(self, targets: Any, messages: Any, which: Any = ()) -> None:
         """Send to indexes: a message for each, or for target `i` the message `which[i]`."""
@@ -211,8 +234,9 @@ class Part:
         kind = kind_of(self._run.program.message, True, weighted)
         senders, messages = self._paired(senders, messages)
         if not self._broadcast(kind, senders, messages):
-            for sent in as_direct_sends(self._runner.edges(incoming=True), senders, messages, kind.weighting):
-                self.send(*sent)
+            edges = self._runner.edges(incoming=True)
+            for targets, items, which in as_direct_sends(edges, senders, messages, kind.weighting):
+                self.send(targets, self._run.times.readable(items), which)
 
     def _broadcast(self, kind: BroadcastKind, senders: np.ndarray, messages: Column) -> bool:
         """Broadcast and return True; or return False, with nothing sent, if the senders descend."""
@@ -237,7 +261,7 @@ class Part:
         if not (self._run.program.emits and self._runner.emitted):
             raise ValueError(UNDECLARED)
         local = np.asarray(local)
-        rows = self._run.program.emits.kind.column(rows)
+        rows = self._run.program.emits.kind.accepted(rows)
         if len(local) != len(rows):
             raise ValueError(f"got {len(local)} vertices for {len(rows)} rows")
         _check_range(local, self.size, "vertex")
@@ -252,7 +276,7 @@ class Part:
         self._run.aggregates[name].contribute(self._subtotals, value)
 
     def aggregated(self, name: str) -> Any:
-        return self._run.aggregates[name].value
+        return self._run.aggregates[name].readable
 
     @property
     def workers(self) -> int:
@@ -307,7 +331,7 @@ class Part:
 
     def _writable(self, messages: Any) -> Column:
         """Return a column of messages. Numba would compile the kernels again for a read-only one."""
-        column = self._run.program.message.column(messages)
+        column = self._run.program.message.accepted(messages)
         return np.require(column, requirements="W") if isinstance(column, np.ndarray) else column
 
 
@@ -333,9 +357,9 @@ class PartRunner(Runner):
         run = self.run
         part = Part(self, inbox, flags)
         with run.blaming(run.program.function, f"{run.program.name}, in partition {self.partition},"):
-            run.program.function(part, *run.params.values())
+            run.program.function(part, *map(run.times.readable, run.arguments.values()))
             if "values" in vars(part):  # the program has read them or assigned them
-                self._save(run.program.value.column(part.values))
+                self._save(run.program.value.accepted(part.values))
         inbox.clear()
         self.counts.active += int(np.count_nonzero(part.active))
         return part._subtotals

@@ -182,7 +182,7 @@ class VertexRunner(Runner):
         bounds = column.bounds(self.partition)
         block = bisect.bisect_right(bounds, local) - 1
         rows = slice(bounds[block], bounds[block + 1])
-        return rows.start, column.get(self.partition, rows=rows)
+        return rows.start, self.run.times.vertex_items(name, column.get(self.partition, rows=rows))
 
     def edge_column(self, incoming: bool, name: str, local: int) -> tuple[int, np.ndarray]:
         """Return a part of an edge column that covers a vertex, after its first position.
@@ -196,7 +196,8 @@ class VertexRunner(Runner):
         if stop - start > _HUB_DEGREE:
             what = f"the {stop - start:,} edges of vertex {run.graph.id_at(self.start + local)!r}"
         if name in edges.columns:
-            return edges.covering(name, start, stop, run.ctx.budget, what)
+            first, items = edges.covering(name, start, stop, run.ctx.budget, what)
+            return first, run.times.edge_items(name, items)
         ones = run.ctx.budget.allocate(max(stop - start, _LEAST_ONES), np.dtype(np.float64), what)
         ones[:] = 1.0
         return start, ones

@@ -57,11 +57,12 @@ class ProgramTypes:
     def of(cls, run: Run) -> ProgramTypes:
         """Return a run's schema. It omits what the program never names, so that graphs share code."""
         names = run.code.names
+        named = {key: run.times.resolved(dtype) for key, dtype in _named_columns(run.graph, names).items()}
         return cls(
             value=run.program.value,
             message=run.program.message,
             aggregators={name: aggregate.combiner for name, aggregate in run.aggregates.items()},
-            columns=_structure_columns() | _named_columns(run.graph, names),
+            columns=_structure_columns() | named,
             directed=run.graph.directed if "send_both_ways" in names else None,
             ids=run.logs.kinds[IDS] if run.logs else None,
             holds_sends=bool(run.logs and run.logs.holds_sends),

@@ -14,6 +14,7 @@ from kvgraph.engine.runners.frontier.columns import ENTRY_LENGTH
 from kvgraph.engine.runners.frontier.paging import PagedBlocks
 from kvgraph.engine.runners.frontier.state import ALARMS, OFFSETS, VALUES, structure_column
 from kvgraph.engine.runners.schema import ColumnKey
+from kvgraph.graph.edges import EdgePartition
 from kvgraph.storage.allocator import Block, PagedArray
 from kvgraph.storage.process import BUFFER_POOL
 from kvgraph.storage.workspace import Use
@@ -51,6 +52,11 @@ class _PagedPart(NamedTuple):
     part: _Part
     place: PagedArray
     in_reader: int
+
+
+def _source_at(edges: EdgePartition, position: int) -> int:
+    """Return the local vertex that has the edge at a position."""
+    return int(edges.offsets.searchsorted(position, "right")) - 1
 
 
 class BlockTable:
@@ -145,6 +151,10 @@ class BlockTable:
             return self._run.sleeps
         return self._run.uses_in_edges or not key.incoming
 
+    def _is_converted(self, key: ColumnKey) -> bool:
+        """Is this a column of the edges whose times are stored in another unit or zone than the program's?"""
+        return key.of == "edge" and key.name in self._run.times.converted_edges
+
     def _count(self, key: ColumnKey, partition: int) -> int:
         """Return how many entries a column has in a partition."""
         if key.of == "values":
@@ -163,7 +173,7 @@ class BlockTable:
         total = 0
         for edges in self._run.adjacency(key.incoming).partitions.values():
             blocks = [edges.index] if key.of == "offsets" else edges.columns.get(key.name, [])
-            total += sum(block.nbytes for block in blocks if not block.pinned)
+            total += sum(block.nbytes for block in blocks if self._is_converted(key) or not block.pinned)
         return total
 
     def _entry(self, column: int, partition: int, position: int) -> int:
@@ -182,7 +192,7 @@ class BlockTable:
         if column in (VALUES, ALARMS):
             self._load_state(entry, wanted)
         elif self._keys[column].of == "vertex":
-            self._load_attribute(entry, wanted)
+            self._load_copy(entry, wanted, wanted.first)
         else:
             self._load_edges(entry, wanted)
         self._reservation.hold(self._held_bytes + self._pages.nbytes + self._other_bytes)
@@ -206,14 +216,14 @@ class BlockTable:
         else:
             self._page(entry, part, self._pages.copy(part, array))
 
-    def _load_attribute(self, entry: int, wanted: _Part) -> None:
-        """Load a block of the ids or of a vertex attribute. It may be a converted copy."""
+    def _load_copy(self, entry: int, wanted: _Part, local: int) -> None:
+        """Load the block that a local vertex needs of a column that may be converted as it is read."""
         self._drop(entry)
         for paged in self._paged.get(entry, ()):
             if paged.part.covers(wanted):
                 self._point_at_pages(entry, paged, _NO_END)
                 return
-        first, array = self._runner.fetch(self._keys[wanted.column], wanted.first)
+        first, array = self._runner.fetch(self._keys[wanted.column], local)
         part = wanted._replace(first=first, stop=first + len(array))
         if array.nbytes <= self._allowances[wanted.column]:
             self._hold(entry, part, array, array.nbytes)
@@ -231,9 +241,10 @@ class BlockTable:
         if key.of == "offsets":
             self._load_block(entry, wanted._replace(first=0), edges.index)
         elif (wanted.stop - 1) >> self._edge_bits != number:  # the edges of one vertex, across blocks
-            local = int(edges.offsets.searchsorted(wanted.first, "right")) - 1
-            first, array = self._runner.fetch(key, local)
+            first, array = self._runner.fetch(key, _source_at(edges, wanted.first))
             self._hold_as_spare(wanted._replace(first=first, stop=first + len(array)), array)
+        elif self._is_converted(key):
+            self._load_copy(entry, wanted, _source_at(edges, wanted.first))
         elif key.name in edges.columns:
             self._load_block(entry, wanted._replace(first=first), edges.columns[key.name][number])
         else:
