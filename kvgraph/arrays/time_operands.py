@@ -37,8 +37,8 @@ def time_operand(item: Any, timeline: Timeline | None, writable: bool = False) -
         return operand(item, writable)
     if isinstance(item, np.void):
         return item.view((_record_class(timeline), item.dtype))
-    if item.ndim == 0:
-        return Time(item[()], timeline)
+    if isinstance(item, np.generic) or item.ndim == 0:
+        return Time(np.asarray(item)[()], timeline)
     view = item.view(Times)
     view.timeline = timeline
     view.flags.writeable &= writable
@@ -129,6 +129,8 @@ class _OnTimeline:
     def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
         if function in UNCHECKED:
             raise TypeError(NO_TOTAL.format(function.__name__))
+        if function is np.argsort:
+            kwargs = kwargs | {"kind": "stable"}
         if function is np.sum:
             return args[0].sum(*args[1:], **kwargs)
         if function is np.diff and len(args) == 1 and not kwargs:
@@ -216,7 +218,7 @@ class Time(_OnTimeline):
         return value.replace(tzinfo=dt.UTC).astimezone(pa.lib.string_to_tzinfo(zone)) if zone else value
 
 
-class Times(_OnTimeline, Numbers):  # type: ignore[misc]
+class Times(_OnTimeline, Numbers):
     """An array of times or durations, or of records that have some."""
 
     def __array_finalize__(self, source: Any) -> None:

@@ -60,6 +60,7 @@ _OPERATORS = {
 #: Patterns in a report, in order, and what each means. A group named `type...` is a Numba type.
 _CAUSES = {
     r"scipy [\d.]+\+ is required": "compiled code needs SciPy for this part of np.linalg: install it",
+    r"_pytest\.assertion|@py_": "pytest has rewritten this assert: write `if not ...: raise AssertionError`",
     r"use of yield in a closure": "a generator expression must be written inside sum, min, max, any, all, "
     "next or sorted: elsewhere, put it in square brackets",
     r"Cannot modify readonly array": "messages, edges, parameters and globals are read-only: change a copy",

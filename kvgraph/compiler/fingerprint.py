@@ -22,8 +22,9 @@ from numba.extending import is_jitted
 #: In the key of compiled code, this keeps it out of the cache on disk.
 THIS_PROCESS = "this_process_only"
 
-#: The packages whose functions are known by their names, and not by their code.
-_LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
+#: The packages whose functions are known by their names, and not by their code. pytest rewrites an `assert`
+#: into calls of its own, through which all its plugins could be reached.
+_LIBRARIES = {"numpy", "numba", "scipy", "_pytest", *sys.stdlib_module_names} - {"__main__"}
 #: The packages whose classes are not searched for members.
 _NOT_SEARCHED = {"kvgraph", *_LIBRARIES}
 #: The types whose `repr` says all about a value.

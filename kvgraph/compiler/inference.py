@@ -15,7 +15,7 @@ from numba.np.numpy_support import as_dtype
 from kvgraph.compiler import arrays, functions, vector_algebra  # noqa: F401 - they register their rules
 from kvgraph.compiler.containers import SET_ORDER, shows_set_order
 from kvgraph.compiler.fingerprint import is_users
-from kvgraph.compiler.rules import REALS, implementation, is_narrow, is_unsigned, refusal, wide
+from kvgraph.compiler.rules import REALS, TIMES, implementation, is_narrow, is_unsigned, refusal, wide
 from kvgraph.compiler.scalars import IN_PLACE
 from kvgraph.compiler.times import refuse_member
 
@@ -121,8 +121,7 @@ class _Context:
 
     def ruled(self, function: Any, arguments: Any, keywords: dict[str, Any], **fixed: Any) -> Any:
         """Return the compiled function that a rule gives for these types, and its signature; or None."""
-        if function not in (operator.eq, operator.ne):  # only these take None, so the cast may raise for it
-            arguments = [each.type if isinstance(each, types.Optional) else each for each in arguments]
+        arguments = [each if _may_be_none(function, each) else _without_none(each) for each in arguments]
         kinds = [*arguments, *keywords.values()]
         if not all(each.is_precise() for each in kinds):
             return None
@@ -176,6 +175,18 @@ class _Context:
         if fit and first != second and any(map(is_unsigned, pair)):
             return types.uint64
         return type(self._context).unify_pairs(self, first, second)
+
+
+def _may_be_none(function: Any, kind: Any) -> bool:
+    """Does an operation take None for an argument of this type? Stored as a time, None is the null."""
+    if function in (operator.eq, operator.ne):
+        return True
+    return function in (setattr, operator.setitem) and isinstance(_without_none(kind), TIMES)
+
+
+def _without_none(kind: Any) -> Any:
+    """Return the type to which an argument that may be None is cast. The cast raises for None."""
+    return kind.type if isinstance(kind, types.Optional) else kind
 
 
 def _is_first_lookup(callee: Any) -> bool:

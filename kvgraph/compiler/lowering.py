@@ -17,7 +17,7 @@ from numba.typed.dictobject import Status
 
 from kvgraph.compiler.containers import DICT_IN_GENERATOR, method_name
 from kvgraph.compiler.inference import OPERATIONS
-from kvgraph.compiler.rules import INTEGERS, refusal
+from kvgraph.compiler.rules import INTEGERS, holds_times, refusal
 from kvgraph.compiler.scalars import EXACT, IN_PLACE, negative_power
 
 #: A variable, and the type to which it is converted.
@@ -86,6 +86,13 @@ class CheckedLower(lowering.Lower):
         else:
             flag = self._computed(values, flags, self._as_float(statement.target))
         self.builder.store(flag, self._flag_address(statement.target.name))
+
+    def lower_assign(self, kind: Any, statement: Any) -> Any:
+        """Numba cannot make a constant of an array of times, whose layout is that of its int64 ticks."""
+        if isinstance(statement.value, ir.Global) and isinstance(kind, types.Array) and holds_times(kind):
+            ticks = statement.value.value.view("int64")
+            return self.context.make_constant_array(self.builder, kind.copy(dtype=types.int64), ticks)
+        return super().lower_assign(kind, statement)
 
     def lower_expr(self, kind: Any, expression: Any) -> Any:
         if expression.op != "iternext":

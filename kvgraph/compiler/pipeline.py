@@ -23,7 +23,7 @@ from kvgraph.compiler.inlining import form, inline_all
 from kvgraph.compiler.linking import LIST, TIMELINE
 from kvgraph.compiler.lowering import CheckedLower
 from kvgraph.compiler.members import is_nothing
-from kvgraph.compiler.reductions import ARITHMETIC_METHODS, AXIS_METHODS
+from kvgraph.compiler.reductions import AXIS_METHODS, RULED_METHODS
 from kvgraph.compiler.rules import refusal
 from kvgraph.compiler.scalars import negative_power
 from kvgraph.compiler.time_constants import place_times
@@ -122,7 +122,7 @@ def _methods_to_functions(function: Any, block: Any) -> None:
     """Turn `x.mean(axis=0)` into `np.mean(x, axis=0)`, which has a rule."""
     for call in block.find_exprs("call"):
         method = guard(get_definition, function, call.func)
-        names = ARITHMETIC_METHODS | AXIS_METHODS if call.args or call.kws else ARITHMETIC_METHODS
+        names = RULED_METHODS | AXIS_METHODS if call.args or call.kws else RULED_METHODS
         if form(method) != "getattr" or method.attr not in names:
             continue
         if _module(function, method.value) is None:

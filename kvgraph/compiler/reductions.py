@@ -32,7 +32,7 @@ ACCUMULATING = {
 #: These give floats, but Numba adds integers on the way.
 AVERAGING = {np.average, np.median, np.nanmedian}
 #: The methods of an array that need a rule even when they are called without arguments.
-ARITHMETIC_METHODS = {"sum", "prod", "cumsum", "cumprod", "dot"}
+RULED_METHODS = {"sum", "prod", "cumsum", "cumprod", "dot", "argsort"}
 #: The methods that need one when they are given an axis.
 AXIS_METHODS = set(_REDUCTIONS)
 

@@ -19,8 +19,18 @@ from numba.np.numpy_support import as_dtype
 from kvgraph.compiler.arrays import ALL_UFUNCS, UFUNCS
 from kvgraph.compiler.codegen import HELPER
 from kvgraph.compiler.kernels import unchanged
+from kvgraph.compiler.overflow import MOST
 from kvgraph.compiler.reductions import ACCUMULATING, AVERAGING
-from kvgraph.compiler.rules import INTEGERS, TIMES, generated, holds_times, implementation, refusal, rule
+from kvgraph.compiler.rules import (
+    INTEGERS,
+    TIMES,
+    generated,
+    holds_times,
+    implementation,
+    native,
+    refusal,
+    rule,
+)
 from kvgraph.compiler.scalars import IN_PLACE
 from kvgraph.compiler.ticks import NO_NUMBER, NO_TRUTH, mismatch, tick_operation
 
@@ -209,6 +219,35 @@ def _sum(function: Any, items: Any, start: Any = types.int64) -> Any:
     return generated("total", "items, start", lines, add=add)
 
 
+@rule(np.sort, np.argsort)
+def _in_order(function: Any, array: Any, **keywords: Any) -> Any:
+    """NumPy puts nulls last, and Numba anywhere. The sort is stable, whichever kind is asked for."""
+    if not (isinstance(array, types.Array) and holds_times(array)) or not keywords.keys() <= {"kind"}:
+        return None
+    keys = _item_by_item(
+        {"x": array},
+        "MOST if np.isnat({0}) else ticks({0})",
+        np.dtype(np.int64),
+        MOST=MOST,
+        ticks=_as_type(types.int64),
+    )
+    lines = [
+        "order = np.argsort(keys(array), kind='mergesort')",
+        "return order" if function is np.argsort else "return array[order]",
+    ]
+    return generated("in_order", ", ".join(["array", *keywords]), lines, keys=native(keys))
+
+
+@rule(np.unique)
+def _distinct(function: Any, array: Any) -> Any:
+    if not (isinstance(array, types.Array) and holds_times(array)):
+        return None
+    lines = ["return in_order(np.unique(array.copy().view(np.int64)).view(array.dtype))"]
+    return generated(
+        "distinct", "array", lines, in_order=implementation(np.sort, types.Array(array.dtype, 1, "C"))
+    )
+
+
 @rule(np.diff)
 def _differences(function: Any, array: Any) -> Any:
     if not (isinstance(array, types.Array) and holds_times(array)):
@@ -245,6 +284,8 @@ def refuse_member(owner: Any, name: str) -> None:
     if isinstance(owner, types.Array) and holds_times(owner):
         if name in ("astype", "view"):
             raise refusal(NO_NUMBER)
+        if name == "sort":
+            raise refusal("compiled code cannot sort times in place: write times = np.sort(times)")
         if name == "mean":
             raise refusal(NO_TOTAL.format(name))
 

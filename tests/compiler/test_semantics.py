@@ -11,6 +11,7 @@ import pytest
 from numpy.random import rand
 
 import kvgraph as kg
+from kvgraph.compiler.usercode import UserCode
 
 both_modes = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "interpreted"])
 BIG = 2**60 + 1
@@ -424,3 +425,17 @@ def test_a_time_compared_with_an_integer_is_named(graph, compiled, function):
     timed = kg.map_vertices(graph, {"seen": np.full(2, np.datetime64("2024-01-31", "ns"))})
     with pytest.raises(kg.KvgraphError, match="a time cannot be compared with an integer"):
         run(timed, function, compiled)
+
+
+def asserting(v, messages):
+    assert v.index + 1 == 1 + v.index
+    v.value = 1
+    v.vote_to_halt()
+
+
+def test_an_assert_that_pytest_has_rewritten_draws_no_numbers(graph):
+    """Through pytest's own functions it would reach Hypothesis, which uses `random`."""
+    assert UserCode(asserting).functions == [asserting]
+    assert kg.run(graph, kg.program(asserting), compile=False).values.tolist() == [1, 1]
+    with pytest.raises(kg.CompileError, match="pytest has rewritten this assert"):
+        kg.run(graph, kg.program(asserting))

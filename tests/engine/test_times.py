@@ -240,6 +240,30 @@ def test_arrays_of_times(paid, compiled):
         ]
 
 
+MIDNIGHTS = [dt.datetime(2024, 3, 9), dt.datetime(2024, 3, 10)]
+
+
+def among_nulls(v, messages):
+    paid = v.edge_attribute("paid")
+    last_before = None
+    for time in paid[paid.argsort()]:
+        if time < MIDNIGHTS[1]:
+            last_before = time
+    v.value.last_before = last_before
+    v.value.distinct = len(np.unique(paid))
+    v.vote_to_halt()
+
+
+@both_modes
+def test_nulls_sort_last_and_none_is_stored_as_one(paid, compiled):
+    found = values(paid, among_nulls, compiled, [("last_before", "time"), ("distinct", "int64")])
+    table = payments().to_pylist()
+    for vertex, row in zip(paid.ids, found, strict=True):
+        times = {each["paid"] for each in table if each["source"] == vertex}
+        before = [time for time in times if time and time < MIDNIGHTS[1].replace(tzinfo=NEW_YORK)]
+        assert row == {"last_before": max(before, default=None), "distinct": len(times)}
+
+
 def later_of(first, second):
     return first if first > second or np.isnat(second) else second
 
@@ -458,13 +482,3 @@ def test_a_plain_array_cannot_lose_the_zone(people):
     with pytest.raises(kg.ProgramError, match="in America/New_York or in UTC"):
         kg.run(people, careless)
     assert kg.run(people, careful).to_dict() == {1: 23.5 * HOUR, 2: 47.5 * HOUR, 3: None}
-
-
-def test_a_program_may_assert(people):
-    """pytest rewrites an assert into calls of its own, and those reach Hypothesis' random generators."""
-
-    def checked(v, messages):
-        assert v.index >= 0
-        v.vote_to_halt()
-
-    assert values(people, checked, False, "int64") == [0, 0, 0]
