@@ -79,6 +79,8 @@ class RowFilter:
 
     def excludes(self, constants: dict[str, Any]) -> bool:
         """Whether a condition fails on columns that have one value throughout, each given as one row."""
+        # A date in another spelling is left to `mask`, which asks for its format.
+        constants = {name: value for name, value in constants.items() if not _is_other_date(value[0].as_py())}
         with self._explained():
             return any(
                 not self._meets(constants[name], condition, np.zeros(1, bool), lambda *_: InputError())[0]
@@ -120,10 +122,10 @@ class RowFilter:
             yield
         except (pa.ArrowException, OverflowError) as error:
             cause = str(error).partition("\n")[0][:200]
-            advice = f" {TIME_ADVICE}" if re.search(r"\(.*string, (timestamp|date)", cause) else ""
-            raise self._heading.error(
-                f"where= (--where) does not suit its column: {cause}.{advice}"
-            ) from None
+            message = f"where= (--where) does not suit its column: {cause}."
+            if re.search("string, (timestamp|date)", cause):
+                message += f" {TIME_ADVICE}"
+            raise self._heading.error(message) from None
 
     def _meets(self, column: Any, condition: Condition, wanted: np.ndarray, fail: Fail) -> np.ndarray:
         """Return the rows that meet a condition. Cells that it cannot order are an error in `wanted` rows."""
@@ -151,9 +153,7 @@ class RowFilter:
         if _is_boolean(value):
             text = compute("utf8_lower", text)
             value = str(value).lower()
-        if comparison != "==" and re.fullmatch(
-            OTHER_DATE, str(value)
-        ):  # its order as text is not that of time
+        if comparison != "==" and _is_other_date(value):  # its order as text is not that of time
             raise self._heading.error(
                 f"where= (--where) needs a date such as 2024-01-31, not {quoted(value)}. {TIME_ADVICE}"
             )
@@ -195,11 +195,8 @@ class RowFilter:
     def _typed(self, column: Any, position: int, fail: Fail) -> Any:
         """Return cells of text in the type of the column's first rows. Integers may turn into floats."""
         kind = self._types[position]
-        if (
-            not is_text(column.type)
-            or (self._heading.types and not pa.types.is_temporal(kind))
-            or kind == cells.TEXT
-        ):
+        is_typed_as_text = bool(self._heading.types) and not pa.types.is_temporal(kind)
+        if not is_text(column.type) or is_typed_as_text or kind == cells.TEXT:
             return column
         for wider in [kind, cells.FLOAT] if kind == cells.INTEGER else [kind]:
             typed = cells.parsed(column, wider, self._notation)
@@ -269,6 +266,10 @@ def _typed_forms(value: Any) -> list[tuple[Any, Any]]:
 
 def _is_integer(value: Any) -> bool:
     return bool(re.fullmatch(r"[+-]?[0-9]+", str(value)))
+
+
+def _is_other_date(value: Any) -> bool:
+    return bool(re.fullmatch(OTHER_DATE, str(value)))
 
 
 def _is_word(value: Any) -> bool:

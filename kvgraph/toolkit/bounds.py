@@ -58,4 +58,4 @@ def _least(bound: Any, kind: Any) -> int | float:
         raise ValueError(f"it is past every {kind}")
     # Among times the least int64 stands for a null.
     least = limits.min + 1 if pa.types.is_temporal(kind) else limits.min
-    return math.ceil(max(exact, least))
+    return least if exact < least else math.ceil(exact)

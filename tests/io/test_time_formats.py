@@ -73,7 +73,7 @@ def test_spellings(file, spelling, cell, expected):
     assert list(map(str, times(file(csv([cell])), time_format=spelling))) == [expected]
 
 
-@pytest.fixture(params=["csv", "jsonl", "parquet", "table", "dictionary", "networkx", "graphml"])
+@pytest.fixture(params=["csv", "jsonl", "parquet", "table", "dictionary", "networkx", "graphml", "json"])
 def data(request, file, tmp_path):
     """TABLE in each kind of input."""
     rows = [{key: value for key, value in row.items() if value is not None} for row in TABLE.to_pylist()]
@@ -88,6 +88,8 @@ def data(request, file, tmp_path):
     if request.param == "graphml":
         nx.write_graphml(network, tmp_path / "edges.graphml")
         return tmp_path / "edges.graphml"
+    if request.param == "json":
+        return file(json.dumps(nx.node_link_data(network, edges="links")), "edges.json")
     if request.param == "dictionary":
         return TABLE.set_column(2, "time", TABLE["time"].dictionary_encode())
     return TABLE if request.param == "table" else network
@@ -121,6 +123,8 @@ def test_folders_that_are_named_by_dates(tmp_path):
         (tmp_path / f"time={day}").mkdir()
         pq.write_table(pa.table({"source": [number], "target": [9]}), tmp_path / f"time={day}" / "0.parquet")
     assert times(tmp_path, time_format="%d.%m.%Y", where="time>2022-01-31") == [dt.date(2022, 2, 1)]
+    with pytest.raises(kg.InputError, match="time_format="):
+        times(tmp_path, where="time>2022-01-31")
 
 
 def test_vertices(file):

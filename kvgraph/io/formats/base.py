@@ -11,7 +11,7 @@ from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.text.files import InputFiles
 
 #: The settings of every file.
-GENERAL_SETTINGS = "format directed vertices vertex_id vertex_header"
+GENERAL_SETTINGS = "format directed vertices vertex_id vertex_header time_format"
 #: The settings of every format that has columns to choose from.
 COLUMN_SETTINGS = "source target bipartite weight edge_attributes where drop_missing ids"
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from kvgraph.arrays.cells import Notation
 from kvgraph.arrays.strings import compute, equals, first, matches, quoted
 from kvgraph.graph.build.source import EdgeBatch
 from kvgraph.io.columns import edge_columns
 from kvgraph.io.edges import EdgeReader
 from kvgraph.io.estimate import estimate_lines
-from kvgraph.io.filters import tested_columns
 from kvgraph.io.folders import folder_columns
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
 from kvgraph.io.heading import Heading
@@ -117,8 +117,8 @@ class _EdgeList:
         doubts.refuse_matrix(text, layout, ctx.settings)
         heading = self._heading(text, layout)
         settings = ctx.settings
-        tested = tested_columns(settings.where, heading)
         self._roles = edge_columns(heading, settings)
+        tested = EdgeReader(heading, ctx, Notation(settings.decimal or "."), self._roles).filter.columns
         self._notation = number_notation(
             text, layout, [*self._roles.attributes.values(), *tested], settings.decimal
         )
