@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.long, pytest.mark.extra]
 COUNT = 200
 #: With loops and parallel edges. The last vertices have no edge.
 SOURCES, TARGETS = np.random.default_rng(0).integers(0, COUNT - 5, (2, 700))
+HOUR = np.timedelta64(1, "h")
 SPILLING = {"memory": "1MB", "message_memory": 0}
 
 
@@ -60,6 +61,20 @@ def test_the_table_of_features(page):
         "largest_in": received.max(axis=1).tolist(),
         "triangles": [nx.triangles(nx.Graph(network), vertex) for vertex in ids],
     }
+
+
+@pytest.mark.parametrize("hours", [0, 5, 100])
+def test_fan_in(page, hours):
+    sources, targets = SOURCES % 15, TARGETS % 30
+    times = np.datetime64("2024-03-01", "s") + np.random.default_rng(3).integers(0, 60, len(sources)) * HOUR
+    times[::9] = np.datetime64("NaT", "s")
+    graph = kg.read(pa.table({"source": sources, "target": targets, "time": times}), edge_attributes=["time"])
+    expected = np.zeros(30, int)
+    for target, end in zip(targets, times, strict=True):
+        inside = (targets == target) & (times <= end) & (times >= end - hours * HOUR)
+        expected[target] = max(expected[target], len(np.unique(sources[inside])))
+    found = kg.run(graph, page.fan_in, params={"window": hours * HOUR}, **SPILLING)
+    assert found.values.tolist() == expected.tolist()
 
 
 def test_feature_propagation(page, contacts, adjacency):
