@@ -16,6 +16,7 @@ from kvgraph.cancellation import check_cancelled
 from kvgraph.engine.initial import InitialValues
 from kvgraph.engine.ranges import OFFSET_BYTES, EdgeRange, ranges_of
 from kvgraph.engine.runners.part import ReadOnlyEdges, read_only
+from kvgraph.engine.times import TimeColumns
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
@@ -399,7 +400,7 @@ def _share(given: Input, partition: int) -> Any:
         items = given.get(partition)
         return read_only(items) if isinstance(items, np.ndarray) else items
     if isinstance(given, Graph):
-        return ReadOnlyEdges(**vars(given.contents.edges.partitions[partition]))
+        return ReadOnlyEdges(given.contents.edges.partitions[partition], TimeColumns(given.contents))
     return given(partition)
 
 
