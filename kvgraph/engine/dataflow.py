@@ -30,6 +30,7 @@ from kvgraph.graph.relabel import induced
 from kvgraph.graph.simplify import simplify
 from kvgraph.runtime.context import ExecutionContext
 from kvgraph.runtime.shuffle import Shuffled, ShuffleWriter, by_destination, shuffle, shuffle_into
+from kvgraph.storage.workspace import Use
 
 T = TypeVar("T")
 Input = VertexColumn | Graph | Callable[[int], Any]
@@ -331,6 +332,12 @@ class Dataflow:
     def allocate(self, count: int, dtype: Any, what: str) -> np.ndarray:
         """In a step, return an array that may be large. If the budget has no room, the error names `what`."""
         return self.ctx.budget.allocate(count, np.dtype(dtype), what)
+
+    @contextmanager
+    def workspace(self) -> Iterator[int]:
+        """In a step, reserve this thread's working memory for arrays that come and go, and give its bytes."""
+        with self.ctx.budget.reserve(Use.STEP) as reservation:
+            yield reservation.size
 
     def require(self, size: int, what: str) -> None:
         """Raise a `BudgetError` that names `what`, unless `size` bytes can be in memory at once."""

@@ -24,6 +24,7 @@ class Use(enum.Enum):
     FOLD = 1 / 3, "one message for each vertex of a partition"
     WAVE = 3 / 4, "the copies or folds of broadcasts for a wave of partitions"
     PROGRAM = 1 / 2, "a partition program's own arrays"
+    STEP = 1, "the own arrays of a job's step"
     PARSE = 1 / 2, "chunks of the input on their way through the parser"
     ENCODE = 1, "a thread's share of the table of ids, or a bucket of ids that is being ranked"
     GATHER = 1 / 2, "edges that wait for their targets' values"

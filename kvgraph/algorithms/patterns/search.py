@@ -18,10 +18,10 @@ from kvgraph.algorithms.patterns.sketch import build_sketch
 from kvgraph.algorithms.patterns.steps import Step, index_of, steps_in
 from kvgraph.algorithms.patterns.thinning import Thinning
 
-#: The most matches that a step makes at a time. Their columns then stay in a core's cache.
-_MOST_MATCHES = 1 << 15
-#: The most bytes of those matches, in all their columns.
-_MOST_BYTES = 1 << 22
+#: The most matches that a step makes at a time. With fewer, threads spend more time waiting for the GIL.
+_MOST_MATCHES = 1 << 17
+#: About the bytes that each step of a leg holds for a match, beside its columns.
+_STEP_BYTES = 40
 _ADVICE = "Conditions that read few names prune it, and limit= (--limit) stops it early."
 
 
@@ -38,8 +38,6 @@ class PatternSearch:
         self._plan = Planner(query, order, output).plan()
         self.steps = steps_in(self._plan)
         self.dtypes = self._column_types()
-        match_bytes = sum(dtype.itemsize for dtype in self.dtypes.values())
-        self.matches_at_once = max(min(_MOST_MATCHES, _MOST_BYTES // match_bytes), 1)
         #: The edges, by whether they are incoming. Those have to be sorted, so only if they are read.
         self.graphs = {False: job.graph}
         if any(neighbors.incoming for step in self.steps for neighbors in steps.lists_read(step)):
@@ -77,7 +75,11 @@ class _Leg:
         self._thinning = thinning
         self._vertex = vertex
         self._plan = plan
-        self._moves = [step for step in steps_in(plan, past_moves=False) if isinstance(step, steps.Move)]
+        own_steps = steps_in(plan, past_moves=False)
+        self._moves = [step for step in own_steps if isinstance(step, steps.Move)]
+        self._match_bytes = len(own_steps) * _STEP_BYTES + sum(
+            each.itemsize for each in search.dtypes.values()
+        )
         self._row_types = list(map(self._row_type, self._moves))
 
     def run(self, arrived: Any, finish: Callable[[_Leg, list[Any]], None]) -> None:
@@ -127,11 +129,12 @@ class _Leg:
         search = self._search
         edges = dict(zip(search.graphs, shares, strict=False))
         allowed = dict(zip(search.query.allowed, shares[len(edges) :], strict=True))
-        size = search.matches_at_once
-        join = LocalJoin(search.job, int(indexes[0]), edges, allowed, search.sketch, self._thinning, size)
-        for matches in _matches_at(self._vertex, indexes, batches, size):
-            yield from join.follow(self._plan, matches)
-            self._countdown.add(matches.count)
+        with search.job.workspace() as room:
+            size = min(room // self._match_bytes + 1, _MOST_MATCHES)
+            join = LocalJoin(search.job, int(indexes[0]), edges, allowed, search.sketch, self._thinning, size)
+            for matches in _matches_at(self._vertex, indexes, batches, size):
+                yield from join.follow(self._plan, matches)
+                self._countdown.add(matches.count)
 
     def _row_type(self, move: steps.Move) -> np.dtype[Any]:
         """Return the record in which matches move. It has the columns that are still needed, widest first."""
