@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kvgraph.engine.dataflow import Dataflow
-from kvgraph.engine.runners.part import whole_ranges
+from kvgraph.engine.runners.part import ReadOnlyEdges, whole_ranges
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.build.loading import both_ways
@@ -67,7 +67,8 @@ def edge_ranges(
     steps: Dataflow, edges: EdgePartition, *names: str, wanted: np.ndarray | None = None
 ) -> Iterator[tuple[slice, np.ndarray, list[np.ndarray]]]:
     """In a step, yield a partition's edges as `Part.edge_ranges` does. The columns are as they are stored."""
-    return whole_ranges(steps.ctx.budget, EdgePartition(**vars(edges)), names, wanted)
+    stored = edges.stored if isinstance(edges, ReadOnlyEdges) else edges
+    return whole_ranges(steps.ctx.budget, stored, names, wanted)
 
 
 def _with_only(edges: Adjacency, attributes: dict[str, np.dtype[Any]]) -> Adjacency:

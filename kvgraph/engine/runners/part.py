@@ -45,7 +45,7 @@ class ReadOnlyEdges(EdgePartition):
 
     def __init__(self, edges: EdgePartition, times: TimeColumns) -> None:
         super().__init__(**vars(edges))
-        self._stored = edges
+        self.stored = edges
         self._times = times
 
     @property
@@ -57,7 +57,7 @@ class ReadOnlyEdges(EdgePartition):
         return self._read(name, block)
 
     def covering(self, name: str, start: int, stop: int, budget: Budget, what: str) -> tuple[int, np.ndarray]:
-        first, items = self._stored.covering(name, start, stop, budget, what)
+        first, items = self.stored.covering(name, start, stop, budget, what)
         return first, self._read(name, items)
 
     def _read(self, name: str, items: np.ndarray) -> np.ndarray:
