@@ -23,7 +23,7 @@ from kvgraph.io.filters import RowFilter, tested_columns
 from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, check_lengths
 from kvgraph.io.settings import ReadContext
-from kvgraph.io.time_columns import TimeColumns
+from kvgraph.io.time_columns import TimeReader
 
 #: The kinds of vertex in a matrix that is read as bipartite.
 MATRIX_KINDS = ("row", "column")
@@ -71,7 +71,7 @@ class EdgeReader:
         roles = roles or edge_columns(heading, ctx.settings)
         self.roles = roles
         facts = [*roles.attributes.values(), *tested_columns(ctx.settings.where, heading)]
-        self._times = TimeColumns(heading, (i for i in facts if i not in roles.required), ctx, "edge")
+        self._times = TimeReader(heading, (i for i in facts if i not in roles.required), ctx, "edge")
         self.filter = RowFilter(ctx.settings.where, heading, self._notation, self._times)
         #: The columns that are read.
         self.columns = list(

@@ -23,7 +23,7 @@ from kvgraph.errors import InputError
 from kvgraph.io.conditions import COMPARISONS, Condition
 from kvgraph.io.heading import Heading
 from kvgraph.io.ids import Fail, is_number
-from kvgraph.io.time_columns import TimeColumns
+from kvgraph.io.time_columns import TimeReader
 from kvgraph.io.time_formats import OTHER_DATE, TIME_ADVICE
 
 #: The types as which a cell of text is tried, when it is compared with a date or a time.
@@ -52,7 +52,7 @@ class RowFilter:
         conditions: Sequence[Any],
         heading: Heading,
         notation: Notation,
-        times: TimeColumns | None = None,
+        times: TimeReader | None = None,
     ) -> None:
         self._heading = heading
         self._notation = notation

@@ -28,7 +28,7 @@ from kvgraph.io.heading import Heading
 from kvgraph.io.ids import DROP_ADVICE, python_ids
 from kvgraph.io.settings import Batches, ReadContext
 from kvgraph.io.tables import SAMPLE_ROWS, InputTable, explained, numbered, python_column, table_edges
-from kvgraph.io.time_columns import TimeColumns
+from kvgraph.io.time_columns import TimeReader
 
 #: What an edge takes as Python objects, while it is in a batch.
 _BYTES_PER_EDGE = 256
@@ -203,7 +203,7 @@ def _with_times(attributes: dict[str, Any], ctx: ReadContext, name: str) -> dict
 
     columns = list(attributes.values())
     heading = Heading(name, list(attributes), types=[column.type for column in columns])
-    times = TimeColumns(heading, range(len(columns)), ctx, "vertex")
+    times = TimeReader(heading, range(len(columns)), ctx, "vertex")
     return {key: times.read(i, columns.__getitem__, fail) for i, key in enumerate(attributes)}
 
 

@@ -27,7 +27,7 @@ def _looks_like_time(cell: str) -> bool:
     return len(re.findall("[0-9]+|[A-Za-z]{3,}", cell)) >= 3 and bool(re.search("[0-9]", cell))
 
 
-class TimeColumns:
+class TimeReader:
     """The formats of some columns under one heading. `owner` is "edge" or "vertex"."""
 
     def __init__(self, heading: Heading, columns: Iterable[int], ctx: ReadContext, owner: str) -> None:

@@ -40,7 +40,7 @@ from kvgraph.io.text.layout import (
 )
 from kvgraph.io.text.rows import RowSpec, TextRows, map_rows
 from kvgraph.io.text.separators import guess_separator
-from kvgraph.io.time_columns import TimeColumns
+from kvgraph.io.time_columns import TimeReader
 from kvgraph.io.vertex_columns import VertexRoles, vertex_columns
 from kvgraph.io.workbooks import VERTEX_SHEETS, open_text
 from kvgraph.log import log
@@ -146,7 +146,7 @@ def _check_parts(ids: Any, fail: Fail, details: dict[str, Any]) -> None:
 
 def _read_table(table: tables.InputTable, ctx: ReadContext) -> Batches:
     roles = vertex_columns(table.heading, ctx.settings, ctx.source.details, _index_names(table.schema))
-    times = TimeColumns(table.heading, roles.attributes.values(), ctx, "vertex")
+    times = TimeReader(table.heading, roles.attributes.values(), ctx, "vertex")
     for rows in tables.table_rows(table, [*roles.ids, *roles.attributes.values()], ctx):
         attributes = {name: times.read(i, rows.column, rows.fail) for name, i in roles.attributes.items()}
         for name, column in roles.attributes.items():
@@ -208,7 +208,7 @@ def _each_chunk(text: TextFile, given: str, ctx: ReadContext, types: Types | Non
     if types is None and not roles.attributes:
         return ()
     notation = number_notation(text, layout, list(roles.attributes.values()), ctx.settings.decimal)
-    time_columns = TimeColumns(heading, roles.attributes.values(), ctx, "vertex")
+    time_columns = TimeReader(heading, roles.attributes.values(), ctx, "vertex")
 
     def convert(rows: TextRows) -> Any:
         # The first pass reads the times too, so that the second knows their columns from its first row.
