@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
 import numpy as np
@@ -17,6 +17,8 @@ from kvgraph.algorithms.patterns.thinning import Thinning
 
 #: The column of a list that holds the neighbours, whichever way its edges point.
 _NEIGHBOR = "target"
+#: What `kg.edge_ranges` yields: some local vertices, their offsets, and columns of their edges.
+_EdgeRange = tuple[slice, np.ndarray, list[np.ndarray]]
 
 
 @dataclass
@@ -34,6 +36,7 @@ class LocalJoin:
     thinning: Thinning
     #: The most matches that a step makes at a time.
     size: int
+    _last_ranges: dict[tuple[bool, tuple[str, ...]], _EdgeRange] = field(default_factory=dict)
 
     def follow(self, plan: list[Step], matches: Matches) -> Iterator[tuple[Step, Matches]]:
         """Yield the matches that reach a `Move` or a `Finish` of the plan, each time after that step."""
@@ -135,11 +138,8 @@ class LocalJoin:
         self, neighbors: Neighbors, matches: Matches, columns: dict[str, str]
     ) -> Iterator[tuple[slice, Spans, dict[str, np.ndarray]]]:
         """Yield some rows of the matches at a time, their lists, and the edges' arrays for some columns."""
-        edges = self.edges[neighbors.incoming]
         local = self._local(matches, neighbors.vertex)
-        wanted = np.zeros(len(edges.offsets) - 1, bool)
-        wanted[local] = True
-        for vertices, offsets, arrays in kg.edge_ranges(self.job, edges, *columns.values(), wanted=wanted):
+        for vertices, offsets, arrays in self._edge_ranges(neighbors.incoming, local, (*columns.values(),)):
             rows = slice(*local.searchsorted([vertices.start, vertices.stop]).tolist())
             own = local[rows] - vertices.start
             yield (
@@ -147,6 +147,20 @@ class LocalJoin:
                 Spans(offsets.take(own), offsets[1:].take(own)),
                 dict(zip(columns, arrays, strict=True)),
             )
+
+    def _edge_ranges(self, incoming: bool, local: np.ndarray, names: tuple[str, ...]) -> Iterator[_EdgeRange]:
+        """Yield the ranges with some vertices' edges. The last is kept, since later matches go on in it."""
+        edges = self.edges[incoming]
+        wanted = np.zeros(len(edges.offsets) - 1, bool)
+        wanted[local] = True
+        if last := self._last_ranges.get((incoming, names)):
+            vertices = last[0]
+            if vertices.start <= local[0] < vertices.stop:
+                wanted[vertices] = False
+                yield last
+        for found in kg.edge_ranges(self.job, edges, *names, wanted=wanted):
+            self._last_ranges[incoming, names] = found
+            yield found
 
     def _read(self, step: steps.Read, matches: Matches) -> dict[str, np.ndarray]:
         indexes = matches[index_of(step.vertex)]

@@ -89,7 +89,7 @@ class _Draft:
             self.here = vertex
 
 
-class Planner:
+class JoinPlanner:
     """Plans a query whose vertices are bound in `order`, and whose matches end with the `output` columns."""
 
     def __init__(self, query: Query, order: list[str], output: list[str]) -> None:

@@ -12,7 +12,7 @@ import kvgraph as kg
 from kvgraph.algorithms.patterns import steps
 from kvgraph.algorithms.patterns.join import LocalJoin
 from kvgraph.algorithms.patterns.matches import Matches
-from kvgraph.algorithms.patterns.planning import Planner, binding_order
+from kvgraph.algorithms.patterns.planning import JoinPlanner, binding_order
 from kvgraph.algorithms.patterns.query import Query
 from kvgraph.algorithms.patterns.sketch import build_sketch
 from kvgraph.algorithms.patterns.steps import Step, index_of, steps_in
@@ -35,7 +35,7 @@ class PatternSearch:
         order = binding_order(job, query)
         #: The vertex that is bound first.
         self.root = order[0]
-        self._plan = Planner(query, order, output).plan()
+        self._plan = JoinPlanner(query, order, output).plan()
         self.steps = steps_in(self._plan)
         self.dtypes = self._column_types()
         #: The edges, by whether they are incoming. Those have to be sorted, so only if they are read.

@@ -176,7 +176,7 @@ class Partition:
     def _windows(self, runs: list[SortedRun]) -> Iterator[list[Piece]]:
         """`merge_windows`, in several passes if there is no room for a block of each run."""
         with ExitStack() as cleanup, self._setting.budget.reserve(Use.MERGE):
-            while sum(run.largest for run in runs) > self._setting.fan_in() and len(runs) > 2:
+            while _room_for(runs) > self._setting.fan_in() and len(runs) > 2:
                 runs = self._merged_once(runs, cleanup)
             yield from merge_windows([run.blocks for run in runs], self._setting.window())
 
@@ -213,24 +213,29 @@ class Partition:
         self._sorted_pieces[key] = start
 
     def _merged_once(self, runs: list[SortedRun], cleanup: ExitStack) -> list[SortedRun]:
-        """Merge neighbouring runs, as many at a time as have room for a block each, into temporary ones."""
+        """Merge neighbouring runs, as many at a time as have room for a block each, into temporary ones.
+
+        It stops early once there is room for a block of each run that is left, merged or not.
+        """
         setting = self._setting
         window = setting.window()
+        block_size = min(setting.block_size(), window // 16)
         earlier = cleanup.pop_all()  # it drops the temporary runs of the pass before, once they are merged
         number = next(_temporary)
         cleanup.callback(setting.spill.drop, number)
         merged: list[SortedRun] = []
         with earlier:
-            start = 0
-            while start < len(runs):
-                stop = _end_of_merge(runs, start, setting.fan_in())
+            while runs and (not merged or _room_for(merged + runs) > setting.fan_in()):
+                excess = _room_for(merged + runs) + block_size - setting.fan_in()
+                count = _runs_to_merge(runs, setting.fan_in(), excess)
                 run = SpilledRun(setting.spill, number, setting.kind)
-                block_size = min(setting.block_size(), window // 16)
-                for pieces in merge_windows([each.blocks for each in runs[start:stop]], window):
+                for pieces in merge_windows([each.blocks for each in runs[:count]], window):
                     run.extend(self._sorted(pieces), block_size)
                 merged.append(run.read())
-                start = stop
-        return merged
+                runs = runs[count:]
+            if runs:
+                cleanup.enter_context(earlier.pop_all())
+        return merged + runs
 
     def _sorted(self, pieces: Sequence[Piece]) -> Piece:
         """Return pieces as one sorted piece. Each vertex's messages are combined if that is safe already."""
@@ -285,13 +290,22 @@ def _as_one_window(scan: Iterator[tuple[int, Piece]]) -> Iterator[list[Piece]]:
     yield [piece for _, piece in scan]
 
 
-def _end_of_merge(runs: list[SortedRun], start: int, room: int) -> int:
-    """Return where a merge from `start` ends: after at least two runs, and while a block of each fits."""
-    stop = start
-    while stop < len(runs) and runs[stop].largest <= room:
-        room -= runs[stop].largest
-        stop += 1
-    return max(stop, start + 2)
+def _room_for(runs: list[SortedRun]) -> int:
+    """Return the bytes that a merge of some runs holds: a block of each."""
+    return sum(run.largest for run in runs)
+
+
+def _runs_to_merge(runs: list[SortedRun], room: int, excess: int) -> int:
+    """Return how many of the first runs to merge: at least two, and only while a block of each has `room`.
+
+    Fewer are enough once their blocks add up to the `excess`.
+    """
+    count = 0
+    size = 0
+    while count < len(runs) and size < excess and size + runs[count].largest <= room:
+        size += runs[count].largest
+        count += 1
+    return max(count, 2)
 
 
 def _footprint(pieces: Sequence[Piece]) -> int:
