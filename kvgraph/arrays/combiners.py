@@ -39,7 +39,7 @@ class Combiner:
 
     The named ones work on numbers, and on vectors item by item. On records, sum and "or" go field by
     field, and min and max compare as tuples do. Among floats, NaN wins and -0.0 is less than 0.0. Among times
-    and durations, a null loses.
+    and durations, a null is skipped.
 
     An integer sum is judged on its total, so that no order of folding changes the outcome. On the way it
     wraps around, and counts in its *carries* how often it has: the total fits if they come back to zero.
@@ -143,9 +143,9 @@ class Combiner:
 
 
 def _count_sums(spec: Any, kind: ItemType) -> int:
-    """Return how many numbers a message has, if they are summed and any is an integer; otherwise 0."""
+    """Return how many numbers a message has, if they are summed and any can overflow; otherwise 0."""
     fields = field_types(kind.dtype.base)
-    if spec != "sum" or kind.packed or not any(field.kind in "iu" for field in fields):
+    if spec != "sum" or kind.packed or not any(field.kind in "ium" for field in fields):
         return 0
     return len(fields) * math.prod(kind.dtype.shape)
 
@@ -222,6 +222,16 @@ def _sum(cell: str, old: str, new: str, dtype: np.dtype[Any], column: str) -> li
     carry = f"carries[position, {column}]"
     if dtype.kind == "f":
         return [add]
+    if dtype.kind == "m":  # two of one sign have overflowed unless their sum has it too
+        zero = f"({old} - {old})"
+        wrapped = (
+            f"({old} {sign} {zero} and {new} {sign} {zero} and not {cell} {sign} {zero})" for sign in "<>"
+        )
+        return [
+            f"if np.isnat({old}): {cell} = {new}",
+            f"elif not np.isnat({new}): {add}",
+            f"if {' or '.join(wrapped)}: {carry} += 1",
+        ]
     if dtype.kind == "u":
         return [add, f"if {cell} < {old}: {carry} += 1"]
     # The compiler takes it that signed numbers never overflow, so these never do.

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 #: What each name does to numbers.
 _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum, "or": np.bitwise_or}
+#: NumPy's kinds of times that each name takes: "M" for times, and "m" for durations.
+_OF_TIMES = {"sum": "m", "min": "Mm", "max": "Mm", "or": ""}
 #: What a combiner may be, as errors list it.
 CHOICES = '"sum", "min", "max", "or" or a function of two messages'
 
@@ -30,8 +32,7 @@ def check_named(name: Any, kind: ItemType) -> None:
     if kind.packed:
         return
     letters = {field.kind for field in field_types(kind.dtype.base)}
-    allowed = "biufmM" if name in ("min", "max") else "biuf"
-    if kind.varying or not letters <= set(allowed):
+    if kind.varying or not letters <= set("biuf" + _OF_TIMES[name]):
         raise InputError(f"cannot take the {name} of messages of type {kind}: give a function instead")
     if name == "sum" and "b" in letters:
         raise InputError('a sum does not fit in bool: use an integer type, or "or" for "any"')
@@ -44,6 +45,8 @@ def is_exact(name: str, kind: ItemType) -> bool:
     if kind.varying:
         return False
     base = kind.dtype.base
+    if name == "sum" and any(field.kind == "m" for field in field_types(base)):
+        return False  # whether it overflows on the way depends on the order
     if all(field.kind != "f" for field in field_types(base)):
         return True
     # A sum of floats rounds, and records with a NaN have no order.

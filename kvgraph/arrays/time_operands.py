@@ -197,6 +197,8 @@ class Time(_OnTimeline):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if np.isnat(self.plain):
+            raise AttributeError(f"a null has no {name}: test np.isnat(x) first")
         return getattr(self.as_python(), name)
 
     def total_seconds(self) -> Any:

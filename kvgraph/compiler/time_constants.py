@@ -42,6 +42,7 @@ def place_times(function: Any, timeline: Any) -> None:
             times.append((statement, value))
             spent |= _sources(function, statement)
         elif form(statement.value) == "binop":
+            _refuse_wall_clock(function, statement.value, timeline)
             _mark_rounding(function, statement.value)
     for statement, value in times:
         statement.value = ir.Global("time", value, statement.loc)
@@ -50,6 +51,24 @@ def place_times(function: Any, timeline: Any) -> None:
     for statement, value in times:
         if id(statement) in kept:
             statement.value = ir.Global("time", _placed(timeline, value, statement.loc), statement.loc)
+
+
+def _refuse_wall_clock(function: Any, binop: Any, timeline: Any) -> None:
+    """Refuse `START + count * DAY`. Python moves the clock's hands, where a timeline adds time elapsed."""
+    if binop.fn not in (operator.add, operator.sub) or timeline.zone in (None, "UTC"):
+        return
+    for start, step in ((binop.lhs, binop.rhs), (binop.rhs, binop.lhs)):
+        product = guard(get_definition, function, step)
+        if form(product) != "binop" or product.fn not in (operator.mul, rounding_multiply):
+            continue
+        factors = [_evaluated(function, each) for each in (product.lhs, product.rhs)]
+        is_constant_time = isinstance(_evaluated(function, start), dt.date | np.datetime64)
+        if is_constant_time and any(isinstance(each, TIME_CLASSES) for each in factors):
+            raise refusal(
+                f"Python adds to a constant time as if the clocks in {timeline.zone} never changed: "
+                "give the time as a parameter",
+                binop.loc,
+            )
 
 
 def _mark_rounding(function: Any, binop: Any) -> None:

@@ -46,6 +46,10 @@ _LETTERS = {
     types.UnicodeType: "U",
 }
 
+# Numba finds the size of a vector from the width of its items, which it gives only for numbers.
+types.NPDatetime.bitwidth = 64
+types.NPTimedelta.bitwidth = 64
+
 
 def _item(kind: Any) -> Any:
     """Return the type of a sequence's items, or of anything else."""

@@ -127,6 +127,9 @@ def _batches(ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any)
         return
     if isinstance(given, MessageStore):
         given = store_rows(given)
+    elif isinstance(given, Mapping) and kind.timeline:
+        messages = kind.timeline.to_arrow(kind.accepted(list(given.values()), exact=True), kind.dtype)
+        given = pa.table({"id": _id_column(graph, list(given)), _MESSAGE: messages})
     elif isinstance(given, Mapping):
         encoded = to_arrow(_OBJECTS.column(list(given.values())))
         given = pa.table({"id": _id_column(graph, list(given)), _ENCODED: encoded})

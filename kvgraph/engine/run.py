@@ -80,7 +80,7 @@ class Run:
         self.code = UserCode(program.function)
         self.code.refuse_unseeded_draws()
         self.params = program.bind(params)
-        self.times = program_times(graph, program, self.code, self.params, (initial, default))
+        self.times = program_times(graph, program, self.code, self.params, (initial, default, messages))
         if self.times.timeline:
             program = program.on(self.times.timeline)
             self.code = UserCode(program.function, self.times.timeline)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from kvgraph.arrays.time_operands import time_operand
-from kvgraph.arrays.timeline import Timeline, time_types, unit_of
+from kvgraph.arrays.timeline import Timeline, has_time_leaves, time_types, unit_of
 from kvgraph.compiler.fingerprint import TIME_CLASSES, Fingerprinted, is_ours
 from kvgraph.engine.program import Program
 from kvgraph.errors import InputError
@@ -33,16 +34,10 @@ def _edge_types(graph: Contents, names: Collection[str]) -> dict[str, Any]:
     """Return the Arrow types of the edge attributes that have times and one of these names."""
     clocks = graph.details.get(CLOCKS, {})
     return {
-        name: stored_to_arrow(np.empty(0, _in_arrows_unit(dtype)), clocks.get(name)).type
+        name: stored_to_arrow(np.empty(0, dtype), clocks.get(name)).type
         for name, dtype in graph.edges.attributes.items()
         if name in names and time_types(dtype)
     }
-
-
-def _in_arrows_unit(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return a type that Arrow has. An edge attribute that NumPy made may be in hours or months."""
-    is_known = dtype.kind not in "mM" or unit_of(dtype) in ("s", "ms", "us", "ns") or dtype == "M8[D]"
-    return dtype if is_known else np.dtype(f"{dtype.kind}8[s]")
 
 
 def given_values(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
@@ -118,7 +113,7 @@ class TimeColumns:
 def program_times(
     graph: Contents, program: Program, code: Fingerprinted, params: Mapping[str, Any], first: Any
 ) -> TimeColumns:
-    """Return the times that a program reads. `first` has what its run was given for the first values."""
+    """Return the times that a program reads. `first` has its run's first values and messages, as given."""
     declared = program.declared_types
     units = {unit_of(found) for dtype in declared for found in time_types(dtype)}
     if is_ours(program.function) and "generic" not in units:
@@ -126,7 +121,7 @@ def program_times(
     arguments = list(given_values(params))
     names = code.names | {each for each in arguments if isinstance(each, str)}
     times = TimeColumns(graph, names if "attribute" in names else (), names if names & _EDGE_READERS else ())
-    starts = list(given_values(first)) if time_types(program.value.dtype) else []
+    starts = list(given_values(first)) if units else []
     initials = given_values([aggregator.initial for aggregator in program.aggregators.values()])
     constants = [*code.times, *arguments, *starts, *initials]
     is_compiled = program.compiled and not program.per_partition
@@ -135,8 +130,9 @@ def program_times(
 
 
 def _column_types(graph: Contents, starts: list[Any]) -> list[Any]:
-    """Return the Arrow types of the attributes and results with times that some first values come from."""
+    """Return the Arrow types with times in the attributes, results and tables among some first values."""
     columns = []
+    kinds: list[Any] = []
     for given in starts:
         if isinstance(given, Result):
             columns.append(given.columns["value"])
@@ -144,7 +140,9 @@ def _column_types(graph: Contents, starts: list[Any]) -> list[Any]:
             columns.append(given)
         elif isinstance(given, str) and given in graph.attributes:
             columns.append(graph.attributes[given])
-    return [column.arrow_type for column in columns if _has_times(column)]
+        elif isinstance(given, pa.Table):
+            kinds += filter(has_time_leaves, given.schema.types)
+    return kinds + [column.arrow_type for column in columns if _has_times(column)]
 
 
 def placed_parameters(

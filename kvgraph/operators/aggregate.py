@@ -173,7 +173,7 @@ def _fill(kind: ItemType, merge: Any, default: Any) -> Any:
     """Return the value of a vertex that gets no message, as a column of one; or None for a null."""
     if default is not None:
         return kind.accepted([default])
-    return kind.zeros(1) if merge in ("sum", "or") else None
+    return np.zeros(1, kind.dtype) if merge in ("sum", "or") else None
 
 
 def _onto_edges(ctx: ExecutionContext, graph: Contents, function: EdgeFunction) -> Contents:

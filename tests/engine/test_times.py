@@ -326,6 +326,29 @@ def test_a_record_with_a_null_time_loses(people, merge):
     assert filled.to_dict()[1] == {"at": SUNDAY, "who": 0}
 
 
+def send_a(e):
+    e.send_to_target(e.source_a)
+
+
+@long
+def test_a_sum_of_durations_skips_nulls_and_does_not_wrap():
+    def total(*nanoseconds):
+        graph = with_columns(a=pa.array([*nanoseconds, None], pa.duration("ns")))
+        return (
+            kg.aggregate_messages(graph, send_a, message="duration")
+            .to_arrow()["value"]
+            .cast("int64")
+            .to_pylist()
+        )
+
+    assert total(5, -7) == [0, 0, -2]
+    assert total(None, 7) == total(7, None) == [0, 0, 7]
+    assert total(None, None) == [0, 0, None]
+    for large in (2**62, -(2**62)):
+        with pytest.raises(kg.KvgraphError, match="does not fit"):
+            total(large, large)
+
+
 def rest(v, messages):
     v.vote_to_halt()
 
@@ -361,6 +384,7 @@ def keep_first(v, messages):
     "given",
     [
         {2: "2024-03-09 12:00"},
+        {2: pd.Timestamp(SATURDAY)},
         pa.table({"id": [2], "message": [dt.datetime(2024, 3, 9, 12)]}),
         pa.table({"id": [2], "message": [dt.datetime(2024, 3, 9, 17, tzinfo=dt.UTC)]}),
     ],
@@ -457,6 +481,56 @@ def test_compiled_code_refuses_what_numpy_would_round(people):
     assert values(people, whole, True, "duration") == [2 * HOUR, 3 * HOUR, None]
     with pytest.raises(kg.CompileError, match="NumPy rounds"):
         values(people, fraction, True, "duration")
+
+
+def days_on(v, messages, start):
+    v.value = max(start + v.index * 24 * HOUR, v.attribute("opened") - 99 * HOUR)
+    v.vote_to_halt()
+
+
+def constant_days_on(v, messages):
+    v.value = max(START + v.index * 24 * HOUR, v.attribute("opened"))
+
+
+@both_modes
+def test_a_day_added_to_a_parameter_is_time_elapsed(people, compiled):
+    assert values(people, days_on, compiled, "time", params={"start": START})[1:] == [SATURDAY, SUNDAY + HOUR]
+    if compiled:
+        with pytest.raises(kg.CompileError, match="give the time as a parameter"):
+            values(people, constant_days_on, True, "time")
+
+
+def gather_vectors(v, messages):
+    if v.superstep == 0:
+        v.send_to_neighbors((v.attribute("opened"), v.attribute("closed")))
+        if v.id == 1:
+            v.add_vertex(4, (START, None))
+    elif len(messages):
+        v.value = messages[0]
+        v.value += HOUR
+    v.vote_to_halt()
+
+
+@both_modes
+def test_vectors_of_times_in_a_changing_graph(people, compiled):
+    program = kg.program(value=("time", 2), message=("time", 2), combiner="max", compile=compiled)
+    assert kg.run(people, program(gather_vectors)).to_dict() == {
+        1: [None, None],
+        2: [None, None],
+        3: [SATURDAY + HOUR, SUNDAY + HOUR],
+        4: [START.replace(tzinfo=NEW_YORK), None],
+    }
+
+
+def send_wait(e):
+    e.send_to_target(e.source_opened - e.target_day + e.source_wide[0] * HOUR)
+
+
+@long
+def test_an_edge_function_reads_times_beside_a_wide_attribute(people):
+    wide = kg.map_vertices(people, {"wide": np.ones((3, 300))})
+    found = kg.aggregate_messages(wide, send_wait, "min", message="duration", default=timedelta(0))
+    assert found.to_dict() == {1: timedelta(0), 2: timedelta(0), 3: -11 * HOUR}
 
 
 def as_object(v, messages):
