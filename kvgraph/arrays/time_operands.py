@@ -28,18 +28,18 @@ _SAME_LETTER = {"b": "i", "u": "i"}
 
 
 def time_operand(item: Any, timeline: Timeline | None, writable: bool = False) -> Any:
-    """Return what `operand` does, or a `Time`, `Times` or record for an item that has times on a timeline."""
+    """Return what `operand` does; or for times on a timeline, a `Time`, a `TimeArray` or a `TimedRecord`."""
     if timeline is None:
         return operand(item, writable)
-    if type(item) is tuple:
-        return tuple(time_operand(each, timeline, writable) for each in item)
+    if isinstance(item, tuple) and timeline.is_constant(item):
+        return getattr(item, "_make", tuple)([time_operand(each, timeline, writable) for each in item])
     if not isinstance(item, np.ndarray | np.generic) or not time_types(item.dtype):
         return operand(item, writable)
     if isinstance(item, np.void):
         return item.view((_record_class(timeline), item.dtype))
     if isinstance(item, np.generic) or item.ndim == 0:
         return Time(np.asarray(item)[()], timeline)
-    view = item.view(Times)
+    view = item.view(TimeArray)
     view.timeline = timeline
     view.flags.writeable &= writable
     return view
@@ -96,7 +96,7 @@ def _write_loop(operation: _Named, count: int) -> Any:
 
 
 class _OnTimeline:
-    """What NumPy's functions do with a `Time` or with `Times`."""
+    """What NumPy's functions do with a `Time` or with `TimeArray`."""
 
     #: Above that of pandas' Timestamp, which would otherwise take over a comparison and not see the zone.
     __array_priority__ = 101
@@ -108,7 +108,7 @@ class _OnTimeline:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         targets = options.pop("out", ())
         written = (*targets, inputs[0]) if method == "at" else targets
-        if any(each.dtype.kind == "M" and not isinstance(each, Times) for each in written):
+        if any(each.dtype.kind == "M" and not isinstance(each, TimeArray) for each in written):
             raise TypeError(
                 "a plain NumPy array would lose the times' zone: make it with np.full_like(times, None)"
             )
@@ -220,7 +220,7 @@ class Time(_OnTimeline):
         return value.replace(tzinfo=dt.UTC).astimezone(pa.lib.string_to_tzinfo(zone)) if zone else value
 
 
-class Times(_OnTimeline, Numbers):
+class TimeArray(_OnTimeline, Numbers):
     """An array of times or durations, or of records that have some."""
 
     def __array_finalize__(self, source: Any) -> None:
@@ -247,7 +247,7 @@ class Times(_OnTimeline, Numbers):
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
         found = np.ndarray.view(self, *args, **kwargs)
-        is_of_numbers = isinstance(found, Times) and not time_types(found.dtype)
+        is_of_numbers = isinstance(found, TimeArray) and not time_types(found.dtype)
         return np.ndarray.view(found, Numbers) if is_of_numbers else found
 
     def argsort(self, *args: Any, **kwargs: Any) -> Any:

@@ -72,8 +72,6 @@ class Fingerprinted:
         """
         update = self._digest.update
         update(type(value).__name__.encode())
-        if isinstance(value, TIME_CLASSES):
-            self.times.append(value)
         if isinstance(value, _PLAIN):
             self._add_plain(value)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -118,6 +116,8 @@ class Fingerprinted:
         self._digest.update(repr(value).encode() + b"\0")
         if isinstance(value, str):
             self.names.add(value)
+        elif isinstance(value, TIME_CLASSES):
+            self.times.append(value)
 
     def _add_array(self, array: np.ndarray) -> None:
         self._digest.update(repr((array.dtype, array.shape)).encode())
@@ -161,6 +161,8 @@ class Fingerprinted:
     def _add_object(self, value: Any, names: set[str]) -> None:
         """Add any other object or class, by its name and the members that `names` reach."""
         self._digest.update(repr((getattr(value, "__name__", ""), getattr(value, "_fields", ""))).encode())
+        if isinstance(value, TIME_CLASSES):
+            self.times.append(value)
         members = _members(value, names)
         if members:
             self._seen.add(id(value))

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -498,6 +499,22 @@ def test_a_day_added_to_a_parameter_is_time_elapsed(people, compiled):
     if compiled:
         with pytest.raises(kg.CompileError, match="give the time as a parameter"):
             values(people, constant_days_on, True, "time")
+
+
+class Window(NamedTuple):
+    start: dt.datetime
+    length: timedelta
+
+
+def within(v, messages, window):
+    v.value = window.start <= v.attribute("opened") < window.start + window.length
+    v.vote_to_halt()
+
+
+@both_modes
+def test_times_in_a_named_tuple(people, compiled):
+    params = {"window": Window(dt.datetime(2024, 3, 9, 11, 30), HOUR)}
+    assert values(people, within, compiled, "bool", params=params) == [True, False, False]
 
 
 def gather_vectors(v, messages):
