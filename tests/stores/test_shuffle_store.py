@@ -82,3 +82,17 @@ def test_unsound_keys_and_rows_are_refused(ids, messages, cause):
         with pytest.raises(kg.InputError, match=cause):
             store.add(0, ids, messages)
         assert store.partitions() == []
+
+
+@pytest.mark.parametrize(("runs", "most_rewritten"), [(16, 0), (18, 4), (30, 18), (160, 200)])
+def test_a_read_merges_only_the_runs_that_it_has_no_room_for(runs, most_rewritten):
+    """A merge has 4 MiB, which is a block of each of 16 runs."""
+    ids = np.random.default_rng(0).integers(1 << 40, size=(runs, 16_000))
+    numbers = np.arange(ids.size).reshape(ids.shape)
+    with new_store(memory="1MB", threads=1, message_memory=0, block_size="256KiB") as store:
+        for run in range(runs):
+            store.add(0, ids[run], numbers[run])
+        spilled = store.stats.spilled_bytes
+        read = np.concatenate([batch.messages for batch in store.read_batches(0)])
+        assert np.array_equal(read, np.argsort(ids.reshape(-1), kind="stable"))
+        assert store.stats.spilled_bytes - spilled <= most_rewritten * spilled / runs
