@@ -69,9 +69,7 @@ def _plain(value: Any) -> Any:
         return msgpack.ExtType(code, encode(fields_of(value)))
     if kind is UUID:
         return msgpack.ExtType(_UUID, value.bytes)
-    if kind.__module__.startswith("kvgraph.") and hasattr(
-        kind, "as_python"
-    ):  # a time that a program has read
+    if kind.__module__ == "kvgraph.arrays.time_operands":  # which imports this module
         return _plain(value.as_python())
     return _numpy_extension(value)
 

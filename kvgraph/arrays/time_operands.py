@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.numbers import Numbers, Record, operand
-from kvgraph.arrays.timeline import Timeline, time_types
-from kvgraph.compiler.ticks import COMPARING, NO_NUMBER, NO_TRUTH, TickOperation, tick_operation
+from kvgraph.arrays.timeline import CALENDAR_UNITS, Timeline, time_types, unit_of
+from kvgraph.compiler.ticks import COMPARING, NO_NUMBER, TickOperation, tick_operation
 from kvgraph.compiler.times import NO_TOTAL, UNCHECKED
 from kvgraph.compiler.usercode import specialized
 
@@ -67,21 +67,11 @@ def _computed(ufunc: Any, timeline: Timeline, inputs: tuple[Any, ...]) -> Any:
     shape = np.broadcast_shapes(*(each.shape for each in wide))
     result = np.empty(shape, np.float64 if found.result == "f" else np.int64)
     flat = [np.broadcast_to(each, shape).flatten() for each in wide]
-    specialized(_write_loop, _Named(found), len(flat))(result.reshape(-1), flat[0], flat[-1])
+    specialized(_write_loop, found, len(flat))(result.reshape(-1), flat[0], flat[-1])
     return result.view(dtype)
 
 
-class _Named:
-    """An operation whose `repr` is its function's name, which is the same in every process."""
-
-    def __init__(self, operation: TickOperation) -> None:
-        self.function = operation.function
-
-    def __repr__(self) -> str:
-        return self.function.__name__
-
-
-def _write_loop(operation: _Named, count: int) -> Any:
+def _write_loop(operation: TickOperation, count: int) -> Any:
     function = operation.function
 
     def of_one(result: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
@@ -96,7 +86,7 @@ def _write_loop(operation: _Named, count: int) -> Any:
 
 
 class _OnTimeline:
-    """What NumPy's functions do with a `Time` or with `TimeArray`."""
+    """What NumPy's functions do with a `Time` or with a `TimeArray`."""
 
     #: Above that of pandas' Timestamp, which would otherwise take over a comparison and not see the zone.
     __array_priority__ = 101
@@ -183,7 +173,10 @@ class Time(_OnTimeline):
         return hash(self.as_python())
 
     def __bool__(self) -> bool:
-        raise TypeError(NO_TRUTH)
+        """A null is false, as None is, and so is a duration of zero."""
+        if np.isnat(self.plain):
+            return False
+        return self.plain.dtype.kind == "M" or bool(self.plain)
 
     def __float__(self) -> float:
         raise TypeError(NO_NUMBER)
@@ -193,6 +186,17 @@ class Time(_OnTimeline):
 
     def __repr__(self) -> str:
         return "NaT" if np.isnat(self.plain) else str(self.as_python())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.as_python(), spec) if spec else repr(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The class that it stands for, so that `isinstance(t, datetime)` holds unless it is null."""
+        return type(self) if np.isnat(self.plain) else type(self.as_python())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.plain, self.timeline)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -218,6 +222,14 @@ class Time(_OnTimeline):
         if rounded != self.plain or isinstance(value, int):
             return f"{self.plain}Z" if zone else self.plain
         return value.replace(tzinfo=dt.UTC).astimezone(pa.lib.string_to_tzinfo(zone)) if zone else value
+
+
+class Day(Time):
+    """A date that a program has read. It computes as its local midnight, and is a `date` to Python."""
+
+    def as_python(self) -> Any:
+        midnight = super().as_python()
+        return midnight.date() if midnight else None
 
 
 class TimeArray(_OnTimeline, Numbers):
@@ -247,14 +259,22 @@ class TimeArray(_OnTimeline, Numbers):
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
         found = np.ndarray.view(self, *args, **kwargs)
-        is_of_numbers = isinstance(found, TimeArray) and not time_types(found.dtype)
-        return np.ndarray.view(found, Numbers) if is_of_numbers else found
+        if not time_types(found.dtype):
+            raise TypeError(NO_NUMBER)
+        return found
 
     def argsort(self, *args: Any, **kwargs: Any) -> Any:
         return np.argsort(self, *args, **kwargs)
 
-    def astype(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(NO_NUMBER)
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        """Return NumPy's times in a unit that `dtype` names. A day, week, month or year is the local one."""
+        dtype = np.dtype(dtype)
+        if dtype.kind == "O":
+            return np.array(self.as_python(), dtype)
+        if dtype.kind != self.dtype.kind or dtype.names or unit_of(dtype) == "generic":
+            raise TypeError(NO_NUMBER)
+        times = self.timeline.local(self.plain) if unit_of(dtype) in CALENDAR_UNITS else self.plain
+        return times.astype(dtype, *args, **kwargs)
 
     def as_python(self) -> list[Any]:
         return [each.as_python() for each in self]

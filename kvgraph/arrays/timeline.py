@@ -20,12 +20,17 @@ from kvgraph.arrays.arrow import packed, to_arrow, to_numpy
 from kvgraph.arrays.items import Column, ItemType, converted
 from kvgraph.arrays.strings import compute, from_strings
 from kvgraph.compiler.fingerprint import TIME_CLASSES
+from kvgraph.compiler.overflow import MOST
 from kvgraph.compiler.ticks import NULL
 from kvgraph.errors import InputError
 
 #: The words that declare a type without naming a unit.
 _WORDS = {"time": "M8", "duration": "m8", "date": "M8[D]"}
-_ARROW_UNITS = ("s", "ms", "us", "ns")
+#: The units of Arrow's timestamps, each a thousandth of the one before.
+ARROW_UNITS = ("s", "ms", "us", "ns")
+#: The units whose bounds depend on the zone.
+CALENDAR_UNITS = ("Y", "M", "W", "D")
+#: How errors name a unit.
 _UNIT_WORDS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 #: The most constants whose conversions are remembered. Interpreted code converts one at each use.
 _REMEMBERED = 1024
@@ -114,13 +119,26 @@ def has_time_leaves(kind: Any) -> bool:
     return any(pa.types.is_temporal(leaf) for leaf in _leaves(kind))
 
 
+def any_without_zone(columns: Iterable[Any], constants: Iterable[Any]) -> bool:
+    """Is there a date, or a time without a zone, in columns of these Arrow types or among the constants?"""
+    leaves = [leaf for kind in columns for leaf in _leaves(kind)]
+    if any(pa.types.is_date(leaf) or (pa.types.is_timestamp(leaf) and not leaf.tz) for leaf in leaves):
+        return True
+    written = filter(None, map(_written, constants))
+    return any(isinstance(each.value, np.datetime64) and not each.zone for each in written)
+
+
 def _in_unit(times: np.ndarray, unit: str) -> np.ndarray:
     """Return times or durations in another unit. Raise ValueError if one would change."""
     dtype = np.dtype(f"{times.dtype.kind}8[{unit}]")
     if times.dtype == dtype:
         return times
-    present = ~np.isnat(times)
     own = unit_of(times.dtype)
+    if own in ARROW_UNITS and unit in ARROW_UNITS[ARROW_UNITS.index(own) :]:
+        refined = _refined(times, 1000 ** (ARROW_UNITS.index(unit) - ARROW_UNITS.index(own)))
+        if refined is not None:
+            return refined.view(dtype)
+    present = ~np.isnat(times)
     if times.dtype.kind == "m" and own in ("Y", "M", "generic") and times.view(np.int64)[present].any():
         raise ValueError(f"{times[present][0]} has no fixed length: write one such as timedelta(days=30)")
     result = times.astype(dtype, casting="unsafe")
@@ -128,6 +146,16 @@ def _in_unit(times: np.ndarray, unit: str) -> np.ndarray:
     if changed.any():
         raise ValueError(f"{times[changed][0]} cannot be held in {_UNIT_WORDS.get(unit, dtype)}")
     return result
+
+
+def _refined(times: np.ndarray, factor: int) -> np.ndarray | None:
+    """Return the ticks of times multiplied by a factor, or None if one overflows. NumPy's cast is slower."""
+    ticks = times.view(np.int64)
+    if np.abs(ticks).max(initial=0) > MOST // factor:  # the null's absolute value wraps around to itself
+        return None
+    refined: np.ndarray = ticks * factor
+    refined[ticks == NULL] = NULL
+    return refined
 
 
 def _as_arrow(times: np.ndarray, zone: str | None = None) -> Any:
@@ -176,6 +204,11 @@ class Timeline:
         if len(self.zones) > 1:
             return "UTC"
         return self.zones[0] if self.zones else None
+
+    @property
+    def has_local_time(self) -> bool:
+        """Is a time without a zone anything but UTC?"""
+        return self.zones not in ((), ("UTC",))
 
     def resolved(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """Return a type with this unit for all its times and durations."""
@@ -226,7 +259,7 @@ class Timeline:
                 f"a time without a zone could be in {zones}: give it one, as in 2024-01-31T00:00Z"
             )
         # A day begins at its first moment, even where the clocks change at midnight.
-        is_date = unit_of(times.dtype) not in _ARROW_UNITS and (times == times.astype("M8[D]")).all()
+        is_date = unit_of(times.dtype) not in ARROW_UNITS and (times == times.astype("M8[D]")).all()
         rules = {"ambiguous": "earliest", "nonexistent": "latest"} if is_date else {}
         local = _as_arrow(placed.reshape(-1))
         return _from_arrow(compute("assume_timezone", local, timezone=self.zone, **rules), placed)
@@ -244,8 +277,11 @@ class Timeline:
 
     def constant(self, value: Any) -> Any:
         """Return what `is_constant` on the timeline, and anything else as it is. A list becomes an array."""
-        if _timeline_of(value) == self:
+        theirs = _timeline_of(value)
+        if theirs == self:
             return value.plain
+        if theirs and value.plain.dtype.kind in "mM":
+            return self._placed(np.atleast_1d(value.plain), theirs.zone).reshape(value.plain.shape)[()]
         if not self.is_constant(value):
             return value
         if isinstance(value, tuple):
@@ -256,7 +292,7 @@ class Timeline:
         if isinstance(value, np.ndarray):
             # NumPy's operators pass a single time on as an array without axes.
             return self._plain_array(np.asarray(value)) if value.ndim else self.constant(value[()])
-        written = _written(value.as_python() if _timeline_of(value) else value)
+        written = _written(value)
         assert written is not None
         return self._single(written.value.dtype, written.value.tobytes(), written.zone)
 
@@ -294,6 +330,12 @@ class Timeline:
             raise ValueError(f"expected a {wanted}, or None for a null, not {item!r:.60}")
         return placed
 
+    def local(self, items: np.ndarray) -> np.ndarray:
+        """Return times as the clocks in the zone show them, and durations as they are."""
+        if not self.zone or items.dtype.kind == "m":
+            return items
+        return _from_arrow(compute("local_timestamp", _as_arrow(items.reshape(-1), self.zone)), items)
+
     def to_arrow(self, items: np.ndarray, declared: np.dtype[Any]) -> Any:
         """Return items as Arrow's, with the zone, with nulls, and in any unit that was declared for them."""
         if not time_types(declared):
@@ -305,12 +347,9 @@ class Timeline:
             fields = [self.to_arrow(items[name], declared[name]) for name in declared.names]
             return pa.StructArray.from_arrays(fields, list(declared.names))
         unit = self.unit if unit_of(declared) == "generic" else unit_of(declared)
-        if unit in _ARROW_UNITS:
+        if unit in ARROW_UNITS:
             return _as_arrow(_in_unit(items, unit), self.zone)
-        local = items
-        if self.zone and declared.kind == "M":
-            local = _from_arrow(compute("local_timestamp", _as_arrow(items, self.zone)), items)
-        coarse = _in_unit(local, unit)
+        coarse = _in_unit(self.local(items), unit)
         if declared.kind == "m" or unit in ("h", "m"):
             return _as_arrow(_in_unit(items, "s"), self.zone)
         days = coarse.astype("M8[D]")
@@ -333,9 +372,9 @@ class TimedType(ItemType):
         return converted(items, self.dtype, exact, self.timeline.stored)
 
     def zeros(self, count: int) -> Column:
-        """Return zeros, with nulls for the times and durations."""
+        """Return zeros, with nulls for each "time", "duration" and "date"."""
         items = np.zeros(count, self.dtype)
-        _set_nulls(items)
+        _set_nulls(items, self.declared)
         return items
 
     def field_type(self, name: str) -> ItemType:
@@ -353,8 +392,10 @@ class TimedType(ItemType):
             ) from None
 
 
-def _set_nulls(items: np.ndarray) -> None:
-    for name in items.dtype.names or ():
-        _set_nulls(items[name])
-    if items.dtype.kind in "mM":
+def _set_nulls(items: np.ndarray, declared: np.dtype[Any]) -> None:
+    """Set the items to null that were declared by a word. NumPy's types with a unit start as zeros."""
+    base = declared.base
+    for name in base.names or ():
+        _set_nulls(items[name], base[name])
+    if base.kind in "mM" and base.str[1:] in _WORDS.values():
         items[...] = "NaT"

@@ -10,8 +10,8 @@ on Numba's intermediate representation and needs no source text:
 
 1. `translation` makes that representation from the `bytecode`, alike on every Python.
 2. `inlining` puts closures, generator expressions and the `loops` that consume them into the function.
-3. `time_constants` evaluates the times that the function writes out, and `bindings` checks each read of a
-   variable that may be unbound.
+3. `time_constants` evaluates the times that the function writes out, and `time_origins` guards arithmetic
+   on them. `bindings` checks each read of a variable that may be unbound.
 4. `inference` types the function. It widens narrow numbers as they are read, and replaces each operation
    that has a rule (`rules`) with a call. The rules are in `scalars`, `functions`, `containers`, `arrays`,
    `reductions`, `vector_algebra` and `times`.

@@ -17,6 +17,7 @@ from kvgraph.compiler.overflow import LEAST, MOST
 
 #: The ticks of NumPy's NaT.
 NULL = LEAST
+#: The ufuncs that compare.
 COMPARING = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 # The texts of errors.
@@ -25,7 +26,6 @@ NO_NUMBER = (
     "a time or a duration has no unit of its own, so it is no number: divide a duration by another, "
     "as in (end - start) / timedelta(hours=1)"
 )
-NO_TRUTH = "a time or a duration is neither true nor false: compare it, or test for a null with np.isnat(x)"
 #: How an error names the operand that a letter stands for.
 _WORDS = {"M": "a time", "m": "a duration", "i": "an integer", "f": "a float", "U": "text"}
 
@@ -140,6 +140,10 @@ class TickOperation(NamedTuple):
 
     function: Callable[..., Any]
     result: str
+
+    def __repr__(self) -> str:
+        """The key of compiled code, which must be the same in every process."""
+        return self.function.__name__
 
 
 #: By a ufunc and its operands' letters.

@@ -7,11 +7,9 @@ Numba knows only NumPy's, cannot make one, and would keep each in a unit of its 
 from __future__ import annotations
 
 import datetime as dt
-import operator
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 from numba.core import ir
 from numba.core.ir_utils import build_definitions, get_definition, guard
 
@@ -20,7 +18,7 @@ from kvgraph.compiler.fingerprint import TIME_CLASSES
 from kvgraph.compiler.inlining import form, remove_unread
 from kvgraph.compiler.rules import refusal
 from kvgraph.compiler.scalars import COMPARISONS
-from kvgraph.compiler.times import rounding_divide, rounding_multiply
+from kvgraph.compiler.time_origins import guard_arithmetic
 
 #: The classes whose calls make a time, a duration or a zone.
 _MAKERS = *TIME_CLASSES, dt.tzinfo
@@ -35,15 +33,16 @@ def place_times(function: Any, timeline: Any) -> None:
     compared = _compared(statements)
     times = []
     spent: set[str] = set()
+    known = {}
     for statement in statements:
         value = _evaluated(function, statement.value)
+        if value is not _UNKNOWN:
+            known[id(statement)] = value
         is_plain_text = isinstance(value, str) and statement.target.name not in compared
         if timeline.is_constant(value) and not is_plain_text:
             times.append((statement, value))
             spent |= _sources(function, statement)
-        elif form(statement.value) == "binop":
-            _refuse_wall_clock(function, statement.value, timeline)
-            _mark_rounding(function, statement.value)
+    guard_arithmetic(function, known, timeline)
     for statement, value in times:
         statement.value = ir.Global("time", value, statement.loc)
     remove_unread(function.blocks, spent)
@@ -51,34 +50,6 @@ def place_times(function: Any, timeline: Any) -> None:
     for statement, value in times:
         if id(statement) in kept:
             statement.value = ir.Global("time", _placed(timeline, value, statement.loc), statement.loc)
-
-
-def _refuse_wall_clock(function: Any, binop: Any, timeline: Any) -> None:
-    """Refuse `START + count * DAY`. Python moves the clock's hands, where a timeline adds time elapsed."""
-    if binop.fn not in (operator.add, operator.sub) or timeline.zone in (None, "UTC"):
-        return
-    for start, step in ((binop.lhs, binop.rhs), (binop.rhs, binop.lhs)):
-        product = guard(get_definition, function, step)
-        if form(product) != "binop" or product.fn not in (operator.mul, rounding_multiply):
-            continue
-        factors = [_evaluated(function, each) for each in (product.lhs, product.rhs)]
-        is_constant_time = isinstance(_evaluated(function, start), dt.date | np.datetime64)
-        if is_constant_time and any(isinstance(each, TIME_CLASSES) for each in factors):
-            raise refusal(
-                f"Python adds to a constant time as if the clocks in {timeline.zone} never changed: "
-                "give the time as a parameter",
-                binop.loc,
-            )
-
-
-def _mark_rounding(function: Any, binop: Any) -> None:
-    """Mark a product or a quotient of an `np.timedelta64`, whose own unit is about to be forgotten."""
-    left = isinstance(_evaluated(function, binop.lhs), np.timedelta64)
-    right = isinstance(_evaluated(function, binop.rhs), np.timedelta64)
-    if binop.fn is operator.mul and (left or right):
-        binop.fn = rounding_multiply
-    elif binop.fn is operator.truediv and left:
-        binop.fn = rounding_divide
 
 
 def _compared(statements: list[Any]) -> set[str]:

@@ -32,7 +32,7 @@ from kvgraph.compiler.rules import (
     rule,
 )
 from kvgraph.compiler.scalars import IN_PLACE
-from kvgraph.compiler.ticks import NO_NUMBER, NO_TRUTH, mismatch, tick_operation
+from kvgraph.compiler.ticks import NO_NUMBER, mismatch, tick_operation
 
 #: NumPy's functions of an array that programs do not have for times, since they could overflow unseen.
 UNCHECKED = (ACCUMULATING | AVERAGING | {np.mean, np.nanmean}) - {np.sum, np.diff}
@@ -129,23 +129,21 @@ def _item_by_item(operands: dict[str, Any], expression: str, dtype: np.dtype[Any
     return generated("item_by_item", ", ".join(operands), lines, dtype=dtype, **scope)
 
 
-def rounding_multiply(left: Any, right: Any) -> Any:
-    """Stands for a `*` that has an `np.timedelta64` as an operand."""
-    raise NotImplementedError
+def refuse_rounded_product(left: Any, right: Any) -> None:
+    """Is called before a `*` that may have an `np.timedelta64` constant as an operand."""
 
 
-def rounding_divide(left: Any, right: Any) -> Any:
-    """Stands for a `/` whose left operand is an `np.timedelta64`."""
-    raise NotImplementedError
+def refuse_rounded_quotient(left: Any, right: Any) -> None:
+    """Is called before a `/` or a `//` whose left operand may be such a constant."""
 
 
-@rule(rounding_multiply, rounding_divide)
-def _unless_rounded(operation: Any, left: Any, right: Any) -> Any:
+@rule(refuse_rounded_product, refuse_rounded_quotient)
+def _refuse_rounded(check: Any, left: Any, right: Any) -> Any:
     """NumPy rounds a fraction of its duration to that duration's own unit, so half an hour would be 0."""
-    letters = _letters([left, right])
-    if "f" in letters or (operation is rounding_divide and letters != "mm"):
+    fractions = ("mf", "fm") if check is refuse_rounded_product else ("mf", "mi")
+    if _letters([left, right]) in fractions:
         raise refusal("NumPy rounds a fraction of an np.timedelta64 to its unit: write timedelta(hours=1)")
-    return _arithmetic(np.multiply if operation is rounding_multiply else np.true_divide, left, right)
+    return generated("unrounded", "left, right", ["return None"])
 
 
 @rule(*IN_PLACE)
@@ -273,9 +271,16 @@ def _refuse_number(function: Any, given: Any) -> None:
 
 
 @rule(bool, operator.truth, operator.not_)
-def _refuse_truth(function: Any, given: Any) -> None:
-    if isinstance(given, TIMES):
-        raise refusal(NO_TRUTH)
+def _truth(function: Any, given: Any) -> Any:
+    """A null is false, as None is, and so is a duration of zero."""
+    if not isinstance(given, TIMES):
+        return None
+    test = "not np.isnat(x)"
+    if isinstance(given, types.NPTimedelta):
+        test += " and ticks(x) != 0"
+    if function is operator.not_:
+        test = f"not ({test})"
+    return generated("truth", "x", [f"return {test}"], ticks=_as_type(types.int64))
 
 
 def refuse_member(owner: Any, name: str) -> None:

@@ -41,7 +41,6 @@ class InitialValues:
         self, ctx: ExecutionContext, graph: Contents, kind: ItemType, given: Any, default: Any = None
     ) -> None:
         self._graph = graph
-        is_time = isinstance(given, str) and kind.timeline and kind.timeline.is_constant(given)
         self._kind = kind
         #: A column of one item, or None without a default.
         self._default = None if default is None else _one_default(kind, default)
@@ -57,8 +56,8 @@ class InitialValues:
             self._given = graph.attributes[given]
         elif isinstance(given, Result):
             self._given = values_for(ctx, graph, given, default)
-        elif is_time:
-            self._given = given
+        elif isinstance(given, str) and kind.timeline and kind.timeline.is_constant(given):
+            self._given = given  # ISO text, and no file's name
         elif isinstance(given, str | os.PathLike) or is_table(given):
             self._given = _read_values(ctx, graph, kind, given)
             if default is None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
-from kvgraph.arrays.timeline import Timeline, with_time_words
+from kvgraph.arrays.timeline import Timeline, time_types, with_time_words
 from kvgraph.engine.aggregators import Aggregator
 from kvgraph.engine.emitting import RowType
 from kvgraph.errors import InputError
@@ -78,6 +78,15 @@ class Program:
         if self.emits:
             kinds.append(self.emits.kind)
         return [kind.dtype for kind in kinds]
+
+    @property
+    def declares_times(self) -> bool:
+        return any(map(time_types, self.declared_types))
+
+    @property
+    def is_kernel(self) -> bool:
+        """Is its function compiled? That of a program by partition is Python code."""
+        return self.compiled and not self.per_partition
 
     def on(self, timeline: Timeline) -> Program:
         """Return the program with the times in all those types on a timeline."""
@@ -147,10 +156,10 @@ def program(
     `combiner` is "sum", "min", "max", "or" or a function of two messages. `aggregators` maps names to an
     `Aggregator`, or to just a merge of float64 values. `master(m)` runs after each superstep.
 
-    With `compile=False` the
-    function stays plain Python, for a debugger. With `per_partition=True` it is `function(part, ...)`,
-    and works on a whole partition's arrays at a time. A message to an id that no vertex has creates that
-    vertex, unless `missing_ids` is "error". `emits` lists the names and types of the fields of `v.emit`.
+    With `compile=False` the function stays plain Python, for a debugger. With `per_partition=True` it is
+    `function(part, ...)`, and works on a whole partition's arrays at a time. A message to an id that no
+    vertex has creates that vertex, unless `missing_ids` is "error". `emits` lists the names and types of the
+    fields of `v.emit`.
     """
     declared = {
         name: each if isinstance(each, Aggregator) else Aggregator(each)

@@ -152,7 +152,9 @@ class Run:
         """The parameters, with their times on the run's timeline."""
         params, placed = self._placed
         if params is not self.params:
-            placed = placed_parameters(self.program.function, self.params, self.times.timeline)
+            # Python code can compare text with a time as it is, and may want it as text.
+            parses_text = self.program.is_kernel or self.program.declares_times
+            placed = placed_parameters(self.program.function, self.params, self.times.timeline, parses_text)
             self._placed = self.params, placed
         return placed
 

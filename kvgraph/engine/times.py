@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from kvgraph.arrays.time_operands import time_operand
-from kvgraph.arrays.timeline import Timeline, has_time_leaves, time_types, unit_of
-from kvgraph.compiler.fingerprint import TIME_CLASSES, Fingerprinted, is_ours
+from kvgraph.arrays.timeline import Timeline, any_without_zone, has_time_leaves, time_types, unit_of
+from kvgraph.compiler.fingerprint import TIME_CLASSES, Fingerprinted, cell_contents, is_ours, mentioned_names
+from kvgraph.compiler.none_tests import none_tests
 from kvgraph.engine.program import Program
-from kvgraph.errors import InputError
+from kvgraph.errors import CompileError, InputError
 from kvgraph.graph.columns import VertexColumn, no_items
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edge_types import CLOCKS, stored_to_arrow
@@ -52,15 +54,15 @@ def given_values(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
 
 
 class TimeColumns:
-    """The attributes with times that a function names, and the timeline on which it reads them.
+    """The attributes with times that a function may read, and the timeline on which it reads them.
 
-    `timeline` is None if the function has nothing to do with times, and then nothing is converted.
+    `timeline` is None if the function neither names nor declares any times.
     """
 
     def __init__(
         self, graph: Contents, of_vertices: Collection[str] = (), of_edges: Collection[str] = ()
     ) -> None:
-        """Look for times among the attributes that have these names."""
+        """Look for times among the attributes that have these names. The others are read as stored."""
         named = {name: column for name, column in graph.attributes.items() if name in of_vertices}
         #: The Arrow types of the attributes, by name.
         self.of_vertices = {name: column.arrow_type for name, column in named.items() if _has_times(column)}
@@ -68,7 +70,13 @@ class TimeColumns:
         self.timeline: Timeline | None = None
         #: The attributes of the edges that the function does not get as they are stored.
         self.converted_edges: set[str] = set()
+        #: Whether the timeline's zone decides what some time without a zone means.
+        self.depends_on_zone = False
+        #: The vertex attributes whose nulls an interpreted program gets as None, since it tests for that.
+        self.with_nones: set[str] = set()
         self._stored = graph.edges.attributes
+        #: The names of the attributes that had no say in the timeline.
+        self._unnamed: set[str] = set()
 
     def choose_timeline(
         self, declared: list[np.dtype[Any]], constants: list[Any], compiled: bool, more: Collection[Any] = ()
@@ -82,22 +90,59 @@ class TimeColumns:
         if not (columns or any(map(time_types, declared)) or (compiled and has_constants)):
             return
         self.timeline = Timeline.of(columns, declared, constants)
+        self.depends_on_zone = self.timeline.has_local_time and any_without_zone(columns, constants)
         for name, kind in self.of_edges.items():
+            self._refuse_lost_zone(name)
             if not self.timeline.keeps(self._stored[name], kind):
                 self.converted_edges.add(name)
 
+    def allow_any(self, graph: Contents) -> None:
+        """Add the graph's other attributes with times, whose names Python code may work out as it runs."""
+        every = TimeColumns(graph, graph.attributes, graph.edges.attributes)
+        self._unnamed = {*every.of_vertices, *every.of_edges} - {*self.of_vertices, *self.of_edges}
+        self.of_vertices = every.of_vertices
+        self.of_edges = every.of_edges
+
+    def timeline_for(self, kind: Any) -> Timeline | None:
+        """Return the timeline for a column of an Arrow type. Where the function has none, it gets its own."""
+        if kind is None:
+            return None
+        return self.timeline or Timeline.of([kind], [], [])
+
     def vertex_items(self, name: str, items: Any) -> Any:
-        """Return some items of a vertex attribute on the timeline, if the function names it for its times."""
-        return self._placed(name, items, self.of_vertices)
+        """Return some items of a vertex attribute, with any times on their timeline."""
+        return self._placed(name, items, self.of_vertices.get(name))
 
     def edge_items(self, name: str, items: np.ndarray) -> np.ndarray:
         """The same for an edge attribute."""
-        return self._placed(name, items, self.of_edges)
+        if name in self._unnamed and name in self.of_edges:
+            self._refuse_lost_zone(name)
+        return self._placed(name, items, self.of_edges.get(name))
 
-    def _placed(self, name: str, items: Any, kinds: dict[str, Any]) -> Any:
-        if self.timeline is None or name not in kinds:
+    def _placed(self, name: str, items: Any, kind: Any) -> Any:
+        timeline = self.timeline_for(kind)
+        if timeline is None:
             return items
-        return self.timeline.column(name, items, kinds[name])
+        try:
+            return timeline.column(name, items, kind)
+        except InputError:
+            if name not in self._unnamed:
+                raise
+            raise InputError(
+                f"the times in {name!r} do not fit the unit and zone that the program has chosen without "
+                "them: write that name in its code, or give it in params"
+            ) from None
+
+    def _refuse_lost_zone(self, name: str) -> None:
+        """Raise if an edge attribute has times in a record or a vector, and it matters what zone they had."""
+        dtype = self._stored[name]
+        if not (dtype.names or dtype.shape) or not (self.timeline and self.timeline.has_local_time):
+            return
+        if any(found.kind == "M" and unit_of(found) != "D" for found in time_types(dtype)):
+            raise InputError(
+                f"the times inside the edge attribute {name!r} do not say whether they are in "
+                f"{self.timeline.zones[0]} or in UTC: keep each in an attribute of its own"
+            )
 
     def resolved(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """Return the type in which the function reads a column."""
@@ -114,19 +159,59 @@ def program_times(
     graph: Contents, program: Program, code: Fingerprinted, params: Mapping[str, Any], first: Any
 ) -> TimeColumns:
     """Return the times that a program reads. `first` has its run's first values and messages, as given."""
-    declared = program.declared_types
-    units = {unit_of(found) for dtype in declared for found in time_types(dtype)}
-    if is_ours(program.function) and "generic" not in units:
-        return TimeColumns(graph)  # a built-in that declares no "time" reads the columns as they are stored
+    if is_ours(program.function):
+        return TimeColumns(graph)  # a built-in reads the columns as they are stored
     arguments = list(given_values(params))
-    names = code.names | {each for each in arguments if isinstance(each, str)}
-    times = TimeColumns(graph, names if "attribute" in names else (), names if names & _EDGE_READERS else ())
-    starts = list(given_values(first)) if units else []
+    names = _texts(code) | {each for each in arguments if isinstance(each, str)}
+    of_vertices = names if "attribute" in code.names else ()
+    of_edges = names if code.names & _EDGE_READERS else ()
+    times = TimeColumns(graph, of_vertices, of_edges)
+    starts = list(given_values(first)) if program.declares_times else []
     initials = given_values([aggregator.initial for aggregator in program.aggregators.values()])
     constants = [*code.times, *arguments, *starts, *initials]
-    is_compiled = program.compiled and not program.per_partition
-    times.choose_timeline(declared, constants, is_compiled, _column_types(graph, starts))
+    times.choose_timeline(program.declared_types, constants, program.is_kernel, _column_types(graph, starts))
+    if not program.is_kernel:
+        times.allow_any(graph)
+    if times.timeline:
+        _settle_none_tests(times, program, code)
     return times
+
+
+def _settle_none_tests(times: TimeColumns, program: Program, code: Fingerprinted) -> None:
+    """Note the attributes whose null times Python code tests with `is None`, or raise if it cannot be so."""
+    is_time = program.value.dtype.kind in "mM"
+    for function in code.functions:
+        for test in none_tests(function.__code__):
+            if test.attribute in times.of_vertices and not program.is_kernel:
+                times.with_nones.add(test.attribute)
+            elif test.attribute in times.of_vertices or (test.attribute is None and is_time):
+                raise CompileError(
+                    f"{function.__name__} tests a time with `is None` in line {test.line}, but a null time "
+                    "is not None: write np.isnat(x)"
+                )
+
+
+def _texts(code: Fingerprinted) -> set[str]:
+    """Return the strings that some code may use. The name of a parameter, a global or a member is none."""
+    identifiers: set[str] = set()
+    written: set[str] = set()
+    for function in code.functions:
+        mentioned = mentioned_names(function.__code__)
+        identifiers |= {*mentioned, *function.__code__.co_varnames}
+        outside = [function.__globals__.get(name) for name in mentioned]
+        outside += map(cell_contents, function.__closure__ or ())
+        values = given_values([*outside, function.__defaults__, function.__kwdefaults__])
+        written |= {each for each in values if isinstance(each, str)} | _literals(function.__code__)
+    return (code.names - identifiers) | written
+
+
+def _literals(constant: Any) -> set[str]:
+    """Return the strings in a code object or one of its constants."""
+    if isinstance(constant, CodeType):
+        return _literals(constant.co_consts)
+    if isinstance(constant, tuple | frozenset):
+        return set().union(*map(_literals, constant))
+    return {constant} if isinstance(constant, str) else set()
 
 
 def _column_types(graph: Contents, starts: list[Any]) -> list[Any]:
@@ -146,15 +231,21 @@ def _column_types(graph: Contents, starts: list[Any]) -> list[Any]:
 
 
 def placed_parameters(
-    function: Callable[..., Any], params: Mapping[str, Any], timeline: Timeline | None
+    function: Callable[..., Any],
+    params: Mapping[str, Any],
+    timeline: Timeline | None,
+    parses_text: bool = True,
 ) -> dict[str, Any]:
-    """Return parameters with their times on a timeline. ISO text is a time, unless it is annotated `str`."""
+    """Return parameters with their times on a timeline.
+
+    With `parses_text`, ISO text is a time, unless it is annotated `str`.
+    """
     placed = dict(params)
     if timeline is None:
         return placed
     annotations = inspect.get_annotations(function)
     for name, value in params.items():
-        if isinstance(value, str) and annotations.get(name) in (str, "str"):
+        if isinstance(value, str) and (not parses_text or annotations.get(name) in (str, "str")):
             continue
         try:
             placed[name] = timeline.constant(value)

@@ -17,18 +17,17 @@ from kvgraph.arrays.arrow import to_numpy
 from kvgraph.arrays.calculations import accumulated, elementwise
 from kvgraph.arrays.cells import MAX_EXACT, float_changes
 from kvgraph.arrays.strings import compute
+from kvgraph.arrays.timeline import ARROW_UNITS, CALENDAR_UNITS
 from kvgraph.compiler.arrays import OVERFLOWING
 from kvgraph.compiler.reductions import ACCUMULATING
+from kvgraph.compiler.ticks import COMPARING
 from kvgraph.graph.edge_types import stored_to_arrow
 from kvgraph.io.filters import comparable_scalar
 
-_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 #: The ufuncs whose operands must be in one unit.
-_SAME_UNIT = _COMPARISONS | {np.add, np.subtract, np.minimum, np.maximum, np.fmin, np.fmax}
+_SAME_UNIT = COMPARING | {np.add, np.subtract, np.minimum, np.maximum, np.fmin, np.fmax}
 #: The functions that add up or multiply many items, whose result may not fit in an int64.
 _TOTALS = {*ACCUMULATING, np.sum, np.dot, np.inner, np.einsum, np.matmul, np.vecdot}
-_CALENDAR_UNITS = ("Y", "M", "W", "D")
-_ARROW_UNITS = ("s", "ms", "us", "ns")
 
 
 def wide_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -68,7 +67,7 @@ class RowArray(np.ndarray[Any, Any]):
         if ufunc in _SAME_UNIT and method == "__call__":
             _check_units(ufunc, operands)
             operands = _beside_times(operands, zone)
-        if ufunc in _COMPARISONS:
+        if ufunc in COMPARING:
             _check_thresholds(operands)
         plain_options = {name: _plain(option, None) for name, option in options.items()}
         is_total = method in ("reduce", "accumulate") and ufunc in (np.add, np.multiply)
@@ -99,7 +98,7 @@ class RowArray(np.ndarray[Any, Any]):
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         """Convert as NumPy does. The day, week, month or year of a time with a zone is the local one."""
         dtype = np.dtype(dtype)
-        if self.zone and dtype.kind == "M" and np.datetime_data(dtype)[0] in _CALENDAR_UNITS:
+        if self.zone and dtype.kind == "M" and np.datetime_data(dtype)[0] in CALENDAR_UNITS:
             local = compute("local_timestamp", arrow_times(self, self.zone))
             return _wrapped(to_numpy(local).reshape(self.shape).astype(dtype), None)
         return super().astype(dtype, *args, **kwargs)
@@ -108,7 +107,7 @@ class RowArray(np.ndarray[Any, Any]):
 def arrow_times(times: np.ndarray, zone: str | None) -> Any:
     """Return NumPy's times as a flat array of Arrow timestamps. With a zone, `times` are in UTC."""
     flat = np.asarray(times).reshape(-1)
-    if np.datetime_data(flat.dtype)[0] not in _ARROW_UNITS:
+    if np.datetime_data(flat.dtype)[0] not in ARROW_UNITS:
         flat = flat.astype("M8[s]")
     return stored_to_arrow(flat, zone)
 

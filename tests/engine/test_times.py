@@ -455,7 +455,7 @@ MISTAKES = {
     "a number has no unit": lambda v, _: v.attribute("day") + 1,
     "no add for a time and a time": lambda v, _: v.attribute("opened") + v.attribute("closed"),
     "so it is no number": lambda v, _: float(v.attribute("grace")),
-    "neither true nor false": lambda v, _: 1 if v.attribute("opened") else 0,
+    "is no number: divide": lambda v, _: v.edge_attribute("paid").view(np.int64),
     "no fixed length": lambda v, _: v.attribute("opened") + np.timedelta64(1, "M"),
     "does not fit the declared type|expected a time": lambda v, _: v.send(0, 5),
 }
@@ -464,8 +464,9 @@ MISTAKES = {
 @both_modes
 @pytest.mark.parametrize("words", MISTAKES)
 def test_mistakes_are_named(people, compiled, words):
+    graph = kg.map_edges(people, {"paid": lambda e: e.source_opened})
     with pytest.raises(kg.CompileError if compiled else kg.ProgramError, match=words):
-        kg.run(people, kg.program(message="time", compile=compiled)(MISTAKES[words]), max_supersteps=1)
+        kg.run(graph, kg.program(message="time", compile=compiled)(MISTAKES[words]), max_supersteps=1)
 
 
 @long
@@ -479,9 +480,14 @@ def test_compiled_code_refuses_what_numpy_would_round(people):
     def fraction(v, messages):
         v.value = v.id / 2 * hour
 
+    def halved(v, messages):
+        hours = v.id * hour
+        v.value = hours // 2
+
     assert values(people, whole, True, "duration") == [2 * HOUR, 3 * HOUR, None]
-    with pytest.raises(kg.CompileError, match="NumPy rounds"):
-        values(people, fraction, True, "duration")
+    for function in (fraction, halved):
+        with pytest.raises(kg.CompileError, match="NumPy rounds"):
+            values(people, function, True, "duration")
 
 
 def days_on(v, messages, start):
@@ -489,16 +495,49 @@ def days_on(v, messages, start):
     v.vote_to_halt()
 
 
-def constant_days_on(v, messages):
-    v.value = max(START + v.index * 24 * HOUR, v.attribute("opened"))
-
-
 @both_modes
 def test_a_day_added_to_a_parameter_is_time_elapsed(people, compiled):
     assert values(people, days_on, compiled, "time", params={"start": START})[1:] == [SATURDAY, SUNDAY + HOUR]
-    if compiled:
-        with pytest.raises(kg.CompileError, match="give the time as a parameter"):
-            values(people, constant_days_on, True, "time")
+
+
+def hours_after(time, count):
+    return time + count * HOUR
+
+
+def stepped(v, messages):
+    time = START
+    for _ in range(v.id):
+        time += 24 * HOUR
+    v.value = max(time, v.attribute("opened"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        stepped,
+        lambda v, _: START + v.index * 24 * HOUR < v.attribute("opened"),
+        lambda v, _: hours_after(START, v.id) < v.attribute("opened"),
+        lambda v, _: max(START, v.attribute("opened")) + 24 * HOUR,
+        lambda v, _: MIDNIGHTS[v.index % 2] - START < v.attribute("closed") - v.attribute("opened"),
+        lambda v, _: SATURDAY + v.id * timedelta(days=1),
+        lambda v, _: dt.date(2024, 3, 9) + v.id * HOUR,
+    ],
+)
+def test_compiled_code_refuses_what_python_computes_by_the_clock(people, function):
+    with pytest.raises(kg.CompileError, match="give the time as a parameter"):
+        values(people, function, True, "time")
+
+
+def beside_constants(v, messages):
+    opened = v.attribute("opened")
+    if opened and max(START, opened) > START + HOUR:
+        v.value = hours_after(opened, (opened - START) // (24 * HOUR)) + (not v.attribute("grace")) * HOUR
+    v.vote_to_halt()
+
+
+@both_modes
+def test_a_time_that_was_read_may_meet_constants_and_a_null_is_false(people, compiled):
+    assert values(people, beside_constants, compiled, "time") == [SATURDAY + HOUR, None, SUNDAY + 2 * HOUR]
 
 
 class Window(NamedTuple):
@@ -573,3 +612,84 @@ def test_a_plain_array_cannot_lose_the_zone(people):
     with pytest.raises(kg.ProgramError, match="in America/New_York or in UTC"):
         kg.run(people, careless)
     assert kg.run(people, careful).to_dict() == {1: 23.5 * HOUR, 2: 47.5 * HOUR, 3: None}
+
+
+def as_plain_python(v, messages, label):
+    local = v.attribute("local")
+    year = None if local is None else f"{local:%Y}"
+    v.value = (year, isinstance(local, dt.datetime), v.attribute("day"), label.upper())
+    v.vote_to_halt()
+
+
+def test_python_code_may_take_times_for_pythons_own(people):
+    assert values(people, as_plain_python, False, object, params={"label": "2024-03-09"}) == [
+        ("2024", True, dt.date(2024, 3, 9), "2024-03-09"),
+        (None, False, None, "2024-03-09"),
+        (None, False, dt.date(2024, 3, 10), "2024-03-09"),
+    ]
+
+
+def fill_if_none(v, messages):
+    if v.value is None:
+        v.value = START
+
+
+def test_a_test_for_none_that_could_never_hold_is_refused(people):
+    for compiled in (True, False):
+        with pytest.raises(kg.CompileError, match=r"write np\.isnat"):
+            values(people, fill_if_none, compiled, "time")
+    with pytest.raises(kg.CompileError, match=r"write np\.isnat"):
+        values(people, lambda v, _: v.attribute("opened") is not None, True, "bool")
+
+
+def test_a_name_may_be_worked_out_as_the_program_runs(people):
+    noon = np.datetime64("2024-03-09T12:00")
+
+    def by_vertex(v, messages):
+        v.value = v.attribute("denepo"[::-1]) == noon
+        v.vote_to_halt()
+
+    @kg.program(value="bool", per_partition=True)
+    def by_partition(part):
+        part.values[:] = part.attribute("denepo"[::-1]) == noon
+        part.vote_to_halt()
+
+    assert values(people, by_vertex, False, "bool") == [True, False, False]
+    assert kg.run(people, by_partition).values.tolist() == [True, False, False]
+    with pytest.raises(kg.ProgramError, match="write that name in its code"):
+        values(people, by_vertex, False, "time")
+
+
+def copy_local(v, messages, opened=0):
+    v.value = v.attribute("local")
+    v.vote_to_halt()
+
+
+def test_a_parameter_named_like_an_attribute_brings_no_zone(people):
+    assert values(people, copy_local, False, "time")[0] == dt.datetime(2024, 3, 9, 13)
+
+
+def test_a_type_with_a_unit_starts_as_zero(people):
+    first = values(people, rest, False, [("total", "m8[s]"), ("wait", "duration"), ("day", "date")])[0]
+    assert first == {"total": timedelta(0), "wait": None, "day": None}
+
+
+def test_python_code_may_count_in_a_unit_that_it_names():
+    evening = dt.datetime(2024, 3, 9, 23, tzinfo=NEW_YORK)
+
+    @kg.program(value=("int64", 2), per_partition=True)
+    def counted(part):
+        for column, unit in enumerate(["M8[s]", "M8[D]"]):
+            part.values[:, column] = part.attribute("a").astype(unit).astype(np.int64)
+        part.vote_to_halt()
+
+    found = kg.run(with_columns(a=pa.array([evening] * 3)), counted).values[0]
+    assert found.tolist() == [evening.timestamp(), (evening.date() - dt.date(1970, 1, 1)).days]
+
+
+def test_no_zone_is_guessed_inside_an_edges_record():
+    sundays = pa.array([SUNDAY] * 3)
+    graph = with_columns(a=sundays, stay=pa.StructArray.from_arrays([sundays], ["start"]))
+    graph = kg.map_edges(graph, {"stay": lambda e: e.source_stay})
+    with pytest.raises(kg.InputError, match="inside the edge attribute 'stay'"):
+        values(graph, lambda v, _: v.edge_attribute("stay")["start"] == v.attribute("a"), False, "bool")

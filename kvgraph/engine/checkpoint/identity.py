@@ -129,7 +129,7 @@ def _declarations(run: Run) -> list[Any]:
     ]
     if program.emits:
         declared += [str(program.emits.kind), program.emits.vertices]
-    if run.times.timeline and run.times.timeline.zones:
+    if run.times.timeline and run.times.depends_on_zone:
         declared.append(run.times.timeline.zones)
     return declared
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
+import pyarrow as pa
 
 from kvgraph.arrays.items import Batch, Column, ItemType
 from kvgraph.arrays.numbers import arithmetic, widened
 from kvgraph.arrays.ragged import Ragged
 from kvgraph.arrays.splitmix import uniform
-from kvgraph.arrays.time_operands import time_operand
-from kvgraph.arrays.timeline import time_types
+from kvgraph.arrays.time_operands import Day, Time, time_operand
+from kvgraph.arrays.timeline import Timeline
 from kvgraph.engine import requests as log
 from kvgraph.engine.aggregators import Subtotal
 from kvgraph.engine.delivery.kinds import BroadcastKind, Weighting, kind_of
@@ -194,11 +195,9 @@ class Vertex:
     def aggregated(self, name: str) -> Any:
         """Return an aggregator's value after the last superstep."""
         aggregate = self._runner.run.aggregates[name]
-        return (
-            aggregate.value
-            if aggregate.kind.packed
-            else time_operand(aggregate.value, aggregate.kind.timeline)
-        )
+        if aggregate.kind.packed:
+            return aggregate.value
+        return time_operand(aggregate.value, aggregate.kind.timeline)
 
     def random(self) -> float:
         """Return a float in [0, 1), fixed by the seed, the vertex, the superstep and the draw's number."""
@@ -252,10 +251,10 @@ def _is_sequence(items: Any) -> bool:
     return isinstance(items, np.ndarray | Sequence)
 
 
-def _refuse_unnamed(name: str, items: np.ndarray, named: Collection[str]) -> None:
-    """Raise if an attribute has times that the run's timeline was not made for."""
-    if name not in named and time_types(items.dtype):
-        raise InputError(f"a program that reads the times in {name!r} must name it in its code or its params")
+def _as_read(array: np.ndarray, timeline: Timeline | None) -> Any:
+    """Return an array as a program reads it."""
+    found = widened(array)
+    return time_operand(found, timeline) if timeline else found
 
 
 class InterpretedRunner(VertexRunner):
@@ -264,7 +263,6 @@ class InterpretedRunner(VertexRunner):
     def __init__(self, run: Run, thread: int) -> None:
         super().__init__(run, thread)
         self._broadcasts: dict[BroadcastKind, Outbox] = {}
-        self._timeline = run.times.timeline
         self._open_outboxes(None, None)
         self.enter_partition()
 
@@ -272,7 +270,8 @@ class InterpretedRunner(VertexRunner):
         self._open_outboxes(self.direct, self.log)
 
     def enter_partition(self) -> None:
-        self._params = [time_operand(value, self._timeline) for value in self.run.arguments.values()]
+        timeline = self.run.times.timeline
+        self._params = [time_operand(value, timeline) for value in self.run.arguments.values()]
         self.subtotals: dict[str, Subtotal] = {}
         #: The parts of columns that the partition has read: see `vertex_item`, `edge_range`, `edge_array`.
         self._loaded: dict[Any, Any] = {}
@@ -322,11 +321,11 @@ class InterpretedRunner(VertexRunner):
         messages = batch.messages[start:stop]
         if kind.varying:
             messages = list(messages) if kind.packed else [widened(message) for message in messages]
+        else:
+            messages = _as_read(messages, kind.timeline)
         vertex = Vertex(self, local, value)
         with arithmetic():
-            self.run.program.function(
-                vertex, messages if kind.varying else self._read(messages), *self._params
-            )
+            self.run.program.function(vertex, messages, *self._params)
         return vertex
 
     def send(self, targets: list[int], message: Any) -> None:
@@ -341,11 +340,23 @@ class InterpretedRunner(VertexRunner):
         if not first <= local < first + len(items):
             first, items = self.vertex_column(name, local)
             if isinstance(items, np.ndarray):
-                _refuse_unnamed(name, items, self.run.times.of_vertices)
-                is_of_numbers = items.ndim == 1 and not items.dtype.names and items.dtype.kind not in "mM"
-                items = items.tolist() if is_of_numbers else self._read(items)
+                items = self._attribute_items(name, items)
             self._loaded[name] = first, items
         return items[local - first]
+
+    def _attribute_items(self, name: str, column: np.ndarray) -> Any:
+        """Return a block of the ids or of an attribute, as a sequence of what the program reads."""
+        kind = self.run.times.of_vertices.get(name)
+        timeline = self.run.times.timeline_for(kind)
+        if timeline and column.ndim == 1 and not column.dtype.names:
+            as_time = Day if pa.types.is_date(kind) else Time
+            times = [as_time(item, timeline) for item in column]
+            if name in self.run.times.with_nones:
+                return [None if np.isnat(time.plain) else time for time in times]
+            return times
+        if timeline or column.ndim > 1 or column.dtype.names:
+            return _as_read(column, timeline)
+        return column.tolist()
 
     def edge_range(self, incoming: bool, local: int) -> range:
         if incoming not in self._loaded:
@@ -354,20 +365,16 @@ class InterpretedRunner(VertexRunner):
 
     def edge_array(self, incoming: bool, name: str, local: int) -> np.ndarray:
         wanted = self.edge_range(incoming, local)
+        times = self.run.times
+        timeline = times.timeline_for(times.of_edges.get(name))
         if not wanted:
             dtype = np.int32 if name == TARGET else self.run.graph.edges.attributes.get(name, np.float64)
-            return self._read(np.empty(0, self.run.times.resolved(np.dtype(dtype))))
+            return _as_read(times.edge_items(name, np.empty(0, dtype)), timeline)
         first, array = self._loaded.get((incoming, name), (0, ()))
         if wanted.start < first or wanted.stop > first + len(array):
             first, array = self.edge_column(incoming, name, local)
-            _refuse_unnamed(name, array, self.run.times.of_edges)
             self._loaded[incoming, name] = first, array
-        return self._read(array[wanted.start - first : wanted.stop - first])
-
-    def _read(self, array: np.ndarray) -> Any:
-        """Return an array as the program reads it."""
-        found = widened(array)
-        return time_operand(found, self._timeline) if self._timeline else found
+        return _as_read(array[wanted.start - first : wanted.stop - first], timeline)
 
     def broadcasts(self, kind: BroadcastKind) -> Outbox:
         if kind not in self._broadcasts:

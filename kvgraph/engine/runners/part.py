@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvgraph.arrays.items import Batch, Column, Piece
+from kvgraph.arrays.time_operands import time_operand
 from kvgraph.cancellation import check_cancelled
 from kvgraph.engine.aggregators import Subtotal
 from kvgraph.engine.delivery.inbox import Inbox
@@ -53,8 +54,7 @@ class ReadOnlyEdges(EdgePartition):
         return read_only(super().offsets)
 
     def block(self, name: str, number: int) -> np.ndarray:
-        block = super().block(name, number)
-        return self._read(name, block)
+        return self._read(name, super().block(name, number))
 
     def covering(self, name: str, start: int, stop: int, budget: Budget, what: str) -> tuple[int, np.ndarray]:
         first, items = self.stored.covering(name, start, stop, budget, what)
@@ -62,8 +62,9 @@ class ReadOnlyEdges(EdgePartition):
 
     def _read(self, name: str, items: np.ndarray) -> np.ndarray:
         refuse_null_booleans(name, items.dtype)
-        if name in self._times.of_edges:
-            items = self._times.readable(self._times.edge_items(name, items))
+        timeline = self._times.timeline_for(self._times.of_edges.get(name))
+        if timeline:
+            items = time_operand(self._times.edge_items(name, items), timeline)
         return read_only(items)
 
     def column(self, name: str) -> Iterator[np.ndarray]:
@@ -180,9 +181,11 @@ class Part:
         times = self._run.times
         column = self._run.graph.attributes[name]
         what = f"{name!r} in partition {self.number}"
-        if name not in times.of_vertices:
+        timeline = times.timeline_for(times.of_vertices.get(name))
+        if timeline is None:
             return self._whole(column, fill, what)
-        items = times.readable(times.vertex_items(name, self._whole(column, None, what)))
+        placed = times.vertex_items(name, self._whole(column, None, what))
+        items = time_operand(placed, timeline, writable=True)
         if fill is not None:
             items[np.isnat(items)] = fill
         return items
