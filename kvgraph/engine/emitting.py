@@ -19,7 +19,7 @@ from kvgraph.arrays.timeline import with_time_words
 from kvgraph.errors import InputError, ProgramError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents
-from kvgraph.graph.deriving import by_partition, for_all
+from kvgraph.graph.deriving import for_all, write_column
 from kvgraph.graph.gather import gather
 from kvgraph.graph.nulls import times_column
 from kvgraph.graph.partitioning import MAX_BITS
@@ -153,10 +153,7 @@ class EmittedRows:
         return Table(columns, sum(for_all(self._ctx, counts)))
 
     def _column(self, kind: Any, pieces_of: Callable[[int], Iterable[Any]]) -> VertexColumn:
-        column = VertexColumn(kind, {})
-        ctx = self._ctx
-        by_partition(ctx, self._graph.partitioning, lambda p: column.write(ctx.allocator, p, pieces_of(p)))
-        return column
+        return write_column(self._ctx, self._graph.partitioning, kind, pieces_of)
 
     def _field(self, name: str) -> VertexColumn:
         """Return the table's column for a field. A vertex becomes its id, and a vector of them a list."""

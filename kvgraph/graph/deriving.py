@@ -58,6 +58,15 @@ def make_column(
     return column
 
 
+def write_column(
+    ctx: ExecutionContext, partitioning: Partitioning, kind: Any, pieces_of: Callable[[int], Iterable[Any]]
+) -> VertexColumn:
+    """Return a column of an item type or an Arrow type, from the pieces of each partition's items."""
+    column = VertexColumn(kind, {})
+    by_partition(ctx, partitioning, lambda p: column.write(ctx.allocator, p, pieces_of(p)))
+    return column
+
+
 def write_edges(
     ctx: ExecutionContext,
     partitioning: Partitioning,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ import numpy as np
 from kvgraph.arrays.items import ItemType
 from kvgraph.engine.dataflow import Dataflow, Input
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.deriving import by_partition
+from kvgraph.graph.deriving import write_column
 from kvgraph.graph.edge_types import stored_to_arrow
 from kvgraph.graph.gather import gather
 from kvgraph.graph.table import Table
-from kvgraph.toolkit.attributes import Attribute, EdgeAttribute
+from kvgraph.toolkit.attributes import Attribute, EdgeAttribute, VertexAttribute
 
+#: The type of a vertex's index in a row.
 _INDEX = np.dtype(np.int32)
 
 
@@ -65,15 +67,12 @@ class TableWriter:
                 for rows in self._rows.chunks(partition, kept[partition]):
                     yield np.ascontiguousarray(rows[name])
 
-        def stored(kind: Any, pieces_of: Callable[[int], Iterable[Any]]) -> VertexColumn:
-            column = VertexColumn(kind, {})
-            by_partition(ctx, partitioning, lambda p: column.write(ctx.allocator, p, pieces_of(p)))
-            return column
-
-        if isinstance(attribute, EdgeAttribute):
-            kind = stored_to_arrow(np.empty(0, attribute.dtype), attribute.clock).type
-            return stored(kind, lambda p: (stored_to_arrow(some, attribute.clock) for some in items(p)))
-        return gather(ctx, partitioning, attribute.column, stored(ItemType(_INDEX), items), arrow=True)
+        if isinstance(attribute, VertexAttribute):
+            indexes = write_column(ctx, partitioning, ItemType(_INDEX), items)
+            return gather(ctx, partitioning, attribute.column, indexes, arrow=True)
+        as_arrow = partial(stored_to_arrow, clock=attribute.clock)
+        kind = as_arrow(np.empty(0, attribute.dtype)).type
+        return write_column(ctx, partitioning, kind, lambda partition: map(as_arrow, items(partition)))
 
 
 def _field_type(column: Attribute) -> np.dtype[Any]:
