@@ -70,14 +70,14 @@ def parse_size(size: int | str, name: str = "size") -> int:
 def format_size(size: float) -> str:
     """Write bytes the way `parse_size` reads them.
 
-    >>> format_size(128_000_000), format_size(1536)
-    ('128MB', '1.54kB')
+    >>> format_size(128_000_000), format_size(1536), format_size(1190 * 10**12)
+    ('128MB', '1.54kB', '1190TB')
     """
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g}{unit}"
         size /= 1000
-    return f"{size:.3g}TB"
+    return f"{size:.3g}TB" if size < 999.5 else f"{size:.0f}TB"
 
 
 def whole_number(value: Any, name: str, least: int) -> int:

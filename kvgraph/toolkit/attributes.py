@@ -49,7 +49,7 @@ class VertexAttribute:
         self._stored = column
         self.clock = None
         self._is_text = False
-        if column and not column.is_plain:
+        if column is not None and not column.is_plain:
             self.clock = clock_of(column.kind)
             self._is_text = is_text(decoded(pa.nulls(0, column.kind)).type)
 
@@ -65,7 +65,10 @@ class VertexAttribute:
             return np.dtype(f"S{self._longest_text() + 1}")
         dtype = row_type(no_items(self.column))
         if dtype.hasobject:
-            raise self._refusal(f"holds {self.column.arrow_type}, whose items have no one size")
+            raise self._refusal(
+                f"holds {self.column.arrow_type}. For a condition on several names, make numbers or text "
+                "of it with kg.map_vertices"
+            )
         return dtype
 
     def at(self, indexes: np.ndarray) -> np.ndarray:

@@ -78,6 +78,7 @@ class Question:
             (pick(risks), operator.ge, 1),
             (pick(risks), operator.le, pick(risks)),
             (pick(vertices), operator.le, pick(vertices)),
+            (f"{pick(vertices)}_index", operator.le, f"{pick(vertices)}_index"),
         ]
         choices += [(pick(times), pick([operator.lt, operator.le]), pick(times)) for _ in times]
         comparisons = [choice for choice in choices if random.random() < 0.3]
@@ -120,6 +121,7 @@ class Question:
                 if bound.get(source, one) == one and bound.get(target, other) == other:
                     return False
         values = bound | {f"{name}_risk": sample.risks[id] for name, id in vertices.items()} | {1: 1}
+        values |= {f"{name}_index": sorted(sample.risks).index(id) for name, id in vertices.items()}
         return all(
             values[left] is not None and values[right] is not None and compare(values[left], values[right])
             for left, compare, right in self.comparisons

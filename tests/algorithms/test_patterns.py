@@ -4,6 +4,8 @@ import datetime
 import itertools
 import re
 import shutil
+import tracemalloc
+import warnings
 from collections import Counter
 from unittest import mock
 
@@ -26,6 +28,7 @@ def every_branch(monkeypatch):
     monkeypatch.setattr(planning, "_MOVE_COST", 1)
     monkeypatch.setattr(search, "_MOST_MATCHES", 16)
     monkeypatch.setattr(patterns, "_FIRST_TRY", 1)
+    monkeypatch.setattr(patterns, "_FIRST_REPEATS", 1)
 
 
 def check_against_the_model(small_partitions, seed, **options):
@@ -154,6 +157,27 @@ def test_a_limit_stops_early(wheel, moved):
     assert len(kg.find(wheel, RING, limit=0)) == 0
 
 
+def test_a_limit_stops_early_among_parallel_edges():
+    graph = kg.Graph.from_edges([1] * 200, [2] * 200, attributes={"number": range(200)})
+    seen = []
+
+    def is_sixth(m):
+        seen.append(len(m))
+        return m.x_number + m.y_number + m.z_number == 6
+
+    pattern = "(a)-[x]->(b); (a)-[y]->(b); (a)-[z]->(b)"
+    assert len(kg.find(graph, pattern, where=is_sixth, limit=5)) == 5
+    assert sum(seen) < 200**2
+    # Six is a sum of three numbers in 28 ways, some of which the first try leaves out.
+    assert kg.count(graph, pattern, where=is_sixth, limit=29) == 28
+
+
+def test_a_count_that_would_take_hours_says_so_early(wheel):
+    with warnings.catch_warnings(), pytest.raises(kg.KvgraphWarning, match=r"about \de\+(19|20) partial"):
+        warnings.simplefilter("error")
+        kg.count(wheel, "; ".join(["(a)-[]->()"] * 5))
+
+
 def test_a_search_that_would_outgrow_the_disk_says_so_early(wheel, moved):
     usage = shutil.disk_usage(".")._replace(free=10**10)
     with (
@@ -174,6 +198,44 @@ def test_a_condition_is_applied_as_soon_as_its_names_are_bound(wheel):
     paths = kg.find(wheel, "(a)-[]->(b); (b)-[]->(c)", where=[is_last, lambda m: m.b_index < m.c_index])
     assert sorted(paths.to_arrow()["a"].to_pylist()) == list(range(1, 100_001))
     assert sum(seen) == wheel.num_vertices
+
+
+def test_indexes_are_compared_without_a_move(wheel, moved):
+    assert kg.count(wheel, "(a)-[]->(b)", where=lambda m: m.a_index < m.b_index) == 100_001
+    assert moved == []
+
+
+def test_an_attribute_named_index_is_not_the_index():
+    graph = kg.join(kg.Graph.from_edges([1, 2, 2], [2, 1, 1]), {1: 9, 2: 8}, "index")
+    assert kg.count(graph, "(a)-[]->(b)", where=lambda m: m.a_index < m.b_index) == 2
+
+
+@pytest.mark.parametrize(
+    "common", [lambda m: m.a > 0, lambda m: m.x_number > 0, lambda m: m.y_number > 0], ids=list("axy")
+)
+def test_a_search_starts_at_the_rarest_edge(moved, common):
+    line = np.arange(100_000)
+    graph = kg.Graph.from_edges(line, line + 1, attributes={"number": line})
+    where = [common, lambda m: m.z_number == 777]
+    paths = kg.find(graph, "(a)-[x]->(b)-[y]->(c)-[z]->(d)", where=where)
+    assert paths.to_arrow()["a"].to_pylist() == [775]
+    assert max(moved) == 1
+
+
+def test_the_strings_of_a_condition_count_against_the_budget():
+    memos = ["😀" + "m" * 1000] * 150
+    graph = kg.Graph.from_edges([1] * 150, [1] * 150, attributes={"memo": memos})
+    arguments = {"where": lambda m: m.x_memo == m.y_memo, "memory": "256MB", "threads": 1}
+    assert kg.count(graph, "(a)-[x]->(b)-[y]->(c)", limit=1, **arguments) == 1  # loads the kernels
+    with kg.Job(graph, memory="256MB", threads=1) as job, job.workspace() as size:
+        room = size
+    tracemalloc.start()
+    try:
+        assert kg.count(graph, "(a)-[x]->(b)-[y]->(c)", **arguments) == 150**2
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < room
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,9 @@ A match grows one vertex at a time. The next vertex is taken from the *intersect
 that it must be in, at the cost of the shortest, so a cycle never lists its open paths. As in BiGJoin (Ammar,
 McSherry, Salihoglu and Joglekar, 2018), the partial matches travel to the lists, here through the store.
 
-`language` and `query` read what was asked, and `planning` turns it into `steps`. `join` does those in one
-partition, with the loops of `lists` and the `sketch`. `search` moves the `matches` between partitions.
-`thinning` makes a search smaller, for a limit or an estimate.
+`language` and `query` read what was asked. `order` ranks the vertices, and `planning` gives the `steps` that
+bind them. `join` does those in one partition, with the loops of `lists` and the `sketch`. `search` moves the
+`matches` between partitions. `thinning` makes a search smaller, for a limit or an estimate.
 """
 
 from __future__ import annotations
@@ -14,23 +14,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack
 
-import numpy as np
-
 import kvgraph as kg
 from kvgraph.algorithms.patterns.language import parse
 from kvgraph.algorithms.patterns.query import Query
-from kvgraph.algorithms.patterns.search import PatternSearch
-from kvgraph.algorithms.patterns.thinning import FirstEdges, RandomWalks, Thinning
+from kvgraph.algorithms.patterns.search import ADVICE, PatternSearch
+from kvgraph.algorithms.patterns.thinning import FirstEdges, RandomWalks, Thinning, on_any_worker
 
 T = TypeVar("T")
 #: With a limit, the least edges that each step of the first try follows in a partition.
 _FIRST_TRY = 1 << 10
+#: The parallel edges that it follows between two bound vertices. Those of several terms multiply.
+_FIRST_REPEATS = 4
 #: Each further try follows this many times the edges of the one before.
 _GROWTH = 8
 #: The random walks from which the size of a search is estimated.
 _WALKS = 1 << 14
 #: A search is refused only if this number of estimates all say so, since one walk can be very lucky.
 _ESTIMATES = 3
+#: A search that extends more partial matches than this takes hours, and gets a warning.
+_MANY_MATCHES = 1e12
 
 
 @kg.algorithm
@@ -102,33 +104,42 @@ def _run(
 ) -> T:
     """Return what `run` gives for the whole search, or for one that has at least `limit` as its `size`."""
     if limit is None:
-        _require_space(search, run)
+        _check_size(search, run)
         return run(Thinning())
-    edges = max(limit // max(search.job.partitions, 1), _FIRST_TRY)
+    proposals = max(limit // max(search.job.partitions, 1), _FIRST_TRY)
+    repeats = _FIRST_REPEATS
     while True:
-        first_edges = FirstEdges(edges)
+        first_edges = FirstEdges(proposals, repeats)
         found = run(first_edges)
         if size(found) >= limit or not first_edges.has_left_out(search.job):
             return found
-        edges *= _GROWTH
+        proposals *= _GROWTH
+        repeats *= _GROWTH
 
 
-def _require_space(search: PatternSearch, run: Callable[[Thinning], object]) -> None:
-    """Refuse a search if half of the matches that one step stores, by estimate, would outgrow the disk."""
+def _check_size(search: PatternSearch, run: Callable[[Thinning], object]) -> None:
+    """Estimate a search's size. Refuse it if it would outgrow the disk, and warn if it would take hours."""
     job = search.job
     if not search.query.pattern.edges:
         return
-    first_edges = job.graph.num_edges
-    if allowed := search.query.allowed.get(search.root):
-        first_edges = (
-            first_edges * sum(job.collect(np.count_nonzero, allowed)) // max(job.graph.num_vertices, 1)
-        )
+    first_edges = job.graph.num_edges * search.root_share
     for seed in range(_ESTIMATES):
         walks = RandomWalks(_WALKS / max(first_edges, _WALKS), seed)
         run(walks)
-        try:
-            job.require_scratch(walks.most_bytes(job, search.steps) // 2, "the search, by an estimate,")
-            return
-        except kg.StorageError as error:
-            refusal = error
-    raise kg.StorageError(f"{refusal} Or add conditions, or stop early with limit= (--limit).")
+        refusal = _refusal(job, walks.most_bytes(job, search.steps))
+        if not on_any_worker(job, bool(refusal)):  # their disks may differ, and all must take the same steps
+            break
+    if refusal:
+        raise kg.StorageError(f"{refusal} Or add conditions, or stop early with limit= (--limit).")
+    extended = walks.partial_matches(job)
+    if extended > _MANY_MATCHES:
+        job.warn(f"the search has about {extended:.0e} partial matches, which take hours or more. {ADVICE}")
+
+
+def _refusal(job: kg.Job, size: int) -> str | None:
+    """Return why this worker has no room for its share of even half an estimate in bytes, if it has none."""
+    try:
+        job.require_scratch(size // 2, "the search, by an estimate,")
+    except kg.StorageError as error:
+        return str(error)
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,19 @@ from kvgraph.algorithms.patterns.thinning import Thinning
 _NEIGHBOR = "target"
 #: What `kg.edge_ranges` yields: some local vertices, their offsets, and columns of their edges.
 _EdgeRange = tuple[slice, np.ndarray, list[np.ndarray]]
+
+
+class _Lists(NamedTuple):
+    """The neighbour lists of some of the matches, which lie in one range of edges."""
+
+    #: Which of the matches.
+    rows: slice
+    #: The edges of each one's list.
+    spans: Spans
+    #: For each edge of the range, the neighbour.
+    targets: np.ndarray
+    #: For each edge of the range, its items of the columns that it gives a match.
+    columns: dict[str, np.ndarray]
 
 
 @dataclass
@@ -36,6 +50,7 @@ class LocalJoin:
     thinning: Thinning
     #: The most matches that a step makes at a time.
     size: int
+    #: The range of edges that was read last, by whether they are incoming and by their columns.
     _last_ranges: dict[tuple[bool, tuple[str, ...]], _EdgeRange] = field(default_factory=dict)
 
     def follow(self, plan: list[Step], matches: Matches) -> Iterator[tuple[Step, Matches]]:
@@ -48,6 +63,7 @@ class LocalJoin:
         elif isinstance(step, steps.Choose):
             yield from self._choose(step, matches)
         else:
+            # A count needs only the lengths of the last step's spans.
             only_counted = isinstance(rest[0], steps.Finish) and not rest[0].columns
             for kept in self._apply(step, matches, only_counted):
                 yield from self.follow(rest, kept)
@@ -64,8 +80,8 @@ class LocalJoin:
                 yield matches.with_columns(self._read(step, matches))
             case steps.Allow(vertex):
                 yield matches.where(self.allowed[vertex].take(self._local(matches, vertex)))
-            case steps.Filter(condition):
-                yield matches.where(condition.mask(matches.count, matches.__getitem__))
+            case steps.Filter(condition, columns):
+                yield matches.where(condition.mask(matches.count, lambda name: matches[columns[name]]))
             case steps.Differ(vertex, others):
                 own = matches[index_of(vertex)]
                 yield matches.where(np.all([own != matches[index_of(other)] for other in others], axis=0))
@@ -81,49 +97,38 @@ class LocalJoin:
             yield from self.follow(branch.plan, matches.where(is_chosen))
 
     def _propose(self, step: steps.Propose, matches: Matches, only_counted: bool) -> Iterator[Matches]:
-        columns = {index_of(step.vertex): _NEIGHBOR, **step.attributes}
-        for rows, spans, arrays in self._lists(step.neighbors, matches, columns):
-            targets = arrays[index_of(step.vertex)]
-            some = matches.between(rows)
-            yield from self._extend(step, some, spans, targets, arrays, only_counted)
+        for lists in self._lists(step.neighbors, matches, step.attributes):
+            lists.columns[index_of(step.vertex)] = lists.targets
+            yield from self._extend(step, matches, lists, only_counted)
 
     def _intersect(self, step: steps.Intersect, matches: Matches, only_counted: bool) -> Iterator[Matches]:
         sources = matches[index_of(step.source)]
-        for rows, spans, arrays in self._lists(step.neighbors, matches, {"": _NEIGHBOR, **step.attributes}):
-            targets = arrays.pop("")
-            some = matches.between(rows)
-            yield from self._extend(
-                step, some, edges_to(spans, targets, sources[rows]), targets, arrays, only_counted
-            )
+        for lists in self._lists(step.neighbors, matches, step.attributes):
+            found = edges_to(lists.spans, lists.targets, sources[lists.rows])
+            yield from self._extend(step, matches, lists._replace(spans=found), only_counted)
 
     def _has_edge(self, step: steps.Exclude, matches: Matches) -> np.ndarray:
         if step.other is None:
             return self._degrees(step.neighbors, matches) > 0
         others = matches[index_of(step.other)]
         has_edge = np.zeros(matches.count, bool)
-        for rows, spans, arrays in self._lists(step.neighbors, matches, {"": _NEIGHBOR}):
-            found = edges_to(spans, arrays[""], others[rows])
-            has_edge[rows] = found.starts < found.stops
+        for lists in self._lists(step.neighbors, matches, {}):
+            found = edges_to(lists.spans, lists.targets, others[lists.rows])
+            has_edge[lists.rows] = found.starts < found.stops
         return has_edge
 
     def _extend(
-        self,
-        step: steps.Propose | steps.Intersect,
-        matches: Matches,
-        spans: Spans,
-        targets: np.ndarray,
-        arrays: dict[str, np.ndarray],
-        only_counted: bool,
+        self, step: steps.Propose | steps.Intersect, matches: Matches, lists: _Lists, only_counted: bool
     ) -> Iterator[Matches]:
-        """Yield each match once for every edge of its span, with the edge's items of the `arrays`."""
-        matches, spans = self.thinning.thin(self.start, step, matches, spans)
+        """Yield each match of the lists once for every edge of its span, with the edge's columns."""
+        matches, spans = self.thinning.thin(self.start, step, matches.between(lists.rows), lists.spans)
         if only_counted:
             yield Matches(int((spans.stops - spans.starts).sum()))
             return
         probes = self._probes(step.probes if isinstance(step, steps.Propose) else [], matches)
-        for rows, positions in edges_of(spans, targets, probes, self.size):
+        for rows, positions in edges_of(spans, lists.targets, probes, self.size):
             self.job.check_cancelled()
-            yield matches.take(rows).with_columns(arrays, positions)
+            yield matches.take(rows).with_columns(lists.columns, positions)
 
     def _probes(self, probes: list[steps.Probe], matches: Matches) -> Probes:
         vertices = np.empty((len(probes), matches.count), np.int32)
@@ -134,19 +139,15 @@ class LocalJoin:
         incoming = np.array([probe.neighbors.incoming for probe in probes], bool)
         return Probes(self.sketch, incoming, vertices, degrees)
 
-    def _lists(
-        self, neighbors: Neighbors, matches: Matches, columns: dict[str, str]
-    ) -> Iterator[tuple[slice, Spans, dict[str, np.ndarray]]]:
-        """Yield some rows of the matches at a time, their lists, and the edges' arrays for some columns."""
+    def _lists(self, neighbors: Neighbors, matches: Matches, attributes: dict[str, str]) -> Iterator[_Lists]:
+        """Yield the matches' lists, a range of edges at a time. `attributes` is as a step has it."""
         local = self._local(matches, neighbors.vertex)
-        for vertices, offsets, arrays in self._edge_ranges(neighbors.incoming, local, (*columns.values(),)):
+        names = (_NEIGHBOR, *attributes.values())
+        for vertices, offsets, (targets, *arrays) in self._edge_ranges(neighbors.incoming, local, names):
             rows = slice(*local.searchsorted([vertices.start, vertices.stop]).tolist())
             own = local[rows] - vertices.start
-            yield (
-                rows,
-                Spans(offsets.take(own), offsets[1:].take(own)),
-                dict(zip(columns, arrays, strict=True)),
-            )
+            spans = Spans(offsets.take(own), offsets[1:].take(own))
+            yield _Lists(rows, spans, targets, dict(zip(attributes, arrays, strict=True)))
 
     def _edge_ranges(self, incoming: bool, local: np.ndarray, names: tuple[str, ...]) -> Iterator[_EdgeRange]:
         """Yield the ranges with some vertices' edges. The last is kept, since later matches go on in it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,10 @@ class Pattern:
     #: The names that the user gave, of vertices and edges, in the order of the text.
     names: list[str]
 
+    def edges_between(self, vertex: str, others: Collection[str]) -> list[PatternEdge]:
+        """Return the edges, either way, between a vertex and some other vertices."""
+        return [edge for edge in self.edges if any(edge.ends == {vertex, other} for other in others)]
+
 
 def parse(text: Any, directed: bool) -> Pattern:
     """Return the pattern that a text describes, for a graph that is `directed` or not."""
@@ -53,9 +57,10 @@ def parse(text: Any, directed: bool) -> Pattern:
         term_vertices, term_edges = _read_term(term.removeprefix("!"), directed, unnamed)
         if is_negated:
             absent.append(_negated_edge(term, term_edges))
+            vertices += filter(_is_named, term_vertices)
         else:
             edges += term_edges
-        vertices += filter(_is_named, term_vertices) if is_negated else term_vertices
+            vertices += term_vertices
     written = re.findall(r"\w+", text)
     pattern = Pattern(list(dict.fromkeys(vertices)), edges, absent, list(dict.fromkeys(written)))
     _check_names(pattern)

@@ -1,4 +1,4 @@
-"""Makes the plan of a generic join: an order of the pattern's vertices, and the steps that bind each.
+"""Makes the plan of a generic join: the steps that bind each of the pattern's vertices, in a given order.
 
 The next vertex must be in a neighbour list of every bound vertex that it has an edge with. Each match
 *chooses* the shortest of those lists, which *proposes* its vertices, and the others are *intersected* with
@@ -8,10 +8,7 @@ the last column that it reads.
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.patterns import steps
@@ -21,36 +18,6 @@ from kvgraph.algorithms.patterns.steps import Neighbors, Step
 
 #: Moving a match to another list costs about as much as proposing this number of vertices.
 _MOVE_COST = 64
-
-
-def binding_order(job: kg.Job, query: Query) -> list[str]:
-    """Return the pattern's vertices in the order to bind them: those that prune most come first."""
-    pattern = query.pattern
-    candidates = dict.fromkeys(pattern.vertices, job.graph.num_vertices)
-    for vertex, marks in query.allowed.items():
-        candidates[vertex] = sum(job.collect(np.count_nonzero, marks))
-    order: list[str] = []
-
-    def merit(vertex: str) -> tuple[int, ...]:
-        touching = [edge for edge in pattern.edges if vertex in edge.ends]
-        joining = _joining(query, vertex, order)
-        # The first vertex prunes by the conditions on an edge that it can propose.
-        known = {*order, vertex} | {edge.name for edge in (joining if order else touching)}
-        known |= {edge.name for edge in pattern.edges if edge.ends <= known}
-        applied = [owners for owners in map(query.owners, query.conditions) if owners <= known]
-        on_one_edge = sum(len(owners) == 1 for owners in applied)
-        follows_out_edges = any(edge.target == vertex for edge in joining)
-        pruning = len(applied) if order else on_one_edge
-        return len(joining), -candidates[vertex], pruning, len(touching), follows_out_edges
-
-    while len(order) < len(pattern.vertices):
-        order.append(max((vertex for vertex in pattern.vertices if vertex not in order), key=merit))
-    return order
-
-
-def _joining(query: Query, vertex: str, bound: Collection[str]) -> list[PatternEdge]:
-    """Return the edges between a vertex and others that are bound."""
-    return [edge for edge in query.pattern.edges if vertex in edge.ends and (edge.ends - {vertex}) & {*bound}]
 
 
 def _list_for(edge: PatternEdge, vertex: str) -> Neighbors:
@@ -64,11 +31,14 @@ def _list_for(edge: PatternEdge, vertex: str) -> Neighbors:
 class _Draft:
     """A plan that is being written: where the matches are by now, and what they have been through."""
 
+    #: The vertex that they are at.
     here: str
     #: The list to which the next step is added.
     plan: list[Step]
+    #: The columns that they have.
     columns: set[str]
-    waiting: list[kg.RowCondition]
+    #: The conditions that still lack a column.
+    waiting: list[steps.Filter]
 
     def add(self, step: Step) -> None:
         """Add a step, and then each condition that it has made ready."""
@@ -77,9 +47,9 @@ class _Draft:
         self.add_conditions()
 
     def add_conditions(self) -> None:
-        ready = [condition for condition in self.waiting if self.columns.issuperset(condition.reads)]
-        self.plan += map(steps.Filter, ready)
-        self.waiting = [condition for condition in self.waiting if condition not in ready]
+        ready = [step for step in self.waiting if steps.columns_read(step) <= self.columns]
+        self.plan += ready
+        self.waiting = [step for step in self.waiting if step not in ready]
 
     def go_to(self, vertex: str) -> None:
         if vertex != self.here:
@@ -100,18 +70,24 @@ class JoinPlanner:
             owner = query.columns[name].owner
             # For a column of a vertex, a table takes the vertex's index.
             self._output.append(steps.index_of(owner) if owner in order else name)
-        self._wanted = {*self._output, *(name for condition in query.conditions for name in condition.reads)}
+        self._filters = [
+            steps.Filter(condition, {name: query.carried_as(name) for name in condition.reads})
+            for condition in query.conditions
+        ]
+        #: The columns that are read or handed over.
+        self._wanted = set(self._output).union(*map(steps.columns_read, self._filters))
         #: The lists that are intersected with others. Matches carry their degrees.
         self._measured: list[Neighbors] = []
         for position, vertex in enumerate(order):
-            joining = _joining(query, vertex, order[:position])
+            joining = query.pattern.edges_between(vertex, order[:position])
             if len(joining) > 1:
                 self._measured += [_list_for(edge, vertex) for edge in joining]
 
     def plan(self) -> list[Step]:
         """Return the plan for matches that have only their first vertex, and are at it."""
         plan: list[Step] = []
-        draft = _Draft(self._order[0], plan, set(), self._query.conditions)
+        root = self._order[0]
+        draft = _Draft(root, plan, {steps.index_of(root)}, self._filters)
         draft.add_conditions()  # those that read no column
         self._check(draft, 0, None)
         self._extend(draft, 1)
@@ -123,29 +99,30 @@ class JoinPlanner:
             draft.plan.append(steps.Finish(self._output))
             return
         vertex = self._order[position]
-        joining = _joining(self._query, vertex, self._order[:position])
+        joining = self._query.pattern.edges_between(vertex, self._order[:position])
+        # Edges between the same two vertices make one branch, in which the first proposes.
         by_other_end = {_list_for(edge, vertex).vertex: edge for edge in reversed(joining)}
         if len(by_other_end) == 1:
-            self._propose(draft, position, joining[0], {})
+            self._propose(draft, position, joining[0], None)
             return
         branches = []
         for end, edge in by_other_end.items():
             branch = replace(draft, plan=[])
             penalty = 0 if end == draft.here else _MOVE_COST
             branches.append(steps.Branch(_list_for(edge, vertex), penalty, branch.plan))
-            # A match leaves the list here only if that is long.
-            passed_over = {by_other_end.get(draft.here): _MOVE_COST}
-            self._propose(branch, position, edge, passed_over)
+            self._propose(branch, position, edge, by_other_end.get(draft.here))
         draft.plan.append(steps.Choose(branches))
 
-    def _propose(
-        self, draft: _Draft, position: int, edge: PatternEdge, least_degrees: dict[PatternEdge | None, int]
-    ) -> None:
-        """`_extend`, with `edge` as the one that proposes."""
+    def _propose(self, draft: _Draft, position: int, edge: PatternEdge, at_hand: PatternEdge | None) -> None:
+        """`_extend`, with `edge` as the one that proposes. `at_hand` could have done so without a move."""
         vertex = self._order[position]
         bound = self._order[:position]
-        others = [other for other in _joining(self._query, vertex, bound) if other != edge]
-        probes = [steps.Probe(_list_for(other, vertex), least_degrees.get(other, 0)) for other in others]
+        probes = []
+        for other in self._query.pattern.edges_between(vertex, bound):
+            if other != edge:
+                # A match passes over the list at hand only if that is long.
+                least_degree = _MOVE_COST if other == at_hand else 0
+                probes.append(steps.Probe(_list_for(other, vertex), least_degree))
         neighbors = _list_for(edge, vertex)
         draft.go_to(neighbors.vertex)
         draft.add(steps.Propose(vertex, neighbors, probes, self._edge_columns(edge)))

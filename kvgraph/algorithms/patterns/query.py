@@ -9,6 +9,7 @@ import numpy as np
 
 import kvgraph as kg
 from kvgraph.algorithms.patterns.language import Pattern
+from kvgraph.algorithms.patterns.steps import index_of
 
 
 class MatchColumn(NamedTuple):
@@ -25,6 +26,7 @@ class Query:
         self.pattern = pattern
         self.distinct = distinct
         self.columns = _columns(job, pattern)
+        self._has_own_index = "index" in job.graph.vertex_attributes
         #: For some vertices of the pattern, which of the graph's meet the conditions on that one alone.
         self.allowed: dict[str, kg.VertexColumn] = {}
         #: All other conditions.
@@ -36,6 +38,17 @@ class Query:
     def owners(self, condition: kg.RowCondition) -> set[str]:
         """Return the vertices and edges that a condition reads."""
         return {self.columns[name].owner for name in condition.reads}
+
+    def carried_as(self, name: str) -> str:
+        """Return the name under which matches carry a column. They have each bound vertex's index anyway."""
+        owner, attribute = self.columns[name]
+        if (
+            isinstance(attribute, kg.VertexAttribute)
+            and attribute.name == "index"
+            and not self._has_own_index
+        ):
+            return index_of(owner)
+        return name
 
     def _add(self, job: kg.Job, condition: kg.RowCondition) -> None:
         owners = self.owners(condition)
@@ -63,13 +76,14 @@ def _functions(where: Any) -> list[Callable[[Any], Any]]:
 
 def _columns(job: kg.Job, pattern: Pattern) -> dict[str, MatchColumn]:
     """Return a match's columns by name: `a`, `a_index` and `a_risk` of a vertex, `x_time` of an edge."""
+    ids = kg.id_attribute(job)
     of_vertices = kg.vertex_attributes(job)
     of_edges = kg.edge_attributes(job)
     columns: dict[str, MatchColumn] = {}
     for owner in pattern.names:
         named: dict[str, kg.VertexAttribute | kg.EdgeAttribute] = {}
         if owner in pattern.vertices:
-            named[owner] = kg.id_attribute(job)
+            named[owner] = ids
         for name, attribute in (of_vertices if owner in pattern.vertices else of_edges).items():
             named[f"{owner}_{name}"] = attribute
         for name, attribute in named.items():

@@ -12,7 +12,8 @@ import kvgraph as kg
 from kvgraph.algorithms.patterns import steps
 from kvgraph.algorithms.patterns.join import LocalJoin
 from kvgraph.algorithms.patterns.matches import Matches
-from kvgraph.algorithms.patterns.planning import JoinPlanner, binding_order
+from kvgraph.algorithms.patterns.order import binding_order, selectivities
+from kvgraph.algorithms.patterns.planning import JoinPlanner
 from kvgraph.algorithms.patterns.query import Query
 from kvgraph.algorithms.patterns.sketch import build_sketch
 from kvgraph.algorithms.patterns.steps import Step, index_of, steps_in
@@ -22,7 +23,16 @@ from kvgraph.algorithms.patterns.thinning import Thinning
 _MOST_MATCHES = 1 << 17
 #: About the bytes that each step of a leg holds for a match, beside its columns.
 _STEP_BYTES = 40
-_ADVICE = "Conditions that read few names prune it, and limit= (--limit) stops it early."
+#: The most bytes of an item that is no text, vector or record.
+_NARROW_BYTES = 8
+#: The copies of a wider item that exist at once, with those that a condition makes.
+_WIDE_COPIES = 4
+#: The same for text, which a condition gets as a Python string of up to four bytes a character.
+_TEXT_COPIES = 12
+#: The further bytes of such a string.
+_STRING_BYTES = 100
+#: What the user is told of a search that will take long.
+ADVICE = "Conditions that read few names prune it, and limit= (--limit) stops it early."
 
 
 class PatternSearch:
@@ -32,9 +42,12 @@ class PatternSearch:
         self.job = job
         self.query = query
         self._output = output
-        order = binding_order(job, query)
+        selectivity = selectivities(job, query)
+        order = binding_order(query, selectivity)
         #: The vertex that is bound first.
         self.root = order[0]
+        #: The share of the graph's vertices at which a match can start.
+        self.root_share = selectivity[self.root]
         self._plan = JoinPlanner(query, order, output).plan()
         self.steps = steps_in(self._plan)
         self.dtypes = self._column_types()
@@ -77,9 +90,7 @@ class _Leg:
         self._plan = plan
         own_steps = steps_in(plan, past_moves=False)
         self._moves = [step for step in own_steps if isinstance(step, steps.Move)]
-        self._match_bytes = len(own_steps) * _STEP_BYTES + sum(
-            each.itemsize for each in search.dtypes.values()
-        )
+        self._match_bytes = len(own_steps) * _STEP_BYTES + sum(map(_working_bytes, search.dtypes.values()))
         self._row_types = list(map(self._row_type, self._moves))
 
     def run(self, arrived: Any, finish: Callable[[_Leg, list[Any]], None]) -> None:
@@ -98,7 +109,7 @@ class _Leg:
             *search.graphs.values(),
             *search.query.allowed.values(),
         ]
-        with kg.countdown(job, "a step of the search", total, _ADVICE) as self._countdown:
+        with kg.countdown(job, "a step of the search", total, ADVICE) as self._countdown:
             if not self._moves:
                 finish(self, inputs)
                 return
@@ -139,9 +150,20 @@ class _Leg:
     def _row_type(self, move: steps.Move) -> np.dtype[Any]:
         """Return the record in which matches move. It has the columns that are still needed, widest first."""
         destination = index_of(move.vertex)  # which they know by where they arrive
-        names = sorted(steps.columns_needed(move.plan) - {destination}) or [destination]
+        names = sorted(steps.columns_needed(move.plan) - {destination})
+        if not names:
+            names = [destination]  # since a record needs a field
         fields = [(name, self._search.dtypes[name]) for name in names] + list(self._thinning.fields)
         return np.dtype(sorted(fields, key=lambda field: -field[1].alignment))
+
+
+def _working_bytes(dtype: np.dtype[Any]) -> int:
+    """Return the memory that a match's item of a column takes while a leg works on it."""
+    if dtype.kind == "S":
+        return dtype.itemsize * _TEXT_COPIES + _STRING_BYTES
+    if dtype.itemsize > _NARROW_BYTES:
+        return dtype.itemsize * _WIDE_COPIES
+    return dtype.itemsize
 
 
 def _matches_at(

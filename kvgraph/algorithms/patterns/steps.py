@@ -80,9 +80,10 @@ class Exclude:
 
 @dataclass(eq=False)
 class Filter:
-    """Keep the matches that meet a condition."""
+    """Keep the matches that meet a condition. `columns` gives the matches' column for each name it reads."""
 
     condition: kg.RowCondition
+    columns: dict[str, str]
 
 
 @dataclass(eq=False)
@@ -137,8 +138,8 @@ def columns_read(step: Step) -> set[str]:
             return {index_of(each.vertex) for each in (own, *probed)} | {each.degree for each in probed}
         case Intersect(other, own) | Exclude(other, own):
             return {index_of(vertex) for vertex in (own.vertex, other) if vertex}
-        case Filter(condition):
-            return set(condition.reads)
+        case Filter(columns=carried):
+            return set(carried.values())
         case Differ(vertex, others):
             return set(map(index_of, [vertex, *others]))
         case Choose(branches):
@@ -150,6 +151,7 @@ def columns_read(step: Step) -> set[str]:
 
 
 def columns_added(step: Step) -> set[str]:
+    """Return the columns that a step gives its matches."""
     match step:
         case Read(attributes=attributes, lists=lists):
             return {*attributes, *(each.degree for each in lists)}
@@ -197,4 +199,5 @@ def in_edge_attributes(steps: list[Step]) -> set[str]:
 
 
 def probes_in(steps: list[Step]) -> list[Probe]:
+    """Return the lists that some steps look up in the sketch."""
     return [probe for step in steps if isinstance(step, Propose) for probe in step.probes]

@@ -31,31 +31,34 @@ class Thinning:
 
 
 class FirstEdges(Thinning):
-    """Each step follows only its first `count` edges in each partition. No budget changes which those are."""
+    """A search of the first edges alone. No budget changes which those are.
 
-    def __init__(self, count: int) -> None:
-        self._count = count
-        #: The edges that each step has had before it, by partition.
+    Each `Propose` follows `proposals` edges in each partition. Which matches get to an `Intersect` depends on
+    the size of the sketch, so there each match has an allowance of its own, of `repeats` parallel edges.
+    """
+
+    def __init__(self, proposals: int, repeats: int) -> None:
+        self._proposals = proposals
+        self._repeats = repeats
+        #: The edges that each `Propose` has had before it, by partition.
         self._offered: Counter[tuple[int, Step]] = Counter()
+        self._has_left_out = False
 
     def thin(self, partition: int, step: Step, matches: Matches, spans: Spans) -> tuple[Matches, Spans]:
         lengths = spans.stops - spans.starts
-        key = partition, step
         if isinstance(step, Intersect):
-            # Which matches get here depends on the size of the sketch, so each has an allowance of its own.
-            followed = np.minimum(lengths, self._count)
-            self._offered[key] = max(self._offered[key], int(lengths.max()))
+            followed = np.minimum(lengths, self._repeats)
         else:
-            before = self._offered[key] + lengths.cumsum() - lengths
-            followed = np.clip(self._count - before, 0, lengths)
-            self._offered[key] += int(lengths.sum())
+            before = self._offered[partition, step] + lengths.cumsum() - lengths
+            followed = np.clip(self._proposals - before, 0, lengths)
+            self._offered[partition, step] += int(lengths.sum())
+        if (followed < lengths).any():
+            self._has_left_out = True
         return matches, Spans(spans.starts, spans.starts + followed)
 
     def has_left_out(self, job: kg.Job) -> bool:
         """Return whether any worker has left out an edge."""
-        most = np.array([max(self._offered.values(), default=0)])
-        job.merge_across_workers(most, np.maximum)
-        return bool(most[0] > self._count)
+        return on_any_worker(job, self._has_left_out)
 
 
 class RandomWalks(Thinning):
@@ -69,11 +72,15 @@ class RandomWalks(Thinning):
     def __init__(self, share: float, seed: int) -> None:
         self._share = share
         self._random = np.random.default_rng(seed)
+        #: The bytes that the walks stand for, each time that a step stored some.
         self._stored: list[tuple[Step, float]] = []
+        #: The partial matches that they stand for, each time that a step extended some.
+        self._extended: list[float] = []
 
     def thin(self, partition: int, step: Step, matches: Matches, spans: Spans) -> tuple[Matches, Spans]:
         lengths = spans.stops - spans.starts
         if matches.has(_WEIGHT):
+            self._extended.append(matches[_WEIGHT].sum())
             followed = np.minimum(lengths, 1)
             weights = matches[_WEIGHT] * lengths
         else:
@@ -94,3 +101,16 @@ class RandomWalks(Thinning):
             sizes[steps.index(step)] += size
         job.merge_across_workers(sizes, np.add)
         return int(sizes.max())
+
+    def partial_matches(self, job: kg.Job) -> float:
+        """Return how many partial matches the whole search would extend, by this estimate."""
+        total = np.array([sum(self._extended)], np.float64)
+        job.merge_across_workers(total, np.add)
+        return float(total[0])
+
+
+def on_any_worker(job: kg.Job, holds: bool) -> bool:
+    """Return whether any worker says that something holds. All must ask."""
+    answer = np.array([holds])
+    job.merge_across_workers(answer, np.logical_or)
+    return bool(answer[0])
