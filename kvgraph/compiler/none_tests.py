@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import types
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from kvgraph.compiler.bytecode import Step, steps
+from kvgraph.errors import CompileError
 
 
-class NoneTest(NamedTuple):
-    """A test of a vertex attribute, or with None for `attribute`, of the vertex's value."""
+class Read(NamedTuple):
+    """What a function reads of a variable: members such as "value.count", or `attribute("name")`."""
 
-    attribute: str | None
-    line: int
+    name: str
+    is_attribute: bool = False
 
 
-def none_tests(code: types.CodeType) -> Iterator[NoneTest]:
-    """Yield the tests of `v.value` and `v.attribute("name")`, and of variables that hold nothing else."""
+def none_tests(code: types.CodeType) -> Iterator[tuple[Read, int]]:
+    """Yield each read that is tested, itself or in a variable that holds only such reads, and the line."""
     all_steps = steps(code)
     joins = {step.argument for step in all_steps if "JUMP" in step.operation}
-    #: What each variable is assigned, with None for anything but such a read.
-    assigned: dict[str, list[NoneTest | None]] = defaultdict(list)
+    # What each variable is assigned, with None for anything but a read.
+    assigned: dict[str, list[Read | None]] = defaultdict(list)
     for name in code.co_varnames[: code.co_argcount]:
         assigned[name].append(None)
     for position, step in enumerate(all_steps):
@@ -32,11 +34,21 @@ def none_tests(code: types.CodeType) -> Iterator[NoneTest]:
         if step.offset in joins or not _is_test(all_steps[position : position + 2]):
             continue
         tested = all_steps[position - 1]
-        reads = (
-            assigned[tested.argument] if tested.operation == "LOAD_FAST" else [_read(all_steps[:position])]
-        )
+        is_variable = tested.operation == "LOAD_FAST"
+        reads = assigned[tested.argument] if is_variable else [_read(all_steps[:position])]
         if all(reads):
-            yield from (NoneTest(read.attribute, step.line) for read in reads if read)
+            yield from ((read, step.line) for read in reads if read)
+
+
+def refuse_none_tests(functions: Iterable[types.FunctionType], times: Collection[Read]) -> None:
+    """Raise if one of the functions tests one of these reads, which give times."""
+    for function in functions:
+        for read, line in none_tests(function.__code__):
+            if read in times:
+                raise CompileError(
+                    f"{function.__name__} tests a time with `is None` in line {line}, but a null time is not "
+                    "None: write np.isnat(x)"
+                )
 
 
 def _is_test(following: list[Step]) -> bool:
@@ -47,15 +59,12 @@ def _is_test(following: list[Step]) -> bool:
     return first[:2] == ("LOAD_CONST", None) and following[-1].operation == "IS_OP"
 
 
-def _read(before: list[Step]) -> NoneTest | None:
-    """Return the value or the attribute that some steps end by reading, if they do."""
-    last = [(step.operation, step.argument) for step in before[-3:]]
-    if last[-1:] == [("LOAD_ATTR", "value")]:
-        return NoneTest(None, before[-1].line)
-    if len(last) == 3 and (last[0], last[1][0], last[2]) == (
-        ("LOAD_ATTR", "attribute"),
-        "LOAD_CONST",
-        ("CALL", 1),
-    ):
-        return NoneTest(last[1][1], before[-1].line)
-    return None
+def _read(before: list[Step]) -> Read | None:
+    """Return the read with which some steps end, if they do."""
+    operations = [step.operation for step in before[-3:]]
+    if operations == ["LOAD_ATTR", "LOAD_CONST", "CALL"] and before[-3].argument == "attribute":
+        return Read(before[-2].argument, is_attribute=True)
+    members = list(itertools.takewhile(lambda step: step.operation == "LOAD_ATTR", reversed(before)))
+    if not members:
+        return None
+    return Read(".".join(step.argument for step in reversed(members)))

@@ -13,9 +13,9 @@ import pyarrow as pa
 from kvgraph.arrays.time_operands import time_operand
 from kvgraph.arrays.timeline import Timeline, any_without_zone, has_time_leaves, time_types, unit_of
 from kvgraph.compiler.fingerprint import TIME_CLASSES, Fingerprinted, cell_contents, is_ours, mentioned_names
-from kvgraph.compiler.none_tests import none_tests
+from kvgraph.compiler.none_tests import Read, none_tests, refuse_none_tests
 from kvgraph.engine.program import Program
-from kvgraph.errors import CompileError, InputError
+from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, no_items
 from kvgraph.graph.contents import Contents
 from kvgraph.graph.edge_types import CLOCKS, stored_to_arrow
@@ -162,9 +162,9 @@ def program_times(
     if is_ours(program.function):
         return TimeColumns(graph)  # a built-in reads the columns as they are stored
     arguments = list(given_values(params))
-    names = _texts(code) | {each for each in arguments if isinstance(each, str)}
-    of_vertices = names if "attribute" in code.names else ()
-    of_edges = names if code.names & _EDGE_READERS else ()
+    texts = {each for each in arguments if isinstance(each, str)}
+    of_vertices = _texts(code) | texts if "attribute" in code.names else ()
+    of_edges = _texts(code) | texts if code.names & _EDGE_READERS else ()
     times = TimeColumns(graph, of_vertices, of_edges)
     starts = list(given_values(first)) if program.declares_times else []
     initials = given_values([aggregator.initial for aggregator in program.aggregators.values()])
@@ -178,17 +178,15 @@ def program_times(
 
 
 def _settle_none_tests(times: TimeColumns, program: Program, code: Fingerprinted) -> None:
-    """Note the attributes whose null times Python code tests with `is None`, or raise if it cannot be so."""
-    is_time = program.value.dtype.kind in "mM"
+    """Refuse `is None` of a time. Only an interpreted program's vertex attributes can be None instead."""
+    dtype = program.value.dtype
+    kinds = {"value": dtype} | {f"value.{name}": dtype[name] for name in dtype.names or ()}
+    never_none = {Read(name) for name, kind in kinds.items() if kind.kind in "mM"}
+    if program.is_kernel:
+        never_none |= {Read(name, is_attribute=True) for name in times.of_vertices}
+    refuse_none_tests(code.functions, never_none)
     for function in code.functions:
-        for test in none_tests(function.__code__):
-            if test.attribute in times.of_vertices and not program.is_kernel:
-                times.with_nones.add(test.attribute)
-            elif test.attribute in times.of_vertices or (test.attribute is None and is_time):
-                raise CompileError(
-                    f"{function.__name__} tests a time with `is None` in line {test.line}, but a null time "
-                    "is not None: write np.isnat(x)"
-                )
+        times.with_nones |= {read.name for read, _ in none_tests(function.__code__) if read.is_attribute}
 
 
 def _texts(code: Fingerprinted) -> set[str]:

@@ -640,6 +640,10 @@ def test_a_test_for_none_that_could_never_hold_is_refused(people):
             values(people, fill_if_none, compiled, "time")
     with pytest.raises(kg.CompileError, match=r"write np\.isnat"):
         values(people, lambda v, _: v.attribute("opened") is not None, True, "bool")
+    with pytest.raises(kg.CompileError, match=r"write np\.isnat"):
+        values(people, lambda v, _: v.value.last is None, False, [("last", "time")])
+    with pytest.raises(kg.CompileError, match=r"write np\.isnat"):
+        kg.aggregate_messages(people, lambda e: e.send_to_target(e.source_opened is None))
 
 
 def test_a_name_may_be_worked_out_as_the_program_runs(people):
