@@ -10,22 +10,27 @@ import numpy as np
 import kvgraph as kg
 from kvgraph.algorithms.priorities import INDEX_BITS, INDEX_MASK
 
+#: The memory that sorting takes for each edge: its key, its place, and the sorted copy.
+_SORTING_BYTES = 32
+
 
 def with_ascending_targets(job: kg.Job, graph: kg.Graph, weights: bool = False) -> kg.Graph:
     """Return a directed graph of the same out-edges, sorted. Parallel edges keep their order.
 
     It has no edge attribute, unless it is to keep the `weights`.
     """
-    attributes = {"weight": np.float64} if weights else {}
 
-    def send(own: np.ndarray, edges: kg.EdgePartition) -> Iterator[tuple[np.ndarray, ...]]:
-        for local, columns in edges.batches(["target", *attributes]):
-            keys = local.astype(np.int64) << INDEX_BITS | columns["target"]
-            yield own[local], keys, columns["weight"] if weights else np.zeros(len(keys), bool)
+    def sort(batches: Iterable[kg.Neighborhoods]) -> Iterator[Any]:
+        for batch in batches:
+            sources = batch.local.repeat(np.diff(batch.offsets))
+            keys = sources << INDEX_BITS | batch.targets
+            if weights:
+                order = keys.argsort(kind="stable")
+                yield sources, {"target": batch.targets[order], "weight": batch.weights[order]}
+            else:
+                keys.sort()
+                yield sources, {"target": keys & INDEX_MASK}
 
-    def as_edges(received: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[Any]:
-        for keys, rows in received:
-            yield keys >> INDEX_BITS, {"target": keys & INDEX_MASK, "weight": rows}
-
-    in_order = job.sort(np.float64 if weights else bool, send, job.indexes, graph)
-    return job.with_edges(as_edges, in_order, attributes=attributes)
+    unused_items = job.column(bool, False)
+    whole_vertices = job.neighborhoods(graph, unused_items, extra=_SORTING_BYTES)
+    return job.with_edges(sort, whole_vertices, attributes={"weight": np.float64} if weights else {})

@@ -19,9 +19,10 @@ import pyarrow as pa
 import kvgraph as kg
 from kvgraph.algorithms.inputs import id_list
 
-#: A vertex with more edges than this is a hub, for which a look through them is costly.
+#: A vertex with more edges than this is a hub, for which going through them again and again is costly.
 _HUB_DEGREE = 64
-#: The looks that a hub takes at once. Before each further one it waits until no message is left.
+#: How often a hub goes through its edges as soon as its arrival is corrected. After that it first waits until
+#: no message is left, so that many corrections cost one look.
 _PROMPT_LOOKS = 8
 #: The sign bit of an int64.
 _SIGN = np.int64(-(1 << 63))

@@ -21,8 +21,8 @@ from kvgraph.algorithms.walks.steps import VISIT, WALKER, edge_at
 
 #: Why a walker comes to a vertex: as its next step, to have doubts settled, or after all of those failed.
 _VISITING, _ASKING, _RETRYING = range(3)
-#: The most doubts that a walker carries.
-_DOUBTS = 3
+#: The most doubts that a walker carries. With fewer, it is sent back more often. With more, it is larger.
+_DOUBTS = 5
 #: `other` is the vertex that sent the walker. The trials are targets, and NO_VERTEX where there are fewer.
 _WALKER = [*WALKER, ("errand", "int32"), ("other", "int32"), ("sure", "int32"), ("doubts", "int32", _DOUBTS)]
 _NO_DOUBTS = (kg.NO_VERTEX,) * _DOUBTS
