@@ -116,6 +116,12 @@ def possible_types(text: Any, notation: Notation) -> frozenset[Any]:
     return frozenset(types - {FLOAT} if FLOAT in types and matches(values, _CODE).any() else types)
 
 
+def as_times_or_text(text: Any) -> Untyped:
+    """Return cells that are typed as text, to be times if their whole column is in ISO 8601."""
+    notation = Notation()
+    return Untyped(text, possible_types(text, notation) - {INTEGER, FLOAT, pa.null()}, notation)
+
+
 def integer_types(values: np.ndarray) -> frozenset[Any]:
     """Return `possible_types` for cells that are all plain decimals with these values."""
     if not len(values):

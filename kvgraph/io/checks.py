@@ -25,6 +25,8 @@ is_null_word = re.compile(f"|{MISSING}").fullmatch
 FOOTERS = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|mean):?"
 #: The warning for a filter that leaves nothing.
 NO_ROW_MEETS = "no row meets every condition of where= (--where)"
+#: The key in a graph's details for how many vertices the input listed, apart from its edges.
+LISTED_VERTICES = "listed_vertices"
 #: A number behind a comment's mark.
 _COMMENTED = "[#%] ?[0-9]+"
 #: The words that may stand among numbers and be no ids.
@@ -155,8 +157,9 @@ class TimeCheck:
             if name not in self.asked:
                 what = "no column" if name is None else f"no column {name!r}"
                 raise InputError(
-                    f"time_format= (--time-format) has {what} to read. It reads the attributes of edges and "
-                    "vertices, and the columns of where=. Keep one with edge_attributes= (--edge-attribute)."
+                    f"time_format= (--time-format) has {what} to read. It reads the attributes of vertices, "
+                    "those of edges that edge_attributes= (--edge-attribute) keeps, and the columns of "
+                    "where=."
                 )
         if None in formats and self.others and not self.matched:
             raise self.likely or next(iter(self.others.values()))
@@ -183,6 +186,7 @@ class Findings:
     marked_rows: dict[str, tuple[int, InputError]] = field(default_factory=dict)
     counts: list[RowCounts] = field(default_factory=list)
     times: TimeCheck = field(default_factory=TimeCheck)
+    listed_vertices: int = 0
 
     def id_check(self, space: int = 0) -> IdCheck:
         return self.ids.setdefault(space, IdCheck())
@@ -201,6 +205,7 @@ class Findings:
             whole.marked_rows = each.marked_rows | whole.marked_rows
             whole.counts += each.counts
             whole.times.merge(each.times)
+            whole.listed_vertices += each.listed_vertices
         return whole
 
     def finish(self, time_formats: TimeFormats | None) -> dict[str, int]:
@@ -219,4 +224,5 @@ class Findings:
             warn_caller(f"skipped {rows} without an id or a weight", KvgraphWarning)
         if unwanted and not edges + dropped:
             warn_caller(NO_ROW_MEETS, KvgraphWarning)
-        return {"dropped_rows": dropped} if dropped else {}
+        totals = {"dropped_rows": dropped, LISTED_VERTICES: self.listed_vertices}
+        return {key: total for key, total in totals.items() if total}

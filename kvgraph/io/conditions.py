@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,10 @@ COMPARISONS = {
 }  # fmt: skip
 _OPERATORS = (*COMPARISONS, "=", "in", "not in")
 _WRITTEN = re.compile(r"(?s)(.+?)(==|!=|<=|>=|=|<|>)(.*)")
+#: The key in a graph's details for the conditions that it was read with, each as `spelled` gives it.
+WHERE = "where"
+#: The characters of a condition that the details show.
+_SPELLED_LENGTH = 100
 
 
 class Condition(NamedTuple):
@@ -40,6 +45,17 @@ def parse_conditions(given: Any) -> tuple[Any, ...]:
         return ()
     several = isinstance(given, list | tuple) and not _is_triple(given) and not isinstance(given, Condition)
     return tuple(map(_condition, given if several else [given]))
+
+
+def spelled(condition: Any) -> str:
+    """Return a condition as a short text. A checksum stands for the end of a long one."""
+    if isinstance(condition, Condition):
+        text = f"{condition.column}{condition.operator}{'|'.join(sorted(map(str, condition.values)))}"
+    else:
+        text = str(condition)
+    if len(text) <= _SPELLED_LENGTH:
+        return text
+    return f"{text[:_SPELLED_LENGTH]}... {zlib.crc32(ascii(text).encode()):08x}"
 
 
 def _is_triple(given: Any) -> bool:

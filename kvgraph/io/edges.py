@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kvgraph.arrays.arrow import is_text
-from kvgraph.arrays.cells import Notation, Untyped
+from kvgraph.arrays.cells import Notation, Untyped, as_times_or_text
 from kvgraph.arrays.strings import as_text, byte_lengths, first
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import EdgeBatch, VertexBatch
@@ -27,6 +27,8 @@ from kvgraph.io.time_columns import TimeReader
 
 #: The kinds of vertex in a matrix that is read as bipartite.
 MATRIX_KINDS = ("row", "column")
+#: The formats that have types for numbers and text, and can only spell a time.
+_JSON_FORMATS = ("jsonl", "node-link")
 
 
 class InputRows(Protocol):
@@ -70,8 +72,9 @@ class EdgeReader:
         self._notation = notation or Notation()
         roles = roles or edge_columns(heading, ctx.settings)
         self.roles = roles
-        facts = [*roles.attributes.values(), *tested_columns(ctx.settings.where, heading)]
-        self._times = TimeReader(heading, (i for i in facts if i not in roles.required), ctx, "edge")
+        used = [*roles.attributes.values(), *tested_columns(ctx.settings.where, heading)]
+        may_be_times = [column for column in used if column not in roles.required]
+        self._times = TimeReader(heading, may_be_times, ctx, "edge")
         self.filter = RowFilter(ctx.settings.where, heading, self._notation, self._times)
         #: The columns that are read.
         self.columns = list(
@@ -133,15 +136,23 @@ class EdgeReader:
             mixed = isinstance(sources, np.ndarray) != isinstance(targets, np.ndarray)
             batch = EdgeBatch(as_text(sources), as_text(targets)) if mixed else EdgeBatch(sources, targets)
         for name, column in roles.attributes.items():
-            if name == "weight":
-                batch.attributes[name] = rows.weights(column)
-                check_exact(batch.attributes[name], rows.fail)
-            elif (times := self._times.times(column, rows.column, rows.fail)) is not None:
-                # Untyped, since a batch without a value in the column does not know that it has times.
-                batch.attributes[name] = Untyped(times, frozenset([times.type]), self._notation)
-            else:
-                batch.attributes[name] = _attribute(rows, column, name)
+            batch.attributes[name] = self._attribute(rows, column, name)
         return batch
+
+    def _attribute(self, rows: InputRows, column: int, name: str) -> Any:
+        """Return a column as an `EdgeBatch` takes it."""
+        if name == "weight":
+            weights = rows.weights(column)
+            check_exact(weights, rows.fail)
+            return weights
+        if (times := self._times.times(column, rows.column, rows.fail)) is not None:
+            # Untyped, since a batch without a value in the column does not know that it has times.
+            return Untyped(times, frozenset([times.type]), self._notation)
+        values = rows.attribute(column)
+        _refuse_long_text(values, name, rows.fail)
+        if self._ctx.source.details.get("format") in _JSON_FORMATS and is_text(values.type):
+            return as_times_or_text(values)
+        return values
 
     def _missing(self, rows: InputRows) -> np.ndarray:
         weight = self.roles.attributes.get("weight")
@@ -182,11 +193,9 @@ def _joined(parts: Sequence[Any], fail: Fail) -> Any:
     return ids
 
 
-def _attribute(rows: InputRows, column: int, name: str) -> Any:
-    values = rows.attribute(column)
+def _refuse_long_text(values: Any, name: str, fail: Fail) -> None:
     array = values.cells if isinstance(values, Untyped) else values
     if not isinstance(array, np.ndarray) and is_text(array.type) and array.nbytes > MAX_TEXT_BYTES:
         lengths = byte_lengths(array)
         if (row := first(lengths > MAX_TEXT_BYTES)) is not None:
-            raise rows.fail(row, long_text(name, lengths[row]))
-    return values
+            raise fail(row, long_text(name, lengths[row]))

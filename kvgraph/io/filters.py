@@ -18,7 +18,7 @@ import pyarrow as pa
 from kvgraph.arrays import cells
 from kvgraph.arrays.arrow import is_text, to_arrow, to_numpy
 from kvgraph.arrays.cells import Notation
-from kvgraph.arrays.strings import compute, decoded, first, from_strings, matches, quoted
+from kvgraph.arrays.strings import compute, decoded, first, from_strings, matches, only, quoted
 from kvgraph.errors import InputError
 from kvgraph.io.conditions import COMPARISONS, Condition
 from kvgraph.io.heading import Heading
@@ -28,6 +28,13 @@ from kvgraph.io.time_formats import OTHER_DATE, TIME_ADVICE
 
 #: The types as which a cell of text is tried, when it is compared with a date or a time.
 _TIMES = (pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("us", "UTC"), pa.timestamp("ns", "UTC"))
+#: The spellings of times, besides ISO's, that sort as text: 2022/09/01 00:20 and 2022.09.01 00:20.
+_YEAR_FIRST = [
+    rf"[0-9]{{4}}{mark}[0-9]{{2}}{mark}[0-9]{{2}}([ T][0-9]{{2}}(:[0-9]{{2}})*(\.[0-9]+)?( ?(Z|UTC|GMT))?)?"
+    for mark in ("/", r"\.")
+]
+#: How many values of conditions keep their typed forms, which every batch needs again.
+_KNOWN_VALUES = 4096
 #: A column that numbers the rows, to tell which of them an expression keeps.
 _ROW = "kvgraph row"
 
@@ -153,10 +160,8 @@ class RowFilter:
         if _is_boolean(value):
             text = compute("utf8_lower", text)
             value = str(value).lower()
-        if comparison != "==" and _is_other_date(value):  # its order as text is not that of time
-            raise self._heading.error(
-                f"where= (--where) needs a date such as 2024-01-31, not {quoted(value)}. {TIME_ADVICE}"
-            )
+        if comparison != "==" and _is_other_date(value):
+            text = only(text, self._sorts_as_text(text, str(value)))
         if comparison != "==" and _is_integer(value):  # as a bound, 03 is the number 3
             value = int(value)
         for kind, typed in _typed_forms(value) or [(cells.TEXT, from_strings([str(value)])[0])]:
@@ -166,6 +171,15 @@ class RowFilter:
                     met |= to_numpy(result) & ~compared
                     compared |= to_numpy(result.is_valid())
         return met, compared
+
+    def _sorts_as_text(self, text: Any, date: str) -> np.ndarray:
+        """Return the cells whose order against a date that is not ISO's is the same as text and as times."""
+        for form in _YEAR_FIRST:
+            if re.fullmatch(form, date):
+                return matches(text, form)
+        raise self._heading.error(
+            f"where= (--where) needs a date such as 2024-01-31, not {quoted(date)}. {TIME_ADVICE}"
+        )
 
     def _read_by_expression(self) -> dict[int, Any]:
         """Find the columns by leaving each out in turn, since an expression does not list them."""
@@ -226,7 +240,7 @@ def _refuse_unread(text: Any, unread: np.ndarray, comparison: str, value: Any, f
         return
     if (row := first(unread & doubtful)) is not None:
         verb = "compare" if comparison == "==" else "order"
-        advice = f". {TIME_ADVICE}" if is_time else ""
+        advice = f". {TIME_ADVICE}" if is_time or _is_other_date(value) else ""
         raise fail(row, f"where= (--where) cannot {verb} {quoted(text[row].as_py())} and {value}{advice}")
 
 
@@ -251,10 +265,15 @@ def _arrow_can_test(comparison: str, values: Sequence[Any], kind: Any) -> bool:
 
 def _typed_forms(value: Any) -> list[tuple[Any, Any]]:
     """Return the types in which to compare cells of text with a value, each with the value. Text has none."""
-    text = from_strings([str(value)])
+    return _forms_of(str(value))
+
+
+@functools.lru_cache(_KNOWN_VALUES)
+def _forms_of(value: str) -> list[tuple[Any, Any]]:
+    text = from_strings([value])
     plain = Notation()
     possible = cells.possible_types(text, plain)
-    if cells.TEXT in possible or not possible or str(value).lower() == "nan":
+    if cells.TEXT in possible or not possible or value.lower() == "nan":
         return []
     own = cells.parsed(text, cells.best_type(possible), plain)
     if own.type in (cells.INTEGER, cells.FLOAT):

@@ -83,6 +83,7 @@ def read_network(
         name, schema, columns.batches, columns.first_cells, place=lambda row: f"edge {row + 1}"
     )
     yield from table_edges(table, ctx, roles)
+    ctx.findings.listed_vertices += len(nodes)
     step = ctx.batch_bytes // _BYTES_PER_EDGE
     attributes = _with_times(_node_attributes(nodes.values()), ctx, name)
     for start in range(0, len(nodes), step):

@@ -18,6 +18,7 @@ from kvgraph.errors import InputError
 from kvgraph.graph.build.source import Source
 from kvgraph.graph.graph import Graph, build_graph, open_graph
 from kvgraph.io import tables
+from kvgraph.io.conditions import WHERE, spelled
 from kvgraph.io.estimate import least_edges
 from kvgraph.io.folders import table_kind
 from kvgraph.io.formats.base import COLUMN_SETTINGS, Format
@@ -166,6 +167,8 @@ def _begin(ctx: ReadContext, format: str, allowed: str) -> None:
         allowed += " encoding decimal quotes"
     ctx.settings.allow_only(allowed, f"{format} input")
     ctx.source.details["format"] = format
+    if ctx.settings.where:
+        ctx.source.details[WHERE] = sorted(map(spelled, ctx.settings.where))
 
 
 def _read_object(data: Any, ctx: ReadContext) -> Batches:

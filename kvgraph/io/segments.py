@@ -13,9 +13,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kvgraph.clock import Stopwatch
+from kvgraph.errors import KvgraphWarning, warn_caller
 from kvgraph.graph.graph import Graph, loaded_graph
 from kvgraph.graph.union.agreement import NamedGraph
 from kvgraph.graph.union.assembly import union_context, unite
+from kvgraph.io.checks import NO_ROW_MEETS
 from kvgraph.io.frames import is_table
 from kvgraph.io.graph_filters import as_if_read_with
 from kvgraph.io.parts import find_parts, holds_saved_graph
@@ -61,41 +63,43 @@ def read_segments(
     options: Options,
     read_segment: Callable[[Segment, ReadSettings], Graph],
 ) -> Graph:
-    """Return the union of the segments' graphs.
+    """Return the union of the segments' graphs. Of the settings, only `where` applies to the saved ones."""
+    unsaved = [segment for segment in segments if not segment.is_saved]
+    if not unsaved:
+        settings.allow_only("where", "a saved graph, which is opened as it was built")
 
-    The settings apply to the files that are not saved graphs. If there are none, `where` filters the union.
-    """
-    if not all(segment.is_saved for segment in segments):
-        return _union(segments, settings, options, read_segment)
-    settings.allow_only("where", "a saved graph, which is opened as it was built")
-    if not settings.where:
-        return _union(segments, settings, options, read_segment)
+    def read(segment: Segment) -> Graph:
+        own_settings = settings
+        if not unsaved or segment is not unsaved[-1]:  # the vertex file is read once
+            own_settings = replace(settings, vertices=None, vertex_id=None, vertex_header=None)
+        graph = read_segment(segment, own_settings)
+        if not (segment.is_saved and settings.where):
+            return graph
+        with graph:
+            return _filtered(graph, segment.paths[0], settings, options)
+
+    graph = read(segments[0]) if len(segments) == 1 else _union(segments, options, read)
+    if settings.where and not unsaved and not graph.num_edges:
+        warn_caller(NO_ROW_MEETS, KvgraphWarning)
+    return graph
+
+
+def _filtered(saved: Graph, path: str, settings: ReadSettings, options: Options) -> Graph:
     watch = Stopwatch()
     spilled_before = BUFFER_POOL.traffic.spilled_bytes
-    with _union(segments, settings, options, read_segment) as whole, whole.context() as ctx:
-        filtered = as_if_read_with(ctx, whole.contents, settings.where, segments[0].paths[0])
+    with saved.context() as ctx:
+        filtered = as_if_read_with(ctx, saved.contents, settings.where, path)
     spilled = BUFFER_POOL.traffic.spilled_bytes - spilled_before + ctx.budget.traffic.spilled_bytes
     return loaded_graph(filtered, options, watch.read(), spilled)
 
 
-def _union(
-    segments: list[Segment],
-    settings: ReadSettings,
-    options: Options,
-    read_segment: Callable[[Segment, ReadSettings], Graph],
-) -> Graph:
-    unsaved = [segment for segment in segments if not segment.is_saved]
-    if len(segments) == 1:
-        return read_segment(segments[0], settings)
+def _union(segments: list[Segment], options: Options, read: Callable[[Segment], Graph]) -> Graph:
     watch = Stopwatch()
     spilled = 0
     inputs = []
     with ExitStack() as cleanup:
         for segment in segments:
-            own_settings = settings
-            if not unsaved or segment is not unsaved[-1]:  # the vertex file is read once
-                own_settings = replace(settings, vertices=None, vertex_id=None, vertex_header=None)
-            graph = cleanup.enter_context(read_segment(segment, own_settings))
+            graph = cleanup.enter_context(read(segment))
             spilled += graph.load_stats.get("spilled_bytes", 0)
             inputs.append(NamedGraph(segment.paths[0], graph.contents))
         spilled_before = BUFFER_POOL.traffic.spilled_bytes

@@ -57,7 +57,7 @@ _BYTES_PER_ID = 128
 
 
 def read_for_graph(
-    ctx: ExecutionContext, graph: Contents, data: Any, on: Any = None
+    ctx: ExecutionContext, graph: Contents, data: Any, on: Any = None, time_format: Any = None
 ) -> Iterator[VertexBatch]:
     """Yield a table's or a file's rows, with ids that are made as a graph's are. `on` names their columns.
 
@@ -65,17 +65,25 @@ def read_for_graph(
     """
     if ctx.comm.rank == 0:
         made_of = {key: graph.details[key] for key in (ID_PARTS, KINDS) if key in graph.details}
-        how = ReadSettings(vertices=data, vertex_id=on, ids="text" if graph.has_text_ids else None)
-        for batch in read_vertices(data, ReadContext(how, ctx.options, Source((), details=made_of))):
-            assert isinstance(batch, VertexBatch)
-            yield batch
+        ids = "text" if graph.has_text_ids else None
+        how = ReadSettings(vertices=data, vertex_id=on, ids=ids, time_format=time_format)
+        reading = ReadContext(how, ctx.options, Source((), details=made_of))
+        yield from read_vertices(data, reading)
+        reading.findings.times.finish(how.time_format or {})
 
 
-def read_vertices(data: Any, ctx: ReadContext) -> Batches:
+def read_vertices(data: Any, ctx: ReadContext) -> Iterator[VertexBatch]:
     """Yield the vertices of a path, a table, or a sequence of ids. A list of strings is a list of ids.
 
     The details of `ctx.source` say what the graph's ids are made of.
     """
+    for batch in _read_any(data, ctx):
+        assert isinstance(batch, VertexBatch)
+        ctx.findings.listed_vertices += len(batch.ids)
+        yield batch
+
+
+def _read_any(data: Any, ctx: ReadContext) -> Batches:
     if isinstance(data, pa.Array | pa.ChunkedArray) or type(data).__name__ == "Series":  # a column
         data = pa.table([data if isinstance(data, pa.Array) else pa.chunked_array(data)], ["id"])
     if is_table(data):

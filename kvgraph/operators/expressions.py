@@ -22,6 +22,7 @@ from kvgraph.graph.edge_types import TIME_OF_DAY, clock_of, stored_to_arrow
 from kvgraph.graph.nulls import find_nulls
 from kvgraph.graph.result import Result
 from kvgraph.io.filters import comparable_scalar
+from kvgraph.io.time_formats import TIME_ADVICE
 from kvgraph.operators.row_arrays import RowArray, arrow_times, row_array, wide_type
 from kvgraph.runtime.context import ExecutionContext
 
@@ -111,6 +112,8 @@ def _advice(error: Exception) -> str:
         return "\nIt gets whole arrays: write &, |, ~ and np.where for and, or, not and if."
     if re.match(r"ufunc '(invert|bitwise_\w+)' not supported", str(error)):
         return "\n&, | and ~ take no floats. Put each comparison in parentheses."
+    if re.search(r"'str'|dtype\('O'\)", str(error)) and re.search(r"'datetime\.|M8\[", str(error)):
+        return f"\n{TIME_ADVICE}"
     return ""
 
 

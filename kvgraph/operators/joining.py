@@ -25,7 +25,13 @@ from kvgraph.runtime.dispatch import clustered
 
 @clustered(tables=["data"])
 def join(
-    graph: Graph, data: Any, name: str | None = None, *, on: Any = None, **options: Unpack[RunOptions]
+    graph: Graph,
+    data: Any,
+    name: str | None = None,
+    *,
+    on: Any = None,
+    time_format: Any = None,
+    **options: Unpack[RunOptions],
 ) -> Graph:
     """Add the columns of `data` as vertex attributes, matched by id.
 
@@ -33,7 +39,8 @@ def join(
     Series from ids to values. `on` names a table's id column, where the names leave it in doubt. Ids that
     have parts are matched by the columns of the parts' names, or by a list in `on`. `name` names the
     attribute, for a result's value, a dict's, a Series' or a table's only column. An attribute of the same
-    name is replaced, but a result's further column takes `name` as a prefix instead.
+    name is replaced, but a result's further column takes `name` as a prefix instead. `time_format` reads
+    text as times, as in `kg.read`.
 
     A vertex without a row gets nulls, a row without a vertex is ignored, and two different rows for one
     vertex are an error. It warns if no row matches.
@@ -47,6 +54,8 @@ def join(
     is_series = is_instance(data, "pandas", "Series")
     if on is not None and (is_series or isinstance(data, Result | Mapping)):
         raise InputError("on= names a table's id column: a result, a dict and a Series have their own ids")
+    if time_format is not None and isinstance(data, Result):
+        raise InputError("time_format= reads a table's or a file's text: a result keeps its own types")
     if is_series:
         if name is None and isinstance(data.name, str) and data.name not in ("", "id"):
             name = data.name
@@ -56,7 +65,7 @@ def join(
         if isinstance(data, Result):
             columns = _of_result(ctx, contents, data, name or "value")
         else:
-            columns = _named(matched(ctx, contents, _read(ctx, contents, data, on)), name)
+            columns = _named(matched(ctx, contents, _read(ctx, contents, data, on, time_format)), name)
         return derived(graph, ctx, replace(contents, attributes=contents.attributes | columns))
 
 
@@ -98,7 +107,7 @@ def _series_frame(series: Any) -> Any:
     return frame
 
 
-def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterator[Any]:
+def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any, time_format: Any) -> Iterator[Any]:
     """Return the batches of a table, a file or a dict."""
     if isinstance(data, Mapping):
         try:
@@ -108,4 +117,4 @@ def _read(ctx: ExecutionContext, graph: Contents, data: Any, on: Any) -> Iterato
             raise InputError(f"the dict's ids and its values must each be of one type: {error}") from error
     elif not (isinstance(data, str) or hasattr(data, "__fspath__") or is_table(data)):
         raise InputError(f"expected a result, a table, a path or a dict, not {type(data).__name__}")
-    return read_for_graph(ctx, graph, data, on)
+    return read_for_graph(ctx, graph, data, on, time_format)

@@ -53,6 +53,8 @@ def subgraph(
         raise InputError(f"edges must be a function or an attribute's name, not {type(edges).__name__}")
     if drop_isolated not in (True, False):
         raise InputError(f"drop_isolated must be True or False, not {drop_isolated!r}")
+    if callable(where):
+        raise InputError('where takes conditions such as "weight>1". Give a function as edges= or vertices=')
     conditions = parse_conditions(where)
     with context_for(graph, options) as ctx:
         contents = graph.contents

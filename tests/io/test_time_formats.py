@@ -199,3 +199,42 @@ def test_text_that_is_used_as_a_time_asks_for_its_format(file, where):
         load(file(csv(CELLS)), where=where)
     with pytest.raises(kg.InputError, match="time_format="):
         kg.subgraph(kg.read(TABLE, edge_attributes="time"), where=where)
+
+
+def test_dates_that_sort_as_text_need_no_format_in_a_condition(file):
+    cells = ["2022/08/31 23:59", "2022/09/01 00:20", "NA", "2022/10/01"]
+    assert times(file(csv(cells)), where="time>=2022/09/01") == [cells[1], cells[3]]
+    for other in ("2022/8/31", "2022/09/01 9:05", "2022-09-05"):
+        with pytest.raises(kg.InputError, match=f"line 6: .* cannot order '{other}'.*time_format="):
+            times(file(csv([*cells, other])), where="time>=2022/09/01")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([None, "", "2022-09-01"], [None, None, dt.date(2022, 9, 1)]),
+        (["2022-09-01 00:20:00 UTC"], [dt.datetime(2022, 9, 1, 0, 20, tzinfo=dt.UTC)]),
+        (["2022-09-01", "soon", ""], ["2022-09-01", "soon", ""]),
+        (["2022-09-01", 5], ["2022-09-01", "5"]),
+        (["7", "8.5"], ["7", "8.5"]),
+        (["", ""], ["", ""]),
+    ],
+)
+def test_json_spells_times_whatever_the_batches(file, cells, expected):
+    rows = [{"source": n, "target": 0, "time": cell} for n, cell in enumerate(cells)]
+    lines = file("".join(json.dumps(row) + "\n" for row in rows), "edges.jsonl")
+    assert times(lines) == expected
+    assert times(lines, 300) == expected
+    assert times(file(json.dumps(rows), "edges.json")) == expected
+    assert times(file(json.dumps({"links": rows}), "links.json")) == expected
+
+
+def test_a_join_reads_times_by_a_format_and_text_asks_for_one(file):
+    graph = kg.read(TABLE)
+    path = file("id,opened\n1,2022-08-30\n2,\n", "v.csv")
+    joined = kg.join(graph, path, time_format="%F")
+    assert joined.vertices().read_all()["opened"].to_pylist() == [dt.date(2022, 8, 30), None, None, None]
+    with pytest.raises(kg.InputError, match="line 2: '2022-08-30' in the column 'opened' does not match"):
+        kg.join(graph, path, time_format=DAY_FIRST)
+    with pytest.raises(kg.ProgramError, match="time_format="):
+        kg.subgraph(kg.join(graph, path), vertices=lambda v: v.opened < dt.date(2022, 9, 1))

@@ -130,3 +130,43 @@ def test_refusals(tmp_path):
         kg.read(tmp_path / "g.kvg", time_format="%F")
     with pytest.warns(kg.KvgraphWarning, match="no row meets"):
         assert kg.read(tmp_path / "g.kvg", where="weight>1").num_vertices == 0
+    with pytest.raises(kg.InputError, match="Give a function as edges="):
+        kg.subgraph(graph, where=lambda e: e.weight > 1)
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_a_saved_graph_among_files_is_filtered_too(tmp_path, directed):
+    """Each day is added with the same conditions, of which the graph can test only the window again."""
+    how = {"edge_attributes": ["day"], "directed": directed}
+    same = ["kind=a", "source!=9", ("kind", "not in", ["A" * 100, "x"])]
+    saved = []
+    for day in range(1, 5):
+        file = tmp_path / f"{day}.csv"
+        file.write_text(f"source,target,day,kind\n{day},0,{day},a\n7,8,{day},b\n9,0,{day},a\n")
+        graph = kg.read([*saved, file], where=[*same, f"day>={day - 1}"], **how)
+        saved = [tmp_path / f"{day}.kvg"]
+        graph.save(saved[0])
+    assert graph.ids.tolist() == [0, 3, 4]
+    assert contents(graph) == contents(kg.read(tmp_path / "*.csv", where=[*same, "day>=3"], **how))
+    for other in ("kind=b", ("kind", "not in", ["A" * 100, "a"])):
+        with pytest.raises(kg.InputError, match=r"4\.kvg has no column 'kind'"):
+            kg.read([*saved, file], where=other, **how)
+
+
+def test_a_column_that_changed_after_reading_is_tested_again(tmp_path):
+    graph = kg.read(pa.table({"source": [1, 2], "target": [2, 3], "weight": [2, 4]}), where="weight>1")
+    kg.map_edges(graph, {"weight": lambda e: e.weight / 2}).save(tmp_path / "g.kvg")
+    assert kg.read(tmp_path / "g.kvg", where="weight>1").ids.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("listed_by", ["network", "vertices"])
+def test_listed_vertices_stay_though_they_have_no_attribute(tmp_path, listed_by):
+    data = pa.table({"source": [1, 2, 3], "target": [2, 3, 4], "weight": [1.0, 5.0, 1.0]})
+    how = {"vertices": [1, 2, 3, 4]}
+    if listed_by == "network":
+        data = kg.to_networkx(kg.read(data))
+        how = {}
+    kg.read(data, **how).save(tmp_path / "g.kvg")
+    found = kg.read(tmp_path / "g.kvg", where="weight>2")
+    assert found.ids.tolist() == [1, 2, 3, 4]
+    assert contents(found) == contents(kg.read(data, where="weight>2", **how))

@@ -93,7 +93,10 @@ class ProgramTypes:
             raise refusal(
                 "compiled code cannot read a text id. Use v.index, and pass graph.index_of(id) as a parameter"
             )
-        raise refusal(f"the graph has no numeric {key.of} attribute {key.name!r}")
+        raise refusal(
+            f"the graph has no numeric {key.of} attribute {key.name!r}. If it has times as text, read them "
+            "with time_format= (--time-format), such as '%Y-%m-%d'"
+        )
 
     def column_item(self, key: ColumnKey) -> Any:
         """Return what gives compiled code the type of a column's items."""

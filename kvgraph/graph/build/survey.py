@@ -92,11 +92,17 @@ class Survey:
 
     @property
     def clock(self) -> str | None:
-        return clock_of(cells.best_type(self.possible)) if self.notation else next(iter(self.clocks), None)
+        return clock_of(self._untyped_type()) if self.notation else next(iter(self.clocks), None)
+
+    def _untyped_type(self) -> Any:
+        """Return the type of the untyped cells. Beside typed ones, such as JSON's numbers, it is text."""
+        return cells.TEXT if self.dtypes - {_TEXT} else cells.best_type(self.possible)
 
     def dtype(self) -> np.dtype[Any]:
         """Return the type to store. As in pandas, integers beside a null or a float become floats."""
-        dtypes = {storage_type(cells.best_type(self.possible), self.name)} if self.notation else self.dtypes
+        dtypes = self.dtypes
+        if self.notation:  # any typed text beside untyped cells has only nulls
+            dtypes = dtypes - {_TEXT} | {storage_type(self._untyped_type(), self.name)}
         dtype = self._common_type(dtypes)
         if self.has_nulls and dtype.kind == "b":
             return NULLABLE_BOOLEAN
@@ -134,5 +140,5 @@ class Survey:
             else:
                 return column.astype(dtype.base, copy=False)
         if self.notation and is_text(column.type):
-            column = cells.parsed(column, cells.best_type(self.possible), self.notation)
+            column = cells.parsed(column, self._untyped_type(), self.notation)
         return to_stored(column, dtype)
