@@ -16,10 +16,10 @@ from kvgraph.algorithms.inputs import (
     refuse_unused_numbers,
     require_finished,
 )
-from kvgraph.algorithms.sssp import LAST_BUCKET, WAY, bucket_width
+from kvgraph.algorithms.sssp import PROMPT_SENDS, SENDING, WAY, bucket_start, bucket_width
 
-#: The priority at which the search is over, and the path is followed back from its end.
-_BACK = 2 * LAST_BUCKET
+#: The priority at which the search is over, and the path is followed back from its end. No path is as long.
+_BACK = 1e300
 #: By direction. A checkpoint tells a neighbourhood's searches apart by the job's name.
 _JOB_NAMES = {"out": "neighborhood", "in": "neighborhood inwards", "both": "neighborhood both ways"}
 #: A search that crosses more edges than this is left to supersteps, which spill and are compiled whole.
@@ -41,7 +41,7 @@ def shortest_path(
     >>> shortest_path(graph, "a", "c"), shortest_path(graph, "a", "c", weighted=False)
     (['a', 'b', 'c'], ['a', 'c'])
     """
-    with kg.Job(graph, "shortest_path", version=1, **options) as job:
+    with kg.Job(graph, "shortest_path", version=2, **options) as job:
         ends = id_list(source, "source") + id_list(target, "target")
         if len(ends) > 2:
             raise kg.InputError("shortest_path takes one source and one target: for several, use sssp or bfs")
@@ -53,7 +53,7 @@ def shortest_path(
             rule = f"a shortest path needs weights from 0 to {MAX_WEIGHT_TEXT}, or inf"
             check_weights(job, lambda weights: is_summable(weights) | (weights == math.inf), rule)
             params |= {"step": bucket_width(job), "weighted": True}
-        job.run(graph, _search, params, (math.inf, kg.NO_VERTEX), last=True, awake=[start])
+        job.run(graph, _search, params, (0, False, math.inf, kg.NO_VERTEX), last=True, awake=[start])
         require_finished(job)
         found = [rows for own in job.collect(list[np.ndarray], job.emitted) for rows in own]
         if not found:
@@ -63,7 +63,7 @@ def shortest_path(
 
 
 @kg.program(
-    value=WAY,
+    value=[*SENDING, *WAY],  # Numba warns of a value that begins with the fields of its message
     message=WAY,
     combiner="min",
     aggregators={"bound": kg.Aggregator("min", persistent=True, initial=math.inf)},
@@ -72,29 +72,33 @@ def shortest_path(
 def _search(v: kg.Vertex, messages: np.ndarray, end: int, step: float, weighted: Any = None) -> None:
     """Delta-stepping as in `sssp`, in which a vertex that is no nearer than the end tells nobody."""
     own = v.value
-    has_news = not len(messages)  # it is the start, or has slept on its distance
     v.vote_to_halt()
     if v.priority == _BACK:
         v.emit((v.superstep, v.index))
         if own.via != kg.NO_VERTEX:
-            v.send(own.via, own)
+            v.send(own.via, (own.distance, own.via))
         return
     if v.superstep == 0:
         own.distance = 0.0
+        own.has_news = True
     elif len(messages) and messages[0].distance < own.distance:
-        v.value = messages[0]
-        has_news = True
+        own.distance = messages[0].distance
+        own.via = messages[0].via
+        own.has_news = True
     if own.distance < math.inf and v.index == end:
         v.aggregate("bound", own.distance)
         v.sleep_until(_BACK)
-    elif own.distance < v.aggregated("bound"):
-        bucket = np.floor(min(own.distance / step, LAST_BUCKET))
-        if bucket > v.priority:
-            v.sleep_until(bucket)
-        elif has_news and weighted is None:
+    elif own.has_news and own.distance < v.aggregated("bound"):
+        turn = bucket_start(own.distance, step, own.sends - PROMPT_SENDS)
+        if turn > v.priority:
+            v.sleep_until(turn)
+            return
+        if weighted is None:
             v.send_to_neighbors((own.distance + 1, v.index))
-        elif has_news:
+        else:
             v.send_to_neighbors((own.distance, v.index), weighted="add")
+        own.sends += 1
+        own.has_news = False
 
 
 @kg.algorithm

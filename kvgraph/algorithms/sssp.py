@@ -2,6 +2,8 @@
 
 As in the Pregel paper, a vertex tells its neighbours of each improvement. But distances fall into *buckets*
 of one step each, and it sleeps until the run has reached its own. By then few improvements are to come.
+Where light edges make them many, the vertex takes ever narrower buckets, and in the end waits for its very
+distance, as in Dijkstra's algorithm. So the messages along an edge are bounded, whatever the weights.
 
 A large, deep graph is searched in arrays instead, by pages if they do not fit. Both ways give the least sums,
 and so the same bits.
@@ -36,8 +38,12 @@ _STEP_ON_A_CLUSTER = 1024
 _SAMPLE = 64
 #: With fewer vertices than this, a search in arrays does not repay the trial and the copy that it needs.
 _LARGE = 1 << 16
-#: Later buckets are all this one, since a sleep until inf never ends.
-LAST_BUCKET = 1e300
+#: The times that a vertex sends before it begins to halve its buckets. Few do so on ordinary graphs.
+PROMPT_SENDS = 32
+#: The same on a cluster, whose wider buckets take more corrections.
+_PROMPT_SENDS_ON_A_CLUSTER = 512
+#: After this many halvings, a vertex waits until its distance is final.
+_MOST_HALVINGS = 16
 #: In place of a vertex's predecessor: the search has not reached it.
 _UNSEEN = -2
 #: Half the last bit of the largest float. No smaller distance overflows, whatever finite weight is added.
@@ -67,20 +73,18 @@ def sssp(
     >>> result.to_dict("predecessor")
     {'a': None, 'b': 'a', 'c': 'b', 'd': None}
     """
-    with kg.Job(graph, "sssp", version=3, **options) as job:
+    with kg.Job(graph, "sssp", version=4, **options) as job:
         starts = np.unique(job.indexes_of(id_list(source, "source"), skip_unknown))
         refuse_unused_numbers(graph)
         check_weights(job, lambda weights: weights >= 0, "shortest paths need weights of 0 or more")
-        params = {"starts": starts}
         distances = _search_in_arrays(job, starts)
         if distances is None:
-            step = bucket_width(job, _STEP_IN_WEIGHTS if job.workers == 1 else _STEP_ON_A_CLUSTER)
-            distances = job.run(graph, _sssp, params, math.inf, last=not predecessors, tuning={"step": step})
+            distances = _search_by_messages(job, starts, last=not predecessors)
         if job.converged and "weight" in graph.edge_attributes:
             _refuse_overflow(job, distances)
         if not predecessors:
             return job.result(distances)
-        found = job.run(graph, _trace, params, {"distance": distances, "via": _UNSEEN}, last=True)
+        found = job.run(graph, _trace, {"starts": starts}, {"distance": distances, "via": _UNSEEN}, last=True)
         vias = job.map(np.int32, lambda rows: np.maximum(rows["via"], kg.NO_VERTEX), found)
         return job.result(distances, {"predecessor": job.ids_at(vias)})
 
@@ -102,19 +106,52 @@ def _search_in_arrays(job: kg.Job, starts: np.ndarray) -> kg.VertexColumn | None
     return distances if any(job.collect(lambda own: own.min() == 0, distances)) else None
 
 
-@kg.program(combiner="min")
-def _sssp(v: kg.Vertex, messages: np.ndarray, starts: np.ndarray, step: float = math.inf) -> None:
+def _search_by_messages(job: kg.Job, starts: np.ndarray, last: bool) -> kg.VertexColumn:
+    """Return the distances. `last` says that no stage follows."""
+    if job.workers == 1:
+        tuning = {"step": bucket_width(job), "prompt_sends": PROMPT_SENDS}
+    else:
+        tuning = {"step": bucket_width(job, _STEP_ON_A_CLUSTER), "prompt_sends": _PROMPT_SENDS_ON_A_CLUSTER}
+    found = job.run(job.graph, _sssp, initial=(math.inf, 0, False), last=last, tuning=tuning, awake=starts)
+    return job.map(np.float64, lambda rows: rows["distance"], found)
+
+
+#: The times that a vertex has sent its distance, and whether that has fallen since.
+SENDING = [("sends", "int16"), ("has_news", "bool")]
+
+
+@kg.program(value=[("distance", "float64"), *SENDING], message="float64", combiner="min")
+def _sssp(v: kg.Vertex, messages: np.ndarray, step: float = math.inf, prompt_sends: int = 0) -> None:
+    own = v.value
     offer = messages[0] if len(messages) else math.inf
-    if v.superstep == 0 and is_among(starts, v.index):
+    if v.superstep == 0:  # only the starts are awake
         offer = 0.0
-    has_news = offer < v.value or (v.superstep > 0 and not len(messages))  # it is nearer, or has slept on it
-    v.value = min(v.value, offer)
-    bucket = np.floor(min(v.value / step, LAST_BUCKET)) if v.value < math.inf else 0.0
-    if bucket > v.priority:
-        v.sleep_until(bucket)
-    elif has_news:
-        v.send_to_neighbors(v.value, weighted="add")
+    if offer < own.distance:
+        own.distance = offer
+        own.has_news = True
+    if own.has_news:
+        turn = bucket_start(own.distance, step, own.sends - prompt_sends)
+        if turn > v.priority:
+            v.sleep_until(turn)
+        else:
+            v.send_to_neighbors(own.distance, weighted="add")
+            own.sends += 1
+            own.has_news = False
     v.vote_to_halt()
+
+
+@kg.kernel
+def bucket_start(distance: float, step: float, halvings: int) -> float:
+    """Return the priority at which a vertex may send: the least distance in its bucket."""
+    width = step
+    if halvings > 0:
+        width = step / (1 << halvings)
+    if halvings >= _MOST_HALVINGS or width == 0:
+        return distance
+    if distance < width:  # which may be inf
+        return 0.0
+    start = np.floor(distance / width) * width
+    return start if start < math.inf else distance  # a sleep until inf never ends
 
 
 #: A distance, and the index of the vertex before the last edge.

@@ -102,6 +102,45 @@ def test_a_weighted_dag_takes_few_messages_for_each_edge():
     assert result.stats.messages < 2 * len(sources)
 
 
+def ever_nearer_hub(length, light=0.0, unit=1.0, spoke=1.0):
+    """Return the edges of a light chain, each of whose vertices is a shorter way to a hub with spokes."""
+    hub = length + 1
+    edges = [(n, hub, (2 - n / length) * unit) for n in range(length)]
+    edges += [(n, n + 1, light) for n in range(length)]
+    return edges + [(hub, hub + 1 + n, spoke) for n in range(length)]
+
+
+@pytest.mark.parametrize("directed", [True, False])
+@pytest.mark.parametrize(
+    "weights",
+    [{}, {"light": 1e-12}, {"unit": 1e-300, "spoke": 1e270}, {"light": 5e-324, "spoke": 5e-324}],
+    ids=["zero", "tiny", "far below the step", "far above the step"],
+)
+def test_a_distance_that_keeps_falling_is_sent_a_bounded_number_of_times(weights, directed):
+    edges = ever_nearer_hub(601, **weights)
+    graph = kg.Graph.from_edge_tuples(edges, directed=directed)
+    network = nx.DiGraph() if directed else nx.Graph()
+    network.add_weighted_edges_from(edges)
+    expected = nx.single_source_dijkstra_path_length(network, 0)
+    most_messages = 50 * len(edges) * (1 if directed else 2)
+    result = kg.sssp(graph, 0)
+    assert result.to_dict() == expected
+    assert result.stats.messages < most_messages
+    end = max(network)
+    with mock.patch.object(kg.Job, "run", autospec=True, side_effect=kg.Job.run) as spy:
+        path = kg.shortest_path(graph, 0, end)
+    assert nx.path_weight(network, path, "weight") == expected[end]
+    job = spy.call_args.args[0]
+    assert job._final_stats().messages < most_messages
+
+
+def test_a_search_in_arrays_is_given_up_if_it_relaxes_the_same_edges_too_often():
+    """The hub's spokes lead nowhere, so they make no offers that would count as work."""
+    graph = kg.Graph.from_edge_tuples(ever_nearer_hub(10_000, spoke=math.inf))
+    with kg.Job(graph) as job:
+        assert delta_stepping.distances_in_arrays(job, np.array([0]), step=4.0) is None
+
+
 def test_the_lightest_parallel_edge_counts():
     assert kg.sssp(graph_of("a>b:9 a>b:4 b>c:0 d>a:1"), "a").to_dict() == {
         "a": 0,

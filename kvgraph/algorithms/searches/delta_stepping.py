@@ -18,6 +18,8 @@ _OFFER = np.dtype([("vertex", np.int64), ("distance", np.float64)])
 _CAPACITY = 1 << 17
 #: The search is given up after this many looks at an offer for each vertex and edge: the step does not suit.
 _MOST_LOOKS = 16
+#: This many relaxed edges count as a look, since a hub's edges may be relaxed often and make no offers.
+_EDGES_FOR_A_LOOK = 8
 #: A kernel returns after this many looks, so that Ctrl-C is noticed.
 _LOOKS_AT_ONCE = 1 << 22
 #: The offers between one stage of prefetching and the next.
@@ -66,7 +68,8 @@ def _do_rounds(
     while waiting > 0 and looks < _LOOKS_AT_ONCE:
         looks += waiting
         waiting, count = _take_due(offers[:waiting], due, step)
-        waiting = _relax(edges, distances, due[:count], offers, waiting)
+        waiting, relaxed = _relax(edges, distances, due[:count], offers, waiting)
+        looks += relaxed // _EDGES_FOR_A_LOOK
     return waiting
 
 
@@ -101,15 +104,20 @@ def _prefetch(edges: kg.WholeEdges, distances: np.ndarray, due: np.ndarray, plac
 
 def _relax(
     edges: kg.WholeEdges, distances: np.ndarray, due: np.ndarray, offers: np.ndarray, waiting: int
-) -> int:
-    """Append an offer for each distance that falls. Return how many wait, or -1 if they are too many."""
+) -> tuple[int, int]:
+    """Append an offer for each distance that falls.
+
+    Return how many offers wait, or -1 if they are too many, and how many edges were relaxed.
+    """
+    relaxed = 0
     for place, offer in enumerate(due):
         _prefetch(edges, distances, due, place)
         if offer.distance > distances[np.uint64(offer.vertex)]:  # it has had a better one since
             continue
         own_edges = edges_of(edges, offer.vertex)
         if waiting + len(own_edges) > len(offers):
-            return -1
+            return -1, relaxed
+        relaxed += len(own_edges)
         for edge in own_edges:
             target = edges.targets[np.uint64(edge)]
             distance = offer.distance + edges.weights[np.uint64(edge)]
@@ -118,4 +126,4 @@ def _relax(
             offers[np.uint64(waiting)].vertex = target
             offers[np.uint64(waiting)].distance = distance
             waiting += distance < known
-    return waiting
+    return waiting, relaxed
