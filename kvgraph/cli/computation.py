@@ -120,7 +120,7 @@ class Computation:
         """Compute a number, and print it in full."""
         self._refuse_plot("one number")
         if self.output.output is not None:
-            raise InputError(f"the {name} is one number, which is printed: for a file, use --stats")
+            raise InputError("the result is one number, which is printed: for a file, use --stats")
         files.check_outputs(self.input, also_read=also_read)
         with self._computed(compute, merge) as (graph, number):
             for_json = None if math.isnan(number) else number
