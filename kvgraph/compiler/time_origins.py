@@ -118,7 +118,7 @@ class _Tracer:
         if not (isinstance(helper, FunctionType) and is_users(helper)):
             return False
         # A helper's arguments are not traced into it, so it may combine them with any of its constants.
-        given = self._of_arguments(value)
+        given = self._of_arguments(value) | self._of_constant(helper.__defaults__)
         return bool(given) and Origin.CLOCK | Origin.DURATION in given | self._of_constant(helper)
 
     def rounding_check(self, value: Any) -> Any:

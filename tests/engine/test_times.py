@@ -504,6 +504,10 @@ def hours_after(time, count):
     return time + count * HOUR
 
 
+def hours_into(count, time=START):
+    return time + count * HOUR
+
+
 def stepped(v, messages):
     time = START
     for _ in range(v.id):
@@ -517,6 +521,7 @@ def stepped(v, messages):
         stepped,
         lambda v, _: START + v.index * 24 * HOUR < v.attribute("opened"),
         lambda v, _: hours_after(START, v.id) < v.attribute("opened"),
+        lambda v, _: hours_into(v.id) < v.attribute("opened"),
         lambda v, _: max(START, v.attribute("opened")) + 24 * HOUR,
         lambda v, _: MIDNIGHTS[v.index % 2] - START < v.attribute("closed") - v.attribute("opened"),
         lambda v, _: SATURDAY + v.id * timedelta(days=1),
