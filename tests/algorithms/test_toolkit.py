@@ -131,5 +131,5 @@ def test_the_built_in_algorithms_reach_nothing_internal_through_an_attribute():
     used = {(ast.unparse(node.value), node.attr) for node in nodes if isinstance(node, ast.Attribute)}
     assert {"Job", "kernel"} <= {name for owner, name in used if owner == "kg"} <= set(kg.__all__)
     assert not {name for _, name in used} & {"ctx", "contents", "partitioning", "budget"}
-    of_named_tuples = ("_make", "_replace")
-    assert {owner for owner, name in used if name.startswith("_") and name not in of_named_tuples} <= {"self"}
+    of_python = ("_make", "_replace", "_asdict", "__name__", "__getitem__")
+    assert {owner for owner, name in used if name.startswith("_") and name not in of_python} <= {"self"}
