@@ -18,7 +18,7 @@ test-long: $(VENV)/has-test
 
 # What depends on Python's version. Give another with PYTHON, and a VENV of its own.
 test-python: $(VENV)/has-test test-networkx-quick
-	$(BIN)/python -m pytest -n 2 --dist loadfile tests/compiler tests/test_docs.py
+	$(BIN)/python -m pytest -n 2 --dist loadfile tests/compiler tests/engine/test_times.py tests/test_docs.py
 
 test-networkx: $(VENV)/has-test
 	$(BIN)/python -m tests.nx_backend.conformance

@@ -1,4 +1,4 @@
-"""A graph in which each vertex has its edges by ascending target, so that bisection finds one."""
+"""Neighbour lists by ascending target, and the bisection that finds a vertex in one."""
 
 from __future__ import annotations
 
@@ -34,3 +34,15 @@ def with_ascending_targets(job: kg.Job, graph: kg.Graph, weights: bool = False) 
     unused_items = job.column(bool, False)
     whole_vertices = job.neighborhoods(graph, unused_items, extra=_SORTING_BYTES)
     return job.with_edges(sort, whole_vertices, attributes={"weight": np.float64} if weights else {})
+
+
+def first_at_least(ascending: np.ndarray, start: int, stop: int, index: int) -> int:
+    """In a kernel, return the first position from `start` on whose item is at least `index`, or `stop`."""
+    if start == stop:
+        return stop
+    count = stop - start
+    while count > 1:
+        half = count >> 1
+        start += half * (ascending[np.uint64(start + half - 1)] < index)  # a branch would be mispredicted
+        count -= half
+    return start + (ascending[np.uint64(start)] < index)

@@ -130,14 +130,8 @@ class Computation:
 
     def tabulate(self, name: str, compute: Callable[..., kg.Table]) -> None:
         """Compute a table, and write it. The summary has its length under `name`, and its first rows."""
-        from kvgraph.io.export import check_output
-
-        path = self.output.output
+        path = self._table_output("a table")
         stats = self.input.stats
-        self._refuse_plot("a table")
-        if path is not None:
-            check_output(path)
-        files.check_outputs(self.input, path)
         with self._computed(compute, "first") as (graph, table), table:
             if path is not None:
                 table.write(path)
@@ -150,14 +144,10 @@ class Computation:
         """Compute the ids along a path, and print or write them all. Without a path there are no rows."""
         import pyarrow as pa
 
-        from kvgraph.io.export import check_output, write_table
+        from kvgraph.io.export import write_table
 
-        path = self.output.output
+        path = self._table_output("a path")
         stats = self.input.stats
-        self._refuse_plot("a path")
-        if path is not None:
-            check_output(path)
-        files.check_outputs(self.input, path)
         with self._computed(compute, "min") as (graph, ids):
             schema = pa.schema([("hop", pa.int64()), ("id", graph.id_type)])
             table = pa.table([range(len(ids or ())), ids or []], schema=schema)
@@ -185,6 +175,14 @@ class Computation:
                 "add --undirected to follow edges both ways",
                 KvgraphWarning,
             )
+
+    def _table_output(self, answer: str) -> str | None:
+        """Return the file, if any, for an answer that is one table. Refuse one that could not be written."""
+        path = self.output.output
+        self._refuse_plot(answer)
+        _check_each([path], None, None)
+        files.check_outputs(self.input, path)
+        return path
 
     def _refuse_plot(self, answer: str) -> None:
         if self.output.plot is not None:

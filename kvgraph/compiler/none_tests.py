@@ -12,19 +12,19 @@ from kvgraph.compiler.bytecode import Step, steps
 from kvgraph.errors import CompileError
 
 
-class Read(NamedTuple):
+class TestedRead(NamedTuple):
     """What a function reads of a variable: members such as "value.count", or `attribute("name")`."""
 
     name: str
     is_attribute: bool = False
 
 
-def none_tests(code: types.CodeType) -> Iterator[tuple[Read, int]]:
+def none_tests(code: types.CodeType) -> Iterator[tuple[TestedRead, int]]:
     """Yield each read that is tested, itself or in a variable that holds only such reads, and the line."""
     all_steps = steps(code)
     joins = {step.argument for step in all_steps if "JUMP" in step.operation}
     # What each variable is assigned, with None for anything but a read.
-    assigned: dict[str, list[Read | None]] = defaultdict(list)
+    assigned: dict[str, list[TestedRead | None]] = defaultdict(list)
     for name in code.co_varnames[: code.co_argcount]:
         assigned[name].append(None)
     for position, step in enumerate(all_steps):
@@ -40,7 +40,7 @@ def none_tests(code: types.CodeType) -> Iterator[tuple[Read, int]]:
             yield from ((read, step.line) for read in reads if read)
 
 
-def refuse_none_tests(functions: Iterable[types.FunctionType], times: Collection[Read]) -> None:
+def refuse_none_tests(functions: Iterable[types.FunctionType], times: Collection[TestedRead]) -> None:
     """Raise if one of the functions tests one of these reads, which give times."""
     for function in functions:
         for read, line in none_tests(function.__code__):
@@ -59,12 +59,12 @@ def _is_test(following: list[Step]) -> bool:
     return first[:2] == ("LOAD_CONST", None) and following[-1].operation == "IS_OP"
 
 
-def _read(before: list[Step]) -> Read | None:
+def _read(before: list[Step]) -> TestedRead | None:
     """Return the read with which some steps end, if they do."""
     operations = [step.operation for step in before[-3:]]
     if operations == ["LOAD_ATTR", "LOAD_CONST", "CALL"] and before[-3].argument == "attribute":
-        return Read(before[-2].argument, is_attribute=True)
+        return TestedRead(before[-2].argument, is_attribute=True)
     members = list(itertools.takewhile(lambda step: step.operation == "LOAD_ATTR", reversed(before)))
     if not members:
         return None
-    return Read(".".join(step.argument for step in reversed(members)))
+    return TestedRead(".".join(step.argument for step in reversed(members)))

@@ -36,7 +36,7 @@ _WALL_CLOCK = (
 )
 
 
-class Origin(enum.Flag):
+class TimeOrigin(enum.Flag):
     """The kinds of constants that a variable may hold, alone or in a collection."""
 
     NONE = 0
@@ -81,13 +81,13 @@ def _operator_of(value: Any) -> Any:
 
 
 class _Tracer:
-    """Finds the `Origin` of each variable of one function."""
+    """Finds the `TimeOrigin` of each variable of one function."""
 
     def __init__(self, function: Any, known: dict[int, Any], timeline: Any) -> None:
         self._function = function
         self._known = known
         self._timeline = timeline
-        self._origins: dict[str, Origin] = defaultdict(lambda: Origin.NONE)
+        self._origins: dict[str, TimeOrigin] = defaultdict(lambda: TimeOrigin.NONE)
         statements = [each for block in function.blocks.values() for each in block.body]
         self._assignments = [each for each in statements if isinstance(each, ir.Assign)]
         #: The constants by the names of their variables, for telling what a call calls.
@@ -113,13 +113,13 @@ class _Tracer:
         if _operator_of(value) in (operator.add, operator.sub):
             left = self._origins[value.lhs.name]
             right = self._origins[value.rhs.name]
-            return bool(left and right and Origin.CLOCK in left | right)
+            return bool(left and right and TimeOrigin.CLOCK in left | right)
         helper = self._callee(value)
         if not (isinstance(helper, FunctionType) and is_users(helper)):
             return False
         # A helper's arguments are not traced into it, so it may combine them with any of its constants.
         given = self._of_arguments(value) | self._of_constant(helper.__defaults__)
-        return bool(given) and Origin.CLOCK | Origin.DURATION in given | self._of_constant(helper)
+        return bool(given) and TimeOrigin.CLOCK | TimeOrigin.DURATION in given | self._of_constant(helper)
 
     def rounding_check(self, value: Any) -> Any:
         """Return the check that an expression needs if it may take a fraction of an `np.timedelta64`."""
@@ -127,30 +127,34 @@ class _Tracer:
         if operation is None:
             return None
         left = self._origins[value.lhs.name]
-        if operation is operator.mul and Origin.ROUNDING in left | self._origins[value.rhs.name]:
+        if operation is operator.mul and TimeOrigin.ROUNDING in left | self._origins[value.rhs.name]:
             return refuse_rounded_product
-        if operation in (operator.truediv, operator.floordiv) and Origin.ROUNDING in left:
+        if operation in (operator.truediv, operator.floordiv) and TimeOrigin.ROUNDING in left:
             return refuse_rounded_quotient
         return None
 
-    def _of_constant(self, value: Any) -> Origin:
+    def _of_constant(self, value: Any) -> TimeOrigin:
         """Return a constant's origin. That of a helper is what it may return of its own constants."""
         if isinstance(value, FunctionType) and is_users(value):
             found = self._of_constant(Fingerprinted(value).times)
             makes_durations = mentioned_names(value.__code__) & _DURATION_MAKERS
-            return found | Origin.DURATION if makes_durations else found
+            return found | TimeOrigin.DURATION if makes_durations else found
         if isinstance(value, tuple | list):
-            found = Origin.NONE
+            found = TimeOrigin.NONE
             for item in value:
                 found |= self._of_constant(item)
             return found
         if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
             return self._of_constant(np.zeros(1, value.dtype)[0])
         if isinstance(value, np.timedelta64):
-            return Origin.DURATION | Origin.ROUNDING
+            return TimeOrigin.DURATION | TimeOrigin.ROUNDING
         if isinstance(value, dt.timedelta):
-            return Origin.DURATION
-        return Origin.CLOCK if isinstance(value, TIME_CLASSES) and self._follows_clock(value) else Origin.NONE
+            return TimeOrigin.DURATION
+        return (
+            TimeOrigin.CLOCK
+            if isinstance(value, TIME_CLASSES) and self._follows_clock(value)
+            else TimeOrigin.NONE
+        )
 
     def _follows_clock(self, time: Any) -> bool:
         if type(time) is dt.date:
@@ -160,7 +164,7 @@ class _Tracer:
             return bool(self._timeline.has_local_time)
         return zone.utcoffset(None) is None  # only a zone whose clocks never change has one offset
 
-    def _of_assignment(self, statement: Any) -> Origin:
+    def _of_assignment(self, statement: Any) -> TimeOrigin:
         value = statement.value
         operation = _operator_of(value)
         if operation:
@@ -169,22 +173,22 @@ class _Tracer:
             return self._of_call(value)
         if form(value) in ("getitem", "static_getitem"):
             return self._origins[value.value.name]
-        found = Origin.NONE
+        found = TimeOrigin.NONE
         for name in read_by(statement):
             found |= self._origins[name]
         return found
 
     @staticmethod
-    def _of_operation(operation: Any, left: Origin, right: Origin) -> Origin:
+    def _of_operation(operation: Any, left: TimeOrigin, right: TimeOrigin) -> TimeOrigin:
         if operation is operator.mul:
-            return (left | right) & ~Origin.CLOCK
+            return (left | right) & ~TimeOrigin.CLOCK
         if operation in (operator.truediv, operator.floordiv):
-            return left & Origin.DURATION if not right else Origin.NONE
+            return left & TimeOrigin.DURATION if not right else TimeOrigin.NONE
         if operation in (operator.add, operator.sub, operator.mod) and left and right:
             return left | right
-        return Origin.NONE  # a comparison, or arithmetic with a time that is on the timeline
+        return TimeOrigin.NONE  # a comparison, or arithmetic with a time that is on the timeline
 
-    def _of_call(self, call: Any) -> Origin:
+    def _of_call(self, call: Any) -> TimeOrigin:
         callee = self._callee(call)
         if any(callee is each for each in _PASSING):
             return self._of_arguments(call)
@@ -193,13 +197,13 @@ class _Tracer:
         method = guard(get_definition, self._function, call.func)
         if form(method) == "getattr" and method.attr == "append":
             self._origins[method.value.name] |= self._of_arguments(call)
-        return Origin.NONE
+        return TimeOrigin.NONE
 
     def _callee(self, value: Any) -> Any:
         return self._values.get(value.func.name) if form(value) == "call" else None
 
-    def _of_arguments(self, call: Any) -> Origin:
-        found = Origin.NONE
+    def _of_arguments(self, call: Any) -> TimeOrigin:
+        found = TimeOrigin.NONE
         for argument in (*call.args, *dict(call.kws).values()):
             found |= self._origins[argument.name]
         return found

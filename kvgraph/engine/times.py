@@ -13,7 +13,7 @@ import pyarrow as pa
 from kvgraph.arrays.time_operands import time_operand
 from kvgraph.arrays.timeline import Timeline, any_without_zone, has_time_leaves, time_types, unit_of
 from kvgraph.compiler.fingerprint import TIME_CLASSES, Fingerprinted, cell_contents, is_ours, mentioned_names
-from kvgraph.compiler.none_tests import Read, none_tests, refuse_none_tests
+from kvgraph.compiler.none_tests import TestedRead, none_tests, refuse_none_tests
 from kvgraph.engine.program import Program
 from kvgraph.errors import InputError
 from kvgraph.graph.columns import VertexColumn, no_items
@@ -181,9 +181,9 @@ def _settle_none_tests(times: TimeColumns, program: Program, code: Fingerprinted
     """Refuse `is None` of a time. Only an interpreted program's vertex attributes can be None instead."""
     dtype = program.value.dtype
     kinds = {"value": dtype} | {f"value.{name}": dtype[name] for name in dtype.names or ()}
-    never_none = {Read(name) for name, kind in kinds.items() if kind.kind in "mM"}
+    never_none = {TestedRead(name) for name, kind in kinds.items() if kind.kind in "mM"}
     if program.is_kernel:
-        never_none |= {Read(name, is_attribute=True) for name in times.of_vertices}
+        never_none |= {TestedRead(name, is_attribute=True) for name in times.of_vertices}
     refuse_none_tests(code.functions, never_none)
     for function in code.functions:
         times.with_nones |= {read.name for read, _ in none_tests(function.__code__) if read.is_attribute}

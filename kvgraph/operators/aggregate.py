@@ -19,7 +19,7 @@ from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.named_combiners import CHOICES
 from kvgraph.arrays.timeline import TimedType, with_time_words
 from kvgraph.compiler.fingerprint import Fingerprinted
-from kvgraph.compiler.none_tests import Read, refuse_none_tests
+from kvgraph.compiler.none_tests import TestedRead, refuse_none_tests
 from kvgraph.engine.job import Job
 from kvgraph.engine.program import program
 from kvgraph.engine.runners.part import Part
@@ -155,7 +155,7 @@ def _times(graph: Contents, send: Any, kind: ItemType, given: Any) -> TimeColumn
     times = TimeColumns(graph, at_ends, code.names)
     times.choose_timeline([kind.dtype], [*code.times, *given_values(given)], compiled=True)
     members = [*times.of_edges, *(f"{end}_{name}" for end in (SOURCE, TARGET) for name in times.of_vertices)]
-    refuse_none_tests(code.functions, set(map(Read, members)))
+    refuse_none_tests(code.functions, set(map(TestedRead, members)))
     return times
 
 

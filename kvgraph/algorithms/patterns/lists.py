@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.ordering import first_at_least
 from kvgraph.algorithms.patterns.sketch import may_have, region_of
 
 #: A kernel returns after it has looked at this number of edges, so that the user can interrupt it.
@@ -106,20 +107,10 @@ def edges_to(spans: Spans, targets: np.ndarray, wanted: np.ndarray) -> Spans:
     stops = np.empty(len(wanted), np.int64)
     for match in range(len(wanted)):
         end = spans.stops[match]
-        start = _first_at_least(targets, spans.starts[match], end, wanted[match])
+        start = first_at_least(targets, spans.starts[match], end, wanted[match])
         stop = start
         if start < end and targets[start] == wanted[match]:
-            stop = _first_at_least(targets, start + 1, end, wanted[match] + 1)
+            stop = first_at_least(targets, start + 1, end, wanted[match] + 1)
         starts[match] = start
         stops[match] = stop
     return Spans(starts, stops)
-
-
-def _first_at_least(targets: np.ndarray, low: int, high: int, wanted: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if targets[np.uint64(middle)] < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import kvgraph as kg
+from kvgraph.algorithms.ordering import first_at_least
 from kvgraph.algorithms.walks.steps import VISIT, WALKER, edge_at
 
 #: Why a walker comes to a vertex: as its next step, to have doubts settled, or after all of those failed.
@@ -119,12 +120,12 @@ def _edge(targets: np.ndarray, totals: np.ndarray, share: float) -> int:
 @kg.kernel
 def _share_to(vertex: int, targets: np.ndarray, totals: np.ndarray) -> float:
     """Return the chance that an edge drawn by its weight leads to a vertex."""
-    first = _place_among(targets, vertex)
+    first = first_at_least(targets, 0, len(targets), vertex)
     if first == len(targets) or targets[first] != vertex:
         return 0.0
     stop = first + 1
     if stop < len(targets) and targets[stop] == vertex:
-        stop = _place_among(targets, vertex + 1)
+        stop = first_at_least(targets, stop, len(targets), vertex + 1)
     if not len(totals):
         return (stop - first) / len(targets)
     before = totals[first - 1] if first else 0.0
@@ -136,19 +137,8 @@ def _first_to_pass(doubts: np.ndarray, sure: int, targets: np.ndarray, q: float)
     """At the previous vertex, return the first doubt whose bias is the greater one, or else `sure`."""
     for doubt in doubts:
         if doubt != kg.NO_VERTEX:
-            edge = _place_among(targets, doubt)
+            edge = first_at_least(targets, 0, len(targets), doubt)
             is_near = edge < len(targets) and targets[edge] == doubt
             if is_near == (q > 1):
                 return doubt
     return sure
-
-
-def _place_among(ascending: np.ndarray, index: int) -> int:
-    """Return how many of some ascending indexes are below one. There must be some."""
-    low = 0
-    count = len(ascending)
-    while count > 1:
-        half = count >> 1
-        low += half * (ascending[np.uint64(low + half - 1)] < index)  # a branch here would be mispredicted
-        count -= half
-    return low + (ascending[np.uint64(low)] < index)
