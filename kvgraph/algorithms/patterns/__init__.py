@@ -5,8 +5,9 @@ that it must be in, at the cost of the shortest, so a cycle never lists its open
 McSherry, Salihoglu and Joglekar, 2018), the partial matches travel to the lists, here through the store.
 
 `language` and `query` read what was asked. `order` ranks the vertices, and `planning` gives the `steps` that
-bind them. `join` does those in one partition, with the loops of `lists` and the `sketch`. `search` moves the
-`matches` between partitions. `thinning` makes a search smaller, for a limit or an estimate.
+bind them. `join` does those in one partition, with the loops of `lists`. `search` moves the `matches` between
+partitions, and the `sketch` and `peeking` spare it most of those. `thinning` makes a search smaller, for a
+limit or an estimate.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ def find(
     limit = _checked(limit)
     with kg.Job(graph, "find", **options) as job:
         query = Query(job, parse(pattern, graph.directed), where, distinct)
-        search = PatternSearch(job, query, _table_columns(job, query))
+        search = PatternSearch(job, query, _table_columns(job, query), is_whole=limit is None)
         return _run(search, search.table, len, limit).finish(limit)
 
 
@@ -79,7 +80,8 @@ def count(
     """
     limit = _checked(limit)
     with kg.Job(graph, "count", **options) as job:
-        search = PatternSearch(job, Query(job, parse(pattern, graph.directed), where, distinct), [])
+        query = Query(job, parse(pattern, graph.directed), where, distinct)
+        search = PatternSearch(job, query, [], is_whole=limit is None)
         found = _run(search, search.count, int, limit)
         return found if limit is None else min(found, limit)
 

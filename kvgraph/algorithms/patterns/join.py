@@ -13,6 +13,7 @@ import kvgraph as kg
 from kvgraph.algorithms.patterns import steps
 from kvgraph.algorithms.patterns.lists import Probes, Spans, edges_of, edges_to
 from kvgraph.algorithms.patterns.matches import Matches
+from kvgraph.algorithms.patterns.peeking import may_go_on
 from kvgraph.algorithms.patterns.steps import Neighbors, Step, index_of
 from kvgraph.algorithms.patterns.thinning import Thinning
 
@@ -47,6 +48,8 @@ class LocalJoin:
     #: Its share of `Query.allowed`.
     allowed: dict[str, np.ndarray]
     sketch: np.ndarray
+    #: What `copy_lists` gave.
+    copies: dict[bool, kg.WholeEdges]
     thinning: Thinning
     #: The most matches that a step makes at a time.
     size: int
@@ -72,6 +75,8 @@ class LocalJoin:
         match step:
             case steps.Propose():
                 yield from self._propose(step, matches, only_counted)
+            case steps.Peek():
+                yield self._peek(step, matches)
             case steps.Intersect():
                 yield from self._intersect(step, matches, only_counted)
             case steps.Exclude():
@@ -100,6 +105,13 @@ class LocalJoin:
         for lists in self._lists(step.neighbors, matches, step.attributes):
             lists.columns[index_of(step.vertex)] = lists.targets
             yield from self._extend(step, matches, lists, only_counted)
+
+    def _peek(self, step: steps.Peek, matches: Matches) -> Matches:
+        copy = self.copies.get(step.neighbors.incoming)
+        if copy is None:
+            return matches
+        vertices = matches[index_of(step.neighbors.vertex)]
+        return matches.where(may_go_on(copy, vertices, self._probes(step.probes, matches)))
 
     def _intersect(self, step: steps.Intersect, matches: Matches, only_counted: bool) -> Iterator[Matches]:
         sources = matches[index_of(step.source)]

@@ -62,7 +62,8 @@ class _Draft:
 class JoinPlanner:
     """Plans a query whose vertices are bound in `order`, and whose matches end with the `output` columns."""
 
-    def __init__(self, query: Query, order: list[str], output: list[str]) -> None:
+    def __init__(self, query: Query, order: list[str], output: list[str], peeks: bool) -> None:
+        self._peeks = peeks
         self._query = query
         self._order = order
         self._output = []
@@ -128,8 +129,21 @@ class JoinPlanner:
         draft.add(steps.Propose(vertex, neighbors, probes, self._edge_columns(edge)))
         if self._query.distinct:
             draft.add(steps.Differ(vertex, bound))
+        if self._peeks and len(bound) > 1:  # until then the matches are no more than the edges
+            self._peek(draft, position)
         self._check(draft, position, edge)
         self._extend(draft, position + 1)
+
+    def _peek(self, draft: _Draft, position: int) -> None:
+        """Add a look ahead, if the next vertex must be in a list of this one and of an earlier one."""
+        vertex = self._order[position]
+        for following in self._order[position + 1 : position + 2]:
+            joining = self._query.pattern.edges_between(following, self._order[: position + 1])
+            lists = [_list_for(edge, following) for edge in joining]
+            own = [each for each in lists if each.vertex == vertex]
+            earlier = [each for each in lists if each.vertex != vertex]
+            if own and earlier:
+                draft.add(steps.Peek(own[0], [steps.Probe(earlier[0], 0)]))
 
     def _check(self, draft: _Draft, position: int, proposer: PatternEdge | None) -> None:
         """Add the steps that check the vertex at a position, and all its edges with those before it."""

@@ -13,6 +13,7 @@ from kvgraph.algorithms.patterns import steps
 from kvgraph.algorithms.patterns.join import LocalJoin
 from kvgraph.algorithms.patterns.matches import Matches
 from kvgraph.algorithms.patterns.order import binding_order, selectivities
+from kvgraph.algorithms.patterns.peeking import copy_lists
 from kvgraph.algorithms.patterns.planning import JoinPlanner
 from kvgraph.algorithms.patterns.query import Query
 from kvgraph.algorithms.patterns.sketch import build_sketch
@@ -38,7 +39,8 @@ ADVICE = "Conditions that read few names prune it, and limit= (--limit) stops it
 class PatternSearch:
     """A query's plan, with the lists and the sketch that it reads. `output` names a table's columns."""
 
-    def __init__(self, job: kg.Job, query: Query, output: list[str]) -> None:
+    def __init__(self, job: kg.Job, query: Query, output: list[str], is_whole: bool) -> None:
+        """Only a search that `is_whole` peeks: the budget must not change which matches come first."""
         self.job = job
         self.query = query
         self._output = output
@@ -48,7 +50,7 @@ class PatternSearch:
         self.root = order[0]
         #: The share of the graph's vertices at which a match can start.
         self.root_share = selectivity[self.root]
-        self._plan = JoinPlanner(query, order, output).plan()
+        self._plan = JoinPlanner(query, order, output, peeks=is_whole).plan()
         self.steps = steps_in(self._plan)
         self.dtypes = self._column_types()
         #: The edges, by whether they are incoming. Those have to be sorted, so only if they are read.
@@ -56,6 +58,10 @@ class PatternSearch:
         if any(neighbors.incoming for step in self.steps for neighbors in steps.lists_read(step)):
             self.graphs[True] = kg.in_edges(job, steps.in_edge_attributes(self.steps))
         self.sketch = build_sketch(job, self.graphs, steps.probes_in(self.steps))
+        peeked = sorted({step.neighbors.incoming for step in self.steps if isinstance(step, steps.Peek)})
+        self.copies = copy_lists(
+            job, {incoming: self.graphs[incoming] for incoming in peeked}, self.sketch.nbytes
+        )
 
     def count(self, thinning: Thinning) -> int:
         """Return the number of matches."""
@@ -142,7 +148,10 @@ class _Leg:
         allowed = dict(zip(search.query.allowed, shares[len(edges) :], strict=True))
         with search.job.workspace() as room:
             size = min(room // self._match_bytes + 1, _MOST_MATCHES)
-            join = LocalJoin(search.job, int(indexes[0]), edges, allowed, search.sketch, self._thinning, size)
+            start = int(indexes[0])
+            join = LocalJoin(
+                search.job, start, edges, allowed, search.sketch, search.copies, self._thinning, size
+            )
             for matches in _matches_at(self._vertex, indexes, batches, size):
                 yield from join.follow(self._plan, matches)
                 self._countdown.add(matches.count)

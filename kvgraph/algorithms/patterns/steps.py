@@ -62,6 +62,14 @@ class Propose:
 
 
 @dataclass(eq=False)
+class Peek:
+    """Drop matches whose list elsewhere is known to share no vertex with the list to probe. Any may stay."""
+
+    neighbors: Neighbors
+    probes: list[Probe]
+
+
+@dataclass(eq=False)
 class Intersect:
     """Keep a match once for each edge from its `source` to the vertex here. It adds the edge's columns."""
 
@@ -125,7 +133,7 @@ class Finish:
 
 
 #: A plan is a list of steps, of which the last and no other is a `Choose`, a `Move` or a `Finish`.
-Step = Allow | Read | Propose | Intersect | Exclude | Filter | Differ | Choose | Move | Finish
+Step = Allow | Read | Propose | Peek | Intersect | Exclude | Filter | Differ | Choose | Move | Finish
 
 
 def columns_read(step: Step) -> set[str]:
@@ -133,7 +141,7 @@ def columns_read(step: Step) -> set[str]:
     match step:
         case Allow(vertex) | Read(vertex):
             return {index_of(vertex)}
-        case Propose(neighbors=own, probes=probes):
+        case Propose(neighbors=own, probes=probes) | Peek(own, probes):
             probed = [probe.neighbors for probe in probes]
             return {index_of(each.vertex) for each in (own, *probed)} | {each.degree for each in probed}
         case Intersect(other, own) | Exclude(other, own):
@@ -200,4 +208,4 @@ def in_edge_attributes(steps: list[Step]) -> set[str]:
 
 def probes_in(steps: list[Step]) -> list[Probe]:
     """Return the lists that some steps look up in the sketch."""
-    return [probe for step in steps if isinstance(step, Propose) for probe in step.probes]
+    return [probe for step in steps if isinstance(step, Propose | Peek) for probe in step.probes]
