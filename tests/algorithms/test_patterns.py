@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy import sparse
 
 import kvgraph as kg
 from kvgraph.algorithms import patterns
@@ -143,6 +144,20 @@ def test_a_cycle_never_lists_its_open_paths(wheel, moved):
     rings = kg.find(wheel, RING).to_arrow().to_pylist()
     assert sorted(tuple(ring.values()) for ring in rings) == [(0, 1, 2), (1, 2, 0), (2, 0, 1)]
     assert sum(moved) < 3 * wheel.num_edges
+
+
+def test_looking_ahead_spares_moves_and_changes_no_row(small_partitions, moved, monkeypatch):
+    edges = np.random.default_rng(2).integers(2000, size=(2, 10_000))
+    with small_partitions(9, 10):
+        graph = kg.Graph.from_edges(*edges)
+    square = "(a)-[]->(b)-[]->(c)-[]->(d)-[]->(a)"
+    found = kg.find(graph, square).to_arrow()
+    matrix = sparse.csr_array((np.ones(10_000, np.int64), tuple(edges)))
+    assert len(found) == (matrix @ matrix @ matrix @ matrix).trace()
+    assert max(moved) == graph.num_edges
+    monkeypatch.setattr(search, "copy_lists", lambda *_: {})
+    assert kg.find(graph, square).to_arrow() == found
+    assert max(moved) == (matrix @ matrix).sum()
 
 
 def test_paths_are_counted_without_being_listed(wheel):

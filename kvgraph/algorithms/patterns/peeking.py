@@ -50,7 +50,8 @@ def may_go_on(copy: kg.WholeEdges, vertices: np.ndarray, probed: Probes) -> np.n
 
 def _has_probable(probes: Probes, match: int, targets: np.ndarray, start: int, stop: int) -> bool:
     region = region_of(probes.sketch, probes.vertices[0, match], probes.incoming[0], probes.degrees[0, match])
-    for edge in range(start, stop):  # noqa: SIM110 (a kernel takes no generator)
-        if may_have(probes.sketch, region, targets[np.uint64(edge)]):
-            return True
-    return False
+    found = False
+    for edge in range(start, stop):
+        # Leaving at the first would make the loop's end wait for the sketch, which is slower.
+        found |= may_have(probes.sketch, region, targets[np.uint64(edge)])
+    return found

@@ -20,6 +20,8 @@ from kvgraph.algorithms.patterns.steps import Probe
 
 #: The sketch's bytes for each edge, if the budget allows. About one wrong vertex in a hundred then passes.
 _BYTES_PER_EDGE = 2
+#: It has up to twice that while it leaves this share of the spare memory.
+_LEFT_SHARE = 1 / 2
 #: The bytes of a cache line.
 _LINE_BYTES = 64
 #: Its words.
@@ -61,7 +63,10 @@ def build_sketch(job: kg.Job, graphs: dict[bool, kg.Graph], probes: list[Probe])
     count = 0
     for incoming in least_degrees:
         count += sum(job.collect(partial(count_edges, incoming), graphs[incoming]))
-    size = min(count * _BYTES_PER_EDGE, job.spare, _MAX_BYTES)
+    spare = job.spare
+    needed = count * _BYTES_PER_EDGE
+    wanted = max(needed, min(2 * needed, int(spare * _LEFT_SHARE)))
+    size = min(wanted, spare, _MAX_BYTES)
     words = _empty_lines(job, size // _LINE_BYTES + 1)
     for incoming in least_degrees:
         job.collect(partial(add, incoming), job.indexes, graphs[incoming])
