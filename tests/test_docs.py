@@ -27,7 +27,19 @@ NEED_AN_EXTRA = {
     "running.md",
 }
 #: These start many processes, or compile many programs.
-SLOW = {"checkpoints.md", "cluster.md", "commands.md", "programs.md", "recipes.md", "records.md"}
+SLOW = {
+    "algorithm-api.md",
+    "checkpoints.md",
+    "cluster.md",
+    "commands.md",
+    "operators.md",
+    "patterns.md",
+    "programs.md",
+    "questions.md",
+    "recipes.md",
+    "records.md",
+    "updating.md",
+}
 
 
 def marks_of(page):

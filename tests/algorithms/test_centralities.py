@@ -73,6 +73,7 @@ def test_betweenness_matches_igraph(small_partitions, sample, options, weighted,
             assert kg.betweenness(graph, **asked, **options).to_arrow().equals(result.to_arrow())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("weighted", [False, True])
 def test_betweenness_of_a_mesh_has_the_same_bits_after_stops_and_on_any_threads(weighted, tmp_path):
     peer = igraph.Graph.Lattice([33, 34], circular=False)  # it has more paths than a float counts exactly
@@ -88,6 +89,7 @@ def test_betweenness_of_a_mesh_has_the_same_bits_after_stops_and_on_any_threads(
     assert expected == pytest.approx(peer.betweenness(weights=weights if weighted else None), rel=1e-12)
 
 
+@pytest.mark.long
 def test_meshes_and_small_components_are_deep_and_a_random_graph_is_not():
     def deep(graph):
         with kg.Job(graph) as job:
@@ -106,6 +108,7 @@ def test_searches_whose_arrays_are_larger_than_the_budget_finish():
     assert scores[700_000] == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("room", [0, 100_000, 400_000])
 @pytest.mark.parametrize("renumbers", [False, True])
 def test_searches_by_pages_give_the_bits_of_those_in_memory(room, renumbers):
@@ -129,6 +132,7 @@ def test_searches_by_pages_give_the_bits_of_those_in_memory(room, renumbers):
     assert expected[1] == pytest.approx(peer.betweenness(sources=sources, weights=weights), rel=1e-12)
 
 
+@pytest.mark.long
 def test_harmonic_centrality_by_pages_matches_igraph():
     peer = igraph.Graph.Lattice([20, 20], circular=False) + igraph.Graph.Ring(100)
     graph = from_igraph(peer)
@@ -138,6 +142,7 @@ def test_harmonic_centrality_by_pages_matches_igraph():
     assert scores == pytest.approx(peer.harmonic_centrality(normalized=False), rel=1e-12)
 
 
+@pytest.mark.long
 def test_a_flipped_byte_in_a_search_s_pages_is_an_error():
     graph = from_igraph(igraph.Graph.Ring(500))
 
@@ -155,6 +160,7 @@ def test_a_flipped_byte_in_a_search_s_pages_is_an_error():
         kg.betweenness(graph)
 
 
+@pytest.mark.long
 def test_approximate_harmonic_centrality_of_deep_graphs_is_close_and_exact_in_small_components():
     for peer in igraph.Graph.Lattice([60, 60], circular=False), igraph.Graph.Ring(4000):
         exact = peer.harmonic_centrality(normalized=False)
@@ -179,6 +185,7 @@ def test_betweenness_is_normalized_and_sampled_as_networkx_scales_it(directed):
     assert np.corrcoef(first, expected)[0, 1] > 0.9
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("weighted", "singly"), [(False, False), (False, True), (True, True)])
 def test_more_paths_than_a_float_holds_are_counted_or_refused(weighted, singly):
     def chain(links):  # 4 ** links paths lead to its end
@@ -208,6 +215,7 @@ def test_betweenness_refuses(edges, asked, words):
         kg.betweenness(graph_of(edges), **asked)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("algorithm", "way"), [(kg.betweenness, "samples"), (kg.harmonic, "approximate")])
 def test_a_run_of_hours_says_so_before_it_starts(algorithm, way):
@@ -251,6 +259,7 @@ def test_harmonic_centrality_and_the_diameter_match_igraph(small_partitions, sam
         assert not sample.directed or kg.diameter(graph, directed=False) == peer.diameter(directed=False)
 
 
+@pytest.mark.long
 def test_the_diameter_of_shapes_that_mislead_a_sweep():
     shapes = [igraph.Graph.Ring(301), igraph.Graph.Lattice([14, 23], circular=False), igraph.Graph(3)]
     shapes += [igraph.Graph.Tree(121, 3) + igraph.Graph.Ring(19), igraph.Graph.Famous("Meredith")]

@@ -51,6 +51,7 @@ def test_every_vertex_settles_on_a_commonest_label(small_partitions, sample, opt
     assert_settled(kg.communities(graph, **options), sample.edges, sample.directed)
 
 
+@pytest.mark.long
 @settings(max_examples=examples(30))
 @given(samples(most=60), st.sampled_from([3, 1 << 17]), run_options)
 def test_every_vertex_settles_on_a_heaviest_label(small_partitions, sample, max_hashed, options):
@@ -68,6 +69,7 @@ def test_one_heavy_edge_outvotes_two_light_ones():
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("edges", "message"), [("a>b", "has none"), ("a>b:-1", "from 'a' to 'b'")])
 def test_weights_that_cannot_vote_are_an_error(edges, message):
     with pytest.raises(kg.InputError, match=message):

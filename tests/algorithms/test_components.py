@@ -24,6 +24,7 @@ def test_components_match_networkx(small_partitions, sample, threshold, options)
     assert result.to_dict() == smallest_of(nx.connected_components(network))
 
 
+@pytest.mark.long
 @settings(max_examples=examples(30))
 @given(samples(most=60), st.permutations([0, 0.3, 1, 2.5]), run_options)
 @pytest.mark.filterwarnings("ignore:no edge meets the threshold")
@@ -69,6 +70,7 @@ def test_strong_components_match_networkx(small_partitions, sample, options):
     assert kg.scc(sample.graph(small_partitions), **options).to_dict() == expected
 
 
+@pytest.mark.long
 @settings(max_examples=examples(30))
 @given(samples(directed=True, most=40), st.sampled_from([1, 1000]))
 def test_shortening_chains_keeps_strong_components(small_partitions, sample, memory):
@@ -156,6 +158,7 @@ def test_scc_does_not_walk_along_chains(shape, memory):
     assert result.stats["messages"] < 50 * edges.shape[1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("room", [0, 50_000])
 def test_scc_goes_through_a_deep_graph_by_pages(monkeypatch, room):
     """Each vertex has edges to the next few, so no chain can be contracted, and some lead back."""

@@ -56,6 +56,7 @@ def bitmaps_on_any_graph():
     return mock.patch.multiple("kvgraph.algorithms.bfs", _MIN_EDGES=0, _MIN_DEGREE=0)
 
 
+@pytest.mark.long
 @settings(max_examples=examples(60))
 @given(
     samples(directed=False), st.integers(1, 3), run_options, st.sampled_from([20, 1, 0]), st.integers(0, 4)
@@ -228,6 +229,7 @@ def test_a_search_in_arrays_matches_networkx_or_is_given_up(
     assert result.to_dict() == dict.fromkeys(sample.ids, math.inf) | expected
 
 
+@pytest.mark.long
 def test_a_large_mesh_is_searched_in_one_superstep_in_memory_or_by_pages(tmp_path):
     peer = igraph.Graph.Lattice([260, 260], circular=False)
     weights = np.random.default_rng(1).random(peer.ecount())

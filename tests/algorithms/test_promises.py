@@ -97,6 +97,7 @@ def test_scc_resumes_while_it_shortens_a_ring(tmp_path, budgets):
     assert resumed_until_done(kg.scc, graph, tmp_path, budgets, 13).values.tolist() == [0] * 200 + [200]
 
 
+@pytest.mark.long
 @every_algorithm
 def test_a_cap_is_reported(graph, algorithm):
     with pytest.warns(kg.ConvergenceWarning):

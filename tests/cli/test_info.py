@@ -15,6 +15,7 @@ def flip(file, position):
     file.write_bytes(data)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("backend", ["file", "lmdb", "rocksdb"])
 def test_a_store_is_described_and_its_damage_is_found(kvgraph, backend):
     with kg.open_store(backend, path="inbox", message="int64", combiner=lambda a, b: a + b) as store:
@@ -33,6 +34,7 @@ def test_a_store_is_described_and_its_damage_is_found(kvgraph, backend):
     assert "inbox" in kvgraph("info inbox --verify").error
 
 
+@pytest.mark.long
 def test_verify_reads_every_block_of_a_saved_graph(kvgraph):
     kvgraph("generate rmat --scale 10 --weights -o web.kvg")
     assert kvgraph("info web.kvg --verify").facts["verified"] == "yes"

@@ -216,6 +216,7 @@ def reversing(first, second):
     return first[::-1]
 
 
+@pytest.mark.long
 @both_modes
 def test_a_merge_may_change_and_return_its_arguments(compiled):
     def tell(v, messages, last=1):
@@ -278,6 +279,7 @@ STORES = [
 ]
 
 
+@pytest.mark.long
 @both_modes
 def test_a_store_into_a_vector_refuses_to_change_an_integer(graph, compiled):
     program = branches(STORES, "{}")

@@ -55,6 +55,7 @@ def run(compiled, supersteps):
     return kg.run(PAIR, program, params=params).values[0].tolist()
 
 
+@pytest.mark.long
 @both_modes
 def test_products_and_norms_add_from_first_to_last(compiled):
     assert run(compiled, 1) == [

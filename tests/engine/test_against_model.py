@@ -64,6 +64,10 @@ def lopsided(first, second):
     return first * 0.5 - second
 
 
+#: The plans that `make test` tries.
+QUICK = ("chosen", "edges", "frontier")
+
+
 def check(case, graph, program, model, plan, how, **arguments):
     """Both modes agree with the model. Yields each one's result, and its supersteps by route."""
     for compiled in (True, False):
@@ -78,7 +82,9 @@ def check(case, graph, program, model, plan, how, **arguments):
 @pytest.mark.parametrize(
     ("name", "combiner"),
     [
-        pytest.param(name, combiner, marks=[] if combiner is lopsided else [pytest.mark.long])
+        pytest.param(
+            name, combiner, marks=[] if combiner is lopsided and name in QUICK else [pytest.mark.long]
+        )
         for combiner in (None, "sum", "min", "max", lopsided)
         for name in PLANS
         if combiner or name != "folding waves"
@@ -132,6 +138,7 @@ def test_a_checkpoint_resumes_by_any_route(small_partitions, case, stores, plans
     assert result.to_dict() == model.by_id()
 
 
+@pytest.mark.long
 def test_waves_through_mutations_and_checkpoints(small_partitions):
     taken = set()
 
@@ -240,6 +247,7 @@ def relay(v, messages, salt):
     v.vote_to_halt()
 
 
+@pytest.mark.long
 @settings(max_examples=examples(45))
 @given(cases(), PLANS["chosen"] | PLANS["frontier"] | PLANS["tight frontier"], OPTIONS, SALTS)
 def test_lists(small_partitions, case, plan, how, salt):

@@ -65,6 +65,7 @@ def pass_on(part):
         part.vote_to_halt()
 
 
+@pytest.mark.long
 def test_copies_that_outgrow_the_budget_are_not_spilled(small_partitions):
     """The messages take 0.8 MB, and their copies 12 MB."""
     random, count = np.random.default_rng(0), 32_768

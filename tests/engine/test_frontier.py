@@ -30,6 +30,7 @@ def path(length):
     return kg.Graph.from_edges(np.arange(length - 1), np.arange(1, length))
 
 
+@pytest.mark.long
 def test_a_run_that_stays_small_takes_one_call():
     with frontier() as done:
         kg.run(path(100), relay, params={"fault": "", "at": 0})

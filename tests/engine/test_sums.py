@@ -28,6 +28,7 @@ def test_a_store_gives_the_total_or_an_error(data, kind, spill):
                 list(store.read(0))
 
 
+@pytest.mark.long
 def test_a_total_that_comes_back_only_in_a_later_batch_is_right():
     messages = np.repeat([BIG, -BIG, 5], [400_000, 400_000, 1])
     with kg.open_store(message="int64", combiner="sum", memory="1MB") as store:

@@ -107,6 +107,7 @@ def test_nulls_and_the_zone_reach_every_output(paid, tmp_path):
     assert written.dropna().tolist() == frame["value"].dropna().tolist()
 
 
+@pytest.mark.long
 def test_fan_in_over_a_window(paid):
     last, counts = fan_in(paid)
     expected_last, expected_counts = fan_in_model(payments())

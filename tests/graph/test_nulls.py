@@ -78,6 +78,7 @@ def test_partition_programs_and_initial_values(people):
             kg.run(people, kg.program(idle, value="int64", compile=False), initial=initial)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("compile", [True, False])
 def test_a_new_vertex_brings_the_first_null(compile):
     @kg.program(compile=compile)

@@ -42,6 +42,7 @@ def test_every_cut_is_an_error(path):
             kg.read(path)
 
 
+@pytest.mark.long
 def test_every_flipped_byte_is_an_error(path):
     """A scan reads all but the pages' checksums, and so only `verify` finds a flip in those."""
     whole = path.read_bytes()

@@ -85,6 +85,7 @@ SPILLER = """
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("backend", ["file", "lmdb"])
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["sigkill", "sigterm"])
 def test_a_run_that_is_killed_while_it_spills_leaves_no_bytes(

@@ -29,6 +29,7 @@ def listed(rows):
     return list(zip(ids, rows.key_array().tolist(), rows.messages.tolist(), strict=True))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("keys", [(7,), (-1, 0, 1), range(-(2**40), 2**40)], ids=["one", "few", "many"])
 @pytest.mark.parametrize("message", ["int32", "text"])
 @pytest.mark.parametrize("pool", POOLS)

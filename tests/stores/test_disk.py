@@ -14,6 +14,7 @@ from kvgraph.storage.backends.file import FreeSpace
 MIB = 1 << 20
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("backend", ["file", "rocksdb"])
 def test_damaged_files_give_an_error_or_the_right_answer(run_python, tmp_path, backend):
     """LMDB is left out: it trusts its own pages, and its file has no name by which to change them."""
