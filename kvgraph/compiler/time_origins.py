@@ -150,11 +150,9 @@ class _Tracer:
             return TimeOrigin.DURATION | TimeOrigin.ROUNDING
         if isinstance(value, dt.timedelta):
             return TimeOrigin.DURATION
-        return (
-            TimeOrigin.CLOCK
-            if isinstance(value, TIME_CLASSES) and self._follows_clock(value)
-            else TimeOrigin.NONE
-        )
+        if isinstance(value, TIME_CLASSES) and self._follows_clock(value):
+            return TimeOrigin.CLOCK
+        return TimeOrigin.NONE
 
     def _follows_clock(self, time: Any) -> bool:
         if type(time) is dt.date:

@@ -334,10 +334,12 @@ class Dataflow:
         return self.ctx.budget.allocate(count, np.dtype(dtype), what)
 
     @contextmanager
-    def workspace(self) -> Iterator[int]:
-        """In a step, reserve this thread's working memory for arrays that come and go, and give its bytes."""
+    def workspace(self, wanted: int) -> Iterator[int]:
+        """In a step, reserve up to `wanted` bytes for arrays that come and go, and give how many that is."""
         with self.ctx.budget.reserve(Use.STEP) as reservation:
-            yield reservation.size
+            size = min(wanted, reservation.size)
+            reservation.hold(size)
+            yield size
 
     def require(self, size: int, what: str) -> None:
         """Raise a `BudgetError` that names `what`, unless `size` bytes can be in memory at once."""

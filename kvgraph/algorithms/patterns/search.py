@@ -146,8 +146,8 @@ class _Leg:
         search = self._search
         edges = dict(zip(search.graphs, shares, strict=False))
         allowed = dict(zip(search.query.allowed, shares[len(edges) :], strict=True))
-        with search.job.workspace() as room:
-            size = min(room // self._match_bytes + 1, _MOST_MATCHES)
+        with search.job.workspace(_MOST_MATCHES * self._match_bytes) as room:
+            size = max(room // self._match_bytes, 1)
             start = int(indexes[0])
             join = LocalJoin(
                 search.job, start, edges, allowed, search.sketch, search.copies, self._thinning, size
