@@ -189,7 +189,7 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "f":
         return {"sum": -0.0, "min": math.inf, "max": -math.inf}[name]
     if dtype.kind in "mM":
-        return np.array("NaT", dtype)[()]
+        return np.array(np.iinfo(np.int64).min).view(dtype)[()]  # NaT, also in a type that has no unit yet
     if name in ("sum", "or"):
         return False  # the zero of every type
     if dtype.kind == "b":

@@ -141,10 +141,15 @@ def _in_unit(times: np.ndarray, unit: str) -> np.ndarray:
     present = ~np.isnat(times)
     if times.dtype.kind == "m" and own in ("Y", "M", "generic") and times.view(np.int64)[present].any():
         raise ValueError(f"{times[present][0]} has no fixed length: write one such as timedelta(days=30)")
-    result = times.astype(dtype, casting="unsafe")
-    changed = present & (result.astype(times.dtype, casting="unsafe") != times)
+    refusal = f"cannot be held in {_UNIT_WORDS.get(unit, dtype)}"
+    try:
+        result = times.astype(dtype, casting="unsafe")
+        changed = present & (result.astype(times.dtype, casting="unsafe") != times)
+    except OverflowError:  # NumPy before 2.5 wraps around instead
+        furthest = np.abs(times.view(np.int64)).argmax()
+        raise ValueError(f"{times.flat[furthest]} {refusal}") from None
     if changed.any():
-        raise ValueError(f"{times[changed][0]} cannot be held in {_UNIT_WORDS.get(unit, dtype)}")
+        raise ValueError(f"{times[changed][0]} {refusal}")
     return result
 
 

@@ -242,7 +242,7 @@ def test_the_strings_of_a_condition_count_against_the_budget():
     graph = kg.Graph.from_edges([1] * 150, [1] * 150, attributes={"memo": memos})
     arguments = {"where": lambda m: m.x_memo == m.y_memo, "memory": "256MB", "threads": 1}
     assert kg.count(graph, "(a)-[x]->(b)-[y]->(c)", limit=1, **arguments) == 1  # loads the kernels
-    with kg.Job(graph, memory="256MB", threads=1) as job, job.workspace() as size:
+    with kg.Job(graph, memory="256MB", threads=1) as job, job.workspace(1 << 40) as size:
         room = size
     tracemalloc.start()
     try:
