@@ -19,6 +19,7 @@ from kvgraph.arrays.time_operands import time_operand
 from kvgraph.compiler.assign import STACK_BYTES, assign, stack_room
 from kvgraph.compiler.kernels import NativeFunction, array_at, inlined, item_like
 from kvgraph.compiler.rules import generated
+from kvgraph.compiler.ticks import NULL
 from kvgraph.compiler.usercode import UserCode, specialized
 from kvgraph.compiler.vectors import is_simd, merge_vector
 from kvgraph.errors import InputError, SumError
@@ -189,7 +190,7 @@ def _identity(name: str, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "f":
         return {"sum": -0.0, "min": math.inf, "max": -math.inf}[name]
     if dtype.kind in "mM":
-        return np.array(np.iinfo(np.int64).min).view(dtype)[()]  # NaT, also in a type that has no unit yet
+        return np.array(NULL).view(dtype)[()]  # NaT, also in a type that has no unit yet
     if name in ("sum", "or"):
         return False  # the zero of every type
     if dtype.kind == "b":

@@ -18,7 +18,7 @@ from kvgraph.errors import InputError
 #: Many messages: a NumPy array with a row each, or a `Ragged`.
 Column = Any
 #: Returns what a user gave for times ("M") or for durations ("m") as an array of them.
-TimeReader = Callable[[Any, str], Any]
+TimeConverter = Callable[[Any, str], Any]
 #: For each kind of NumPy type, the kinds that may be cast to it.
 _SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "m": "mi", "M": "Mi"}
 #: For each kind of type, the kinds that NumPy may give a list when it has not kept its numbers exact.
@@ -140,7 +140,7 @@ class ItemType:
 
 
 def converted(
-    items: Any, dtype: np.dtype[Any], exact: bool = False, times: TimeReader | None = None
+    items: Any, dtype: np.dtype[Any], exact: bool = False, times: TimeConverter | None = None
 ) -> np.ndarray:
     """Return a contiguous array with a row of `dtype` for each item.
 
@@ -168,13 +168,18 @@ def converted(
             raise ValueError('plain numbers have no unit. Give them one, as in .astype("datetime64[ms]")')
         array = np.ascontiguousarray(given) if given.dtype == target else _cast(given, target)
         if exact and target.kind in "fc":
-            _refuse_rounded_integers(items, array)
-            if given.dtype != target:
-                _refuse_changed(given, _lost_in_floats(given, array))
+            _refuse_inexact_floats(items, given, array)
     except (TypeError, ValueError, OverflowError) as error:
         name = f"({target}, {', '.join(map(str, dtype.shape))})" if dtype.shape else dtype
         raise InputError(f"cannot take these items as {name}: {error}") from error
     return array
+
+
+def _refuse_inexact_floats(items: Any, given: np.ndarray, floats: np.ndarray) -> None:
+    """Raise ValueError if items have changed on their way to the array `given`, or from that to floats."""
+    _refuse_rounded_integers(items, floats)
+    if given.dtype != floats.dtype:
+        _refuse_changed(given, _lost_in_floats(given, floats))
 
 
 def _are_plain_numbers(items: list[Any], dtype: np.dtype[Any]) -> bool:
@@ -279,7 +284,7 @@ def _one_by_one(items: Any, guess: np.ndarray, target: np.dtype[Any]) -> np.ndar
     return np.array([int(item) for item in numbers.flat], target).reshape(numbers.shape)
 
 
-def _records(items: Any, dtype: np.dtype[Any], exact: bool, times: TimeReader | None) -> np.ndarray:
+def _records(items: Any, dtype: np.dtype[Any], exact: bool, times: TimeConverter | None) -> np.ndarray:
     """Convert tuples, or records of another type, checking field by field."""
     require_sequence(items)
     names = dtype.names or ()

@@ -16,7 +16,8 @@ import pyarrow as pa
 
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.numbers import Numbers, Record, operand
-from kvgraph.arrays.timeline import CALENDAR_UNITS, Timeline, time_types, unit_of
+from kvgraph.arrays.time_dtypes import CALENDAR_UNITS, time_types, unit_of
+from kvgraph.arrays.timeline import Timeline
 from kvgraph.compiler.ticks import COMPARING, NO_NUMBER, TickOperation, tick_operation
 from kvgraph.compiler.times import NO_TOTAL, UNCHECKED
 from kvgraph.compiler.usercode import specialized

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -19,47 +19,16 @@ from kvgraph.arrays import cells
 from kvgraph.arrays.arrow import packed, to_arrow, to_numpy
 from kvgraph.arrays.items import Column, ItemType, converted
 from kvgraph.arrays.strings import compute, from_strings
+from kvgraph.arrays.time_dtypes import ARROW_UNITS, TIME_WORDS, leaf_types, time_types, unit_of
 from kvgraph.compiler.fingerprint import TIME_CLASSES
 from kvgraph.compiler.overflow import MOST
 from kvgraph.compiler.ticks import NULL
 from kvgraph.errors import InputError
 
-#: The words that declare a type without naming a unit.
-_WORDS = {"time": "M8", "duration": "m8", "date": "M8[D]"}
-#: The units of Arrow's timestamps, each a thousandth of the one before.
-ARROW_UNITS = ("s", "ms", "us", "ns")
-#: The units whose bounds depend on the zone.
-CALENDAR_UNITS = ("Y", "M", "W", "D")
 #: How errors name a unit.
 _UNIT_WORDS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 #: The most constants whose conversions are remembered. Interpreted code converts one at each use.
 _REMEMBERED = 1024
-
-
-def with_time_words(spec: Any) -> Any:
-    """Return a declared type with NumPy's spelling for "time", "duration" and "date", in records too."""
-    if isinstance(spec, str):
-        if spec.endswith("[]") and spec[:-2] in _WORDS:
-            raise InputError(f'a list holds numbers, not {spec!r}: send each by itself, or use ("time", 8)')
-        return _WORDS.get(spec, spec)
-    if isinstance(spec, tuple) and spec:
-        return (with_time_words(spec[0]), *spec[1:])
-    if isinstance(spec, list) and all(isinstance(each, tuple) and len(each) > 1 for each in spec):
-        return [(name, with_time_words(kind), *shape) for name, kind, *shape in spec]
-    return spec
-
-
-def time_types(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
-    """Return the types of times and durations that a type is, or has in its records and vectors."""
-    base = dtype.base
-    if base.names:
-        return [found for name in base.names for found in time_types(base[name])]
-    return [base] if base.kind in "mM" else []
-
-
-def unit_of(dtype: np.dtype[Any]) -> str:
-    """Return the unit of a time's type, which is "generic" if it names none."""
-    return str(np.datetime_data(dtype)[0])
 
 
 class WrittenTime(NamedTuple):
@@ -106,22 +75,9 @@ def _timeline_of(value: Any) -> Timeline | None:
     return found if isinstance(found, Timeline) else None
 
 
-def _leaves(kind: Any) -> Iterator[Any]:
-    """Yield the Arrow types that a record or a vector consists of, or else the type itself."""
-    if not kind.num_fields:
-        yield kind
-    for position in range(kind.num_fields):
-        yield from _leaves(kind.field(position).type)
-
-
-def has_time_leaves(kind: Any) -> bool:
-    """Is an Arrow type a time or a duration, or does it have one in its records and vectors?"""
-    return any(pa.types.is_temporal(leaf) for leaf in _leaves(kind))
-
-
 def any_without_zone(columns: Iterable[Any], constants: Iterable[Any]) -> bool:
     """Is there a date, or a time without a zone, in columns of these Arrow types or among the constants?"""
-    leaves = [leaf for kind in columns for leaf in _leaves(kind)]
+    leaves = [leaf for kind in columns for leaf in leaf_types(kind)]
     if any(pa.types.is_date(leaf) or (pa.types.is_timestamp(leaf) and not leaf.tz) for leaf in leaves):
         return True
     written = filter(None, map(_written, constants))
@@ -191,7 +147,7 @@ class Timeline:
 
         The constants' zones count only if no column has timestamps.
         """
-        leaves = [leaf for kind in columns for leaf in _leaves(kind)]
+        leaves = [leaf for kind in columns for leaf in leaf_types(kind)]
         written = [found for found in map(_written, constants) if found]
         units = {getattr(leaf, "unit", None) for leaf in leaves}
         units |= {unit_of(found) for dtype in declared for found in time_types(dtype)}
@@ -233,7 +189,7 @@ class Timeline:
 
     def keeps(self, dtype: np.dtype[Any], kind: Any) -> bool:
         """Is a column of this dtype and Arrow type on the timeline as it is stored?"""
-        are_zoned = {bool(leaf.tz) for leaf in _leaves(kind) if pa.types.is_timestamp(leaf)}
+        are_zoned = {bool(leaf.tz) for leaf in leaf_types(kind) if pa.types.is_timestamp(leaf)}
         return self.resolved(dtype) == dtype and are_zoned <= {bool(self.zones)}
 
     def column(self, name: str, items: np.ndarray, kind: Any) -> np.ndarray:
@@ -402,5 +358,5 @@ def _set_nulls(items: np.ndarray, declared: np.dtype[Any]) -> None:
     base = declared.base
     for name in base.names or ():
         _set_nulls(items[name], base[name])
-    if base.kind in "mM" and base.str[1:] in _WORDS.values():
+    if base.kind in "mM" and base.str[1:] in TIME_WORDS.values():
         items[...] = "NaT"

@@ -51,15 +51,14 @@ def find(
 
 def _in_order(graph: kg.Graph, edges: list[str], column: str) -> list[Callable[[Any], Any]]:
     """Return the conditions that a column's value rises from each edge to the next."""
+    from kvgraph.io.time_formats import TIME_ADVICE
+
     if column not in graph.edge_attributes:
         raise InputError(
             f"--increasing names {column!r}, and the edge attributes are {graph.edge_attributes}"
         )
     if graph.edges().schema.field(column).type == "string":
-        raise InputError(
-            f"--increasing names {column!r}, which is text. To read it as times, give its spelling with "
-            "--time-format, such as '%d/%m/%Y %H:%M'."
-        )
+        raise InputError(f"--increasing names {column!r}, which is text. {TIME_ADVICE}")
     return [
         partial(_rises, f"{one}_{column}", f"{other}_{column}") for one, other in itertools.pairwise(edges)
     ]

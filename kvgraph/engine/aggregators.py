@@ -11,8 +11,8 @@ import numpy as np
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.objects import decode, encode
+from kvgraph.arrays.time_dtypes import with_time_words
 from kvgraph.arrays.time_operands import time_operand
-from kvgraph.arrays.timeline import with_time_words
 from kvgraph.errors import InputError
 
 

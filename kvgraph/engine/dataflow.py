@@ -20,7 +20,7 @@ from kvgraph.engine.times import TimeColumns
 from kvgraph.errors import InputError
 from kvgraph.graph.adjacency import Adjacency
 from kvgraph.graph.columns import VertexColumn
-from kvgraph.graph.deriving import by_partition, for_all, make_column, with_edges, write_edges
+from kvgraph.graph.deriving import by_partition, for_all, make_column, with_edges, write_column, write_edges
 from kvgraph.graph.edges import EdgeColumns, EdgePartition
 from kvgraph.graph.gather import gather, gather_targets
 from kvgraph.graph.graph import Graph
@@ -84,16 +84,13 @@ class Dataflow:
             return make_column(self.ctx, self._partitioning, kind, lambda p: kind.column(items_of(p)).copy())
 
     def _arrow_column(self, kind: Any, items_of: Callable[[int], Any]) -> VertexColumn:
-        column = VertexColumn(kind, {})
-
-        def write(partition: int) -> None:
+        def checked(partition: int) -> list[Any]:
             items = items_of(partition)
             if not isinstance(items, pa.Array) or items.type != kind:
                 raise InputError(f"map needs an Arrow array of {kind} for each partition")
-            column.write(self.ctx.allocator, partition, [items])
+            return [items]
 
-        by_partition(self.ctx, self._partitioning, write)
-        return column
+        return write_column(self.ctx, self._partitioning, kind, checked)
 
     def collect(self, function: Callable[..., T], *inputs: Input) -> list[T]:
         """Return what `function` returns for each partition, in order and on every worker: for totals."""

@@ -15,7 +15,7 @@ import pyarrow as pa
 from kvgraph.arrays.arrow import to_arrow
 from kvgraph.arrays.cutting import BLOCK_BYTES, cuts
 from kvgraph.arrays.items import ItemType
-from kvgraph.arrays.timeline import with_time_words
+from kvgraph.arrays.time_dtypes import with_time_words
 from kvgraph.errors import InputError, ProgramError
 from kvgraph.graph.columns import VertexColumn
 from kvgraph.graph.contents import Contents

@@ -15,7 +15,7 @@ import xxhash
 from kvgraph.arrays.arrow import take_rows, to_arrow, to_numpy
 from kvgraph.arrays.items import Batch, Column, ItemType
 from kvgraph.arrays.message_types import SchemaType
-from kvgraph.arrays.timeline import has_time_leaves
+from kvgraph.arrays.time_dtypes import has_time_leaves
 from kvgraph.engine.delivery.channels import DIRECT, Channels, number_of
 from kvgraph.errors import InputError
 from kvgraph.graph.build.source import VertexBatch

@@ -11,7 +11,8 @@ import numpy as np
 
 from kvgraph.arrays.combiners import Combiner
 from kvgraph.arrays.items import ItemType
-from kvgraph.arrays.timeline import Timeline, time_types, with_time_words
+from kvgraph.arrays.time_dtypes import time_types, with_time_words
+from kvgraph.arrays.timeline import Timeline
 from kvgraph.engine.aggregators import Aggregator
 from kvgraph.engine.emitting import RowType
 from kvgraph.errors import InputError

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kvgraph.arrays.time_dtypes import has_time_leaves, time_types, unit_of
 from kvgraph.arrays.time_operands import time_operand
-from kvgraph.arrays.timeline import Timeline, any_without_zone, has_time_leaves, time_types, unit_of
+from kvgraph.arrays.timeline import Timeline, any_without_zone
 from kvgraph.compiler.fingerprint import TIME_CLASSES, Fingerprinted, cell_contents, is_ours, mentioned_names
 from kvgraph.compiler.none_tests import TestedRead, none_tests, refuse_none_tests
 from kvgraph.engine.program import Program

@@ -17,7 +17,8 @@ import numpy as np
 from kvgraph.arrays.arrow import packed, to_arrow
 from kvgraph.arrays.items import ItemType
 from kvgraph.arrays.named_combiners import CHOICES
-from kvgraph.arrays.timeline import TimedType, with_time_words
+from kvgraph.arrays.time_dtypes import with_time_words
+from kvgraph.arrays.timeline import TimedType
 from kvgraph.compiler.fingerprint import Fingerprinted
 from kvgraph.compiler.none_tests import TestedRead, refuse_none_tests
 from kvgraph.engine.job import Job

@@ -17,7 +17,7 @@ from kvgraph.arrays.arrow import to_numpy
 from kvgraph.arrays.calculations import accumulated, elementwise
 from kvgraph.arrays.cells import MAX_EXACT, float_changes
 from kvgraph.arrays.strings import compute
-from kvgraph.arrays.timeline import ARROW_UNITS, CALENDAR_UNITS
+from kvgraph.arrays.time_dtypes import ARROW_UNITS, CALENDAR_UNITS
 from kvgraph.compiler.arrays import OVERFLOWING
 from kvgraph.compiler.reductions import ACCUMULATING
 from kvgraph.compiler.ticks import COMPARING

@@ -137,13 +137,15 @@ class JoinPlanner:
     def _peek(self, draft: _Draft, position: int) -> None:
         """Add a look ahead, if the next vertex must be in a list of this one and of an earlier one."""
         vertex = self._order[position]
-        for following in self._order[position + 1 : position + 2]:
-            joining = self._query.pattern.edges_between(following, self._order[: position + 1])
-            lists = [_list_for(edge, following) for edge in joining]
-            own = [each for each in lists if each.vertex == vertex]
-            earlier = [each for each in lists if each.vertex != vertex]
-            if own and earlier:
-                draft.add(steps.Peek(own[0], [steps.Probe(earlier[0], 0)]))
+        if vertex == self._order[-1]:
+            return
+        following = self._order[position + 1]
+        joining = self._query.pattern.edges_between(following, self._order[: position + 1])
+        lists = [_list_for(edge, following) for edge in joining]
+        own = [each for each in lists if each.vertex == vertex]
+        earlier = [each for each in lists if each.vertex != vertex]
+        if own and earlier:
+            draft.add(steps.Peek(own[0], [steps.Probe(earlier[0], 0)]))
 
     def _check(self, draft: _Draft, position: int, proposer: PatternEdge | None) -> None:
         """Add the steps that check the vertex at a position, and all its edges with those before it."""

@@ -64,11 +64,7 @@ def biased_walk(
         start = walker.start
         place = walker.place
         if walker.errand == _ASKING:
-            target = _first_to_pass(walker.doubts, walker.sure, targets, q)
-            if target == kg.NO_VERTEX:
-                v.send(walker.other, (start, place, _RETRYING, v.index, kg.NO_VERTEX, _NO_DOUBTS))
-            else:
-                v.send(target, (start, place + 1, _VISITING, walker.other, kg.NO_VERTEX, _NO_DOUBTS))
+            _settle_doubts(v, walker, targets, q)
             continue
         if walker.errand == _VISITING:
             v.emit((start, place, v.index))
@@ -80,6 +76,15 @@ def biased_walk(
             else:
                 v.send(walker.other, (start, place, _ASKING, v.index, sure, doubts))
     v.vote_to_halt()
+
+
+def _settle_doubts(v: kg.Vertex, walker: Any, targets: np.ndarray, q: float) -> None:
+    """At the previous vertex, send a walker on to the first trial that passes, or back to try again."""
+    target = _first_to_pass(walker.doubts, walker.sure, targets, q)
+    if target == kg.NO_VERTEX:
+        v.send(walker.other, (walker.start, walker.place, _RETRYING, v.index, kg.NO_VERTEX, _NO_DOUBTS))
+    else:
+        v.send(target, (walker.start, walker.place + 1, _VISITING, walker.other, kg.NO_VERTEX, _NO_DOUBTS))
 
 
 def _trials(
